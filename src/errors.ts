@@ -1,0 +1,32 @@
+/** A fault in what tgc was given, as opposed to a bug in tgc. The command prints its message and exits with 2. */
+export class TgcError extends Error {
+  override name = "TgcError";
+}
+
+/** The model breaks ONNX's rules, or its facts contradict each other. No runtime could run it as it is. */
+export class InvalidModelError extends TgcError {
+  override name = "InvalidModelError";
+}
+
+/** The model or file is legal, but needs something that tgc does not have. */
+export class UnsupportedError extends TgcError {
+  override name = "UnsupportedError";
+}
+
+/** A file, feed or option cannot be used. */
+export class InputError extends TgcError {
+  override name = "InputError";
+}
+
+/** Text from a model as it goes into a message: quoted, with control and direction characters made visible. */
+export function quote(text: string): string {
+  return printable(JSON.stringify(text));
+}
+
+/** Text with every character that a terminal would act on written as an escape. */
+export function printable(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}

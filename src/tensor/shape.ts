@@ -1,0 +1,37 @@
+/** Concrete shapes and the walks over them. `src/dims` has the symbolic counterparts. */
+
+export type Shape = readonly number[];
+
+export function sizeOf(shape: Shape): number {
+  let size = 1;
+  for (const extent of shape) size *= extent;
+  return size;
+}
+
+/** Row-major strides, in elements. */
+export function stridesOf(shape: Shape): number[] {
+  const strides = new Array<number>(shape.length);
+  for (let axis = shape.length - 1, stride = 1; axis >= 0; stride *= shape[axis--]) strides[axis] = stride;
+  return strides;
+}
+
+export const sameShape = (a: Shape, b: Shape): boolean => a.length === b.length && a.every((n, axis) => n === b[axis]);
+
+/** 0, 1, …, count - 1. */
+export const range = (count: number): number[] => Array.from({ length: count }, (_, i) => i);
+
+/** Visits every index of a shape in row-major order. The index array is reused between calls. */
+export function forEachIndex(shape: Shape, visit: (index: readonly number[], position: number) => void): void {
+  const index = new Array<number>(shape.length).fill(0);
+  for (let position = 0, size = sizeOf(shape); position < size; position++) {
+    visit(index, position);
+    for (let axis = shape.length - 1; axis >= 0 && ++index[axis] === shape[axis]; axis--) index[axis] = 0;
+  }
+}
+
+/** Where an index lies, given strides. */
+export function offsetOf(index: readonly number[], strides: readonly number[]): number {
+  let offset = 0;
+  for (let axis = 0; axis < index.length; axis++) offset += index[axis] * strides[axis];
+  return offset;
+}

@@ -1,0 +1,152 @@
+import { InputError } from "../errors.ts";
+import { converterTo, type ScalarLike } from "./convert.ts";
+import {
+  allocate,
+  DTYPES,
+  type DType,
+  type Elements,
+  isNarrow,
+  type NumberStorage,
+  type Scalar,
+  type Storage,
+} from "./dtype.ts";
+import { forEachIndex, offsetOf, type Shape, sameShape, sizeOf, stridesOf } from "./shape.ts";
+
+/** A strided view of typed storage. Views share their storage, so nothing writes to a tensor once it is made. */
+export class Tensor {
+  readonly size: number;
+
+  /** Wraps storage as it is. `Tensor.from` checks and converts. */
+  constructor(
+    readonly dtype: DType,
+    readonly shape: Shape,
+    readonly storage: Storage,
+    readonly strides: readonly number[] = stridesOf(shape),
+    readonly offset = 0,
+  ) {
+    this.size = sizeOf(shape);
+  }
+
+  /**
+   * A tensor of row-major values. Without `dtype`, a typed array gives its own type, and plain numbers are float32.
+   * A typed array that already is the type's storage is shared; other values are rounded or wrapped into the type.
+   */
+  static from(values: ArrayLike<ScalarLike>, shape: Shape = [values.length], dtype = dtypeOf(values)): Tensor {
+    if (!shape.every((extent) => Number.isSafeInteger(extent) && extent >= 0)) {
+      throw new InputError(`[${shape.join(", ")}] is not a shape: each size must be a whole number, 0 or more`);
+    }
+    if (sizeOf(shape) !== values.length) {
+      throw new InputError(
+        `shape [${shape.join(", ")}] holds ${sizeOf(shape)} values, but ${values.length} were given`,
+      );
+    }
+    const { storage: Native } = DTYPES[dtype];
+    if (Native && values instanceof Native && !isNarrow(dtype) && dtype !== "bool") {
+      return new Tensor(dtype, [...shape], values);
+    }
+    const storage = allocate(dtype, values.length);
+    const elements: Elements = storage;
+    const convert = converterTo(dtype);
+    for (let i = 0; i < values.length; i++) elements[i] = convert(values[i]);
+    return new Tensor(dtype, [...shape], storage);
+  }
+
+  static scalar(value: ScalarLike, dtype?: DType): Tensor {
+    return Tensor.from([value], [], dtype);
+  }
+
+  static zeros(shape: Shape, dtype: DType = "float32"): Tensor {
+    return new Tensor(dtype, shape, allocate(dtype, sizeOf(shape)));
+  }
+
+  get rank(): number {
+    return this.shape.length;
+  }
+
+  get isContiguous(): boolean {
+    for (let axis = this.rank - 1, stride = 1; axis >= 0; stride *= this.shape[axis--]) {
+      if (this.shape[axis] !== 1 && this.strides[axis] !== stride) return this.size === 0;
+    }
+    return true;
+  }
+
+  /** The elements in row-major order: the storage itself where it lies that way, else a new copy on each read. */
+  get data(): Storage {
+    const { storage, offset, size } = this;
+    if (!this.isContiguous) return this.copy().storage;
+    if (offset === 0 && storage.length === size) return storage;
+    return Array.isArray(storage) ? storage.slice(offset, offset + size) : storage.subarray(offset, offset + size);
+  }
+
+  /** `data` as numbers. 64-bit integers beyond 2^53 round. */
+  numbers(): NumberStorage {
+    const { data } = this;
+    const isWide = Array.isArray(data) || data instanceof BigInt64Array || data instanceof BigUint64Array;
+    return isWide ? Float64Array.from(data as ArrayLike<Scalar>, Number) : data;
+  }
+
+  /** The element at an index; with none, the first. */
+  get(...index: number[]): Scalar {
+    return this.storage[this.offset + offsetOf(index, this.strides)];
+  }
+
+  /** A contiguous tensor that shares nothing with this one. */
+  copy(): Tensor {
+    const { shape, strides, storage, offset, size, dtype } = this;
+    if (this.isContiguous) return new Tensor(dtype, shape, storage.slice(offset, offset + size));
+    const copied = allocate(dtype, size);
+    const to: Elements = copied;
+    const [width, step] = [shape[this.rank - 1], strides[this.rank - 1]];
+    forEachIndex(shape.slice(0, -1), (index, row) => {
+      let from = offset + offsetOf(index, strides);
+      for (let at = row * width, end = at + width; at < end; at++, from += step) to[at] = storage[from];
+    });
+    return new Tensor(dtype, shape, copied);
+  }
+
+  reshape(shape: Shape): Tensor {
+    if (sizeOf(shape) !== this.size) throw new InputError(`cannot reshape ${this} to [${shape.join(", ")}]`);
+    return new Tensor(this.dtype, shape, this.data);
+  }
+
+  /** Axis `i` of the result is axis `perm[i]` of this tensor. */
+  transpose(perm: readonly number[]): Tensor {
+    const pick = (values: readonly number[]) => perm.map((axis) => values[axis]);
+    return new Tensor(this.dtype, pick(this.shape), this.storage, pick(this.strides), this.offset);
+  }
+
+  /** `count` entries along an axis, from `start`. */
+  slice(axis: number, start: number, count: number, step = 1): Tensor {
+    const stride = this.strides[axis];
+    const strides = this.strides.with(axis, stride * step);
+    return new Tensor(this.dtype, this.shape.with(axis, count), this.storage, strides, this.offset + start * stride);
+  }
+
+  broadcastTo(shape: Shape): Tensor {
+    if (sameShape(shape, this.shape)) return this;
+    const added = shape.length - this.rank;
+    if (added < 0 || this.shape.some((extent, axis) => extent !== 1 && extent !== shape[axis + added])) {
+      throw new InputError(`cannot broadcast ${this} to [${shape.join(", ")}]`);
+    }
+    const strides = shape.map((_, axis) => (this.shape[axis - added] > 1 ? this.strides[axis - added] : 0));
+    return new Tensor(this.dtype, shape, this.storage, strides, this.offset);
+  }
+
+  /** Floats round to nearest; integers truncate, then wrap. */
+  cast(dtype: DType): Tensor {
+    return dtype === this.dtype ? this : Tensor.from(this.data, this.shape, dtype);
+  }
+
+  toString(): string {
+    return `${this.dtype}[${this.shape.join(", ")}]`;
+  }
+}
+
+function dtypeOf(values: ArrayLike<ScalarLike>): DType {
+  // Each storage class is listed first under the type that it is named for.
+  const own = Object.entries(DTYPES).find(([, { storage }]) => storage && values instanceof storage);
+  if (own) return own[0] as DType;
+  if (values instanceof Uint8ClampedArray) return "uint8";
+  const byJsType: Record<string, DType> = { bigint: "int64", boolean: "bool", string: "string" };
+  return byJsType[typeof values[0]] ?? "float32";
+}

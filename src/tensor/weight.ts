@@ -1,0 +1,86 @@
+import { tensorFromBytes, tensorToBytes } from "./bytes.ts";
+import { byteLengthOf, type DType } from "./dtype.ts";
+import { type Shape, sameShape, sizeOf } from "./shape.ts";
+import type { Tensor } from "./tensor.ts";
+
+/** Reads part of a weight's bytes. The result may be a view, and is not to be written to. */
+export type ByteSource = (offset: number, length: number) => Uint8Array;
+
+/** Weights of up to this many elements stay decoded. Larger ones are read or computed on each use. */
+const KEPT_ELEMENTS = 4096;
+
+/** Bytes compared at a time. */
+const CHUNK = 1 << 20;
+
+/** A constant tensor whose contents are fetched only when needed: a range of a file, a tensor, or a recipe. */
+export class Weight {
+  readonly size: number;
+  private kept?: Tensor;
+
+  private constructor(
+    readonly dtype: DType,
+    readonly shape: Shape,
+    private readonly source: { bytes: ByteSource } | { recipe: () => Tensor },
+  ) {
+    this.size = sizeOf(shape);
+  }
+
+  static of(tensor: Tensor): Weight {
+    return new Weight(tensor.dtype, tensor.shape, { recipe: () => tensor });
+  }
+
+  /** Contents in ONNX's raw layout, somewhere in memory or in a file. */
+  static ofBytes(dtype: DType, shape: Shape, bytes: ByteSource): Weight {
+    return new Weight(dtype, shape, { bytes });
+  }
+
+  /** Contents that are computed when they are written or packed, so that folding holds no large tensor. */
+  static ofRecipe(dtype: DType, shape: Shape, recipe: () => Tensor): Weight {
+    return new Weight(dtype, shape, { recipe });
+  }
+
+  /** Bytes in a file; 0 for strings. */
+  get byteLength(): number {
+    return byteLengthOf(this.dtype, this.size);
+  }
+
+  /** Whether a part can be read without computing the whole. */
+  get isStored(): boolean {
+    return "bytes" in this.source;
+  }
+
+  read(offset = 0, length = this.byteLength - offset): Uint8Array {
+    if ("bytes" in this.source) return this.source.bytes(offset, length);
+    return tensorToBytes(this.tensor()).subarray(offset, offset + length);
+  }
+
+  tensor(): Tensor {
+    if (this.kept) return this.kept;
+    const tensor = "bytes" in this.source ? tensorFromBytes(this.dtype, this.shape, this.read()) : this.source.recipe();
+    if (this.size <= KEPT_ELEMENTS) this.kept = tensor;
+    return tensor;
+  }
+
+  /** The same elements under another shape. */
+  reshape(shape: Shape): Weight {
+    const source = "bytes" in this.source ? this.source : { recipe: () => this.tensor().reshape(shape) };
+    return new Weight(this.dtype, shape, source);
+  }
+
+  /** Equality bit for bit, so 0 and -0 differ and a NaN equals itself. */
+  equals(other: Weight): boolean {
+    if (this === other) return true;
+    if (this.dtype !== other.dtype || !sameShape(this.shape, other.shape)) return false;
+    if (this.dtype === "string") {
+      const theirs = other.tensor().data;
+      return Array.from<unknown>(this.tensor().data).every((text, i) => text === theirs[i]);
+    }
+    const chunk = this.isStored && other.isStored ? CHUNK : this.byteLength;
+    for (let offset = 0; offset < this.byteLength; offset += chunk) {
+      const length = Math.min(chunk, this.byteLength - offset);
+      const [ours, theirs] = [this.read(offset, length), other.read(offset, length)];
+      for (let i = 0; i < length; i++) if (ours[i] !== theirs[i]) return false;
+    }
+    return true;
+  }
+}
