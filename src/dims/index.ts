@@ -1,0 +1,34 @@
+/** `Dim`: symbolic integer arithmetic in a canonical form. Use it as `import * as D from "../dims/index.ts"`. */
+export { bounds, knownAtMost, knownDifferent } from "./bounds.ts";
+export { broadcast, clamp, isEqual, isLess, max, min, select } from "./choice.ts";
+export { ceilDiv, floorDiv, mod, truncDiv } from "./division.ts";
+export { evaluate } from "./evaluate.ts";
+export type { Atom, Dim, DimSymbol, SymbolKind, Term } from "./expression.ts";
+export {
+  asSymbol,
+  DimOverflow,
+  Expression,
+  equals,
+  fresh,
+  isStatic,
+  keyOf,
+  MAX_SIZE,
+  sameDims,
+  structureOf,
+  symbol,
+  symbolsOf,
+} from "./expression.ts";
+export { format, formatShape } from "./format.ts";
+export type { Layout } from "./layout.ts";
+export {
+  axisOrder,
+  broadcastLayout,
+  denseLayout,
+  isDense,
+  permuteLayout,
+  reshapeLayout,
+  sliceLayout,
+} from "./layout.ts";
+export { parse } from "./parse.ts";
+export { add, exactDiv, mul, neg, product, sub, sum } from "./polynomial.ts";
+export { substitute } from "./substitute.ts";
