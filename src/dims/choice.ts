@@ -36,7 +36,12 @@ function extremum(kind: Extremum, dims: readonly Dim[]): Dim {
   const pick = Math[kind];
   if (isStatic(dims)) return pick(...dims) + 0;
   const covers = (a: Dim, b: Dim) => (kind === "min" ? knownAtMost(a, b) : knownAtMost(b, a));
-  let args = uncovered(dims, covers);
+  // A dim's value is a safe integer, so an open end such as Slice's 2^63 - 1 limits nothing.
+  const isOpenEnd = (d: Dim) => typeof d === "number" && (kind === "min" ? d : -d) >= Number.MAX_SAFE_INTEGER;
+  let args = uncovered(
+    dims.filter((d) => !isOpenEnd(d)),
+    covers,
+  );
   if (args.length === 1) return args[0];
   const candidates = args.flatMap((arg) => candidatesOf(kind, arg));
   if (candidates.length > args.length) args = uncovered(candidates, covers);
