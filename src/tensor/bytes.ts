@@ -1,4 +1,5 @@
 /** Tensors to and from the little-endian, row-major bytes of ONNX's raw_data. Sub-byte types fill low bits first. */
+import { InputError } from "../errors.ts";
 import { converterTo } from "./convert.ts";
 import { byteLengthOf, DTYPES, type DType, type Elements, isNarrow, storageClass } from "./dtype.ts";
 import { type Shape, sizeOf } from "./shape.ts";
@@ -12,6 +13,12 @@ const aligned = (bytes: Uint8Array, width: number) => (bytes.byteOffset % width 
 export function tensorFromBytes(dtype: DType, shape: Shape, bytes: Uint8Array): Tensor {
   const Native = storageClass(dtype);
   const count = sizeOf(shape);
+  const needed = byteLengthOf(dtype, count);
+  if (bytes.length < needed) {
+    throw new InputError(
+      `${dtype}[${shape.join(", ")}] needs ${needed} bytes, but its data ends after ${bytes.length}`,
+    );
+  }
   if (dtype === "bool") return Tensor.from(bytes.subarray(0, count), shape, dtype);
   if (!isNarrow(dtype)) {
     const { buffer, byteOffset } = aligned(bytes, Native.BYTES_PER_ELEMENT);
