@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import * as D from "../../src/dims/index.ts";
 
+const EXPORTS = new Map(Object.entries(D));
 const LEAVES = { a: D.symbol("a"), b: D.symbol("b"), c: D.symbol("c"), v: D.fresh("value") };
 
 const floor = (a, b) => a / b - (a % b !== 0n && a < 0n !== b < 0n ? 1n : 0n);
@@ -15,8 +16,8 @@ const INTEGERS = {
   ceilDiv: dividing((a, b) => -floor(-a, b)),
   truncDiv: dividing((a, b) => a / b),
   mod: dividing((a, b) => a - b * floor(a, b)),
-  min: (a, b) => (a < b ? a : b),
-  max: (a, b) => (a > b ? a : b),
+  min: (a, b) => (a - b < 0n ? a : b),
+  max: (a, b) => (a - b > 0n ? a : b),
   broadcast: (a, b) => (a === 1n ? b : b === 1n || a === b ? a : undefined),
   isEqual: (a, b) => BigInt(a === b),
   isLess: (a, b) => BigInt(a < b),
@@ -32,7 +33,8 @@ function trees(names, depth) {
   return fc.oneof(leaf, any, any, fc.tuple(operation, inner, constant));
 }
 
-const build = (tree) => (Array.isArray(tree) ? D[tree[0]](build(tree[1]), build(tree[2])) : (LEAVES[tree] ?? tree));
+const build = (tree) =>
+  Array.isArray(tree) ? EXPORTS.get(tree[0])(build(tree[1]), build(tree[2])) : (LEAVES[tree] ?? tree);
 
 /** The tree's value, or undefined where it has none among the safe integers. */
 function exactValue(tree, point) {
@@ -136,7 +138,7 @@ test("plain numbers give plain numbers, and never -0", () => {
     for (let a = -6; a <= 6; a++) {
       for (let b = -6; b <= 6; b++) {
         const expected = reference(BigInt(a), BigInt(b));
-        if (expected !== undefined) expect(D[name](a, b), `${name}(${a}, ${b})`).toBe(Number(expected));
+        if (expected !== undefined) expect(EXPORTS.get(name)(a, b), `${name}(${a}, ${b})`).toBe(Number(expected));
       }
     }
   }

@@ -16,12 +16,14 @@ const regroupings = (shape) =>
       fc.oneof(fc.constant(shape), fc.shuffledSubarray(shape, { minLength: shape.length })),
       fc.array(fc.constantFrom("keep", "merge", "pad"), { minLength: shape.length, maxLength: shape.length }),
     )
-    .map(([factors, moves]) =>
-      factors.reduce((out, extent, i) => {
-        if (moves[i] === "merge" && i > 0) return out.with(-1, D.mul(out.at(-1), extent));
-        return moves[i] === "pad" ? [...out, 1, extent] : [...out, extent];
-      }, []),
-    );
+    .map(([factors, moves]) => {
+      const regrouped = [];
+      for (const [i, extent] of factors.entries()) {
+        if (moves[i] === "pad") regrouped.push(1);
+        regrouped.push(moves[i] === "merge" && i > 0 ? D.mul(regrouped.pop(), extent) : extent);
+      }
+      return regrouped;
+    });
 
 test("a chain of views reads what Tensor's views read", () => {
   fc.assert(
