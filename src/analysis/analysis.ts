@@ -1,0 +1,218 @@
+/** Infers facts, node by node. */
+import * as D from "../dims/index.ts";
+import { InvalidModelError, printable, quote, UnsupportedError } from "../errors.ts";
+import { factOfType } from "../graph/declared.ts";
+import { Fact, type Requirement } from "../graph/fact.ts";
+import type { OutletId } from "../graph/ids.ts";
+import { type LocalFunction, Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { captureSlot, isStructural, opName, storedValue } from "../graph/op.ts";
+import { inferOutputs, isPrimitive } from "../ops/apply.ts";
+import { checkSignature } from "../ops/check.ts";
+import { type Application, ifDetermined, OpContext } from "../ops/context.ts";
+import { definitionOf, signatureOf, signatureRows } from "../ops/registry.ts";
+import { NEWEST_OPSET } from "../ops/spell.ts";
+import { Builder } from "./builder.ts";
+import { withContents } from "./contents.ts";
+import { calledFunction, instantiate } from "./functions.ts";
+import { inputFacts } from "./inputs.ts";
+import { locate } from "./locate.ts";
+import { foreignTo, refine } from "./refine.ts";
+
+/** The deepest that bodies and function calls may nest. It also stops a function that calls itself. */
+const MAX_DEPTH = 64;
+
+interface Inference {
+  readonly facts: readonly Fact[];
+  readonly requirements?: readonly Requirement[];
+  readonly unsupported?: string;
+}
+
+type FactOf = (outlet: OutletId) => Fact;
+
+/** The node as a definition sees it. Undefined for an op without a signature at its version. */
+export function applicationOf(node: Node, factOf: FactOf): Application | undefined {
+  const signature = signatureOf(node.op);
+  const inputs = node.inputs.map((source) => source && factOf(source));
+  return signature && { op: node.op, signature, inputs, outputs: node.outputs.map(({ name }) => name !== undefined) };
+}
+
+/** The analysis of one model, with its bodies and the functions that it calls. */
+export class Analysis {
+  private depth = 0;
+
+  constructor(private readonly functions: readonly LocalFunction[] = []) {}
+
+  /** Infers every fact of a graph afresh. Edges only run forwards, so one pass in order reaches the fixed point. */
+  run(model: Model, inputs: readonly Fact[] = inputFacts(model), captures: readonly Fact[] = []): void {
+    if (this.depth >= MAX_DEPTH) throw new UnsupportedError(`bodies and calls nest deeper than ${MAX_DEPTH}`);
+    const order = model.order("all");
+    for (const outlet of order.flatMap(({ outputs }) => outputs)) outlet.fact = outlet.given ?? Fact.unknown;
+    for (const [index, { outlet }] of model.inputs.entries()) model.outlet(outlet).fact = inputs[index] ?? Fact.unknown;
+    this.depth++;
+    try {
+      for (const node of order) {
+        const slot = captureSlot(node.op);
+        if (slot !== undefined) node.outputs[0].fact = captures[slot] ?? Fact.unknown;
+        else this.update(node, (outlet) => model.fact(outlet), model);
+      }
+    } finally {
+      this.depth--;
+    }
+  }
+
+  /** Improves a node's facts from those of its sources, and says whether any changed. `model` names them in errors. */
+  update(node: Node, factOf: FactOf, model?: Model): boolean {
+    try {
+      const { facts, requirements = [], unsupported } = this.infer(node, factOf, model);
+      Object.assign(node, { requirements, unsupported });
+      const isOwn = foreignTo(() => node.sources().map(factOf));
+      let changed = false;
+      for (const outlet of node.outputs) {
+        const before = outlet.fact;
+        outlet.fact = refine(before, facts[outlet.id.slot] ?? Fact.unknown, isOwn);
+        changed ||= !Fact.equals(before, outlet.fact);
+      }
+      return changed;
+    } catch (error) {
+      throw model ? locate(error, model, node, (outlet) => Fact.format(factOf(outlet))) : error;
+    }
+  }
+
+  /** A patch on `model` whose new nodes get their facts from this analysis. */
+  builder(model: Model, prefix: () => string): Builder {
+    return new Builder(model, (node, factOf) => this.update(node, factOf), prefix);
+  }
+
+  /**
+   * What a function call or a composed op stands for, as an analysed graph with an input for each of the node's input
+   * slots and an output for each output that it produces. Undefined for other nodes, and where facts are lacking.
+   */
+  expand(node: Node, factOf: FactOf): { body: Model; requirements: readonly Requirement[] } | undefined {
+    const inputs = node.inputs.map((source) => source && factOf(source));
+    const callee = calledFunction(this.functions, node.op);
+    if (callee) {
+      const body = instantiate(callee, node.op, inputs.map(Boolean), node.outputs.length);
+      body.outputs = body.outputs.filter((_, slot) => node.outputs[slot].name !== undefined);
+      const facts = inputs.map((fact) => fact ?? Fact.unknown);
+      this.run(body, facts);
+      return { body, requirements: [] };
+    }
+    const compose = definitionOf(node.op)?.compose;
+    const applied = applicationOf(node, factOf);
+    if (!compose || !applied) return undefined;
+    const body = new Model({ opsets: [[node.op.domain, node.op.version], ...COMPOSITION_OPSETS] });
+    const sources = inputs.map((fact, slot) => [body.addInput(`input${slot}`, fact), fact] as const);
+    const [op, graph] = [new OpContext(applied), this.builder(body, () => node.label)];
+    const terms = sources.map(([outlet, fact]) => fact && outlet) as OutletId[];
+    const results = ifDetermined(() => compose(op, graph, ...terms));
+    if (!results) return undefined;
+    graph.commit();
+    for (const { name, id } of node.outputs) {
+      if (name !== undefined)
+        body.addOutput(name, results[id.slot] ?? op.unsupported(`output ${id.slot} is not computed`));
+    }
+    return { body, requirements: op.requirements };
+  }
+
+  private infer(node: Node, factOf: FactOf, model?: Model): Inference {
+    if (isStructural(node.op)) {
+      const stored = isStructural(node.op, "Initializer") ? storedValue(node.op) : undefined;
+      return { facts: stored ? [Fact.constant(stored.weight)] : [] };
+    }
+    try {
+      const isCall = calledFunction(this.functions, node.op) !== undefined;
+      return (isCall ? this.inferExpanded(node, factOf) : undefined) ?? this.inferOp(node, factOf, model);
+    } catch (error) {
+      if (!(error instanceof UnsupportedError)) throw error;
+      return { facts: declaredFacts(node, model), unsupported: error.message };
+    }
+  }
+
+  private inferOp(node: Node, factOf: FactOf, model?: Model): Inference {
+    const definition = definitionOf(node.op);
+    const applied = applicationOf(node, factOf);
+    if (!applied) return refuseUnknown(node);
+    if (!definition) {
+      const types = checkSignature(applied, true);
+      const facts = declaredFacts(node, model).map((fact, slot) => (fact.kind ? fact : types[slot]));
+      return { facts, unsupported: "tgc has no definition of it" };
+    }
+    const captures = node.captures.map(factOf);
+    const own = inferOutputs(definition, applied, (body, inputs) => this.inferBody(body, inputs, captures));
+    const facts = withContents(definition, applied, own.facts);
+    const expanded = isPrimitive(definition) || definition.infer ? undefined : this.inferExpanded(node, factOf);
+    return expanded ?? { facts, requirements: own.requirements };
+  }
+
+  private inferExpanded(node: Node, factOf: FactOf): Inference | undefined {
+    const expansion = this.expand(node, factOf);
+    if (!expansion) return undefined;
+    const { body, requirements } = expansion;
+    const inner = body.order();
+    let index = 0;
+    const facts = node.outputs.map(({ name }) => (name === undefined ? {} : body.fact(body.outputs[index++].outlet)));
+    const culprit = inner.find(({ unsupported }) => unsupported !== undefined);
+    return {
+      facts,
+      requirements: [...requirements, ...inner.flatMap((step) => step.requirements)],
+      unsupported: culprit && `it needs ${printable(opName(culprit.op))}: ${culprit.unsupported}`,
+    };
+  }
+
+  private inferBody(body: Model, inputs: readonly Fact[], captures: readonly Fact[]): Fact[] | InvalidModelError {
+    if (inputs.length !== body.inputs.length) {
+      throw new InvalidModelError(`its body has ${body.inputs.length} inputs, but is given ${inputs.length}`);
+    }
+    body.contradiction = undefined;
+    try {
+      this.run(body, inputs, captures);
+    } catch (error) {
+      if (!(error instanceof InvalidModelError)) throw error;
+      body.contradiction = error.message;
+      return error;
+    }
+    // A symbol made inside may differ from one run of the body to the next.
+    const isInner = foreignTo(() => [...inputs, ...captures]);
+    const outside = (dim: D.Dim, role: "size" | "value") =>
+      isInner(dim) ? D.fresh(role === "value" ? "value" : vagueKind(dim)) : dim;
+    return body.outputs.map(({ outlet }) => Fact.mapDims(body.fact(outlet), outside));
+  }
+}
+
+const COMPOSITION_OPSETS: [string, number][] = [["", NEWEST_OPSET]];
+
+const vagueKind = (dim: D.Dim) => (D.symbolsOf(dim).some(({ kind }) => kind === "unknown") ? "unknown" : "data");
+
+/** An op without a signature is opaque, unless it is a known one that the model's opsets rule out. */
+function refuseUnknown({ op }: Node): never {
+  if (op.version === 0) throw new InvalidModelError(`the model does not import its domain ${quote(op.domain)}`);
+  const [oldest] = signatureRows(op);
+  if (oldest) throw new InvalidModelError(`it exists from opset ${oldest[0]}, but the model imports ${op.version}`);
+  throw new UnsupportedError("tgc does not know this operator");
+}
+
+/** What the file claims of a node's outputs. A name means something only if it is that of an input's axis. */
+function declaredFacts(node: Node, model?: Model): Fact[] {
+  const symbols = model?.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet))) ?? [];
+  const dynamic = (name: string | undefined) =>
+    name !== undefined && symbols.some(({ key }) => key === name) ? D.symbol(name) : D.fresh("unknown");
+  return node.outputs.map(({ id, declared }) => {
+    const type = declared?.type ?? model?.outputs.find(({ outlet }) => outlet === id)?.type;
+    return factOfType(type, dynamic);
+  });
+}
+
+/** Infers every fact of a model afresh. */
+export function analyse(model: Model): void {
+  new Analysis(model.functions).run(model);
+}
+
+/** Improves one node's facts from those of its inputs, and says whether any changed. */
+export function analyseNode(model: Model, node: Node): boolean {
+  const index = model.inputs.findIndex(({ outlet }) => outlet.node === node.id);
+  if (index < 0) return new Analysis(model.functions).update(node, (outlet) => model.fact(outlet), model);
+  const before = node.outputs[0].fact;
+  node.outputs[0].fact = inputFacts(model)[index];
+  return !Fact.equals(before, node.outputs[0].fact);
+}

@@ -1,0 +1,52 @@
+/** Calls of model-local functions. */
+import { InvalidModelError } from "../errors.ts";
+import { InletId } from "../graph/ids.ts";
+import type { LocalFunction, Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { type Attribute, bodiesOf, captureSlot, type Op } from "../graph/op.ts";
+
+export const calledFunction = (functions: readonly LocalFunction[], op: Op): LocalFunction | undefined =>
+  functions.find(
+    ({ name, domain, overload = "" }) => name === op.type && domain === op.domain && overload === (op.overload ?? ""),
+  );
+
+function bindAttributes(body: Model, lookup: (name: string) => Attribute | undefined): void {
+  for (const node of body.nodes) {
+    for (const inner of bodiesOf(node.op)) bindAttributes(inner, lookup);
+    const attributes = new Map<string, Attribute>();
+    for (const [name, attribute] of node.op.attributes) {
+      const bound = attribute.kind === "reference" ? lookup(attribute.value.name) : attribute;
+      if (bound) attributes.set(name, bound.kind === "graph" && bound !== attribute ? cloned(bound) : bound);
+    }
+    node.op = { ...node.op, attributes };
+  }
+}
+
+function cloned(attribute: Attribute & { kind: "graph" }): Attribute {
+  if (attribute.value.nodes.some(({ op }) => captureSlot(op) !== undefined)) {
+    throw new InvalidModelError("it passes a function a graph that reads tensors from outside");
+  }
+  return { ...attribute, value: attribute.value.clone() };
+}
+
+/** Whatever read this node, in bodies too, now has that optional input omitted. */
+function omit(body: Model, node: Node): void {
+  for (const inlet of [...node.outputs[0].successors]) {
+    if (!inlet.captured) body.addEdge(undefined, InletId.of(inlet.node, inlet.slot));
+    for (const inner of inlet.captured ? bodiesOf(body.node(inlet.node).op) : []) {
+      for (const capture of inner.nodes) if (captureSlot(capture.op) === inlet.slot) omit(inner, capture);
+    }
+  }
+}
+
+/** The function's body as one call means it: with the call's attributes, and only the inputs that the call gives. */
+export function instantiate(callee: LocalFunction, op: Op, given: readonly boolean[], outputCount: number): Model {
+  const body = callee.body.clone();
+  if (given.lastIndexOf(true) >= body.inputs.length || outputCount > body.outputs.length) {
+    throw new InvalidModelError(`the function has ${body.inputs.length} inputs and ${body.outputs.length} outputs`);
+  }
+  bindAttributes(body, (name) => op.attributes.get(name) ?? callee.attributes.get(name));
+  for (const [slot, { outlet }] of body.inputs.entries()) if (!given[slot]) omit(body, body.node(outlet.node));
+  body.outputs = body.outputs.slice(0, outputCount);
+  return body.compact();
+}

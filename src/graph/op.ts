@@ -1,0 +1,115 @@
+import type { Weight } from "../tensor/weight.ts";
+import type { DeclaredType, Notes } from "./declared.ts";
+import type { Model } from "./model.ts";
+
+/** A stored tensor, with what the file said beside its contents. */
+export interface StoredTensor {
+  readonly weight: Weight;
+  /** The name inside a tensor attribute. An initializer's name is its outlet's. */
+  readonly name?: string;
+  readonly notes?: Notes;
+  /** How the file held the contents, so that saving holds them the same way. Absent means raw bytes. */
+  readonly storage?: "typed" | "external";
+  /** For a sparse tensor, its two parts. `weight` is the dense tensor that they stand for. */
+  readonly sparse?: { readonly values: StoredTensor; readonly indices: StoredTensor };
+}
+
+/** A bigint only where a number would not be exact. */
+export type Int = number | bigint;
+
+export interface AttributeValues {
+  int: Int;
+  float: number;
+  string: string;
+  tensor: StoredTensor;
+  sparse_tensor: StoredTensor;
+  graph: Model;
+  type_proto: DeclaredType;
+  ints: readonly Int[];
+  floats: readonly number[];
+  strings: readonly string[];
+  tensors: readonly StoredTensor[];
+  sparse_tensors: readonly StoredTensor[];
+  graphs: readonly Model[];
+  type_protos: readonly DeclaredType[];
+  /** Inside a function: the value of the caller's attribute `name`. */
+  reference: { readonly name: string; readonly kind?: AttributeKind };
+  /** A string or strings attribute whose bytes are not UTF-8. */
+  bytes: { readonly list: boolean; readonly items: readonly Uint8Array[] };
+}
+
+export type AttributeKind = keyof AttributeValues;
+
+export type Attribute = {
+  [K in AttributeKind]: { readonly kind: K; readonly value: AttributeValues[K]; readonly notes?: Notes };
+}[AttributeKind];
+
+/** What a node does, in ONNX's vocabulary. An op is plain data; `src/ops` holds its meaning. */
+export interface Op {
+  /** "" for the standard domain. */
+  readonly domain: string;
+  readonly type: string;
+  /** The opset of the domain, under which the op is to be read. 0 where the model imports none. */
+  readonly version: number;
+  readonly overload?: string;
+  /** As written, without defaults. */
+  readonly attributes: ReadonlyMap<string, Attribute>;
+  /** Whether equal inputs are sure to give equal outputs: false for random ops and for unknown ones. */
+  readonly deterministic: boolean;
+}
+
+/** The domain of the nodes that are part of a graph's structure, and that ONNX does not write as nodes. */
+export const STRUCTURAL = "tgc.graph";
+
+function structural(type: string, deterministic: boolean, attributes: [string, Attribute][]): Op {
+  return { domain: STRUCTURAL, type, version: 1, attributes: new Map(attributes), deterministic };
+}
+
+/** A value that the caller gives. With `fallback`, the caller may leave it out. */
+export const inputOp = (fallback?: StoredTensor): Op =>
+  structural("Input", false, fallback ? [["value", { kind: "tensor", value: fallback }]] : []);
+
+export const initializerOp = (value: StoredTensor): Op =>
+  structural("Initializer", true, [["value", { kind: "tensor", value }]]);
+
+/** In a body: the value at capture slot `slot` of the node that owns the body. */
+export const captureOp = (slot: number): Op => structural("Capture", true, [["slot", { kind: "int", value: slot }]]);
+
+export const isStructural = (op: Op, type?: "Input" | "Initializer" | "Capture"): boolean =>
+  op.domain === STRUCTURAL && (type === undefined || op.type === type);
+
+/** Whether an op is one of these standard ones. */
+export const isOp = (op: Op, ...types: string[]): boolean => op.domain === "" && types.includes(op.type);
+
+/** An initializer's value, or an input's default. */
+export function storedValue(op: Op): StoredTensor | undefined {
+  const attribute = isStructural(op) ? op.attributes.get("value") : undefined;
+  return attribute?.kind === "tensor" ? attribute.value : undefined;
+}
+
+export function captureSlot(op: Op): number | undefined {
+  return isStructural(op, "Capture") ? Number(op.attributes.get("slot")?.value) : undefined;
+}
+
+export function bodiesOf(op: Op): Model[] {
+  const bodies: Model[] = [];
+  for (const { kind, value } of op.attributes.values()) {
+    if (kind === "graph") bodies.push(value);
+    else if (kind === "graphs") bodies.push(...value);
+  }
+  return bodies;
+}
+
+/** The op with each body replaced. An op without bodies is returned as it is. */
+export function mapBodies(op: Op, change: (body: Model) => Model): Op {
+  if (bodiesOf(op).length === 0) return op;
+  const changed = (attribute: Attribute): Attribute => {
+    if (attribute.kind === "graph") return { ...attribute, value: change(attribute.value) };
+    return attribute.kind === "graphs" ? { ...attribute, value: attribute.value.map(change) } : attribute;
+  };
+  return { ...op, attributes: new Map([...op.attributes].map(([name, attribute]) => [name, changed(attribute)])) };
+}
+
+/** "Conv", or "com.microsoft.Gelu". */
+export const opName = (op: Pick<Op, "domain" | "type">): string =>
+  op.domain === "" || op.domain === STRUCTURAL ? op.type : `${op.domain}.${op.type}`;

@@ -1,0 +1,105 @@
+/** The reference evaluator: plain TypeScript over strided tensors, one node at a time. */
+
+import { calledFunction } from "../analysis/functions.ts";
+import { Analysis } from "../analysis/index.ts";
+import { locate } from "../analysis/locate.ts";
+import { UnsupportedError } from "../errors.ts";
+import { Fact } from "../graph/fact.ts";
+import type { OutletId } from "../graph/ids.ts";
+import type { LocalFunction, Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { captureSlot, isStructural, storedValue } from "../graph/op.ts";
+import { evaluateOutputs, isPrimitive } from "../ops/apply.ts";
+import type { EvalBody } from "../ops/context.ts";
+import { definitionOf, signatureOf } from "../ops/registry.ts";
+import { describeValue, type Value } from "../tensor/value.ts";
+
+type Values = readonly (Value | undefined)[];
+
+/** Runs a body on its inputs and on what its node captures. */
+export type RunBody = (body: Model, inputs: readonly Value[], captures: readonly Value[]) => Value[];
+
+/** Sees each value of the top-level graph as it is computed. */
+export type Observer = (outlet: OutletId, value: Value) => void;
+
+/** The order in which a graph runs, and after which step each value is no longer needed. */
+interface Plan {
+  readonly order: readonly Node[];
+  readonly lastReader: ReadonlyMap<OutletId, Node>;
+}
+
+/** Runs models, which must not change while it is in use. */
+export class Interpreter {
+  private readonly plans = new WeakMap<Model, Plan>();
+
+  constructor(
+    private readonly functions: readonly LocalFunction[] = [],
+    /** An engine gives its own, to run bodies on its kernels. */
+    private readonly runBody: RunBody = (body, inputs, captures) => this.run(body, inputs, captures),
+  ) {}
+
+  /** Inputs are by position. One that has a default, or that nothing reads, may be left out. */
+  run(model: Model, inputs: Values, captures: readonly Value[] = [], observe?: Observer): Value[] {
+    const { order, lastReader } = this.planOf(model);
+    const values = new Map(model.inputs.map(({ outlet }, index) => [outlet, inputs[index]]));
+    const read = (outlet: OutletId) => {
+      const value = values.get(outlet);
+      if (!value) throw new UnsupportedError(`${model.node(outlet.node)} gave no output ${outlet.slot}`);
+      return value;
+    };
+    for (const node of order) {
+      const results = isStructural(node.op)
+        ? [values.get(node.output()) ?? storedValue(node.op)?.weight.tensor() ?? captures[captureSlot(node.op) ?? -1]]
+        : this.runNode(
+            model,
+            node,
+            node.inputs.map((source) => source && read(source)),
+            node.captures.map(read),
+          );
+      for (const source of node.sources()) if (lastReader.get(source) === node) values.delete(source);
+      for (const { id, name } of node.outputs) {
+        const result = results[id.slot];
+        if (result && name !== undefined) observe?.(id, result);
+        if (model.isRead(id)) values.set(id, result);
+      }
+    }
+    return model.outputs.map(({ outlet }) => read(outlet));
+  }
+
+  /** Runs one node of a model. An error names the node and its inputs. */
+  runNode(model: Model, node: Node, inputs: Values, captures: readonly Value[] = []): Values {
+    try {
+      return this.evaluate(node, inputs, (body, given) => this.runBody(body, given, captures));
+    } catch (error) {
+      throw locate(error, model, node, (outlet) => describeValue(inputs[node.inputs.indexOf(outlet)] as Value));
+    }
+  }
+
+  private evaluate(node: Node, inputs: Values, evalBody: EvalBody): Values {
+    const { op } = node;
+    const [definition, signature] = [definitionOf(op), signatureOf(op)];
+    const outputs = node.outputs.map(({ name }) => name !== undefined);
+    if (definition && signature && isPrimitive(definition) && !calledFunction(this.functions, op)) {
+      return evaluateOutputs(definition, { op, signature, outputs }, inputs, evalBody);
+    }
+    const factOf = (outlet: OutletId) => Fact.of(inputs[node.inputs.indexOf(outlet)] as Value);
+    const expansion = new Analysis(this.functions).expand(node, factOf);
+    if (!expansion) throw new UnsupportedError("tgc cannot run this operator");
+    const results = new Interpreter(this.functions).run(expansion.body, inputs);
+    return outputs.map((produced) => (produced ? results.shift() : undefined));
+  }
+
+  private planOf(model: Model): Plan {
+    const known = this.plans.get(model);
+    if (known) return known;
+    const order = model.order();
+    const lastReader = new Map<OutletId, Node>();
+    for (const node of order) for (const source of node.sources()) lastReader.set(source, node);
+    for (const { outlet } of model.outputs) lastReader.delete(outlet);
+    this.plans.set(model, { order, lastReader });
+    return { order, lastReader };
+  }
+}
+
+/** Runs a model once, on inputs by position. */
+export const interpret = (model: Model, inputs: Values): Value[] => new Interpreter(model.functions).run(model, inputs);

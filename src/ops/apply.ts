@@ -1,0 +1,94 @@
+/** Applies a definition: to facts, or to values. This is where the short forms get their meaning. */
+import * as D from "../dims/index.ts";
+import { Fact, type Requirement } from "../graph/fact.ts";
+import { bodiesOf } from "../graph/op.ts";
+import { isNarrow } from "../tensor/dtype.ts";
+import * as F from "../tensor/formula.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
+import { checkSignature } from "./check.ts";
+import {
+  type Application,
+  concrete,
+  type EvalBody,
+  EvalContext,
+  type InferBody,
+  InferContext,
+  ifDetermined,
+  known,
+  type OpContext,
+} from "./context.ts";
+import type { Definition, Inferred } from "./definition.ts";
+import { evaluateFormula } from "./formula/evaluate.ts";
+
+/** An elementwise op's formula. Its inputs are numbered as in `op.facts()`, which skips omitted ones. */
+export function formulaOf(definition: Definition, op: OpContext): F.Formula {
+  let index = 0;
+  const inputs = op.applied.inputs.map((fact) => fact && F.input(index++, known(fact.dtype)));
+  return known(definition.formula)(op, ...(inputs as F.Formula[]));
+}
+
+function inferShapes(definition: Definition, op: InferContext): readonly Inferred[] {
+  if (definition.infer) return definition.infer(op);
+  if (definition.formula) return [op.broadcast(...op.facts().map(({ shape }) => known(shape)))];
+  if (definition.reshape) return [definition.reshape(op)];
+  return definition.view?.(op, D.denseLayout(op.shape(0))).map(({ shape }) => shape) ?? [];
+}
+
+const isShape = (inferred: Inferred): inferred is readonly D.Dim[] => Array.isArray(inferred);
+
+/** The outputs' types and shapes. A composition is not expanded here, so it gives only what its signature does. */
+export function inferOutputs(
+  definition: Definition,
+  applied: Application,
+  inferBody: InferBody,
+): { facts: Fact[]; requirements: Requirement[] } {
+  const types = checkSignature(applied, definition.mixedTypes);
+  const op = new InferContext(applied, inferBody);
+  const dtypes = ifDetermined(() => definition.dtypes?.(op)) ?? [];
+  const inferred = ifDetermined(() => inferShapes(definition, op)) ?? [];
+  const facts = types.map((type, slot): Fact => {
+    const found = inferred[slot];
+    const fact = isShape(found) ? { shape: found } : found;
+    if (fact?.kind && fact.kind !== "tensor") return fact;
+    const dtype = fact?.dtype ?? dtypes[slot] ?? type.dtype;
+    return { ...fact, kind: fact?.shape || dtype ? "tensor" : (fact?.kind ?? type.kind), dtype };
+  });
+  return { facts, requirements: op.requirements };
+}
+
+/** Whether `evaluateOutputs` can run the op. Otherwise it is a composition, or has facts only. */
+export const isPrimitive = ({ evaluate, formula, reshape, view }: Definition): boolean =>
+  Boolean(evaluate ?? formula ?? reshape ?? view);
+
+function compute(definition: Definition, op: EvalContext): readonly (Value | undefined)[] {
+  if (definition.evaluate) return definition.evaluate(op);
+  if (definition.formula) return [evaluateFormula(formulaOf(definition, op), op.tensors(), op.outputShape())];
+  const input = op.tensor(0);
+  if (definition.reshape) return [input.reshape(op.outputShape())];
+  return known(definition.view)(op, input).map(
+    ({ shape, strides, offset }) =>
+      new Tensor(input.dtype, concrete(shape), input.storage, concrete(strides), concrete([offset])[0]),
+  );
+}
+
+const noBody = (): never => {
+  throw new Error("a body was reached without a way into it");
+};
+
+/** Runs a primitive op. */
+export function evaluateOutputs(
+  definition: Definition,
+  node: Omit<Application, "inputs">,
+  values: readonly (Value | undefined)[],
+  evalBody: EvalBody = noBody,
+): readonly (Value | undefined)[] {
+  const applied = { ...node, inputs: values.map((value) => value && Fact.of(value)) };
+  const hasBody = bodiesOf(node.op).length > 0;
+  const inferred = hasBody ? [] : inferOutputs(definition, applied, noBody).facts;
+  const results = compute(definition, new EvalContext(applied, values, inferred, evalBody));
+  if (hasBody || !definition.evaluate || definition.moves) return results;
+  return results.map((result) =>
+    result instanceof Tensor && isNarrow(result.dtype) ? Tensor.from(result.data, result.shape, result.dtype) : result,
+  );
+}

@@ -1,0 +1,69 @@
+import type { Dim, Layout } from "../dims/index.ts";
+import type { DeclaredType } from "../graph/declared.ts";
+import type { Fact } from "../graph/fact.ts";
+import type { OutletId } from "../graph/ids.ts";
+import type { Model } from "../graph/model.ts";
+import type { Int } from "../graph/op.ts";
+import type { DType } from "../tensor/dtype.ts";
+import type { Formula } from "../tensor/formula.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
+import type { Weight } from "../tensor/weight.ts";
+import type { EvalContext, InferContext, OpContext } from "./context.ts";
+import type { SignatureRow } from "./signature.ts";
+
+/** A tensor's shape, or a fact. The element type, where left out, comes from `dtypes` or the signature. */
+export type Inferred = readonly Dim[] | Fact | undefined;
+
+/**
+ * The meaning of one operator at all its versions. It has `infer` and `evaluate`, or one of the short forms that give
+ * both: `formula`, `reshape`, `view` or `compose`. An `infer` or `evaluate` beside a short form takes its place.
+ */
+export interface Definition {
+  readonly type: string;
+  readonly domain?: string;
+  /** For an operator that is not in the standard table. */
+  readonly signatures?: readonly SignatureRow[];
+  /** Two runs may give different results. */
+  readonly random?: boolean;
+  /** The values in a variadic slot may differ in type. */
+  readonly mixedTypes?: boolean;
+
+  /** Output types that the signature does not settle. Apart from `infer`, so they are known where shapes are not. */
+  dtypes?(op: OpContext): readonly (DType | undefined)[];
+  /** Checks the inputs, and gives a fact for each output. It also runs before each `evaluate`, on known sizes. */
+  infer?(op: InferContext): readonly Inferred[];
+  /** Results must be new, or views of inputs. Storage of a narrow type is rounded afterwards. */
+  evaluate?(op: EvalContext): readonly (Value | undefined)[];
+
+  /** An elementwise op, on inputs that broadcast. An omitted input is `undefined`. */
+  formula?(op: OpContext, ...inputs: Formula[]): Formula;
+  /** The output holds input 0's elements in the same order, under this shape. */
+  reshape?(op: OpContext): readonly Dim[];
+  /** Each output is a strided view of input 0, which lies as `input`. */
+  view?(op: OpContext, input: Layout): readonly Layout[];
+  /** The op in terms of others. An omitted input is `undefined`. */
+  compose?(op: OpContext, graph: Composer, ...inputs: OutletId[]): readonly (OutletId | undefined)[];
+
+  /** The inputs whose elements the op only rearranges, which lets analysis follow dims through it. */
+  readonly moves?: readonly number[] | "all";
+  /** Arithmetic operations, a multiply-add being two. Elementwise ops and compositions need none. */
+  flops?(op: OpContext, outputs: readonly Fact[]): Dim;
+}
+
+/** An input of a new node. A number becomes a scalar of the slot's type, and a list an int64 vector. */
+export type Term = OutletId | Tensor | Weight | number | readonly Int[] | undefined;
+
+export type Parameter =
+  Int | boolean | string | Tensor | Weight | Model | DeclaredType | readonly Int[] | readonly string[] | undefined;
+
+/** Attributes by name. One that this opset takes as an input instead, such as `axes`, is passed as a constant. */
+export type Parameters = Readonly<Record<string, Parameter>>;
+
+/** Builds nodes, and knows each one's facts at once. An op of another domain is named as in "com.microsoft.Gelu". */
+export interface Composer {
+  op(type: string, inputs: readonly Term[], parameters?: Parameters): OutletId;
+  ops(type: string, inputs: readonly Term[], parameters: Parameters, outputCount: number): OutletId[];
+  constant(value: Tensor | Weight): OutletId;
+  fact(outlet: OutletId): Fact;
+}

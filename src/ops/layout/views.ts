@@ -1,0 +1,27 @@
+/** Ops whose outputs are strided views of their input. */
+import * as D from "../../dims/index.ts";
+import { range } from "../../tensor/shape.ts";
+import type { OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+
+/** Axis `i` of a Transpose's output is axis `perm[i]` of its input. */
+export function permOf(op: OpContext): readonly number[] {
+  if (!op.has("perm")) return range(op.rank(0)).reverse();
+  const perm = op.ints("perm");
+  const rank = op.fact(0).shape?.length ?? perm.length;
+  if (perm.length !== rank || !range(rank).every((axis) => perm.includes(axis))) {
+    op.fail(`perm [${perm.join(", ")}] is not an ordering of ${rank} axes`);
+  }
+  return perm;
+}
+
+export const views: Definition[] = [
+  { type: "Transpose", view: (op, input) => [D.permuteLayout(input, permOf(op))] },
+  {
+    type: "Expand",
+    view(op, input) {
+      const target = op.dims("shape").map((dim) => op.size(dim));
+      return [D.broadcastLayout(input, op.broadcast(input.shape, target))];
+    },
+  },
+];

@@ -1,0 +1,78 @@
+/** Arity, attributes and type constraints of each operator at each version. */
+import type { AttributeKind } from "../graph/op.ts";
+import table from "./signatures.json" with { type: "json" };
+
+export type AttributeDefault = number | string | readonly number[] | readonly string[];
+
+/**
+ * One version of an operator, as the table and the definitions of other domains write it:
+ * `[1, "X:T W:T B:T?", "Y:T", { group: ["int", 1], pads: "ints", to: "int!" }, { T: "float16 float32" }]`.
+ * `?` marks an optional slot, `*` a variadic one, and `!` a required attribute. A number stands for a shared type set.
+ */
+export type SignatureRow = readonly [
+  since: number,
+  inputs: string,
+  outputs: string,
+  attributes: Readonly<Record<string, string | readonly [kind: string, fallback: AttributeDefault]>>,
+  types: Readonly<Record<string, string | number>>,
+];
+
+export interface Slot {
+  readonly name: string;
+  /** Slots with one variable have one type. */
+  readonly variable: string;
+  /** Such as "float32", "seq(float32)", "optional(seq(int64))" or "map(int64,float32)". */
+  readonly types: ReadonlySet<string>;
+  readonly optional: boolean;
+  readonly variadic: boolean;
+}
+
+export interface AttributeSpec {
+  readonly kind: AttributeKind;
+  readonly required: boolean;
+  readonly fallback?: AttributeDefault;
+}
+
+export interface Signature {
+  readonly since: number;
+  readonly inputs: readonly Slot[];
+  readonly outputs: readonly Slot[];
+  readonly attributes: ReadonlyMap<string, AttributeSpec>;
+}
+
+const standard = table.operators as unknown as Record<string, readonly SignatureRow[]>;
+
+/** The rows of a standard operator, oldest first, by its `opName`. */
+export const standardRows = (name: string): readonly SignatureRow[] | undefined =>
+  Object.hasOwn(standard, name) ? standard[name] : undefined;
+
+const parsed = new Map<SignatureRow, Signature>();
+
+export function parseSignature(row: SignatureRow): Signature {
+  const known = parsed.get(row);
+  if (known) return known;
+  const [since, inputs, outputs, attributes, types] = row;
+  const slots = (list: string) =>
+    Array.from(list.matchAll(/(\S+?):([^\s?*]+)([?*]?)/g), ([, name, variable, mark]): Slot => {
+      const set = types[variable] ?? variable;
+      const names = (typeof set === "number" ? table.typeSets[set] : set).split(" ");
+      return { name, variable, types: new Set(names), optional: mark === "?", variadic: mark === "*" };
+    });
+  const specs = Object.entries(attributes).map(([name, spec]): [string, AttributeSpec] => {
+    const [kind, fallback] = typeof spec === "string" ? [spec] : spec;
+    return [name, { kind: kind.replace("!", "") as AttributeKind, required: kind.endsWith("!"), fallback }];
+  });
+  const signature = { since, inputs: slots(inputs), outputs: slots(outputs), attributes: new Map(specs) };
+  parsed.set(row, signature);
+  return signature;
+}
+
+/** The slot at a position, where a variadic last slot takes all that follow. */
+export function slotAt(slots: readonly Slot[], position: number): Slot | undefined {
+  const last = slots[slots.length - 1];
+  return slots[position] ?? (last?.variadic ? last : undefined);
+}
+
+/** The position of the input of that name, or -1. Case is ignored, as TopK's `k` became `K`. */
+export const inputNamed = (signature: Signature, name: string): number =>
+  signature.inputs.findIndex((slot) => slot.name.toLowerCase() === name.toLowerCase());
