@@ -1,0 +1,82 @@
+/** What the kernels and the runtime know of each other. Nothing here, or below it, knows of ONNX. */
+import type { Dim, Layout } from "../dims/index.ts";
+import type { DType } from "../tensor/dtype.ts";
+import type { Formula } from "../tensor/formula.ts";
+import type { Kernel } from "./ir/kernel.ts";
+
+/** Every region starts on this boundary, and this many bytes past its end may be read, so a tail can load a vector. */
+export const ALIGNMENT = 64;
+
+/** A stretch of memory. The runtime gives it an address, and may reuse that once its last reader has run. */
+export interface Region {
+  readonly bytes: Dim;
+  /** Known before any input is. A launch that reads only such regions runs once, at load: that is how weights pack. */
+  readonly constant: boolean;
+}
+
+/**
+ * A tensor in a region. Strides and offset count elements, and a stride may be 0, negative or symbolic.
+ * Elements lie as in `Tensor`'s storage, so a float16 takes four bytes.
+ */
+export interface View extends Layout {
+  readonly region: Region;
+  readonly dtype: DType;
+}
+
+/** A formula over views that have been broadcast to the output's shape. */
+export interface Pointwise {
+  readonly formula: Formula;
+  readonly inputs: readonly View[];
+}
+
+/** What is done to each result before it is stored. The result is input number `inputs.length` of the formula. */
+export type Epilogue = Pointwise;
+
+export type Argument =
+  | { readonly kind: "size"; readonly value: Dim }
+  | { readonly kind: "read" | "write"; readonly region: Region; readonly byteOffset: Dim };
+
+/** One call of a kernel. Its tasks are independent, and may run in any order on any thread. */
+export interface Launch {
+  /** Equal kernels are one object, so that they compile once. */
+  readonly kernel: Kernel;
+  readonly args: readonly Argument[];
+  /** May come to 0. */
+  readonly tasks: Dim;
+  /** Memory that a task has to itself while it runs. */
+  readonly scratchBytes: Dim;
+  /** Arithmetic operations, for the profile. */
+  readonly flops: Dim;
+}
+
+/** What a generator may assume of the machine. */
+export interface Target {
+  /** float32 lanes in a vector. */
+  readonly lanes: number;
+  /** Vector registers that a kernel can count on. */
+  readonly registers: number;
+}
+
+/**
+ * A command is a run of 64-bit little-endian words: the kernel's index, its task count, the number of arguments,
+ * and the arguments. Addresses are offsets into the device's memory.
+ */
+export const COMMAND_HEADER_WORDS = 3;
+
+export interface Executable {
+  /**
+   * Runs `count` commands that lie end to end at `commands`. `scratch` is the address of the tasks' scratch memory.
+   * Gives false when a kernel met data that it must refuse, such as an index out of range.
+   */
+  run(commands: number, count: number, scratch: number): boolean;
+}
+
+/** One memory, and the code that works on it. Addresses below `ALIGNMENT` are the device's own. */
+export interface Device {
+  readonly target: Target;
+  /** Makes the first `bytes` bytes usable. Contents stay, but arrays from `bytes()` may not. */
+  reserve(bytes: number): void;
+  bytes(address: number, length: number): Uint8Array;
+  load(kernels: readonly Kernel[]): Executable;
+  release(): void;
+}

@@ -1,0 +1,29 @@
+import type { Cell, Type, Value } from "./value.ts";
+
+export type Statement =
+  | { readonly kind: "set"; readonly slot: number; readonly value: Value }
+  | Store
+  | { readonly kind: "if"; readonly condition: Value; readonly body: Block; readonly otherwise: Block }
+  /** Runs its body, and again for as long as the condition holds. */
+  | { readonly kind: "repeat"; readonly body: Block; readonly condition: Value }
+  /** Ends the task, and makes the run give false. */
+  | { readonly kind: "fail" };
+
+export interface Store {
+  readonly kind: "store";
+  readonly cell: Cell;
+  readonly address: Value;
+  readonly offset: number;
+  readonly value: Value;
+  /** Stores only this many of a vector's lanes: at least one, and not all. */
+  readonly count?: Value;
+}
+
+export type Block = readonly Statement[];
+
+/** A function of a launch's arguments, a task number and the address of the task's scratch memory. */
+export interface Kernel {
+  readonly name: string;
+  readonly locals: readonly Type[];
+  readonly body: Block;
+}

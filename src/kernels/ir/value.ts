@@ -1,0 +1,225 @@
+/** The IR's expressions. They are trees, evaluated where a statement uses them; `Builder.let` computes one once. */
+
+/** An `index` is as wide as an address. It compares and divides as a signed number, so addresses are never ordered. */
+export type ScalarType = "index" | "i32" | "i64" | "f32" | "bool";
+/** Vectors have the target's lane count. */
+export type VectorType = "vf32" | "vi32" | "vbool";
+export type Type = ScalarType | VectorType;
+
+/** What lies in memory. An integer widens as it is loaded, and wraps as it is stored. */
+export type Cell = "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "f32" | "vf32";
+
+const INTEGERS = ["index", "i32", "i64", "vi32"] as const;
+const FLOATS = ["f32", "vf32"] as const;
+const NUMBERS = [...INTEGERS, ...FLOATS] as const;
+const BITS = [...INTEGERS, "bool", "vbool"] as const;
+
+/**
+ * The types that each operation takes. Integers wrap, `div` truncates, `shr` keeps the sign, and `round` goes to even.
+ * `min` and `max` give NaN if either side is NaN. `fma` is a * b + c, rounded once or twice as the target likes.
+ */
+const OPERAND_TYPES = {
+  add: NUMBERS,
+  sub: NUMBERS,
+  mul: NUMBERS,
+  div: ["index", "i64", ...FLOATS],
+  rem: ["index", "i64"],
+  min: ["index", "i64", "vf32"],
+  max: ["index", "i64", "vf32"],
+  and: BITS,
+  or: BITS,
+  xor: BITS,
+  shl: INTEGERS,
+  shr: INTEGERS,
+  eq: NUMBERS,
+  ne: NUMBERS,
+  lt: NUMBERS,
+  le: NUMBERS,
+  neg: ["vf32"],
+  abs: ["vf32"],
+  sqrt: ["vf32"],
+  floor: ["vf32"],
+  ceil: ["vf32"],
+  round: ["vf32"],
+  fma: ["vf32"],
+} as const satisfies Record<string, readonly Type[]>;
+
+export type Operation = keyof typeof OPERAND_TYPES;
+
+export type Term =
+  /** A constant of a vector type fills every lane. */
+  | { readonly op: "constant"; readonly value: number | bigint }
+  | { readonly op: "local" | "argument"; readonly slot: number }
+  | { readonly op: "task" | "scratch" }
+  /** A scalar cell loaded as a vector fills every lane. `args[0]` must itself be a valid address, and `offset` >= 0. */
+  | { readonly op: "load"; readonly cell: Cell; readonly offset: number }
+  | { readonly op: "lane"; readonly lane: number }
+  /** `convert` keeps the number: floats truncate and saturate, with NaN as 0. `pack` makes a vector of its lanes. */
+  | { readonly op: Operation | "select" | "convert" | "bitcast" | "splat" | "pack" };
+
+/** A plain number takes the type of the value beside it. */
+export type Operand = Value | number;
+
+const VECTOR_OF: Partial<Record<Type, Type>> = { f32: "vf32", i32: "vi32" };
+const LANE_OF: Partial<Record<Type, Type>> = { vf32: "f32", vi32: "i32" };
+
+export const isVector = (type: Type): boolean => type.startsWith("v");
+
+export function mistyped(what: string, ...types: Type[]): never {
+  throw new TypeError(`kernel IR: ${what} cannot take ${types.join(", ")}`);
+}
+
+export class Value {
+  constructor(
+    readonly type: Type,
+    readonly term: Term,
+    readonly args: readonly Value[] = [],
+  ) {}
+
+  /** The number, if this is a constant. */
+  get known(): number | undefined {
+    return this.term.op === "constant" ? Number(this.term.value) : undefined;
+  }
+
+  add(other: Operand): Value {
+    return apply("add", this, other);
+  }
+  sub(other: Operand): Value {
+    return apply("sub", this, other);
+  }
+  mul(other: Operand): Value {
+    return apply("mul", this, other);
+  }
+  div(other: Operand): Value {
+    return apply("div", this, other);
+  }
+  rem(other: Operand): Value {
+    return apply("rem", this, other);
+  }
+  min(other: Operand): Value {
+    return apply("min", this, other);
+  }
+  max(other: Operand): Value {
+    return apply("max", this, other);
+  }
+  and(other: Operand): Value {
+    return apply("and", this, other);
+  }
+  or(other: Operand): Value {
+    return apply("or", this, other);
+  }
+  eq(other: Operand): Value {
+    return apply("eq", this, other);
+  }
+  ne(other: Operand): Value {
+    return apply("ne", this, other);
+  }
+  lt(other: Operand): Value {
+    return apply("lt", this, other);
+  }
+  le(other: Operand): Value {
+    return apply("le", this, other);
+  }
+  shl(bits: number): Value {
+    return apply("shl", this, bits);
+  }
+  shr(bits: number): Value {
+    return apply("shr", this, bits);
+  }
+  fma(factor: Operand, addend: Operand): Value {
+    return apply("fma", this, factor, addend);
+  }
+
+  /** This condition chooses between two values, lane by lane. Both are computed. */
+  select(ifTrue: Value, ifFalse: Operand): Value {
+    const other = lift(ifFalse, ifTrue.type);
+    if (this.type !== conditionOf(ifTrue.type)) mistyped("select", this.type, ifTrue.type);
+    if (this.known !== undefined) return this.known ? ifTrue : other;
+    return new Value(ifTrue.type, { op: "select" }, [ifTrue, other, this]);
+  }
+
+  convert(type: Type): Value {
+    if (isVector(type) !== isVector(this.type)) mistyped("convert", this.type, type);
+    return type === this.type ? this : new Value(type, { op: "convert" }, [this]);
+  }
+
+  /** The same bits as another vector type. */
+  bitcast(type: "vf32" | "vi32"): Value {
+    if (!LANE_OF[this.type]) mistyped("bitcast", this.type);
+    return new Value(type, { op: "bitcast" }, [this]);
+  }
+
+  splat(): Value {
+    const type = VECTOR_OF[this.type] ?? mistyped("splat", this.type);
+    const folds = this.term.op === "constant" || (this.term.op === "load" && this.type === "f32");
+    return folds ? new Value(type, this.term, this.args) : new Value(type, { op: "splat" }, [this]);
+  }
+
+  lane(lane: number): Value {
+    return new Value(LANE_OF[this.type] ?? mistyped("lane", this.type), { op: "lane", lane }, [this]);
+  }
+}
+
+export const constant = (value: number | bigint, type: Type): Value => new Value(type, { op: "constant", value });
+
+export function lift(operand: Operand, type: Type = "index"): Value {
+  if (typeof operand === "number") return constant(operand, type);
+  return operand.type === type ? operand : mistyped(`a place for ${type}`, operand.type);
+}
+
+export function pack(lanes: readonly Value[]): Value {
+  const { type } = lanes[0];
+  const args = lanes.map((lane) => lift(lane, type));
+  return new Value(VECTOR_OF[type] ?? mistyped("pack", type), { op: "pack" }, args);
+}
+
+export function checkCell(cell: Cell, type: Type): void {
+  const fits = cell.endsWith("f32") ? type === cell : type === "i64" || (type === "i32" && cell !== "i64");
+  if (!fits) mistyped(`a cell of ${cell}`, type);
+}
+
+export function load(type: Type, cell: Cell, address: Value, offset = 0): Value {
+  checkCell(cell, type);
+  return new Value(type, { op: "load", cell, offset }, [lift(address)]);
+}
+
+const conditionOf = (type: Type): Type => (isVector(type) ? "vbool" : "bool");
+
+const COMPARISONS: readonly Operation[] = ["eq", "ne", "lt", "le"];
+
+const FOLDS: Partial<Record<Operation, (a: number, b: number) => number | boolean>> = {
+  add: (a, b) => a + b,
+  sub: (a, b) => a - b,
+  mul: (a, b) => a * b,
+  div: (a, b) => (b === 0 ? 0 : Math.trunc(a / b)),
+  rem: (a, b) => (b === 0 ? 0 : a % b),
+  min: Math.min,
+  max: Math.max,
+  and: (a, b) => a & b,
+  eq: (a, b) => a === b,
+  ne: (a, b) => a !== b,
+  lt: (a, b) => a < b,
+  le: (a, b) => a <= b,
+};
+
+/** Only indices and conditions fold: float identities such as x * 0 = 0 do not hold. */
+function fold(op: Operation, type: Type, a: Value, b: Value): Value | undefined {
+  const [x, y] = [a.known, b.known];
+  const folded = x === undefined || y === undefined ? undefined : FOLDS[op]?.(x, y);
+  if (folded !== undefined) return constant(Number(folded) + 0, type);
+  if ((op === "add" || op === "sub") && y === 0) return a;
+  if ((op === "mul" || op === "div") && y === 1) return a;
+  if ((op === "add" && x === 0) || (op === "mul" && x === 1)) return b;
+  if ((op === "mul" && (x === 0 || y === 0)) || (op === "rem" && y === 1)) return constant(0, type);
+  return undefined;
+}
+
+export function apply(op: Operation, first: Value, ...rest: Operand[]): Value {
+  const allowed: readonly Type[] = OPERAND_TYPES[op];
+  if (!allowed.includes(first.type)) mistyped(op, first.type);
+  const shiftsLanes = first.type === "vi32" && (op === "shl" || op === "shr");
+  const args = [first, ...rest.map((operand) => lift(operand, shiftsLanes ? "i32" : first.type))];
+  const type = COMPARISONS.includes(op) ? conditionOf(first.type) : first.type;
+  const folded = first.type === "index" || first.type === "bool" ? fold(op, type, first, args[1]) : undefined;
+  return folded ?? new Value(type, { op }, args);
+}

@@ -1,0 +1,156 @@
+/** Formulas as IR. */
+import { DTYPES, type DType, isFloat, isInteger } from "../../tensor/dtype.ts";
+import { type Formula, input, partsOf } from "../../tensor/formula.ts";
+import type { Epilogue } from "../contract.ts";
+import type { Builder } from "../ir/builder.ts";
+import { apply, constant, type Operation, pack, Value } from "../ir/value.ts";
+import { asScalars, asVector, type Elements, type Lanes, read, type Stream, write } from "./lanes.ts";
+import * as math from "./math.ts";
+
+type Kind = "float" | "integer" | "bool";
+
+/** Integers are computed as i64, which cannot hold a uint64. */
+function kindOf(dtype: DType): Kind | undefined {
+  if (dtype === "float32" || dtype === "float16" || dtype === "bfloat16") return "float";
+  if (isInteger(dtype) && dtype !== "uint64") return "integer";
+  return dtype === "bool" ? "bool" : undefined;
+}
+
+type Rule = (k: Builder, ...args: Value[]) => Value;
+type Rules = Partial<Record<Formula["op"], Rule>>;
+
+function sameInIr(...ops: (Operation & Formula["op"])[]): Rules {
+  const rules: Rules = {};
+  for (const op of ops) rules[op] = (_, first, ...rest) => apply(op, first, ...rest);
+  return rules;
+}
+
+const not = (mask: Value) => apply("xor", mask, 1);
+
+/** By the kind of the operands. An integer rule is applied to each lane. */
+const RULES: Record<Kind, Rules> = {
+  float: {
+    ...sameInIr("neg", "abs", "floor", "ceil", "round", "sqrt", "add", "sub", "mul", "div", "min", "max"),
+    ...sameInIr("eq", "lt", "le"),
+    exp: math.exp,
+    expm1: math.expm1,
+    log: math.log,
+    log1p: math.log1p,
+    erf: math.erf,
+    tanh: math.tanh,
+  },
+  integer: {
+    ...sameInIr("add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor", "eq", "lt", "le"),
+    neg: (_, x) => x.mul(-1),
+    abs: (_, x) => x.max(x.mul(-1)),
+    not: (_, x) => apply("xor", x, -1),
+    mod(k, x, divisor) {
+      const rest = k.let(x.rem(divisor));
+      return rest.lt(0).select(rest.add(divisor), rest);
+    },
+  },
+  bool: {
+    ...sameInIr("and", "or", "xor"),
+    not: (_, x) => not(x),
+    eq: (_, a, b) => not(apply("xor", a, b)),
+  },
+};
+
+/** Beyond this, repeated multiplication loses more than a few ulps. */
+const MAX_EXPONENT = 8;
+
+const constantOf = (formula: Formula) => (formula.op === "constant" ? Number(formula.value) : Number.NaN);
+
+function powerRule(exponent: number): Rule | undefined {
+  const size = Math.abs(exponent);
+  if (size === 0.5) return (_, x) => (exponent > 0 ? math.halfPower(x) : math.floats(1).div(math.halfPower(x)));
+  if (!Number.isInteger(size) || size > MAX_EXPONENT) return undefined;
+  return (k, x) => math.wholePower(k, exponent < 0 ? k.let(math.floats(1).div(x)) : x, size);
+}
+
+/** The rule for a part that is neither a leaf, a cast nor a choice. */
+function ruleFor({ op, args: [first, second] }: Extract<Formula, { args: unknown }>): Rule | undefined {
+  const kind = kindOf(first.dtype);
+  if (kind === "float" && op === "pow" && second) return powerRule(constantOf(second));
+  // Dividing by 0 must be reported, and the least int64 over -1 traps.
+  const divides = kind === "integer" && (op === "div" || op === "rem" || op === "mod");
+  if (divides && !(second && constantOf(second) > 0)) return undefined;
+  return kind && RULES[kind][op];
+}
+
+export function supportsFormula(formula: Formula): boolean {
+  return partsOf(formula).every((part) => {
+    if (!kindOf(part.dtype)) return false;
+    // Going through float32 would round twice.
+    if (part.op === "cast") return !(part.dtype === "bfloat16" && isInteger(part.args[0].dtype));
+    return !("args" in part) || part.op === "select" || ruleFor(part) !== undefined;
+  });
+}
+
+function wrap(x: Value, dtype: DType): Value {
+  const { kind, bits } = DTYPES[dtype];
+  if (bits === 64) return x;
+  return kind === "int" ? x.shl(64 - bits).shr(64 - bits) : x.and(2 ** bits - 1);
+}
+
+const maskOf = (conditions: readonly Value[]) => pack(conditions.map((lane) => lane.convert("i32"))).ne(0);
+
+function cast(k: Builder, x: Elements, from: DType, to: DType): Elements {
+  if (to === "bool") return x instanceof Value ? x.ne(0) : maskOf(x.map((lane) => lane.ne(0)));
+  if (isInteger(to)) {
+    const lanes = asScalars(k, isFloat(from) ? math.wrapToInt64(k, asVector(x)) : x);
+    return lanes.map((lane) => wrap(lane.convert("i64"), to));
+  }
+  if (from === "bool") return asVector(x).select(math.floats(1), 0);
+  const float = x instanceof Value ? x : k.let(pack(x.map((lane) => lane.convert("f32"))));
+  if (to === "float16") return math.toFloat16(k, float);
+  return to === "bfloat16" ? math.toBfloat16(float) : float;
+}
+
+function emitPart(k: Builder, part: Formula, args: readonly Elements[], inputAt: (i: number) => Elements): Elements {
+  const { dtype } = part;
+  switch (part.op) {
+    case "input":
+      return inputAt(part.index);
+    case "constant":
+      if (isInteger(dtype)) return new Array(k.target.lanes).fill(constant(BigInt(part.value), "i64"));
+      return constant(Number(part.value), dtype === "bool" ? "vbool" : "vf32");
+    case "cast":
+      return cast(k, args[0], part.args[0].dtype, dtype);
+    case "select": {
+      if (!isInteger(dtype)) return asVector(args[0]).select(asVector(args[1]), asVector(args[2]));
+      const [conditions, a, b] = args.map((arg) => asScalars(k, arg));
+      return conditions.map((condition, lane) => condition.ne(0).select(a[lane], b[lane]));
+    }
+  }
+  const rule = ruleFor(part);
+  if (!rule) throw new TypeError(`no kernel computes ${part.op} of ${part.args[0].dtype}; ask supportsFormula first`);
+  if (args[0] instanceof Value) return rule(k, ...(part.op === "pow" ? [args[0]] : args.map(asVector)));
+  const lanes = args[0].map((_, lane) => rule(k, ...args.map((arg) => asScalars(k, arg)[lane])));
+  return dtype === "bool" ? maskOf(lanes) : lanes.map((lane) => wrap(lane, dtype));
+}
+
+/**
+ * output = formula(...inputs) for one vector of each stream. `result` is one more input, after the streams, as an
+ * epilogue expects.
+ */
+export function emitFormula(
+  k: Builder,
+  formula: Formula,
+  [output, ...inputs]: readonly Stream[],
+  lanes: Lanes,
+  result?: Value,
+): void {
+  const inputAt = (i: number) => (i === inputs.length && result ? result : read(k, inputs[i], lanes));
+  const computed = new Map<Formula, Elements>();
+  let last: Elements = [];
+  for (const part of partsOf(formula)) {
+    const args = "args" in part ? part.args.map((arg) => computed.get(arg) ?? []) : [];
+    const elements = emitPart(k, part, args, inputAt);
+    last = elements instanceof Value ? k.let(elements) : elements.map((lane) => k.let(lane));
+    computed.set(part, last);
+  }
+  write(k, output, lanes, last);
+}
+
+export const NO_EPILOGUE: Epilogue = { formula: input(0, "float32"), inputs: [] };

@@ -1,0 +1,123 @@
+/** float32 functions of vectors, good to a few ulps. An argument may be used often, so callers pass a computed one. */
+import type { Builder } from "../ir/builder.ts";
+import { apply, constant, type Value } from "../ir/value.ts";
+
+export const floats = (value: number): Value => constant(value, "vf32");
+
+const MANTISSA_BITS = 23;
+const ONE_BITS = 0x3f800000;
+const SIGN_BIT = -0x80000000;
+const EXPONENT_BITS = 0x7f800000;
+
+/** ln 2 in two parts. The first has few enough bits that its product with an exponent is exact. */
+const LN2_HIGH = 355 / 512;
+const LN2_LOW = Math.LN2 - LN2_HIGH;
+
+/** Coefficients go from the constant term up. */
+const polynomial = (x: Value, coefficients: readonly number[]): Value =>
+  coefficients.map(floats).reduceRight((sum, coefficient) => sum.fma(x, coefficient));
+
+/** (e^r - 1 - r) / r², fitted on |r| <= ln 2 / 2. */
+const EXP_REMAINDER = [0.5, 0.1666654, 0.04166635, 0.008366778, 0.0013941134];
+
+/** e^x = 2^n * e^r, where x = n ln 2 + r. */
+export function exp(k: Builder, x: Value): Value {
+  const [UNDERFLOW, OVERFLOW] = [-104, 89];
+  // Adding this rounds to an integer, and leaves that in the low bits.
+  const ROUNDER = 1.5 * 2 ** MANTISSA_BITS;
+  const clamped = k.let(x.max(UNDERFLOW).min(OVERFLOW));
+  const rounded = k.let(clamped.fma(Math.LOG2E, ROUNDER));
+  const n = k.let(rounded.sub(ROUNDER));
+  const r = k.let(n.fma(-LN2_LOW, n.fma(-LN2_HIGH, clamped)));
+  // 2^n may not be a normal float, but both halves of it are.
+  const half = k.let(rounded.bitcast("vi32").shr(1));
+  const powerOfTwo = (bits: Value) => bits.shl(MANTISSA_BITS).add(ONE_BITS).bitcast("vf32");
+  // A product that underflows is slow on some processors, and masked attention scores all would.
+  const first = floats(UNDERFLOW).lt(x).select(powerOfTwo(half), 0);
+  return polynomial(r, [1, 1, ...EXP_REMAINDER])
+    .mul(first)
+    .mul(powerOfTwo(rounded.bitcast("vi32").sub(half)));
+}
+
+export function expm1(k: Builder, x: Value): Value {
+  const isSmall = apply("abs", x).lt(Math.LN2 / 2);
+  return isSmall.select(polynomial(x, [1, ...EXP_REMAINDER]).mul(x), exp(k, x).sub(1));
+}
+
+/** ln x = e ln 2 + 2 atanh((m - 1) / (m + 1)), where x = 2^e * m and √½ <= m < √2. */
+export function log(k: Builder, x: Value): Value {
+  const ROOT_HALF_BITS = 0x3f3504f3;
+  const isSubnormal = k.let(x.lt(2 ** -126));
+  const bits = k.let(isSubnormal.select(x.mul(2 ** MANTISSA_BITS), x).bitcast("vi32"));
+  const exponent = k.let(bits.sub(ROOT_HALF_BITS).shr(MANTISSA_BITS));
+  const m = k.let(bits.sub(exponent.shl(MANTISSA_BITS)).bitcast("vf32"));
+  const e = k.let(exponent.convert("vf32").sub(isSubnormal.select(floats(MANTISSA_BITS), 0)));
+  const s = k.let(m.sub(1).div(m.add(1)));
+  const series = polynomial(k.let(s.mul(s)), [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]);
+  const finite = e.fma(LN2_HIGH, s.fma(series, e.mul(LN2_LOW)));
+  const limit = x.eq(0).select(floats(-Infinity), x.lt(0).select(floats(Number.NaN), x));
+  return floats(0).lt(x).and(x.lt(Infinity)).select(finite, limit);
+}
+
+/** ln(1 + x) = ln(u) * x / (u - 1), where u is 1 + x as it rounds. */
+export function log1p(k: Builder, x: Value): Value {
+  const u = k.let(x.add(1));
+  const isOwnResult = u.eq(1).or(u.eq(Infinity));
+  return isOwnResult.select(x, log(k, u).mul(x.div(u.sub(1))));
+}
+
+/** x P(x²) / Q(x²), held to ±1. Each fit is past 1 at its `limit`, so that large arguments give exactly ±1. */
+const sigmoidal = (limit: number, p: readonly number[], q: readonly number[]) => (k: Builder, x: Value) => {
+  const clamped = k.let(x.max(-limit).min(limit));
+  const square = k.let(clamped.mul(clamped));
+  return polynomial(square, p).mul(clamped).div(polynomial(square, q)).max(-1).min(1);
+};
+
+export const erf = sigmoidal(
+  4.3,
+  [1.1283791, 0.18966731, 0.05266815, 0.0037383677, 0.00028506276, 2.0664709e-6],
+  [1, 0.50142103, 0.11381916, 0.014914321, 0.0011573816, 3.8270024e-5],
+);
+
+export const tanh = sigmoidal(
+  10,
+  [1, 0.13381028, 0.003495591, 2.0609124e-5, 1.3354715e-8],
+  [1, 0.46714345, 0.025876993, 0.00032856394, 7.7765816e-7],
+);
+
+/** x^n for a whole number n >= 0, by squaring. */
+export function wholePower(k: Builder, x: Value, n: number): Value {
+  if (n <= 1) return n === 0 ? constant(1, x.type) : x;
+  const root = k.let(wholePower(k, x, n >> 1));
+  return n % 2 ? root.mul(root).mul(x) : root.mul(root);
+}
+
+/** x^½ differs from √x at -0 and -∞. */
+export const halfPower = (x: Value): Value => x.eq(-Infinity).select(floats(Infinity), apply("sqrt", x.add(0)));
+
+/** Adding 2^13 times a number's leading power of two leaves it 10 bits of mantissa. */
+export function toFloat16(k: Builder, x: Value): Value {
+  const size = k.let(apply("abs", x));
+  const binade = size.bitcast("vi32").and(EXPONENT_BITS).bitcast("vf32");
+  const rounder = k.let(
+    binade
+      .max(2 ** -14)
+      .min(2 ** 16)
+      .mul(2 ** 13),
+  );
+  const rounded = k.let(size.add(rounder).sub(rounder));
+  const bits = floats(65504).lt(rounded).select(floats(Infinity), rounded).bitcast("vi32");
+  return bits.or(x.bitcast("vi32").and(SIGN_BIT)).bitcast("vf32");
+}
+
+export function toBfloat16(x: Value): Value {
+  const bits = x.bitcast("vi32");
+  const rounded = bits.add(bits.shr(16).and(1)).add(0x7fff).and(-0x10000);
+  return x.eq(x).select(rounded.bitcast("vf32"), x);
+}
+
+/** The float in [-2^63, 2^63) that equals x modulo 2^64. Infinities give NaN. */
+export function wrapToInt64(k: Builder, x: Value): Value {
+  const rest = k.let(x.sub(apply("round", x.mul(2 ** -64)).mul(2 ** 64)));
+  return rest.eq(2 ** 63).select(floats(-(2 ** 63)), rest);
+}

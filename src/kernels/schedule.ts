@@ -1,0 +1,99 @@
+import * as D from "../dims/index.ts";
+import { type DType, storageClass } from "../tensor/dtype.ts";
+import type { Launch, Region, Target, View } from "./contract.ts";
+import { Builder } from "./ir/builder.ts";
+import type { Kernel } from "./ir/kernel.ts";
+
+export const widthOf = (dtype: DType): number => storageClass(dtype).BYTES_PER_ELEMENT;
+
+export interface Work {
+  readonly tasks: D.Dim;
+  readonly scratchBytes?: D.Dim;
+  readonly flops?: D.Dim;
+}
+
+/** Writes a kernel from a plan, which is plain data. It must depend on nothing else, because its result is reused. */
+export type Emitter<Plan> = (k: Builder, plan: Plan) => Work;
+
+/**
+ * Text that is equal for two plans only if they differ in nothing but which regions they name, and those regions in
+ * the order met.
+ */
+function describe(plan: unknown): { text: string; regions: Region[] } {
+  const seen = new Map<object, number>();
+  const regions: Region[] = [];
+  const field = ([key, value]: [string, unknown]): string => {
+    if (key !== "region") return `${key}:${visit(value)}`;
+    if (!regions.includes(value as Region)) regions.push(value as Region);
+    return `@${regions.indexOf(value as Region)}`;
+  };
+  function visit(value: unknown): string {
+    if (typeof value !== "object" || value === null) return Object.is(value, -0) ? "-0" : String(value);
+    if (value instanceof D.Expression) return JSON.stringify(D.keyOf(value));
+    if (Array.isArray(value)) return `[${value.map(visit)}]`;
+    // Formulas share their parts, and would grow exponentially if written out.
+    if (seen.has(value)) return `#${seen.get(value)}`;
+    seen.set(value, seen.size);
+    return `{${Object.entries(value).map(field)}}`;
+  }
+  return { text: visit(plan), regions };
+}
+
+/** JSON loses bigints, infinities, NaN and -0, which only a constant's `value` can be. */
+const exactly = (key: string, value: unknown) =>
+  key === "value" && typeof value !== "object" ? `${value}${Object.is(value, -0) ? "-" : ""}` : value;
+
+/** The launches that compute something, in order. */
+export class Schedule {
+  readonly launches: Launch[] = [];
+  private readonly kernels = new Map<string, Kernel>();
+  private readonly emitted = new Map<unknown, Map<string, { launch: Launch; regions: Region[] }>>();
+  private readonly packings = new WeakMap<Region, Map<string, View>>();
+
+  constructor(readonly target: Target) {}
+
+  allocate(
+    dtype: DType,
+    shape: readonly D.Dim[],
+    { order, constant = false }: { order?: readonly number[]; constant?: boolean } = {},
+  ): View {
+    const region = { bytes: D.mul(D.product(shape), widthOf(dtype)), constant };
+    return { ...D.denseLayout(shape, order), region, dtype };
+  }
+
+  /** Appends a launch of the kernel that `emit` writes for a plan. */
+  launch<Plan>(name: string, emit: Emitter<Plan>, plan: Plan): void {
+    const { text, regions } = describe([name, plan]);
+    const known = this.emitted.get(emit) ?? new Map<string, { launch: Launch; regions: Region[] }>();
+    const first = known.get(text) ?? { launch: this.build(name, emit, plan), regions };
+    this.emitted.set(emit, known.set(text, first));
+    const args = first.launch.args.map((arg) =>
+      arg.kind === "size" ? arg : { ...arg, region: regions[first.regions.indexOf(arg.region)] },
+    );
+    if (first.launch.tasks !== 0) this.launches.push({ ...first.launch, args });
+  }
+
+  /**
+   * A rearranged copy of a view, which `make` allocates and fills. `how` names the arrangement. `make` is told whether
+   * the copy can be made at load, and in that case runs once for each view and arrangement.
+   */
+  packed(source: View, how: string, make: (constant: boolean) => View): View {
+    const { region, shape, strides, offset } = source;
+    if (!region.constant || !D.isStatic([...shape, ...strides, offset])) return make(false);
+    const key = [how, source.dtype, shape, strides, offset].join(" ");
+    const known = this.packings.get(region) ?? new Map<string, View>();
+    const packed = known.get(key) ?? make(true);
+    this.packings.set(region, known.set(key, packed));
+    return packed;
+  }
+
+  private build<Plan>(name: string, emit: Emitter<Plan>, plan: Plan): Launch {
+    const k = new Builder(this.target);
+    const { tasks, scratchBytes = 0, flops = 0 } = emit(k, plan);
+    const written = k.finish(name);
+    const text = JSON.stringify(written, exactly);
+    const kernel = this.kernels.get(text) ?? written;
+    this.kernels.set(text, kernel);
+    return { kernel, args: k.args, tasks, scratchBytes, flops };
+  }
+}

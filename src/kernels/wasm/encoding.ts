@@ -1,0 +1,152 @@
+/** The WebAssembly binary format, as far as the kernels use it. */
+
+export const VALUE_TYPES = { i32: 0x7f, i64: 0x7e, f32: 0x7d, v128: 0x7b } as const;
+export type ValueType = keyof typeof VALUE_TYPES;
+
+/** Instructions that have consecutive opcodes. A `-` holds the place of one that is not used. */
+function numbered(prefix: string, first: number, names: string, lead?: number): [string, number[]][] {
+  const opcode = (code: number) => (lead === undefined ? [code] : [lead, ...unsigned(code)]);
+  return names.split(" ").flatMap((name, i) => (name === "-" ? [] : [[prefix + name, opcode(first + i)]]));
+}
+
+const SIMD = 0xfd;
+const INTEGER_TESTS = "eqz eq ne lt - - - le";
+const INTEGER_ARITHMETIC = "add sub mul div - rem - and or xor shl shr";
+
+/** Integer instructions that come signed and unsigned are the signed ones. Loads and stores are named by their cell. */
+const OPCODES = new Map([
+  ...numbered("", 0x02, "block loop if else - - - - - end br br_if - return - call_indirect"),
+  ...numbered("", 0x1b, "select - - - - local.get local.set local.tee global.get"),
+  ...numbered("", 0x28, "i32.load_i32 i64.load_i64 f32.load_f32"),
+  ...numbered("i32.load_", 0x2c, "i8 u8 i16 u16"),
+  ...numbered("i64.load_", 0x30, "i8 u8 i16 u16 i32 u32"),
+  ...numbered("", 0x36, "i32.store32 i64.store64 f32.store32 - i32.store8 i32.store16"),
+  ...numbered("i64.store", 0x3c, "8 16 32"),
+  ...numbered("", 0x41, "i32.const i64.const f32.const"),
+  ...numbered("i32.", 0x45, INTEGER_TESTS),
+  ...numbered("i64.", 0x50, INTEGER_TESTS),
+  ...numbered("f32.", 0x5b, "eq ne lt - le"),
+  ...numbered("i32.", 0x6a, INTEGER_ARITHMETIC),
+  ...numbered("i64.", 0x7c, INTEGER_ARITHMETIC),
+  ...numbered("f32.", 0x92, "add sub mul div"),
+  ...numbered("", 0xa7, "i32.from_i64 - - - - i64.from_i32 - - - - - f32.from_i32 - f32.from_i64"),
+  ...numbered("", 0x00, "i32.from_f32 - - - i64.from_f32", 0xfc),
+  ...numbered("f32x4.", 0x00, "load_vf32 - - - - - - - - load_f32 - store32", SIMD),
+  ...numbered("", 0x0c, "v128.const - - - - i32x4.splat - f32x4.splat", SIMD),
+  ...numbered("", 0x1b, "i32x4.extract_lane i32x4.replace_lane - - f32x4.extract_lane f32x4.replace_lane", SIMD),
+  ...numbered("i32x4.", 0x37, "eq ne lt - - - le", SIMD),
+  ...numbered("f32x4.", 0x41, "eq ne lt - le", SIMD),
+  ...numbered("i32x4.", 0x4e, "and - or xor", SIMD),
+  ...numbered("v128.", 0x52, "bitselect - - - - - - - store32_lane", SIMD),
+  ...numbered("f32x4.", 0x67, "ceil floor - round", SIMD),
+  ...numbered("i32x4.", 0xab, "shl shr - add - - sub - - - mul", SIMD),
+  ...numbered("f32x4.", 0xe0, "abs neg - sqrt add sub mul div - - pmin pmax", SIMD),
+  ...numbered("", 0xf8, "i32x4.from_f32x4 - f32x4.from_i32x4", SIMD),
+  ...numbered("f32x4.", 0x105, "relaxed_madd", SIMD),
+]);
+
+function unsigned(value: number): number[] {
+  const bytes = [];
+  let rest = value;
+  for (; rest >= 0x80; rest = Math.floor(rest / 0x80)) bytes.push((rest & 0x7f) | 0x80);
+  return [...bytes, rest];
+}
+
+function signed(value: bigint): number[] {
+  const low = Number(value & 0x7fn);
+  return value >= -64n && value < 64n ? [low] : [low | 0x80, ...signed(value >> 7n)];
+}
+
+const NO_RESULT = 0x40;
+
+/** A function's locals and instructions. */
+export class Code {
+  readonly bytes: number[] = [];
+  readonly locals: ValueType[] = [];
+
+  constructor(readonly parameters: number) {}
+
+  local(type: ValueType): number {
+    return this.parameters + this.locals.push(type) - 1;
+  }
+
+  op(name: string, ...immediates: number[]): this {
+    const opcode = OPCODES.get(name);
+    if (!opcode) throw new TypeError(`wasm has no instruction ${name}`);
+    this.bytes.push(...opcode);
+    for (const immediate of immediates) this.bytes.push(...unsigned(immediate));
+    return this;
+  }
+
+  get(local: number): this {
+    return this.op("local.get", local);
+  }
+
+  set(local: number): this {
+    return this.op("local.set", local);
+  }
+
+  /** A load or store, which promises no alignment. */
+  access(name: string, offset: number, ...lane: number[]): this {
+    return this.op(name, 0, offset, ...lane);
+  }
+
+  integer(value: number | bigint, type: "i32" | "i64" = "i32"): this {
+    this.op(`${type}.const`).bytes.push(...signed(BigInt.asIntN(type === "i32" ? 32 : 64, BigInt(value))));
+    return this;
+  }
+
+  literal(name: "f32.const" | "v128.const", values: Float32Array | Int32Array): this {
+    this.op(name).bytes.push(...new Uint8Array(values.buffer));
+    return this;
+  }
+
+  nest(name: "block" | "loop" | "if", body: () => void): this {
+    this.op(name, NO_RESULT);
+    body();
+    return this.op("end");
+  }
+}
+
+type Bytes = ArrayLike<number>;
+
+function join(parts: readonly Bytes[]): Uint8Array<ArrayBuffer> {
+  const joined = new Uint8Array(parts.reduce((length, part) => length + part.length, 0));
+  let at = 0;
+  for (const part of parts) {
+    joined.set(part, at);
+    at += part.length;
+  }
+  return joined;
+}
+
+const list = (items: readonly Bytes[]) => join([unsigned(items.length), ...items]);
+const sized = (bytes: Bytes) => join([unsigned(bytes.length), bytes]);
+const text = (name: string) => sized(new TextEncoder().encode(name));
+
+const SECTIONS = { type: 1, import: 2, function: 3, table: 4, global: 6, export: 7, element: 9, code: 10 } as const;
+const section = (name: keyof typeof SECTIONS, items: readonly Bytes[]) => join([[SECTIONS[name]], sized(list(items))]);
+
+/**
+ * A module that imports `env.memory` and exports its last function as `run`. Every function takes three i32 and gives
+ * nothing, and is in the table at its own index. `globals` are the initialisers of mutable vectors.
+ */
+export function encodeModule(functions: readonly Code[], globals: readonly Code[]): Uint8Array<ArrayBuffer> {
+  const { i32, v128 } = VALUE_TYPES;
+  const [FUNCTION_TYPE, FUNCTION, MEMORY, FUNCREF, MUTABLE, END] = [0x60, 0x00, 0x02, 0x70, 0x01, 0x0b];
+  const body = ({ locals, bytes }: Code) => join([list(locals.map((type) => [1, VALUE_TYPES[type]])), bytes, [END]]);
+  const signatures = functions.map(() => [0]);
+  const initialisers = globals.map(({ bytes }) => [v128, MUTABLE, ...bytes, END]);
+  const bodies = functions.map((code) => sized(body(code)));
+  return join([
+    [0x00, 0x61, 0x73, 0x6d, 1, 0, 0, 0],
+    section("type", [[FUNCTION_TYPE, 3, i32, i32, i32, 0]]),
+    section("import", [join([text("env"), text("memory"), [MEMORY, 0, 0]])]),
+    section("function", signatures),
+    section("table", [[FUNCREF, 0, ...unsigned(functions.length)]]),
+    section("global", initialisers),
+    section("export", [join([text("run"), [FUNCTION], unsigned(functions.length - 1)])]),
+    section("element", [join([[0], new Code(0).integer(0).bytes, [END], list(functions.map((_, i) => unsigned(i)))])]),
+    section("code", bodies),
+  ]);
+}

@@ -1,0 +1,172 @@
+/** The IR as WebAssembly functions. */
+import type { Block, Kernel, Store } from "../ir/kernel.ts";
+import { isVector, type Type, type Value } from "../ir/value.ts";
+import { Code, type ValueType } from "./encoding.ts";
+
+export const LANES = 4;
+export const WORD_BYTES = 8;
+/** The address of an i32 that a failing kernel sets. */
+export const FAILED = 0;
+
+const [ARGS, TASK, SCRATCH] = [0, 1, 2];
+const PARAMETERS = 3;
+
+const PREFIXES = {
+  index: "i32",
+  bool: "i32",
+  i32: "i32",
+  i64: "i64",
+  f32: "f32",
+  vf32: "f32x4",
+  vi32: "i32x4",
+  vbool: "i32x4",
+} as const satisfies Record<Type, string>;
+
+function valueTypeOf(type: Type): ValueType {
+  const prefix = PREFIXES[type];
+  return prefix === "f32x4" || prefix === "i32x4" ? "v128" : prefix;
+}
+
+/**
+ * A module's vector constants. V8 builds a `v128.const` from integer registers wherever it is used, but reads a mutable
+ * global with one load.
+ */
+export class ConstantPool {
+  readonly globals: Code[] = [];
+  private readonly indices = new Map<number, number>();
+
+  indexOf(bits: number): number {
+    const index = this.indices.get(bits) ?? this.globals.push(fill(new Code(0), bits)) - 1;
+    this.indices.set(bits, index);
+    return index;
+  }
+}
+
+const fill = (code: Code, bits: number) => code.literal("v128.const", new Int32Array(LANES).fill(bits));
+
+export function translate(kernel: Kernel, pool: ConstantPool, fusedMultiplyAdd: boolean): Code {
+  const code = new Code(PARAMETERS);
+  for (const type of kernel.locals) code.local(valueTypeOf(type));
+
+  function block(statements: Block): void {
+    for (const statement of statements) {
+      switch (statement.kind) {
+        case "set":
+          push(statement.value).set(PARAMETERS + statement.slot);
+          break;
+        case "store":
+          store(statement);
+          break;
+        case "if":
+          push(statement.condition).nest("if", () => {
+            block(statement.body);
+            if (statement.otherwise.length > 0) code.op("else");
+            block(statement.otherwise);
+          });
+          break;
+        case "repeat":
+          code.nest("loop", () => {
+            block(statement.body);
+            push(statement.condition).op("br_if", 0);
+          });
+          break;
+        case "fail":
+          code.integer(FAILED).integer(1).access("i32.store32", 0).op("return");
+      }
+    }
+  }
+
+  function store({ cell, address, offset, value, count }: Store): void {
+    if (!count) {
+      push(address, value).access(`${PREFIXES[value.type]}.store${cell.replace(/\D+/, "")}`, offset);
+      return;
+    }
+    const [at, vector] = [hold(address), hold(value)];
+    for (let lane = 0; lane < (count.known ?? LANES - 1); lane++) {
+      const storeLane = () => {
+        code.get(at).get(vector);
+        code.access("v128.store32_lane", offset + 4 * lane, lane);
+      };
+      if (lane === 0 || count.known !== undefined) storeLane();
+      else push(count.le(lane)).op("i32.eqz").nest("if", storeLane);
+    }
+  }
+
+  function hold(value: Value): number {
+    const local = code.local(valueTypeOf(value.type));
+    push(value).set(local);
+    return local;
+  }
+
+  function push(...values: Value[]): Code {
+    for (const value of values) expression(value);
+    return code;
+  }
+
+  function expression({ type, term, args }: Value): Code {
+    const own = PREFIXES[type];
+    const operand = PREFIXES[args[0]?.type ?? type];
+    switch (term.op) {
+      case "constant":
+        return literal(type, term.value);
+      case "local":
+        return code.get(PARAMETERS + term.slot);
+      case "argument":
+        return code.get(ARGS).access("i32.load_i32", term.slot * WORD_BYTES);
+      case "task":
+        return code.get(TASK);
+      case "scratch":
+        return code.get(SCRATCH);
+      case "load":
+        return push(...args).access(`${own}.load_${term.cell}`, term.offset);
+      case "lane":
+        return push(...args).op(`${operand}.extract_lane`, term.lane);
+      case "splat":
+        return push(...args).op(`${own}.splat`);
+      case "pack":
+        push(args[0].splat());
+        for (let lane = 1; lane < LANES; lane++) push(args[lane]).op(`${own}.replace_lane`, lane);
+        return code;
+      case "bitcast":
+        return push(...args);
+      case "convert":
+        return own === operand ? push(...args) : push(...args).op(`${own}.from_${operand}`);
+      case "select":
+        return push(...args).op(isVector(type) ? "v128.bitselect" : "select");
+      case "fma":
+        return fusedMultiplyAdd ? push(...args).op("f32x4.relaxed_madd") : push(args[0].mul(args[1]).add(args[2]));
+      case "min":
+      case "max":
+        return extreme(term.op, args[0], args[1]);
+      default:
+        return push(...args).op(`${operand}.${term.op}`);
+    }
+  }
+
+  function literal(type: Type, value: number | bigint): Code {
+    if (type === "f32") return code.literal("f32.const", Float32Array.of(Number(value)));
+    if (!isVector(type)) return code.integer(value, type === "i64" ? "i64" : "i32");
+    const number = Number(value);
+    const bits = type === "vf32" ? new Int32Array(Float32Array.of(number).buffer)[0] : number | 0;
+    if (bits === 0) return fill(code, 0);
+    return code.op("global.get", pool.indexOf(type === "vbool" ? -1 : bits));
+  }
+
+  /** `f32x4.min` takes eight x86 instructions. `pmin` takes one, and keeps a NaN only on its left. */
+  function extreme(op: "min" | "max", a: Value, b: Value): Code {
+    const isNumber = ({ known }: Value) => known !== undefined && !Number.isNaN(known);
+    if (a.type !== "vf32") {
+      const [x, y] = [hold(a), hold(b)];
+      code.get(op === "min" ? x : y).get(op === "min" ? y : x);
+      return code.get(x).get(y).op(`${PREFIXES[a.type]}.lt`).op("select");
+    }
+    if (isNumber(b)) return push(a, b).op(`f32x4.p${op}`);
+    if (isNumber(a)) return push(b, a).op(`f32x4.p${op}`);
+    // A lane of all ones is a NaN.
+    const right = hold(b);
+    return push(a).get(right).op(`f32x4.p${op}`).get(right).get(right).op("f32x4.ne").op("i32x4.or");
+  }
+
+  block(kernel.body);
+  return code;
+}
