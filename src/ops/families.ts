@@ -1,6 +1,9 @@
 import type { Definition } from "./definition.ts";
+import { activations } from "./elementwise/activations.ts";
+import { arithmetic } from "./elementwise/arithmetic.ts";
+import { casts } from "./elementwise/cast.ts";
 import { reshapes } from "./layout/reshapes.ts";
 import { views } from "./layout/views.ts";
 
 /** Every operator definition. */
-export const FAMILIES: readonly (readonly Definition[])[] = [reshapes, views];
+export const FAMILIES: readonly (readonly Definition[])[] = [arithmetic, activations, casts, reshapes, views];

@@ -1,0 +1,99 @@
+/**
+ * Activations. Each formula stays accurate when every step is rounded to float32. Those that the standard defines as
+ * x·gate(x) give NaN at -∞, as that product does, so fusing the product into one op changes no value.
+ */
+import * as D from "../../dims/index.ts";
+import { isFloat } from "../../tensor/dtype.ts";
+import * as F from "../../tensor/formula.ts";
+import type { OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+
+/** x·sigmoid(-z) = x / (1 + e^z) */
+const gated = (x: F.Operand, z: F.Formula) => F.div(x, F.add(1, F.exp(z)));
+
+const hardSigmoid = (x: F.Formula, alpha: number, beta: number) => F.min(F.max(F.add(F.mul(x, alpha), beta), 0), 1);
+
+const belowZero = (x: F.Formula, value: F.Formula) => F.select(F.lt(x, 0), value, x);
+
+/** e^x - 1 = 2t / (1 - t) for t = tanh(x/2), in which nothing cancels where x ≤ 0. */
+function exponentialUnit(x: F.Formula, alpha: number, rate = 1): F.Formula {
+  const t = F.tanh(F.mul(x, rate / 2));
+  return belowZero(x, F.div(F.mul(t, 2 * alpha), F.sub(1, t)));
+}
+
+function celu(op: OpContext, x: F.Formula): F.Formula {
+  const alpha = op.float("alpha");
+  if (alpha > 0) return exponentialUnit(x, alpha, 1 / alpha);
+  return belowZero(x, F.mul(F.expm1(F.div(x, alpha)), alpha));
+}
+
+/** max(x, 0) + log(1 + e) for e = exp(-|x|). The factor e / (u - 1) undoes the rounding of u = 1 + e. */
+function softplus(x: F.Formula): F.Formula {
+  const e = F.exp(F.neg(F.abs(x)));
+  const u = F.add(1, e);
+  return F.add(F.max(x, 0), F.select(F.eq(u, 1), e, F.mul(F.log(u), F.div(e, F.sub(u, 1)))));
+}
+
+/** tanh(softplus(x)) = n / (n + 2) for n = e^x·(e^x + 2). From 20 on it is 1, even to a double. */
+function mish(x: F.Formula): F.Formula {
+  const e = F.exp(F.min(x, 20));
+  const n = F.mul(e, F.add(e, 2));
+  return F.mul(x, F.div(n, F.add(n, 2)));
+}
+
+function gelu(op: OpContext, x: F.Formula): F.Formula {
+  if (op.choice("approximate", ["none", "tanh"]) === "none") {
+    return F.mul(F.mul(x, 0.5), F.add(1, F.erf(F.mul(x, Math.SQRT1_2))));
+  }
+  // (1 + tanh(u)) / 2 = sigmoid(2u)
+  const factor = -2 * Math.sqrt(2 / Math.PI);
+  return gated(x, F.mul(x, F.add(F.mul(F.mul(x, x), factor * 0.044715), factor)));
+}
+
+function shrink(op: OpContext, input: F.Formula): F.Formula {
+  const [limit, bias] = [op.float("lambd"), op.float("bias")];
+  const x = isFloat(input.dtype) ? input : F.cast(input, "float64");
+  return F.cast(F.select(F.lt(x, -limit), F.add(x, bias), F.select(F.lt(limit, x), F.sub(x, bias), 0)), input.dtype);
+}
+
+/** Where the bounds cross, the upper one wins. */
+function clip(op: OpContext, x: F.Formula, low?: F.Formula, high?: F.Formula): F.Formula {
+  const raised = op.has("min") ? F.max(x, low ?? op.float("min")) : x;
+  return op.has("max") ? F.min(raised, high ?? op.float("max")) : raised;
+}
+
+function clippedShape(op: OpContext): readonly D.Dim[] {
+  for (const { shape } of op.facts().slice(1)) {
+    for (const dim of shape ?? []) op.equal(dim, 1, (size) => `a bound must be one value, but has an axis of ${size}`);
+  }
+  return op.shape(0);
+}
+
+function slopedShape(op: OpContext): readonly D.Dim[] {
+  const [shape, slope] = [op.shape(0), op.fact(1).shape];
+  if (op.version < 7 && slope?.length === 1 && slope[0] !== 1 && shape.length > 2) {
+    op.unsupported("a slope with one axis for the channels is from before opset 7; convert the model to a newer one");
+  }
+  if (slope && D.product(slope) !== 1) op.broadcastTo(slope, shape);
+  return shape;
+}
+
+export const activations: Definition[] = [
+  { type: "Relu", formula: (_, x) => F.max(x, 0) },
+  { type: "LeakyRelu", formula: (op, x) => belowZero(x, F.mul(x, op.float("alpha"))) },
+  { type: "PRelu", formula: (_, x, slope) => belowZero(x, F.mul(x, slope)), infer: (op) => [slopedShape(op)] },
+  { type: "ThresholdedRelu", formula: (op, x) => F.select(F.lt(op.float("alpha"), x), x, 0) },
+  { type: "Clip", formula: clip, infer: (op) => [clippedShape(op)] },
+  { type: "Shrink", formula: shrink },
+  { type: "Elu", formula: (op, x) => exponentialUnit(x, op.float("alpha")) },
+  { type: "Selu", formula: (op, x) => F.mul(exponentialUnit(x, op.float("alpha")), op.float("gamma")) },
+  { type: "Celu", formula: celu },
+  { type: "Sigmoid", formula: (_, x) => gated(1, F.neg(x)) },
+  { type: "Swish", formula: (op, x) => gated(x, F.mul(x, -op.float("alpha"))) },
+  { type: "HardSigmoid", formula: (op, x) => hardSigmoid(x, op.float("alpha"), op.float("beta")) },
+  { type: "HardSwish", formula: (_, x) => F.mul(x, hardSigmoid(x, 1 / 6, 0.5)) },
+  { type: "Gelu", formula: gelu },
+  { type: "Mish", formula: (_, x) => mish(x) },
+  { type: "Softplus", formula: (_, x) => softplus(x) },
+  { type: "Softsign", formula: (_, x) => F.div(x, F.add(1, F.abs(x))) },
+];

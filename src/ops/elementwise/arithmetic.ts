@@ -1,0 +1,93 @@
+/** Arithmetic, comparisons, logic and the functions of one number. */
+import * as D from "../../dims/index.ts";
+import * as F from "../../tensor/formula.ts";
+import type { OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+
+/** Before opset 7, B lay along A's axes from `axis` on. That is today's broadcasting only where both end together. */
+function checkAlignment(op: OpContext): void {
+  if (!op.flag("broadcast") || !op.has("axis") || D.product(op.shape(1)) === 1) return;
+  if (op.axis(op.int("axis"), op.rank(0)) + op.rank(1) === op.rank(0)) return;
+  op.unsupported(`broadcasting along axis ${op.int("axis")} is from before opset 7; convert the model to a newer one`);
+}
+
+const binary = (type: string, formula: (a: F.Formula, b: F.Formula) => F.Formula): Definition => ({
+  type,
+  formula: (_, a, b) => formula(a, b),
+  infer(op) {
+    checkAlignment(op);
+    return [op.broadcast(op.shape(0), op.shape(1))];
+  },
+});
+
+const unary = (type: string, formula: (x: F.Formula) => F.Formula): Definition => ({
+  type,
+  formula: (_, x) => formula(x),
+});
+
+const fold = (combine: typeof F.add, terms: F.Formula[]) => terms.reduce((a, b) => combine(a, b));
+
+function isInfinite(op: OpContext, x: F.Formula): F.Formula {
+  const [negative, positive] = [op.flag("detect_negative"), op.flag("detect_positive")];
+  if (negative) return F.eq(positive ? F.abs(x) : F.neg(x), Number.POSITIVE_INFINITY);
+  return positive ? F.eq(x, Number.POSITIVE_INFINITY) : F.lt(x, x);
+}
+
+export const arithmetic: Definition[] = [
+  binary("Add", F.add),
+  binary("Sub", F.sub),
+  binary("Mul", F.mul),
+  binary("Div", F.div),
+  binary("Pow", F.pow),
+  { type: "Mod", formula: (op, a, b) => F.binary(op.flag("fmod") ? "rem" : "mod")(a, b) },
+  { type: "Sum", formula: (_, ...terms) => fold(F.add, terms) },
+  { type: "Mean", formula: (_, ...terms) => F.div(fold(F.add, terms), terms.length) },
+  { type: "Min", formula: (_, ...terms) => fold(F.min, terms) },
+  { type: "Max", formula: (_, ...terms) => fold(F.max, terms) },
+
+  binary("Equal", F.eq),
+  binary("Less", F.lt),
+  binary("LessOrEqual", F.le),
+  binary("Greater", (a, b) => F.lt(b, a)),
+  binary("GreaterOrEqual", (a, b) => F.le(b, a)),
+  unary("IsNaN", (x) => F.not(F.eq(x, x))),
+  { type: "IsInf", formula: isInfinite },
+  { type: "Where", formula: (_, condition, a, b) => F.select(condition, a, b) },
+
+  binary("And", F.and),
+  binary("Or", F.or),
+  binary("Xor", F.binary("xor")),
+  unary("Not", F.not),
+  binary("BitwiseAnd", F.and),
+  binary("BitwiseOr", F.or),
+  binary("BitwiseXor", F.binary("xor")),
+  unary("BitwiseNot", F.not),
+  {
+    type: "BitShift",
+    formula: (op, x, by) => F.binary(op.choice("direction", ["LEFT", "RIGHT"]) === "LEFT" ? "shl" : "shr")(x, by),
+  },
+
+  unary("Neg", F.neg),
+  unary("Abs", F.abs),
+  unary("Sign", (x) => F.select(F.lt(0, x), 1, F.select(F.lt(x, 0), -1, x))),
+  unary("Floor", F.unary("floor")),
+  unary("Ceil", F.unary("ceil")),
+  unary("Round", F.unary("round")),
+  unary("Reciprocal", (x) => F.div(1, x)),
+  unary("Sqrt", F.sqrt),
+  unary("Exp", F.exp),
+  unary("Log", F.log),
+  unary("Erf", F.erf),
+  unary("Sin", F.unary("sin")),
+  unary("Cos", F.unary("cos")),
+  unary("Tan", F.unary("tan")),
+  unary("Asin", F.unary("asin")),
+  unary("Acos", F.unary("acos")),
+  unary("Atan", F.unary("atan")),
+  unary("Sinh", F.unary("sinh")),
+  unary("Cosh", F.unary("cosh")),
+  unary("Tanh", F.tanh),
+  unary("Asinh", F.unary("asinh")),
+  unary("Acosh", F.unary("acosh")),
+  unary("Atanh", F.unary("atanh")),
+];

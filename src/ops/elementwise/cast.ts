@@ -1,0 +1,72 @@
+/** Conversions between element types. */
+import { DTYPES, type DType, dtypeOfCode, isFloat } from "../../tensor/dtype.ts";
+import * as F from "../../tensor/formula.ts";
+import { exponentOf, SMALL_FLOATS } from "../../tensor/small-floats.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { type EvalContext, known, type OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+import { formatNumber, parseNumber } from "./number-text.ts";
+
+/** The type of output 0, as an attribute numbers it. */
+export function outputTypeIn(op: OpContext, attribute: string): DType {
+  const code = op.int(attribute);
+  const dtype = dtypeOfCode(code) ?? op.fail(`${attribute} is ${code}, which is no element type`);
+  const { types } = op.applied.signature.outputs[0];
+  if (types.has(dtype)) return dtype;
+  return op.fail(`${attribute} is ${dtype}, but opset ${op.version} allows ${[...types].join(", ")}`);
+}
+
+export const castTarget = (op: OpContext): DType =>
+  op.version < 6 ? op.unsupported("Cast needs opset 6; convert the model to a newer one") : outputTypeIn(op, "to");
+
+const isFloat8 = (dtype: DType) => isFloat(dtype) && DTYPES[dtype].bits === 8;
+
+const ROUND_EXPONENT = {
+  up: (x: number) => exponentOf(x) + Number(x > 2 ** exponentOf(x)),
+  down: exponentOf,
+  nearest: (x: number) => exponentOf(x) + Number(x >= 1.5 * 2 ** exponentOf(x)),
+};
+
+/** What `saturate` and `round_mode` do to a value, ahead of the plain conversion to an 8-bit float. */
+function towardsFloat8(op: OpContext, to: DType): (x: number) => number {
+  const { max } = known(SMALL_FLOATS[to]);
+  const saturates = op.flag("saturate");
+  if (to !== "float8_e8m0fnu") return (x) => (saturates ? Math.min(Math.max(x, -max), max) : x);
+  const round = ROUND_EXPONENT[op.choice("round_mode", ["up", "down", "nearest"])];
+  return (x) => {
+    const size = Math.abs(x);
+    const inRange = Math.min(Math.max(size, 1 / max), max);
+    return Number.isNaN(x) || (inRange !== size && !saturates) ? Number.NaN : 2 ** round(inRange);
+  };
+}
+
+function converted(op: EvalContext): Tensor {
+  const [input, to] = [op.tensor(0), op.outputType()];
+  if (input.dtype === to) return input;
+  if (input.dtype !== "string" && to !== "string" && !isFloat8(to)) return input.cast(to);
+  const elements = Array.from<number | bigint | string>(input.data);
+  if (to === "string") return op.result(elements.map(isFloat(input.dtype) ? (x) => formatNumber(Number(x)) : String));
+  const numbers = elements.map((x) => (typeof x === "string" ? parseNumber(x, !isFloat(to)) : x));
+  return op.result(isFloat8(to) ? numbers.map(Number).map(towardsFloat8(op, to)) : numbers);
+}
+
+export const casts: Definition[] = [
+  {
+    type: "Cast",
+    dtypes: (op) => [castTarget(op)],
+    formula(op, x) {
+      const to = castTarget(op);
+      const isPlain = x.dtype === to || (x.dtype !== "string" && to !== "string" && !isFloat8(to));
+      return known(isPlain ? F.cast(x, to) : undefined);
+    },
+    evaluate: (op) => [converted(op)],
+  },
+  {
+    type: "CastLike",
+    dtypes: (op) => [op.dtype(1)],
+    compose(op, graph, x) {
+      const modes = { saturate: op.int("saturate", 1), round_mode: op.string("round_mode", "up") };
+      return [graph.op("Cast", [x], { to: DTYPES[op.dtype(1)].code, ...modes })];
+    },
+  },
+];
