@@ -17,6 +17,7 @@ export interface PatchEffect {
 export class Patch {
   readonly replacements = new Map<OutletId, OutletId>();
   private readonly staged: Node[] = [];
+  private readonly unwanted: Node[] = [];
   private readonly firstId: number;
 
   constructor(readonly model: Model) {
@@ -64,6 +65,17 @@ export class Patch {
     return this;
   }
 
+  /** Asks for a node that nothing reads to be removed. */
+  remove(node: Node): this {
+    this.unwanted.push(node);
+    return this;
+  }
+
+  /** Whether applying the patch would leave the model as it is. */
+  get isEmpty(): boolean {
+    return this.unwanted.length === 0 && ![...this.replacements.keys()].some((from) => this.model.isRead(from));
+  }
+
   /** Adds the staged nodes to the model, and does nothing else. */
   commit(): Node[] {
     if (this.model.nextId !== this.firstId) throw new Error("the model has changed since this patch was begun");
@@ -80,7 +92,7 @@ export class Patch {
     }));
     const added = this.commit();
     const rewired = new Set<Node>();
-    const sources = new Set(added);
+    const sources = new Set([...added, ...this.unwanted]);
     for (const { from, to, inlets } of moves) {
       this.passOnName(from, to);
       for (const inlet of inlets) rewired.add(model.node(inlet.node));

@@ -1,0 +1,16 @@
+import { permOf } from "../../src/ops/layout/views.ts";
+import { rule } from "../../src/rewrite/rule.ts";
+
+export const mergeTransposes = rule({
+  name: "merge-transposes",
+  equation: "transpose(transpose(x, p), q) = transpose(x, p∘q)",
+  exact: true,
+  on: ["Transpose"],
+  rewrite(outer, patch) {
+    const inner = patch.producer(outer, 0, "Transpose");
+    if (!inner) return;
+    const first = permOf(patch.read(inner));
+    const perm = permOf(patch.read(outer)).map((axis) => first[axis]);
+    return patch.replace(outer, patch.transpose(inner.input(), perm));
+  },
+});

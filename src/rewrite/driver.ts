@@ -1,0 +1,169 @@
+/** Applies rules from a worklist until none fires, so the cost is linear in the graph plus the patches. */
+import type { Analysis } from "../analysis/index.ts";
+import { refine } from "../analysis/refine.ts";
+import { InputError, InvalidModelError, TgcError } from "../errors.ts";
+import { Fact } from "../graph/fact.ts";
+import type { Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { bodiesOf, isStructural, opName } from "../graph/op.ts";
+import { pruneCaptures } from "../graph/order.ts";
+import type { Patch, PatchEffect } from "../graph/patch.ts";
+import { ifDetermined } from "../ops/context.ts";
+import { Rewriter, type Sweep } from "./rewriter.ts";
+import type { Pass, Rule } from "./rule.ts";
+
+/** A patch that was applied. */
+export interface PatchRecord {
+  /** From 1, in the order of application. */
+  readonly number: number;
+  readonly rule: string;
+  /** The node that the rule started from, and its op. */
+  readonly node: string;
+  readonly op: string;
+  /** The op types that the patch added and removed, without constants. */
+  readonly added: readonly string[];
+  readonly removed: readonly string[];
+}
+
+/** A patch that was not applied, as it contradicts a fact. */
+export interface Refusal {
+  readonly rule: string;
+  readonly node: string;
+  readonly reason: string;
+}
+
+/** More patches than this for each node mean that rules undo each other. */
+const PATCHES_PER_NODE = 100;
+
+const sizeOf = (model: Model): number =>
+  model.nodes.reduce((sum, node) => bodiesOf(node.op).reduce((inner, body) => inner + sizeOf(body), sum + 1), 0);
+
+const work = (nodes: readonly Node[]) => nodes.filter(({ op }) => !isStructural(op)).map(({ op }) => opName(op));
+
+/** Rewrites one analysed model in place. */
+export class Driver {
+  readonly patches: PatchRecord[] = [];
+  readonly refusals = new Map<string, Refusal>();
+  private readonly budget: number;
+
+  constructor(
+    private readonly model: Model,
+    private readonly analysis: Analysis,
+    /** Stops after this many patches, which lets a search find the first wrong one. */
+    private readonly limit = Number.POSITIVE_INFINITY,
+  ) {
+    const size = model.functions.reduce((sum, { body }) => sum + sizeOf(body), sizeOf(model));
+    this.budget = PATCHES_PER_NODE * (size + 200);
+  }
+
+  /** Runs the passes in turn, checking the edges after each, until none of them changes anything. */
+  toFixedPoint(passes: readonly Pass[]): void {
+    for (let turn = 0, idle = 0; idle < passes.length; turn++) {
+      const before = this.patches.length;
+      this.sweep(this.model, rulesByType(passes[turn % passes.length]), false);
+      this.model.checkEdges();
+      idle = this.patches.length === before ? idle + 1 : 0;
+    }
+  }
+
+  private sweep(model: Model, rulesFor: (node: Node) => readonly Rule[], isBody: boolean): void {
+    const sweep: Sweep = { model, analysis: this.analysis, isBody, state: new Map() };
+    // A Set iterates over what is added meanwhile, so it serves as a queue without duplicates.
+    const queue = new Set(model.order("all"));
+    const stale = new Set<Node>();
+    const revisit = (node: Node) => {
+      stale.add(node);
+      queue.add(node);
+    };
+    for (const node of queue) {
+      queue.delete(node);
+      if (!model.has(node)) continue;
+      if (stale.delete(node) && this.analysis.update(node, (outlet) => model.fact(outlet), model)) {
+        for (const { successors } of node.outputs) for (const inlet of successors) revisit(model.node(inlet.node));
+      }
+      const effect = this.rewrite(node, rulesFor(node), sweep);
+      if (effect) {
+        for (const touched of [...effect.added, ...effect.sources]) queue.add(touched);
+        for (const reader of effect.rewired) revisit(reader);
+      } else if (this.sweepBodies(node, rulesFor)) {
+        pruneCaptures(model, node);
+        revisit(node);
+      }
+    }
+  }
+
+  /** Whether any body changed. */
+  private sweepBodies(node: Node, rulesFor: (node: Node) => readonly Rule[]): boolean {
+    const before = this.patches.length;
+    for (const body of node.unsupported ? [] : bodiesOf(node.op)) {
+      try {
+        if (body.contradiction === undefined) this.sweep(body, rulesFor, true);
+      } catch (error) {
+        if (!(error instanceof InvalidModelError)) throw error;
+        body.contradiction = error.message;
+      }
+    }
+    return this.patches.length > before;
+  }
+
+  private rewrite(node: Node, rules: readonly Rule[], sweep: Sweep): PatchEffect | undefined {
+    for (const rule of rules) {
+      if (this.patches.length >= this.limit) return undefined;
+      const patch = attempt(rule, node, sweep);
+      if (!patch || patch.isEmpty) continue;
+      const label = node.label;
+      const reason = contradiction(patch);
+      if (reason) {
+        this.refusals.set(`${rule.name} ${label}`, { rule: rule.name, node: label, reason });
+        continue;
+      }
+      carryFacts(patch);
+      const effect = patch.apply();
+      const [added, removed] = [work(effect.added), work(effect.removed)];
+      const number = this.patches.length + 1;
+      this.patches.push({ number, rule: rule.name, node: label, op: opName(node.op), added, removed });
+      if (number > this.budget) {
+        const names = new Set(this.patches.slice(-200).map((record) => record.rule));
+        throw new InputError(`these rules keep undoing each other: ${[...names].sort().join(", ")}`);
+      }
+      return effect;
+    }
+    return undefined;
+  }
+}
+
+function rulesByType({ rules }: Pass): (node: Node) => readonly Rule[] {
+  const index = new Map<string, Rule[]>();
+  return ({ op }) => {
+    const type = opName(op);
+    const found = index.get(type) ?? rules.filter(({ on }) => on === "any" || on.includes(type));
+    index.set(type, found);
+    return found;
+  };
+}
+
+function attempt(rule: Rule, node: Node, sweep: Sweep): Patch | undefined {
+  // The meaning of an op with an attribute that tgc does not support is not sure.
+  if (node.unsupported !== undefined && rule.on !== "any" && node.op.deterministic) return undefined;
+  try {
+    return ifDetermined(() => rule.rewrite(node, new Rewriter(sweep, node)));
+  } catch (error) {
+    if (error instanceof TgcError) return undefined;
+    throw error;
+  }
+}
+
+function contradiction(patch: Patch): string | undefined {
+  for (const [from, to] of patch.replacements) {
+    const [old, current] = [patch.fact(from), patch.fact(to)];
+    if (Fact.conflicts(old, current)) return `it would replace ${Fact.format(old)} by ${Fact.format(current)}`;
+  }
+  return undefined;
+}
+
+/** What was known of a value stays known, though the nodes that now compute it may not show it. */
+function carryFacts(patch: Patch): void {
+  for (const [from, to] of patch.replacements) {
+    if (to.node >= patch.model.nextId) patch.outlet(to).fact = refine(patch.fact(from), patch.fact(to), () => true);
+  }
+}

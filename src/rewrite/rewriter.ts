@@ -1,0 +1,91 @@
+import { type Analysis, applicationOf, Builder } from "../analysis/index.ts";
+import type { Dim } from "../dims/index.ts";
+import type { OutletId } from "../graph/ids.ts";
+import type { Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { isOp, opName } from "../graph/op.ts";
+import { known, OpContext } from "../ops/context.ts";
+import { signatureOf } from "../ops/registry.ts";
+import { splitName } from "../ops/spell.ts";
+import type { DType } from "../tensor/dtype.ts";
+import type { Weight } from "../tensor/weight.ts";
+
+/** What lasts while one pass runs over one graph. */
+export interface Sweep {
+  readonly model: Model;
+  readonly analysis: Analysis;
+  /** Whether the graph is the body of an If, Loop or Scan. */
+  readonly isBody: boolean;
+  readonly state: Map<unknown, unknown>;
+}
+
+/** The patch that a rule is handed: it matches the graph around a node, and builds what is to replace it. */
+export class Rewriter extends Builder {
+  constructor(
+    readonly sweep: Sweep,
+    root: Node,
+  ) {
+    super(
+      sweep.model,
+      (node, factOf) => sweep.analysis.update(node, factOf),
+      () => root.label.slice(0, 96),
+    );
+  }
+
+  /** Where a value comes from, seen through Identity. */
+  source(outlet: OutletId): OutletId {
+    let source = outlet;
+    while (isOp(this.node(source.node).op, "Identity")) source = this.node(source.node).input();
+    return source;
+  }
+
+  /** The node that computes a value, seen through Identity, if it is of one of these types. */
+  maker(outlet: OutletId | undefined, ...types: string[]): Node | undefined {
+    const node = outlet && this.node(this.source(outlet).node);
+    return node && (types.length === 0 || types.includes(opName(node.op))) ? node : undefined;
+  }
+
+  /** The `maker` of a node's input. */
+  producer(node: Node, slot: number, ...types: string[]): Node | undefined {
+    return this.maker(node.inputs[slot], ...types);
+  }
+
+  /** Whether exactly one inlet reads an outlet, and it is no output of the model. */
+  isReadOnce(outlet: OutletId): boolean {
+    return this.outlet(outlet).successors.length === 1 && !this.model.isOutput(outlet);
+  }
+
+  /** A node's attributes and inputs, as its definition reads them. */
+  read(node: Node): OpContext {
+    return new OpContext(known(applicationOf(node, (outlet) => this.fact(outlet))));
+  }
+
+  shape(outlet: OutletId): readonly Dim[] {
+    return known(this.fact(outlet).shape);
+  }
+
+  dtype(outlet: OutletId): DType {
+    return known(this.fact(outlet).dtype);
+  }
+
+  constantAt(outlet: OutletId | undefined): Weight | undefined {
+    return outlet && this.fact(outlet).constant;
+  }
+
+  /** Whether the model's opsets have an operator. */
+  offers(type: string): boolean {
+    const name = splitName(type);
+    return signatureOf({ ...name, version: this.model.opsets.get(name.domain) ?? 0 }) !== undefined;
+  }
+
+  /** An index that a rule keeps during the sweep, one for each `create`. Nodes in it may since have been removed. */
+  shared<T>(create: () => T): T {
+    const { state } = this.sweep;
+    if (!state.has(create)) state.set(create, create());
+    return state.get(create) as T;
+  }
+
+  transpose(input: OutletId, perm: readonly number[]): OutletId {
+    return perm.every((axis, index) => axis === index) ? input : this.op("Transpose", [input], { perm });
+  }
+}
