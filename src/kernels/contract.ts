@@ -10,7 +10,7 @@ export const ALIGNMENT = 64;
 /** A stretch of memory. The runtime gives it an address, and may reuse that once its last reader has run. */
 export interface Region {
   readonly bytes: Dim;
-  /** Known before any input is. A launch that reads only such regions runs once, at load: that is how weights pack. */
+  /** Known before any input is. A launch that writes such a region runs once, at load: that is how weights pack. */
   readonly constant: boolean;
 }
 

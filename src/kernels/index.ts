@@ -1,6 +1,10 @@
 export * from "./contract.ts";
+export { conv } from "./generators/conv.ts";
+export { gather } from "./generators/gather.ts";
 export { copy, pointwise } from "./generators/pointwise.ts";
+export { pool } from "./generators/pool.ts";
 export { matmul } from "./generators/product.ts";
+export { normalise, reduce, softmax } from "./generators/reduce.ts";
 export type { Kernel } from "./ir/kernel.ts";
 export { supportsFormula } from "./loops/formula.ts";
 export { Schedule } from "./schedule.ts";

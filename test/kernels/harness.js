@@ -149,3 +149,9 @@ export function tabulate(shape, at, dtype = "float32") {
   });
   return Tensor.from(values, shape, dtype);
 }
+
+/** For half of all seeds, a tensor in which a few values have become NaN or infinite. */
+export function withSpecialValues(tensor, seed) {
+  const special = (value, i) => [Number.NaN, -Infinity, Infinity, -Infinity][(seed + 7 * i) % 61] ?? value;
+  return seed % 2 ? Tensor.from(tensor.data.map(special), tensor.shape) : tensor;
+}

@@ -21,7 +21,7 @@ const STRIP = 32;
 type Run = (streams: readonly Stream[], extent: D.Dim, count: Value) => void;
 
 /** Cuts views, the output first, into runs along the output's innermost axis. A task is a block of rows of runs. */
-function forEachRun(k: Builder, views: readonly View[], run: Run): D.Dim {
+export function forEachRun(k: Builder, views: readonly View[], run: Run): D.Dim {
   const [others, inner] = Axes.splitLast(Axes.coalesce(views, D.axisOrder(views[0])), views.length);
   const across = others.findLast(
     ({ extent, strides }) =>

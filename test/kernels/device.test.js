@@ -1,0 +1,36 @@
+import { expect, test } from "vitest";
+import { UnsupportedError } from "../../src/errors.ts";
+import { ALIGNMENT, copy, createWasmDevice, Schedule } from "../../src/kernels/index.ts";
+import { Builder } from "../../src/kernels/ir/builder.ts";
+import { constant } from "../../src/kernels/ir/value.ts";
+
+test("memory past 4 GB is refused", () => {
+  expect(() => createWasmDevice().reserve(2 ** 32 + 1)).toThrow(UnsupportedError);
+});
+
+test("a module works at addresses past 2 GB, in memory that grew after it was loaded", () => {
+  const device = createWasmDevice();
+  const schedule = new Schedule(device.target);
+  copy(schedule, schedule.allocate("uint8", [21]), schedule.allocate("uint8", [21]));
+  const [{ kernel, args, tasks }] = schedule.launches;
+  const executable = device.load([kernel]);
+  expect(executable.run(ALIGNMENT, 0, 0)).toBe(true);
+
+  const [read, write, commands] = [2 ** 31 - 8, 2 ** 31 + 64, 2 ** 31 + 128];
+  device.reserve(commands + 128);
+  const values = Uint8Array.from({ length: 21 }, (_, i) => i + 1);
+  const words = BigInt64Array.from([0, tasks, args.length, ...args.map(({ kind }) => ({ read, write })[kind])], BigInt);
+  device.bytes(read, 21).set(values);
+  device.bytes(commands, words.byteLength).set(new Uint8Array(words.buffer));
+  expect(executable.run(commands, 1, 0)).toBe(true);
+  expect(device.bytes(write, 21)).toEqual(values);
+});
+
+test("a type mistake fails as the kernel is written", () => {
+  const k = new Builder(createWasmDevice().target);
+  const vector = constant(1, "vf32");
+  expect(() => vector.add(k.task)).toThrow(TypeError);
+  expect(() => k.if(k.task, () => {})).toThrow(TypeError);
+  expect(() => k.store("i32", k.scratch, 0, vector)).toThrow(TypeError);
+  expect(() => k.set(k.let(vector.add(1)), 2)).toThrow(TypeError);
+});
