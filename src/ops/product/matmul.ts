@@ -1,0 +1,85 @@
+/** MatMul and Gemm. */
+import * as D from "../../dims/index.ts";
+import { isInteger } from "../../tensor/dtype.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import type { EvalContext, Key, OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+import { multiply } from "./multiply.ts";
+
+/** [...batch, m, k] × [...batch, k, n]. A vector is one row on the left, and one column on the right. */
+export interface Product {
+  readonly batch: readonly D.Dim[];
+  readonly m: D.Dim;
+  readonly k: D.Dim;
+  readonly n: D.Dim;
+  /** The result's shape, which lacks a vector's axis. */
+  readonly shape: readonly D.Dim[];
+}
+
+const innerSize = (op: OpContext, columns: D.Dim, rows: D.Dim) =>
+  op.equal(columns, rows, (a, b) => `the inner sizes differ: A has ${a} columns, but B has ${b} rows`);
+
+export function productOf(op: OpContext, left: Key = 0, right: Key = 1): Product {
+  const [a, b] = [op.shape(left), op.shape(right)];
+  if (a.length === 0 || b.length === 0) op.fail("a matrix product cannot take a scalar; use Mul");
+  const [m, columns] = [1, ...a].slice(-2);
+  const [rows, n] = b.length > 1 ? b.slice(-2) : [b[0], 1];
+  const k = innerSize(op, columns, rows);
+  const batch = op.broadcast(a.slice(0, -2), b.slice(0, -2));
+  return { batch, m, k, n, shape: [...batch, ...(a.length > 1 ? [m] : []), ...(b.length > 1 ? [n] : [])] };
+}
+
+export const productFlops = ({ batch, m, k, n }: Product): D.Dim => D.product([2, ...batch, m, k, n]);
+
+/** The row-major product of two operands as MatMul takes them. */
+export function multiplyOperands(op: EvalContext, a: Tensor, b: Tensor): Float64Array | BigInt64Array {
+  const batch = op.outputShape().slice(0, Math.max(a.rank, b.rank, 2) - 2);
+  return multiply(a.rank > 1 ? a : a.reshape([1, a.size]), b.rank > 1 ? b : b.reshape([b.size, 1]), batch);
+}
+
+/** y = alpha * A' × B' + beta * C. C counts for nothing where beta is 0, even if it holds NaN. */
+export interface Gemm extends Product {
+  readonly alpha: number;
+  readonly beta: number;
+  readonly transA: boolean;
+  readonly transB: boolean;
+}
+
+export function gemmOf(op: OpContext): Gemm {
+  const [transA, transB] = [op.flag("transA"), op.flag("transB")];
+  const [m, columns] = transA ? op.shape(0, 2).toReversed() : op.shape(0, 2);
+  const [rows, n] = transB ? op.shape(1, 2).toReversed() : op.shape(1, 2);
+  const k = innerSize(op, columns, rows);
+  const addend = op.has(2) ? op.fact(2).shape : undefined;
+  if (addend) op.broadcastTo(addend, [m, n]);
+  return { batch: [], m, k, n, shape: [m, n], alpha: op.float("alpha"), beta: op.float("beta"), transA, transB };
+}
+
+function evaluateGemm(op: EvalContext): Tensor {
+  const { alpha, beta, transA, transB } = gemmOf(op);
+  const [a, b] = [transA, transB].map((flip, slot) => (flip ? op.tensor(slot).transpose([1, 0]) : op.tensor(slot)));
+  const sums = multiply(a, b, []);
+  const addend = op.has(2) && beta !== 0 ? op.tensor(2).broadcastTo(op.outputShape()).data : undefined;
+  if (isInteger(a.dtype) && Number.isInteger(alpha) && Number.isInteger(beta)) {
+    const exact = (_: unknown, i: number) => BigInt(alpha) * BigInt(sums[i]) + BigInt(beta) * BigInt(addend?.[i] ?? 0);
+    return op.result(Array.from({ length: sums.length }, exact));
+  }
+  const y = new Float64Array(sums.length);
+  for (let i = 0; i < y.length; i++) y[i] = alpha * Number(sums[i]) + (addend ? beta * Number(addend[i]) : 0);
+  return op.result(y);
+}
+
+export const matrixProducts: Definition[] = [
+  {
+    type: "MatMul",
+    infer: (op) => [productOf(op).shape],
+    evaluate: (op) => [op.result(multiplyOperands(op, op.tensor(0), op.tensor(1)))],
+    flops: (op) => productFlops(productOf(op)),
+  },
+  {
+    type: "Gemm",
+    infer: (op) => [gemmOf(op).shape],
+    evaluate: (op) => [evaluateGemm(op)],
+    flops: (op) => productFlops(gemmOf(op)),
+  },
+];
