@@ -15,6 +15,7 @@ const JUNK = 0xff;
 /** How a test's views lie in memory, and how much the generator is told about them. */
 export const styles = fc.record({
   seed: fc.nat(),
+  target: fc.constantFrom({}, {}, { registers: 32 }),
   fusedMultiplyAdd: fc.boolean(),
   layout: fc.constantFrom("dense", "channels-last", "permuted", "scattered"),
   symbolic: fc.constantFrom("nothing", "extents", "strides"),
@@ -25,9 +26,9 @@ export class Bench {
   #contents = new Map();
   #numeric = new Map();
 
-  constructor({ seed = 0, layout = "dense", symbolic = "nothing", fusedMultiplyAdd = true } = {}) {
+  constructor({ seed = 0, layout = "dense", symbolic = "nothing", fusedMultiplyAdd = true, target = {} } = {}) {
     this.device = createWasmDevice(fusedMultiplyAdd);
-    this.schedule = new Schedule(this.device.target);
+    this.schedule = new Schedule({ ...this.device.target, ...target });
     Object.assign(this, { seed, layout, symbolic });
   }
 
