@@ -2,9 +2,15 @@ import type { Definition } from "./definition.ts";
 import { activations } from "./elementwise/activations.ts";
 import { arithmetic } from "./elementwise/arithmetic.ts";
 import { casts } from "./elementwise/cast.ts";
+import { gathers } from "./index/gathers.ts";
+import { joins } from "./layout/joins.ts";
+import { pads } from "./layout/pad.ts";
 import { reshapes } from "./layout/reshapes.ts";
+import { slices } from "./layout/slices.ts";
 import { views } from "./layout/views.ts";
 import { matrixProducts } from "./product/matmul.ts";
+import { constants } from "./source/constants.ts";
+import { ranges } from "./source/range.ts";
 import { convolutions } from "./window/conv.ts";
 import { pools } from "./window/pools.ts";
 
@@ -18,4 +24,10 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   matrixProducts,
   convolutions,
   pools,
+  constants,
+  ranges,
+  slices,
+  joins,
+  pads,
+  gathers,
 ];
