@@ -19,7 +19,8 @@ function reshapeTarget(op: OpContext): D.Dim[] {
       return input ? (input[axis] ?? op.fail(`the target's 0 has no axis ${axis} to copy`)) : D.fresh("unknown");
     }
     const size = op.size(entry);
-    const copied = input?.[axis];
+    // Beyond the input's axes there is nothing to copy, so the entry must not be 0.
+    const copied = input && (input[axis] ?? 1);
     if (copies && copied !== undefined && typeof size !== "number" && size === entry && !D.equals(size, copied)) {
       const complaint = () => `entry ${axis} of the computed target is 0, where the input's size is not`;
       op.atMost(D.min(copied, 1), size, complaint);
