@@ -1,18 +1,34 @@
-import { calledFunction } from "../src/analysis/functions.ts";
+import { calledFunction, checkCalls } from "../src/analysis/functions.ts";
 import type { Model } from "../src/graph/model.ts";
-import { bodiesOf, isOp, isStructural, opName } from "../src/graph/op.ts";
+import { graphsOf, isOp, isStructural, opName } from "../src/graph/op.ts";
 
-/** Nodes by op type, through bodies and function calls. Constants are data, and do not count. */
+/** ONNX gives a tensor one name, so each further public name, and each captured output, costs an Identity. */
+function impliedIdentities(graph: Model): number {
+  const names = new Map(graph.inputs.map(({ outlet, name }) => [outlet, name]));
+  return graph.outputs.filter(({ outlet, name }) => {
+    if (isStructural(graph.node(outlet.node).op, "Capture")) return true;
+    if (!names.has(outlet)) names.set(outlet, name);
+    return names.get(outlet) !== name;
+  }).length;
+}
+
+/** Nodes by op type as a file holds them, through bodies and function calls. Constants are data, and do not count. */
 export function countOps(model: Model): Map<string, number> {
-  const counts = new Map<string, number>();
-  const visit = (graph: Model) => {
-    for (const { op } of graph.nodes) {
-      const callee = calledFunction(model.functions, op);
-      if (callee) visit(callee.body);
-      else if (!isStructural(op) && !isOp(op, "Constant")) counts.set(opName(op), (counts.get(opName(op)) ?? 0) + 1);
-      bodiesOf(op).forEach(visit);
+  checkCalls(model.functions);
+  const censuses = new Map<Model, Map<string, number>>();
+  function census(top: Model): Map<string, number> {
+    const counts = new Map<string, number>();
+    const add = (type: string, count: number) => count > 0 && counts.set(type, (counts.get(type) ?? 0) + count);
+    for (const graph of graphsOf(top)) {
+      for (const { op } of graph.nodes) {
+        const body = calledFunction(model.functions, op)?.body;
+        if (body) for (const [type, count] of censuses.get(body) ?? census(body)) add(type, count);
+        else if (!isStructural(op) && !isOp(op, "Constant")) add(opName(op), 1);
+      }
+      add("Identity", impliedIdentities(graph));
     }
-  };
-  visit(model);
-  return counts;
+    censuses.set(top, counts);
+    return counts;
+  }
+  return census(model);
 }

@@ -1,6 +1,24 @@
 /** The order in which the rules run. */
 import type { Pass } from "../src/rewrite/rule.ts";
-import { mergeTransposes } from "./layout/transposes.ts";
+import { removeDead } from "./clean/dead.ts";
+import { mergeEqual } from "./clean/equal.ts";
+import { removeIdentity } from "./clean/identities.ts";
+import { inlineFunctions } from "./control/functions.ts";
+import { type FoldPolicy, foldConstants } from "./fold/constants.ts";
+import { skipExpand } from "./layout/broadcasts.ts";
+import { skipConcat } from "./layout/concats.ts";
+import { mergeReshapes, skipReshape } from "./layout/reshapes.ts";
+import { mergeTransposes, skipTranspose } from "./layout/transposes.ts";
 
-/** What `optimize` runs. The result is plain ONNX in the model's own opset. */
-export const PORTABLE_PASSES: readonly Pass[] = [{ name: "layout", rules: [mergeTransposes] }];
+/** The passes that keep a model plain ONNX in its own opset. */
+export const portablePasses = (folding?: FoldPolicy): Pass[] => [
+  { name: "inline", rules: [inlineFunctions] },
+  { name: "clean", rules: [removeDead, removeIdentity] },
+  { name: "layout", rules: [skipReshape, mergeReshapes, skipTranspose, mergeTransposes, skipConcat, skipExpand] },
+  // Folding comes first: once equal constants are one, it has several readers, and folding any would copy it.
+  { name: "fold", rules: [foldConstants(folding)] },
+  { name: "merge", rules: [mergeEqual] },
+];
+
+/** What `optimize` runs. */
+export const PORTABLE_PASSES: readonly Pass[] = portablePasses();

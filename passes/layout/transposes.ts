@@ -14,3 +14,14 @@ export const mergeTransposes = rule({
     return patch.replace(outer, patch.transpose(inner.input(), perm));
   },
 });
+
+export const skipTranspose = rule({
+  name: "skip-transpose",
+  equation: "transpose(x, [0, 1, …]) = x",
+  exact: true,
+  on: ["Transpose"],
+  rewrite(node, patch) {
+    if (permOf(patch.read(node)).some((axis, index) => axis !== index)) return;
+    return patch.replace(node, node.input());
+  },
+});

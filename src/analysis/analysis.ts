@@ -14,12 +14,12 @@ import { definitionOf, signatureOf, signatureRows } from "../ops/registry.ts";
 import { NEWEST_OPSET } from "../ops/spell.ts";
 import { Builder } from "./builder.ts";
 import { withContents } from "./contents.ts";
-import { calledFunction, instantiate } from "./functions.ts";
+import { calledFunction, checkCalls, instantiate } from "./functions.ts";
 import { inputFacts } from "./inputs.ts";
 import { locate } from "./locate.ts";
 import { foreignTo, refine } from "./refine.ts";
 
-/** The deepest that bodies and function calls may nest. It also stops a function that calls itself. */
+/** The deepest that bodies and function calls may nest. */
 const MAX_DEPTH = 64;
 
 interface Inference {
@@ -41,7 +41,9 @@ export function applicationOf(node: Node, factOf: FactOf): Application | undefin
 export class Analysis {
   private depth = 0;
 
-  constructor(private readonly functions: readonly LocalFunction[] = []) {}
+  constructor(private readonly functions: readonly LocalFunction[] = []) {
+    checkCalls(functions);
+  }
 
   /** Infers every fact of a graph afresh. Edges only run forwards, so one pass in order reaches the fixed point. */
   run(model: Model, inputs: readonly Fact[] = inputFacts(model), captures: readonly Fact[] = []): void {

@@ -1,14 +1,36 @@
 /** Calls of model-local functions. */
-import { InvalidModelError } from "../errors.ts";
+import { InvalidModelError, quote } from "../errors.ts";
 import { InletId } from "../graph/ids.ts";
 import type { LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { type Attribute, bodiesOf, captureSlot, type Op } from "../graph/op.ts";
+import { type Attribute, bodiesOf, captureSlot, graphsOf, type Op } from "../graph/op.ts";
 
 export const calledFunction = (functions: readonly LocalFunction[], op: Op): LocalFunction | undefined =>
   functions.find(
     ({ name, domain, overload = "" }) => name === op.type && domain === op.domain && overload === (op.overload ?? ""),
   );
+
+const checked = new WeakSet<readonly LocalFunction[]>();
+
+/** Throws if a function calls itself, directly or through others. ONNX forbids that, and inlining would not end. */
+export function checkCalls(functions: readonly LocalFunction[]): void {
+  if (checked.has(functions)) return;
+  const done = new Set<LocalFunction>();
+  const visit = (caller: LocalFunction, path: readonly LocalFunction[]) => {
+    if (path.includes(caller)) {
+      const cycle = [...path.slice(path.indexOf(caller)), caller].map(({ name }) => quote(name));
+      throw new InvalidModelError(`a function may not be recursive, but ${cycle.join(" calls ")}`);
+    }
+    if (done.has(caller)) return;
+    for (const { op } of graphsOf(caller.body).flatMap(({ nodes }) => nodes)) {
+      const callee = calledFunction(functions, op);
+      if (callee) visit(callee, [...path, caller]);
+    }
+    done.add(caller);
+  };
+  for (const caller of functions) visit(caller, []);
+  checked.add(functions);
+}
 
 function bindAttributes(body: Model, lookup: (name: string) => Attribute | undefined): void {
   for (const node of body.nodes) {

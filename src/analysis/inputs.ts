@@ -1,8 +1,9 @@
 import * as D from "../dims/index.ts";
-import { dimName, factOfType } from "../graph/declared.ts";
-import type { Fact } from "../graph/fact.ts";
+import { InputError, quote } from "../errors.ts";
+import { type Declaration, type DeclaredType, dimName, factOfType } from "../graph/declared.ts";
+import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
-import { storedValue } from "../graph/op.ts";
+import { graphsOf, initializerOp, storedValue } from "../graph/op.ts";
 
 /** The facts of a model's inputs: as set, else as declared, with a symbol of its own for each nameless axis. */
 export function inputFacts(model: Model): Fact[] {
@@ -16,5 +17,60 @@ export function inputFacts(model: Model): Fact[] {
     });
     const fallback = storedValue(model.node(outlet.node).op)?.weight;
     return model.outlet(outlet).given ?? (fact.kind || !fallback ? fact : { kind: "tensor", dtype: fallback.dtype });
+  });
+}
+
+function checkSizes(facts: readonly Fact[], sizes: ReadonlyMap<string, number>): void {
+  const names = new Set(facts.flatMap(Fact.symbolsOf).flatMap(({ kind, name }) => (kind === "input" ? [name] : [])));
+  for (const [name, size] of sizes) {
+    if (!names.has(name)) {
+      const known = names.size > 0 ? `they have ${[...names].map(quote).join(", ")}` : "they have none";
+      throw new InputError(`the model's inputs have no symbol ${quote(name)}; ${known}`);
+    }
+    if (!Number.isInteger(size) || size < 0 || size > D.MAX_SIZE) {
+      throw new InputError(`${quote(name)} cannot be ${size}: a size is a whole number from 0 to ${D.MAX_SIZE}`);
+    }
+  }
+}
+
+/** Fixes symbols of the inputs at these sizes, in facts and in all that the model declares. Analyse afterwards. */
+export function setSymbols(model: Model, sizes: ReadonlyMap<string, number>): void {
+  const facts = inputFacts(model);
+  checkSizes(facts, sizes);
+  const sizeOf = (name: string | undefined) => (name === undefined ? undefined : sizes.get(name));
+  const fixDim = (dim: D.Dim) => D.substitute(dim, ({ kind, name }) => (kind === "input" ? sizeOf(name) : undefined));
+  /** `dims` has the symbols of axes that are declared without a name. */
+  const fixType = (type: DeclaredType, dims?: readonly D.Dim[]): DeclaredType => ({
+    ...type,
+    shape: type.shape?.map((dim, axis) => ({
+      ...dim,
+      value: sizeOf(dims ? D.asSymbol(dims[axis])?.name : dimName(dim)) ?? dim.value,
+    })),
+    element: type.element && fixType(type.element),
+  });
+  const fix = <T extends Declaration>(declaration: T, dims?: readonly D.Dim[]): T => ({
+    ...declaration,
+    type: declaration.type && fixType(declaration.type, dims),
+  });
+  for (const graph of graphsOf(model)) {
+    graph.inputs = graph.inputs.map((port, index) => fix(port, graph === model ? facts[index].shape : undefined));
+    graph.outputs = graph.outputs.map((port) => fix(port));
+    for (const outlet of graph.nodes.flatMap(({ outputs }) => outputs)) {
+      outlet.fact = Fact.mapDims(outlet.fact, fixDim);
+      outlet.given &&= Fact.mapDims(outlet.given, fixDim);
+      outlet.declared &&= fix(outlet.declared);
+    }
+  }
+}
+
+/** Makes each input that has a default a constant, which callers can no longer override. */
+export function freezeInitializers(model: Model): void {
+  model.inputs = model.inputs.filter(({ outlet }) => {
+    const node = model.node(outlet.node);
+    const fallback = storedValue(node.op);
+    if (!fallback) return true;
+    node.op = initializerOp(fallback);
+    Object.assign(model.outlet(outlet), { fact: Fact.constant(fallback.weight), given: undefined });
+    return false;
   });
 }

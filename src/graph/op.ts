@@ -100,6 +100,12 @@ export function bodiesOf(op: Op): Model[] {
   return bodies;
 }
 
+/** A graph and the bodies in it, at any depth. */
+export const graphsOf = (model: Model): Model[] => [
+  model,
+  ...model.nodes.flatMap(({ op }) => bodiesOf(op).flatMap(graphsOf)),
+];
+
 /** The op with each body replaced. An op without bodies is returned as it is. */
 export function mapBodies(op: Op, change: (body: Model) => Model): Op {
   if (bodiesOf(op).length === 0) return op;

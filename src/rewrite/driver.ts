@@ -1,11 +1,12 @@
 /** Applies rules from a worklist until none fires, so the cost is linear in the graph plus the patches. */
+import { calledFunction } from "../analysis/functions.ts";
 import type { Analysis } from "../analysis/index.ts";
 import { refine } from "../analysis/refine.ts";
 import { InputError, InvalidModelError, TgcError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
-import type { Model } from "../graph/model.ts";
+import type { LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf, isStructural, opName } from "../graph/op.ts";
+import { bodiesOf, graphsOf, isStructural, opName } from "../graph/op.ts";
 import { pruneCaptures } from "../graph/order.ts";
 import type { Patch, PatchEffect } from "../graph/patch.ts";
 import { ifDetermined } from "../ops/context.ts";
@@ -35,8 +36,16 @@ export interface Refusal {
 /** More patches than this for each node mean that rules undo each other. */
 const PATCHES_PER_NODE = 100;
 
-const sizeOf = (model: Model): number =>
-  model.nodes.reduce((sum, node) => bodiesOf(node.op).reduce((inner, body) => inner + sizeOf(body), sum + 1), 0);
+/** The number of nodes, with those of a function counted for each call. */
+function sizeOf(graph: Model, functions: readonly LocalFunction[], sizes = new Map<Model, number>()): number {
+  let size = 0;
+  for (const { op } of graphsOf(graph).flatMap(({ nodes }) => nodes)) {
+    const body = calledFunction(functions, op)?.body;
+    size += 1 + (body ? (sizes.get(body) ?? sizeOf(body, functions, sizes)) : 0);
+  }
+  sizes.set(graph, size);
+  return size;
+}
 
 const work = (nodes: readonly Node[]) => nodes.filter(({ op }) => !isStructural(op)).map(({ op }) => opName(op));
 
@@ -52,22 +61,21 @@ export class Driver {
     /** Stops after this many patches, which lets a search find the first wrong one. */
     private readonly limit = Number.POSITIVE_INFINITY,
   ) {
-    const size = model.functions.reduce((sum, { body }) => sum + sizeOf(body), sizeOf(model));
-    this.budget = PATCHES_PER_NODE * (size + 200);
+    this.budget = PATCHES_PER_NODE * (sizeOf(model, model.functions) + 200);
   }
 
   /** Runs the passes in turn, checking the edges after each, until none of them changes anything. */
   toFixedPoint(passes: readonly Pass[]): void {
     for (let turn = 0, idle = 0; idle < passes.length; turn++) {
       const before = this.patches.length;
-      this.sweep(this.model, rulesByType(passes[turn % passes.length]), false);
+      this.sweep(this.model, rulesByType(passes[turn % passes.length]));
       this.model.checkEdges();
       idle = this.patches.length === before ? idle + 1 : 0;
     }
   }
 
-  private sweep(model: Model, rulesFor: (node: Node) => readonly Rule[], isBody: boolean): void {
-    const sweep: Sweep = { model, analysis: this.analysis, isBody, state: new Map() };
+  private sweep(model: Model, rulesFor: (node: Node) => readonly Rule[]): void {
+    const sweep: Sweep = { model, root: this.model, analysis: this.analysis, state: new Map() };
     // A Set iterates over what is added meanwhile, so it serves as a queue without duplicates.
     const queue = new Set(model.order("all"));
     const stale = new Set<Node>();
@@ -85,19 +93,20 @@ export class Driver {
       if (effect) {
         for (const touched of [...effect.added, ...effect.sources]) queue.add(touched);
         for (const reader of effect.rewired) revisit(reader);
-      } else if (this.sweepBodies(node, rulesFor)) {
-        pruneCaptures(model, node);
+      } else if (this.sweepBodies(model, node, rulesFor)) {
         revisit(node);
       }
     }
   }
 
   /** Whether any body changed. */
-  private sweepBodies(node: Node, rulesFor: (node: Node) => readonly Rule[]): boolean {
+  private sweepBodies(model: Model, node: Node, rulesFor: (node: Node) => readonly Rule[]): boolean {
+    // Two captured values may have become one, which the bodies see only once they share a slot.
+    pruneCaptures(model, node);
     const before = this.patches.length;
     for (const body of node.unsupported ? [] : bodiesOf(node.op)) {
       try {
-        if (body.contradiction === undefined) this.sweep(body, rulesFor, true);
+        if (body.contradiction === undefined) this.sweep(body, rulesFor);
       } catch (error) {
         if (!(error instanceof InvalidModelError)) throw error;
         body.contradiction = error.message;

@@ -13,9 +13,9 @@ import type { Weight } from "../tensor/weight.ts";
 /** What lasts while one pass runs over one graph. */
 export interface Sweep {
   readonly model: Model;
+  /** The whole model, which has the functions. It is another than `model` in a body of If, Loop or Scan. */
+  readonly root: Model;
   readonly analysis: Analysis;
-  /** Whether the graph is the body of an If, Loop or Scan. */
-  readonly isBody: boolean;
   readonly state: Map<unknown, unknown>;
 }
 

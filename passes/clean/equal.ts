@@ -1,0 +1,66 @@
+import type { OutletId } from "../../src/graph/ids.ts";
+import { Node } from "../../src/graph/node.ts";
+import { type Attribute, isOp, type Op, opName, storedValue } from "../../src/graph/op.ts";
+import { signatureOf } from "../../src/ops/registry.ts";
+import type { AttributeDefault } from "../../src/ops/signature.ts";
+import type { Rewriter } from "../../src/rewrite/rewriter.ts";
+import { rule } from "../../src/rewrite/rule.ts";
+import { fingerprint } from "./fingerprint.ts";
+
+/** Min and Max are not here: of 0 and -0, they may give whichever comes first. */
+const COMMUTATIVE = ["Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"];
+
+function isDefault({ kind, value }: Attribute, fallback: AttributeDefault | undefined): boolean {
+  if (fallback === undefined) return false;
+  const written: unknown[] = [value].flat();
+  const implied = [fallback].flat().map((item) => (kind.startsWith("float") ? Math.fround(Number(item)) : item));
+  return written.length === implied.length && written.every((item, i) => Object.is(item, implied[i]));
+}
+
+function withoutDefaults(op: Op): Op {
+  const specs = signatureOf(op)?.attributes;
+  const kept = [...op.attributes].filter(([name, attribute]) => !isDefault(attribute, specs?.get(name)?.fallback));
+  return { ...op, attributes: new Map(kept) };
+}
+
+const byId = (a?: OutletId, b?: OutletId) => (a && b ? a.node - b.node || a.slot - b.slot : 0);
+
+/** A stand-in for a node, outside the graph, that is written the same way as every node that means the same. */
+function canonical(node: Node, patch: Rewriter): Node {
+  const given = node.inputs.slice(0, node.inputs.findLastIndex(Boolean) + 1);
+  const inputs = given.map((source) => source && patch.source(source));
+  if (isOp(node.op, ...COMMUTATIVE)) inputs.sort(byId);
+  const names = node.outputs.map(({ name }) => name);
+  return Object.assign(new Node(node.id, node.name, withoutDefaults(node.op), names), { inputs });
+}
+
+function keyOf({ op, inputs }: Node): string {
+  const attributes = [...op.attributes].map(
+    ([name, { kind, value }]) => `${name}=${kind === "tensor" ? fingerprint(value.weight) : value}`,
+  );
+  return `${opName(op)}(${inputs}) ${attributes.sort()}`;
+}
+
+/** Comparing sparse tensors would make them dense. */
+const holdsSparse = (op: Op) => op.attributes.has("sparse_value") || storedValue(op)?.sparse !== undefined;
+
+const nodesByKey = () => new Map<string, Node[]>();
+
+export const mergeEqual = rule({
+  name: "merge-equal",
+  equation: "(f(x), f(x)) = let y = f(x) in (y, y)",
+  exact: true,
+  on: "any",
+  rewrite(node, patch) {
+    const { op } = node;
+    // Seen through Identity, an Identity equals the one that it reads, and merging those could close a cycle.
+    if (!op.deterministic || node.unsupported !== undefined || isOp(op, "Identity") || holdsSparse(op)) return;
+    const own = canonical(node, patch);
+    const [index, key] = [patch.shared(nodesByKey), keyOf(own)];
+    const others = (index.get(key) ?? []).filter((other) => other !== node && patch.model.has(other));
+    const twin = others.find((other) => patch.model.computeSame(own, canonical(other, patch)));
+    if (twin) return patch.replace(node, ...twin.outputs.map(({ id }) => id));
+    index.set(key, [...others, node]);
+    return undefined;
+  },
+});

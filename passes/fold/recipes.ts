@@ -1,0 +1,85 @@
+/** Computes a node on constants: later where that cannot fail, else at once where that is cheap. */
+
+import { type Analysis, applicationOf } from "../../src/analysis/index.ts";
+import * as D from "../../src/dims/index.ts";
+import { Fact } from "../../src/graph/fact.ts";
+import { Model } from "../../src/graph/model.ts";
+import type { Node } from "../../src/graph/node.ts";
+import { isStructural } from "../../src/graph/op.ts";
+import { Interpreter } from "../../src/interpreter/interpreter.ts";
+import { formulaOf, isPrimitive } from "../../src/ops/apply.ts";
+import { concrete, known, OpContext } from "../../src/ops/context.ts";
+import { definitionOf } from "../../src/ops/registry.ts";
+import { isInteger } from "../../src/tensor/dtype.ts";
+import { partsOf } from "../../src/tensor/formula.ts";
+import { sizeOf } from "../../src/tensor/shape.ts";
+import { Tensor } from "../../src/tensor/tensor.ts";
+import { Weight } from "../../src/tensor/weight.ts";
+
+/** The most operations that one fold may spend, other than on elementwise and layout ops. */
+const MAX_WORK = 2 ** 25;
+
+/** A recipe that would run more nodes than this is computed at once, so that chains neither recurse nor repeat. */
+const MAX_STEPS = 16;
+
+const stepsOf = new WeakMap<Weight, number>();
+
+const countOf = ({ shape }: Fact) => (shape && D.isStatic(shape) ? sizeOf(shape) : 0);
+
+/**
+ * The work of running a node. It is 0 for one that takes a single pass over its result and that no value can make
+ * fail, which is therefore safe to put off.
+ */
+function workOf(model: Model, node: Node, analysis: Analysis): number {
+  if (isStructural(node.op)) return 0;
+  const factOf = model.fact.bind(model);
+  const definition = known(definitionOf(node.op));
+  if (!isPrimitive(definition)) {
+    const { body } = known(analysis.expand(node, factOf));
+    return body.order().reduce((work, step) => work + workOf(body, step, analysis), 0);
+  }
+  const op = new OpContext(known(applicationOf(node, factOf)));
+  const outputs = node.outputs.map(({ fact }) => fact);
+  if (definition.reshape || definition.view || definition.moves === "all") return 0;
+  if (definition.formula && op.facts().every(({ dtype }) => dtype !== "string")) {
+    const parts = partsOf(formulaOf(definition, op));
+    if (!parts.some((part) => isInteger(part.dtype) && ["div", "mod", "rem", "pow"].includes(part.op))) return 0;
+  }
+  const [inputCount, outputCount] = [op.facts(), outputs].map((facts) => facts.reduce((n, f) => n + countOf(f), 0));
+  // Ops whose sizes depend on data search or sort, which may compare each element with every other.
+  const isSized = node.outputs.every(({ name, fact }) => name === undefined || D.isStatic(known(fact.shape)));
+  if (!isSized) return 1 + inputCount ** 2;
+  return 1 + inputCount + outputCount + concrete([definition.flops?.(op, outputs) ?? 0])[0];
+}
+
+/** The outputs of a deterministic node whose inputs are all constant. Undefined where they would take long. */
+export function computeOutputs(model: Model, node: Node, analysis: Analysis): (Weight | undefined)[] | undefined {
+  const weights = node.inputs.map((source) => source && known(model.fact(source).constant));
+  if (!node.outputs.every(({ name, fact }) => name === undefined || (fact.shape && Fact.isComplete(fact)))) return;
+  const work = workOf(model, node, analysis);
+  if (work > MAX_WORK) return;
+  // A model of its own, as the node loses its inputs when it is replaced.
+  const alone = new Model();
+  const inputs = weights.map((weight, slot) => weight && alone.addConstant(`input${slot}`, weight));
+  const twin = alone.addNode(
+    node.name,
+    node.op,
+    inputs,
+    node.outputs.map(({ name }) => name),
+  );
+  const run = () =>
+    new Interpreter().runNode(
+      alone,
+      twin,
+      weights.map((weight) => weight?.tensor()),
+    );
+  const steps = weights.reduce((total, weight) => total + ((weight && stepsOf.get(weight)) ?? 0), 1);
+  if (work > 0 || steps > MAX_STEPS)
+    return run().map((value) => (value instanceof Tensor ? Weight.of(value) : undefined));
+  return node.outputs.map(({ id, name, fact }) => {
+    if (name === undefined) return undefined;
+    const weight = Weight.ofRecipe(known(fact.dtype), concrete(known(fact.shape)), () => run()[id.slot] as Tensor);
+    stepsOf.set(weight, steps);
+    return weight;
+  });
+}
