@@ -1,0 +1,41 @@
+/** Bytes that may be too many to hold at once. */
+import { Weight } from "../tensor/weight.ts";
+
+/** A weight stands for its raw bytes, and is read only when its turn comes. */
+export type Part = Uint8Array | Weight;
+
+const CHUNK = 1 << 24;
+
+export const lengthOf = (parts: readonly Part[]): number => parts.reduce((sum, part) => sum + part.byteLength, 0);
+
+export function* chunksOf(parts: readonly Part[]): Generator<Uint8Array> {
+  for (const part of parts) {
+    if (!(part instanceof Weight)) yield part;
+    else if (!part.isStored) yield part.read();
+    else for (let at = 0; at < part.byteLength; at += CHUNK) yield part.read(at, Math.min(CHUNK, part.byteLength - at));
+  }
+}
+
+export function joinBytes(parts: readonly Part[]): Uint8Array {
+  if (parts.length === 1 && !(parts[0] instanceof Weight)) return parts[0];
+  const bytes = new Uint8Array(lengthOf(parts));
+  let offset = 0;
+  for (const chunk of chunksOf(parts)) {
+    bytes.set(chunk, offset);
+    offset += chunk.length;
+  }
+  return bytes;
+}
+
+const [encoder, decoder] = [new TextEncoder(), new TextDecoder("utf-8", { ignoreBOM: true })];
+
+export const toUtf8 = (text: string): Uint8Array => encoder.encode(text);
+export const fromUtf8 = (bytes: Uint8Array): string => decoder.decode(bytes);
+
+/** The text, if it gives the same bytes back. */
+export function exactText(bytes: Uint8Array): string | undefined {
+  const text = fromUtf8(bytes);
+  if (!text.includes("\ufffd")) return text;
+  const again = toUtf8(text);
+  return again.length === bytes.length && again.every((byte, i) => byte === bytes[i]) ? text : undefined;
+}

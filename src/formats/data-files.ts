@@ -1,0 +1,97 @@
+/** Weights that lie in files beside a model. */
+import { host } from "#host";
+import { InputError, InvalidModelError, quote } from "../errors.ts";
+import { type FileRanges, rangesOf } from "../host/host.ts";
+import type { ByteSource, Weight } from "../tensor/weight.ts";
+import { lengthOf, type Part } from "./bytes.ts";
+import { identify } from "./identify.ts";
+
+/** A stretch of a data file. Without a length, it is as long as its tensor. */
+export interface Reference {
+  readonly location: string;
+  readonly offset: number;
+  readonly length?: number;
+}
+
+/** The location's plain spelling, unless it leaves the folder. Only the text is judged, as caches link files elsewhere. */
+function inside(location: string): string | undefined {
+  if (/^([/\\]|[a-z]:)|\0/i.test(location)) return undefined;
+  const steps: string[] = [];
+  for (const step of location.split(/[/\\]/)) {
+    if (step === ".." && steps.pop() === undefined) return undefined;
+    if (step !== ".." && step !== "." && step !== "") steps.push(step);
+  }
+  return steps.join("/") || undefined;
+}
+
+/** The data files of a model that is being read. */
+export class DataFiles {
+  /** Those that were found beside the model. */
+  readonly paths: string[] = [];
+  /** A failure waits for the tensor that needs the file, so that the message can name it. */
+  private readonly files = new Map<string, FileRanges | Error>();
+
+  constructor(
+    private readonly modelPath?: string,
+    private readonly given?: ReadonlyMap<string, Uint8Array>,
+  ) {}
+
+  async open(locations: Iterable<string>): Promise<void> {
+    for (const location of new Set(locations)) {
+      this.files.set(location, await this.find(location).catch((error: Error) => error));
+    }
+  }
+
+  source({ location, offset, length }: Reference, needed: number): ByteSource {
+    const file = this.files.get(location) ?? new InputError(`its data lies in another file, ${quote(location)}`);
+    if (file instanceof Error) throw file;
+    if (length !== undefined && length !== needed) {
+      throw new InvalidModelError(`it needs ${needed} bytes, but is given ${length} of ${quote(location)}`);
+    }
+    const what = file.size < 200 ? identify(file.read(0, file.size)) : undefined;
+    const isPointer = what?.includes("Git LFS");
+    if (offset + needed > file.size || isPointer) {
+      const fault = isPointer ? what : `truncated: it has ${file.size} bytes, and the data ends at ${offset + needed}`;
+      throw new InvalidModelError(`its data file ${quote(location)} is ${fault}`);
+    }
+    return (start, count) => file.read(offset + start, count);
+  }
+
+  private async find(location: string): Promise<FileRanges> {
+    const plain = inside(location);
+    if (!plain) throw new InvalidModelError(`its data file ${quote(location)} is not inside the model's folder`);
+    const bytes = this.given?.get(location) ?? this.given?.get(plain);
+    if (bytes) return rangesOf(bytes);
+    if (this.modelPath === undefined) {
+      throw new InputError(`its data is in ${quote(location)}: load the model by its path, or pass externalData`);
+    }
+    const path = host.beside(this.modelPath, plain);
+    const file = await host.openFile(path).catch((error: unknown) => {
+      if (error instanceof InputError) error.message += "; the model needs this data file beside it";
+      throw error;
+    });
+    this.paths.push(path);
+    return file;
+  }
+}
+
+/** A weight of this many bytes counts as large. */
+export const LARGE = 1024;
+
+/** The data file of a model that is being written. */
+export class DataFileWriter {
+  readonly parts: Part[] = [];
+  private size = 0;
+
+  constructor(readonly location: string) {}
+
+  /** Big weights start on a page, so that a runtime can map them. The rest are aligned for vector loads. */
+  add(weight: Weight): Required<Reference> {
+    const alignment = weight.byteLength >= 1 << 16 ? 4096 : 64;
+    const offset = Math.ceil(this.size / alignment) * alignment;
+    const added = [new Uint8Array(offset - this.size), weight];
+    this.parts.push(...added);
+    this.size += lengthOf(added);
+    return { location: this.location, offset, length: weight.byteLength };
+  }
+}

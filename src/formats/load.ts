@@ -1,0 +1,62 @@
+import { host } from "#host";
+import { InputError, InvalidModelError, quote } from "../errors.ts";
+import type { Model } from "../graph/model.ts";
+import { DataFiles } from "./data-files.ts";
+import { identify } from "./identify.ts";
+import { locationsOf } from "./onnx/contents.ts";
+import { importModel } from "./onnx/import.ts";
+import type { Proto } from "./onnx/messages.ts";
+import type { FileProperties } from "./onnx/notes.ts";
+import { decode, tensorsIn } from "./onnx/wire.ts";
+import { placed } from "./within.ts";
+
+export interface LoadOptions {
+  /** The contents of the model's data files, by the location that the model gives each. */
+  readonly externalData?: ReadonlyMap<string, Uint8Array>;
+}
+
+/** The tag of `ir_version`, which every writer puts first. */
+const ONNX_START = 0x08;
+
+function decodeModel(bytes: Uint8Array): Proto<"Model"> {
+  let fault: unknown;
+  try {
+    const proto = decode("Model", bytes);
+    if (proto.graph) return proto;
+  } catch (error) {
+    fault = error;
+  }
+  const what = identify(bytes);
+  if (what) throw new InvalidModelError(`not an ONNX model: the file is ${what}`);
+  if (bytes[0] !== ONNX_START) throw new InvalidModelError("not an ONNX model, nor any format that tgc knows");
+  throw fault ?? new InvalidModelError("it has no graph: it is truncated, or a tensor and not a model");
+}
+
+async function read(bytes: Uint8Array, files: DataFiles): Promise<Model> {
+  const proto = decodeModel(bytes);
+  await files.open(locationsOf(tensorsIn("Model", proto)));
+  return importModel(proto, files);
+}
+
+/** Reads an ONNX model or a JSON graph. Weights stay where they are, so given bytes must not change afterwards. */
+export async function load(source: string | URL | Uint8Array | ArrayBuffer, options: LoadOptions = {}): Promise<Model> {
+  if (typeof source !== "string" && !(source instanceof URL)) {
+    const bytes = ArrayBuffer.isView(source)
+      ? new Uint8Array(source.buffer, source.byteOffset, source.byteLength)
+      : new Uint8Array(source);
+    return read(bytes, new DataFiles(undefined, options.externalData));
+  }
+  const [path, name] = [host.resolve(source), quote(String(source))];
+  if (host.stat(path) === "folder") {
+    const models = host.list(path).filter((file) => /\.onnx$/i.test(file));
+    throw new InputError(
+      `${name} is a folder, not a model${models[0] ? `: name a file in it, such as ${quote(models[0])}` : ""}`,
+    );
+  }
+  const files = new DataFiles(path, options.externalData);
+  const model = await read(await host.readFile(source), files).catch((error: unknown) => {
+    throw placed(error, name);
+  });
+  const properties: FileProperties = { ...model.properties, origin: { path, dataFiles: files.paths } };
+  return Object.assign(model, { properties });
+}

@@ -1,0 +1,126 @@
+/** A TensorProto's data fields to and from a weight. */
+import { InvalidModelError, quote, UnsupportedError } from "../../errors.ts";
+import type { Int } from "../../graph/op.ts";
+import { byteLengthOf, DTYPES, type DType, dtypeOfCode } from "../../tensor/dtype.ts";
+import { type Shape, sizeOf } from "../../tensor/shape.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import { Weight } from "../../tensor/weight.ts";
+import { fromUtf8, joinBytes, toUtf8 } from "../bytes.ts";
+import { DataFiles, type Reference } from "../data-files.ts";
+import type { Contents, Proto } from "./messages.ts";
+
+const EXTERNAL = 1;
+const MAX_RANK = 64;
+
+export function shapeOf(dims: readonly Int[] = []): Shape {
+  if (dims.length > MAX_RANK) throw new UnsupportedError(`its rank of ${dims.length} is over the limit of ${MAX_RANK}`);
+  const shape = dims.map(Number);
+  if (!shape.every((size) => size >= 0 && Number.isSafeInteger(size)) || !Number.isSafeInteger(sizeOf(shape))) {
+    throw new InvalidModelError(`[${dims.join(", ")}] cannot be its shape`);
+  }
+  return shape;
+}
+
+function typedField(dtype: DType) {
+  if (dtype === "float32" || dtype === "complex64") return "floatData";
+  if (dtype === "float64" || dtype === "complex128") return "doubleData";
+  if (dtype === "uint32" || dtype === "uint64") return "uint64Data";
+  return dtype === "int64" ? "int64Data" : "int32Data";
+}
+
+/** The array whose entries are those of an integer field: values, a float's bits, or bytes of packed elements. */
+function entryClass(dtype: DType) {
+  const { kind, bits } = DTYPES[dtype];
+  if (bits === 32) return kind === "int" ? Int32Array : Uint32Array;
+  if (bits === 16) return kind === "int" ? Int16Array : Uint16Array;
+  return dtype === "int8" ? Int8Array : Uint8Array;
+}
+
+function typedBytes(proto: Proto<"Tensor">, dtype: DType): Uint8Array {
+  const field = typedField(dtype);
+  if (field === "floatData" || field === "doubleData") return joinBytes([proto[field] ?? new Uint8Array()]);
+  const entries: readonly Int[] = proto[field] ?? [];
+  if (DTYPES[dtype].bits === 64) return new Uint8Array(BigInt64Array.from(entries, BigInt).buffer);
+  return new Uint8Array(new (entryClass(dtype))(entries.map(Number)).buffer);
+}
+
+export function referenceOf({ dataLocation, externalData = [] }: Proto<"Tensor">): Reference | undefined {
+  if (dataLocation !== EXTERNAL) return undefined;
+  const entries = new Map(externalData.map(({ key, value }) => [key, value]));
+  const count = (key: string) => {
+    const text = entries.get(key);
+    if (text && !/^\d{1,15}$/.test(text)) throw new InvalidModelError(`its data's ${key} cannot be ${quote(text)}`);
+    return text ? Number(text) : undefined;
+  };
+  // Runtimes take a length of 0 as none given.
+  return {
+    location: entries.get("location") ?? "",
+    offset: count("offset") ?? 0,
+    length: count("length") || undefined,
+  };
+}
+
+/** The files that tensors name, whether or not the rest of their references is sound. */
+export const locationsOf = (tensors: readonly Proto<"Tensor">[]): string[] =>
+  tensors
+    .filter(({ dataLocation }) => dataLocation === EXTERNAL)
+    .map(({ externalData }) => externalData?.findLast(({ key }) => key === "location")?.value ?? "");
+
+/** The bytes of strings as they were read, since they need not be UTF-8. */
+const stringBytes = new WeakMap<Weight, readonly Uint8Array[]>();
+
+export function weightOfStrings(shape: Shape, items: readonly Uint8Array[]): Weight {
+  if (items.length !== sizeOf(shape)) {
+    throw new InvalidModelError(
+      `string[${shape.join(", ")}] takes ${sizeOf(shape)} strings, but it has ${items.length}`,
+    );
+  }
+  const weight = Weight.of(new Tensor("string", shape, items.map(fromUtf8)));
+  stringBytes.set(weight, items);
+  return weight;
+}
+
+export const stringsOf = (weight: Weight): readonly Uint8Array[] =>
+  stringBytes.get(weight) ?? (weight.tensor().data as string[]).map(toUtf8);
+
+export function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array): Weight {
+  const needed = byteLengthOf(dtype, sizeOf(shape));
+  if (bytes.length !== needed) {
+    throw new InvalidModelError(`${dtype}[${shape.join(", ")}] takes ${needed} bytes, but it has ${bytes.length}`);
+  }
+  return Weight.ofBytes(dtype, shape, (offset, length) => bytes.subarray(offset, offset + length));
+}
+
+export function readContents(proto: Proto<"Tensor">, files = new DataFiles()): Contents {
+  if (!proto.dataType) throw new InvalidModelError("it has no element type");
+  const dtype = dtypeOfCode(proto.dataType);
+  if (!dtype) throw new UnsupportedError(`tgc does not know its element type, number ${proto.dataType}`);
+  const shape = shapeOf(proto.dims);
+  if (dtype === "string") return { weight: weightOfStrings(shape, proto.stringData ?? []), storage: "typed" };
+  const reference = referenceOf(proto);
+  if (reference) {
+    const source = files.source(reference, byteLengthOf(dtype, sizeOf(shape)));
+    return { weight: Weight.ofBytes(dtype, shape, source), storage: "external" };
+  }
+  const { rawData } = proto;
+  const isRaw = rawData && (rawData.byteLength > 0 || !proto[typedField(dtype)]);
+  const bytes = isRaw ? joinBytes([rawData]) : typedBytes(proto, dtype);
+  return { weight: weightOfBytes(dtype, shape, bytes), storage: isRaw ? "raw" : "typed" };
+}
+
+/** The fields that hold a weight inside its message. */
+export function inlineFields({ weight, storage }: Contents): Proto<"Tensor"> {
+  const { dtype } = weight;
+  if (dtype === "string") return { stringData: stringsOf(weight) };
+  if (storage !== "typed") return { rawData: weight };
+  if (weight.size === 0) return {};
+  const field = typedField(dtype);
+  if (field === "floatData" || field === "doubleData") return { [field]: weight };
+  const { buffer } = new Uint8Array(weight.read());
+  return { [field]: [...(DTYPES[dtype].bits === 64 ? new BigInt64Array(buffer) : new (entryClass(dtype))(buffer))] };
+}
+
+export const externalFields = (reference: Required<Reference>): Proto<"Tensor"> => ({
+  dataLocation: EXTERNAL,
+  externalData: Object.entries(reference).map(([key, value]) => ({ key, value: String(value) })),
+});

@@ -1,0 +1,203 @@
+/** A ModelProto as a Model. Nodes are numbered in the file's order, sorted or not. */
+import { InvalidModelError, printable, quote, UnsupportedError } from "../../errors.ts";
+import { InletId, type OutletId } from "../../graph/ids.ts";
+import { type LocalFunction, Model } from "../../graph/model.ts";
+import type { Node } from "../../graph/node.ts";
+import { type Attribute, captureOp, initializerOp, inputOp, type Op, STRUCTURAL } from "../../graph/op.ts";
+import { createOp } from "../../ops/registry.ts";
+import type { DataFiles } from "../data-files.ts";
+import { placed, within } from "../within.ts";
+import { importAttributes } from "./attributes.ts";
+import type { Proto } from "./messages.ts";
+import { type FileNotes, type FileProperties, type FileTensor, notesOf } from "./notes.ts";
+import { importSparse, importTensor } from "./tensors.ts";
+import { importDeclaration } from "./types.ts";
+
+export const plainDomain = (domain = ""): string => (domain === "ai.onnx" ? "" : domain);
+
+/** Where a domain is imported twice the last counts, as in onnxruntime. */
+export const importOpsets = (imports: readonly Proto<"OperatorSet">[] = []): Map<string, number> =>
+  new Map(imports.map(({ domain, version = 0 }) => [plainDomain(domain), Number(version)]));
+
+interface Context {
+  readonly irVersion: number;
+  readonly opsets: ReadonlyMap<string, number>;
+  readonly files: DataFiles;
+}
+
+/** Gives a body the capture slot of a name from outside. */
+type Capture = (name: string) => number | undefined;
+
+/** The op of a node whose outputs are named and whose attributes are yet to be read. */
+const PENDING = inputOp();
+
+class GraphImporter {
+  private readonly model: Model;
+  private readonly outlets = new Map<string, OutletId>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly capture?: Capture,
+  ) {
+    this.model = new Model(context);
+  }
+
+  run(graph: Proto<"Graph">, notes = notesOf("Graph", graph)): Model {
+    const { model } = this;
+    model.name = graph.name ?? "";
+    this.addSources(graph);
+    // Every tensor is named before any is looked up, so the order of the nodes does not matter.
+    const nodes = (graph.node ?? []).map((proto) => [proto, this.addNode(proto)] as const);
+    for (const [proto, node] of nodes) {
+      try {
+        this.connect(proto, node);
+      } catch (error) {
+        throw placed(error, `node ${quote(node.label)} (${printable(proto.opType ?? "")})`);
+      }
+    }
+    for (const info of graph.output ?? []) {
+      const { name = "" } = info;
+      const outlet = this.find(name);
+      if (!outlet) throw new InvalidModelError(`nothing defines the output ${quote(name)}`);
+      model.addOutput(name, outlet, importDeclaration(info));
+    }
+    const strays = this.declare(graph.valueInfo ?? []);
+    model.notes = strays.length > 0 ? ({ ...notes, strays } as FileNotes) : notes;
+    return model;
+  }
+
+  private addSources(graph: Proto<"Graph">): void {
+    const { files, irVersion } = this.context;
+    const read = (name = "", tensor: () => FileTensor) =>
+      [name, within(() => `initializer ${quote(name)}`, tensor)] as const;
+    const stored = [
+      ...(graph.initializer ?? []).map((proto) => read(proto.name, () => importTensor(proto, files))),
+      ...(graph.sparseInitializer ?? []).map((proto) => read(proto.values?.name, () => importSparse(proto, files))),
+    ];
+    const inputs = new Map(
+      (graph.input ?? []).map((info, position) => [info.name ?? "", { ...importDeclaration(info), position }]),
+    );
+    const twice = graph.input?.find(({ name = "" }, position) => inputs.get(name)?.position !== position);
+    if (twice) throw new InvalidModelError(`the input ${quote(twice.name ?? "")} is listed twice`);
+    const storedNames = new Set(stored.map(([name]) => name));
+    for (const name of inputs.keys()) if (!storedNames.has(name)) this.addSource(name, inputOp());
+    for (const [name, tensor] of stored) {
+      const listed = inputs.get(name);
+      const value: FileTensor = { ...tensor, name: undefined, listed: irVersion < 4 ? listed : undefined };
+      if (value.listed) inputs.delete(name);
+      this.addSource(name, inputs.has(name) ? inputOp(value) : initializerOp(value));
+    }
+    this.model.inputs = [...inputs].map(([name, { type, notes }]) => ({ name, outlet: this.read(name), type, notes }));
+  }
+
+  private addSource(name: string, op: Op): OutletId {
+    if (!name) throw new InvalidModelError("an input or initializer has no name");
+    return this.define(this.model.addNode(name, op)).output();
+  }
+
+  private addNode({ name = "", output = [] }: Proto<"Node">): Node {
+    const outputNames = output.map((tensor) => tensor || undefined);
+    return this.define(this.model.addNode(name, PENDING, [], outputNames));
+  }
+
+  private define(node: Node): Node {
+    for (const { name, id } of node.outputs) {
+      if (name === undefined) continue;
+      const earlier = this.outlets.get(name);
+      if (earlier) {
+        const [first, second] = [this.model.node(earlier.node), node].map(({ op, label }) =>
+          op === PENDING ? `node ${quote(label)}` : `an ${op.type.toLowerCase()}`,
+        );
+        throw new InvalidModelError(`the tensor ${quote(name)} is defined twice: by ${first} and by ${second}`);
+      }
+      this.outlets.set(name, id);
+    }
+    return node;
+  }
+
+  private find(name: string): OutletId | undefined {
+    const own = this.outlets.get(name);
+    const slot = own ? undefined : this.capture?.(name);
+    return slot === undefined ? own : this.addSource(name, captureOp(slot));
+  }
+
+  private read(name: string): OutletId {
+    const outlet = this.find(name);
+    if (!outlet) throw new InvalidModelError(`it reads the tensor ${quote(name)}, which nothing defines`);
+    return outlet;
+  }
+
+  private connect(proto: Proto<"Node">, node: Node): void {
+    const { model, context } = this;
+    const [type, domain] = [proto.opType, plainDomain(proto.domain)];
+    if (!type) throw new InvalidModelError("it names no operator");
+    if (domain === STRUCTURAL) throw new UnsupportedError(`the domain ${STRUCTURAL} is tgc's own`);
+    for (const [slot, name] of (proto.input ?? []).entries()) {
+      model.addEdge(name ? this.read(name) : undefined, InletId.of(node.id, slot));
+    }
+    let slots: Map<OutletId, number> | undefined;
+    const capture: Capture = (name) => {
+      const source = this.find(name);
+      slots ??= new Map();
+      if (source && !slots.has(source)) slots.set(source, slots.size);
+      return source && slots.get(source);
+    };
+    const attributes = importAttributes(proto.attribute, context.files, (body) =>
+      new GraphImporter(context, capture).run(body),
+    );
+    if (slots) model.setCaptures(node, [...slots.keys()]);
+    const version = context.opsets.get(domain) ?? 0;
+    node.op = createOp({ domain, type, version, overload: proto.overload || undefined, attributes });
+    node.notes = notesOf("Node", proto);
+  }
+
+  /** Puts each declaration on its outlet, and gives those that have none. */
+  private declare(infos: readonly Proto<"ValueInfo">[]): NonNullable<FileNotes["strays"]> {
+    return infos.flatMap((info, position) => {
+      const declared = { ...importDeclaration(info), name: info.name ?? "", position };
+      const outlet = this.outlets.get(declared.name);
+      if (outlet) this.model.outlet(outlet).declared = declared;
+      return outlet ? [] : [declared];
+    });
+  }
+}
+
+function importFunction(proto: Proto<"Function">, outer: Context): LocalFunction {
+  const { name = "", node, valueInfo } = proto;
+  const own = importOpsets(proto.opsetImport);
+  const context = { ...outer, opsets: new Map([...outer.opsets, ...own]) };
+  const [input, output] = [proto.input, proto.output].map((names) => names?.map((name) => ({ name })));
+  const body = new GraphImporter(context).run({ name, node, input, output, valueInfo }, notesOf("Function", proto));
+  body.opsets.clear();
+  for (const [domain, version] of own) body.opsets.set(domain, version);
+  const attributes = new Map<string, Attribute | undefined>([
+    ...(proto.attribute ?? []).map((key) => [key, undefined] as const),
+    ...importAttributes(proto.attributeProto, context.files, (graph) => new GraphImporter(context).run(graph)),
+  ]);
+  return { domain: plainDomain(proto.domain), name, overload: proto.overload || undefined, attributes, body };
+}
+
+export function importModel(proto: Proto<"Model">, files: DataFiles): Model {
+  const { irVersion = 0, graph, opsetImport, producerName, producerVersion, domain, modelVersion } = proto;
+  if (!graph) throw new InvalidModelError("it has no graph: it is truncated, or no ONNX model");
+  if (irVersion < 1) throw new InvalidModelError("it gives no IR version");
+  if (irVersion < 3) throw new UnsupportedError(`it has IR version ${irVersion}, and tgc reads 3 and newer`);
+  const context = { irVersion, opsets: importOpsets(opsetImport), files };
+  const model = new GraphImporter(context).run(graph);
+  model.functions = (proto.functions ?? []).map((local) =>
+    within(
+      () => `function ${quote(local.name ?? "")}`,
+      () => importFunction(local, context),
+    ),
+  );
+  const properties: FileProperties = {
+    producerName,
+    producerVersion,
+    domain,
+    modelVersion: modelVersion === undefined ? undefined : BigInt(modelVersion),
+    notes: notesOf("Model", proto),
+    blankOpsetDomain: opsetImport?.some(({ domain }) => domain === ""),
+  };
+  model.properties = properties;
+  return model;
+}

@@ -1,0 +1,141 @@
+import fs from "node:fs";
+import { dirname, join } from "node:path";
+import { InputError, quote } from "../errors.ts";
+import type { FileRanges, FileToWrite } from "./host.ts";
+
+const REASONS: Record<string, string> = {
+  ENOENT: "there is no such file",
+  EISDIR: "it is a folder, not a file",
+  ENOTDIR: "a part of the path is a file, not a folder",
+  EEXIST: "a part of the path is a file, not a folder",
+  EACCES: "permission is denied",
+  EPERM: "permission is denied",
+  EROFS: "the disk is read-only",
+  ENOSPC: "the disk is full",
+  EDQUOT: "the disk quota is used up",
+  EFBIG: "the file is larger than the system allows",
+  ELOOP: "its links go round in a circle",
+  ENAMETOOLONG: "the name is too long",
+  ERR_FS_FILE_TOO_LARGE: "it is over 2 GB",
+  ERR_INVALID_ARG_VALUE: "it is not a valid path",
+};
+
+/** Runs `action`, and says in plain words why the system refused it. */
+function attempt<T>(verb: "read" | "write", path: string, action: () => T): T {
+  try {
+    return action();
+  } catch (error) {
+    const { code = "", syscall, message } = error as NodeJS.ErrnoException;
+    if (!syscall && !REASONS[code]) throw error;
+    throw new InputError(`cannot ${verb} ${quote(path)}: ${REASONS[code] ?? message}`, { cause: error });
+  }
+}
+
+const statOf = (path: string) => fs.statSync(path, { throwIfNoEntry: false });
+
+export function stat(path: string): "file" | "folder" | undefined {
+  const stats = attempt("read", path, () => statOf(path));
+  return stats && (stats.isDirectory() ? "folder" : "file");
+}
+
+export const list = (folder: string): string[] => attempt("read", folder, () => fs.readdirSync(folder).sort());
+
+export function readFile(path: string): Uint8Array {
+  // A Buffer's `slice` shares memory, so it does not leave here.
+  const { buffer, byteOffset, length } = attempt("read", path, () => fs.readFileSync(path));
+  return new Uint8Array(buffer, byteOffset, length);
+}
+
+/** The most bytes in one system call. */
+const STEP = 1 << 30;
+
+const versionOf = ({ dev, ino, size, mtimeMs }: fs.Stats) => `${dev}:${ino}:${size}:${mtimeMs}`;
+
+/** Holds no descriptor between reads, until its file is about to be replaced. */
+class OpenFile implements FileRanges {
+  private held?: number;
+
+  constructor(
+    private readonly path: string,
+    private readonly version: string,
+    readonly size: number,
+  ) {}
+
+  read(offset: number, length: number): Uint8Array {
+    const changed = () => new InputError(`${quote(this.path)} has changed since the model was loaded: load it again`);
+    return attempt("read", this.path, () => {
+      const descriptor = this.held ?? fs.openSync(this.path, "r");
+      try {
+        if (versionOf(fs.fstatSync(descriptor)) !== this.version) throw changed();
+        const bytes = new Uint8Array(length);
+        for (let done = 0; done < length; ) {
+          const count = fs.readSync(descriptor, bytes, done, Math.min(length - done, STEP), offset + done);
+          if (count === 0) throw changed();
+          done += count;
+        }
+        return bytes;
+      } finally {
+        if (this.held === undefined) fs.closeSync(descriptor);
+      }
+    });
+  }
+
+  hold(): void {
+    if (this.held !== undefined) return;
+    const descriptor = fs.openSync(this.path, "r");
+    this.held = descriptor;
+    whenCollected.register(this, () => fs.closeSync(descriptor));
+  }
+}
+
+const openFiles = new Map<string, WeakRef<OpenFile>>();
+const whenCollected = new FinalizationRegistry<() => void>((release) => release());
+
+export function openFile(path: string): FileRanges {
+  const real = attempt("read", path, () => fs.realpathSync(path));
+  const stats = attempt("read", path, () => fs.statSync(real));
+  if (!stats.isFile()) throw new InputError(`cannot read ${quote(path)}: it is not a plain file`);
+  const version = versionOf(stats);
+  const key = `${version}:${real}`;
+  const known = openFiles.get(key)?.deref();
+  if (known) return known;
+  const file = new OpenFile(real, version, stats.size);
+  openFiles.set(key, new WeakRef(file));
+  whenCollected.register(file, () => openFiles.get(key)?.deref() ?? openFiles.delete(key));
+  return file;
+}
+
+function writeChunks(descriptor: number, chunks: Iterable<Uint8Array>): void {
+  try {
+    for (const chunk of chunks) {
+      for (let done = 0; done < chunk.length; ) {
+        done += fs.writeSync(descriptor, chunk, done, Math.min(chunk.length - done, STEP));
+      }
+    }
+  } finally {
+    fs.closeSync(descriptor);
+  }
+}
+
+export function writeFiles(files: readonly FileToWrite[]): void {
+  const staged: { path: string; temporary: string }[] = [];
+  const stage = ({ path, chunks }: FileToWrite) => {
+    const old = statOf(path);
+    // A device or a pipe is written to, never replaced. Opening a folder fails.
+    if (old && !old.isFile()) return writeChunks(fs.openSync(path, "w"), chunks);
+    fs.mkdirSync(dirname(path), { recursive: true });
+    const temporary = join(dirname(path), `.tgc-${process.pid}-${Math.random().toString(36).slice(2)}.tmp`);
+    const descriptor = fs.openSync(temporary, "wx", old?.mode);
+    staged.push({ path, temporary });
+    writeChunks(descriptor, chunks);
+    if (!old) return;
+    const replaced = openFiles.get(`${versionOf(old)}:${fs.realpathSync(path)}`);
+    replaced?.deref()?.hold();
+  };
+  try {
+    for (const file of files) attempt("write", file.path, () => stage(file));
+    for (const { path, temporary } of staged) attempt("write", path, () => fs.renameSync(temporary, path));
+  } finally {
+    for (const { temporary } of staged) fs.rmSync(temporary, { force: true });
+  }
+}

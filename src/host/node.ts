@@ -1,0 +1,29 @@
+import { basename, dirname, join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import { InputError, quote } from "../errors.ts";
+import type { Host } from "./host.ts";
+import { list, openFile, readFile, stat, writeFiles } from "./node-files.ts";
+
+function pathOf(source: string | URL): string {
+  if (typeof source === "string" && !/^(file|https?):\/\//.test(source)) return source;
+  if (String(source).startsWith("file:")) return fileURLToPath(source);
+  throw new InputError(`cannot read ${quote(String(source))}: tgc reads only local files, so download it first`);
+}
+
+export const host: Host = {
+  readFile: async (path) => readFile(pathOf(path)),
+  openFile: async (path) => openFile(pathOf(path)),
+  stat,
+  list,
+  resolve: (path) => resolve(pathOf(path)),
+  join,
+  beside: (path, name) => join(dirname(path), name),
+  baseName: basename,
+  writeFiles: async (files) => writeFiles(files),
+  enableRelaxedSimd() {
+    // From V8 11.4 it is on by default, and later versions complain of the flag.
+    const [major, minor] = process.versions.v8.split(".").map(Number);
+    if (major > 11 || minor >= 4) return;
+    process.getBuiltinModule("node:v8").setFlagsFromString("--experimental-wasm-relaxed-simd");
+  },
+};
