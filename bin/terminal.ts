@@ -1,0 +1,47 @@
+/** All that the command prints. Results go to stdout; notes and errors go to stderr. */
+import { Chalk } from "chalk";
+import { CommanderError } from "commander";
+import { printable, TgcError } from "../src/errors.ts";
+import { formatJson } from "../src/report/json.ts";
+import type { Style } from "../src/report/text.ts";
+
+const EXIT = { done: 0, unusable: 2, bug: 3 };
+
+function styleOf({ isTTY }: NodeJS.WriteStream): Style {
+  return new Chalk({ level: isTTY && !process.env.NO_COLOR && process.env.TERM !== "dumb" ? 1 : 0 });
+}
+
+/** Prints a result: `data` under `--json`, else as `format` words it. */
+export function report(options: { json?: boolean }, data: () => unknown, format: (style: Style) => string): void {
+  process.stdout.write(`${options.json ? formatJson(data()) : format(styleOf(process.stdout))}\n`);
+}
+
+function say(label: string, message: string): void {
+  process.stderr.write(`${label} ${message.split("\n").map(printable).join("\n")}\n`);
+}
+
+export function note(message: string): void {
+  say(styleOf(process.stderr).yellow("note:"), message);
+}
+
+/** Prints an error, and gives the exit status that it stands for. */
+export function fail(error: unknown): number {
+  // Commander has printed its own.
+  if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.unusable;
+  const label = styleOf(process.stderr).red("error:");
+  if (error instanceof TgcError) {
+    say(label, error.message);
+    return EXIT.unusable;
+  }
+  say(label, `this is a bug in tgc; please report it with the model\n${error instanceof Error ? error.stack : error}`);
+  return EXIT.bug;
+}
+
+/** A reader that has gone, as in `tgc analyse model.onnx | head`, is no error. A full disk is one. */
+export function watchStreams(): void {
+  process.stdout.on("error", ({ code, message }: NodeJS.ErrnoException) => {
+    if (code !== "EPIPE") process.exitCode = fail(new TgcError(`cannot write to standard output: ${message}`));
+  });
+  // There is nowhere left to say that stderr failed, and the work should still be finished.
+  process.stderr.on("error", () => {});
+}

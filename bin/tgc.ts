@@ -1,0 +1,34 @@
+#!/usr/bin/env node
+import { Command } from "commander";
+import manifest from "../package.json" with { type: "json" };
+import { fail, watchStreams } from "./terminal.ts";
+
+const analyse = () => import("./commands/analyse.ts");
+
+const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
+  ["analyse", analyse],
+  ["analyze", analyse],
+]);
+
+/** A command brings much of the library with it. Only help and suggestions need them all. */
+function loadersFor(word: string) {
+  if (word === "--version" || word === "-V") return [];
+  const named = COMMANDS.get(word);
+  return named ? [named] : new Set(COMMANDS.values());
+}
+
+async function main(): Promise<void> {
+  const program = new Command("tgc")
+    .description(manifest.description)
+    .version(manifest.version)
+    .addHelpText("after", "\nExamples:\n  tgc analyse model.onnx\n  tgc optimize --help")
+    .exitOverride();
+  for (const load of loadersFor(process.argv[2])) program.addCommand((await load()).command.exitOverride());
+  await program.parseAsync();
+}
+
+watchStreams();
+process.on("uncaughtException", (error) => process.exit(fail(error)));
+main().catch((error) => {
+  process.exitCode = fail(error);
+});

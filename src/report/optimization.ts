@@ -1,0 +1,54 @@
+/** A model before and after `optimize`. */
+import type { OptimizeReport } from "../../passes/optimize.ts";
+import { printable } from "../errors.ts";
+import { byFrequency, type Cell, formatBytes, formatCount, type Style, table, total } from "./text.ts";
+
+export interface ModelFile {
+  readonly path: string;
+  /** Of the file itself, without external data. */
+  readonly bytes: number;
+  /** Of the model's weights, wherever they are stored. */
+  readonly weightBytes: number;
+}
+
+export interface Optimization {
+  readonly input: ModelFile;
+  readonly output: ModelFile;
+  readonly report: OptimizeReport;
+}
+
+export const formatWritten = ({ path, bytes }: ModelFile): string => `Wrote ${printable(path)} (${formatBytes(bytes)})`;
+
+export function optimizationData({ input, output, report }: Optimization): object {
+  const side = (file: ModelFile, ops: OptimizeReport["before"]) => ({
+    ...file,
+    nodes: total(ops),
+    ops: byFrequency(ops),
+  });
+  const rules = new Map<string, number>();
+  for (const { rule } of report.patches) rules.set(rule, (rules.get(rule) ?? 0) + 1);
+  return {
+    input: side(input, report.before),
+    output: side(output, report.after),
+    rules: byFrequency(rules),
+    notes: report.notes,
+  };
+}
+
+export function formatOptimization({ input, output, report: { before, after } }: Optimization, style: Style): string {
+  const row = (title: Cell, old: number, current: number, format = formatCount): Cell[] => {
+    const cells = [title, format(old), format(current)];
+    if (old === current) return cells;
+    return [...cells, current < old ? [`-${format(old - current)}`, style.green] : `+${format(current - old)}`];
+  };
+  const types = new Set([...byFrequency(before).keys(), ...byFrequency(after).keys()]);
+  const rows: Cell[][] = [
+    ["Op", "Before", "After", "Change"].map((title) => [title, style.bold]),
+    ...[...types].map((type) => row(printable(type), before.get(type) ?? 0, after.get(type) ?? 0)),
+    [],
+    row(["Nodes", style.bold], total(before), total(after)),
+    row(["Weights", style.bold], input.weightBytes, output.weightBytes, formatBytes),
+    row(["File", style.bold], input.bytes, output.bytes, formatBytes),
+  ];
+  return [...table(rows, "lrrr"), "", formatWritten(output)].join("\n");
+}
