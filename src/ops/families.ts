@@ -8,7 +8,15 @@ import { pads } from "./layout/pad.ts";
 import { reshapes } from "./layout/reshapes.ts";
 import { slices } from "./layout/slices.ts";
 import { views } from "./layout/views.ts";
+import { batchNormalisation } from "./normalise/batch.ts";
+import { composedNormalisations } from "./normalise/composed.ts";
+import { standardisations } from "./normalise/standardise.ts";
 import { matrixProducts } from "./product/matmul.ts";
+import { quantisation } from "./quantise/linear.ts";
+import { sampling } from "./random/sampling.ts";
+import { cumulative } from "./reduce/cumulative.ts";
+import { reductions } from "./reduce/reductions.ts";
+import { softmaxes } from "./reduce/softmax.ts";
 import { constants } from "./source/constants.ts";
 import { ranges } from "./source/range.ts";
 import { convolutions } from "./window/conv.ts";
@@ -16,6 +24,14 @@ import { pools } from "./window/pools.ts";
 
 /** Every operator definition. */
 export const FAMILIES: readonly (readonly Definition[])[] = [
+  reductions,
+  cumulative,
+  softmaxes,
+  standardisations,
+  batchNormalisation,
+  composedNormalisations,
+  quantisation,
+  sampling,
   arithmetic,
   activations,
   casts,

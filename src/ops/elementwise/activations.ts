@@ -15,24 +15,10 @@ const hardSigmoid = (x: F.Formula, alpha: number, beta: number) => F.min(F.max(F
 
 const belowZero = (x: F.Formula, value: F.Formula) => F.select(F.lt(x, 0), value, x);
 
-/** e^x - 1 = 2t / (1 - t) for t = tanh(x/2), in which nothing cancels where x ≤ 0. */
-function exponentialUnit(x: F.Formula, alpha: number, rate = 1): F.Formula {
-  const t = F.tanh(F.mul(x, rate / 2));
-  return belowZero(x, F.div(F.mul(t, 2 * alpha), F.sub(1, t)));
-}
+const exponentialUnit = (x: F.Formula, alpha: number, exponent = x) => belowZero(x, F.mul(F.expm1(exponent), alpha));
 
-function celu(op: OpContext, x: F.Formula): F.Formula {
-  const alpha = op.float("alpha");
-  if (alpha > 0) return exponentialUnit(x, alpha, 1 / alpha);
-  return belowZero(x, F.mul(F.expm1(F.div(x, alpha)), alpha));
-}
-
-/** max(x, 0) + log(1 + e) for e = exp(-|x|). The factor e / (u - 1) undoes the rounding of u = 1 + e. */
-function softplus(x: F.Formula): F.Formula {
-  const e = F.exp(F.neg(F.abs(x)));
-  const u = F.add(1, e);
-  return F.add(F.max(x, 0), F.select(F.eq(u, 1), e, F.mul(F.log(u), F.div(e, F.sub(u, 1)))));
-}
+/** log(1 + e^x) = max(x, 0) + log(1 + e^-|x|), in which nothing overflows. */
+const softplus = (x: F.Formula) => F.add(F.max(x, 0), F.log1p(F.exp(F.neg(F.abs(x)))));
 
 /** tanh(softplus(x)) = n / (n + 2) for n = e^x·(e^x + 2). From 20 on it is 1, even to a double. */
 function mish(x: F.Formula): F.Formula {
@@ -87,7 +73,7 @@ export const activations: Definition[] = [
   { type: "Shrink", formula: shrink },
   { type: "Elu", formula: (op, x) => exponentialUnit(x, op.float("alpha")) },
   { type: "Selu", formula: (op, x) => F.mul(exponentialUnit(x, op.float("alpha")), op.float("gamma")) },
-  { type: "Celu", formula: celu },
+  { type: "Celu", formula: (op, x) => exponentialUnit(x, op.float("alpha"), F.div(x, op.float("alpha"))) },
   { type: "Sigmoid", formula: (_, x) => gated(1, F.neg(x)) },
   { type: "Swish", formula: (op, x) => gated(x, F.mul(x, -op.float("alpha"))) },
   { type: "HardSigmoid", formula: (op, x) => hardSigmoid(x, op.float("alpha"), op.float("beta")) },

@@ -1,0 +1,89 @@
+/** Normalisations that are a few steps of other ops. */
+import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import { range } from "../../tensor/shape.ts";
+import { concrete, type OpContext } from "../context.ts";
+import type { Composer, Definition } from "../definition.ts";
+import { castTo, workingFloat } from "../elementwise/operands.ts";
+import { reduce } from "../reduce/reductions.ts";
+import { channelsOf, checkParameters } from "./standardise.ts";
+
+function positive(op: OpContext, attribute: string): number {
+  const value = op.int(attribute);
+  return value > 0 ? value : op.fail(`${attribute} is ${value}, but must be at least 1`);
+}
+
+function groupedShape(op: OpContext): readonly D.Dim[] {
+  const [channels, groups] = [channelsOf(op), positive(op, "num_groups")];
+  op.equal(D.mod(channels, groups), 0, () => `${D.format(channels)} channels do not divide into ${groups} groups`);
+  checkParameters(op, [op.version < 21 ? groups : channels]);
+  return op.shape(0);
+}
+
+/** Splits the channels into [group, member], and normalises from the members on. Opset 18 has a scale for each group. */
+function byGroup(op: OpContext, graph: Composer, x: OutletId, ...parameters: OutletId[]): OutletId[] {
+  const [[channels], groups] = [concrete([channelsOf(op)]), op.int("num_groups")];
+  const inner = op.shape(0).slice(2);
+  const regroup = (y: OutletId, split: number[]) => graph.op("Reshape", [y, [0, ...split, ...inner.map(() => 0)]]);
+  const shape = [groups, op.version < 21 ? 1 : channels / groups, ...inner.map(() => 1)];
+  const aligned = parameters.map((parameter) => graph.op("Reshape", [parameter, shape], { allowzero: 1 }));
+  const grouped = regroup(graph.op("Unsqueeze", [x, [1]]), [groups, channels / groups]);
+  const settings = { axis: 2, epsilon: op.float("epsilon"), stash_type: op.int("stash_type", 1) };
+  const result = graph.op("LayerNormalization", [grouped, ...aligned], settings);
+  return [graph.op("Squeeze", [regroup(result, [1, channels]), [1]])];
+}
+
+type Steps = (op: OpContext, graph: Composer, x: OutletId) => OutletId;
+
+/** An op of one input, whose type and shape it keeps. */
+const inWorkingFloat = (type: string, steps: Steps): Definition => ({
+  type,
+  compose: (op, graph, x) => [
+    castTo(graph, steps(op, graph, castTo(graph, x, workingFloat(op.dtype(0)))), op.dtype(0)),
+  ],
+});
+
+const meanVariance: Steps = (op, graph, x) => {
+  const listed = op.axes(op.ints("axes"), op.rank(0));
+  const over = { axes: listed.length > 0 ? listed : range(op.rank(0)), keepDims: true };
+  const centred = graph.op("Sub", [x, reduce(graph, "ReduceMean", x, over)]);
+  const deviation = graph.op("Sqrt", [reduce(graph, "ReduceMean", graph.op("Mul", [centred, centred]), over)]);
+  return graph.op("Div", [centred, graph.op("Add", [deviation, 1e-9])]);
+};
+
+/** A norm of 0 gives 0, as dividing by infinity does. */
+const unitNorm: Steps = (op, graph, x) => {
+  const p = op.int("p");
+  if (p !== 1 && p !== 2) op.fail(`p is ${p}; it can be 1, 2`);
+  const norm = reduce(graph, `ReduceL${p}`, x, { axes: [op.axis(op.int("axis"), op.rank(0))], keepDims: true });
+  return graph.op("Div", [x, graph.op("Where", [graph.op("Equal", [norm, 0]), Number.POSITIVE_INFINITY, norm])]);
+};
+
+/** x / (bias + α · the mean of x² over a window of channels)^β */
+const localResponse: Steps = (op, graph, x) => {
+  const [size, channels] = concrete([op.int("size"), channelsOf(op)]);
+  // No channel lies further from another than this, so a wider window adds only zeros.
+  const [before, after] = [Math.floor, Math.ceil].map((round) => Math.min(round((size - 1) / 2), channels));
+  const padded = graph.op("Pad", [graph.op("Mul", [x, x])], { pads: [before, after], axes: [1] });
+  const windows = range(before + after + 1).map((start) =>
+    graph.op("Slice", [padded, [start], [start + channels], [1]]),
+  );
+  const base = graph.op("Add", [
+    graph.op("Mul", [graph.op("Sum", windows), op.float("alpha") / size]),
+    op.float("bias"),
+  ]);
+  return graph.op("Div", [x, graph.op("Pow", [base, op.float("beta")])]);
+};
+
+function localResponseShape(op: OpContext): readonly D.Dim[] {
+  positive(op, "size");
+  channelsOf(op);
+  return op.shape(0);
+}
+
+export const composedNormalisations: Definition[] = [
+  { type: "GroupNormalization", infer: (op) => [groupedShape(op)], compose: byGroup },
+  inWorkingFloat("MeanVarianceNormalization", meanVariance),
+  inWorkingFloat("LpNormalization", unitNorm),
+  { ...inWorkingFloat("LRN", localResponse), infer: (op) => [localResponseShape(op)] },
+];

@@ -1,0 +1,117 @@
+/** y = (x - mean) / √(variance + ε) · scale + bias, with the statistics taken over the last axes. */
+import * as D from "../../dims/index.ts";
+import { dtypeOfCode, isFloat } from "../../tensor/dtype.ts";
+import * as F from "../../tensor/formula.ts";
+import { range } from "../../tensor/shape.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import type { EvalContext, OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+import { evaluateFormula } from "../formula/evaluate.ts";
+import { reducedShape } from "../reduce/reductions.ts";
+import { asRows } from "../reduce/rows.ts";
+
+export interface Normalisation {
+  /** The last axes, over which the statistics are taken. */
+  readonly axes: readonly number[];
+  readonly epsilon: number;
+  /** False where the mean is taken to be 0. */
+  readonly centred: boolean;
+  /** How many axes of size 1 the scale and the bias need behind their own, to broadcast against the input. */
+  readonly trailingAxes: number;
+}
+
+/** Of LayerNormalization, RMSNormalization or InstanceNormalization. */
+export function normalisationOf(op: OpContext): Normalisation {
+  const [rank, perChannel] = [op.rank(0), !op.has("axis")];
+  const axes = range(rank).slice(perChannel ? 2 : op.axis(op.int("axis"), rank));
+  const centred = op.applied.op.type !== "RMSNormalization";
+  return { axes, epsilon: op.float("epsilon"), centred, trailingAxes: perChannel ? axes.length : 0 };
+}
+
+/** The size of axis 1. */
+export const channelsOf = (op: OpContext): D.Dim =>
+  op.shape(0)[1] ?? op.fail(`the input must have a batch axis and a channel axis, but has ${op.rank(0)} axes`);
+
+/** Requires every input but the first to have this shape. */
+export function checkParameters(op: OpContext, shape: readonly D.Dim[]): void {
+  for (let slot = 1; slot < op.inputCount; slot++) {
+    const { name } = op.applied.signature.inputs[slot];
+    for (const [axis, dim] of op.shape(slot, shape.length).entries()) {
+      op.equal(dim, shape[axis], (has, needs) => `${name} has ${has} values, but the input needs ${needs}`);
+    }
+  }
+}
+
+/** The type of the statistics. They are never computed more coarsely than it asks. */
+function stashType(op: OpContext) {
+  const dtype = dtypeOfCode(op.int("stash_type"));
+  return dtype && isFloat(dtype) ? dtype : op.fail(`stash_type is ${op.int("stash_type")}, which is no float type`);
+}
+
+function inferOverLastAxes(op: OpContext): (readonly D.Dim[])[] {
+  const shape = op.shape(0);
+  for (const parameter of op.facts().slice(1)) if (parameter.shape) op.broadcastTo(parameter.shape, shape);
+  const statistics = reducedShape(shape, { axes: normalisationOf(op).axes, keepDims: true });
+  return [shape, statistics, statistics];
+}
+
+function standardise(op: EvalContext): (Tensor | undefined)[] {
+  const { axes, epsilon, centred, trailingAxes } = normalisationOf(op);
+  const [input, ...parameters] = op.tensors();
+  const rows = asRows(input, axes);
+  const [count, width] = rows.shape;
+  const values = rows.numbers();
+  const [means, factors] = [new Float64Array(count), new Float64Array(count)];
+  for (let row = 0; row < count; row++) {
+    const [start, end] = [row * width, (row + 1) * width];
+    let [sum, squares] = [0, 0];
+    for (let at = start; centred && at < end; at++) sum += values[at];
+    const mean = sum / width;
+    for (let at = start; at < end; at++) squares += (values[at] - mean) * (values[at] - mean);
+    means[row] = mean;
+    factors[row] = 1 / Math.sqrt(squares / width + epsilon);
+  }
+  const perRow = input.shape.map((size, axis) => (axes.includes(axis) ? 1 : size));
+  const operands = [
+    input,
+    ...[means, factors].map((statistic) => Tensor.from(statistic, perRow)),
+    ...parameters.map((tensor) => tensor.reshape([...tensor.shape, ...new Array(trailingAxes).fill(1)])),
+  ];
+  const [x, mean, factor, scale, bias] = operands.map(({ dtype }, index) => F.cast(F.input(index, dtype), "float64"));
+  const scaled = F.mul(F.mul(F.sub(x, mean), factor), scale);
+  return [
+    evaluateFormula(F.cast(bias ? F.add(scaled, bias) : scaled, op.outputType()), operands, input.shape),
+    op.wants(1) ? op.result(means, 1) : undefined,
+    op.wants(2) ? op.result(factors, 2) : undefined,
+  ];
+}
+
+const flops = (each: number) => (op: OpContext) => D.product([each, ...op.shape(0)]);
+
+export const standardisations: Definition[] = [
+  {
+    type: "LayerNormalization",
+    dtypes: (op) => [undefined, stashType(op), stashType(op)],
+    infer: inferOverLastAxes,
+    evaluate: standardise,
+    flops: flops(7),
+  },
+  {
+    type: "RMSNormalization",
+    infer(op) {
+      stashType(op);
+      return inferOverLastAxes(op);
+    },
+    evaluate: standardise,
+    flops: flops(4),
+  },
+  {
+    type: "InstanceNormalization",
+    infer(op) {
+      checkParameters(op, [channelsOf(op)]);
+      return [op.shape(0)];
+    },
+    evaluate: standardise,
+    flops: flops(7),
+  },
+];

@@ -1,0 +1,145 @@
+/** Ops that make one value of all those along some axes. */
+import * as D from "../../dims/index.ts";
+import { Fact } from "../../graph/fact.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import { type DType, isFloat, type Scalar } from "../../tensor/dtype.ts";
+import { range } from "../../tensor/shape.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
+import type { Composer, Definition } from "../definition.ts";
+import { castTo, workingFloat } from "../elementwise/operands.ts";
+import { accumulation, type Fold, MAX, MIN, PRODUCT, SUM } from "./folds.ts";
+import { asRows } from "./rows.ts";
+
+export interface Reduction {
+  /** Counted from the front, in rising order. With none, each element is reduced on its own. */
+  readonly axes: readonly number[];
+  readonly keepDims: boolean;
+}
+
+/** Of a Reduce op, ArgMax or ArgMin. */
+export function reductionOf(op: OpContext): Reduction {
+  const rank = op.rank(0);
+  const listed = op.has("axis") ? [op.int("axis")] : op.ints("axes", []);
+  const isAll = listed.length === 0 && !op.flag("noop_with_empty_axes");
+  // Runtimes accept an axis that is listed twice.
+  const counted = listed.map((axis) => op.axis(axis, rank));
+  return { axes: range(rank).filter((axis) => isAll || counted.includes(axis)), keepDims: op.flag("keepdims") };
+}
+
+export const reducedShape = (shape: readonly D.Dim[], { axes, keepDims }: Reduction): D.Dim[] =>
+  shape.flatMap((dim, axis) => (axes.includes(axis) ? (keepDims ? [1] : []) : [dim]));
+
+function outputShape(op: OpContext): D.Dim[] {
+  const shape = op.shape(0);
+  const reduction = ifDetermined(() => reductionOf(op));
+  if (reduction) return reducedShape(shape, reduction);
+  if (op.flag("keepdims")) return shape.map((dim) => (dim === 1 ? 1 : D.fresh("data")));
+  // Several unknown axes might be one and the same, which leaves the rank open.
+  return known(op.dims("axes").length === 1 ? shape.slice(1).map(() => D.fresh("data")) : undefined);
+}
+
+/** Follows dims through the reduction of a whole tensor, as in the product of a shape. */
+function foldedFact(op: OpContext, fold: Fold): Fact {
+  const [shape, { values, dtype }] = [outputShape(op), op.fact(0)];
+  const isFollowed = dtype === "int64" && values?.length && shape.every((dim) => dim === 1);
+  return { ...Fact.tensor(dtype, shape), values: isFollowed ? [values.reduce((a, b) => fold.dims(a, b))] : undefined };
+}
+
+function reduced(op: EvalContext, fold: Fold, finish = (total: Scalar, _count: number) => total): Tensor {
+  const rows = asRows(op.tensor(0), reductionOf(op).axes);
+  const [count, width] = rows.shape;
+  const { values, identity, combine } = accumulation(fold, rows);
+  const totals = new Array<Scalar>(count);
+  for (let row = 0; row < count; row++) {
+    let total = identity;
+    for (let at = row * width, end = at + width; at < end; at++) total = combine(total, values[at]);
+    totals[row] = finish(total, width);
+  }
+  return op.result(totals);
+}
+
+const mean = (total: Scalar, count: number) =>
+  typeof total === "bigint" ? total / BigInt(count || 1) : Number(total) / count;
+
+const flops = (op: OpContext) => D.product(op.shape(0));
+
+const folding = (type: string, fold: Fold): Definition => ({
+  type,
+  infer: (op) => [foldedFact(op, fold)],
+  evaluate: (op) => [reduced(op, fold)],
+  flops,
+});
+
+/** Adds a Reduce op to a composition. */
+export const reduce = (graph: Composer, type: string, x: OutletId, { axes, keepDims }: Reduction): OutletId =>
+  graph.op(type, [x], { axes, keepdims: keepDims, noop_with_empty_axes: axes.length === 0 });
+
+type Steps = (graph: Composer, x: OutletId, reduction: Reduction) => OutletId;
+
+const composed = (type: string, precision: (dtype: DType) => DType, steps: Steps): Definition => ({
+  type,
+  infer: (op) => [outputShape(op)],
+  compose(op, graph, x) {
+    const result = steps(graph, castTo(graph, x, precision(op.dtype(0))), reductionOf(op));
+    return [castTo(graph, result, op.dtype(0))];
+  },
+});
+
+const exactOnIntegers = (dtype: DType) => (isFloat(dtype) ? workingFloat(dtype) : dtype);
+
+const sumOfSquares: Steps = (graph, x, reduction) => reduce(graph, "ReduceSum", graph.op("Mul", [x, x]), reduction);
+
+const logSum: Steps = (graph, x, reduction) => graph.op("Log", [reduce(graph, "ReduceSum", x, reduction)]);
+
+/** log Σ e^x = m + log Σ e^(x - m), where m is the greatest x, or 0 if that is infinite. */
+const logSumExp: Steps = (graph, x, { axes, keepDims }) => {
+  const greatest = reduce(graph, "ReduceMax", x, { axes, keepDims: true });
+  const shift = graph.op("Where", [graph.op("IsInf", [greatest]), 0, greatest]);
+  const shifted = logSum(graph, graph.op("Exp", [graph.op("Sub", [x, shift])]), { axes, keepDims: true });
+  const result = graph.op("Add", [shifted, shift]);
+  return keepDims || axes.length === 0 ? result : graph.op("Squeeze", [result], { axes });
+};
+
+/** The position of the best value. NaN beats every number, as it does in ReduceMax and ReduceMin. */
+const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definition => ({
+  type,
+  infer(op) {
+    const [shape, reduction] = [op.shape(0), reductionOf(op)];
+    const result = reducedShape(shape, reduction);
+    const [axis] = reduction.axes;
+    op.atMost(D.min(D.product(result), 1), shape[axis], () => `axis ${axis} is empty, so it has no position to give`);
+    return [result];
+  },
+  evaluate(op) {
+    const { data, shape } = asRows(op.tensor(0), reductionOf(op).axes);
+    const [count, width] = shape;
+    const [first, step] = op.flag("select_last_index") ? [width - 1, -1] : [0, 1];
+    const positions = range(count).map((row) => {
+      const start = row * width;
+      let best = start + first;
+      for (let at = best; at >= start && at < start + width; at += step) {
+        if (Number.isNaN(data[at])) return at - start;
+        if (beats(data[at], data[best])) best = at;
+      }
+      return best - start;
+    });
+    return [op.result(positions)];
+  },
+  flops,
+});
+
+export const reductions: Definition[] = [
+  folding("ReduceSum", SUM),
+  folding("ReduceProd", PRODUCT),
+  folding("ReduceMax", MAX),
+  folding("ReduceMin", MIN),
+  { type: "ReduceMean", infer: (op) => [outputShape(op)], evaluate: (op) => [reduced(op, SUM, mean)], flops },
+  composed("ReduceL1", exactOnIntegers, (graph, x, over) => reduce(graph, "ReduceSum", graph.op("Abs", [x]), over)),
+  composed("ReduceSumSquare", exactOnIntegers, sumOfSquares),
+  composed("ReduceL2", workingFloat, (graph, x, over) => graph.op("Sqrt", [sumOfSquares(graph, x, over)])),
+  composed("ReduceLogSum", workingFloat, logSum),
+  composed("ReduceLogSumExp", workingFloat, logSumExp),
+  search("ArgMax", (a, b) => a > b),
+  search("ArgMin", (a, b) => a < b),
+];
