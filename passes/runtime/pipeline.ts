@@ -1,0 +1,27 @@
+import type { Model } from "../../src/graph/model.ts";
+import { graphsOf } from "../../src/graph/op.ts";
+import { NEWEST_OPSET } from "../../src/ops/spell.ts";
+import type { Pass } from "../../src/rewrite/rule.ts";
+import { removeDead } from "../clean/dead.ts";
+import { mergeEqual } from "../clean/equal.ts";
+import { removeIdentity } from "../clean/identities.ts";
+import { foldConstants } from "../fold/constants.ts";
+import { mergeReshapes, skipReshape } from "../layout/reshapes.ts";
+import { mergeTransposes, skipTranspose } from "../layout/transposes.ts";
+import { rewrite } from "../optimize.ts";
+import { expandCompositions } from "./expand.ts";
+
+/**
+ * Few rules are needed here. Layout ops become strides, shape programs are read off the facts, scales and biases
+ * become epilogues, and large work on weights is done by kernels at load.
+ */
+const RUNTIME_PASSES: readonly Pass[] = [
+  { name: "clean", rules: [removeDead, removeIdentity, expandCompositions, foldConstants({ keepViews: true })] },
+  { name: "merge", rules: [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes] },
+];
+
+/** Rewrites a model in place for running. New nodes are in the newest opset, so the result is not for saving. */
+export function rewriteForRunning(model: Model): void {
+  for (const graph of graphsOf(model)) graph.opsets.set("", NEWEST_OPSET);
+  rewrite(model, RUNTIME_PASSES);
+}

@@ -1,0 +1,73 @@
+/** Gathers elementwise nodes into groups that run as one loop, or as the epilogue of the node before them. */
+import { applicationOf } from "../../analysis/index.ts";
+import * as D from "../../dims/index.ts";
+import type { Model } from "../../graph/model.ts";
+import type { Node } from "../../graph/node.ts";
+import { supportsFormula } from "../../kernels/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import * as F from "../../tensor/formula.ts";
+import { ifDetermined, known, OpContext } from "../../ops/context.ts";
+import { definitionOf } from "../../ops/registry.ts";
+import { isSingle } from "./lowering.ts";
+import type { Surveyed } from "./survey.ts";
+
+/** More would spill the registers, for little gain. */
+const MAX_MEMBERS = 24;
+
+export interface Group {
+  /** In evaluation order. Only the last one's output is read from outside, and the group runs in its place. */
+  readonly members: Node[];
+  /** A node whose result only the members read. */
+  head?: Node;
+}
+
+export const contextOf = (model: Model, node: Node): OpContext =>
+  new OpContext(known(applicationOf(node, (outlet) => model.fact(outlet))));
+
+/** An elementwise node's formula. A constant of one element is written into it, and `leaf` gives the other inputs. */
+export function formulaOfNode(model: Model, node: Node, leaf: (outlet: OutletId) => F.Formula): F.Formula {
+  const inputs = node.inputs.map((source) => {
+    const constant = source && model.fact(source).constant;
+    return constant?.size === 1 ? F.constant(constant.tensor().get(), constant.dtype) : source && leaf(source);
+  });
+  return known(definitionOf(node.op)?.formula)(contextOf(model, node), ...(inputs as F.Formula[]));
+}
+
+function isPointwise(model: Model, node: Node): boolean {
+  const leaf = (outlet: OutletId) => F.input(0, known(model.fact(outlet).dtype));
+  const formula = definitionOf(node.op)?.formula && ifDetermined(() => formulaOfNode(model, node, leaf));
+  return formula !== undefined && supportsFormula(formula);
+}
+
+/** The group of each node that is in one. `canLead` tells the nodes that can take an epilogue. */
+export function findGroups(
+  model: Model,
+  nodes: ReadonlyMap<Node, Surveyed>,
+  canLead: (node: Node) => boolean,
+): Map<Node, Group> {
+  const groups = new Map<Node, Group>();
+  /** The group that alone reads a node's result, element for element. */
+  const readingGroup = ({ outputs }: Node): Group | undefined => {
+    const [{ id, fact, successors }, ...others] = outputs;
+    if (model.isOutput(id) || others.some(({ name }) => name !== undefined)) return undefined;
+    const readers = successors.map((inlet) => model.node(inlet.node)).filter((reader) => nodes.get(reader)?.role !== "known");
+    const group = groups.get(readers[0]);
+    if (!group || readers.some((reader) => groups.get(reader) !== group || reader === group.head)) return undefined;
+    return D.sameDims(known(fact.shape), known(group.members[0].outputs[0].fact.shape)) ? group : undefined;
+  };
+  for (const [node, { role }] of [...nodes].reverse()) {
+    if (role !== "planned") continue;
+    if (isPointwise(model, node)) {
+      const reader = readingGroup(node);
+      const group = reader && reader.members.length < MAX_MEMBERS ? reader : { members: [] };
+      group.members.unshift(node);
+      groups.set(node, group);
+    } else if (canLead(node) && isSingle(known(node.outputs[0].fact.dtype))) {
+      const group = readingGroup(node);
+      if (!group || group.head) continue;
+      group.head = node;
+      groups.set(node, group);
+    }
+  }
+  return groups;
+}

@@ -1,0 +1,132 @@
+/** Turns an analysed graph into steps. */
+import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import type { Model } from "../../graph/model.ts";
+import type { Node } from "../../graph/node.ts";
+import { opName } from "../../graph/op.ts";
+import { pointwise, type View } from "../../kernels/index.ts";
+import { ifDetermined, known } from "../../ops/context.ts";
+import type * as F from "../../tensor/formula.ts";
+import { Weight } from "../../tensor/weight.ts";
+import type { Machine } from "../machine.ts";
+import { distinct } from "../sizes.ts";
+import type { Segment } from "../steps.ts";
+import { contextOf, findGroups, formulaOfNode, type Group } from "./groups.ts";
+import { asView, MOVES } from "./layout.ts";
+import { type Lowering, Operands, type Producer, type Site } from "./lowering.ts";
+import { NORMALISATIONS, REDUCTIONS } from "./lines.ts";
+import { Placement } from "./placement.ts";
+import { PRODUCTS } from "./products.ts";
+import { dropUnneeded } from "./prune.ts";
+import { type Surveyed, survey } from "./survey.ts";
+import { Values } from "./values.ts";
+import { CONVOLUTIONS, POOLS } from "./windows.ts";
+
+/** The ops that can take an epilogue. */
+const PRODUCERS = new Map(Object.entries({ ...PRODUCTS, ...CONVOLUTIONS, ...NORMALISATIONS }));
+const LOWERINGS = new Map<string, Lowering>([...PRODUCERS, ...Object.entries({ ...MOVES, ...REDUCTIONS, ...POOLS })]);
+
+const isViews = (lowered: readonly View[] | Producer): lowered is readonly View[] => Array.isArray(lowered);
+
+class Lowerer {
+  readonly values: Values;
+  private readonly nodes: Map<Node, Surveyed>;
+  private readonly placement: Placement;
+
+  constructor(
+    private readonly model: Model,
+    private readonly machine: Machine,
+  ) {
+    const { nodes, binds } = survey(model);
+    this.nodes = nodes;
+    this.values = new Values(model, machine, binds);
+    const isReady = (node: Node) =>
+      nodes.get(node)?.role === "planned" &&
+      [...node.sources(), node.output()].every((outlet) => this.values.areBound(model.fact(outlet).shape ?? []));
+    this.placement = new Placement(model, machine.schedule, isReady);
+  }
+
+  run(): void {
+    const { model, values } = this;
+    const groups = findGroups(model, this.nodes, ({ op }) => PRODUCERS.has(opName(op)));
+    for (const [node, { role, guards, binds }] of this.nodes) {
+      values.segment.guards.push(...guards);
+      const group = groups.get(node);
+      if (role === "open") values.interpret(node);
+      else if (role === "planned" && !group) this.lowerGroup({ head: node, members: [] });
+      else if (group?.members.at(-1) === node) this.lowerGroup(group);
+      if (binds.length > 0) values.beginSegment(binds);
+    }
+    for (const { outlet } of model.outputs) values.bringOut(outlet);
+  }
+
+  private lowerGroup({ head, members }: Group): void {
+    const producer = head && this.lowerNode(head);
+    const last = members.at(-1) ?? (producer && head);
+    if (!last) return;
+    const { model, values } = this;
+    const operands = new Operands(known(last.outputs[0].fact.shape));
+    const formulas = new Map<OutletId, F.Formula>();
+    if (head && producer) {
+      const result = operands.result(known(head.outputs[0].fact.dtype));
+      formulas.set(head.output(), producer.tail?.(result, operands.of) ?? result);
+    }
+    const leaf = (outlet: OutletId) => formulas.get(outlet) ?? operands.of(values.view(outlet));
+    for (const node of members) formulas.set(node.output(), formulaOfNode(model, node, leaf));
+    const work = { formula: known(formulas.get(last.output())), inputs: operands.views };
+    const output = producer ? this.placement.place(last.output(), producer.order) : this.placeLike(last, work.inputs);
+    if (producer) producer.emit(output, work);
+    else pointwise(this.machine.schedule, { ...work, output });
+    values.define(last.output(), output);
+    values.flush(head && producer ? [head, ...members] : members);
+  }
+
+  /** An elementwise result lies as its fullest input does. One computed from weights alone is computed at load. */
+  private placeLike(node: Node, inputs: readonly View[]): View {
+    const { dtype, shape = [] } = node.outputs[0].fact;
+    const spread = ({ strides }: View) => strides.filter((stride, axis) => stride !== 0 && shape[axis] !== 1).length;
+    const rank = (view: View) => 2 * spread(view) + Number(!view.region.constant);
+    const [fullest] = inputs.toSorted((a, b) => rank(b) - rank(a));
+    const order = fullest && D.axisOrder(fullest);
+    const isFixed = (view: View) => view.region.constant && D.isStatic([...view.strides, view.offset]);
+    return D.isStatic(shape) && inputs.every(isFixed)
+      ? this.machine.schedule.allocate(known(dtype), shape, { order, constant: true })
+      : this.placement.place(node.output(), order);
+  }
+
+  /** Lowers a node, unless it is a producer: that is given back, for its group to finish. */
+  private lowerNode(node: Node): Producer | undefined {
+    const { values } = this;
+    const site = this.siteOf(node);
+    const lowering = LOWERINGS.get(opName(node.op)) ?? asView;
+    const lowered = ifDetermined(() => lowering(site));
+    if (lowered && !isViews(lowered)) return lowered;
+    values.flush([node]);
+    const isComplete = (views: readonly View[]) =>
+      node.outputs.every(({ id, name }) => name === undefined || views[id.slot]) &&
+      views.every(({ strides, offset }) => values.areBound([...strides, offset]));
+    if (!lowered || !isComplete(lowered)) values.interpret(node);
+    // A fact may spell a size in another way than the view does, and readers compare spellings.
+    else for (const [slot, view] of lowered.entries()) values.define(node.output(slot), { ...view, shape: site.outputShape(slot) });
+    return undefined;
+  }
+
+  private siteOf(node: Node): Site {
+    return {
+      op: contextOf(this.model, node),
+      schedule: this.machine.schedule,
+      input: (slot) => this.values.view(node.input(slot)),
+      outputShape: (slot = 0) => known(node.outputs[slot].fact.shape),
+      output: (order, slot = 0) => this.placement.place(node.output(slot), order),
+      constant: (tensor) => this.machine.viewOf(Weight.of(tensor)),
+    };
+  }
+}
+
+export function lower(model: Model, machine: Machine): Segment[] {
+  const lowerer = new Lowerer(model, machine);
+  lowerer.run();
+  const segments = lowerer.values.segments.map((segment) => ({ ...segment, guards: distinct(segment.guards) }));
+  dropUnneeded(model, segments);
+  return segments;
+}

@@ -1,0 +1,50 @@
+/** Chooses where a result is written, so that what reads it need not copy it. */
+import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import type { Model } from "../../graph/model.ts";
+import type { Node } from "../../graph/node.ts";
+import { isOp } from "../../graph/op.ts";
+import type { Schedule, View } from "../../kernels/index.ts";
+import { known } from "../../ops/context.ts";
+import { concatAxis } from "../../ops/layout/joins.ts";
+import { permOf } from "../../ops/layout/views.ts";
+import { range } from "../../tensor/shape.ts";
+import { contextOf } from "./groups.ts";
+
+export class Placement {
+  private readonly placed = new Map<OutletId, View>();
+
+  constructor(
+    private readonly model: Model,
+    private readonly schedule: Schedule,
+    /** Whether kernels will run a node, and its output's size is known by now. */
+    private readonly isReady: (node: Node) => boolean,
+  ) {}
+
+  /** Memory for an outlet. An input of a Concat gets its part of the Concat's output. */
+  place(outlet: OutletId, order?: readonly number[], depth = 0): View {
+    const view = this.placed.get(outlet) ?? this.choose(outlet, order, depth);
+    this.placed.set(outlet, view);
+    return view;
+  }
+
+  private choose(outlet: OutletId, order: readonly number[] | undefined, depth: number): View {
+    const { model } = this;
+    const { fact, successors } = model.outlet(outlet);
+    const shape = known(fact.shape);
+    const readers = successors.filter((inlet) => this.isReady(model.node(inlet.node)));
+    const joined = depth < 4 ? readers.find((inlet) => isOp(model.node(inlet.node).op, "Concat")) : undefined;
+    if (joined) {
+      const concat = model.node(joined.node);
+      const op = contextOf(model, concat);
+      const axis = concatAxis(op);
+      const start = D.sum(range(joined.slot).map((slot) => op.shape(slot)[axis]));
+      return { ...D.sliceLayout(this.place(concat.output(), order, depth + 1), axis, start, shape[axis]), shape };
+    }
+    // A Transpose that keeps the innermost axis costs nothing if its output, and not its input, is the row-major one.
+    const reader = readers.length === 1 ? model.node(readers[0].node) : undefined;
+    const perm = reader && isOp(reader.op, "Transpose") ? permOf(contextOf(model, reader)) : undefined;
+    const suits = perm && perm.at(-1) === (order?.at(-1) ?? shape.length - 1);
+    return this.schedule.allocate(known(fact.dtype), shape, { order: suits ? perm : order });
+  }
+}

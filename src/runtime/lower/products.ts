@@ -1,0 +1,36 @@
+import * as D from "../../dims/index.ts";
+import { matmul, type View } from "../../kernels/index.ts";
+import * as F from "../../tensor/formula.ts";
+import { isSingle, type Lowering, type Lowerings, rearranged, withUnitAxes } from "./lowering.ts";
+
+/** A vector on the left is a row, and one on the right a column. */
+const matMul: Lowering = ({ op, schedule, input }) => {
+  if (!isSingle(op.dtype(0))) return undefined;
+  const [isRow, isColumn] = [op.rank(0) === 1, op.rank(1) === 1];
+  const a = isRow ? withUnitAxes(input(0), 0) : input(0);
+  const b = isColumn ? withUnitAxes(input(1), 1) : input(1);
+  const asMatrices = (view: View) => {
+    const wide = isColumn ? withUnitAxes(view, view.shape.length) : view;
+    return isRow ? withUnitAxes(wide, wide.shape.length - 1) : wide;
+  };
+  return {
+    emit(result, epilogue) {
+      const output = asMatrices(result);
+      const batched = (view: View) => D.broadcastLayout(view, [...output.shape.slice(0, -2), ...view.shape.slice(-2)]);
+      matmul(schedule, { a: batched(a), b: batched(b), output, epilogue: rearranged(epilogue, asMatrices) });
+    },
+  };
+};
+
+const gemm: Lowering = ({ op, schedule, input }) => {
+  if (!isSingle(op.dtype(0))) return undefined;
+  const [a, b] = ["transA", "transB"].map((flag, slot) => D.permuteLayout(input(slot), op.flag(flag) ? [1, 0] : [0, 1]));
+  const scaled = (x: F.Formula, factor: string) => (op.float(factor) === 1 ? x : F.mul(x, op.float(factor)));
+  const addend = op.has(2) && op.float("beta") !== 0 ? input(2) : undefined;
+  return {
+    tail: (sum, operand) => (addend ? F.add(scaled(sum, "alpha"), scaled(operand(addend), "beta")) : scaled(sum, "alpha")),
+    emit: (output, epilogue) => matmul(schedule, { a, b, output, epilogue }),
+  };
+};
+
+export const PRODUCTS: Lowerings = { MatMul: matMul, Gemm: gemm };

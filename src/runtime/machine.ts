@@ -1,0 +1,117 @@
+/** One device with its memory and weights, shared by all the programs of a session. */
+import * as D from "../dims/index.ts";
+import { type Device, type Launch, type Region, Schedule, type View } from "../kernels/index.ts";
+import { isNarrow } from "../tensor/dtype.ts";
+import type { Weight } from "../tensor/weight.ts";
+import { type Code, encodeCommands, regionsOf } from "./memory/commands.ts";
+import { type Block, Heap } from "./memory/heap.ts";
+
+/** Bytes of a weight that are read at a time. */
+const CHUNK = 1 << 20;
+
+const NO_SIZES = new Map<string, number>();
+const staticSize = (dim: D.Dim) => D.evaluate(dim, NO_SIZES);
+
+export class Machine {
+  readonly heap: Heap;
+  readonly schedule: Schedule;
+  private readonly views = new WeakMap<Weight, View>();
+  /** Where the contents of each constant region come from: a weight, or the launches that write it. */
+  private readonly sources = new WeakMap<Region, Weight | Launch[]>();
+  private readonly resident = new Map<Region, Block>();
+  private scratchBlock?: Block;
+
+  constructor(readonly device: Device) {
+    this.heap = new Heap(device);
+    this.schedule = new Schedule(device.target);
+  }
+
+  /** A weight as kernels see it. It is not read unless a program needs it. */
+  viewOf(weight: Weight): View {
+    const view = this.views.get(weight) ?? this.schedule.allocate(weight.dtype, weight.shape, { constant: true });
+    this.views.set(weight, view);
+    this.sources.set(view.region, weight);
+    return view;
+  }
+
+  /** Empties the schedule. Launches that write constants are kept for `load`; the others are given back. */
+  takeLaunches(): Launch[] {
+    return this.schedule.launches.splice(0).filter((launch) => {
+      const made = regionsOf(launch, "write").filter(({ constant }) => constant);
+      for (const region of made) this.sources.set(region, [...this.makersOf(region), launch]);
+      return made.length === 0;
+    });
+  }
+
+  /** Compiles these launches, and puts these constants in place. What was needed only to make them is freed. */
+  load(launches: readonly Launch[], constants: ReadonlySet<Region>): Code {
+    const missing = this.missing(constants);
+    const makers = missing.flatMap((region) => this.makersOf(region));
+    const kernels = [...new Set([...launches, ...makers].map(({ kernel }) => kernel))];
+    const code = { executable: this.device.load(kernels), indices: new Map(kernels.map((kernel, i) => [kernel, i])) };
+    const lastUse = new Map<Region, Region>();
+    for (const region of missing) for (const part of this.partsOf(region)) lastUse.set(part, region);
+    const temporary = new Set(missing.filter((region) => !constants.has(region)));
+    for (const region of missing) {
+      this.fill(region, code);
+      for (const part of this.partsOf(region)) {
+        if (!temporary.has(part) || lastUse.get(part) !== region) continue;
+        this.heap.release(this.resident.get(part) as Block);
+        this.resident.delete(part);
+      }
+    }
+    return code;
+  }
+
+  addressOf(constant: Region): number {
+    return (this.resident.get(constant) as Block).address;
+  }
+
+  /** The address of memory for tasks that each need `bytes` while they run. */
+  scratch(bytes: number): number {
+    this.scratchBlock = this.heap.grow(this.scratchBlock, bytes);
+    return this.scratchBlock.address;
+  }
+
+  private makersOf(region: Region): Launch[] {
+    const source = this.sources.get(region);
+    return Array.isArray(source) ? source : [];
+  }
+
+  /** The regions from which a constant one is made. */
+  private partsOf(region: Region): Set<Region> {
+    const parts = this.makersOf(region).flatMap((launch) => regionsOf(launch, "read"));
+    return new Set(parts.filter((part) => part !== region));
+  }
+
+  /** The regions that are not yet resident, each after its parts. */
+  private missing(wanted: Iterable<Region>): Region[] {
+    const order = new Set<Region>();
+    const pending = [...wanted].reverse();
+    for (let region = pending.pop(); region; region = pending.pop()) {
+      if (this.resident.has(region) || order.has(region)) continue;
+      const parts = [...this.partsOf(region)].filter((part) => !this.resident.has(part) && !order.has(part));
+      if (parts.length === 0) order.add(region);
+      else pending.push(region, ...parts);
+    }
+    return [...order];
+  }
+
+  private fill(region: Region, code: Code): void {
+    const block = this.heap.allocate(staticSize(region.bytes));
+    this.resident.set(region, block);
+    const source = this.sources.get(region) ?? [];
+    if (Array.isArray(source)) {
+      const commands = encodeCommands(source, code, staticSize, (part) => this.addressOf(part));
+      const list = this.heap.allocate(commands.length);
+      this.heap.writeBytes(list.address, commands);
+      const scratch = this.scratch(Math.max(0, ...source.map(({ scratchBytes }) => staticSize(scratchBytes))));
+      code.executable.run(list.address, source.length, scratch);
+      this.heap.release(list);
+    } else if (source.isStored && !isNarrow(source.dtype) && source.dtype !== "bool") {
+      for (let at = 0; at < block.bytes; at += CHUNK) {
+        this.heap.writeBytes(block.address + at, source.read(at, Math.min(CHUNK, block.bytes - at)));
+      }
+    } else this.heap.write(block.address, source.tensor());
+  }
+}

@@ -1,0 +1,58 @@
+import { ALIGNMENT, type Device, widthOf } from "../../kernels/index.ts";
+import { type DType, isNarrow, storageClass } from "../../tensor/dtype.ts";
+import { type Shape, sizeOf } from "../../tensor/shape.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import { FreeList } from "./free-list.ts";
+
+export interface Block {
+  readonly address: number;
+  readonly bytes: number;
+}
+
+/** A device's memory: who has which part of it, and how tensors get in and out. */
+export class Heap {
+  private readonly free = new FreeList(ALIGNMENT);
+
+  constructor(private readonly device: Device) {}
+
+  allocate(bytes: number): Block {
+    const block = { address: this.free.take(bytes), bytes };
+    try {
+      this.device.reserve(block.address + bytes + 2 * ALIGNMENT);
+    } catch (error) {
+      this.release(block);
+      throw error;
+    }
+    return block;
+  }
+
+  release({ address, bytes }: Block): void {
+    this.free.give(address, bytes);
+  }
+
+  /** A block of at least `bytes`: the given one if that will do. Growing leaves room to grow, and loses the contents. */
+  grow(block: Block | undefined, bytes: number): Block {
+    if (block && block.bytes >= bytes) return block;
+    const grown = this.allocate(block ? ALIGNMENT * Math.ceil((1.25 * bytes) / ALIGNMENT) : bytes);
+    if (block) this.release(block);
+    return grown;
+  }
+
+  write(address: number, tensor: Tensor): void {
+    const { data } = tensor;
+    if (Array.isArray(data)) throw new TypeError("strings live outside the device");
+    this.writeBytes(address, new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
+  }
+
+  writeBytes(address: number, bytes: Uint8Array): void {
+    this.device.bytes(address, bytes.length).set(bytes);
+  }
+
+  /** A copy of the row-major tensor at an address. Narrow floats are computed as float32, and rounded here. */
+  read(address: number, dtype: DType, shape: Shape): Tensor {
+    const count = sizeOf(shape);
+    const { buffer } = this.device.bytes(address, count * widthOf(dtype)).slice();
+    const storage = new (storageClass(dtype))(buffer, 0, count);
+    return isNarrow(dtype) ? Tensor.from(storage, shape, dtype) : new Tensor(dtype, shape, storage);
+  }
+}

@@ -1,0 +1,87 @@
+import { host } from "#host";
+import { analyse } from "../analysis/index.ts";
+import { InputError, quote } from "../errors.ts";
+import type { Model } from "../graph/model.ts";
+import { storedValue } from "../graph/op.ts";
+import { Interpreter } from "../interpreter/interpreter.ts";
+import { createWasmDevice } from "../kernels/index.ts";
+import { copyValue, type Value } from "../tensor/value.ts";
+import { createEngine } from "./bodies.ts";
+import { arrangeFeeds, type Feeds, type SessionPort } from "./feeds.ts";
+import { Machine } from "./machine.ts";
+import { Runner } from "./runner.ts";
+import { requireSupport } from "./support.ts";
+
+export const ENGINES = ["wasm", "reference"] as const;
+
+export interface CompileOptions {
+  /** `wasm` by default. */
+  readonly engine?: (typeof ENGINES)[number];
+}
+
+interface Backend {
+  run(inputs: readonly (Value | undefined)[]): Value[];
+  release(): void;
+}
+
+/** A model that is ready to run. */
+export class Session {
+  /** The inputs that have no default. */
+  readonly inputNames: readonly string[];
+  readonly outputNames: readonly string[];
+  readonly inputs: readonly SessionPort[];
+  readonly outputs: readonly SessionPort[];
+
+  /** Sessions come from `compile`. */
+  constructor(
+    model: Model,
+    private backend: Backend | undefined,
+  ) {
+    const hasDefault = model.inputs.map(({ outlet }) => storedValue(model.node(outlet.node).op) !== undefined);
+    this.inputs = model.inputs.map(({ name, outlet }, slot) => ({
+      name,
+      fact: model.fact(outlet),
+      optional: hasDefault[slot] || !model.isRead(outlet),
+    }));
+    this.outputs = model.outputs.map(({ name, outlet }) => ({ name, fact: model.fact(outlet) }));
+    this.inputNames = model.inputs.filter((_, slot) => !hasDefault[slot]).map(({ name }) => name);
+    this.outputNames = model.outputs.map(({ name }) => name);
+  }
+
+  /** The results are the caller's own: they share no memory with the feeds, the model or each other. */
+  async run(feeds: Feeds): Promise<Record<string, Value>> {
+    if (!this.backend) throw new InputError("the session has been released");
+    const results: Record<string, Value> = Object.create(null);
+    const outputs = this.backend.run(arrangeFeeds(this.inputs, feeds));
+    for (const [slot, name] of this.outputNames.entries()) results[name] = outputs[slot];
+    return results;
+  }
+
+  /** Frees the session's memory. It cannot run afterwards. */
+  release(): void {
+    this.backend?.release();
+    this.backend = undefined;
+  }
+}
+
+function referenceBackend(model: Model): Backend {
+  const interpreter = new Interpreter(model.functions);
+  return { run: (inputs) => interpreter.run(model, inputs).map(copyValue), release() {} };
+}
+
+function kernelBackend(model: Model): Backend {
+  host.enableRelaxedSimd();
+  const device = createWasmDevice();
+  const runner = new Runner(model, createEngine(new Machine(device), model.functions));
+  runner.prepare();
+  return { run: (inputs) => runner.run(inputs), release: () => device.release() };
+}
+
+/** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
+export async function compile(source: Model, { engine = "wasm" }: CompileOptions = {}): Promise<Session> {
+  if (!ENGINES.includes(engine)) throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(" or ")}`);
+  const model = source.clone().compact();
+  analyse(model);
+  requireSupport(model);
+  return new Session(model, engine === "reference" ? referenceBackend(model) : kernelBackend(model));
+}

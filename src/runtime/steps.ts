@@ -1,0 +1,38 @@
+/** What lowering makes of a graph, and a program runs. */
+import type { Requirement } from "../graph/fact.ts";
+import type { OutletId } from "../graph/ids.ts";
+import type { Node } from "../graph/node.ts";
+import type { Launch, View } from "../kernels/index.ts";
+
+/** A requirement that is checked once the sizes are known. The kernels rely on it to stay in bounds. */
+export interface Guard extends Requirement {
+  /** The node that has it, as a message names it. */
+  readonly node: string;
+}
+
+/** Where a symbol's value is read: an axis of a tensor. */
+export interface SymbolSource {
+  readonly symbol: string;
+  readonly outlet: OutletId;
+  readonly axis: number;
+}
+
+/**
+ * Values live in the device's arena, as views, or outside it, as the interpreter's values. `upload` and `download`
+ * copy between the two, and their view is row-major.
+ */
+export type Step =
+  | { readonly kind: "launch"; readonly launch: Launch; readonly nodes: readonly Node[] }
+  | { readonly kind: "upload" | "download"; readonly outlet: OutletId; readonly view: View }
+  /** The outlet's fact gives its contents, from the sizes alone. */
+  | { readonly kind: "known"; readonly outlet: OutletId }
+  /** `fixed`: the results depend on nothing but the sizes, so they are kept from one call to the next. */
+  | { readonly kind: "interpret"; readonly node: Node; readonly fixed: boolean };
+
+/** Steps whose sizes are all known when the first begins. A size that depends on data ends a segment. */
+export interface Segment {
+  /** The symbols that get their values just before this segment. */
+  readonly binds: readonly SymbolSource[];
+  readonly guards: Guard[];
+  steps: Step[];
+}
