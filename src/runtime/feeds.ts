@@ -17,14 +17,18 @@ const KINDS = ["sequence", "optional", "map"];
 
 function checked({ name, fact }: SessionPort, given: Value): Value {
   const refuse = (what: string, is: string): never => {
-    throw new InputError(`input ${quote(name)} has the wrong ${what}: it is ${is}, but the model needs ${Fact.format(fact)}`);
+    throw new InputError(
+      `input ${quote(name)} has the wrong ${what}: it is ${is}, but the model needs ${Fact.format(fact)}`,
+    );
   };
   if (!(given instanceof Tensor || KINDS.includes(given?.kind))) refuse("type", "not a Tensor of tgc");
   const isBare = fact.kind === "optional" && (given instanceof Tensor || given.kind !== "optional");
   const value: Value = isBare ? { kind: "optional", value: given } : given;
-  if (fact.kind && fact.kind !== (value instanceof Tensor ? "tensor" : value.kind)) refuse("type", describeValue(value));
+  if (fact.kind && fact.kind !== (value instanceof Tensor ? "tensor" : value.kind))
+    refuse("type", describeValue(value));
   if (!(value instanceof Tensor)) {
-    const items = value.kind === "sequence" ? value.items : value.kind === "optional" && value.value ? [value.value] : [];
+    const items =
+      value.kind === "sequence" ? value.items : value.kind === "optional" && value.value ? [value.value] : [];
     for (const item of items) checked({ name, fact: fact.element ?? {} }, item);
     return value.kind === "sequence" ? { ...value, dtype: fact.element?.dtype ?? value.dtype } : value;
   }
@@ -39,7 +43,9 @@ function checked({ name, fact }: SessionPort, given: Value): Value {
 /** The feeds in the order of the inputs. */
 export function arrangeFeeds(inputs: readonly SessionPort[], feeds: Feeds): (Value | undefined)[] {
   const given: ReadonlyMap<string, Value> = feeds instanceof Map ? feeds : new Map(Object.entries(feeds));
-  const values = inputs.map((port) => (given.has(port.name) ? checked(port, given.get(port.name) as Value) : undefined));
+  const values = inputs.map((port) =>
+    given.has(port.name) ? checked(port, given.get(port.name) as Value) : undefined,
+  );
   if (given.size > values.filter(Boolean).length) {
     const names = inputs.map(({ name }) => name);
     const stray = [...given.keys()].find((name) => !names.includes(name)) as string;

@@ -59,7 +59,9 @@ export class Program {
     this.stages = segments.map((segment) => ({ ...segment, launches: launchesOf(segment), bindings: new Recent() }));
     this.lifetimes = lifetimesOf(model, segments);
     this.code = machine.load(segments.flatMap(launchesOf), this.lifetimes.constants);
-    const downloads = new Set(segments.flatMap(({ steps }) => steps.map((step) => step.kind === "download" && step.outlet)));
+    const downloads = new Set(
+      segments.flatMap(({ steps }) => steps.map((step) => step.kind === "download" && step.outlet)),
+    );
     this.isUnshared = model.outputs.map(({ outlet }) => downloads.delete(outlet));
   }
 
@@ -134,7 +136,8 @@ export class Program {
   private runStep(step: Exclude<Step, { kind: "launch" }>, binding: Binding, store: Store): void {
     const { model, machine } = this;
     const { sizes, kept } = binding;
-    const addressOf = ({ region, offset, dtype }: View) => binding.addressOf(region) + sizes.of(offset) * widthOf(dtype);
+    const addressOf = ({ region, offset, dtype }: View) =>
+      binding.addressOf(region) + sizes.of(offset) * widthOf(dtype);
     if (step.kind === "interpret") {
       const { node } = step;
       const inputs = node.inputs.map((source) => source && store.get(source));
@@ -144,7 +147,9 @@ export class Program {
       for (const { id } of node.outputs) store.set(id, results[id.slot]);
     } else if (step.kind === "known") {
       const { constant, values = [], shape = [], dtype } = model.fact(step.outlet);
-      const [tensor] = kept.get(step) ?? [constant?.tensor() ?? Tensor.from(values.map(sizes.of), shape.map(sizes.of), dtype)];
+      const [tensor] = kept.get(step) ?? [
+        constant?.tensor() ?? Tensor.from(values.map(sizes.of), shape.map(sizes.of), dtype),
+      ];
       kept.set(step, [tensor]);
       store.set(step.outlet, tensor);
     } else {

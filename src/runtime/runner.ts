@@ -90,7 +90,9 @@ export class Runner {
       return inputs.every((value, slot) => !value || matches(facts[slot] ?? {}, value, symbols)) ? symbols : undefined;
     };
     const fits = bind(this.facts) !== undefined;
-    const root = this.rootFor(inputs.map((x, slot) => x && (fits ? this.facts[slot] : generalised(this.facts[slot], x, slot))));
+    const root = this.rootFor(
+      inputs.map((x, slot) => x && (fits ? this.facts[slot] : generalised(this.facts[slot], x, slot))),
+    );
     return root.variant.programFor(new Sizes(bind(root.facts) as Map<string, number>));
   }
 

@@ -79,7 +79,8 @@ function kernelBackend(model: Model): Backend {
 
 /** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
 export async function compile(source: Model, { engine = "wasm" }: CompileOptions = {}): Promise<Session> {
-  if (!ENGINES.includes(engine)) throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(" or ")}`);
+  if (!ENGINES.includes(engine))
+    throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(" or ")}`);
   const model = source.clone().compact();
   analyse(model);
   requireSupport(model);

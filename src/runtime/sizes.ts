@@ -23,7 +23,9 @@ export class Sizes {
       if (holds) continue;
       const symbols = new Map([left, right].flatMap(D.symbolsOf).map(({ key, name }) => [name, this.symbols.get(key)]));
       const given = [...symbols].map(([name, size]) => `${D.format(D.symbol(name))} = ${size}`).join(", ");
-      throw new InputError(`${node} cannot run with the shapes of these inputs: ${complaint(`${a}`, `${b}`)} (${given})`);
+      throw new InputError(
+        `${node} cannot run with the shapes of these inputs: ${complaint(`${a}`, `${b}`)} (${given})`,
+      );
     }
   }
 }

@@ -21,7 +21,8 @@ export function requireSupport(model: Model): void {
   }
   if (byReason.size === 0) return;
   const lines = [...byReason].map(
-    ([reason, [first, ...more]]) => `  ${reason} (node ${quote(first.label)}${more.length ? ` and ${more.length} more` : ""})`,
+    ([reason, [first, ...more]]) =>
+      `  ${reason} (node ${quote(first.label)}${more.length ? ` and ${more.length} more` : ""})`,
   );
   throw new UnsupportedError(["this model has operators that tgc cannot run:", ...lines].join("\n"));
 }

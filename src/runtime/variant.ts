@@ -30,12 +30,15 @@ export class Variant {
     private readonly engine: Engine,
   ) {
     analyse(model);
-    const symbols = new Set(model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet)).map(({ key }) => key)));
+    const symbols = new Set(
+      model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet)).map(({ key }) => key)),
+    );
     this.guards = distinct(model.order().flatMap((node) => guardsOf(node, symbols)));
     rewriteForRunning(model);
     for (const node of model.order()) {
       const [condition] = (isOp(node.op, "If") && Fact.valuesOf(model.fact(node.input()))) || [];
-      if (condition !== undefined && isBoundBy(symbols, condition)) this.fork ??= { node, condition, branches: new Map() };
+      if (condition !== undefined && isBoundBy(symbols, condition))
+        this.fork ??= { node, condition, branches: new Map() };
     }
   }
 

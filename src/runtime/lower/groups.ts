@@ -1,13 +1,13 @@
 /** Gathers elementwise nodes into groups that run as one loop, or as the epilogue of the node before them. */
 import { applicationOf } from "../../analysis/index.ts";
 import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { supportsFormula } from "../../kernels/index.ts";
-import type { OutletId } from "../../graph/ids.ts";
-import * as F from "../../tensor/formula.ts";
 import { ifDetermined, known, OpContext } from "../../ops/context.ts";
 import { definitionOf } from "../../ops/registry.ts";
+import * as F from "../../tensor/formula.ts";
 import { isSingle } from "./lowering.ts";
 import type { Surveyed } from "./survey.ts";
 
@@ -50,7 +50,9 @@ export function findGroups(
   const readingGroup = ({ outputs }: Node): Group | undefined => {
     const [{ id, fact, successors }, ...others] = outputs;
     if (model.isOutput(id) || others.some(({ name }) => name !== undefined)) return undefined;
-    const readers = successors.map((inlet) => model.node(inlet.node)).filter((reader) => nodes.get(reader)?.role !== "known");
+    const readers = successors
+      .map((inlet) => model.node(inlet.node))
+      .filter((reader) => nodes.get(reader)?.role !== "known");
     const group = groups.get(readers[0]);
     if (!group || readers.some((reader) => groups.get(reader) !== group || reader === group.head)) return undefined;
     return D.sameDims(known(fact.shape), known(group.members[0].outputs[0].fact.shape)) ? group : undefined;

@@ -25,7 +25,9 @@ export function reshaped(schedule: Schedule, view: View, shape: readonly D.Dim[]
 export const asView: Lowering = ({ op, schedule, input, outputShape }) => {
   const definition = definitionOf(op.applied.op);
   if (definition?.reshape) return [reshaped(schedule, input(0), outputShape())];
-  return definition?.view?.(op, input(0)).map(({ shape, strides, offset }) => ({ ...input(0), shape, strides, offset }));
+  return definition
+    ?.view?.(op, input(0))
+    .map(({ shape, strides, offset }) => ({ ...input(0), shape, strides, offset }));
 };
 
 const sameMemory = (a: View, b: View) =>
@@ -62,7 +64,11 @@ const tile: Lowering = ({ op, schedule, input, output }) => {
   const [from, to, repeats] = [input(0), output(), op.dims(1)];
   const shape = from.shape.flatMap((extent, axis) => [repeats[axis], extent]);
   const steps = to.strides.flatMap((stride, axis) => [D.mul(stride, from.shape[axis]), stride]);
-  copy(schedule, { ...from, shape, strides: from.strides.flatMap((stride) => [0, stride]) }, { ...to, shape, strides: steps });
+  copy(
+    schedule,
+    { ...from, shape, strides: from.strides.flatMap((stride) => [0, stride]) },
+    { ...to, shape, strides: steps },
+  );
   return [to];
 };
 

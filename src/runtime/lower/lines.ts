@@ -2,8 +2,8 @@
 import * as D from "../../dims/index.ts";
 import { normalise, reduce, softmax, type View } from "../../kernels/index.ts";
 import type { OpContext } from "../../ops/context.ts";
-import { softmaxAxes } from "../../ops/reduce/softmax.ts";
 import { reductionOf } from "../../ops/reduce/reductions.ts";
+import { softmaxAxes } from "../../ops/reduce/softmax.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
 import { reshaped } from "./layout.ts";
@@ -38,7 +38,11 @@ const softmaxOf =
   };
 
 const normalisation =
-  (subtractMean: boolean, firstAxis: (op: OpContext) => number, align = (view: View, _rank: number) => view): Lowering =>
+  (
+    subtractMean: boolean,
+    firstAxis: (op: OpContext) => number,
+    align = (view: View, _rank: number) => view,
+  ): Lowering =>
   ({ op, schedule, input }) => {
     if (!isSingle(op.dtype(0)) || op.dtype(1) !== op.dtype(0) || op.wants(1) || op.wants(2)) return undefined;
     const [x, rank, epsilon] = [input(0), op.rank(0), op.float("epsilon")];

@@ -13,8 +13,8 @@ import { distinct } from "../sizes.ts";
 import type { Segment } from "../steps.ts";
 import { contextOf, findGroups, formulaOfNode, type Group } from "./groups.ts";
 import { asView, MOVES } from "./layout.ts";
-import { type Lowering, Operands, type Producer, type Site } from "./lowering.ts";
 import { NORMALISATIONS, REDUCTIONS } from "./lines.ts";
+import { type Lowering, Operands, type Producer, type Site } from "./lowering.ts";
 import { Placement } from "./placement.ts";
 import { PRODUCTS } from "./products.ts";
 import { dropUnneeded } from "./prune.ts";
@@ -107,7 +107,9 @@ class Lowerer {
       views.every(({ strides, offset }) => values.areBound([...strides, offset]));
     if (!lowered || !isComplete(lowered)) values.interpret(node);
     // A fact may spell a size in another way than the view does, and readers compare spellings.
-    else for (const [slot, view] of lowered.entries()) values.define(node.output(slot), { ...view, shape: site.outputShape(slot) });
+    else
+      for (const [slot, view] of lowered.entries())
+        values.define(node.output(slot), { ...view, shape: site.outputShape(slot) });
     return undefined;
   }
 

@@ -24,11 +24,14 @@ const matMul: Lowering = ({ op, schedule, input }) => {
 
 const gemm: Lowering = ({ op, schedule, input }) => {
   if (!isSingle(op.dtype(0))) return undefined;
-  const [a, b] = ["transA", "transB"].map((flag, slot) => D.permuteLayout(input(slot), op.flag(flag) ? [1, 0] : [0, 1]));
+  const [a, b] = ["transA", "transB"].map((flag, slot) =>
+    D.permuteLayout(input(slot), op.flag(flag) ? [1, 0] : [0, 1]),
+  );
   const scaled = (x: F.Formula, factor: string) => (op.float(factor) === 1 ? x : F.mul(x, op.float(factor)));
   const addend = op.has(2) && op.float("beta") !== 0 ? input(2) : undefined;
   return {
-    tail: (sum, operand) => (addend ? F.add(scaled(sum, "alpha"), scaled(operand(addend), "beta")) : scaled(sum, "alpha")),
+    tail: (sum, operand) =>
+      addend ? F.add(scaled(sum, "alpha"), scaled(operand(addend), "beta")) : scaled(sum, "alpha"),
     emit: (output, epilogue) => matmul(schedule, { a, b, output, epilogue }),
   };
 };

@@ -37,7 +37,8 @@ export function survey(model: Model): { nodes: Map<Node, Surveyed>; binds: Symbo
     bound,
   );
   const areBound = (dims: readonly D.Dim[] | undefined) => dims?.every((dim) => isBoundBy(bound, dim)) === true;
-  const fits = ({ dtype, shape }: Fact) => dtype !== undefined && DTYPES[dtype].storage !== undefined && areBound(shape);
+  const fits = ({ dtype, shape }: Fact) =>
+    dtype !== undefined && DTYPES[dtype].storage !== undefined && areBound(shape);
   const nodes = new Map<Node, Surveyed>();
   for (const node of model.order()) {
     const outputs = node.outputs.filter(({ name }) => name !== undefined).map(({ fact }) => fact);

@@ -31,7 +31,8 @@ export function encodeCommands(
     word(indices.get(kernel) as number);
     word(Math.max(sizeOf(tasks), 0));
     word(args.length);
-    for (const arg of args) word(arg.kind === "size" ? sizeOf(arg.value) : addressOf(arg.region) + sizeOf(arg.byteOffset));
+    for (const arg of args)
+      word(arg.kind === "size" ? sizeOf(arg.value) : addressOf(arg.region) + sizeOf(arg.byteOffset));
   }
   return new Uint8Array(halves.buffer);
 }

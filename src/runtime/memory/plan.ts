@@ -19,7 +19,8 @@ export interface Lifetimes {
 export function lifetimesOf(model: Model, segments: readonly Segment[]): Lifetimes {
   const touched = (step: Step) => new Set([...readBy(step), ...writtenBy(step)]);
   const lastUse = new Map<OutletId | Region, Step>();
-  for (const step of segments.flatMap(({ steps }) => steps)) for (const place of touched(step)) lastUse.set(place, step);
+  for (const step of segments.flatMap(({ steps }) => steps))
+    for (const place of touched(step)) lastUse.set(place, step);
   for (const { outlet } of [...model.outputs, ...segments.flatMap(({ binds }) => binds)]) lastUse.delete(outlet);
   const constants = new Set<Region>();
   const expiring = new Map<Step, OutletId[]>();
