@@ -75,7 +75,12 @@ describe.each(["wasm", "reference"])("a session on %s", (engine) => {
     const first = await session.run({ x });
     for (const name of ["y0", "y1", "y3"]) first[name].data.fill(0);
     expect(values(first.y2)).toEqual([-1, -2]);
-    expect(Object.values(await session.run({ x })).map(values)).toEqual([[1, 2], [-1, -2], [-1, -2], [5, 6]]);
+    expect(Object.values(await session.run({ x })).map(values)).toEqual([
+      [1, 2],
+      [-1, -2],
+      [-1, -2],
+      [5, 6],
+    ]);
   });
 
   test("lists every unsupported op before it runs", async () => {

@@ -66,7 +66,9 @@ const STEPS = [
   },
   (g, x, d) => g.op("Expand", [x, [2, ...d.shape(x).map((dim) => (dim === 1 ? d.pick(1, 3) : 1))]]),
   (g, x, d) => {
-    const [starts, ends, steps] = d.pick([1, 99, 1], [0, -1, 1], [-1, -99, -1], [0, 99, 2], [-2, 99, 1]).map((n) => [n]);
+    const [starts, ends, steps] = d
+      .pick([1, 99, 1], [0, -1, 1], [-1, -99, -1], [0, 99, 2], [-2, 99, 1])
+      .map((n) => [n]);
     return g.op("Slice", [x], { starts, ends, steps, axes: [d.axis(x)] });
   },
   (g, x, d) => {
@@ -124,7 +126,15 @@ const STEPS = [
 const INPUT_SHAPES = [["n", 4], ["n", "m", 6], [2, 3, "m"], ["n", 3, 5, 4], [1, 5, "n", "m"], [7]];
 
 /** Keeps the tensors small, whatever sizes the symbols get. */
-const isSmall = (shape) => shape.length <= 5 && D.evaluate(D.product(shape), new Map([["n", 5], ["m", 5]])) <= 20000;
+const isSmall = (shape) =>
+  shape.length <= 5 &&
+  D.evaluate(
+    D.product(shape),
+    new Map([
+      ["n", 5],
+      ["m", 5],
+    ]),
+  ) <= 20000;
 
 function randomProgram(seed, shape, length) {
   return buildModel({ x: shape, z: shape }, (g, { x, z }) => {
