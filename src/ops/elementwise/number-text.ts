@@ -6,7 +6,9 @@ export function formatNumber(x: number): string {
   if (Number.isNaN(x)) return "NaN";
   if (x < 0 || Object.is(x, -0)) return `-${formatNumber(-x)}`;
   if (x === Number.POSITIVE_INFINITY) return "INF";
-  const rounded = Number(x.toPrecision(8));
+  // C rounds a tie to the even digit, where toPrecision rounds it up.
+  const tie = /^(\d\.\d{6}[02468])50*(e.+)/.exec(x.toExponential(30));
+  const rounded = Number(tie ? tie[1] + tie[2] : x.toPrecision(8));
   if (x === 0 || (rounded >= 1e-4 && rounded < 1e8)) return String(rounded);
   return rounded.toExponential().replace(/(?<=e[+-])\d$/, "0$&");
 }

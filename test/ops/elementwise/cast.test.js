@@ -30,6 +30,7 @@ test.each([
     [0.1, -2, 1e-5, 1e8, -Infinity, NaN],
     ["0.1", "-2", "9.9999997e-06", "1e+08", "-INF", "NaN"],
   ],
+  ["float32", "string", {}, [1.00390625, 1.01171875], ["1.0039062", "1.0117188"]],
   ["int64", "string", {}, [2n ** 53n + 1n], ["9007199254740993"]],
 ])("%s to %s %j", (from, to, parameters, values, expected) => {
   const y = cast(Tensor.from(values, undefined, from), to, parameters);
