@@ -1,4 +1,6 @@
 import type { Definition } from "./definition.ts";
+import { regionPools } from "./detect/regions.ts";
+import { suppressions } from "./detect/suppression.ts";
 import { activations } from "./elementwise/activations.ts";
 import { arithmetic } from "./elementwise/arithmetic.ts";
 import { casts } from "./elementwise/cast.ts";
@@ -11,16 +13,24 @@ import { views } from "./layout/views.ts";
 import { batchNormalisation } from "./normalise/batch.ts";
 import { composedNormalisations } from "./normalise/composed.ts";
 import { standardisations } from "./normalise/standardise.ts";
+import { determinants } from "./product/determinant.ts";
+import { einsums } from "./product/einsum.ts";
+import { integerProducts } from "./product/integer.ts";
 import { matrixProducts } from "./product/matmul.ts";
 import { quantisation } from "./quantise/linear.ts";
 import { sampling } from "./random/sampling.ts";
+import { recurrents } from "./recurrent/cells.ts";
 import { cumulative } from "./reduce/cumulative.ts";
 import { reductions } from "./reduce/reductions.ts";
 import { softmaxes } from "./reduce/softmax.ts";
+import { grids } from "./resample/grids.ts";
+import { resizes } from "./resample/resize.ts";
 import { constants } from "./source/constants.ts";
 import { ranges } from "./source/range.ts";
 import { convolutions } from "./window/conv.ts";
+import { deformations } from "./window/deform.ts";
 import { pools } from "./window/pools.ts";
+import { windowScatters } from "./window/scatter.ts";
 
 /** Every operator definition. */
 export const FAMILIES: readonly (readonly Definition[])[] = [
@@ -46,4 +56,14 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   joins,
   pads,
   gathers,
+  integerProducts,
+  determinants,
+  einsums,
+  deformations,
+  windowScatters,
+  resizes,
+  grids,
+  recurrents,
+  suppressions,
+  regionPools,
 ];

@@ -1,0 +1,133 @@
+/** Products of quantised values, summed exactly in integers. */
+import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import { DTYPES, integerRange, isInteger } from "../../tensor/dtype.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import { concrete, type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
+import type { Composer, Definition } from "../definition.ts";
+import { convFlops, convolve, convShape } from "../window/conv.ts";
+import { multiplyOperands, productFlops, productOf } from "./matmul.ts";
+
+/** Given an operand's shape, the most that its zero point or scale may vary: never along an axis that is summed. */
+type Spread = (operand: readonly D.Dim[]) => { readonly shape: readonly D.Dim[]; readonly vectorAxis: number };
+
+const perTensor: Spread = () => ({ shape: [], vectorAxis: -1 });
+const perRow: Spread = (a) => (a.length < 2 ? perTensor(a) : { shape: a.with(-1, 1), vectorAxis: -2 });
+const perColumn: Spread = (b) => (b.length < 2 ? perTensor(b) : { shape: b.with(-2, 1), vectorAxis: -1 });
+const perFilter: Spread = (w) => ({ shape: w.map((size, axis) => (axis === 0 ? size : 1)), vectorAxis: -w.length });
+
+/** The shape under which the zero point or scale in `slot` broadcasts to its operand. */
+function parameterShape(op: OpContext, slot: number, operand: number, spread: Spread): readonly D.Dim[] {
+  const [given, { shape, vectorAxis }] = [op.shape(slot), spread(op.shape(operand))];
+  if (shape.length === 0) {
+    op.equal(D.product(given), 1, (count) => `input ${slot} must be one value, not ${count}`);
+    return [];
+  }
+  const aligned = given.length === 1 ? [...given, ...new Array<number>(-vectorAxis - 1).fill(1)] : given;
+  op.broadcastTo(aligned, shape);
+  return aligned;
+}
+
+const MATMUL = [perRow, perColumn];
+const CONV = [perTensor, perFilter];
+
+const zeroPointShapes = (op: OpContext, spreads: readonly Spread[]) =>
+  spreads.map((spread, slot) => (op.has(slot + 2) ? parameterShape(op, slot + 2, slot, spread) : undefined));
+
+/** Both operands, less their zero points. */
+function centred(op: EvalContext, spreads: readonly Spread[]): Tensor[] {
+  return zeroPointShapes(op, spreads).map((shape, slot) => {
+    const x = op.tensor(slot);
+    if (!shape) return x;
+    const zeros = op
+      .tensor(slot + 2)
+      .reshape(concrete(shape))
+      .broadcastTo(x.shape)
+      .numbers();
+    return new Tensor(
+      "int16",
+      x.shape,
+      new Int16Array(x.numbers()).map((value, i) => value - zeros[i]),
+    );
+  });
+}
+
+const checkedBy = (spreads: readonly Spread[], shapeOf: (op: OpContext) => readonly D.Dim[]) => (op: OpContext) => {
+  ifDetermined(() => zeroPointShapes(op, spreads));
+  return [shapeOf(op)];
+};
+
+/** A scale in float32, shaped to broadcast to its operand. */
+function scaleOf(op: OpContext, g: Composer, scale: OutletId, slot: number, spread: Spread): OutletId {
+  const shape = parameterShape(op, slot + 1, slot, spread);
+  const wide = g.op("Cast", [scale], { to: DTYPES.float32.code });
+  if (shape.length === op.rank(slot + 1)) return wide;
+  return g.op("Reshape", [wide, shape.map((_, i) => (i === 0 ? -1 : 1))]);
+}
+
+/** A vector along the channels of a convolution's output. */
+const perChannel = (op: OpContext, g: Composer, x: OutletId) =>
+  g.op("Reshape", [x, [-1, ...new Array<number>(op.rank(0) - 2).fill(1)]]);
+
+/** saturate(round(sums * scale / y_scale) + y_zero_point), with the factor in float32. */
+function requantise(op: OpContext, g: Composer, sums: OutletId, scale: OutletId, inputs: readonly OutletId[]) {
+  const dtype = op.dtype("y_zero_point");
+  const [yScale, yZero] = inputs.slice(6, 8).map((x) => g.op("Reshape", [g.op("CastLike", [x, scale]), []]));
+  const scaled = g.op("Mul", [g.op("CastLike", [sums, scale]), g.op("Div", [scale, yScale])]);
+  const shifted = g.op("Add", [g.op("Round", [scaled]), yZero]);
+  return [g.op("Cast", [g.op("Clip", [shifted, ...integerRange(dtype).map(Number)])], { to: DTYPES[dtype].code })];
+}
+
+const CONV_ATTRIBUTES = ["dilations", "kernel_shape", "pads", "strides"];
+
+export const integerProducts: Definition[] = [
+  {
+    type: "MatMulInteger",
+    infer: checkedBy(MATMUL, (op) => productOf(op).shape),
+    evaluate(op) {
+      const [a, b] = centred(op, MATMUL);
+      return [op.result(multiplyOperands(op, a, b))];
+    },
+    flops: (op) => productFlops(productOf(op)),
+  },
+  {
+    type: "ConvInteger",
+    infer: checkedBy(CONV, convShape),
+    evaluate(op) {
+      const [x, w] = centred(op, CONV);
+      return [op.result(convolve(op, x, w))];
+    },
+    flops: convFlops,
+  },
+  {
+    type: "QLinearMatMul",
+    compose(op, g, ...inputs) {
+      const [a, aScale, aZero, b, bScale, bZero] = inputs;
+      if (![0, 3, 7].every((slot) => isInteger(op.dtype(slot)))) op.unsupported("float8 operands are not supported");
+      const scale = g.op("Mul", [scaleOf(op, g, aScale, 0, perRow), scaleOf(op, g, bScale, 3, perColumn)]);
+      // A vector operand leaves no axis in the result, so its scales have none either.
+      const gone = [op.rank(0) === 1 && -2, op.rank(3) === 1 && -1].filter((axis) => axis !== false);
+      const axes = gone.filter((axis) => -axis <= known(g.fact(scale).shape).length);
+      const fitted = axes.length > 0 ? g.op("Squeeze", [scale], { axes }) : scale;
+      return requantise(op, g, g.op("MatMulInteger", [a, b, aZero, bZero]), fitted, inputs);
+    },
+  },
+  {
+    type: "QLinearConv",
+    compose(op, g, ...inputs) {
+      const [x, xScale, xZero, w, wScale, wZero, , , bias] = inputs;
+      const lists = Object.fromEntries(CONV_ATTRIBUTES.map((name) => [name, op.attribute(name, "ints")]));
+      const parameters = { ...lists, auto_pad: op.string("auto_pad"), group: op.int("group") };
+      const sums = g.op("ConvInteger", [x, w, xZero, wZero], parameters);
+      if (bias)
+        op.equal(
+          op.shape("B", 1)[0],
+          op.shape("W")[0],
+          (has, made) => `the bias has ${has} entries for ${made} filters`,
+        );
+      const scale = g.op("Mul", [scaleOf(op, g, xScale, 0, perTensor), scaleOf(op, g, wScale, 3, perFilter)]);
+      const total = bias ? g.op("Add", [sums, perChannel(op, g, bias)]) : sums;
+      return requantise(op, g, total, perChannel(op, g, scale), inputs);
+    },
+  },
+];
