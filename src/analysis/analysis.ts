@@ -10,6 +10,7 @@ import { captureSlot, isStructural, opName, storedValue } from "../graph/op.ts";
 import { inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { checkSignature } from "../ops/check.ts";
 import { type Application, ifDetermined, OpContext } from "../ops/context.ts";
+import { forget } from "../ops/control/join.ts";
 import { definitionOf, signatureOf, signatureRows } from "../ops/registry.ts";
 import { NEWEST_OPSET } from "../ops/spell.ts";
 import { Builder } from "./builder.ts";
@@ -162,7 +163,8 @@ export class Analysis {
     };
   }
 
-  private inferBody(body: Model, inputs: readonly Fact[], captures: readonly Fact[]): Fact[] | InvalidModelError {
+  /** As `InferBody` describes. */
+  inferBody(body: Model, inputs: readonly Fact[], captures: readonly Fact[]): Fact[] | InvalidModelError {
     if (inputs.length !== body.inputs.length) {
       throw new InvalidModelError(`its body has ${body.inputs.length} inputs, but is given ${inputs.length}`);
     }
@@ -176,15 +178,11 @@ export class Analysis {
     }
     // A symbol made inside may differ from one run of the body to the next.
     const isInner = foreignTo(() => [...inputs, ...captures]);
-    const outside = (dim: D.Dim, role: "size" | "value") =>
-      isInner(dim) ? D.fresh(role === "value" ? "value" : vagueKind(dim)) : dim;
-    return body.outputs.map(({ outlet }) => Fact.mapDims(body.fact(outlet), outside));
+    return body.outputs.map(({ outlet }) => forget(body.fact(outlet), isInner));
   }
 }
 
 const COMPOSITION_OPSETS: [string, number][] = [["", NEWEST_OPSET]];
-
-const vagueKind = (dim: D.Dim) => (D.symbolsOf(dim).some(({ kind }) => kind === "unknown") ? "unknown" : "data");
 
 /** An op without a signature is opaque, unless it is a known one that the model's opsets rule out. */
 function refuseUnknown({ op }: Node): never {

@@ -19,7 +19,10 @@ export interface Fact {
   readonly constant?: Weight;
   /** The row-major contents of a small tensor that holds integers computed from sizes. */
   readonly values?: readonly D.Dim[];
-  /** What holds for every item of a sequence, the value of an optional, or the values of a map. */
+  /**
+   * What holds for every item of a sequence, the value of an optional, or the values of a map. A size that differs from
+   * item to item is a "value" symbol.
+   */
   readonly element?: Fact;
   /** Each item of a sequence of known length. An optional that is known to be empty or full has none or one. */
   readonly items?: readonly Fact[];
@@ -83,6 +86,9 @@ function symbolsOf(fact: Fact): D.DimSymbol[] {
 /** Whether a dim says nothing that a reader could use: analysis did not work it out. */
 export const isOpen = (dim: D.Dim): boolean =>
   D.symbolsOf(dim).some(({ kind }) => kind === "unknown" || kind === "value");
+
+/** Whether a dim holds an integer read from data, which may be negative and so is no size. */
+export const dependsOnData = (dim: D.Dim): boolean => D.symbolsOf(dim).some(({ kind }) => kind === "value");
 
 /** Whether the type and the whole shape are known. A size that depends on data counts as known. */
 function isComplete(fact: Fact): boolean {

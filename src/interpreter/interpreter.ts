@@ -10,7 +10,7 @@ import type { LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, storedValue } from "../graph/op.ts";
 import { evaluateOutputs, isPrimitive } from "../ops/apply.ts";
-import type { EvalBody } from "../ops/context.ts";
+import type { EvalBody, InferBody } from "../ops/context.ts";
 import { definitionOf, signatureOf } from "../ops/registry.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 
@@ -69,18 +69,22 @@ export class Interpreter {
   /** Runs one node of a model. An error names the node and its inputs. */
   runNode(model: Model, node: Node, inputs: Values, captures: readonly Value[] = []): Values {
     try {
-      return this.evaluate(node, inputs, (body, given) => this.runBody(body, given, captures));
+      return this.evaluate(node, inputs, captures);
     } catch (error) {
       throw locate(error, model, node, (outlet) => describeValue(inputs[node.inputs.indexOf(outlet)] as Value));
     }
   }
 
-  private evaluate(node: Node, inputs: Values, evalBody: EvalBody): Values {
+  private evaluate(node: Node, inputs: Values, captures: readonly Value[]): Values {
     const { op } = node;
     const [definition, signature] = [definitionOf(op), signatureOf(op)];
     const outputs = node.outputs.map(({ name }) => name !== undefined);
     if (definition && signature && isPrimitive(definition) && !calledFunction(this.functions, op)) {
-      return evaluateOutputs(definition, { op, signature, outputs }, inputs, evalBody);
+      const evalBody: EvalBody = (body, given) => this.runBody(body, given, captures);
+      // On a copy, as these facts hold for one run only.
+      const inferBody: InferBody = (body, given) =>
+        new Analysis(this.functions).inferBody(body.clone(), given, captures.map(Fact.of));
+      return evaluateOutputs(definition, { op, signature, outputs }, inputs, evalBody, inferBody);
     }
     const factOf = (outlet: OutletId) => Fact.of(inputs[node.inputs.indexOf(outlet)] as Value);
     const expansion = new Analysis(this.functions).expand(node, factOf);

@@ -82,11 +82,12 @@ export function evaluateOutputs(
   node: Omit<Application, "inputs">,
   values: readonly (Value | undefined)[],
   evalBody: EvalBody = noBody,
+  inferBody: InferBody = noBody,
 ): readonly (Value | undefined)[] {
   const applied = { ...node, inputs: values.map((value) => value && Fact.of(value)) };
   const hasBody = bodiesOf(node.op).length > 0;
   const inferred = hasBody ? [] : inferOutputs(definition, applied, noBody).facts;
-  const results = compute(definition, new EvalContext(applied, values, inferred, evalBody));
+  const results = compute(definition, new EvalContext(applied, values, inferred, evalBody, inferBody));
   if (hasBody || !definition.evaluate || definition.moves) return results;
   return results.map((result) =>
     result instanceof Tensor && isNarrow(result.dtype) ? Tensor.from(result.data, result.shape, result.dtype) : result,

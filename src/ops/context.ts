@@ -1,7 +1,7 @@
 /** What a definition sees of the node that it is applied to. */
 import * as D from "../dims/index.ts";
 import { InvalidModelError, quote, UnsupportedError } from "../errors.ts";
-import { type Complaint, type Fact, isOpen, MAX_VALUES, type Requirement } from "../graph/fact.ts";
+import { type Complaint, dependsOnData, type Fact, isOpen, MAX_VALUES, type Requirement } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { AttributeKind, AttributeValues, Op } from "../graph/op.ts";
 import type { DType } from "../tensor/dtype.ts";
@@ -184,7 +184,7 @@ export class OpContext {
 
   /** A computed dim as the size of an axis: it must not be negative, and if data decides it, it is a new symbol. */
   size(dim: D.Dim): D.Dim {
-    if (D.symbolsOf(dim).some(({ kind }) => kind === "value")) return D.fresh("data");
+    if (dependsOnData(dim)) return D.fresh("data");
     this.atMost(0, dim, (_, size) => `an axis would have the size ${size}`);
     return dim;
   }
@@ -277,15 +277,17 @@ export class InferContext extends OpContext {
 
 export type EvalBody = (body: Model, inputs: readonly Value[]) => Value[];
 
-export class EvalContext extends OpContext {
+export class EvalContext extends InferContext {
   constructor(
     applied: Application,
     private readonly values: readonly (Value | undefined)[],
     /** What `infer` made of the outputs. */
     private readonly inferred: readonly Fact[],
     readonly evalBody: EvalBody,
+    /** For the shapes of a body that runs zero times. */
+    inferBody: InferBody,
   ) {
-    super(applied);
+    super(applied, inferBody);
   }
 
   /** An input of any kind. */

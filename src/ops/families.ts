@@ -1,3 +1,6 @@
+import { conditionals } from "./control/if.ts";
+import { loops } from "./control/loop.ts";
+import { scans } from "./control/scan.ts";
 import type { Definition } from "./definition.ts";
 import { regionPools } from "./detect/regions.ts";
 import { suppressions } from "./detect/suppression.ts";
@@ -25,6 +28,10 @@ import { reductions } from "./reduce/reductions.ts";
 import { softmaxes } from "./reduce/softmax.ts";
 import { grids } from "./resample/grids.ts";
 import { resizes } from "./resample/resize.ts";
+import { lists } from "./sequence/lists.ts";
+import { maps } from "./sequence/map.ts";
+import { optionals } from "./sequence/optionals.ts";
+import { pieces } from "./sequence/pieces.ts";
 import { constants } from "./source/constants.ts";
 import { ranges } from "./source/range.ts";
 import { convolutions } from "./window/conv.ts";
@@ -66,4 +73,11 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   recurrents,
   suppressions,
   regionPools,
+  conditionals,
+  loops,
+  scans,
+  lists,
+  pieces,
+  maps,
+  optionals,
 ];

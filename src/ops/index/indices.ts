@@ -1,8 +1,8 @@
 /** Indices into an axis: they lie in [-size, size), and a negative one counts from the back. */
 import * as D from "../../dims/index.ts";
+import { dependsOnData } from "../../graph/fact.ts";
 import { sizeOf, stridesOf } from "../../tensor/shape.ts";
 import type { Key, OpContext } from "../context.ts";
-import { dependsOnData } from "../layout/slices.ts";
 
 const outOfRange = (index: D.Dim, size: D.Dim | string) =>
   `index ${D.format(index)} is out of range for an axis of size ${size}`;

@@ -1,12 +1,12 @@
 /** Ops that add to the edges of a tensor, or crop them. */
 import * as D from "../../dims/index.ts";
+import { dependsOnData } from "../../graph/fact.ts";
 import type { Scalar } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { take } from "./copy.ts";
-import { dependsOnData } from "./slices.ts";
 
 const MODES = ["constant", "reflect", "edge", "wrap"] as const;
 

@@ -1,5 +1,6 @@
 /** Ops that view parts of their input. */
 import * as D from "../../dims/index.ts";
+import { dependsOnData } from "../../graph/fact.ts";
 import { range } from "../../tensor/shape.ts";
 import { ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
@@ -11,8 +12,6 @@ export interface SliceRange {
   readonly count: D.Dim;
   readonly step: D.Dim;
 }
-
-export const dependsOnData = (dim: D.Dim): boolean => D.symbolsOf(dim).some(({ kind }) => kind === "value");
 
 const decidedByData = (axis: number): SliceRange => ({
   axis,

@@ -1,11 +1,10 @@
 /** Range: output[i] = start + i * delta, for the max(ceil((limit - start) / delta), 0) values of i. */
 import * as D from "../../dims/index.ts";
-import { Fact, MAX_VALUES } from "../../graph/fact.ts";
+import { dependsOnData, Fact, MAX_VALUES } from "../../graph/fact.ts";
 import { DTYPES, type Elements, isFloat, isNarrow } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
-import { dependsOnData } from "../layout/slices.ts";
 
 const NAMES = ["start", "limit", "delta"];
 

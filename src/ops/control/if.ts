@@ -1,0 +1,40 @@
+/** If. A branch that contradicts its facts cannot be taken with these inputs, which leaves the other. */
+import { InvalidModelError } from "../../errors.ts";
+import { Fact } from "../../graph/fact.ts";
+import type { InferContext, OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+import { bodyOf, isTrue, scalarDim } from "./bodies.ts";
+import { either } from "./join.ts";
+
+const branchOf = (op: OpContext, taken: boolean) =>
+  bodyOf(op, taken ? "then_branch" : "else_branch", 0, op.outputCount);
+
+function ifFacts(op: InferContext): Fact[] {
+  const condition = scalarDim(op, op.fact(0), "bool", "the condition");
+  const [yes, no] = [true, false].map((taken) => op.inferBody(branchOf(op, taken), []));
+  if (yes instanceof InvalidModelError) {
+    if (condition === 1 || (no instanceof InvalidModelError && condition !== 0)) throw yes;
+    if (no instanceof InvalidModelError) throw no;
+    return no;
+  }
+  if (no instanceof InvalidModelError) {
+    if (condition === 0) throw no;
+    return yes;
+  }
+  return yes.map((a, slot) => {
+    const b = no[slot];
+    if (typeof condition !== "number" && a.dtype && b.dtype && a.dtype !== b.dtype) {
+      op.fail(`output ${slot} is ${Fact.format(a)} in then_branch, but ${Fact.format(b)} in else_branch`);
+    }
+    return either(condition, a, b);
+  });
+}
+
+export const conditionals: Definition[] = [
+  {
+    type: "If",
+    mixedTypes: true,
+    infer: ifFacts,
+    evaluate: (op) => op.evalBody(branchOf(op, isTrue(op, op.value(0))), []),
+  },
+];
