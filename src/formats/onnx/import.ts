@@ -19,6 +19,11 @@ export const plainDomain = (domain = ""): string => (domain === "ai.onnx" ? "" :
 export const importOpsets = (imports: readonly Proto<"OperatorSet">[] = []): Map<string, number> =>
   new Map(imports.map(({ domain, version = 0 }) => [plainDomain(domain), Number(version)]));
 
+function notesWithOpsets(type: "Model" | "Function", proto: Proto<"Model" | "Function">): FileNotes | undefined {
+  const notes = notesOf(type, proto);
+  return proto.opsetImport?.some(({ domain }) => domain === "") ? { ...notes, blankOpsetDomain: true } : notes;
+}
+
 interface Context {
   readonly irVersion: number;
   readonly opsets: ReadonlyMap<string, number>;
@@ -167,7 +172,10 @@ function importFunction(proto: Proto<"Function">, outer: Context): LocalFunction
   const own = importOpsets(proto.opsetImport);
   const context = { ...outer, opsets: new Map([...outer.opsets, ...own]) };
   const [input, output] = [proto.input, proto.output].map((names) => names?.map((name) => ({ name })));
-  const body = new GraphImporter(context).run({ name, node, input, output, valueInfo }, notesOf("Function", proto));
+  const body = new GraphImporter(context).run(
+    { name, node, input, output, valueInfo },
+    notesWithOpsets("Function", proto),
+  );
   body.opsets.clear();
   for (const [domain, version] of own) body.opsets.set(domain, version);
   const attributes = new Map<string, Attribute | undefined>([
@@ -195,8 +203,7 @@ export function importModel(proto: Proto<"Model">, files: DataFiles): Model {
     producerVersion,
     domain,
     modelVersion: modelVersion === undefined ? undefined : BigInt(modelVersion),
-    notes: notesOf("Model", proto),
-    blankOpsetDomain: opsetImport?.some(({ domain }) => domain === ""),
+    notes: notesWithOpsets("Model", proto),
   };
   model.properties = properties;
   return model;

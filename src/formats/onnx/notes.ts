@@ -9,6 +9,8 @@ import { encode } from "./wire.ts";
 export interface FileNotes extends Notes {
   /** Fields that the file wrote although they are empty, which protobuf tells from absent ones. */
   readonly blank?: readonly string[];
+  /** Of a model or function: whether the standard opset's import writes its empty domain. */
+  readonly blankOpsetDomain?: boolean;
   /** Of a graph: declarations of tensors that it does not have. */
   readonly strays?: readonly (FileDeclaration & { readonly name: string })[];
 }
@@ -26,8 +28,6 @@ export interface FileTensor extends StoredTensor {
 }
 
 export interface FileProperties extends Properties {
-  /** Whether the standard opset's import writes its empty domain. */
-  readonly blankOpsetDomain?: boolean;
   /** Where the model was loaded from, and the files that its weights lie in. */
   readonly origin?: { readonly path: string; readonly dataFiles: readonly string[] };
 }
