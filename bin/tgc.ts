@@ -8,6 +8,9 @@ const analyse = () => import("./commands/analyse.ts");
 const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["analyse", analyse],
   ["analyze", analyse],
+  ["optimize", () => import("./commands/optimize.ts")],
+  ["run", () => import("./commands/run.ts")],
+  ["convert", () => import("./commands/convert.ts")],
 ]);
 
 /** A command brings much of the library with it. Only help and suggestions need them all. */

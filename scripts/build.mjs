@@ -6,7 +6,7 @@ import { build } from "esbuild";
 rmSync(new URL("../dist/chunks", import.meta.url), { recursive: true, force: true });
 await build({
   absWorkingDir: fileURLToPath(new URL("..", import.meta.url)),
-  entryPoints: { tgc: "bin/tgc.ts", index: "src/index.ts" },
+  entryPoints: { tgc: "bin/tgc.ts", index: "src/index.ts", ort: "src/ort/index.ts" },
   outdir: "dist",
   chunkNames: "chunks/[name]-[hash]",
   bundle: true,

@@ -5,7 +5,8 @@ export { type OptimizeOptions, type OptimizeReport, optimize } from "../passes/o
 export { PORTABLE_PASSES as defaultPasses } from "../passes/pipelines.ts";
 export type { Dim } from "./dims/index.ts";
 export { InputError, InvalidModelError, TgcError, UnsupportedError } from "./errors.ts";
-export { load } from "./formats/load.ts";
+export { type LoadOptions, load } from "./formats/load.ts";
+export { type Saved, save } from "./formats/save.ts";
 export { Fact } from "./graph/fact.ts";
 export { InletId, OutletId } from "./graph/ids.ts";
 export { Model, type Port } from "./graph/model.ts";
@@ -16,6 +17,8 @@ export { makeOp as op } from "./ops/spell.ts";
 export type { PatchRecord } from "./rewrite/driver.ts";
 export type { Rewriter } from "./rewrite/rewriter.ts";
 export { type Pass, type Rule, rule } from "./rewrite/rule.ts";
+export type { Feeds, SessionPort } from "./runtime/feeds.ts";
+export { type CompileOptions, compile, type Session } from "./runtime/session.ts";
 export type { DType } from "./tensor/dtype.ts";
 export { Tensor } from "./tensor/tensor.ts";
 export type { Dictionary, Optional, Sequence, Value } from "./tensor/value.ts";

@@ -5,7 +5,8 @@ import { byFrequency, type Cell, formatBytes, formatCount, type Style, table, to
 
 export interface ModelFile {
   readonly path: string;
-  /** Of the file itself, without external data. */
+  readonly dataFiles: readonly string[];
+  /** Of the file and its data files together. */
   readonly bytes: number;
   /** Of the model's weights, wherever they are stored. */
   readonly weightBytes: number;
@@ -17,7 +18,8 @@ export interface Optimization {
   readonly report: OptimizeReport;
 }
 
-export const formatWritten = ({ path, bytes }: ModelFile): string => `Wrote ${printable(path)} (${formatBytes(bytes)})`;
+export const formatWritten = ({ path, dataFiles, bytes }: ModelFile): string =>
+  `Wrote ${printable([path, ...dataFiles].join(" and "))} (${formatBytes(bytes)})`;
 
 export function optimizationData({ input, output, report }: Optimization): object {
   const side = (file: ModelFile, ops: OptimizeReport["before"]) => ({

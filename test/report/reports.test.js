@@ -66,7 +66,7 @@ test("the before-and-after table has the ops of both sides", () => {
     { Relu: 1, Add: 2, MatMul: 2 },
     { Relu: 1, Gemm: 2 },
   ].map((ops) => new Map(Object.entries(ops)));
-  const [input, output] = [2500, 2000].map((bytes) => ({ path: "m.onnx", bytes, weightBytes: 800 }));
+  const [input, output] = [2500, 2000].map((bytes) => ({ path: "m.onnx", dataFiles: [], bytes, weightBytes: 800 }));
   expect(formatOptimization({ input, output, report: { before, after } }, PLAIN).split("\n")).toEqual([
     "Op       Before   After  Change",
     "Add           2       0      -2",

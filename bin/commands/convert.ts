@@ -1,0 +1,25 @@
+import { formatWritten } from "../../src/report/optimization.ts";
+import { modelCommand } from "../define.ts";
+import { sourceOf, write } from "../files.ts";
+import { type ModelOptions, openModel } from "../open-model.ts";
+import { report } from "../terminal.ts";
+
+interface Options extends ModelOptions {
+  readonly output: string;
+}
+
+export const command = modelCommand("convert", "write a model as ONNX or as a JSON graph, losing nothing", [
+  "model.onnx -o model.json",
+  "model.onnx --outputs features -o backbone.onnx",
+])
+  .requiredOption("-o, --output <file>", "an .onnx or .json file")
+  .action(async (path: string, options: Options) => {
+    const model = await openModel(path, options);
+    const input = sourceOf(model, path);
+    const output = await write(model, options.output);
+    report(
+      options,
+      () => ({ input, output }),
+      () => formatWritten(output),
+    );
+  });
