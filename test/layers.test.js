@@ -1,0 +1,68 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { isBuiltin } from "node:module";
+import { join, posix } from "node:path";
+import { expect, test } from "vitest";
+
+/** A folder imports only from the rows above its own. */
+const ROWS = [
+  ["src/errors.ts"],
+  ["src/host"],
+  ["src/tensor"],
+  ["src/dims"],
+  ["src/graph"],
+  ["src/ops"],
+  ["src/analysis"],
+  ["src/interpreter"],
+  ["src/rewrite"],
+  ["passes"],
+  ["src/formats"],
+  ["src/kernels"],
+  ["src/runtime"],
+  ["src/verify", "src/lint", "src/report", "src/builder", "src/grad"],
+  ["src/index.ts", "src/ort"],
+  ["bin"],
+];
+
+const ROOT = join(import.meta.dirname, "..");
+
+const folderOf = (path) => ROWS.flat().find((folder) => path === folder || path.startsWith(`${folder}/`));
+const rowOf = (path) => ROWS.findIndex((row) => row.includes(folderOf(path)));
+
+/** Why a file may not import something, if it may not. */
+function fault(file, specifier) {
+  if (isBuiltin(specifier)) return ["src/host", "bin"].includes(folderOf(file)) ? undefined : "it belongs to Node";
+  if (!specifier.startsWith(".")) return undefined;
+  const target = posix.join(posix.dirname(file), specifier);
+  if (target === "package.json" || folderOf(target) === folderOf(file)) return undefined;
+  return rowOf(target) >= 0 && rowOf(target) < rowOf(file) ? undefined : "it is not in a row above";
+}
+
+const importsIn = (text) => Array.from(text.matchAll(/(?:\bfrom |^import |\bimport\()"([^"]+)"/gm), ([, name]) => name);
+
+const sources = ["src", "passes", "bin"]
+  .filter((top) => readdirSync(ROOT).includes(top))
+  .flatMap((top) =>
+    readdirSync(join(ROOT, top), { recursive: true }).map((path) => posix.join(top, ...path.split("\\"))),
+  )
+  .filter((path) => /\.[jt]s$/.test(path));
+
+test("every source file is in a row", () => {
+  expect(sources).toContain("src/graph/model.ts");
+  expect(sources.filter((file) => rowOf(file) < 0)).toEqual([]);
+});
+
+test("imports only run upwards, and only the host and the command use Node", () => {
+  const faults = sources.flatMap((file) =>
+    importsIn(readFileSync(join(ROOT, file), "utf8"))
+      .filter((specifier) => fault(file, specifier))
+      .map((specifier) => `${file} imports ${specifier}, but ${fault(file, specifier)}`),
+  );
+  expect(faults).toEqual([]);
+});
+
+test("the check sees each way to break the rule", () => {
+  const text =
+    'import "../ops/a.ts";\nexport { b } from "node:fs";\nawait import("path");\nimport c from "../dims/c.ts";';
+  expect(importsIn(text).filter((name) => fault("src/graph/x.ts", name))).toEqual(["../ops/a.ts", "node:fs", "path"]);
+  expect(fault("src/lint/x.ts", "../verify/y.ts")).toBeDefined();
+});

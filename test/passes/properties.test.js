@@ -1,0 +1,65 @@
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { optimize } from "../../passes/optimize.ts";
+import { PORTABLE_PASSES } from "../../passes/pipelines.ts";
+import * as D from "../../src/dims/index.ts";
+import { layoutGraphs, layoutModel } from "../support/layout-graphs.js";
+import { assertSameResults, feedsFor } from "../support/rules.js";
+
+const SIZES = [
+  { a: 2, b: 3 },
+  { a: 1, b: 1 },
+  { a: 0, b: 2 },
+  { a: 3, b: 0 },
+  { a: 0, b: 0 },
+];
+
+/** The sizes at which a model runs: a -1 beside an empty axis, for one, has no answer. */
+function validSizes(model) {
+  const requirements = model.nodes.flatMap((node) => node.requirements);
+  return SIZES.filter((sizes) =>
+    requirements.every(({ relation, left, right }) => {
+      const [x, y] = [left, right].map((dim) => D.evaluate(dim, new Map(Object.entries(sizes))));
+      return { equal: x === y, atMost: x <= y, broadcasts: x === y || x === 1 || y === 1 }[relation];
+    }),
+  );
+}
+
+/** Gives the number of patches. */
+function checkOn(description, passes) {
+  const source = layoutModel(description);
+  const { model, report } = optimize(source, { passes });
+  model.checkEdges();
+  expect(report.refusals).toEqual([]);
+  expect(model.outputs.map(({ name }) => name)).toEqual(source.outputs.map(({ name }) => name));
+  const sizes = report.patches.length > 0 ? validSizes(source) : [];
+  for (const bound of sizes) assertSameResults(model, source, feedsFor(source, bound));
+  return report.patches.length;
+}
+
+describe("on random graphs of layout ops", () => {
+  const idle = ["inline-functions", "remove-dead"];
+  const rules = PORTABLE_PASSES.flatMap(({ rules }) => rules).filter(({ name }) => !idle.includes(name));
+
+  test.each(rules)("$name keeps results and edges", (rule) => {
+    let patches = 0;
+    fc.assert(
+      fc.property(layoutGraphs, (description) => {
+        patches += checkOn(description, [rule]);
+      }),
+    );
+    expect(patches).toBeGreaterThan(0);
+  });
+
+  test("all rules together keep results and edges", () => {
+    fc.assert(fc.property(layoutGraphs, (description) => void checkOn(description)));
+  });
+
+  test("optimising twice changes nothing", () => {
+    fc.assert(
+      fc.property(layoutGraphs, (description) => {
+        expect(optimize(optimize(layoutModel(description)).model).report.patches).toEqual([]);
+      }),
+    );
+  });
+});

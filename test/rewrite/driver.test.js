@@ -1,0 +1,74 @@
+import { expect, test } from "vitest";
+import { optimize } from "../../passes/optimize.ts";
+import { Analysis } from "../../src/analysis/index.ts";
+import { Driver } from "../../src/rewrite/driver.ts";
+import { rule } from "../../src/rewrite/rule.ts";
+import { Tensor } from "../../src/tensor/tensor.ts";
+import { CONDITION, localOp, put, putIf, rawModel } from "../support/nesting.js";
+import { assertSameResults, opCounts } from "../support/rules.js";
+
+const on = (type, name, rewrite) => rule({ name, exact: true, on: [type], rewrite });
+const swap = (from, to) => on(from, `${from}-to-${to}`, (node, p) => p.replace(node, p.op(to, [node.input()])));
+const cancelNegs = on("Neg", "cancel-negs", (outer, patch) => {
+  const inner = patch.producer(outer, 0, "Neg");
+  return inner && patch.replace(outer, inner.input());
+});
+
+const chain = (model, x, ...ops) => ops.reduce((y, op, index) => put(model, `n${index}`, op, y), x);
+const modelOf = (...ops) => rawModel({ x: ["n", 3] }, (m, x) => chain(m, x, ...ops));
+
+test("patches are numbered and recorded, and the source stays as it was", () => {
+  const source = modelOf("Neg", "Identity", "Neg", "Abs");
+  const { model, report } = optimize(source, { passes: [cancelNegs, swap("Abs", "Relu")] });
+  expect(report.patches).toEqual([
+    { number: 1, rule: "cancel-negs", node: "n2", op: "Neg", added: [], removed: ["Neg", "Identity", "Neg"] },
+    { number: 2, rule: "Abs-to-Relu", node: "n3", op: "Abs", added: ["Relu"], removed: ["Abs"] },
+  ]);
+  expect([opCounts(model), opCounts(source)]).toEqual([{ Relu: 1 }, { Neg: 2, Identity: 1, Abs: 1 }]);
+  expect(model.outlet(model.outputs[0].outlet).name).toBe("n3");
+});
+
+test("an earlier pass runs again on what a later one made", () => {
+  const { model } = optimize(modelOf("Neg", "Abs", "Relu"), { passes: [cancelNegs, swap("Abs", "Neg")] });
+  expect(opCounts(model)).toEqual({ Relu: 1 });
+});
+
+test("a patch that contradicts a fact is refused", () => {
+  const { model, report } = optimize(modelOf("Neg"), { passes: [swap("Neg", "Shape")] });
+  const reason = "it would replace float32[n, 3] by int64[2]";
+  expect(report.refusals).toEqual([{ rule: "Neg-to-Shape", node: "n0", reason }]);
+  expect(opCounts(model)).toEqual({ Neg: 1 });
+});
+
+test("a cycle of rules is stopped, and they are named", () => {
+  const passes = [{ name: "swaps", rules: [cancelNegs, swap("Neg", "Abs"), swap("Abs", "Neg")] }];
+  expect(() => optimize(modelOf("Neg"), { passes })).toThrow("undoing each other: Abs-to-Neg, Neg-to-Abs");
+});
+
+test("a rule declines by reading an unknown fact, or by staging an op that the opset lacks", () => {
+  const needsShape = on("Neg", "needs-shape", (node, p) => p.shape(node.input()) && p.replace(node, node.input()));
+  const passes = [needsShape, swap("Neg", "Swish")];
+  expect(optimize(modelOf(localOp("Mystery"), "Neg"), { passes }).report.patches).toEqual([]);
+});
+
+test("a bug in a rule is not taken for a decline", () => {
+  expect(() => optimize(modelOf("Neg"), { passes: [on("Neg", "buggy", (node) => node.no.such)] })).toThrow(TypeError);
+});
+
+test("the driver stops at its limit", () => {
+  const model = modelOf("Abs", "Abs", "Abs").analyse();
+  new Driver(model, new Analysis(), 2).toFixedPoint([{ name: "swap", rules: [swap("Abs", "Relu")] }]);
+  expect(opCounts(model)).toEqual({ Relu: 2, Abs: 1 });
+});
+
+test("rules run in nested bodies, and what those no longer capture goes", () => {
+  const source = rawModel({ c: CONDITION, x: [2] }, (m, c, x) => {
+    const shapeOnly = (body, _, x, like) => put(body, "same", "Reshape", x, put(body, "shape", "Shape", like));
+    const negs = (body, x) => chain(body, x, "Neg", "Neg", "Abs");
+    const nested = (body, c, x) => putIf(body, c, [x], negs, negs);
+    return putIf(m, c, [c, x, put(m, "like", "Relu", x)], nested, shapeOnly);
+  }).analyse();
+  const { model } = optimize(optimize(source, { passes: [cancelNegs] }).model);
+  expect(opCounts(model)).toEqual({ If: 2, Abs: 2, Identity: 1 });
+  for (const c of [true, false]) assertSameResults(model, source, [Tensor.scalar(c), Tensor.from([1, -2])]);
+});
