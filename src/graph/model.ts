@@ -334,6 +334,8 @@ export class Model {
   }
 
   private indexOutputs(outlet: OutletId, indices: readonly number[]): void {
-    this.outputsByOutlet.set(outlet, [...(this.outputsByOutlet.get(outlet) ?? []), ...indices]);
+    const listed = this.outputsByOutlet.get(outlet) ?? [];
+    for (const index of indices) listed.push(index);
+    this.outputsByOutlet.set(outlet, listed);
   }
 }
