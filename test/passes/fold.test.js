@@ -27,7 +27,10 @@ test.each([
   ["a product", (g) => g.op("MatMul", [large(), large()])],
   ["a narrowing Cast", cast("float32", "float16")],
   ["a small fill", (g) => g.op("ConstantOfShape", [[4, 4]])],
-  ["a size that data decides", (g) => g.op("NonZero", [Tensor.from([0, 1, 1])])],
+  [
+    "a size that data decides",
+    (g) => g.op("NonMaxSuppression", [seededTensor([1, 5, 4]), seededTensor([1, 1, 5]), [3]]),
+  ],
   ["each output of a Split", (g) => g.ops("Split", [large()], { num_outputs: 2 }, 2)],
   [
     "the Slices that share out a weight",

@@ -1,6 +1,8 @@
 import { expect, test } from "vitest";
 import { optimize } from "../../passes/optimize.ts";
 import { Analysis } from "../../src/analysis/index.ts";
+import { interpret } from "../../src/interpreter/interpreter.ts";
+import { makeOp } from "../../src/ops/spell.ts";
 import { Driver } from "../../src/rewrite/driver.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
@@ -71,4 +73,18 @@ test("rules run in nested bodies, and what those no longer capture goes", () => 
   const { model } = optimize(optimize(source, { passes: [cancelNegs] }).model);
   expect(opCounts(model)).toEqual({ If: 2, Abs: 2, Identity: 1 });
   for (const c of [true, false]) assertSameResults(model, source, [Tensor.scalar(c), Tensor.from([1, -2])]);
+});
+
+test("what holds only in a loop's first iteration is not folded into its body", () => {
+  const body = rawModel({ i: undefined, go: undefined, state: undefined }, (m, _, go, state) => [
+    go,
+    put(m, "doubled", makeOp("Concat", { axis: 0 }, 21), state, state),
+    put(m, "size", "Shape", state),
+  ]);
+  const source = rawModel({}, (m) => {
+    const [count, start] = [Tensor.scalar(3n), Tensor.from([1])].map((value) => m.addConstant("c", value));
+    const loop = m.addNode("loop", makeOp("Loop", { body }, 21), [count, undefined, start], ["last", "sizes"]);
+    return loop.output(1);
+  });
+  expect([...interpret(optimize(source).model, [])[0].data]).toEqual([1n, 2n, 4n]);
 });
