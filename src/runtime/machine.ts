@@ -52,6 +52,9 @@ export class Machine {
     const lastUse = new Map<Region, Region>();
     for (const region of missing) for (const part of this.partsOf(region)) lastUse.set(part, region);
     const temporary = new Set(missing.filter((region) => !constants.has(region)));
+    this.heap.expect(
+      [...constants].reduce((sum, region) => sum + (this.resident.has(region) ? 0 : staticSize(region.bytes)), 0),
+    );
     for (const region of missing) {
       this.fill(region, code);
       for (const part of this.partsOf(region)) {

@@ -56,12 +56,15 @@ export function createWasmDevice(fusedMultiplyAdd = hasFusedMultiplyAdd()): Devi
   return {
     target: { lanes: LANES, registers: REGISTERS },
     reserve(bytes) {
-      const missing = Math.ceil((bytes - memory().buffer.byteLength) / PAGE_BYTES);
+      const size = memory().buffer.byteLength;
+      if (bytes <= size) return;
+      // V8 collects garbage on each growth, and a page costs nothing until it is touched.
+      const wanted = Math.max(bytes, Math.min(2 * size, size + 2 ** 28, MAX_BYTES));
       const refusal = (why: string) =>
         `this run needs ${Math.ceil(bytes / 2 ** 20)} MiB of memory, but ${why}; use smaller inputs or a smaller model`;
       if (bytes > MAX_BYTES) throw new UnsupportedError(refusal("the wasm engine can address only 4096 MiB"));
       try {
-        if (missing > 0) memory().grow(missing);
+        memory().grow(Math.ceil((wanted - size) / PAGE_BYTES));
       } catch (cause) {
         throw new UnsupportedError(refusal("the system would not give that much"), { cause });
       }

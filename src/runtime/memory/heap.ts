@@ -26,6 +26,11 @@ export class Heap {
     return block;
   }
 
+  /** Makes room at once for blocks that are about to be allocated one by one. */
+  expect(bytes: number): void {
+    this.release(this.allocate(bytes));
+  }
+
   release({ address, bytes }: Block): void {
     this.free.give(address, bytes);
   }
