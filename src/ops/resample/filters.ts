@@ -1,5 +1,6 @@
 /** How much a sample counts at a distance, and how a blend of samples becomes an element again. */
 import { integerRange, isFloat, isInteger } from "../../tensor/dtype.ts";
+import { roundHalfEven } from "../../tensor/small-floats.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { EvalContext } from "../context.ts";
 
@@ -23,13 +24,11 @@ export const cubic = (a: number): Filter => ({
 
 export const clamp = (x: number, low: number, high: number): number => Math.min(Math.max(x, low), high);
 
-export const roundToEven = (x: number): number => (Math.abs(x % 1) === 0.5 ? 2 * Math.round(x / 2) : Math.round(x));
-
 /** Blended values as the op's output. Integers round and saturate. */
 export function interpolated(op: EvalContext, values: Float64Array): Tensor {
   const dtype = op.outputType();
   if (isFloat(dtype)) return op.result(values);
   if (!isInteger(dtype)) op.unsupported(`${dtype} values cannot be interpolated; use the mode nearest`);
   const [low, high] = integerRange(dtype);
-  return op.result(Array.from(values, (value) => (value <= low ? low : value >= high ? high : roundToEven(value))));
+  return op.result(Array.from(values, (value) => (value <= low ? low : value >= high ? high : roundHalfEven(value))));
 }

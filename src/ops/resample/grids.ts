@@ -2,11 +2,12 @@
 import * as D from "../../dims/index.ts";
 import type { Elements } from "../../tensor/dtype.ts";
 import { forEachIndex, offsetOf, sizeOf, stridesOf } from "../../tensor/shape.ts";
+import { roundHalfEven } from "../../tensor/small-floats.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { imageShape } from "../window/geometry.ts";
-import { clamp, cubic, interpolated, LINEAR, roundToEven } from "./filters.ts";
+import { clamp, cubic, interpolated, LINEAR } from "./filters.ts";
 import { Stencil } from "./stencil.ts";
 
 function samplingOf(op: OpContext) {
@@ -54,7 +55,7 @@ function gridSample(op: EvalContext): Tensor {
     // Ties are judged in the grid's own precision.
     const precision = op.dtype(1) === "float64" ? Number : Math.fround;
     forEachPoint((from, to) => {
-      const index = point.map((at, axis) => roundToEven(confine(precision(at), sizes[axis])));
+      const index = point.map((at, axis) => roundHalfEven(confine(precision(at), sizes[axis])));
       if (!index.every((at, axis) => at >= 0 && at < sizes[axis])) return;
       for (let c = 0, at = from + offsetOf(index, strides); c < channels; c++) y[to + c * points] = x[at + c * plane];
     });
