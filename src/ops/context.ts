@@ -177,6 +177,13 @@ export class OpContext {
     return vagueness(right) < vagueness(left) ? right : left;
   }
 
+  /** Requires an input to have this shape, and gives for each axis the dim that says more. */
+  shaped(key: Key, expected: readonly D.Dim[]): D.Dim[] {
+    const given = this.shape(key, expected.length);
+    const complaint = () => `${this.describe(key)} is ${D.formatShape(given)}, but must be ${D.formatShape(expected)}`;
+    return given.map((dim, axis) => this.equal(dim, expected[axis], complaint));
+  }
+
   atMost(left: D.Dim, right: D.Dim, complaint: Complaint): void {
     if (D.knownAtMost(left, right)) return;
     this.require({ relation: "atMost", left, right, complaint }, D.bounds(D.sub(left, right))[0] > 0);
