@@ -107,8 +107,7 @@ export const regionPools: Definition[] = [
     infer(op) {
       alignmentOf(op);
       const shape = pooledShape(op, 4, [op.int("output_height"), op.int("output_width")]);
-      const complaint = (rois: string, indices: string) => `there are ${rois} rois, but ${indices} batch_indices`;
-      return [shape.with(0, op.equal(shape[0], op.shape("batch_indices", 1)[0], complaint))];
+      return [shape.with(0, op.shaped("batch_indices", [shape[0]])[0])];
     },
     evaluate: (op) => [roiAlign(op)],
   },

@@ -119,12 +119,7 @@ export const integerProducts: Definition[] = [
       const lists = Object.fromEntries(CONV_ATTRIBUTES.map((name) => [name, op.attribute(name, "ints")]));
       const parameters = { ...lists, auto_pad: op.string("auto_pad"), group: op.int("group") };
       const sums = g.op("ConvInteger", [x, w, xZero, wZero], parameters);
-      if (bias)
-        op.equal(
-          op.shape("B", 1)[0],
-          op.shape("W")[0],
-          (has, made) => `the bias has ${has} entries for ${made} filters`,
-        );
+      if (bias) op.shaped("B", op.shape("W").slice(0, 1));
       const scale = g.op("Mul", [scaleOf(op, g, xScale, 0, perTensor), scaleOf(op, g, wScale, 3, perFilter)]);
       const total = bias ? g.op("Add", [sums, perChannel(op, g, bias)]) : sums;
       return requantise(op, g, total, perChannel(op, g, scale), inputs);

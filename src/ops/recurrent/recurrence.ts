@@ -49,11 +49,7 @@ export function recurrenceOf(op: OpContext): Recurrence {
     initial_h: stateShape,
     initial_c: stateShape,
   };
-  for (const [name, shape] of Object.entries(expected).filter(([name]) => op.has(name))) {
-    const given = op.shape(name, shape.length);
-    const complaint = () => `input ${name} is ${D.formatShape(given)}, but must be ${D.formatShape(shape)}`;
-    for (const [axis, dim] of given.entries()) op.equal(dim, shape[axis], complaint);
-  }
+  for (const [name, shape] of Object.entries(expected)) if (op.has(name)) op.shaped(name, shape);
   const clip = op.float("clip", Infinity);
   if (!(clip > 0)) op.fail(`clip must be above 0, not ${clip}`);
   const outputShape = stateShape.toSpliced(batchFirst ? 1 : 0, 0, steps);

@@ -73,10 +73,7 @@ function gridSample(op: EvalContext): Tensor {
 function gridShape(op: OpContext): D.Dim[] {
   const [count, , ...sizes] = op.dims("size").map((size) => op.size(size));
   if (sizes.length !== 2 && sizes.length !== 3) op.fail("size must be [N, C, H, W] or [N, C, D, H, W]");
-  const expected = [count, sizes.length, sizes.length + 1];
-  const theta = op.shape(0, 3);
-  const complaint = () => `theta is ${D.formatShape(theta)}, but size needs ${D.formatShape(expected)}`;
-  const [batch] = theta.map((dim, axis) => op.equal(dim, expected[axis], complaint));
+  const [batch] = op.shaped(0, [count, sizes.length, sizes.length + 1]);
   return [batch, ...sizes, sizes.length];
 }
 

@@ -11,7 +11,8 @@ import { interpolated } from "./filters.ts";
 import { type AxisTable, type Resize, ROUNDINGS, resizeTables, TRANSFORMS } from "./tables.ts";
 
 /** Before opset 13, an input was left out by making it empty. */
-const isGiven = (op: OpContext, name: string) => op.has(name) && !op.fact(name).shape?.includes(0);
+const isGiven = (op: OpContext, name: string) =>
+  op.attribute(name, "floats") !== undefined || (op.has(name) && !op.fact(name).shape?.includes(0));
 
 function resizedAxes(op: OpContext): number[] {
   const listed = op.ints("axes", []);

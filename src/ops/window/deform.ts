@@ -13,15 +13,8 @@ function deformedShape(op: OpContext): D.Dim[] {
   const [batch, , ...sizes] = shape;
   const groups = groupsOf(op, "offset_group", op.shape(0, shape.length)[1]);
   const taps = D.product([groups, ...op.shape("W", shape.length).slice(2)]);
-  for (const [name, perTap] of [
-    ["offset", sizes.length],
-    ["mask", 1],
-  ] as const) {
-    if (!op.has(name)) continue;
-    const [given, expected] = [op.shape(name, shape.length), [batch, D.mul(taps, perTap), ...sizes]];
-    const complaint = () => `${name} is ${D.formatShape(given)}, but must be ${D.formatShape(expected)}`;
-    for (const [axis, dim] of given.entries()) op.equal(dim, expected[axis], complaint);
-  }
+  op.shaped("offset", [batch, D.mul(taps, sizes.length), ...sizes]);
+  if (op.has("mask")) op.shaped("mask", [batch, taps, ...sizes]);
   return shape;
 }
 

@@ -8,7 +8,10 @@ import { concrete, type EvalContext, known, type OpContext } from "../context.ts
 import type { Definition } from "../definition.ts";
 import { imageShape, tapFinder, type Window, windowOf } from "./geometry.ts";
 
+const powerOf = (op: OpContext) => (op.float("p") > 0 ? op.float("p") : op.fail("p must be above 0"));
+
 function pooledShape(op: OpContext): D.Dim[] {
+  if (op.has("p")) powerOf(op);
   const { kernel, output } = windowOf(op);
   return [...imageShape(op, kernel.length).slice(0, 2), ...output];
 }
@@ -85,8 +88,6 @@ function averagePool(op: EvalContext): Float64Array {
     return sum / (divisors ? divisors[position] : count);
   });
 }
-
-const powerOf = (op: OpContext) => (op.float("p") > 0 ? op.float("p") : op.fail("p must be above 0"));
 
 function lpPool(op: EvalContext): Float64Array {
   const [x, p] = [op.tensor(0).numbers(), powerOf(op)];

@@ -44,9 +44,7 @@ function smallestImage(op: OpContext): D.Dim[] {
 
 function unpooledShape(op: OpContext): D.Dim[] {
   const smallest = smallestImage(op);
-  const [values, indices] = [0, 1].map((slot) => op.shape(slot, smallest.length));
-  const mismatch = () => `the values are ${D.formatShape(values)}, but their indices are ${D.formatShape(indices)}`;
-  for (const [axis, dim] of values.entries()) op.equal(dim, indices[axis], mismatch);
+  op.shaped(1, op.shape(0, smallest.length));
   if (!op.has("output_shape")) return smallest;
   const shape = op.dims("output_shape").map((size) => op.size(size));
   const complaint = () => `output_shape ${D.formatShape(shape)} cannot hold ${D.formatShape(smallest)}`;

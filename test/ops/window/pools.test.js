@@ -36,3 +36,15 @@ describe("pools over windows", () => {
     assertClose(runOp("MaxPool", [row(1, Number.NaN, 2, 3)], { kernel_shape: [2] })[0], row(Number.NaN, Number.NaN, 3));
   });
 });
+
+test.each([
+  ["GlobalMaxPool", {}, [3, 0]],
+  ["GlobalAveragePool", {}, [-0.5, -1]],
+  ["GlobalLpPool", {}, [5, 2]],
+  ["GlobalLpPool", { p: 3 }, [Math.cbrt(91), 2]],
+])("%s %j", (type, parameters, values) => {
+  assertClose(
+    runOp(type, [Tensor.from([3, -4, 0, -2], [1, 2, 2, 1])], parameters)[0],
+    Tensor.from(values, [1, 2, 1, 1]),
+  );
+});
