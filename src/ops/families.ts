@@ -8,9 +8,13 @@ import { activations } from "./elementwise/activations.ts";
 import { arithmetic } from "./elementwise/arithmetic.ts";
 import { casts } from "./elementwise/cast.ts";
 import { gathers } from "./index/gathers.ts";
+import { scatters } from "./index/scatters.ts";
+import { selections } from "./index/selections.ts";
+import { bitCasts } from "./layout/bitcast.ts";
 import { joins } from "./layout/joins.ts";
 import { pads } from "./layout/pad.ts";
 import { reshapes } from "./layout/reshapes.ts";
+import { shuffles } from "./layout/shuffles.ts";
 import { slices } from "./layout/slices.ts";
 import { views } from "./layout/views.ts";
 import { batchNormalisation } from "./normalise/batch.ts";
@@ -33,6 +37,7 @@ import { maps } from "./sequence/map.ts";
 import { optionals } from "./sequence/optionals.ts";
 import { pieces } from "./sequence/pieces.ts";
 import { constants } from "./source/constants.ts";
+import { patterns } from "./source/patterns.ts";
 import { ranges } from "./source/range.ts";
 import { convolutions } from "./window/conv.ts";
 import { deformations } from "./window/deform.ts";
@@ -80,4 +85,9 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   pieces,
   maps,
   optionals,
+  scatters,
+  selections,
+  patterns,
+  shuffles,
+  bitCasts,
 ];

@@ -1,14 +1,14 @@
 /** Indices into an axis: they lie in [-size, size), and a negative one counts from the back. */
 import * as D from "../../dims/index.ts";
 import { dependsOnData } from "../../graph/fact.ts";
-import { sizeOf, stridesOf } from "../../tensor/shape.ts";
-import type { Key, OpContext } from "../context.ts";
+import { forEachIndex, offsetOf, sizeOf, stridesOf } from "../../tensor/shape.ts";
+import { concrete, type Key, type OpContext } from "../context.ts";
 
 const outOfRange = (index: D.Dim, size: D.Dim | string) =>
   `index ${D.format(index)} is out of range for an axis of size ${size}`;
 
 /** The index, counted from the front. */
-export function indexInto(op: OpContext, index: number, size: number): number {
+function indexInto(op: OpContext, index: number, size: number): number {
   if (index < -size || index >= size) op.fail(outOfRange(index, size));
   return index < 0 ? index + size : index;
 }
@@ -30,6 +30,52 @@ export function checkIndices(op: OpContext, key: Key, size: D.Dim): void {
     const needed = typeof index === "number" ? Math.max(index + 1, -index) : D.max(D.add(index, 1), D.neg(index));
     op.atMost(needed, size, (_, actual) => outOfRange(index, actual));
   }
+}
+
+/** The axis of input 0 that a gather or scatter indexes, counted from the front. */
+export const indexedAxis = (op: OpContext): number => op.axis(op.int("axis"), op.rank(0));
+
+/** Checks indices that name one element of input 0 each, and gives their shape. */
+export function checkElementIndices(op: OpContext): readonly D.Dim[] {
+  const [data, axis] = [op.shape(0), indexedAxis(op)];
+  const indices = op.shape(1, data.length);
+  checkIndices(op, 1, data[axis]);
+  for (const [other, dim] of indices.entries()) {
+    if (other !== axis)
+      op.atMost(dim, data[other], (a, b) => `axis ${other} is ${a} in indices, but only ${b} in data`);
+  }
+  return indices;
+}
+
+/** Where in input 0 each element lies that such indices name. */
+export function elementOffsets(op: OpContext): Int32Array {
+  const [{ shape }, indices, axis] = [op.tensor(0), op.tensor(1), indexedAxis(op)];
+  const [picks, strides, offsets] = [indices.numbers(), stridesOf(shape), new Int32Array(indices.size)];
+  const others = strides.with(axis, 0);
+  forEachIndex(indices.shape, (index, at) => {
+    offsets[at] = offsetOf(index, others) + indexInto(op, picks[at], shape[axis]) * strides[axis];
+  });
+  return offsets;
+}
+
+/** The shape of the slices of input 0 that the tuples of input 1 name, all together. */
+export function tupleSlicesShape(op: OpContext, batchRank: number): D.Dim[] {
+  const [data, indices] = [op.shape(0), op.shape(1)];
+  if (batchRank < 0 || batchRank >= indices.length) {
+    op.fail(`indices has ${indices.length} axes, so it cannot hold ${batchRank} batch axes and a tuple`);
+  }
+  const [width] = concrete(indices.slice(-1));
+  if (batchRank + width > data.length) {
+    op.fail(`tuples of ${width} indices after ${batchRank} batch axes are too long for ${data.length} axes`);
+  }
+  const outer = indices
+    .slice(0, -1)
+    .map((dim, axis) =>
+      axis < batchRank
+        ? op.equal(data[axis], dim, (a, b) => `batch axis ${axis} is ${a} in data, but ${b} in indices`)
+        : dim,
+    );
+  return [...outer, ...data.slice(batchRank + width)];
 }
 
 /**

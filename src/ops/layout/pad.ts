@@ -82,6 +82,27 @@ function padded(op: EvalContext): Tensor {
   }, op.tensor(0));
 }
 
+function centredShape(op: OpContext): D.Dim[] {
+  const shape = op.shape(0);
+  const axes = op.axes(op.ints("axes", range(shape.length)), shape.length);
+  const sizes = ifDetermined(() => op.dims("shape")) ?? axes.map(() => D.fresh("value"));
+  if (sizes.length !== axes.length) op.fail(`shape has ${sizes.length} entries, for ${axes.length} axes`);
+  return shape.map((dim, axis) => (axes.includes(axis) ? op.size(sizes[axes.indexOf(axis)]) : dim));
+}
+
+/** An odd entry is cropped from the end, or added there. */
+const centred = (op: EvalContext): Tensor =>
+  op.outputShape().reduce((x, size, axis) => {
+    const [extent, first] = [x.shape[axis], Math.trunc((x.shape[axis] - size) / 2)];
+    if (size <= extent) return x.slice(axis, first, size);
+    return take(
+      x,
+      axis,
+      range(size).map((at) => (first + at < extent ? first + at : -1)),
+    );
+  }, op.tensor(0));
+
 export const pads: Definition[] = [
   { type: "Pad", moves: [0, 2], infer: (op) => [paddedShape(op)], evaluate: (op) => [padded(op)] },
+  { type: "CenterCropPad", infer: (op) => [centredShape(op)], evaluate: (op) => [centred(op)] },
 ];

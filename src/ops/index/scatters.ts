@@ -1,0 +1,114 @@
+/** Ops that write where indices say, into a copy. Where two updates meet and nothing combines them, the later stays. */
+import * as D from "../../dims/index.ts";
+import { converterTo } from "../../tensor/convert.ts";
+import { type DType, type Elements, isFloat, type Scalar } from "../../tensor/dtype.ts";
+import { sizeOf } from "../../tensor/shape.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { type EvalContext, ifDetermined, type OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+import { copyRun } from "../layout/copy.ts";
+import { checkElementIndices, elementOffsets, indexedAxis, tupleOffsets, tupleSlicesShape } from "./indices.ts";
+
+const REDUCTIONS = ["none", "add", "mul", "max", "min"] as const;
+
+type Reduction = (typeof REDUCTIONS)[number];
+
+/** How a scatter combines an update with what is there. */
+export function reductionOf(op: OpContext): Reduction {
+  const reduction = op.choice("reduction", op.version < 18 ? REDUCTIONS.slice(0, 3) : REDUCTIONS);
+  if (reduction !== "none" && op.fact(0).dtype === "string") op.unsupported(`strings have no ${reduction}`);
+  return reduction;
+}
+
+function combiner(reduction: Exclude<Reduction, "none">, dtype: DType): (a: Scalar, b: Scalar) => Scalar {
+  const convert = converterTo(dtype);
+  if (isFloat(dtype)) {
+    const combine = {
+      add: (a: number, b: number) => a + b,
+      mul: (a: number, b: number) => a * b,
+      max: Math.max,
+      min: Math.min,
+    }[reduction];
+    return (a, b) => convert(combine(Number(a), Number(b)));
+  }
+  if (reduction === "add") return (a, b) => convert(BigInt(a) + BigInt(b));
+  if (reduction === "mul") return (a, b) => convert(BigInt(a) * BigInt(b));
+  return (a, b) => (a < b === (reduction === "max") ? b : a);
+}
+
+/** Input 0, with one run of the updates at each offset. */
+function scattered(op: EvalContext, updates: Tensor, offsets: Int32Array, run: number): Tensor {
+  const [result, from, reduction] = [op.tensor(0).copy(), updates.data, reductionOf(op)];
+  if (reduction === "none") {
+    for (let i = 0; i < offsets.length; i++) copyRun(result.storage, offsets[i], from, i * run, run);
+    return result;
+  }
+  const to: Elements = result.storage;
+  const combine = combiner(reduction, result.dtype);
+  for (let i = 0; i < offsets.length; i++) {
+    for (let j = 0, at = offsets[i]; j < run; j++, at++) to[at] = combine(to[at], from[i * run + j]);
+  }
+  return result;
+}
+
+function requireShape(op: OpContext, name: string, shape: readonly D.Dim[]): void {
+  const actual = op.shape(name, shape.length);
+  const complaint = () => `${name} must have the shape ${D.formatShape(shape)}, not ${D.formatShape(actual)}`;
+  for (const [axis, dim] of actual.entries()) op.equal(dim, shape[axis], complaint);
+}
+
+/** A scatter's output is shaped like its data, even where the other inputs are too vague to check. */
+function likeData(op: OpContext, check: () => void): (readonly D.Dim[])[] {
+  reductionOf(op);
+  ifDetermined(check);
+  return [op.shape(0)];
+}
+
+const elementScatter: Omit<Definition, "type"> = {
+  infer: (op) => likeData(op, () => requireShape(op, "updates", checkElementIndices(op))),
+  evaluate: (op) => [scattered(op, op.tensor(2), elementOffsets(op), 1)],
+};
+
+const isCircular = (op: OpContext) => op.choice("mode", ["linear", "circular"]) === "circular";
+
+function checkCacheUpdate(op: OpContext): void {
+  isCircular(op);
+  const [cache, axis] = [op.shape(0), indexedAxis(op)];
+  if (axis === 0) op.fail("axis must not be the batch axis, 0");
+  const length = op.shape(1, cache.length)[axis];
+  requireShape(op, "update", cache.with(axis, length));
+  op.atMost(length, cache[axis], (a, b) => `an update of length ${a} does not fit a cache of ${b}`);
+  if (op.has(2)) requireShape(op, "write_indices", [cache[0]]);
+}
+
+function updatedCache(op: EvalContext): Tensor {
+  const [{ shape }, update, axis, wraps] = [op.tensor(0), op.tensor(1), indexedAxis(op), isCircular(op)];
+  const [capacity, length, run] = [shape[axis], update.shape[axis], sizeOf(shape.slice(axis + 1))];
+  const starts = op.ints(2, new Array(shape[0]).fill(0));
+  const misfit = starts.find((start) => start < 0 || (!wraps && start + length > capacity));
+  if (misfit !== undefined) op.fail(`${length} entries from index ${misfit} do not fit a cache of ${capacity}`);
+  const rowsPerSample = sizeOf(shape.slice(1, axis));
+  const offsets = new Int32Array(shape[0] * rowsPerSample * length).map((_, i) => {
+    const row = Math.floor(i / length);
+    return (row * capacity + ((starts[Math.floor(row / rowsPerSample)] + (i % length)) % capacity)) * run;
+  });
+  return scattered(op, update, offsets, run);
+}
+
+export const scatters: Definition[] = [
+  { type: "Scatter", ...elementScatter },
+  { type: "ScatterElements", ...elementScatter },
+  {
+    type: "ScatterND",
+    infer: (op) => likeData(op, () => requireShape(op, "updates", tupleSlicesShape(op, 0))),
+    evaluate(op) {
+      const { offsets, run } = tupleOffsets(op, 0);
+      return [scattered(op, op.tensor(2), offsets, run)];
+    },
+  },
+  {
+    type: "TensorScatter",
+    infer: (op) => likeData(op, () => checkCacheUpdate(op)),
+    evaluate: (op) => [updatedCache(op)],
+  },
+];
