@@ -2,7 +2,7 @@
 import { Fact } from "../../src/graph/fact.ts";
 import { range, sizeOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
-import { buildModel } from "../support/graphs.js";
+import { buildModel, runOp } from "../support/graphs.js";
 import { withStrides } from "../support/tensors.js";
 
 const shapeOf = (list) => (Array.isArray(list) ? [list.length, ...shapeOf(list[0])] : []);
@@ -32,3 +32,12 @@ export const inferred = (...spec) => describeOutputs(buildModel(...spec));
 
 /** The size of an axis, as a vector of one entry. */
 export const sizeOfAxis = (g, x, axis) => g.op("Gather", [g.op("Shape", [x]), [axis]]);
+
+/** Runs an op, and gives its outputs as the JSON of nested lists, with a space between two. */
+export const runAsText = (...spec) =>
+  runOp(...spec)
+    .map((y) => JSON.stringify(listOf(y)))
+    .join(" ");
+
+/** A tensor from JSON, which keeps a table's row on one line. */
+export const parsed = (text, dtype = "int64") => tensor(JSON.parse(text), dtype);

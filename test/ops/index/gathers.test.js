@@ -1,8 +1,6 @@
 import { expect, test } from "vitest";
 import { buildModel, runOp } from "../../support/graphs.js";
-import { counting, ints, listOf, tensor } from "../literals.js";
-
-const parsed = (text, dtype = "int64") => tensor(JSON.parse(text), dtype);
+import { counting, ints, parsed, runAsText } from "../literals.js";
 
 test.each([
   ["Gather", [3, 2], "[2,-3]", {}, "[[4,5],[0,1]]"],
@@ -12,8 +10,10 @@ test.each([
   ["GatherND", [2, 3], "[[1,-1],[0,1]]", {}, "[5,1]"],
   ["GatherND", [2, 2], "[1]", {}, "[2,3]"],
   ["GatherND", [2, 3], "[[[2],[0]],[[1],[1]]]", { batch_dims: 1 }, "[[2,0],[4,4]]"],
+  ["GatherElements", [3, 3], "[[-1,0],[1,1]]", { axis: 1 }, "[[2,0],[4,4]]"],
+  ["GatherElements", [2, 3], "[[1],[0],[1]]", {}, "[[3],[0],[3]]"],
 ])("%s of %j at %s with %j", (type, shape, indices, parameters, expected) => {
-  expect(JSON.stringify(listOf(runOp(type, [counting(...shape), parsed(indices)], parameters)[0]))).toBe(expected);
+  expect(runAsText(type, [counting(...shape), parsed(indices)], parameters)).toBe(expected);
 });
 
 test.each([
@@ -22,6 +22,8 @@ test.each([
   ["GatherND", "[[0,3]]", {}, "index 3 is out of range for an axis of size 3"],
   ["GatherND", "[[0,0,0]]", {}, "too long for 2 axes"],
   ["GatherND", "[[0]]", { batch_dims: 1 }, "batch axis 0 is 2 in data, but 1 in indices"],
+  ["GatherElements", "[[0,0,0,0]]", {}, "axis 1 is 4 in indices, but only 3 in data"],
+  ["GatherElements", "[[2]]", {}, "index 2 is out of range"],
 ])("%s refuses %s with %j", (type, indices, parameters, message) => {
   expect(() => runOp(type, [counting(2, 3), parsed(indices)], parameters)).toThrow(message);
 });

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { Fact } from "../../../src/graph/fact.ts";
 import { runOp } from "../../support/graphs.js";
-import { counting, inferred, ints, listOf, sizeOfAxis, tensor } from "../literals.js";
+import { counting, inferred, ints, listOf, runAsText, sizeOfAxis, tensor } from "../literals.js";
 
 test.each([
   ["Concat", [counting(2, 2), counting(2, 0), counting(2, 1)], { axis: -1 }, "[[0,1,0],[2,3,1]]"],
@@ -9,7 +9,7 @@ test.each([
   ["Tile", [counting(2, 2), ints([1, 2])], {}, "[[0,1,0,1],[2,3,2,3]]"],
   ["Tile", [counting(1, 2), [2, 0]], {}, "[[],[]]"],
 ])("%s case %#", (type, inputs, parameters, expected) => {
-  expect(JSON.stringify(listOf(runOp(type, inputs, parameters)[0]))).toBe(expected);
+  expect(runAsText(type, inputs, parameters)).toBe(expected);
 });
 
 test("Concat copies long rows", () => {

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { Fact } from "../../../src/graph/fact.ts";
 import { runOp } from "../../support/graphs.js";
-import { counting, inferred, ints, listOf, tensor } from "../literals.js";
+import { counting, inferred, ints, listOf, runAsText, tensor } from "../literals.js";
 
 test.each([
   ["constant", [1, 2], [0, 1, 2, 3, 0, 0]],
@@ -24,7 +24,7 @@ test.each([
   [[counting(0), [1, 1], 5], {}, 11, "[5,5]"],
   [[tensor(["a"]), [0, 1]], {}, 13, '["a",""]'],
 ])("Pad's fill and axes, case %#", (inputs, parameters, opset, expected) => {
-  expect(JSON.stringify(listOf(runOp("Pad", inputs, parameters, { opset })[0]))).toBe(expected);
+  expect(runAsText("Pad", inputs, parameters, { opset })).toBe(expected);
 });
 
 test("pads from data leave the other axes alone", () => {
@@ -40,4 +40,16 @@ test.each([
   [[1, 1], { mode: "wrap" }, 18, "it can be constant, reflect, edge"],
 ])("Pad refuses %j with %j", (pads, parameters, opset, message) => {
   expect(() => runOp("Pad", [counting(2), pads], parameters, { opset })).toThrow(message);
+});
+
+test.each([
+  [[2], "[1,2]"],
+  [[8], "[0,0,1,2,3,4,0,0]"],
+  [[0], "[]"],
+])("CenterCropPad to %j", (shape, expected) => {
+  expect(runAsText("CenterCropPad", [counting(5), shape])).toBe(expected);
+});
+
+test("CenterCropPad works on the axes that it names", () => {
+  expect(runAsText("CenterCropPad", [counting(2, 3), ints([1, 3])], { axes: [-1, 0] })).toBe("[[1],[4],[0]]");
 });
