@@ -27,6 +27,9 @@ export function joinBytes(parts: readonly Part[]): Uint8Array {
   return bytes;
 }
 
+export const sameBytes = (a: Uint8Array, b: Uint8Array): boolean =>
+  a.length === b.length && a.every((byte, i) => byte === b[i]);
+
 const [encoder, decoder] = [new TextEncoder(), new TextDecoder("utf-8", { ignoreBOM: true })];
 
 export const toUtf8 = (text: string): Uint8Array => encoder.encode(text);
@@ -36,6 +39,5 @@ export const fromUtf8 = (bytes: Uint8Array): string => decoder.decode(bytes);
 export function exactText(bytes: Uint8Array): string | undefined {
   const text = fromUtf8(bytes);
   if (!text.includes("\ufffd")) return text;
-  const again = toUtf8(text);
-  return again.length === bytes.length && again.every((byte, i) => byte === bytes[i]) ? text : undefined;
+  return sameBytes(toUtf8(text), bytes) ? text : undefined;
 }

@@ -18,7 +18,7 @@ const SIGNS: readonly (readonly [sign: RegExp, what: string])[] = [
   [/^GGUF/, "a GGUF file"],
   [/^.{4}\0{4}\{\s*"/s, "a safetensors file, which holds weights and no graph"],
   [/^\x80[^ -~]/, "a Python pickle: export the model to ONNX from its framework"],
-  [/^\n.*(Placeholder|VarHandleOp)|^[\b].*(tensorflow|serve)/s, "a TensorFlow graph: convert it to ONNX with tf2onnx"],
+  [/^\n.*(Placeholder|VarHandleOp)/s, "a TensorFlow graph: convert it to ONNX with tf2onnx"],
   [/^(\x89PNG|\xff\xd8\xff|GIF8)/, "an image"],
   [/^(\xff\xfe|\xfe\xff)/, "UTF-16 text: save it as UTF-8"],
   [/^\s*(<\s*)?ir_version\s*:/, "ONNX in text form: save it as binary with onnx.save"],

@@ -3,6 +3,7 @@ import { InputError, InvalidModelError, quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
 import { DataFiles } from "./data-files.ts";
 import { identify } from "./identify.ts";
+import { decodeJson, isJson } from "./json/document.ts";
 import { locationsOf } from "./onnx/contents.ts";
 import { importModel } from "./onnx/import.ts";
 import type { Proto } from "./onnx/messages.ts";
@@ -18,6 +19,15 @@ export interface LoadOptions {
 /** The tag of `ir_version`, which every writer puts first. */
 const ONNX_START = 0x08;
 
+function isTensor(bytes: Uint8Array): boolean {
+  try {
+    const { dataType, unread } = decode("Tensor", bytes);
+    return dataType !== undefined && !unread;
+  } catch {
+    return false;
+  }
+}
+
 function decodeModel(bytes: Uint8Array): Proto<"Model"> {
   let fault: unknown;
   try {
@@ -26,16 +36,24 @@ function decodeModel(bytes: Uint8Array): Proto<"Model"> {
   } catch (error) {
     fault = error;
   }
-  const what = identify(bytes);
-  if (what) throw new InvalidModelError(`not an ONNX model: the file is ${what}`);
+  const what = identify(bytes) ?? (isTensor(bytes) ? "an ONNX tensor" : undefined);
+  if (what) throw new InvalidModelError(`not a model: the file is ${what}`);
   if (bytes[0] !== ONNX_START) throw new InvalidModelError("not an ONNX model, nor any format that tgc knows");
-  throw fault ?? new InvalidModelError("it has no graph: it is truncated, or a tensor and not a model");
+  throw fault ?? new InvalidModelError("it has no graph: it may be truncated");
 }
 
-async function read(bytes: Uint8Array, files: DataFiles): Promise<Model> {
-  const proto = decodeModel(bytes);
-  await files.open(locationsOf(tensorsIn("Model", proto)));
-  return importModel(proto, files);
+async function read(bytes: Uint8Array, path: string | undefined, options: LoadOptions): Promise<Model> {
+  const proto = isJson(bytes) ? decodeJson(bytes) : decodeModel(bytes);
+  const tensors = tensorsIn("Model", proto);
+  const files = new DataFiles(path, options.externalData);
+  await files.open(locationsOf(tensors));
+  const model = importModel(proto, files);
+  const properties: FileProperties = {
+    ...model.properties,
+    hadExternalData: tensors.some(({ storage, dataLocation }) => (storage ? storage === "external" : !!dataLocation)),
+    origin: path === undefined ? undefined : { path, dataFiles: files.paths },
+  };
+  return Object.assign(model, { properties });
 }
 
 /** Reads an ONNX model or a JSON graph. Weights stay where they are, so given bytes must not change afterwards. */
@@ -44,7 +62,7 @@ export async function load(source: string | URL | Uint8Array | ArrayBuffer, opti
     const bytes = ArrayBuffer.isView(source)
       ? new Uint8Array(source.buffer, source.byteOffset, source.byteLength)
       : new Uint8Array(source);
-    return read(bytes, new DataFiles(undefined, options.externalData));
+    return read(bytes, undefined, options);
   }
   const [path, name] = [host.resolve(source), quote(String(source))];
   if (host.stat(path) === "folder") {
@@ -53,10 +71,7 @@ export async function load(source: string | URL | Uint8Array | ArrayBuffer, opti
       `${name} is a folder, not a model${models[0] ? `: name a file in it, such as ${quote(models[0])}` : ""}`,
     );
   }
-  const files = new DataFiles(path, options.externalData);
-  const model = await read(await host.readFile(source), files).catch((error: unknown) => {
+  return read(await host.readFile(source), path, options).catch((error: unknown) => {
     throw placed(error, name);
   });
-  const properties: FileProperties = { ...model.properties, origin: { path, dataFiles: files.paths } };
-  return Object.assign(model, { properties });
 }

@@ -3,6 +3,7 @@ import { InputError, quote, TgcError } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
 import { chunksOf, joinBytes, lengthOf } from "./bytes.ts";
 import { DataFileWriter } from "./data-files.ts";
+import { encodeJson } from "./json/document.ts";
 import { load } from "./load.ts";
 import { encodeModel } from "./onnx/encode.ts";
 import type { FileProperties } from "./onnx/notes.ts";
@@ -42,7 +43,10 @@ async function dataFileName(model: Model, path: string): Promise<string> {
   }
 }
 
-const ENCODERS = new Map([["onnx", encodeModel]]);
+const ENCODERS = new Map([
+  ["onnx", encodeModel],
+  ["json", encodeJson],
+]);
 
 /** Writes ONNX or a JSON graph, as the extension says. `path` may be the file that the model was loaded from. */
 export async function save(model: Model, path: string): Promise<Saved> {

@@ -44,7 +44,7 @@ function typedBytes(proto: Proto<"Tensor">, dtype: DType): Uint8Array {
   return new Uint8Array(new (entryClass(dtype))(entries.map(Number)).buffer);
 }
 
-export function referenceOf({ dataLocation, externalData = [] }: Proto<"Tensor">): Reference | undefined {
+function referenceOf({ dataLocation, externalData = [] }: Proto<"Tensor">): Reference | undefined {
   if (dataLocation !== EXTERNAL) return undefined;
   const entries = new Map(externalData.map(({ key, value }) => [key, value]));
   const count = (key: string) => {
@@ -69,7 +69,7 @@ export const locationsOf = (tensors: readonly Proto<"Tensor">[]): string[] =>
 /** The bytes of strings as they were read, since they need not be UTF-8. */
 const stringBytes = new WeakMap<Weight, readonly Uint8Array[]>();
 
-export function weightOfStrings(shape: Shape, items: readonly Uint8Array[]): Weight {
+function weightOfStrings(shape: Shape, items: readonly Uint8Array[]): Weight {
   if (items.length !== sizeOf(shape)) {
     throw new InvalidModelError(
       `string[${shape.join(", ")}] takes ${sizeOf(shape)} strings, but it has ${items.length}`,
@@ -83,7 +83,7 @@ export function weightOfStrings(shape: Shape, items: readonly Uint8Array[]): Wei
 export const stringsOf = (weight: Weight): readonly Uint8Array[] =>
   stringBytes.get(weight) ?? (weight.tensor().data as string[]).map(toUtf8);
 
-export function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array): Weight {
+function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array): Weight {
   const needed = byteLengthOf(dtype, sizeOf(shape));
   if (bytes.length !== needed) {
     throw new InvalidModelError(`${dtype}[${shape.join(", ")}] takes ${needed} bytes, but it has ${bytes.length}`);
@@ -120,7 +120,7 @@ export function inlineFields({ weight, storage }: Contents): Proto<"Tensor"> {
   return { [field]: [...(DTYPES[dtype].bits === 64 ? new BigInt64Array(buffer) : new (entryClass(dtype))(buffer))] };
 }
 
-export const externalFields = (reference: Required<Reference>): Proto<"Tensor"> => ({
+export const externalFields = (reference: Reference): Proto<"Tensor"> => ({
   dataLocation: EXTERNAL,
   externalData: Object.entries(reference).map(([key, value]) => ({ key, value: String(value) })),
 });

@@ -24,10 +24,9 @@ export function encodeModel(model: Model, dataFile?: DataFileWriter): Part[] {
   const tensors = tensorsIn("Model", proto).flatMap((tensor) =>
     tensor.contents ? [{ tensor, ...tensor.contents }] : [],
   );
-  const { origin }: FileProperties = model.properties;
-  const usesDataFile = !!origin?.dataFiles.length || tensors.some(({ storage }) => storage === "external");
+  const { hadExternalData = false }: FileProperties = model.properties;
   const belongsOutside = (contents: Contents) =>
-    contents.storage ? contents.storage === "external" : usesDataFile && isLarge(contents);
+    contents.storage ? contents.storage === "external" : hadExternalData && isLarge(contents);
   const inside = tensors.reduce((sum, contents) => sum + (belongsOutside(contents) ? 0 : inlineBound(contents)), 0);
   // A twentieth is left for the graph itself.
   const overflows = inside > 0.95 * MAX_MESSAGE;

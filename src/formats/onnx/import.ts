@@ -16,7 +16,7 @@ import { importDeclaration } from "./types.ts";
 export const plainDomain = (domain = ""): string => (domain === "ai.onnx" ? "" : domain);
 
 /** Where a domain is imported twice the last counts, as in onnxruntime. */
-export const importOpsets = (imports: readonly Proto<"OperatorSet">[] = []): Map<string, number> =>
+const importOpsets = (imports: readonly Proto<"OperatorSet">[] = []): Map<string, number> =>
   new Map(imports.map(({ domain, version = 0 }) => [plainDomain(domain), Number(version)]));
 
 function notesWithOpsets(type: "Model" | "Function", proto: Proto<"Model" | "Function">): FileNotes | undefined {

@@ -34,6 +34,8 @@ export const MESSAGES = {
     functions: [25, "Function", "repeated"],
     ...described(6, 14),
   },
+  /** Any message at all: each of its fields is unread. */
+  Unknown: {},
   OperatorSet: { domain: [1, "string"], version: [2, "long"] },
   Entry: { key: [1, "text"], value: [2, "text"] },
   Function: {
@@ -148,17 +150,26 @@ type FieldValue<F> = F extends readonly [number, infer T, string]
     ? Item<T>
     : never;
 
-/** A tensor's contents apart from any encoding. Each file format fills this in, or spells it out, in its own way. */
+/** A tensor's contents apart from any encoding. */
 export interface Contents {
   readonly weight: Weight;
   /** How an ONNX file held it. Absent for a weight that no file has held. */
   readonly storage?: "raw" | "typed" | "external";
 }
 
+interface TensorExtras {
+  /** From export: what each file format spells out in its own way. */
+  contents?: Contents;
+  /** From a JSON graph: how ONNX is to hold the contents, wherever they lie now. */
+  storage?: Contents["storage"];
+  /** From a JSON graph: whether ONNX is to write the default data location. */
+  blankLocation?: boolean;
+}
+
 /** A decoded message. A field that the file leaves out is absent, an empty list included. */
 export type Proto<N extends MessageName> = {
   -readonly [K in keyof Messages[N]]?: FieldValue<Messages[N][K]>;
-} & { unread?: Uint8Array; contents?: N extends "Tensor" ? Contents : never };
+} & { unread?: Uint8Array } & (N extends "Tensor" ? TensorExtras : unknown);
 
 /** Each kind of attribute, with its AttributeType and the field that holds its value. */
 export const ATTRIBUTE_FIELDS = [

@@ -10,9 +10,15 @@ import type { Proto } from "./messages.ts";
 import { type FileTensor, notesOf, withNotes } from "./notes.ts";
 
 export function importTensor(proto: Proto<"Tensor">, files: DataFiles): FileTensor {
-  const { weight, storage } = proto.contents ?? readContents(proto, files);
+  const { weight, storage: found } = readContents(proto, files);
+  const storage = proto.storage ?? found;
   const held = storage === "raw" ? { inline: true } : { storage };
-  return { weight, name: proto.name, notes: notesOf("Tensor", proto), ...held };
+  return {
+    weight,
+    name: proto.name,
+    notes: notesOf("Tensor", proto.blankLocation ? ({ ...proto, dataLocation: 0 } as Proto<"Tensor">) : proto),
+    ...held,
+  };
 }
 
 /** The contents are left for the file format to spell out. */

@@ -9,7 +9,7 @@ import { MESSAGES, type MessageName, type Proto, type ScalarValues } from "./mes
 const [VARINT, FIXED64, DELIMITED, FIXED32] = [0, 1, 2, 5];
 
 /** A body takes three levels, so this allows control flow 100 deep. */
-export const MAX_DEPTH = 320;
+const MAX_DEPTH = 320;
 
 /** Bytes below this size are copied into their message; larger ones stay parts of their own. */
 const COPIED = 1 << 16;

@@ -1,0 +1,132 @@
+import fs from "node:fs";
+import { expect, test } from "vitest";
+import { load } from "../../src/formats/load.ts";
+import { save, toOnnx } from "../../src/formats/save.ts";
+import { Fact } from "../../src/graph/fact.ts";
+import { Model } from "../../src/graph/model.ts";
+import { makeOp } from "../../src/ops/spell.ts";
+import { Tensor } from "../../src/tensor/tensor.ts";
+import { bytesOf, loadGraph, readBack, scratch, throughJson, valuesOf } from "./files.js";
+
+const graphOf = (model) => readBack(toOnnx(model)).graph;
+const linesOf = ({ node = [] }) => node.map(({ opType, input = [], output }) => `${output} = ${opType}(${input})`);
+const relu = (model, name, source) => model.addNode(name, makeOp("Relu", {}, 21), [source]).output();
+
+test("names are made unique, and public names win", () => {
+  const model = new Model();
+  const x = model.addInput("x", Fact.tensor("float32", ["n", 2]));
+  const last = ["y", "x", "y_1", "y"].reduce((source, name) => relu(model, name, source), x);
+  for (const [name, outlet] of Object.entries({ y: last, twin: last, copy: x, x })) model.addOutput(name, outlet);
+  const graph = graphOf(model);
+  expect(linesOf(graph)).toEqual([
+    "y_2 = Relu(x)",
+    "x_1 = Relu(y_2)",
+    "y_1 = Relu(x_1)",
+    "y = Relu(y_1)",
+    "twin = Identity(y)",
+    "copy = Identity(x)",
+  ]);
+  expect(graph.node.slice(0, 4).map(({ name }) => name)).toEqual(["y", "x", "y_1", "y_2"]);
+  expect(graph.output[2].type.tensorType).toEqual({
+    elemType: 1,
+    shape: { dim: [{ dimParam: "n" }, { dimValue: "2" }] },
+  });
+});
+
+test("two tensors cannot share a public name", () => {
+  const model = new Model();
+  model.addOutput("x", relu(model, "r", model.addInput("x")));
+  expect(() => toOnnx(model)).toThrow('two tensors have the public name "x"');
+});
+
+const one = (name) => ({ name, type: "float32[]", data: 1 });
+const withBody = (then_branch, rest) =>
+  loadGraph(
+    {
+      inputs: ["c", "x"],
+      outputs: ["y"],
+      nodes: [{ op: "If", inputs: ["c"], outputs: ["y"], attributes: { then_branch } }],
+    },
+    rest,
+  );
+const bodyOf = (model) => graphOf(model).node[0].attribute[0].g;
+
+test("a body shadows nothing, and returns only tensors of its own", async () => {
+  const nodes = [{ op: "Not", inputs: ["c"], outputs: ["x"] }];
+  const body = bodyOf(await withBody({ nodes, outputs: ["x", "x", "c"] }));
+  expect(linesOf(body)).toEqual(["x_1 = Not(c)", "x_2 = Identity(x_1)", "c_1 = Identity(c)"]);
+  expect(body.output.map(({ name }) => name)).toEqual(["x_1", "x_2", "c_1"]);
+});
+
+test("a body follows a captured tensor that is renamed", async () => {
+  const model = await withBody({ nodes: [{ op: "Neg", inputs: ["x"], outputs: ["t"] }], outputs: ["t"] });
+  model.setCaptures(model.nodes[2], [relu(model, "t", model.inputs[1].outlet)]);
+  const { node } = graphOf(model);
+  expect([node[0].output, linesOf(node[1].attribute[0].g)]).toEqual([["t"], ["t_1 = Neg(t)"]]);
+});
+
+test("IR 3 lists initializers as inputs, and has none in bodies", async () => {
+  const model = await withBody({ initializers: [one("k")], outputs: ["k"] }, { irVersion: 3 });
+  model.addConstant("w", Tensor.from([1, 2]));
+  expect(graphOf(model).input.map(({ name }) => name)).toEqual(["c", "x", "w"]);
+  expect(graphOf(model).input[2].type.tensorType.shape.dim).toEqual([{ dimValue: "2" }]);
+  expect([linesOf(bodyOf(model)), bodyOf(model).initializer]).toEqual([["k = Constant()"], undefined]);
+});
+
+test("a constant in a function is a node, whose opset is imported", async () => {
+  const model = await loadGraph({}, { functions: [{ name: "F", domain: "local", outputs: [] }] });
+  const { body } = model.functions[0];
+  body.addOutput("k", body.addConstant("k", Tensor.scalar(1)));
+  const [written] = readBack(toOnnx(model)).functions;
+  expect([linesOf(written), written.opsetImport]).toEqual([["k = Constant()"], [{ version: "17" }]]);
+});
+
+async function savedWithData(path, value) {
+  const initializers = [one("inside"), { name: "w", type: "float32[2]", data: [value, value], storage: "external" }];
+  return save(await loadGraph({ initializers }), path);
+}
+
+test("external weights go to an aligned data file, with new large ones", async () => {
+  const at = scratch();
+  await savedWithData(at("a.onnx"), 3);
+  const model = await throughJson(await load(at("a.onnx")));
+  model.addConstant("small", Tensor.zeros([4]));
+  model.addConstant("large", Tensor.zeros([1 << 14]));
+  const { bytes, files } = await save(model, at("b.onnx"));
+  expect(files).toEqual([at("b.onnx"), at("b.onnx.data")]);
+  expect(bytes).toBe(fs.statSync(files[0]).size + 4096 + (1 << 16));
+  const { initializer } = readBack(bytesOf(files[0])).graph;
+  expect(initializer.map(({ externalData }) => externalData?.map(({ value }) => value).join(" "))).toEqual([
+    undefined,
+    "b.onnx.data 0 8",
+    undefined,
+    "b.onnx.data 4096 65536",
+  ]);
+  expect(valuesOf(await load(toOnnx(await load(files[0]))), "w")).toEqual([3, 3]);
+});
+
+test("a model may replace its own files, and the loaded one stays right", async () => {
+  const at = scratch();
+  await savedWithData(at("a.onnx"), 3);
+  const first = await load(at("a.onnx"));
+  await save(first, at("a.onnx"));
+  expect(valuesOf(await load(at("a.onnx")), "w")).toEqual([3, 3]);
+  await savedWithData(at("a.onnx"), 4);
+  expect([valuesOf(first, "w"), valuesOf(await load(at("a.onnx")), "w")]).toEqual([
+    [3, 3],
+    [4, 4],
+  ]);
+  expect(fs.readdirSync(at())).toEqual(["a.onnx", "a.onnx.data"]);
+});
+
+test("the data file of another model is never overwritten", async () => {
+  const at = scratch();
+  await savedWithData(at("a.onnx"), 3);
+  fs.copyFileSync(at("a.onnx"), at("backup.onnx"));
+  expect((await save(await load(at("backup.onnx")), at("a.onnx"))).files[1]).toBe(at("a.onnx.1.data"));
+  expect((await savedWithData(at("a.onnx"), 4)).files[1]).toBe(at("a.onnx.1.data"));
+  expect(valuesOf(await load(at("backup.onnx")), "w")).toEqual([3, 3]);
+});
+
+test("the extension must name a format", () =>
+  expect(save(new Model(), "model.txt")).rejects.toThrow(".onnx or .json"));
