@@ -1,11 +1,14 @@
 /** Builds the command and the library into dist. They share chunks, so there is one copy of each class. */
-import { rmSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 
-rmSync(new URL("../dist/chunks", import.meta.url), { recursive: true, force: true });
-await build({
-  absWorkingDir: fileURLToPath(new URL("..", import.meta.url)),
+const root = fileURLToPath(new URL("..", import.meta.url));
+
+rmSync(join(root, "dist/chunks"), { recursive: true, force: true });
+const { metafile } = await build({
+  absWorkingDir: root,
   entryPoints: { tgc: "bin/tgc.ts", index: "src/index.ts", ort: "src/ort/index.ts" },
   outdir: "dist",
   chunkNames: "chunks/[name]-[hash]",
@@ -14,6 +17,20 @@ await build({
   format: "esm",
   platform: "node",
   target: "node20.19",
-  packages: "external",
+  // What every command loads is bundled, which shortens start-up. fflate is loaded on demand, and onnxruntime-common's
+  // classes have to be the application's own.
+  external: ["fflate", "onnxruntime-common"],
+  // The bundled CommonJS packages require Node's own modules.
+  banner: { js: "const require = process.getBuiltinModule;" },
+  metafile: true,
   logLevel: "warning",
 });
+
+const bundled = new Set(
+  Object.keys(metafile.inputs).flatMap((file) => file.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []),
+);
+const licences = [...bundled].sort().map((folder) => {
+  const file = readdirSync(join(root, folder)).find((name) => /^licen[cs]e/i.test(name));
+  return `${folder.split("node_modules/").at(-1)}\n\n${readFileSync(join(root, folder, file), "utf8")}`;
+});
+writeFileSync(join(root, "dist/third-party-licences.txt"), licences.join("\n\n"));
