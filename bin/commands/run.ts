@@ -1,5 +1,5 @@
 import { Option } from "commander";
-import { InputError, quote } from "../../src/errors.ts";
+import { InputError, quote, TgcError } from "../../src/errors.ts";
 import { readInputs } from "../../src/formats/values/inputs.ts";
 import { outputFormat, writeOutputs } from "../../src/formats/values/outputs.ts";
 import { Fact } from "../../src/graph/fact.ts";
@@ -46,7 +46,13 @@ export const command = modelCommand("run", "run a model, and print or save its o
       const wanted = missing.map(({ name, fact }) => `${quote(name)} (${Fact.format(fact)})`).join(", ");
       throw new InputError(`no value for ${wanted}: give each with --input NAME=PATH, or make them up with --random`);
     }
-    const results = await session.run(feeds);
+    const results = await session.run(feeds).catch((error: unknown) => {
+      if (options.random && error instanceof TgcError) {
+        error.message +=
+          "\n  made-up inputs may not suit the model: choose sizes with --set, or give values with --input";
+      }
+      throw error;
+    });
     const outputs = new Map(session.outputNames.map((name) => [name, results[name]]));
     if (options.output !== undefined) await writeOutputs(options.output, model, outputs);
     report(

@@ -2,6 +2,7 @@
 import * as D from "../dims/index.ts";
 import type { Requirement } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
+import { graphsOf } from "../graph/op.ts";
 import { range } from "../tensor/shape.ts";
 
 type Sizes = Map<string, number>;
@@ -22,12 +23,17 @@ const HOLDS: Record<Condition["relation"], (left: number, right: number) => bool
 
 const keysOf = ({ left, right }: Condition) => [left, right].flatMap(D.symbolsOf).map(({ key }) => key);
 
-/** What the nodes require, and that no axis is shorter than `least`. */
-function conditionsOf(model: Model, least: number): Condition[] {
-  const conditions = model.order().flatMap(({ requirements, outputs }): Condition[] => {
-    const dims = outputs.flatMap(({ fact }) => fact.shape ?? []);
-    return [...requirements, ...dims.map((right) => ({ relation: "atMost" as const, left: least, right }))];
-  });
+const holds = ({ relation, left, right }: Condition, sizes: Sizes) =>
+  HOLDS[relation](D.evaluate(left, sizes), D.evaluate(right, sizes));
+
+/** What the nodes of some graphs require, and that no axis is shorter than `least`. */
+function conditionsOf(graphs: readonly Model[], least: number): Condition[] {
+  const conditions = graphs
+    .flatMap((graph) => graph.order())
+    .flatMap(({ requirements, outputs }): Condition[] => {
+      const dims = outputs.flatMap(({ fact }) => fact.shape ?? []);
+      return [...requirements, ...dims.map((right) => ({ relation: "atMost" as const, left: least, right }))];
+    });
   const keyOf = ({ relation, left, right }: Condition) => `${relation} ${D.keyOf(left)} ${D.keyOf(right)}`;
   return [...new Map(conditions.map((condition) => [keyOf(condition), condition])).values()];
 }
@@ -57,9 +63,7 @@ function search(free: readonly string[], known: Sizes, conditions: readonly Cond
       budget -= stages[index].length + 1;
       if (budget < 0) break;
       sizes.set(key, size);
-      const broken = stages[index].find(
-        ({ relation, left, right }) => !HOLDS[relation](D.evaluate(left, sizes), D.evaluate(right, sizes)),
-      );
+      const broken = stages[index].find((condition) => !holds(condition, sizes));
       const culprits = broken ? new Set(broken.keys) : extend(index + 1);
       if (!culprits?.has(key)) return culprits;
       for (const culprit of culprits) if (culprit !== key) blamed.add(culprit);
@@ -71,12 +75,21 @@ function search(free: readonly string[], known: Sizes, conditions: readonly Cond
 }
 
 /**
- * A size for each input symbol of an analysed model, by key, keeping those that are `known`. Sizes that leave no tensor
- * empty are preferred. Where none are found that meet the nodes' requirements, a run will name the node that objects.
+ * A size for each input symbol of an analysed model, by key, keeping those that are `known`. Where none are found that
+ * meet the nodes' requirements, a run will name the node that objects.
  */
 export function chooseSizes(model: Model, known: Sizes): Sizes {
   const symbols = model.inputs.flatMap(({ outlet }) => model.fact(outlet).shape ?? []).flatMap(D.symbolsOf);
   const free = [...new Set(symbols.map(({ key }) => key))].filter((key) => !known.has(key));
-  const open = (least: number) => search(free, known, conditionsOf(model, least));
-  return open(1) ?? open(0) ?? new Map([...known, ...free.map((key) => [key, CANDIDATES[0]] as const)]);
+  const met = conditionsOf([model], 0);
+  let sizes = search(free, known, met);
+  if (!sizes) return new Map([...known, ...free.map((key) => [key, CANDIDATES[0]] as const)]);
+  // A tensor may be empty, and a branch may not be taken, so each of these is met only if the others allow it.
+  const reachable = graphsOf(model).filter(({ contradiction }) => contradiction === undefined);
+  for (const wish of conditionsOf(reachable, 1)) {
+    const found: Sizes | undefined = holds(wish, sizes) ? sizes : search(free, known, [...met, wish]);
+    if (found) met.push(wish);
+    sizes = found ?? sizes;
+  }
+  return sizes;
 }

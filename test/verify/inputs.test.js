@@ -1,6 +1,9 @@
 import { expect, test } from "vitest";
 import { Fact } from "../../src/graph/fact.ts";
+import { Model } from "../../src/graph/model.ts";
+import { captureOp } from "../../src/graph/op.ts";
 import { interpret } from "../../src/interpreter/interpreter.ts";
+import { makeOp } from "../../src/ops/spell.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { randomInputs } from "../../src/verify/inputs.ts";
 import { buildModel } from "../support/graphs.js";
@@ -28,6 +31,19 @@ test.each([
   const values = [...randomInputs(model, new Map()).values()];
   expect(values.map(({ shape }) => shape)).toEqual(shapes);
   expect(interpret(model, values)[0].size).toBeGreaterThan(0);
+});
+
+test("sizes suit the branches too, as far as those agree", () => {
+  const branch = (width) => {
+    const body = new Model();
+    const x = body.addNode("x", captureOp(0)).output();
+    const weight = body.addConstant("w", Tensor.zeros([width, 1]));
+    body.addOutput("y", body.addNode("y", makeOp("MatMul", {}, 21), [x, weight]).output());
+    return body;
+  };
+  const choice = makeOp("If", { then_branch: branch(40), else_branch: branch(50) }, 21);
+  const inputs = { x: ["n"], flag: Fact.tensor("bool", []) };
+  expect(draw(inputs, (g, { x, flag }) => g.add(choice, [flag], 1, [x])).get("x").shape).toEqual([40]);
 });
 
 test("given inputs are left alone, and decide the sizes that they share", () => {
