@@ -1,0 +1,58 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import onnxProto from "onnx-proto";
+import { expect, test } from "vitest";
+import { Tensor } from "../../src/tensor/tensor.ts";
+import { assertClose } from "../support/close.js";
+import { buildModel } from "../support/graphs.js";
+import { DIGITS, fixture, refusal, saved, scratch, tgc, tgcJson } from "./process.js";
+
+function readTensor(path) {
+  const { rawData, dims } = onnxProto.onnx.TensorProto.decode(readFileSync(path));
+  return Tensor.from(new Float32Array(new Uint8Array(rawData).buffer), dims.map(Number));
+}
+
+test("the demo reads a seven", () => {
+  const { first, ...type } = tgcJson("run", DIGITS, "--input", fixture("digits/seven.npy")).outputs.probabilities;
+  expect(type).toEqual({ dtype: "float32", shape: [1, 10] });
+  expect(first.indexOf(Math.max(...first))).toBe(7);
+});
+
+test.each(["wasm", "reference"])("%s writes the recorded outputs to a folder", (engine) => {
+  const [data, folder] = [fixture("digits/test_data_set_1"), join(scratch(), "out")];
+  expect(tgc("run", DIGITS, "--input", data, "-o", `${folder}/`, "--engine", engine).stdout).toContain("probabilities");
+  expect(readdirSync(folder)).toEqual(["output_0.pb"]);
+  assertClose(readTensor(join(folder, "output_0.pb")), readTensor(join(data, "output_0.pb")), {
+    rtol: 1e-3,
+    atol: 1e-4,
+  });
+});
+
+test("a cast is noted on stderr", () => {
+  const { status, stderr } = tgc("run", fixture("arrays/model.onnx"), "--input", fixture("arrays/float64.npy"));
+  expect(status).toBe(0);
+  expect(stderr).toMatch(/^note: .*float64/);
+});
+
+test("--random fills in what is not given, and the seed decides the values", async () => {
+  const path = await saved(
+    buildModel({ a: ["n", 3], b: ["n", 1] }, (g, { a, b }) => g.op("Concat", [b, a], { axis: 1 })),
+  );
+  const run = (...args) =>
+    tgcJson("run", path, "--random", "--input", `a=${fixture("arrays/c_order.npy")}`, ...args).outputs.y0;
+  const [plain, again, seeded] = [run(), run("--seed", "0"), run("--seed", "1")];
+  expect(plain.shape).toEqual([2, 4]);
+  expect(again).toEqual(plain);
+  expect(seeded.first[0]).not.toBe(plain.first[0]);
+  expect(seeded.first.slice(1, 4)).toEqual(plain.first.slice(1, 4));
+});
+
+test.each([
+  [[], /"image".*--input.*--random/],
+  [["--random", "--engine", "gpu"], /wasm, reference/],
+  [["--random", "--seed", "x"], /whole number/],
+  [["--seed", "1"], /--random/],
+  [["--input", fixture("arrays/c_order.npy")], /shape/],
+])("refuses: %#", (args, message) => {
+  expect(refusal("run", DIGITS, ...args)).toMatch(message);
+});
