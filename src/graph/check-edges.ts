@@ -5,7 +5,7 @@ import { bodiesOf, captureSlot, isStructural } from "./op.ts";
 export function checkEdges(model: Model, captureCount = Number.POSITIVE_INFINITY): void {
   const { nodes } = model;
   // Each successor is matched to an input that points back, and none twice. With equal counts, that is a bijection.
-  const firstInlet: number[] = [];
+  const firstInlet = new Int32Array(model.nextId);
   let inlets = 0;
   for (const node of nodes) {
     firstInlet[node.id] = inlets;
@@ -25,7 +25,8 @@ export function checkEdges(model: Model, captureCount = Number.POSITIVE_INFINITY
     }
   }
   for (const node of nodes) {
-    for (const [index, source] of [...node.inputs, ...node.captures].entries()) {
+    for (let index = 0; index < node.inputs.length + node.captures.length; index++) {
+      const source = index < node.inputs.length ? node.inputs[index] : node.captures[index - node.inputs.length];
       if (source && !listed[firstInlet[node.id] + index]) {
         throw new Error(`broken edge: ${node} reads ${source}, which does not list it as a successor`);
       }

@@ -299,15 +299,10 @@ export class Model {
   private copyOf(nodes: readonly Node[], copyOp: (op: Op) => Op): Model {
     const { functions, properties, notes, contradiction } = this;
     const copy = Object.assign(new Model(this), { functions, properties, notes, contradiction });
-    const ids: number[] = [];
+    const ids = new Int32Array(this.nextId);
     for (const node of nodes) {
       const names = node.outputs.map(({ name }) => name);
-      const twin = copy.addNode(node.name, copyOp(node.op), [], names);
-      Object.assign(twin, { notes: node.notes, requirements: node.requirements, unsupported: node.unsupported });
-      for (const { id, fact, given, declared } of node.outputs) {
-        Object.assign(twin.outputs[id.slot], { fact, given, declared });
-      }
-      ids[node.id] = twin.id;
+      ids[node.id] = copy.addNode(node.name, copyOp(node.op), [], names).takeKnowledge(node).id;
     }
     const moved = ({ node, slot }: OutletId) => OutletId.of(ids[node], slot);
     for (const { id, inputs, captures } of nodes) {

@@ -1,7 +1,7 @@
 import { printable, quote } from "../errors.ts";
 import type { Declaration, Notes } from "./declared.ts";
 import { Fact, type Requirement } from "./fact.ts";
-import { InletId, OutletId } from "./ids.ts";
+import { type InletId, OutletId } from "./ids.ts";
 import { type Op, opName } from "./op.ts";
 
 export class Outlet {
@@ -58,12 +58,18 @@ export class Node {
     return this.captures.length > 0 ? sources.concat(this.captures) : sources;
   }
 
-  /** Every edge into the node. */
-  edges(): [OutletId, InletId][] {
-    const edges: [OutletId, InletId][] = [];
-    for (const [slot, source] of this.inputs.entries()) if (source) edges.push([source, InletId.of(this.id, slot)]);
-    for (const [slot, source] of this.captures.entries()) edges.push([source, InletId.capture(this.id, slot)]);
-    return edges;
+  /** Takes over the notes, facts and declarations of a node that this one is a copy of. */
+  takeKnowledge(original: Node): this {
+    this.notes = original.notes;
+    this.requirements = original.requirements;
+    this.unsupported = original.unsupported;
+    for (const outlet of this.outputs) {
+      const { fact, given, declared } = original.outputs[outlet.id.slot];
+      outlet.fact = fact;
+      outlet.given = given;
+      outlet.declared = declared;
+    }
+    return this;
   }
 
   /** The name, or for a nameless node that of its first tensor. */

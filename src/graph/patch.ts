@@ -1,4 +1,4 @@
-import type { Fact } from "./fact.ts";
+import { Fact } from "./fact.ts";
 import type { OutletId } from "./ids.ts";
 import type { Model } from "./model.ts";
 import { Node, type Outlet } from "./node.ts";
@@ -9,7 +9,9 @@ export interface PatchEffect {
   readonly removed: readonly Node[];
   /** Nodes that remain, and now read another outlet. */
   readonly rewired: readonly Node[];
-  /** Nodes that remain, and gained or lost a reader. */
+  /** Those of them whose new source has another fact than the old. */
+  readonly informed: readonly Node[];
+  /** Nodes that remain, and were added or gained or lost a reader. */
   readonly sources: readonly Node[];
 }
 
@@ -71,6 +73,11 @@ export class Patch {
     return this;
   }
 
+  /** Whether nothing has been staged or asked for. */
+  get isBlank(): boolean {
+    return this.staged.length + this.unwanted.length + this.replacements.size === 0;
+  }
+
   /** Whether applying the patch would leave the model as it is. */
   get isEmpty(): boolean {
     return this.unwanted.length === 0 && ![...this.replacements.keys()].some((from) => this.model.isRead(from));
@@ -91,11 +98,15 @@ export class Patch {
       inlets: [...model.outlet(from).successors],
     }));
     const added = this.commit();
-    const rewired = new Set<Node>();
+    const [rewired, informed]: Node[][] = [[], []];
     const sources = new Set([...added, ...this.unwanted]);
     for (const { from, to, inlets } of moves) {
       this.passOnName(from, to);
-      for (const inlet of inlets) rewired.add(model.node(inlet.node));
+      const informs = !Fact.equals(model.fact(from), model.fact(to));
+      for (const inlet of inlets) {
+        rewired.push(model.node(inlet.node));
+        if (informs) informed.push(model.node(inlet.node));
+      }
       model.reroute(from, to, inlets);
       sources.add(model.node(from.node)).add(model.node(to.node));
     }
@@ -112,16 +123,14 @@ export class Patch {
       if (node.id < this.firstId) removed.push(node);
     }
     const remaining = (nodes: Iterable<Node>) => [...nodes].filter((node) => model.has(node));
-    return { added: remaining(added), removed, rewired: remaining(rewired), sources: remaining(sources) };
+    return { added: remaining(added), removed, rewired: remaining(rewired), informed, sources: remaining(sources) };
   }
 
   private adopt(staged: Node): Node {
     const names = staged.outputs.map(({ name }) => name);
     const node = this.model.addNode(staged.name, staged.op, staged.inputs, names);
     this.model.setCaptures(node, staged.captures);
-    Object.assign(node, { notes: staged.notes, requirements: staged.requirements, unsupported: staged.unsupported });
-    for (const { id, fact, declared } of staged.outputs) Object.assign(node.outputs[id.slot], { fact, declared });
-    return node;
+    return node.takeKnowledge(staged);
   }
 
   /** A new outlet takes the tensor name of the one that it replaces, so that people can still find it. */

@@ -63,9 +63,8 @@ export function checkSignature(applied: Application, mixedTypes = false): Fact[]
   return outputs.map((_, position): Fact => {
     const slot = slotAt(signature.outputs, position);
     if (!slot) return {};
-    const [example] = slot.types;
-    const type = slot.types.size === 1 ? example : bound.get(slot.variable)?.type;
+    const type = slot.onlyType ?? bound.get(slot.variable)?.type;
     if (type !== undefined) return isDType(type) ? { kind: "tensor", dtype: type } : {};
-    return [...slot.types].every(isDType) ? { kind: "tensor" } : {};
+    return slot.isTensor ? { kind: "tensor" } : {};
   });
 }

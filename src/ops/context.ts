@@ -5,7 +5,7 @@ import { type Complaint, dependsOnData, type Fact, isOpen, MAX_VALUES, type Requ
 import type { Model } from "../graph/model.ts";
 import type { AttributeKind, AttributeValues, Op } from "../graph/op.ts";
 import type { DType } from "../tensor/dtype.ts";
-import { sizeOf } from "../tensor/shape.ts";
+import { range, sizeOf } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { inputNamed, type Signature } from "./signature.ts";
@@ -251,9 +251,11 @@ export class OpContext {
     return this.applied.op.attributes.get(key)?.value ?? this.applied.signature.attributes.get(key)?.fallback;
   }
 
-  private list(key: Key): unknown[] {
+  private list(key: Key): readonly unknown[] {
     const value = this.attributeValue(key);
-    return value === undefined ? Array.from<unknown>(this.tensor(key).data) : [value].flat();
+    if (value !== undefined) return Array.isArray(value) ? value : [value];
+    const { data } = this.tensor(key);
+    return range(data.length).map((i) => data[i]);
   }
 
   private single<T>(key: Key, values: readonly T[]): T {

@@ -1,5 +1,6 @@
 /** Arity, attributes and type constraints of each operator at each version. */
 import type { AttributeKind } from "../graph/op.ts";
+import { isDType } from "../tensor/dtype.ts";
 import table from "./signatures.json" with { type: "json" };
 
 export type AttributeDefault = number | string | readonly number[] | readonly string[];
@@ -23,6 +24,10 @@ export interface Slot {
   readonly variable: string;
   /** Such as "float32", "seq(float32)", "optional(seq(int64))" or "map(int64,float32)". */
   readonly types: ReadonlySet<string>;
+  /** The type, where just one is allowed. */
+  readonly onlyType?: string;
+  /** Whether every allowed type is a tensor's. */
+  readonly isTensor: boolean;
   readonly optional: boolean;
   readonly variadic: boolean;
 }
@@ -56,7 +61,16 @@ export function parseSignature(row: SignatureRow): Signature {
     Array.from(list.matchAll(/(\S+?):([^\s?*]+)([?*]?)/g), ([, name, variable, mark]): Slot => {
       const set = types[variable] ?? variable;
       const names = (typeof set === "number" ? table.typeSets[set] : set).split(" ");
-      return { name, variable, types: new Set(names), optional: mark === "?", variadic: mark === "*" };
+      const [onlyType, isTensor] = [names.length === 1 ? names[0] : undefined, names.every(isDType)];
+      return {
+        name,
+        variable,
+        types: new Set(names),
+        onlyType,
+        isTensor,
+        optional: mark === "?",
+        variadic: mark === "*",
+      };
     });
   const specs = Object.entries(attributes).map(([name, spec]): [string, AttributeSpec] => {
     const [kind, fallback] = typeof spec === "string" ? [spec] : spec;

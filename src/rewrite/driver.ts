@@ -91,8 +91,9 @@ export class Driver {
       }
       const effect = this.rewrite(node, rulesFor(node), sweep);
       if (effect) {
-        for (const touched of [...effect.added, ...effect.sources]) queue.add(touched);
-        for (const reader of effect.rewired) revisit(reader);
+        for (const touched of effect.sources) queue.add(touched);
+        for (const reader of effect.rewired) queue.add(reader);
+        for (const reader of effect.informed) stale.add(reader);
       } else if (this.sweepBodies(model, node, rulesFor)) {
         revisit(node);
       }
@@ -116,9 +117,12 @@ export class Driver {
   }
 
   private rewrite(node: Node, rules: readonly Rule[], sweep: Sweep): PatchEffect | undefined {
+    let rewriter: Rewriter | undefined;
     for (const rule of rules) {
       if (this.patches.length >= this.limit) return undefined;
-      const patch = attempt(rule, node, sweep);
+      // Most rules decline before they stage anything, and the next can have the same patch.
+      if (!rewriter?.isBlank) rewriter = new Rewriter(sweep, node);
+      const patch = attempt(rule, node, rewriter);
       if (!patch || patch.isEmpty) continue;
       const label = node.label;
       const reason = contradiction(patch);
@@ -151,11 +155,11 @@ function rulesByType({ rules }: Pass): (node: Node) => readonly Rule[] {
   };
 }
 
-function attempt(rule: Rule, node: Node, sweep: Sweep): Patch | undefined {
+function attempt(rule: Rule, node: Node, rewriter: Rewriter): Patch | undefined {
   // The meaning of an op with an attribute that tgc does not support is not sure.
   if (node.unsupported !== undefined && rule.on !== "any" && node.op.deterministic) return undefined;
   try {
-    return ifDetermined(() => rule.rewrite(node, new Rewriter(sweep, node)));
+    return ifDetermined(() => rule.rewrite(node, rewriter));
   } catch (error) {
     if (error instanceof TgcError) return undefined;
     throw error;

@@ -5,6 +5,7 @@ import type { Model } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
 import { createWasmDevice } from "../kernels/index.ts";
+import type { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { createEngine } from "./bodies.ts";
 import { arrangeFeeds, type Feeds, type SessionPort } from "./feeds.ts";
@@ -48,12 +49,15 @@ export class Session {
     this.outputNames = model.outputs.map(({ name }) => name);
   }
 
-  /** The results are the caller's own: they share no memory with the feeds, the model or each other. */
-  async run(feeds: Feeds): Promise<Record<string, Value>> {
+  /**
+   * The results are the caller's own: they share no memory with the feeds, the model or each other. For a model with
+   * sequences, maps or optionals among its outputs, call `run<Value>`.
+   */
+  async run<Output extends Value = Tensor>(feeds: Feeds): Promise<Record<string, Output>> {
     if (!this.backend) throw new InputError("the session has been released");
-    const results: Record<string, Value> = Object.create(null);
+    const results: Record<string, Output> = Object.create(null);
     const outputs = this.backend.run(arrangeFeeds(this.inputs, feeds));
-    for (const [slot, name] of this.outputNames.entries()) results[name] = outputs[slot];
+    for (const [slot, name] of this.outputNames.entries()) results[name] = outputs[slot] as Output;
     return results;
   }
 

@@ -18,7 +18,11 @@ export function stridesOf(shape: Shape): number[] {
 export const sameShape = (a: Shape, b: Shape): boolean => a.length === b.length && a.every((n, axis) => n === b[axis]);
 
 /** 0, 1, …, count - 1. */
-export const range = (count: number): number[] => Array.from({ length: count }, (_, i) => i);
+export function range(count: number): number[] {
+  const numbers: number[] = [];
+  for (let i = 0; i < count; i++) numbers.push(i);
+  return numbers;
+}
 
 /** Visits every index of a shape in row-major order. The index array is reused between calls. */
 export function forEachIndex(shape: Shape, visit: (index: readonly number[], position: number) => void): void {

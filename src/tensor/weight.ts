@@ -26,7 +26,9 @@ export class Weight {
   }
 
   static of(tensor: Tensor): Weight {
-    return new Weight(tensor.dtype, tensor.shape, { recipe: () => tensor });
+    const weight = new Weight(tensor.dtype, tensor.shape, { recipe: () => tensor });
+    weight.kept = tensor;
+    return weight;
   }
 
   /** Contents in ONNX's raw layout, somewhere in memory or in a file. */
@@ -56,15 +58,18 @@ export class Weight {
 
   tensor(): Tensor {
     if (this.kept) return this.kept;
-    const tensor = "bytes" in this.source ? tensorFromBytes(this.dtype, this.shape, this.read()) : this.source.recipe();
+    const { source, dtype, shape } = this;
+    const made = "bytes" in source ? tensorFromBytes(dtype, shape, this.read()) : source.recipe();
+    const tensor = sameShape(made.shape, shape) ? made : made.reshape(shape);
     if (this.size <= KEPT_ELEMENTS) this.kept = tensor;
     return tensor;
   }
 
   /** The same elements under another shape. */
   reshape(shape: Shape): Weight {
-    const source = "bytes" in this.source ? this.source : { recipe: () => this.tensor().reshape(shape) };
-    return new Weight(this.dtype, shape, source);
+    return this.kept && !this.isStored
+      ? Weight.of(this.kept.reshape(shape))
+      : new Weight(this.dtype, shape, this.source);
   }
 
   /** Equality bit for bit, so 0 and -0 differ and a NaN equals itself. */
