@@ -82,9 +82,8 @@ test("a long chain neither recurses nor computes a value again for each reader",
 });
 
 test("what would fail, take long or be random stays", () => {
-  expect(
-    leftUnrun((g) => g.op("GatherElements", [large(), seededTensor([72, 72], { dtype: "int64", high: 99 })])),
-  ).toEqual({ GatherElements: 1 });
+  const withZeros = () => seededTensor([72, 72], { dtype: "int64" });
+  expect(leftUnrun((g) => g.op("Div", [withZeros(), withZeros()]))).toEqual({ Div: 1 });
   const square = () => Tensor.zeros([512, 512]);
   expect(leftUnrun((g) => g.op("MatMul", [square(), square()]))).toEqual({ MatMul: 1 });
   expect(leftUnrun((g) => g.op("RandomUniformLike", [Tensor.zeros([2])]))).toEqual({ RandomUniformLike: 1 });
