@@ -13,6 +13,7 @@ export {
   isStatic,
   keyOf,
   MAX_SIZE,
+  ofAtom,
   sameDims,
   structureOf,
   symbol,
@@ -30,5 +31,5 @@ export {
   sliceLayout,
 } from "./layout.ts";
 export { parse } from "./parse.ts";
-export { add, exactDiv, mul, neg, product, sub, sum } from "./polynomial.ts";
+export { add, commonFactor, exactDiv, mul, neg, ofTerms, product, sub, sum } from "./polynomial.ts";
 export { substitute } from "./substitute.ts";

@@ -94,6 +94,11 @@ export class Model {
     return this.slots[node.id] === node;
   }
 
+  /** Undefined where the node has been removed. */
+  nodeAt(id: number): Node | undefined {
+    return this.slots[id];
+  }
+
   node(id: number): Node {
     const node = this.slots[id];
     if (!node) throw new RangeError(`the model has no node ${id}`);
