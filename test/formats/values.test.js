@@ -52,6 +52,25 @@ test("tensors round-trip through npy, npz and pb", async () => {
   );
 });
 
+test.each(["inputs_and_outputs.npz", "compressed.npz"])("no flipped bit in %s changes an array", async (name) => {
+  const original = bytesOf(fixture(`arrays/${name}`));
+  const read = async (bytes) => plain((await readNpz(bytes)).get("x")());
+  const expected = await read(original);
+  for (let at = 0; at < original.length; at++) {
+    const damaged = Uint8Array.from(original, (byte, i) => (i === at ? byte ^ 4 : byte));
+    expect(await read(damaged).catch(() => expected)).toEqual(expected);
+  }
+});
+
+test("a damaged array is named, and spares the others in its archive", async () => {
+  const [a, b] = [Tensor.from([1.5]), Tensor.from([2.5])];
+  const bytes = await writeNpz(new Map(Object.entries({ a, b })));
+  bytes[Buffer.from(bytes).indexOf(writeNpy(b)) + writeNpy(b).length - 1] ^= 1;
+  const archive = await readNpz(bytes);
+  expect(plain(archive.get("a")())).toEqual(plain(a));
+  expect(archive.get("b")).toThrow(/array "b".*damaged/);
+});
+
 test("a type that NumPy lacks is widened", () => {
   expect(plain(readNpy(writeNpy(Tensor.from([1.5], [1], "bfloat16"))))).toEqual(plain(Tensor.from([1.5])));
 });
