@@ -121,7 +121,7 @@ export class Program {
         next += commandBytes(step.launch);
         count++;
         watch?.(step, binding.sizes.of, () => {
-          if (!launch()) throw new InputError(`${step.nodes[0]}: an index is out of range, or a divisor is 0`);
+          if (!launch()) throw new InputError(`${step.nodes[0]}: an index is out of range`);
         });
         continue;
       }

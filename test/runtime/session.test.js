@@ -53,6 +53,15 @@ describe.each(["wasm", "reference"])("a session on %s", (engine) => {
     expect(values((await session.run({ i: Tensor.from([-1n, 1n]) })).y0)).toEqual([30, 20]);
   });
 
+  test("names a Div whose divisor is 0, though it reads only weights", async () => {
+    const column = Tensor.from(new Int32Array(600).fill(7), [600, 1]);
+    const row = Tensor.from(Int32Array.from({ length: 600 }, (_, i) => i));
+    const build = (g, { x }) => g.op("Add", [x, g.op("Div", [column, row])]);
+    const x = Tensor.from(Int32Array.of(1));
+    const run = open({ x: Fact.tensor("int32", [1]) }, build).then((session) => session.run({ x }));
+    await expect(run).rejects.toThrow(/\(Div\).*divided by zero/);
+  });
+
   test("plans again after a size that depends on data", async () => {
     const session = await open({ x: ["n"] }, (g, { x }) => {
       const doubled = g.op("Mul", [x, 2]);
