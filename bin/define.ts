@@ -6,6 +6,7 @@ const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 export function modelCommand(name: string, description: string, examples: readonly string[]): Command {
   return new Command(name)
     .description(description)
+    .usage("<model> [options]")
     .argument("<model>", "an .onnx file or a JSON graph")
     .optionsGroup("Model options:")
     .option("--set <symbol=size>", "fix a symbolic size, as in batch=1", collect)

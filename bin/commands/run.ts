@@ -1,4 +1,4 @@
-import { Option } from "commander";
+import { type Command, Option } from "commander";
 import { InputError, quote, TgcError } from "../../src/errors.ts";
 import { readInputs } from "../../src/formats/values/inputs.ts";
 import { outputFormat, writeOutputs } from "../../src/formats/values/outputs.ts";
@@ -20,7 +20,7 @@ interface Options extends ModelOptions {
   readonly seed?: number;
 }
 
-export const command = modelCommand("run", "run a model, and print or save its outputs", [
+export const command: Command = modelCommand("run", "run a model, and print or save its outputs", [
   "model.onnx --input image=seven.npy",
   "model.onnx --input test_data_set_0 -o outputs/",
   "model.onnx --random --set batch=4",
@@ -30,6 +30,12 @@ export const command = modelCommand("run", "run a model, and print or save its o
   .addOption(new Option("--engine <name>", "what runs the model").choices(ENGINES).default("wasm"))
   .option("--random", "make up the inputs that are not given")
   .option("--seed <number>", "the seed of --random (default: 0)", parseCount)
+  .configureOutput({
+    outputError(message, write) {
+      const isSwallowed = message.includes("missing required argument") && command.opts<Options>().input;
+      write(isSwallowed ? `${message}  --input takes every path after it, so name the model first\n` : message);
+    },
+  })
   .action(async (path: string, options: Options) => {
     if (options.seed !== undefined && !options.random) throw new InputError("--seed has no effect without --random");
     const model = await openModel(path, options);

@@ -18,6 +18,11 @@ test("the demo reads a seven", () => {
   expect(first.indexOf(Math.max(...first))).toBe(7);
 });
 
+test("a model named after --input is told to go first", () => {
+  expect(refusal("run", "--input", fixture("digits/seven.npy"), DIGITS)).toContain("name the model first");
+  expect(refusal("run")).not.toContain("--input");
+});
+
 test.each(["wasm", "reference"])("%s writes the recorded outputs to a folder", (engine) => {
   const [data, folder] = [fixture("digits/test_data_set_1"), join(scratch(), "out")];
   expect(tgc("run", DIGITS, "--input", data, "-o", `${folder}/`, "--engine", engine).stdout).toContain("probabilities");
