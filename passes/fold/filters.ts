@@ -1,0 +1,84 @@
+/** The weight of a Conv, a ConvTranspose or a matrix product, seen as [groups, rows, columns, taps]. */
+import { Tensor } from "../../src/tensor/tensor.ts";
+import { Weight } from "../../src/tensor/weight.ts";
+import { at, type Channels, times } from "./affine.ts";
+
+export interface Filter {
+  readonly weight: Weight;
+  readonly groups: number;
+  /** The side whose channels the rows are. The columns are the other's. */
+  readonly rows: Side;
+}
+
+export type Side = "input" | "output";
+
+type Factors = Readonly<Record<Side, Channels>>;
+
+export const channelCount = ({ weight, groups, rows }: Filter, side: Side): number =>
+  side === rows ? weight.shape[0] : weight.shape[1] * groups;
+
+const opposite = (side: Side): Side => (side === "input" ? "output" : "input");
+
+/** A number for each channel of a side, in one kind of array so that the loops below stay fast. */
+const spread = (filter: Filter, side: Side, values: Channels) =>
+  Float64Array.from({ length: channelCount(filter, side) }, (_, channel) => at(values, channel));
+
+function multiplied(filter: Filter, factors: Factors): Tensor {
+  const { dtype, shape, size } = filter.weight;
+  const [byRow, byColumn] = [filter.rows, opposite(filter.rows)].map((side) => spread(filter, side, factors[side]));
+  const [rows, columns] = shape;
+  const taps = size / rows / columns;
+  const from = filter.weight.tensor().numbers();
+  const to = dtype === "float32" ? new Float32Array(size) : new Float64Array(size);
+  for (let row = 0, i = 0; row < rows; row++) {
+    const first = Math.floor(row / (rows / filter.groups)) * columns;
+    for (let column = 0; column < columns; column++) {
+      const factor = byRow[row] * byColumn[first + column];
+      for (const end = i + taps; i < end; i++) to[i] = from[i] * factor;
+    }
+  }
+  return Tensor.from(to, shape, dtype);
+}
+
+/** For each output channel, the sum of term(weight) · values[input channel]. */
+export function response(filter: Filter, values: Channels, term: (weight: number) => number = (w) => w): Channels {
+  const [rows, columns] = filter.weight.shape;
+  const taps = filter.weight.size / rows / columns;
+  const [inputs, sums] = [spread(filter, "input", values), spread(filter, "output", [0])];
+  const from = filter.weight.tensor().numbers();
+  const rowsAreInputs = filter.rows === "input";
+  for (let row = 0, i = 0; row < rows; row++) {
+    const first = Math.floor(row / (rows / filter.groups)) * columns;
+    for (let column = first; column < first + columns; column++) {
+      let sum = 0;
+      for (const end = i + taps; i < end; i++) sum += term(from[i]);
+      sums[rowsAreInputs ? column : row] += sum * inputs[rowsAreInputs ? row : column];
+    }
+  }
+  return Array.from(sums);
+}
+
+/** Whether float16 holds each output channel's weights about as well after scaling as before. */
+function survivesHalf(filter: Filter, scaled: Weight, scale: Channels): boolean {
+  const before = response(filter, [1], Math.abs);
+  const after = response({ ...filter, weight: scaled }, [1], Math.abs);
+  // Below this mean size, subnormal weights round more coarsely than the typical one.
+  const least = (2 ** -14 * scaled.size) / after.length;
+  return after.every((sum, c) => Number.isFinite(sum) && (at(scale, c) === 0 || sum >= Math.min(least, before[c])));
+}
+
+/** What each scaled weight was made from, so that scaling it again still takes one pass and one rounding. */
+const origins = new WeakMap<Weight, { readonly filter: Filter; readonly factors: Factors }>();
+
+/** The weight with the channels of one side scaled. Undefined where float16 would overflow or lose precision. */
+export function scaleFilter(filter: Filter, side: Side, scale: Channels): Weight | undefined {
+  const { dtype, shape } = filter.weight;
+  if (dtype === "float16" && side === "input") return undefined;
+  const earlier = origins.get(filter.weight);
+  const isSameView = earlier?.filter.rows === filter.rows && earlier.filter.groups === filter.groups;
+  const origin = isSameView ? earlier : { filter, factors: { input: [1], output: [1] } };
+  const factors = { ...origin.factors, [side]: times(origin.factors[side], scale) };
+  const weight = Weight.ofRecipe(dtype, shape, () => multiplied(origin.filter, factors));
+  origins.set(weight, { filter: origin.filter, factors });
+  return dtype !== "float16" || survivesHalf(filter, weight, scale) ? weight : undefined;
+}
