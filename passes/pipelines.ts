@@ -9,6 +9,7 @@ import { skipExpand } from "./layout/broadcasts.ts";
 import { skipConcat } from "./layout/concats.ts";
 import { mergeReshapes, skipReshape } from "./layout/reshapes.ts";
 import { mergeTransposes, skipTranspose } from "./layout/transposes.ts";
+import { FUSE_RULES, SIBLING_RULES, SIMPLIFY_RULES, WEIGHT_RULES } from "./value-rules.ts";
 
 /** The passes that keep a model plain ONNX in its own opset. */
 export const portablePasses = (folding?: FoldPolicy): Pass[] => [
@@ -17,6 +18,10 @@ export const portablePasses = (folding?: FoldPolicy): Pass[] => [
   { name: "layout", rules: [skipReshape, mergeReshapes, skipTranspose, mergeTransposes, skipConcat, skipExpand] },
   // Folding comes first: once equal constants are one, it has several readers, and folding any would copy it.
   { name: "fold", rules: [foldConstants(folding)] },
+  { name: "simplify", rules: SIMPLIFY_RULES },
+  { name: "fuse", rules: FUSE_RULES },
+  { name: "weights", rules: WEIGHT_RULES },
+  { name: "siblings", rules: SIBLING_RULES },
   { name: "merge", rules: [mergeEqual] },
 ];
 

@@ -30,7 +30,7 @@ test("a default is folded only when frozen, and a note says so", () => {
   const source = rawModel({ x: [1], w: [1] }, (m, x, w) => put(m, "sum", "Add", x, put(m, "neg", "Neg", w)));
   source.findNode("w").op = inputOp({ weight: Weight.of(Tensor.from([2])) });
   const [kept, frozen] = [false, true].map((freezeInitializers) => optimize(source, { freezeInitializers }));
-  expect(opCounts(kept.model)).toEqual({ Add: 1, Neg: 1 });
+  expect(opCounts(kept.model)).toEqual({ Sub: 1 });
   expect(kept.report.notes).toEqual([expect.stringMatching(/"w".*--freeze-initializers/)]);
   expect([opCounts(frozen.model), frozen.report.notes]).toEqual([{ Add: 1 }, []]);
   expect([frozen.model.inputs.length, source.inputs.length]).toEqual([1, 2]);

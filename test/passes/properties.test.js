@@ -4,7 +4,7 @@ import { optimize } from "../../passes/optimize.ts";
 import { PORTABLE_PASSES } from "../../passes/pipelines.ts";
 import * as D from "../../src/dims/index.ts";
 import { layoutGraphs, layoutModel } from "../support/layout-graphs.js";
-import { assertSameResults, feedsFor } from "../support/rules.js";
+import { assertSameResults, feedsFor, VALUE_RULES } from "../support/rules.js";
 
 const SIZES = [
   { a: 2, b: 3 },
@@ -39,7 +39,9 @@ function checkOn(description, passes) {
 
 describe("on random graphs of layout ops", () => {
   const idle = ["inline-functions", "remove-dead"];
-  const rules = PORTABLE_PASSES.flatMap(({ rules }) => rules).filter(({ name }) => !idle.includes(name));
+  const rules = PORTABLE_PASSES.flatMap(({ rules }) => rules).filter(
+    (rule) => !idle.includes(rule.name) && !VALUE_RULES.includes(rule),
+  );
 
   test.each(rules)("$name keeps results and edges", (rule) => {
     let patches = 0;

@@ -1,10 +1,13 @@
 /** Runs a model before and after rules. */
 import { countOps } from "../../passes/census.ts";
 import { optimize } from "../../passes/optimize.ts";
+import { FUSE_RULES, SIBLING_RULES, SIMPLIFY_RULES, WEIGHT_RULES } from "../../passes/value-rules.ts";
 import * as D from "../../src/dims/index.ts";
 import { interpret } from "../../src/interpreter/interpreter.ts";
 import { assertClose } from "./close.js";
 import { seededTensor } from "./tensors.js";
+
+export const VALUE_RULES = [...SIMPLIFY_RULES, ...FUSE_RULES, ...WEIGHT_RULES, ...SIBLING_RULES];
 
 export const opCounts = (model) => Object.fromEntries(countOps(model));
 
