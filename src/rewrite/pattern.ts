@@ -5,6 +5,7 @@ import type { Node } from "../graph/node.ts";
 import { isOp } from "../graph/op.ts";
 import { known } from "../ops/context.ts";
 import { converterTo } from "../tensor/convert.ts";
+import { isFloat } from "../tensor/dtype.ts";
 import type { Rewriter } from "./rewriter.ts";
 
 /** The names that are bound so far, and the nodes that the pattern covers. */
@@ -70,10 +71,12 @@ const equalTo =
   (value: number): Pattern =>
   (outlet, match) => {
     const found = scalarAt(match.patch, outlet);
-    return found !== undefined && found === converterTo(match.patch.dtype(outlet))(value) ? [match] : [];
+    if (found === undefined) return [];
+    const dtype = match.patch.dtype(outlet);
+    return found === (isFloat(dtype) ? converterTo(dtype)(value) : value) ? [match] : [];
   };
 
-/** A float constant that is exactly this number, as its type rounds it. */
+/** A constant that is exactly this number, as a float type rounds it. */
 export const constant = (value: number): Pattern => Object.assign(equalTo(value), { inverse: equalTo(1 / value) });
 
 export const either =
