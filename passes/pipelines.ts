@@ -5,17 +5,14 @@ import { mergeEqual } from "./clean/equal.ts";
 import { removeIdentity } from "./clean/identities.ts";
 import { inlineFunctions } from "./control/functions.ts";
 import { type FoldPolicy, foldConstants } from "./fold/constants.ts";
-import { skipExpand } from "./layout/broadcasts.ts";
-import { skipConcat } from "./layout/concats.ts";
-import { mergeReshapes, skipReshape } from "./layout/reshapes.ts";
-import { mergeTransposes, skipTranspose } from "./layout/transposes.ts";
+import { LAYOUT_RULES, REARRANGING_RULES } from "./layout/index.ts";
 import { FUSE_RULES, SIBLING_RULES, SIMPLIFY_RULES, WEIGHT_RULES } from "./value-rules.ts";
 
 /** The passes that keep a model plain ONNX in its own opset. */
 export const portablePasses = (folding?: FoldPolicy): Pass[] => [
   { name: "inline", rules: [inlineFunctions] },
   { name: "clean", rules: [removeDead, removeIdentity] },
-  { name: "layout", rules: [skipReshape, mergeReshapes, skipTranspose, mergeTransposes, skipConcat, skipExpand] },
+  { name: "layout", rules: LAYOUT_RULES },
   // Folding comes first: once equal constants are one, it has several readers, and folding any would copy it.
   { name: "fold", rules: [foldConstants(folding)] },
   { name: "simplify", rules: SIMPLIFY_RULES },
@@ -23,6 +20,7 @@ export const portablePasses = (folding?: FoldPolicy): Pass[] => [
   { name: "weights", rules: WEIGHT_RULES },
   { name: "siblings", rules: SIBLING_RULES },
   { name: "merge", rules: [mergeEqual] },
+  { name: "rearrange", rules: REARRANGING_RULES },
 ];
 
 /** What `optimize` runs. */

@@ -7,7 +7,7 @@ import { buildModel } from "./graphs.js";
 import { seededTensor } from "./tensors.js";
 
 /** Seeded choices, and the values made so far. */
-class Dice {
+export class Dice {
   constructor(seed, graph, values) {
     Object.assign(this, { state: seed, graph, values });
   }

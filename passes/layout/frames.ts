@@ -1,0 +1,49 @@
+/** A frame is another layout for a family of tensors: the same perm for each, or the same axes regrouped. */
+import * as D from "../../src/dims/index.ts";
+import { range } from "../../src/tensor/shape.ts";
+import { type Dims, inverse, type Step } from "./shuffle.ts";
+
+export interface Frame {
+  /** The rank of the tensors as they are, and in the frame. */
+  readonly rank: number;
+  readonly newRank: number;
+  /** Where an axis is in the frame. Undefined for one that is regrouped. */
+  axis(axis: number): number | undefined;
+  /** The step that takes a tensor of this shape into the frame, if it fits. */
+  enter(shape: Dims): Step | undefined;
+  /** The step back to this shape, for a result that lacks the `dropped` axes. */
+  leave(shape: Dims, dropped: readonly number[]): Step;
+}
+
+export const transposedFrame = (perm: readonly number[]): Frame => ({
+  rank: perm.length,
+  newRank: perm.length,
+  axis: (axis) => perm.indexOf(axis),
+  enter: () => ({ perm }),
+  leave(_, dropped) {
+    const kept = range(perm.length).filter((axis) => !dropped.includes(axis));
+    return { perm: inverse(perm.filter((axis) => kept.includes(axis)).map((axis) => kept.indexOf(axis))) };
+  },
+});
+
+/** Regroups the axes between those that `from` and `to` share at both ends. The others may have any sizes. */
+export function reshapedFrame(from: Dims, to: Dims): Frame | undefined {
+  const shared = Math.min(from.length, to.length);
+  let [head, tail] = [0, 0];
+  while (tail < shared && D.equals(from[from.length - 1 - tail], to[to.length - 1 - tail])) tail++;
+  while (head + tail < shared && D.equals(from[head], to[head])) head++;
+  const end = from.length - tail;
+  const [old, regrouped] = [from.slice(head, end), to.slice(head, to.length - tail)];
+  if (!D.equals(D.product(old), D.product(regrouped))) return undefined;
+  return {
+    rank: from.length,
+    newRank: to.length,
+    axis: (axis) => (axis < head ? axis : axis >= end ? axis + to.length - from.length : undefined),
+    enter(shape) {
+      const own = shape.slice(head, end);
+      const sizes = D.sameDims(own, old) ? regrouped : own.every((dim) => dim === 1) && regrouped.map(() => 1);
+      return sizes ? { shape: shape.toSpliced(head, own.length, ...sizes) } : undefined;
+    },
+    leave: (shape) => ({ shape }),
+  };
+}

@@ -1,0 +1,166 @@
+/**
+ * A region is a connected set of ops that can work in any layout. Moving all of it to the frame of a Transpose or a
+ * reshape on its border cancels every such op there at once, across forks and joins, and adds one at each other edge.
+ */
+
+import * as D from "../../src/dims/index.ts";
+import type { OutletId } from "../../src/graph/ids.ts";
+import type { Node } from "../../src/graph/node.ts";
+import { isOp } from "../../src/graph/op.ts";
+import { ifDetermined, known } from "../../src/ops/context.ts";
+import { permOf } from "../../src/ops/layout/views.ts";
+import { Rewriter } from "../../src/rewrite/rewriter.ts";
+import { rule } from "../../src/rewrite/rule.ts";
+import { isQuantisation, type Restatement, restated, restatementOf } from "./axes.ts";
+import { RESHAPES, rearranged, stepOf, withoutLeadingOnes } from "./chains.ts";
+import { type Frame, reshapedFrame, transposedFrame } from "./frames.ts";
+import { ifCheaper, readersOf } from "./savings.ts";
+import { type Dims, inverse, type Step, shapeAfter, shuffleOf } from "./shuffle.ts";
+
+/** Bounds the work for each node. Larger regions move a part at a time. */
+const MAX_NODES = 256;
+
+type Region = Map<Node, Restatement>;
+
+/** Which way a region grows from its seed: to the ops that read it, to those that make it, or both. */
+type Reach = "readers" | "makers" | "both";
+
+const padded = (shape: Dims, rank: number): Dims => [...new Array<number>(rank - shape.length).fill(1), ...shape];
+
+const operandsOf = (node: Node, { slots = [0] }: Restatement) => slots.flatMap((slot) => node.inputs[slot] ?? []);
+
+function grow(patch: Rewriter, seed: OutletId, frame: Frame, reach: Reach): Region {
+  const region: Region = new Map();
+  const values = new Set([seed]);
+  const fits = (value: OutletId) => {
+    const { shape } = patch.fact(value);
+    return shape !== undefined && shape.length <= frame.rank && frame.enter(padded(shape, frame.rank)) !== undefined;
+  };
+  const isFull = (value: OutletId) => patch.fact(value).shape?.length === frame.rank;
+  for (const value of values) {
+    // Arithmetic on sizes is for the rules on shape programs.
+    if (!isFull(value) || patch.constantAt(value) || patch.fact(value).values) continue;
+    const makers = reach === "readers" ? [] : [patch.node(value.node)];
+    for (const node of [...makers, ...(reach === "makers" ? [] : readersOf(patch, value))]) {
+      const restatement = region.has(node) || region.size >= MAX_NODES ? undefined : restatementOf(patch, node, frame);
+      if (!restatement) continue;
+      const [operands, results] = [operandsOf(node, restatement), node.outputs.map(({ id }) => id)];
+      const edges = restatement.dropped?.length ? operands : [...operands, ...results];
+      if (!edges.includes(value) || !edges.every(fits)) continue;
+      region.set(node, restatement);
+      for (const edge of edges) values.add(edge);
+    }
+  }
+  return region;
+}
+
+/** Whether more than the seed could go: a second layout op is on the border, or an op drops axes. */
+function isPromising(patch: Rewriter, region: Region, seed: Node): boolean {
+  return [...region].some(([node, restatement]) => {
+    const makers = operandsOf(node, restatement).map((operand) => patch.node(operand.node));
+    const readers = [...operandsOf(node, restatement), ...node.outputs.map(({ id }) => id)].flatMap((value) =>
+      readersOf(patch, value),
+    );
+    return (
+      restatement.dropped?.length || [...makers, ...readers].some((other) => other !== seed && stepOf(patch, other))
+    );
+  });
+}
+
+function move(patch: Rewriter, region: Region, frame: Frame): Rewriter | undefined {
+  const inFrame = new Map<OutletId, OutletId>();
+  const done = new Map<Node, OutletId[]>();
+  const isNewOp = (value: OutletId) => value.node >= patch.model.nextId && stepOf(patch, patch.node(value.node));
+  // Runtimes fuse an op with the DequantizeLinear before it and the QuantizeLinear after it, if nothing is between.
+  let partsGroup = false;
+
+  function enter(value: OutletId): OutletId {
+    const [maker, shape] = [patch.node(value.node), patch.shape(value)];
+    if (region.has(maker) && shape.length === frame.rank) return resultsOf(maker)[value.slot];
+    const full = padded(shape, frame.rank);
+    const steps = [{ shape: full }, known(frame.enter(full))];
+    const isUnchanged = shape.length < Math.min(frame.rank, frame.newRank + 1) && broadcastsAlike(shape, steps);
+    const result = inFrame.get(value) ?? (isUnchanged ? value : rearranged(patch, value, steps));
+    if (isNewOp(result) && isQuantisation(maker)) partsGroup = true;
+    inFrame.set(value, result);
+    return result;
+  }
+
+  function resultsOf(node: Node): OutletId[] {
+    const found = done.get(node);
+    if (found) return found;
+    const { slots = [0], parameters, stage } = known(region.get(node));
+    const inputs = node.inputs.map((value, slot) => (value && slots.includes(slot) ? enter(value) : value));
+    if (isOp(node.op, "QuantizeLinear") && isNewOp(known(inputs[0]))) partsGroup = true;
+    const results = stage ? [stage(patch, inputs)] : restated(patch, node, inputs, parameters);
+    done.set(node, results);
+    return results;
+  }
+
+  for (const [node, { dropped = [] }] of region) {
+    for (const { id } of node.outputs.filter(({ id }) => patch.model.isRead(id))) {
+      const [result, back] = [resultsOf(node)[id.slot], frame.leave(patch.shape(id), dropped)];
+      const readers = readersOf(patch, id);
+      let isNeeded = readers.length === 0 || patch.model.isOutput(id) || dropped.length > 0;
+      for (const reader of readers) {
+        const step = reader.inputs[0] === id ? stepOf(patch, reader) : undefined;
+        const inside = region.get(reader);
+        if (step) patch.replace(reader, rearranged(patch, result, [back, step]));
+        else if (!inside || !operandsOf(reader, inside).includes(id)) {
+          isNeeded = true;
+          partsGroup ||= isOp(node.op, "DequantizeLinear") || isOp(reader.op, "QuantizeLinear");
+        }
+      }
+      if (isNeeded) patch.shunt(id, rearranged(patch, result, [back]));
+    }
+  }
+  return partsGroup ? undefined : ifCheaper(patch);
+}
+
+/** Whether an operand of lower rank serves in the frame as it is. */
+function broadcastsAlike(shape: Dims, steps: readonly Step[]): boolean {
+  const [own, framed] = [shape, shapeAfter(shape, steps)].map(withoutLeadingOnes);
+  return D.sameDims(own, framed) && (shuffleOf(shape, steps)?.order.length ?? 2) < 2;
+}
+
+/** Tries the regions on both sides of a layout op, each in the frame of the other side. */
+function moveRegion(node: Node, { sweep }: Rewriter, after?: Frame, before?: Frame): Rewriter | undefined {
+  const trials = [
+    [node.output(), after, "both"],
+    [node.input(), before, "both"],
+    [node.output(), after, "readers"],
+    [node.input(), before, "makers"],
+  ] as const;
+  for (const [seed, frame, reach] of trials) {
+    if (!frame) continue;
+    const patch = new Rewriter(sweep, node);
+    const region = grow(patch, seed, frame, reach);
+    const result = isPromising(patch, region, node) && ifDetermined(() => move(patch, region, frame));
+    if (result) return result;
+  }
+  return undefined;
+}
+
+export const cancelTransposes = rule({
+  name: "cancel-transposes",
+  equation: "f(transpose(x, p), transpose(y, p)) = transpose(f′(x, y), p), for a whole region f, if Transposes cancel",
+  // A reduction may add its terms in another order.
+  exact: false,
+  on: ["Transpose"],
+  rewrite(node, patch) {
+    const perm = permOf(patch.read(node));
+    return moveRegion(node, patch, transposedFrame(inverse(perm)), transposedFrame(perm));
+  },
+});
+
+export const cancelReshapes = rule({
+  name: "cancel-reshapes",
+  equation: "f(reshape(x), reshape(y)) = reshape(f′(x, y)), for a whole region f, if reshapes cancel",
+  // A Gemm rounds once, where a MatMul and an Add round twice.
+  exact: false,
+  on: RESHAPES,
+  rewrite(node, patch) {
+    const [from, to] = [patch.shape(node.input()), patch.shape(node.output())];
+    return moveRegion(node, patch, reshapedFrame(to, from), reshapedFrame(from, to));
+  },
+});
