@@ -1,10 +1,14 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { LAYOUT_RULES, REARRANGING_RULES } from "../../passes/layout/index.ts";
 import { optimize } from "../../passes/optimize.ts";
 import { PORTABLE_PASSES } from "../../passes/pipelines.ts";
 import * as D from "../../src/dims/index.ts";
 import { layoutGraphs, layoutModel } from "../support/layout-graphs.js";
+import { idiomGraphs, idiomModel } from "../support/layout-idioms.js";
 import { assertSameResults, feedsFor, VALUE_RULES } from "../support/rules.js";
+
+const LAYOUT = [...LAYOUT_RULES, ...REARRANGING_RULES];
 
 const SIZES = [
   { a: 2, b: 3 },
@@ -40,7 +44,7 @@ function checkOn(description, passes) {
 describe("on random graphs of layout ops", () => {
   const idle = ["inline-functions", "remove-dead"];
   const rules = PORTABLE_PASSES.flatMap(({ rules }) => rules).filter(
-    (rule) => !idle.includes(rule.name) && !VALUE_RULES.includes(rule),
+    (rule) => !idle.includes(rule.name) && !VALUE_RULES.includes(rule) && !LAYOUT.includes(rule),
   );
 
   test.each(rules)("$name keeps results and edges", (rule) => {
@@ -65,3 +69,17 @@ describe("on random graphs of layout ops", () => {
     );
   });
 });
+
+test("each layout rule fires on random idioms, and together they keep results and end", () => {
+  const fired = new Set();
+  const passes = PORTABLE_PASSES.filter(({ name }) => ["clean", "layout", "merge", "rearrange"].includes(name));
+  const models = fc.oneof({ arbitrary: idiomGraphs.map(idiomModel), weight: 4 }, layoutGraphs.map(layoutModel));
+  const check = (source) => {
+    const { model, report } = optimize(source, { passes });
+    expect(report.refusals).toEqual([]);
+    for (const { rule } of report.patches) fired.add(rule);
+    for (const bound of validSizes(source)) assertSameResults(model, source, feedsFor(source, bound));
+  };
+  fc.assert(fc.property(models, check), { numRuns: 4 * fc.readConfigureGlobal().numRuns });
+  expect(LAYOUT.map(({ name }) => name).filter((name) => !fired.has(name))).toEqual([]);
+}, 60_000);

@@ -16,6 +16,7 @@ const slice = (g, x, axis, start, end, step = 1) =>
 
 /** Symbolic sizes are read off the axes of `like`, or left to -1. */
 function reshape(g, x, shape, like = x) {
+  if (!D.equals(D.product(shape), D.product(g.fact(x).shape))) return x;
   const entry = (dim) => {
     const axis = g.fact(like).shape.findIndex((own) => D.equals(own, dim));
     return typeof dim === "number" ? [dim] : axis < 0 ? [-1] : g.op("Gather", [g.op("Shape", [like]), [axis]]);
@@ -119,7 +120,8 @@ const IDIOMS = [
       (index) => g.op("Gather", [x, index], { axis }),
       (index) => g.op("Squeeze", [slice(g, x, axis, index, index + 1)], { axes: [axis] }),
     );
-    const y = d.shape(x)[axis] <= 4 && d.below(2) ? g.op("Max", range(d.shape(x)[axis]).map(take)) : take(0);
+    const y =
+      [2, 3, 4].includes(d.shape(x)[axis]) && d.below(2) ? g.op("Max", range(d.shape(x)[axis]).map(take)) : take(0);
     return d.below(2) ? y : g.op("Unsqueeze", [y], { axes: [axis] });
   },
   (g, x, d) =>
