@@ -1,10 +1,16 @@
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import { isOp } from "../../src/graph/op.ts";
+import { concrete } from "../../src/ops/context.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
+import { range, sizeOf } from "../../src/tensor/shape.ts";
+import { Tensor } from "../../src/tensor/tensor.ts";
 import { isElementwise } from "./axes.ts";
 import { RESHAPES, withoutLeadingOnes } from "./chains.ts";
+import { suitsGather } from "./parts.ts";
+import { ifCheaper } from "./savings.ts";
+import type { Dims } from "./shuffle.ts";
 
 export const skipExpand = rule({
   name: "skip-expand",
@@ -47,5 +53,38 @@ export const broadcastImplicitly = rule({
       if (D.sameDims(patch.shape(result), patch.shape(node.output()))) return patch.replace(node, result);
     }
     return undefined;
+  },
+});
+
+/** The entries of an axis of `from` that an Expand repeats, if it repeats nothing else. `narrow` is a reshape of it. */
+function repeatedIndices(from: Dims, axis: number, narrow: Dims, wide: Dims): Tensor | undefined {
+  const changed = range(wide.length).filter((at) => !D.equals(narrow[at], wide[at]));
+  const [first, end] = [changed[0], changed[changed.length - 1] + 1];
+  const outer = D.exactDiv(D.product(narrow.slice(0, first)), D.product(from.slice(0, axis)));
+  const inner = D.exactDiv(D.product(narrow.slice(end)), D.product(from.slice(axis + 1)));
+  if (changed.length === 0 || outer === undefined || inner === undefined) return undefined;
+  const [own, repeated] = [narrow, wide].map((shape) => concrete([outer, ...shape.slice(first, end), inner]));
+  if (sizeOf(own) !== from[axis]) return undefined;
+  return Tensor.from(range(sizeOf(own)), own, "int64")
+    .broadcastTo(repeated)
+    .reshape([sizeOf(repeated)]);
+}
+
+export const gatherRepeats = rule({
+  name: "gather-repeats",
+  equation: "reshape(expand(unsqueeze(x))) = gather(x, [0, 0, 1, 1, …]), where it repeats the entries of one axis",
+  exact: true,
+  on: ["Reshape"],
+  rewrite(node, patch) {
+    const expand = patch.producer(node, 0, "Expand");
+    const unsqueeze = expand && patch.producer(expand, 0, ...RESHAPES);
+    if (!unsqueeze) return;
+    const x = unsqueeze.input();
+    const [from, narrow, wide, to] = [x, expand.input(), node.input(), node.output()].map((at) => patch.shape(at));
+    if (from.length !== to.length || narrow.length !== wide.length) return;
+    const [axis, ...others] = range(to.length).filter((at) => !D.equals(from[at], to[at]));
+    if (axis === undefined || others.length > 0 || !suitsGather(to, axis)) return;
+    const indices = repeatedIndices(from, axis, narrow, wide);
+    return indices && ifCheaper(patch.replace(node, patch.op("Gather", [x, indices], { axis })));
   },
 });

@@ -1,6 +1,6 @@
 /** The layout rules. For each node they are tried in this order, the cheap and sure ones first. */
 import type { Rule } from "../../src/rewrite/rule.ts";
-import { broadcastImplicitly, skipExpand } from "./broadcasts.ts";
+import { broadcastImplicitly, gatherRepeats, skipExpand } from "./broadcasts.ts";
 import { gatherParts, joinParts, mergeConcats, skipConcat, takeFromConcat } from "./concats.ts";
 import { swapOperands, transposeInEinsum, transposeInGemm } from "./products.ts";
 import { absorbIntoKeepdims, flattenGlobalPool } from "./reductions.ts";
@@ -22,5 +22,5 @@ export const LAYOUT_RULES: readonly Rule[] = [
 export const REARRANGING_RULES: readonly Rule[] = [
   ...[cancelTransposes, cancelReshapes, reshapeBeforeSplit, splitSiblings],
   ...[transposeInGemm, swapOperands, transposeInEinsum, flattenGlobalPool],
-  ...[fuseBlockShuffle, gatherShuffledAxis, gatherParts, gatherSqueezedSlice],
+  ...[fuseBlockShuffle, gatherShuffledAxis, gatherRepeats, gatherParts, gatherSqueezedSlice],
 ];

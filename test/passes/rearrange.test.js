@@ -88,7 +88,18 @@ describe("chains of views", () => {
       { SpaceToDepth: 1 },
     ],
     ["a channel shuffle is a Gather", ["n", 6, 16], channels(16), { Gather: 1 }],
-    ["but not of short runs", ["n", 6, 2], channels(2)],
+    [
+      "repeated heads are a Gather",
+      ["n", 2, 16],
+      [op("Unsqueeze", { axes: [2] }), op("Expand", {}, [3, 1]), reshape(0, 6, 16)],
+      { Gather: 1 },
+    ],
+    [
+      "repeats of another axis are not",
+      ["n", 2, 16],
+      [op("Unsqueeze", { axes: [3] }), op("Expand", {}, [3]), reshape(0, 6, 16)],
+    ],
+    ["no Gather takes short runs", ["n", 6, 2], channels(2)],
   ]);
 });
 

@@ -18,8 +18,11 @@ const slice = (g, x, axis, start, end, step = 1) =>
 function reshape(g, x, shape, like = x) {
   if (!D.equals(D.product(shape), D.product(g.fact(x).shape))) return x;
   const entry = (dim) => {
-    const axis = g.fact(like).shape.findIndex((own) => D.equals(own, dim));
-    return typeof dim === "number" ? [dim] : axis < 0 ? [-1] : g.op("Gather", [g.op("Shape", [like]), [axis]]);
+    if (typeof dim === "number") return [dim];
+    const factors = g.fact(like).shape.map((own) => D.exactDiv(dim, own));
+    const axis = factors.findIndex(Number.isInteger);
+    const size = axis < 0 ? [-1] : g.op("Gather", [g.op("Shape", [like]), [axis]]);
+    return factors[axis] > 1 ? g.op("Mul", [size, factors[axis]]) : size;
   };
   return g.op("Reshape", [x, shape.length > 0 ? g.op("Concat", shape.map(entry), { axis: 0 }) : []]);
 }
@@ -62,6 +65,12 @@ function halves(g, x, axis, d) {
 /** Each gives new values from `x`, or nothing where it does not apply. */
 const IDIOMS = [
   inner,
+  (g, x, d) => {
+    const [shape, axis] = [d.shape(x), d.axis(x)];
+    const at = d.pick(axis, axis + 1, d.axis(x));
+    const wide = g.op("Expand", [g.op("Unsqueeze", [x], { axes: [at] }), shape.map(() => 1).toSpliced(at, 0, 2)]);
+    return reshape(g, wide, shape.with(axis, D.mul(shape[axis], 2)), x);
+  },
   (g, x, d) => transpose(g, x, d.shuffled(d.shape(x).length)),
   (g, x, d) => reshape(g, x, regrouped(d.shape(x), d)),
   (g, x, d) => {
@@ -152,6 +161,7 @@ const IDIOMS = [
 ];
 
 const SHAPES = [
+  ["a", 8, 2, 3],
   ["a", 4, 6, 4],
   [2, 4, "a", "b"],
   ["a", 6, 16],
