@@ -14,7 +14,9 @@ import { forget } from "../ops/control/join.ts";
 import { definitionOf, signatureOf, signatureRows } from "../ops/registry.ts";
 import { NEWEST_OPSET } from "../ops/spell.ts";
 import { Builder } from "./builder.ts";
+import { type Inferrer, settleCases } from "./cases.ts";
 import { withContents } from "./contents.ts";
+import { solveEqualities } from "./equalities.ts";
 import { calledFunction, checkCalls, instantiate } from "./functions.ts";
 import { inputFacts } from "./inputs.ts";
 import { locate } from "./locate.ts";
@@ -22,6 +24,9 @@ import { foreignTo, refine } from "./refine.ts";
 
 /** The deepest that bodies and function calls may nest. */
 const MAX_DEPTH = 64;
+
+/** Inferences that trials of cases may make: this many, and some more for each node. */
+const [TRIALS, TRIALS_PER_NODE] = [5000, 8];
 
 interface Inference {
   readonly facts: readonly Fact[];
@@ -41,27 +46,52 @@ export function applicationOf(node: Node, factOf: FactOf): Application | undefin
 /** The analysis of one model, with its bodies and the functions that it calls. */
 export class Analysis {
   private depth = 0;
+  /** Inferences that trials of cases may still make. */
+  private trials = 0;
+  private isSupposing = false;
 
   constructor(private readonly functions: readonly LocalFunction[] = []) {
     checkCalls(functions);
   }
 
-  /** Infers every fact of a graph afresh. Edges only run forwards, so one pass in order reaches the fixed point. */
-  run(model: Model, inputs: readonly Fact[] = inputFacts(model), captures: readonly Fact[] = []): void {
+  /** Infers every fact of a graph afresh. One pass goes forwards; more follow only where later nodes tell of earlier. */
+  run(model: Model, given?: readonly Fact[], captures: readonly Fact[] = []): void {
+    const inputs = given ?? inputFacts(model);
     if (this.depth >= MAX_DEPTH) throw new UnsupportedError(`bodies and calls nest deeper than ${MAX_DEPTH}`);
     const order = model.order("all");
     for (const outlet of order.flatMap(({ outputs }) => outputs)) outlet.fact = outlet.given ?? Fact.unknown;
     for (const [index, { outlet }] of model.inputs.entries()) model.outlet(outlet).fact = inputs[index] ?? Fact.unknown;
-    this.depth++;
+    if (this.depth++ === 0) this.trials = TRIALS + TRIALS_PER_NODE * order.length;
     try {
       for (const node of order) {
         const slot = captureSlot(node.op);
         if (slot !== undefined) node.outputs[0].fact = captures[slot] ?? Fact.unknown;
         else this.update(node, (outlet) => model.fact(outlet), model);
       }
+      if (this.isSupposing) return;
+      settleCases(model, order, this.inferrer(model), given === undefined);
+      solveEqualities(model, order, (node) => this.update(node, (outlet) => model.fact(outlet), model));
     } finally {
       this.depth--;
     }
+  }
+
+  private inferrer(model: Model): Inferrer {
+    return {
+      suppose: (node, factOf) => {
+        if (this.trials <= 0) return undefined;
+        this.isSupposing = true;
+        try {
+          return this.infer(node, factOf, model).facts;
+        } finally {
+          this.isSupposing = false;
+        }
+      },
+      infer: (node, factOf) => {
+        for (const outlet of node.outputs) outlet.fact = outlet.given ?? Fact.unknown;
+        this.update(node, factOf, model);
+      },
+    };
   }
 
   /** Improves a node's facts from those of its sources, and says whether any changed. `model` names them in errors. */
@@ -119,6 +149,7 @@ export class Analysis {
   }
 
   private infer(node: Node, factOf: FactOf, model?: Model): Inference {
+    if (this.isSupposing) this.trials--;
     if (isStructural(node.op)) {
       const stored = isStructural(node.op, "Initializer") ? storedValue(node.op) : undefined;
       return { facts: stored ? [Fact.constant(stored.weight)] : [] };
@@ -142,10 +173,13 @@ export class Analysis {
       return { facts, unsupported: "tgc has no definition of it" };
     }
     const captures = node.captures.map(factOf);
-    const own = inferOutputs(definition, applied, (body, inputs) => this.inferBody(body, inputs, captures));
-    const facts = withContents(definition, applied, own.facts);
+    const own = inferOutputs(definition, applied, (body, inputs) =>
+      this.inferBody(this.isSupposing ? body.clone() : body, inputs, captures),
+    );
+    const contents = new OpContext(applied);
+    const facts = withContents(definition, contents, own.facts);
     const expanded = isPrimitive(definition) || definition.infer ? undefined : this.inferExpanded(node, factOf);
-    return expanded ?? { facts, requirements: own.requirements };
+    return expanded ?? { facts, requirements: own.requirements.concat(contents.requirements) };
   }
 
   private inferExpanded(node: Node, factOf: FactOf): Inference | undefined {

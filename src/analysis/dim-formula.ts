@@ -1,6 +1,8 @@
 import * as D from "../dims/index.ts";
-import { DTYPES, type DType, integerRange, isInteger } from "../tensor/dtype.ts";
+import { type Proviso, type Ratio, type Ratios, ratioOfNumber, whole } from "../ops/ratios.ts";
+import { DTYPES, type DType, integerRange, isFloat, isInteger } from "../tensor/dtype.ts";
 import { type Formula, partsOf } from "../tensor/formula.ts";
+import { floatStep, power } from "./float-formula.ts";
 
 type Binary = (a: D.Dim, b: D.Dim) => D.Dim | undefined;
 
@@ -18,6 +20,7 @@ const ON_INTEGERS: Partial<Record<Formula["op"], Binary>> = {
   div: dividing(D.truncDiv),
   mod: dividing(D.mod),
   rem: dividing((a, b) => D.sub(a, D.mul(b, D.truncDiv(a, b)))),
+  pow: power,
   min: D.min,
   max: D.max,
   eq: D.isEqual,
@@ -43,25 +46,35 @@ function fits(dim: D.Dim, dtype: DType): boolean {
   return low >= least && high <= greatest;
 }
 
-function partOnDims(part: Formula, args: readonly D.Dim[], inputs: readonly D.Dim[]): D.Dim | undefined {
-  const [a, b, c] = args;
-  if (part.op === "input") return inputs[part.index];
-  if (part.op === "constant") return Number.isSafeInteger(Number(part.value)) ? Number(part.value) : undefined;
+function integerStep(part: Formula, [a, b, c]: readonly D.Dim[]): D.Dim | undefined {
   if (part.op === "select") return D.select(a, b, c);
   if (part.op === "cast") return part.dtype === "bool" ? D.sub(1, D.isEqual(a, 0)) : a;
   return ((part.dtype === "bool" ? ON_BOOLEANS[part.op] : undefined) ?? ON_INTEGERS[part.op])?.(a, b);
 }
 
-/** A formula on integers and booleans, applied to dims. Undefined where no dim says exactly what it gives. */
-export function formulaOnDims(formula: Formula, inputs: readonly D.Dim[]): D.Dim | undefined {
-  const results = new Map<Formula, D.Dim>();
+function step(part: Formula, args: readonly Ratio[], inputs: Ratios): Ratio | undefined {
+  if (part.op === "input") return inputs[part.index];
+  if (part.op === "constant") return ratioOfNumber(Number(part.value));
+  if (part.op === "select" && typeof args[0].top === "number") return args[args[0].top === 0 ? 2 : 1];
+  if (isFloat(part.dtype) || part.args.some(({ dtype }) => isFloat(dtype))) return floatStep(part, args);
+  const result = integerStep(
+    part,
+    args.map(({ top }) => top),
+  );
+  return result === undefined ? undefined : whole(result);
+}
+
+/** A formula, applied to numbers that are computed from sizes. Undefined where no ratio says exactly what it gives. */
+export function formulaOnRatios(formula: Formula, inputs: Ratios): Ratio | undefined {
+  const results = new Map<Formula, Ratio>();
+  const provisos = new Map<string, Proviso>();
   for (const part of partsOf(formula)) {
-    const isBool = DTYPES[part.dtype].kind === "bool";
-    if (!isBool && !isInteger(part.dtype)) return undefined;
-    const args = "args" in part ? part.args.map((arg) => results.get(arg) as D.Dim) : [];
-    const result = partOnDims(part, args, inputs);
-    if (result === undefined || !(isBool || fits(result, part.dtype))) return undefined;
+    const args = "args" in part ? part.args.map((arg) => results.get(arg) as Ratio) : [];
+    const result = step(part, args, inputs);
+    if (!result || DTYPES[part.dtype].kind === "string") return undefined;
+    if (isInteger(part.dtype) && !fits(result.top, part.dtype)) return undefined;
+    for (const proviso of result.provisos) provisos.set(proviso.map(D.keyOf).join(" "), proviso);
     results.set(part, result);
   }
-  return results.get(formula);
+  return { ...(results.get(formula) as Ratio), provisos: [...provisos.values()] };
 }

@@ -5,16 +5,27 @@ import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import { graphsOf, initializerOp, storedValue } from "../graph/op.ts";
 
+/** A name for a nameless axis that no other has. */
+function axisName(taken: Set<string | undefined>, input: string, axis: number): string {
+  let name = `${input}_${axis}`;
+  while (taken.has(name)) name += "_";
+  taken.add(name);
+  return name;
+}
+
+/** Makes symbols for the axes of an input whose rank the model does not declare. */
+export function inputSymbol(model: Model, input: string): (axis: number) => D.Dim {
+  const taken = new Set(
+    model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet))).map(({ name }) => name),
+  );
+  return (axis) => D.symbol(axisName(taken, input, axis));
+}
+
 /** The facts of a model's inputs: as set, else as declared, with a symbol of its own for each nameless axis. */
 export function inputFacts(model: Model): Fact[] {
   const taken = new Set(model.inputs.flatMap(({ type }) => type?.shape?.map(dimName) ?? []));
   return model.inputs.map(({ name: input, outlet, type }) => {
-    const fact = factOfType(type, (name, axis) => {
-      let unique = `${input}_${axis}`;
-      while (name === undefined && taken.has(unique)) unique += "_";
-      taken.add(name ?? unique);
-      return D.symbol(name ?? unique);
-    });
+    const fact = factOfType(type, (name, axis) => D.symbol(name ?? axisName(taken, input, axis)));
     const fallback = storedValue(model.node(outlet.node).op)?.weight;
     return model.outlet(outlet).given ?? (fact.kind || !fallback ? fact : { kind: "tensor", dtype: fallback.dtype });
   });

@@ -34,7 +34,7 @@ function candidatesOf(kind: Extremum, d: Dim): readonly Dim[] {
 
 function extremum(kind: Extremum, dims: readonly Dim[]): Dim {
   const pick = Math[kind];
-  if (isStatic(dims)) return pick(...dims) + 0;
+  if (isStatic(dims)) return dims.reduce((a, b) => pick(a, b), pick()) + 0;
   const covers = (a: Dim, b: Dim) => (kind === "min" ? knownAtMost(a, b) : knownAtMost(b, a));
   // A dim's value is a safe integer, so an open end such as Slice's 2^63 - 1 limits nothing.
   const isOpenEnd = (d: Dim) => typeof d === "number" && (kind === "min" ? d : -d) >= Number.MAX_SAFE_INTEGER;
@@ -64,6 +64,9 @@ function isOneWith(a: Dim, b: Dim): boolean {
   return symbol !== undefined && evaluate(b, new Map([[symbol.key, 1]])) === 1;
 }
 
+/** Forms that differ may have one value, as n - n//2 and (n + 1)//2 do. */
+const isSame = (a: Dim, b: Dim) => !asSymbol(a) && !asSymbol(b) && knownAtMost(a, b) && knownAtMost(b, a);
+
 /** The first of the two that is not 1. It has a value only where they are equal or one is 1. */
 export function broadcast(a: Dim, b: Dim): Dim {
   if (a === 1) return b;
@@ -72,7 +75,7 @@ export function broadcast(a: Dim, b: Dim): Dim {
   const all = [...argumentsOf("broadcast", a), ...argumentsOf("broadcast", b)].sort(compareDims);
   const neverOne = all.find((arg) => knownDifferent(arg, 1));
   if (neverOne !== undefined) return neverOne;
-  const args = uncovered(all, isOneWith);
+  const args = uncovered(all, (x, y) => isOneWith(x, y) || isSame(x, y));
   if (args.length === 1) return args[0];
   const ends = args.flatMap(bounds);
   return operation("broadcast", args, [Math.min(...ends), Math.max(...ends)]);

@@ -1,4 +1,5 @@
 /** `Dim`: symbolic integer arithmetic in a canonical form. Use it as `import * as D from "../dims/index.ts"`. */
+export { Assumptions } from "./assumptions.ts";
 export { bounds, knownAtMost, knownDifferent } from "./bounds.ts";
 export { broadcast, clamp, isEqual, isLess, max, min, select } from "./choice.ts";
 export { ceilDiv, floorDiv, mod, truncDiv } from "./division.ts";
@@ -31,5 +32,5 @@ export {
   sliceLayout,
 } from "./layout.ts";
 export { parse } from "./parse.ts";
-export { add, commonFactor, exactDiv, mul, neg, ofTerms, product, sub, sum } from "./polynomial.ts";
+export { add, commonFactor, exactDiv, exactSqrt, mul, neg, ofTerms, product, sub, sum } from "./polynomial.ts";
 export { substitute } from "./substitute.ts";

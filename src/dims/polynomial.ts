@@ -120,3 +120,14 @@ export function exactDiv(a: Dim, b: Dim): Dim | undefined {
   }
   return ofTerms(quotient);
 }
+
+/** The square root of a term whose factors are never negative and each stand twice. */
+export function exactSqrt(d: Dim): Dim | undefined {
+  const [{ coefficient, atoms } = { coefficient: 0, atoms: [] }, ...others] = termsOf(d);
+  const half = atoms.filter((_, i) => i % 2 === 0);
+  const isSquare = half.every(({ key, interval }, i) => key === atoms[2 * i + 1]?.key && interval[0] >= 0);
+  const root = Math.sqrt(coefficient);
+  return others.length === 0 && isSquare && Number.isInteger(root)
+    ? ofTerms([{ coefficient: root, atoms: half }])
+    : undefined;
+}

@@ -30,7 +30,7 @@ export function formulaOf(definition: Definition, op: OpContext): F.Formula {
 
 function inferShapes(definition: Definition, op: InferContext): readonly Inferred[] {
   if (definition.infer) return definition.infer(op);
-  if (definition.formula) return [op.broadcast(...op.facts().map(({ shape }) => known(shape)))];
+  if (definition.formula) return [op.broadcastAll(op.facts().map(({ shape }) => known(shape)))];
   if (definition.reshape) return [definition.reshape(op)];
   return definition.view?.(op, D.denseLayout(op.shape(0))).map(({ shape }) => shape) ?? [];
 }

@@ -198,7 +198,12 @@ export class OpContext {
 
   /** The shape to which these broadcast. */
   broadcast(...shapes: (readonly D.Dim[])[]): D.Dim[] {
-    const result = new Array<D.Dim>(Math.max(0, ...shapes.map(({ length }) => length))).fill(1);
+    return this.broadcastAll(shapes);
+  }
+
+  /** The same for a list of any length, which the stack would not hold as arguments. */
+  broadcastAll(shapes: readonly (readonly D.Dim[])[]): D.Dim[] {
+    const result = new Array<D.Dim>(shapes.reduce((rank, { length }) => Math.max(rank, length), 0)).fill(1);
     const complaint: Complaint = (a, b) =>
       `shapes ${shapes.map(D.formatShape).join(" and ")} do not broadcast: ${a} meets ${b}`;
     for (const shape of shapes) {

@@ -47,6 +47,10 @@ export interface Definition {
 
   /** The inputs whose elements the op only rearranges, which lets analysis follow dims through it. */
   readonly moves?: readonly number[] | "all";
+  /** In place of `moves`, for an op that only rearranges under some attributes. */
+  mayMove?(op: OpContext): readonly number[] | undefined;
+  /** How often the op runs each of its bodies. Undefined where data decides. */
+  runs?(op: InferContext, body: Model): Dim | undefined;
   /** Arithmetic operations, a multiply-add being two. Elementwise ops and compositions need none. */
   flops?(op: OpContext, outputs: readonly Fact[]): Dim;
 }

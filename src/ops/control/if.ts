@@ -1,6 +1,9 @@
 /** If. A branch that contradicts its facts cannot be taken with these inputs, which leaves the other. */
+
+import * as D from "../../dims/index.ts";
 import { InvalidModelError } from "../../errors.ts";
-import { Fact } from "../../graph/fact.ts";
+import { type Complaint, Fact } from "../../graph/fact.ts";
+import type { Model } from "../../graph/model.ts";
 import type { InferContext, OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { bodyOf, isTrue, scalarDim } from "./bodies.ts";
@@ -8,6 +11,14 @@ import { either } from "./join.ts";
 
 const branchOf = (op: OpContext, taken: boolean) =>
   bodyOf(op, taken ? "then_branch" : "else_branch", 0, op.outputCount);
+
+export const requiredCondition: Complaint = (value) =>
+  `its condition is ${value === "0" ? "false" : "true"}, and that branch gives a shape that later nodes cannot use`;
+
+function runs(op: OpContext, body: Model): D.Dim | undefined {
+  const condition = scalarDim(op, op.fact(0), "bool", "the condition");
+  return condition === undefined || body === branchOf(op, true) ? condition : D.sub(1, condition);
+}
 
 function ifFacts(op: InferContext): Fact[] {
   const condition = scalarDim(op, op.fact(0), "bool", "the condition");
@@ -35,6 +46,7 @@ export const conditionals: Definition[] = [
     type: "If",
     mixedTypes: true,
     infer: ifFacts,
+    runs,
     evaluate: (op) => op.evalBody(branchOf(op, isTrue(op, op.value(0))), []),
   },
 ];

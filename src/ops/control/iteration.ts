@@ -4,6 +4,7 @@ import { InvalidModelError, quote } from "../../errors.ts";
 import { factOfType } from "../../graph/declared.ts";
 import { dependsOnData, Fact } from "../../graph/fact.ts";
 import type { Model, Port } from "../../graph/model.ts";
+import { bodiesOf, graphsOf, isOp } from "../../graph/op.ts";
 import { sameShape } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Value } from "../../tensor/value.ts";
@@ -20,8 +21,8 @@ export interface Iteration {
   readonly firstState: number;
   /** 1 where the body runs at all, else 0. Undefined where data decides. */
   readonly entered: D.Dim | undefined;
-  /** All the body's inputs, given the state. */
-  inputs(state: readonly Fact[]): Fact[];
+  /** All the body's inputs, given the state: at one iteration, or at any. */
+  inputs(state: readonly Fact[], index?: number): Fact[];
   /** How often the body runs, given its outputs' facts. Undefined where data decides. */
   count(outputs: readonly Fact[]): D.Dim | undefined;
 }
@@ -72,12 +73,36 @@ function grown(initial: Fact, state: Fact, next: Fact, count: D.Dim, axis: numbe
   return isTotal(amount) ? D.add(initial.shape[axis], D.mul(count, amount)) : undefined;
 }
 
+/** The most iterations that are followed one by one. */
+const MAX_UNROLLED = 16;
+
+const isVague = (fact: Fact) => !Fact.isComplete(fact) || Fact.symbolsOf(fact).some(({ kind }) => kind !== "input");
+
+/** The final state of a short loop, without widening. Loops within it would multiply the work, so it may have none. */
+function unrolled(op: InferContext, iteration: Iteration, count: D.Dim | undefined): Fact[] | undefined {
+  const { initial, firstState } = iteration;
+  if (typeof count !== "number" || count > MAX_UNROLLED) return undefined;
+  const nodes = graphsOf(iteration.body).flatMap((graph) => graph.nodes);
+  if (nodes.some((node) => bodiesOf(node.op).length > 0 && !isOp(node.op, "If"))) return undefined;
+  // The body itself keeps the facts that hold at every iteration.
+  const body = iteration.body.clone();
+  let state = [...initial];
+  for (let index = 0; index < count; index++) {
+    const carried = state.map((fact, i) => carriedFact(initial[i], fact));
+    const outputs = op.inferBody(body, iteration.inputs(carried, index));
+    if (outputs instanceof InvalidModelError) return undefined;
+    state = outputs.slice(firstState, firstState + initial.length);
+  }
+  return state;
+}
+
 /** Widens the state's facts until they hold at every iteration. Each round only forgets, so that ends. */
 export function iterate(op: InferContext, iteration: Iteration): Iterated {
   const { body, initial, firstState, entered } = iteration;
   const firstSlice = firstState + initial.length;
   const { isLocal, merge } = new Widening();
-  for (let state = initial; ; ) {
+  // Copies, which do not have the floats that hold at the first iteration alone.
+  for (let state = initial.map((fact) => forget(fact, isLocal)); ; ) {
     const outputs = op.inferBody(body, iteration.inputs(state));
     if (outputs instanceof InvalidModelError) {
       if (entered === 1) throw outputs;
@@ -104,7 +129,8 @@ export function iterate(op: InferContext, iteration: Iteration): Iterated {
       return { ...last, shape: last.shape?.map((dim, axis) => exact(axis) ?? dim) };
     });
     const slices = outputs.slice(firstSlice).map((_, i) => outside(firstSlice + i));
-    return { count: count ?? D.fresh("data"), final, slices };
+    const exact = final.some(isVague) ? unrolled(op, iteration, count) : undefined;
+    return { count: count ?? D.fresh("data"), final: exact ?? final, slices };
   }
 }
 

@@ -26,6 +26,8 @@ function partsOf(op: OpContext): { body: Model; stateSlots: number[] } {
 /** The iteration number and the condition are scalars, unless the body declares them as vectors. */
 const counterShape = (body: Model, slot: number) => (body.inputs[slot].type?.shape?.length === 1 ? [1] : []);
 
+const counterAt = (body: Model, index: number) => Tensor.from([index], counterShape(body, 0), "int64");
+
 function passesConditionOn(body: Model): boolean {
   let source: OutletId | undefined = body.outputs[0].outlet;
   while (source && isOp(body.node(source.node).op, "Identity")) source = body.node(source.node).inputs[0];
@@ -46,8 +48,8 @@ function iterated(op: InferContext): Iterated {
     initial: stateSlots.map((slot) => op.fact(slot)),
     firstState: 1,
     entered,
-    inputs: (state) => [
-      Fact.tensor("int64", counterShape(body, 0)),
+    inputs: (state, index) => [
+      index === undefined ? Fact.tensor("int64", counterShape(body, 0)) : Fact.of(counterAt(body, index)),
       Fact.tensor("bool", counterShape(body, 1)),
       ...state,
     ],
@@ -72,9 +74,8 @@ function run(op: EvalContext): Value[] {
   let state = initial;
   let goesOn = !op.has(1) || isTrue(op, op.value(1));
   for (let index = 0; goesOn && index < limit; index++) {
-    const counter = Tensor.from([index], counterShape(body, 0), "int64");
     const carried = state.map((value, i) => carriedValue(initial[i], value));
-    const [again, ...results] = op.evalBody(body, [counter, condition, ...carried]);
+    const [again, ...results] = op.evalBody(body, [counterAt(body, index), condition, ...carried]);
     goesOn = isTrue(op, again);
     state = results.splice(0, initial.length);
     for (const [i, slice] of results.entries()) slices[i].push(slice);
@@ -93,5 +94,6 @@ export const loops: Definition[] = [
       return [...final, ...slices.map((slice) => stackedFact(op, slice, count, 0))];
     },
     evaluate: run,
+    runs: (op) => iterated(op).count,
   },
 ];

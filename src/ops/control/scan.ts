@@ -161,6 +161,11 @@ export const scans: Definition[] = [
     type: "Scan",
     mixedTypes: true,
     infer: scanFacts,
+    runs(op) {
+      const plan = planOf(op);
+      const { size: batch = 1, rest } = rowFacts(op, plan);
+      return isBatched(op) && op.has(0) ? undefined : D.mul(batch, scannedFacts(op, plan, rest).size);
+    },
     evaluate(op) {
       const plan = planOf(op);
       const inputs = plan.slots.map((slot) => asTensor(op, op.value(slot)));

@@ -64,7 +64,10 @@ function likeData(op: OpContext, check: () => void): (readonly D.Dim[])[] {
   return [op.shape(0)];
 }
 
+const mayMove = (op: OpContext) => (reductionOf(op) === "none" ? [0, 2] : undefined);
+
 const elementScatter: Omit<Definition, "type"> = {
+  mayMove,
   infer: (op) => likeData(op, () => requireShape(op, "updates", checkElementIndices(op))),
   evaluate: (op) => [scattered(op, op.tensor(2), elementOffsets(op), 1)],
 };
@@ -100,6 +103,7 @@ export const scatters: Definition[] = [
   { type: "ScatterElements", ...elementScatter },
   {
     type: "ScatterND",
+    mayMove,
     infer: (op) => likeData(op, () => requireShape(op, "updates", tupleSlicesShape(op, 0))),
     evaluate(op) {
       const { offsets, run } = tupleOffsets(op, 0);

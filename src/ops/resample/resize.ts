@@ -7,6 +7,7 @@ import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { doubles } from "../product/multiply.ts";
+import { ratiosOf, relyOn } from "../ratios.ts";
 import { interpolated } from "./filters.ts";
 import { type AxisTable, type Resize, ROUNDINGS, resizeTables, TRANSFORMS } from "./tables.ts";
 
@@ -115,7 +116,16 @@ function infer(op: OpContext): D.Dim[][] {
     .every((fact) => fact.constant ?? fact.values)
     ? "unknown"
     : "data";
-  const open = () => op.shape(0).map((size, axis) => (axes.includes(axis) ? D.fresh(kind) : size));
+  const open = () => {
+    const scales = op.has("scales") && !op.has("sizes") ? ratiosOf(op.fact("scales")) : undefined;
+    return op.shape(0).map((size, axis) => {
+      if (!axes.includes(axis)) return size;
+      const scale = scales?.[axes.indexOf(axis)];
+      if (!scale || scale.rounded || typeof scale.top !== "number" || scale.top <= 0) return D.fresh(kind);
+      relyOn(op, scale);
+      return scaledSize(size, scale.top / concrete([scale.bottom])[0]);
+    });
+  };
   return [[...(ifDetermined(() => targetOf(op).output) ?? open())]];
 }
 

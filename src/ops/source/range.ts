@@ -1,10 +1,11 @@
 /** Range: output[i] = start + i * delta, for the max(ceil((limit - start) / delta), 0) values of i. */
 import * as D from "../../dims/index.ts";
 import { dependsOnData, Fact, MAX_VALUES } from "../../graph/fact.ts";
-import { DTYPES, type Elements, isFloat, isNarrow } from "../../tensor/dtype.ts";
+import { DTYPES, type DType, type Elements, isFloat, isNarrow } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
+import { heldIn, ratiosOf, relyOn } from "../ratios.ts";
 
 const NAMES = ["start", "limit", "delta"];
 
@@ -19,6 +20,19 @@ function constantLength(op: OpContext): number {
   return Math.max(length, 0);
 }
 
+/** Where limit - start is exact, and so is the count that the quotient rounds up to. */
+function floatLength(op: OpContext, dtype: DType): D.Dim | undefined {
+  const [start, limit, delta] = op.facts().map((fact) => ratiosOf(fact)?.[0]);
+  if (!start || !limit || !delta || [start, limit, delta].some(({ rounded }) => rounded)) return undefined;
+  if (typeof delta.top !== "number" || delta.top === 0) return undefined;
+  const gap = D.sub(D.mul(limit.top, start.bottom), D.mul(start.top, limit.bottom));
+  const [top, bottom] = [D.mul(gap, delta.bottom), D.mul(start.bottom, limit.bottom, delta.top)];
+  const quotient = heldIn(dtype, { top, bottom, rounded: true, provisos: [] });
+  if (!quotient) return undefined;
+  for (const ratio of [start, limit, delta, quotient]) relyOn(op, ratio);
+  return D.max(D.ceilDiv(top, bottom), 0);
+}
+
 function rangeFact(op: OpContext): Fact {
   for (const name of NAMES) {
     op.equal(D.product(op.fact(name).shape ?? []), 1, (count) => `${name} must be one value, not ${count}`);
@@ -29,6 +43,7 @@ function rangeFact(op: OpContext): Fact {
     op.unsupported(`stash_type is ${stash}; it can be float32 or float64`);
   }
   if (op.facts().every(({ constant }) => constant)) return { shape: [constantLength(op)] };
+  if (dtype && isFloat(dtype)) return { shape: [floatLength(op, dtype) ?? D.fresh("data")] };
   const [start, limit, delta] = op.facts().map((fact) => Fact.valuesOf(fact)?.[0]);
   if (delta === 0) op.fail(ZERO_DELTA);
   if (start === undefined || limit === undefined || delta === undefined) return { shape: [D.fresh("data")] };
