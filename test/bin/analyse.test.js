@@ -30,3 +30,14 @@ test("names stay text, in JSON and on the terminal", async () => {
     expect(tgc("analyse", path, "--facts", ...flags).stdout).toMatch(/^[\n -~]+$/);
   }
 });
+
+test("it gives the cost, and with --unknown what is open", async () => {
+  const path = await saved(buildModel({ x: ["n", 3] }, (g, { x }) => g.op("Squeeze", [g.op("Neg", [x])])));
+  expect(tgcJson("analyse", path, "--unknown")).toMatchObject({
+    parameters: 0,
+    flops: { value: "3*n", lowerBound: false },
+    peakActivationBytes: { value: "24*n", lowerBound: true },
+    unknown: [{ op: "Squeeze", tensors: [{ shape: null }] }],
+  });
+  expect(tgc("analyse", path, "--unknown").stdout).toMatch(/FLOPs +3\*n\n.*leaves 1 tensor open: the rank/s);
+});
