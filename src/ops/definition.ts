@@ -47,7 +47,7 @@ export interface Definition {
 
   /** The inputs whose elements the op only rearranges, which lets analysis follow dims through it. */
   readonly moves?: readonly number[] | "all";
-  /** In place of `moves`, for an op that only rearranges under some attributes. */
+  /** In place of `moves`, for an op that only rearranges under some attributes, or that reads a sequence. */
   mayMove?(op: OpContext): readonly number[] | undefined;
   /** How often the op runs each of its bodies. Undefined where data decides. */
   runs?(op: InferContext, body: Model): Dim | undefined;

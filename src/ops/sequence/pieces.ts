@@ -82,7 +82,7 @@ export const pieces: Definition[] = [
   },
   {
     type: "ConcatFromSequence",
-    moves: [0],
+    mayMove: () => [0],
     dtypes: (op) => [someTensor(op.fact(0)).dtype],
     infer: (op) => [joinedShape(op)],
     evaluate(op) {
