@@ -1,10 +1,10 @@
 /** Models' files, with the sizes that reports give. */
 import { statSync } from "node:fs";
+import { countWeights } from "../passes/census.ts";
 import type { FileProperties } from "../src/formats/onnx/notes.ts";
 import { save } from "../src/formats/save.ts";
 import type { Model } from "../src/graph/model.ts";
 import type { ModelFile } from "../src/report/optimization.ts";
-import { countWeights } from "../src/report/summary.ts";
 
 /** The files that a model was loaded from. Ask before anything is written, as that may replace them. */
 export function sourceOf(model: Model, path: string): ModelFile {

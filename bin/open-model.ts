@@ -7,7 +7,7 @@ import { load } from "../src/formats/load.ts";
 import { typeOfFact } from "../src/graph/declared.ts";
 import { Fact } from "../src/graph/fact.ts";
 import type { Model } from "../src/graph/model.ts";
-import { choices } from "../src/report/suggest.ts";
+import { choices } from "../src/suggest.ts";
 import { parseFact, parseNames, parseSizes, splitFact } from "./specs.ts";
 
 export interface ModelOptions {

@@ -3,7 +3,7 @@ import { InvalidArgumentError } from "commander";
 import * as D from "../src/dims/index.ts";
 import { InputError, quote } from "../src/errors.ts";
 import { Fact } from "../src/graph/fact.ts";
-import { didYouMean, nearest } from "../src/report/suggest.ts";
+import { didYouMean, nearest } from "../src/suggest.ts";
 import { DTYPES, type DType, isDType } from "../src/tensor/dtype.ts";
 
 const TYPE_PREFIXES = Object.entries({ f: "float", fp: "float", bf: "bfloat", i: "int", u: "uint" });

@@ -32,3 +32,20 @@ export function countOps(model: Model): Map<string, number> {
   }
   return census(model);
 }
+
+/** Initializers and tensor attributes, in bodies and functions too. */
+export function countWeights(model: Model): { tensors: number; elements: number; bytes: number } {
+  const count = { tensors: 0, elements: 0, bytes: 0 };
+  for (const { op } of [model, ...model.functions.map(({ body }) => body)]
+    .flatMap(graphsOf)
+    .flatMap(({ nodes }) => nodes)) {
+    for (const { kind, value } of op.attributes.values()) {
+      if (kind !== "tensor" && kind !== "sparse_tensor") continue;
+      const parts = value.sparse ? [value.sparse.values, value.sparse.indices] : [value];
+      count.tensors++;
+      count.elements += parts[0].weight.size;
+      for (const { weight } of parts) count.bytes += weight.byteLength;
+    }
+  }
+  return count;
+}

@@ -4,14 +4,14 @@ import type { Model } from "../src/graph/model.ts";
 import { storedValue } from "../src/graph/op.ts";
 import { Driver, type PatchRecord, type Refusal } from "../src/rewrite/driver.ts";
 import type { Pass, Rule } from "../src/rewrite/rule.ts";
-import { countOps } from "./census.ts";
+import { countOps, countWeights } from "./census.ts";
 import { dropUnusedFunctions, importForFunctions } from "./control/imports.ts";
 import { refreshDeclarations } from "./declarations.ts";
-import { PORTABLE_PASSES } from "./pipelines.ts";
+import { type RuleSelection, rulesOf, selectPasses } from "./select.ts";
 
-export interface OptimizeOptions {
-  /** Runs these in place of tgc's own passes. A rule counts as a pass by itself. */
-  readonly passes?: readonly (Pass | Rule)[];
+export interface OptimizeOptions extends RuleSelection {
+  /** Stops after this many patches. The same patches come in the same order on every run. */
+  readonly maxPatches?: number;
   /** Turns the inputs that have defaults into constants, so that they fold. Callers can then no longer feed them. */
   readonly freezeInitializers?: boolean;
 }
@@ -20,6 +20,10 @@ export interface OptimizeReport {
   /** Nodes by op type, through bodies and function calls. Constants are data, and do not count. */
   readonly before: ReadonlyMap<string, number>;
   readonly after: ReadonlyMap<string, number>;
+  /** Whether a file of the model would hold other ops, or fewer bytes of weights. A patch may change neither. */
+  readonly improved: boolean;
+  /** The rules that were tried. */
+  readonly rules: readonly Rule[];
   readonly patches: readonly PatchRecord[];
   readonly refusals: readonly Refusal[];
   /** What the user could do to get a smaller model. */
@@ -27,10 +31,10 @@ export interface OptimizeReport {
 }
 
 /** Rewrites a model in place: analyse, run the passes to a fixed point, compact, check, and analyse again. */
-export function rewrite(model: Model, passes: readonly Pass[]): Driver {
+export function rewrite(model: Model, passes: readonly Pass[], maxPatches?: number): Driver {
   analyse(model);
   const addedImports = importForFunctions(model);
-  const driver = new Driver(model, new Analysis(model.functions));
+  const driver = new Driver(model, new Analysis(model.functions), maxPatches);
   driver.toFixedPoint(passes);
   model.compact().checkEdges();
   dropUnusedFunctions(model, addedImports);
@@ -54,12 +58,12 @@ function adviseOnDefaults(model: Model): string[] {
 export function optimize(source: Model, options: OptimizeOptions = {}): { model: Model; report: OptimizeReport } {
   const model = source.clone();
   if (options.freezeInitializers) freezeInitializers(model);
-  const passes = options.passes?.map((item) => ("rules" in item ? item : { name: item.name, rules: [item] }));
-  const { patches, refusals } = rewrite(model, passes ?? PORTABLE_PASSES);
+  const passes = selectPasses(options);
+  const { patches, refusals } = rewrite(model, passes, options.maxPatches);
   refreshDeclarations(model);
   const [before, after] = [countOps(source), countOps(model)];
-  return {
-    model,
-    report: { before, after, patches, refusals: [...refusals.values()], notes: adviseOnDefaults(model) },
-  };
+  const hasSameOps = before.size === after.size && [...before].every(([type, count]) => after.get(type) === count);
+  const improved = !hasSameOps || countWeights(model).bytes < countWeights(source).bytes;
+  const [rules, notes] = [rulesOf(passes), adviseOnDefaults(model)];
+  return { model, report: { before, after, improved, rules, patches, refusals: [...refusals.values()], notes } };
 }

@@ -3,6 +3,7 @@ import "./analysis/index.ts";
 
 export { type OptimizeOptions, type OptimizeReport, optimize } from "../passes/optimize.ts";
 export { PORTABLE_PASSES as defaultPasses } from "../passes/pipelines.ts";
+export { listRules, type RuleSelection } from "../passes/select.ts";
 export type { Dim } from "./dims/index.ts";
 export { InputError, InvalidModelError, TgcError, UnsupportedError } from "./errors.ts";
 export { type LoadOptions, load } from "./formats/load.ts";

@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 /** A folder imports only from the rows above its own. */
 const ROWS = [
   ["src/errors.ts"],
+  ["src/suggest.ts"],
   ["src/host"],
   ["src/tensor"],
   ["src/dims"],
@@ -18,7 +19,8 @@ const ROWS = [
   ["src/formats"],
   ["src/kernels"],
   ["src/runtime"],
-  ["src/verify", "src/lint", "src/report", "src/builder", "src/grad"],
+  ["src/verify", "src/lint", "src/builder", "src/grad"],
+  ["src/report"],
   ["src/index.ts", "src/ort"],
   ["bin"],
 ];

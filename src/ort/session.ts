@@ -1,8 +1,8 @@
 import type { InferenceSession as Ort, Tensor as OrtTensor } from "onnxruntime-common";
 import { InputError, quote } from "../errors.ts";
 import { load } from "../formats/load.ts";
-import { choices } from "../report/suggest.ts";
 import { compile, type Session } from "../runtime/session.ts";
+import { choices } from "../suggest.ts";
 import type { Value } from "../tensor/value.ts";
 import { copyOf, engineOf, readExternalData } from "./options.ts";
 import { fromOrt, toOrt, writeInto } from "./tensors.ts";

@@ -1,5 +1,5 @@
 /** An analysed model at a glance. */
-import { countOps } from "../../passes/census.ts";
+import { countOps, countWeights } from "../../passes/census.ts";
 import { printable } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model, Port } from "../graph/model.ts";
@@ -34,21 +34,6 @@ export interface Summary {
 const MAX_OPTIONAL_INPUTS = 8;
 
 const nodesWithin = (model: Model): Node[] => graphsOf(model).flatMap(({ nodes }) => nodes);
-
-/** Initializers and tensor attributes, in bodies and functions too. */
-export function countWeights(model: Model): Summary["weights"] {
-  const count = { tensors: 0, elements: 0, bytes: 0 };
-  for (const { op } of [model, ...model.functions.map(({ body }) => body)].flatMap(nodesWithin)) {
-    for (const { kind, value } of op.attributes.values()) {
-      if (kind !== "tensor" && kind !== "sparse_tensor") continue;
-      const parts = value.sparse ? [value.sparse.values, value.sparse.indices] : [value];
-      count.tensors++;
-      count.elements += parts[0].weight.size;
-      for (const { weight } of parts) count.bytes += weight.byteLength;
-    }
-  }
-  return count;
-}
 
 function unsupportedOps(model: Model): Summary["unsupported"] {
   const groups = new Map<string, Summary["unsupported"][number]>();

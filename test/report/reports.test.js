@@ -4,7 +4,7 @@ import { Fact } from "../../src/graph/fact.ts";
 import { createOp } from "../../src/ops/registry.ts";
 import { factData, formatFacts } from "../../src/report/facts.ts";
 import { formatOptimization } from "../../src/report/optimization.ts";
-import { nearest } from "../../src/report/suggest.ts";
+import { nearest } from "../../src/suggest.ts";
 import { formatSummary, summarise } from "../../src/report/summary.ts";
 import { formatBytes, table } from "../../src/report/text.ts";
 import { formatValues, valuesData } from "../../src/report/values.ts";

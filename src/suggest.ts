@@ -1,5 +1,5 @@
 /** Help with a name that was not found. */
-import { quote } from "../errors.ts";
+import { quote } from "./errors.ts";
 
 const MAX_LISTED = 12;
 
