@@ -3,11 +3,16 @@ import { Command } from "commander";
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
 /** A command that reads one model, with the options that mean the same everywhere. `openModel` applies them. */
-export function modelCommand(name: string, description: string, examples: readonly string[]): Command {
+export function modelCommand(
+  name: string,
+  description: string,
+  examples: readonly string[],
+  operand = "<model>",
+): Command {
   return new Command(name)
     .description(description)
     .usage("<model> [options]")
-    .argument("<model>", "an .onnx file or a JSON graph")
+    .argument(operand, "an .onnx file or a JSON graph")
     .optionsGroup("Model options:")
     .option("--set <symbol=size>", "fix a symbolic size, as in batch=1", collect)
     .option("--input-fact <name=fact>", "set an input's shape and type, as in x=1,3,H,W,f32", collect)

@@ -17,6 +17,8 @@ export interface ModelOptions {
   readonly outputs?: readonly string[];
   readonly freezeInitializers?: boolean;
   readonly json?: boolean;
+  /** A size in `set` that the model lacks is no error, as in a copy that was saved with it fixed. */
+  readonly sizesMayBeFixed?: boolean;
 }
 
 const symbolsOf = (model: Model) =>
@@ -48,7 +50,7 @@ export async function openModel(path: string, options: ModelOptions): Promise<Mo
   }
   for (const name of sizes.keys()) {
     const names = [...fixed, ...symbolsOf(model)];
-    if (!fixed.has(name))
+    if (!fixed.has(name) && !options.sizesMayBeFixed)
       throw new InputError(`--set: no input has a size named ${quote(name)}${choices(name, names)}`);
   }
   analyse(model);

@@ -5,7 +5,7 @@ import { printable, TgcError } from "../src/errors.ts";
 import { formatJson } from "../src/report/json.ts";
 import type { Style } from "../src/report/text.ts";
 
-const EXIT = { done: 0, unusable: 2, bug: 3 };
+const EXIT = { done: 0, no: 1, unusable: 2, bug: 3 };
 
 function styleOf({ isTTY }: NodeJS.WriteStream): Style {
   return new Chalk({ level: isTTY && !process.env.NO_COLOR && process.env.TERM !== "dumb" ? 1 : 0 });
@@ -22,6 +22,11 @@ function say(label: string, message: string): void {
 
 export function note(message: string): void {
   say(styleOf(process.stderr).yellow("note:"), message);
+}
+
+/** The command did its work, and the answer is no. */
+export function answerNo(): void {
+  process.exitCode = EXIT.no;
 }
 
 /** Prints an error, and gives the exit status that it stands for. */

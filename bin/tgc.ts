@@ -9,6 +9,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["analyse", analyse],
   ["analyze", analyse],
   ["optimize", () => import("./commands/optimize.ts")],
+  ["verify", () => import("./commands/verify.ts")],
   ["run", () => import("./commands/run.ts")],
   ["convert", () => import("./commands/convert.ts")],
 ]);

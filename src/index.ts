@@ -24,3 +24,5 @@ export type { DType } from "./tensor/dtype.ts";
 export { Tensor } from "./tensor/tensor.ts";
 export type { Dictionary, Optional, Sequence, Value } from "./tensor/value.ts";
 export type { Weight } from "./tensor/weight.ts";
+export { optimizeAndVerify, verifyEngine } from "./verify/blame.ts";
+export { type Verification, type VerifyOptions, verify } from "./verify/verify.ts";

@@ -1,16 +1,33 @@
 import { existsSync, realpathSync } from "node:fs";
 import { format, parse } from "node:path";
-import { optimize } from "../../passes/optimize.ts";
+import { Option } from "commander";
+import { countWeights } from "../../passes/census.ts";
+import { type OptimizeReport, optimize } from "../../passes/optimize.ts";
+import { listRules, type RuleSelection } from "../../passes/select.ts";
 import { InputError, quote } from "../../src/errors.ts";
-import { formatOptimization, optimizationData } from "../../src/report/optimization.ts";
+import type { Model } from "../../src/graph/model.ts";
+import { formatOptimization, formatWritten, optimizationData } from "../../src/report/optimization.ts";
+import { explanationData, formatExplanation, formatRules, ruleData } from "../../src/report/rules.ts";
+import { formatVerification, verificationData } from "../../src/report/verification.ts";
+import type { Verification } from "../../src/verify/verify.ts";
+import { type ComparisonOptions, readComparison, withComparisonOptions } from "../comparison.ts";
 import { modelCommand } from "../define.ts";
 import { sourceOf, write } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
-import { note, report } from "../terminal.ts";
+import { answerNo, note, report } from "../terminal.ts";
 
-interface Options extends ModelOptions {
+interface Options extends ModelOptions, ComparisonOptions, Omit<RuleSelection, "passes"> {
   readonly output?: string;
+  readonly explain?: boolean;
+  readonly listRules?: boolean;
+  readonly check?: boolean;
+  readonly verify?: boolean;
 }
+
+const collectNames = (text: string, earlier: string[] = []) => [
+  ...earlier,
+  ...text.split(",").map((name) => name.trim()),
+];
 
 function defaultOutput(input: string): string {
   const { dir, name } = parse(input);
@@ -21,21 +38,81 @@ function defaultOutput(input: string): string {
   return output;
 }
 
-export const command = modelCommand("optimize", "write a smaller model that computes the same", [
+async function rewrite(
+  source: Model,
+  options: Options,
+): Promise<{ model: Model; report: OptimizeReport; verification?: Verification }> {
+  const { only, skip, exact } = options;
+  if (!options.verify) return optimize(source, { only, skip, exact });
+  // The engines are loaded only when they are needed.
+  const { optimizeAndVerify } = await import("../../src/verify/blame.ts");
+  return optimizeAndVerify(source, { only, skip, exact, ...(await readComparison(source, options)) });
+}
+
+async function optimizeFile(path: string, options: Options): Promise<void> {
+  const idle = (["input", "atol", "rtol", "seed"] as const).find((name) => options[name] !== undefined);
+  if (idle && !options.verify) throw new InputError(`--${idle} has no effect without --verify`);
+  const source = await openModel(path, options);
+  const input = sourceOf(source, path);
+  const target = options.check ? undefined : (options.output ?? defaultOutput(path));
+  const { model, report: outcome, verification } = await rewrite(source, options);
+  const isWrong = verification?.same === false;
+  const written = target === undefined || isWrong ? undefined : await write(model, target);
+  const result = { input, output: written ?? { weightBytes: countWeights(model).bytes }, report: outcome };
+  const answer = outcome.improved ? "The model could be improved." : "There is nothing to improve.";
+  outcome.notes.forEach(note);
+  report(
+    options,
+    () => ({
+      ...optimizationData(result),
+      ...(options.explain && explanationData(outcome)),
+      verification: verification && verificationData(verification),
+    }),
+    (style) =>
+      [
+        options.explain && formatExplanation(outcome, style),
+        formatOptimization(result, style),
+        verification && formatVerification(verification, style),
+        written ? formatWritten(written) : isWrong ? "No file was written." : answer,
+      ]
+        .filter(Boolean)
+        .join("\n\n"),
+  );
+  if (isWrong || (options.check && outcome.improved)) answerNo();
+}
+
+const EXAMPLES = [
   "model.onnx",
   "model.onnx --set batch=1 -o fixed.onnx",
-])
+  "model.onnx --verify --explain",
+  "model.onnx --check",
+  "--list-rules",
+];
+
+export const command = withComparisonOptions(
+  modelCommand("optimize", "write a smaller model that computes the same", EXAMPLES, "[model]"),
+)
   .option("-o, --output <file>", "where to write it (default: <name>.opt.onnx beside the model)")
-  .action(async (path: string, options: Options) => {
-    const source = await openModel(path, options);
-    const input = sourceOf(source, path);
-    const target = options.output ?? defaultOutput(path);
-    const { model, report: outcome } = optimize(source);
-    const result = { input, output: await write(model, target), report: outcome };
-    outcome.notes.forEach(note);
-    report(
-      options,
-      () => optimizationData(result),
-      (style) => formatOptimization(result, style),
-    );
+  .option("--verify", "run both models, and write nothing if their outputs differ")
+  .addOption(new Option("--check", "write nothing, and exit with 1 if the model could be improved").conflicts("output"))
+  .optionsGroup("Rule options:")
+  .option("--explain", "print each rule that fired, with its equation, count and nodes")
+  .option("--skip <rules>", "leave out these rules", collectNames)
+  .option("--only <rules>", "run only these rules", collectNames)
+  .option("--exact", "use only the rules that keep every value")
+  .addOption(
+    new Option("--list-rules", "print the rules, and optimise nothing").conflicts(["output", "verify", "check"]),
+  )
+  .action(async (path: string | undefined, options: Options) => {
+    // This refuses a mistyped name before any model is read.
+    const rules = listRules(options);
+    if (options.listRules) {
+      return report(
+        options,
+        () => ({ rules: rules.map(ruleData) }),
+        (style) => formatRules(rules, style),
+      );
+    }
+    if (path === undefined) throw new InputError("missing required argument 'model'");
+    await optimizeFile(path, options);
   });

@@ -14,7 +14,8 @@ export interface ModelFile {
 
 export interface Optimization {
   readonly input: ModelFile;
-  readonly output: ModelFile;
+  /** Without a path if nothing was written. */
+  readonly output: ModelFile | Pick<ModelFile, "weightBytes">;
   readonly report: OptimizeReport;
 }
 
@@ -22,7 +23,7 @@ export const formatWritten = ({ path, dataFiles, bytes }: ModelFile): string =>
   `Wrote ${printable([path, ...dataFiles].join(" and "))} (${formatBytes(bytes)})`;
 
 export function optimizationData({ input, output, report }: Optimization): object {
-  const side = (file: ModelFile, ops: OptimizeReport["before"]) => ({
+  const side = (file: Optimization["output"], ops: OptimizeReport["before"]) => ({
     ...file,
     nodes: total(ops),
     ops: byFrequency(ops),
@@ -32,6 +33,7 @@ export function optimizationData({ input, output, report }: Optimization): objec
   return {
     input: side(input, report.before),
     output: side(output, report.after),
+    improved: report.improved,
     rules: byFrequency(rules),
     notes: report.notes,
   };
@@ -50,7 +52,7 @@ export function formatOptimization({ input, output, report: { before, after } }:
     [],
     row(["Nodes", style.bold], total(before), total(after)),
     row(["Weights", style.bold], input.weightBytes, output.weightBytes, formatBytes),
-    row(["File", style.bold], input.bytes, output.bytes, formatBytes),
   ];
-  return [...table(rows, "lrrr"), "", formatWritten(output)].join("\n");
+  if ("bytes" in output) rows.push(row(["File", style.bold], input.bytes, output.bytes, formatBytes));
+  return table(rows, "lrrr").join("\n");
 }

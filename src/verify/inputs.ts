@@ -3,21 +3,39 @@ import * as D from "../dims/index.ts";
 import { InputError, quote } from "../errors.ts";
 import { type DeclaredType, factOfType } from "../graph/declared.ts";
 import { Fact } from "../graph/fact.ts";
-import type { Model } from "../graph/model.ts";
+import type { Model, Port } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
 import { converterTo } from "../tensor/convert.ts";
-import { allocate, type DType, type Elements, isFloat } from "../tensor/dtype.ts";
+import { allocate, type DType, type Elements, integerRange, isFloat } from "../tensor/dtype.ts";
 import { range, type Shape, sizeOf } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
-import { chooseSizes } from "./sizes.ts";
+import { type Domain, domainOf } from "./domains.ts";
+import { chooseSizes, type Sizes } from "./sizes.ts";
 
-/** The length of a sequence, and of each dynamic axis of its items. */
+export type Feeds = ReadonlyMap<string, Value>;
+
+type Interval = readonly [least: number, greatest: number];
+
+/** What made-up values are like. */
+export interface Flavour {
+  readonly sizes?: Sizes;
+  readonly floats?: Interval;
+  /** For those that are no index, mask or count. 0 and 1 by default, which suit nearly any use. */
+  readonly integers?: Interval;
+  readonly hasFullMasks?: boolean;
+  /** The length of a sequence or a map. With 0, an optional is empty. */
+  readonly itemCount?: number;
+  /** Also feeds the float inputs that have a default, with values near it. */
+  readonly overridesDefaults?: boolean;
+}
+
+/** Of each dynamic axis of a sequence's items. */
 const ITEM_SIZE = 2;
 const WORDS = ["red", "green", "blue", "one", "two", "three"];
 
 /** Uniform in [0, 1): a Weyl sequence through MurmurHash3's finaliser. */
-function generator(seed: number): () => number {
+export function generator(seed: number): () => number {
   let state = seed ^ Math.floor(seed / 2 ** 32);
   return () => {
     state = (state + 0x9e3779b9) | 0;
@@ -27,18 +45,51 @@ function generator(seed: number): () => number {
   };
 }
 
-/** Floats lie in [-1, 1]. Integers are 0 or 1, which suits masks and indices alike. */
-function randomTensor(dtype: DType, shape: Shape, random: () => number): Tensor {
+function tensorOf(dtype: DType, shape: Shape, element: (at: number) => number | string): Tensor {
   const storage = allocate(dtype, sizeOf(shape));
   const elements: Elements = storage;
   const convert = converterTo(dtype);
-  const word = () => WORDS[Math.floor(random() * WORDS.length)];
-  const draw = dtype === "string" ? word : isFloat(dtype) ? () => 2 * random() - 1 : () => Math.floor(2 * random());
-  for (let i = 0; i < elements.length; i++) elements[i] = convert(draw());
+  for (let at = 0; at < elements.length; at++) elements[at] = convert(element(at));
   return new Tensor(dtype, shape, storage);
 }
 
-function sizesOfFeeds(model: Model, feeds: ReadonlyMap<string, Value>): Map<string, number> {
+function integersFor(dtype: DType, { limits, role }: Domain, sizes: Sizes, flavour: Flavour): Interval {
+  const limit = Math.min(...limits.map((dim) => D.evaluate(dim, sizes)).filter((size) => size > 0));
+  if (Number.isFinite(limit)) return [0, Math.min(limit - 1, Number(integerRange(dtype)[1]))];
+  if (role === "count") return [1, 3];
+  // Bytes are most often pixels or quantised values.
+  if (dtype === "uint8" || dtype === "int8") return dtype === "uint8" ? [0, 255] : [-128, 127];
+  const [least, greatest] = (dtype !== "bool" && flavour.integers) || [0, 1];
+  return [Math.max(least, Number(integerRange(dtype)[0])), greatest];
+}
+
+function randomTensor(
+  dtype: DType,
+  shape: Shape,
+  domain: Domain,
+  sizes: Sizes,
+  flavour: Flavour,
+  random: () => number,
+): Tensor {
+  const pick = <T>(items: readonly T[]) => items[Math.floor(random() * items.length)];
+  if (dtype === "string") return tensorOf(dtype, shape, () => pick(WORDS));
+  if (domain.role === "mask" && !isFloat(dtype)) {
+    // A row with nothing in it would leave a softmax nothing to attend to.
+    const width = shape.at(-1) ?? 1;
+    const isKept = (at: number) => flavour.hasFullMasks || (width > 1 && at % width === 0) || random() < 0.7;
+    return tensorOf(dtype, shape, (at) => Number(isKept(at)));
+  }
+  const [least, greatest] = isFloat(dtype) ? (flavour.floats ?? [-1, 1]) : integersFor(dtype, domain, sizes, flavour);
+  const landmarks = [...domain.landmarks].filter((x) => domain.limits.length === 0 || (x >= least && x <= greatest));
+  return tensorOf(dtype, shape, () => {
+    if (landmarks.length > 0 && random() < 0.2) return pick(landmarks);
+    return isFloat(dtype)
+      ? least + (greatest - least) * random()
+      : least + Math.floor((greatest - least + 1) * random());
+  });
+}
+
+export function sizesOfFeeds(model: Model, feeds: Feeds): Sizes {
   const sizes = new Map<string, number>();
   for (const { name, outlet } of model.inputs) {
     const value = feeds.get(name) ?? storedValue(model.node(outlet.node).op)?.weight;
@@ -51,33 +102,53 @@ function sizesOfFeeds(model: Model, feeds: ReadonlyMap<string, Value>): Map<stri
   return sizes;
 }
 
-/** A value for each input of an analysed model that is not `given` and has no default. Shared sizes agree. */
-export function randomInputs(model: Model, given: ReadonlyMap<string, Value>, seed = 0): Map<string, Value> {
-  const sizes = chooseSizes(model, sizesOfFeeds(model, given));
+/** The inputs that are not given and have no default. */
+export const missingInputs = (model: Model, given: Feeds): Port[] =>
+  model.inputs.filter(({ name, outlet }) => !given.has(name) && !storedValue(model.node(outlet.node).op));
+
+/** A value for each missing input of an analysed model. Shared sizes agree, and indices are in range. */
+export function randomInputs(model: Model, given: Feeds, seed = 0, flavour: Flavour = {}): Map<string, Value> {
+  const { sizes = chooseSizes(model, sizesOfFeeds(model, given)), itemCount = 2 } = flavour;
   const random = generator(seed);
 
-  function draw(name: string, fact: Fact, type: DeclaredType | undefined): Value {
-    const { kind, dtype, shape } = fact;
+  function draw(port: Port, fact: Fact, type: DeclaredType | undefined): Value {
+    const { kind, dtype, shape, element } = fact;
+    const tensor = (of: DType, extents: Shape) =>
+      randomTensor(of, extents, domainOf(model, port), sizes, flavour, random);
     // A fact says nothing of the shapes of items, so the declaration has to.
     const item = () =>
       draw(
-        name,
+        port,
         factOfType(type?.element, () => ITEM_SIZE),
         type?.element,
       );
-    if (kind === "optional") return { kind, value: item() };
-    if (kind === "sequence") return { kind, dtype: type?.element?.dtype, items: range(ITEM_SIZE).map(item) };
-    if (kind === "tensor" && dtype && shape) {
-      const extents = shape.map((dim) => D.evaluate(dim, sizes));
-      return randomTensor(dtype, extents, random);
+    if (kind === "optional") return { kind, value: itemCount > 0 ? item() : undefined };
+    if (kind === "sequence") return { kind, dtype: type?.element?.dtype, items: range(itemCount).map(item) };
+    if (kind === "map" && dtype && element?.dtype) {
+      const keys = tensorOf(dtype, [itemCount], (at) => (dtype === "string" ? WORDS[at] : at));
+      return { kind, keys, values: tensor(element.dtype, [itemCount]) };
     }
+    if (kind === "tensor" && dtype && shape)
+      return tensor(
+        dtype,
+        shape.map((dim) => D.evaluate(dim, sizes)),
+      );
     throw new InputError(
-      `cannot make up the input ${quote(name)} from ${Fact.format(fact)}: give a value, or state its type and shape`,
+      `cannot make up the input ${quote(port.name)} from ${Fact.format(fact)}: give a value, or state its type and shape`,
     );
   }
 
-  const missing = model.inputs.filter(
-    ({ name, outlet }) => !given.has(name) && !storedValue(model.node(outlet.node).op),
+  const made = new Map(
+    missingInputs(model, given).map((port) => [port.name, draw(port, model.fact(port.outlet), port.type)]),
   );
-  return new Map(missing.map(({ name, outlet, type }) => [name, draw(name, model.fact(outlet), type)]));
+  for (const { name, outlet } of flavour.overridesDefaults ? model.inputs : []) {
+    const fallback = storedValue(model.node(outlet.node).op)?.weight;
+    if (!fallback || given.has(name) || !isFloat(fallback.dtype)) continue;
+    const values = fallback.tensor().numbers();
+    made.set(
+      name,
+      tensorOf(fallback.dtype, fallback.shape, (at) => values[at] * (1 + random() / 2)),
+    );
+  }
+  return made;
 }

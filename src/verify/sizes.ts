@@ -1,15 +1,22 @@
 /** Finds small sizes for a model's input symbols, at which it can run. */
 import * as D from "../dims/index.ts";
-import type { Requirement } from "../graph/fact.ts";
+import { Fact, type Requirement } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
-import { graphsOf } from "../graph/op.ts";
+import type { Node } from "../graph/node.ts";
+import { bodiesOf, isOp } from "../graph/op.ts";
 import { range } from "../tensor/shape.ts";
 
-type Sizes = Map<string, number>;
+export type Sizes = Map<string, number>;
 type Condition = Omit<Requirement, "complaint">;
+
+/** The least size wanted for a symbol, given its place among the free ones and whether it counts samples. */
+export type Preference = (index: number, isBatch: boolean) => number;
 
 /** In order of preference. 2 comes first, as 1 broadcasts and so hides mistakes. */
 const CANDIDATES = [2, 3, 4, 1, ...range(60).map((i) => i + 5), ...range(60).map((i) => 80 + 16 * i), 0];
+
+/** The most sets of sizes that `cornerSizes` looks for. */
+const MAX_CORNERS = 12;
 
 /** Conditions checked before a search gives up. */
 const BUDGET = 200_000;
@@ -20,6 +27,8 @@ const HOLDS: Record<Condition["relation"], (left: number, right: number) => bool
   atMost: (left, right) => left <= right,
   broadcasts: (left, right) => left === right || (left === 1 && right >= 0) || (right === 1 && left >= 0),
 };
+
+const keyOf = ({ relation, left, right }: Condition) => `${relation} ${D.keyOf(left)} ${D.keyOf(right)}`;
 
 const keysOf = ({ left, right }: Condition) => [left, right].flatMap(D.symbolsOf).map(({ key }) => key);
 
@@ -34,12 +43,30 @@ function conditionsOf(graphs: readonly Model[], least: number): Condition[] {
       const dims = outputs.flatMap(({ fact }) => fact.shape ?? []);
       return [...requirements, ...dims.map((right) => ({ relation: "atMost" as const, left: least, right }))];
     });
-  const keyOf = ({ relation, left, right }: Condition) => `${relation} ${D.keyOf(left)} ${D.keyOf(right)}`;
   return [...new Map(conditions.map((condition) => [keyOf(condition), condition])).values()];
 }
 
+interface Problem {
+  readonly known: Sizes;
+  /** For each free symbol, the sizes to try, in order. */
+  readonly candidates: ReadonlyMap<string, readonly number[]>;
+}
+
+function problemOf(model: Model, known: Sizes, prefer?: Preference): Problem {
+  const shapes = model.inputs.map(({ outlet }) => model.fact(outlet).shape ?? []);
+  const keysIn = (dims: readonly D.Dim[]) => new Set(dims.flatMap(D.symbolsOf).map(({ key }) => key));
+  const batches = keysIn(shapes.flatMap((shape) => (shape.length > 1 ? [shape[0]] : [])));
+  const free = [...keysIn(shapes.flat())].filter((key) => !known.has(key));
+  const from = (least: number) => [least, ...CANDIDATES.filter((size) => size > least), ...CANDIDATES];
+  return {
+    known,
+    candidates: new Map(free.map((key, index) => [key, prefer ? from(prefer(index, batches.has(key))) : CANDIDATES])),
+  };
+}
+
 /** Backtracking, which on a dead end jumps back to the latest symbol that had a part in it. */
-function search(free: readonly string[], known: Sizes, conditions: readonly Condition[]): Sizes | undefined {
+function search({ known, candidates }: Problem, conditions: readonly Condition[]): Sizes | undefined {
+  const free = [...candidates.keys()];
   const sizes = new Map(known);
   const decidable = conditions
     .map((condition) => ({ ...condition, keys: keysOf(condition).filter((key) => !known.has(key)) }))
@@ -59,7 +86,7 @@ function search(free: readonly string[], known: Sizes, conditions: readonly Cond
     const demanded = stages[index]
       .flatMap(({ left, right }) => [left, right].map((side) => D.evaluate(side, sizes)))
       .filter((size) => size > 0 && size < D.MAX_SIZE);
-    for (const size of new Set([...CANDIDATES, ...demanded])) {
+    for (const size of new Set([...(candidates.get(key) ?? []), ...demanded])) {
       budget -= stages[index].length + 1;
       if (budget < 0) break;
       sizes.set(key, size);
@@ -74,22 +101,84 @@ function search(free: readonly string[], known: Sizes, conditions: readonly Cond
   return extend(0) ? undefined : sizes;
 }
 
-/**
- * A size for each input symbol of an analysed model, by key, keeping those that are `known`. Where none are found that
- * meet the nodes' requirements, a run will name the node that objects.
- */
-export function chooseSizes(model: Model, known: Sizes): Sizes {
-  const symbols = model.inputs.flatMap(({ outlet }) => model.fact(outlet).shape ?? []).flatMap(D.symbolsOf);
-  const free = [...new Set(symbols.map(({ key }) => key))].filter((key) => !known.has(key));
-  const met = conditionsOf([model], 0);
-  let sizes = search(free, known, met);
-  if (!sizes) return new Map([...known, ...free.map((key) => [key, CANDIDATES[0]] as const)]);
-  // A tensor may be empty, and a branch may not be taken, so each of these is met only if the others allow it.
-  const reachable = graphsOf(model).filter(({ contradiction }) => contradiction === undefined);
-  for (const wish of conditionsOf(reachable, 1)) {
-    const found: Sizes | undefined = holds(wish, sizes) ? sizes : search(free, known, [...met, wish]);
+/** A graph that may run, and what has to hold of the sizes for that. */
+interface Branch {
+  readonly graph: Model;
+  readonly path: readonly Condition[];
+}
+
+function entryCondition(graph: Model, node: Node, body: Model): Condition[] {
+  const [test] = (isOp(node.op, "If") && Fact.valuesOf(graph.fact(node.input()))) || [];
+  const right = node.op.attributes.get("then_branch")?.value === body ? 1 : 0;
+  return test === undefined ? [] : [{ relation: "equal", left: test, right }];
+}
+
+function branchesOf(model: Model): Branch[] {
+  const branches: Branch[] = [{ graph: model, path: [] }];
+  for (const { graph, path } of branches) {
+    for (const node of graph.order()) {
+      for (const body of bodiesOf(node.op).filter(({ contradiction }) => contradiction === undefined)) {
+        const entry = entryCondition(graph, node, body);
+        if (entry.some(({ left, right }) => D.knownDifferent(left, right))) continue;
+        branches.push({ graph: body, path: [...path, ...entry.filter(({ left }) => typeof left !== "number")] });
+      }
+    }
+  }
+  return branches;
+}
+
+/** Sizes that meet all of `needs`, and each wish that the needs and the earlier wishes allow. */
+function solve(problem: Problem, needs: readonly Condition[], wishes: readonly Condition[]): Sizes | undefined {
+  const met = [...needs];
+  let sizes = search(problem, met);
+  if (!sizes) return undefined;
+  for (const wish of wishes) {
+    const found: Sizes | undefined = holds(wish, sizes) ? sizes : search(problem, [...met, wish]);
     if (found) met.push(wish);
     sizes = found ?? sizes;
   }
   return sizes;
+}
+
+/** A tensor may be empty, and a branch may not be taken, so these are only wishes. */
+const wishesOf = (branches: readonly Branch[]) =>
+  conditionsOf(
+    branches.map(({ graph }) => graph),
+    1,
+  );
+
+/**
+ * A size for each input symbol of an analysed model, by key, keeping those that are `known`. Where none are found that
+ * meet the nodes' requirements, a run will name the node that objects.
+ */
+export function chooseSizes(model: Model, known: Sizes, prefer?: Preference): Sizes {
+  const problem = problemOf(model, known, prefer);
+  const sizes = solve(problem, conditionsOf([model], 0), wishesOf(branchesOf(model)));
+  return sizes ?? new Map([...known, ...[...problem.candidates].map(([key, [size]]) => [key, size] as const)]);
+}
+
+/** Sizes that enter each branch that sizes decide, and sizes with an empty axis that leaves the outputs filled. */
+export function cornerSizes(model: Model, known: Sizes, prefer: Preference): Sizes[] {
+  const [problem, branches] = [problemOf(model, known, prefer), branchesOf(model)];
+  const [needs, wishes] = [conditionsOf([model], 0), wishesOf(branches)];
+  const filled = model.outputs
+    .flatMap(({ outlet }) => model.fact(outlet).shape ?? [])
+    .map((right): Condition => ({ relation: "atMost", left: 1, right }));
+  const found = [chooseSizes(model, known, prefer)];
+  for (const { graph, path } of branches) {
+    if (found.length > MAX_CORNERS || found.some((sizes) => path.every((step) => holds(step, sizes)))) continue;
+    const sizes = solve(problem, [...needs, ...path, ...conditionsOf([graph], 0)], wishes);
+    if (sizes) found.push(sizes);
+  }
+  const axes = new Map(
+    model.inputs.flatMap(({ outlet }) => model.fact(outlet).shape ?? []).map((dim) => [D.keyOf(dim), dim]),
+  );
+  for (const axis of [...axes.values()]
+    .filter((dim) => problem.candidates.has(D.asSymbol(dim)?.key ?? ""))
+    .slice(0, MAX_CORNERS)) {
+    const empty: Condition = { relation: "equal", left: axis, right: 0 };
+    const sizes = solve(problem, [empty, ...needs, ...filled], wishes);
+    if (sizes) found.push(sizes);
+  }
+  return found.slice(1);
 }

@@ -4,10 +4,10 @@ import { Fact } from "../../src/graph/fact.ts";
 import { createOp } from "../../src/ops/registry.ts";
 import { factData, formatFacts } from "../../src/report/facts.ts";
 import { formatOptimization } from "../../src/report/optimization.ts";
-import { nearest } from "../../src/suggest.ts";
 import { formatSummary, summarise } from "../../src/report/summary.ts";
 import { formatBytes, table } from "../../src/report/text.ts";
 import { formatValues, valuesData } from "../../src/report/values.ts";
+import { nearest } from "../../src/suggest.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";
 

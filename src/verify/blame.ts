@@ -1,0 +1,102 @@
+/** Finds, by bisection, the patch or the node at which outputs begin to differ. */
+import { type OptimizeOptions, type OptimizeReport, optimize } from "../../passes/optimize.ts";
+import { freezeInitializers } from "../analysis/index.ts";
+import { TgcError, UnsupportedError } from "../errors.ts";
+import { joinBytes, lengthOf } from "../formats/bytes.ts";
+import { DataFileWriter } from "../formats/data-files.ts";
+import { load } from "../formats/load.ts";
+import { encodeModel } from "../formats/onnx/encode.ts";
+import type { Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { isStructural, opName } from "../graph/op.ts";
+import { attempt, type EngineName, Subject } from "./subject.ts";
+import { Trial } from "./trial.ts";
+import { compareSubjects, refuseInterface, type Verification, type VerifyOptions, withSubjects } from "./verify.ts";
+
+/** The longest array that Node 20 allows. */
+const MAX_BYTES = 2 ** 32;
+
+/** A number up to `last` at which `isWrong` holds, and not one before. It has to hold at `last`. */
+async function firstWrong(last: number, isWrong: (count: number) => Promise<boolean>): Promise<number> {
+  let [right, wrong] = [-1, last];
+  while (wrong - right > 1) {
+    const middle = (right + wrong) >> 1;
+    if (await isWrong(middle)) wrong = middle;
+    else right = middle;
+  }
+  return wrong;
+}
+
+/** The model that a reader of its file would get. */
+function asSaved(model: Model): Promise<Model> {
+  const data = new DataFileWriter("data");
+  const bytes = joinBytes(encodeModel(model, data));
+  if (lengthOf(data.parts) > MAX_BYTES) {
+    throw new UnsupportedError(
+      "the model is too large to verify in memory: save it, then run tgc verify on both files",
+    );
+  }
+  return load(bytes, { externalData: new Map([[data.location, joinBytes(data.parts)]]) });
+}
+
+/** `optimize`, with the result compared with the source as it would be saved. A difference names the guilty patch. */
+export async function optimizeAndVerify(
+  given: Model,
+  options: OptimizeOptions & VerifyOptions = {},
+): Promise<{ model: Model; report: OptimizeReport; verification: Verification }> {
+  const source = given.clone();
+  if (options.freezeInitializers) freezeInitializers(source);
+  const { model, report } = optimize(source, options);
+  const saved = await asSaved(model);
+
+  async function isWrongAfter(maxPatches: number, trial: Trial): Promise<boolean> {
+    const partial = await attempt(
+      async () => new Subject(await asSaved(optimize(source, { ...options, maxPatches }).model)),
+    );
+    if (partial instanceof TgcError) return true;
+    const { status } = await trial.judge(partial).finally(() => partial.release());
+    return status === "different";
+  }
+
+  const verification =
+    refuseInterface(source, saved) ??
+    (await withSubjects([source, saved], async (original, other) => {
+      const { verification, failed } = await compareSubjects(original, other, options);
+      if (!failed) return verification;
+      other.release();
+      const number = await firstWrong(report.patches.length, (count) => isWrongAfter(count, failed));
+      return { ...verification, culprit: report.patches.find((patch) => patch.number === number) };
+    }));
+  return { model, report, verification };
+}
+
+/** The graph up to a node of its order, with all that is still needed there as its outputs. */
+function upTo(source: Model, order: readonly Node[], last: number): Model {
+  const model = source.clone();
+  const done = new Set(order.slice(0, last + 1).map(({ id }) => id));
+  model.outputs = order
+    .slice(0, last + 1)
+    .flatMap(({ outputs }) => outputs)
+    .filter(({ id, successors }) => source.isOutput(id) || successors.some(({ node }) => !done.has(node)))
+    .map(({ id }, index) => ({ name: `live_${index}`, outlet: id }));
+  return model;
+}
+
+/** Whether an engine computes what the reference does. A difference names the first node that shows it. */
+export function verifyEngine(source: Model, engine: EngineName, options: VerifyOptions = {}): Promise<Verification> {
+  return withSubjects(
+    [source, source],
+    async (original, other) => {
+      const { verification, failed } = await compareSubjects(original, other, options);
+      const order = original.model.order().filter(({ op }) => !isStructural(op));
+      if (!failed || order.length === 0) return verification;
+      const index = await firstWrong(order.length - 1, async (last) => {
+        const part = upTo(original.model, order, last);
+        const judge = (a: Subject, b: Subject) => new Trial(a, failed.feeds, options).judge(b);
+        return (await withSubjects([part, part], judge, engine)).status === "different";
+      });
+      return { ...verification, culprit: { node: order[index].label, op: opName(order[index].op) } };
+    },
+    engine,
+  );
+}

@@ -1,0 +1,139 @@
+/** How far one value is from another. */
+import { type DType, isFloat, type Scalar } from "../tensor/dtype.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import { describeValue, type Value } from "../tensor/value.ts";
+
+/** Floats agree if |actual - expected| <= atol + rtol * |expected|. What is left out suits the type and the values. */
+export interface Tolerance {
+  readonly atol?: number;
+  readonly rtol?: number;
+}
+
+/** Sums over the elements of one output. They add up over tensors and over runs. */
+export class Gap {
+  /** How the two differ in kind, type, shape or keys. */
+  mismatch?: string;
+  /** The elements compared, and those of them that are expected to be NaN. */
+  count = 0;
+  nans = 0;
+  /** The elements beyond the tolerance. */
+  outliers = 0;
+  maxError = 0;
+  totalError = 0;
+  /** The rows along the last axis, and those whose greatest element is in the same place. */
+  rows = 0;
+  sameTop = 0;
+  dot = 0;
+  expectedSquares = 0;
+  actualSquares = 0;
+
+  get agrees(): boolean {
+    return this.mismatch === undefined && this.outliers === 0;
+  }
+
+  get cosine(): number | undefined {
+    const cosine = this.dot / Math.sqrt(this.expectedSquares * this.actualSquares);
+    return Number.isFinite(cosine) ? Math.min(cosine, 1) : undefined;
+  }
+
+  add(other: Gap): void {
+    this.mismatch ??= other.mismatch;
+    this.maxError = Math.max(this.maxError, other.maxError);
+    for (const sum of SUMS) this[sum] += other[sum];
+  }
+}
+
+const SUMS = [
+  "count",
+  "nans",
+  "outliers",
+  "totalError",
+  "rows",
+  "sameTop",
+  "dot",
+  "expectedSquares",
+  "actualSquares",
+] as const;
+
+/** Narrower floats have to be equal. */
+const RELATIVE: Partial<Record<DType, number>> = { float64: 1e-12, float32: 1e-5, float16: 1e-3, bfloat16: 8e-3 };
+
+/** The largest magnitude, unless that dwarfs most of the others, as the -1e9 of a mask does. */
+function magnitudeOf(data: ArrayLike<number>): number {
+  const step = Math.ceil(data.length / 4096) | 1;
+  const sample = Array.from({ length: Math.ceil(data.length / step) }, (_, i) => Math.abs(data[i * step]));
+  const sorted = sample.filter((x) => x > 0 && Number.isFinite(x)).sort((a, b) => a - b);
+  return sorted.length > 0 ? Math.min(sorted[sorted.length - 1], 100 * sorted[sorted.length >> 2]) : 0;
+}
+
+function errorOf(expected: Scalar, actual: Scalar): number {
+  if (expected === actual || Object.is(expected, actual)) return 0;
+  const error =
+    typeof expected === "bigint" ? Number(expected - (actual as bigint)) : Number(expected) - Number(actual);
+  return typeof expected === "string" || Number.isNaN(error) ? Number.POSITIVE_INFINITY : Math.abs(error);
+}
+
+function topOf(data: ArrayLike<number>, start: number, width: number): number {
+  let top = start;
+  for (let at = start + 1; at < start + width; at++) if (data[at] > data[top]) top = at;
+  return top;
+}
+
+function measure(expected: Tensor, actual: Tensor, tolerance: Tolerance, gap: Gap): void {
+  const [want, got, floats] = [expected.data, actual.data, isFloat(expected.dtype)];
+  const [xs, ys] = expected.dtype === "string" ? [[], []] : [expected.numbers(), actual.numbers()];
+  const relative = RELATIVE[expected.dtype] ?? 0;
+  const { rtol = relative, atol = relative * magnitudeOf(xs) } = floats ? tolerance : { rtol: 0, atol: 0 };
+  gap.count += want.length;
+  for (let at = 0; at < want.length; at++) {
+    const [error, x, y] = [errorOf(want[at], got[at]), xs[at], ys[at]];
+    if (error > 0 && !(Number.isFinite(error) && error <= atol + rtol * Math.abs(x))) gap.outliers++;
+    gap.maxError = Math.max(gap.maxError, error);
+    gap.totalError += error;
+    if (Number.isNaN(x)) gap.nans++;
+    if (!Number.isFinite(x) || !Number.isFinite(y)) continue;
+    gap.dot += x * y;
+    gap.expectedSquares += x * x;
+    gap.actualSquares += y * y;
+  }
+  const width = expected.shape.at(-1) ?? 1;
+  for (let start = 0; width > 1 && start < xs.length; start += width, gap.rows++) {
+    if (topOf(xs, start, width) === topOf(ys, start, width)) gap.sameTop++;
+  }
+}
+
+/** The values inside another. A map's are its keys and its values, in the order of the keys. */
+function partsOf(value: Exclude<Value, Tensor>): readonly Value[] {
+  if (value.kind === "sequence") return value.items;
+  if (value.kind === "optional") return value.value ? [value.value] : [];
+  const keys = Array.from<Scalar>(value.keys.data);
+  const order = [...keys.keys()].sort((a, b) => (keys[a] < keys[b] ? -1 : 1));
+  const sorted = (tensor: Tensor) =>
+    Tensor.from(
+      order.map((at) => tensor.get(at)),
+      undefined,
+      tensor.dtype,
+    );
+  return [sorted(value.keys), sorted(value.values)];
+}
+
+/** How much of a value can be compared. Random ops leave its shape, or where that depends on them only its type. */
+export type Depth = "values" | "shape" | "type";
+
+export function compareValues(expected: Value, actual: Value, tolerance: Tolerance, depth: Depth = "values"): Gap {
+  const gap = new Gap();
+  const typeOf = (value: Value) => (value instanceof Tensor ? `${value.dtype} ${value.rank}` : value.kind);
+  const describe = depth === "type" ? typeOf : describeValue;
+  const pairs = [[expected, actual]];
+  for (const [want, got] of pairs) {
+    if (describe(want) !== describe(got)) {
+      gap.mismatch ??= `${describeValue(got)} in place of ${describeValue(want)}`;
+    } else if (want instanceof Tensor || got instanceof Tensor) {
+      if (depth === "values") measure(want as Tensor, got as Tensor, tolerance, gap);
+    } else if (depth !== "type") {
+      const others = partsOf(got);
+      for (const [index, part] of partsOf(want).entries()) pairs.push([part, others[index]]);
+    }
+  }
+  return gap;
+}

@@ -1,0 +1,113 @@
+/** The sets of made-up inputs on which models are compared. */
+import { analyse } from "../analysis/index.ts";
+import { InvalidModelError } from "../errors.ts";
+import { Fact } from "../graph/fact.ts";
+import type { Model } from "../graph/model.ts";
+import { initializerOp } from "../graph/op.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import { Weight } from "../tensor/weight.ts";
+import { domainOf, switchValues } from "./domains.ts";
+import { type Feeds, type Flavour, missingInputs, randomInputs, sizesOfFeeds } from "./inputs.ts";
+import { chooseSizes, cornerSizes, type Preference } from "./sizes.ts";
+
+export interface Draw {
+  readonly feeds: Feeds;
+  /** It is needed only if the draws before it proved too little. */
+  readonly isSpare: boolean;
+}
+
+/** Distinct sizes show axes that were mixed up, 1 broadcasts, and large ones reach past windows and clamped slices. */
+const SIZES = {
+  distinct: (index) => 2 + (index % 6),
+  ones: () => 1,
+  medium: (index, isBatch) => (isBatch ? 3 : 9 + 2 * (index % 4)),
+  large: (index, isBatch) => (isBatch ? 1 : 40 + 8 * (index % 4)),
+} satisfies Record<string, Preference>;
+
+/** Wide floats reach the bends of activations, tiny ones show epsilons, and one sign decides a test on a sum. */
+const RECIPES: readonly (Flavour & { readonly prefer: Preference })[] = [
+  { prefer: SIZES.distinct, floats: [-1, 1] },
+  { prefer: SIZES.ones, floats: [0, 1], hasFullMasks: true, itemCount: 1 },
+  { prefer: SIZES.medium, floats: [-8, 8], integers: [-9, 9], itemCount: 3 },
+  { prefer: SIZES.large, floats: [-1, 1], integers: [1, 9], hasFullMasks: true },
+  { prefer: SIZES.distinct, floats: [-0.01, 0.01], itemCount: 0 },
+  { prefer: SIZES.distinct, floats: [-2, 0], overridesDefaults: true },
+];
+
+/** For models that give NaN or fail on most values, as a logarithm or a division does. */
+const SPARES: readonly Flavour[] = [
+  { floats: [0.1, 0.9], integers: [1, 1], hasFullMasks: true },
+  { floats: [1, 3], integers: [1, 3], hasFullMasks: true },
+  { floats: [0.1, 0.9], integers: [0, 0], hasFullMasks: true },
+];
+
+const MAX_SETTINGS = 16;
+
+/** Values for the inputs that may choose a branch: every combination, or else each value at least once. */
+function switchSettings(model: Model, given: Feeds): Feeds[] {
+  const switches = missingInputs(model, given).flatMap((port) => {
+    const fact = model.fact(port.outlet);
+    const shape = fact.shape?.map(() => 1);
+    const values = switchValues(fact, domainOf(model, port));
+    return values.length > 0 ? [values.map((x) => [port.name, Tensor.from([x], shape, fact.dtype)] as const)] : [];
+  });
+  const combinations = switches.reduce((count, { length }) => count * length, 1);
+  const length = Math.max(Math.min(combinations, MAX_SETTINGS), ...switches.map(({ length }) => length));
+  return Array.from({ length }, (_, number) => {
+    let rest = number;
+    return new Map(
+      switches.map((values) => {
+        const value = values[(combinations > length ? number : rest) % values.length];
+        rest = Math.floor(rest / values.length);
+        return value;
+      }),
+    );
+  });
+}
+
+/** A copy in which analysis knows the switches, and so which branches are taken. */
+function withSetting(source: Model, setting: Feeds): Model {
+  if (setting.size === 0) return source;
+  const model = source.clone();
+  for (const { name, outlet } of model.inputs) {
+    const value = setting.get(name);
+    if (!(value instanceof Tensor)) continue;
+    model.node(outlet.node).op = initializerOp({ weight: Weight.of(value) });
+    Object.assign(model.outlet(outlet), { fact: Fact.unknown, given: undefined });
+  }
+  model.inputs = model.inputs.filter(({ name }) => !setting.has(name));
+  try {
+    analyse(model);
+    return model;
+  } catch (error) {
+    // The runs will name the node that objects to this setting.
+    if (error instanceof InvalidModelError) return source;
+    throw error;
+  }
+}
+
+/** Completes the `given` inputs of an analysed model in several ways. */
+export function* draws(source: Model, given: Feeds, seed: number): Generator<Draw> {
+  if (missingInputs(source, given).length === 0) return yield { feeds: given, isSpare: false };
+  const known = sizesOfFeeds(source, given);
+  const settings = switchSettings(source, given).map((setting) => ({
+    fixed: new Map([...given, ...setting]),
+    model: withSetting(source, setting),
+  }));
+  let count = 0;
+  const draw = (fixed: Feeds, flavour: Flavour, isSpare: boolean): Draw => ({
+    feeds: new Map([...fixed, ...randomInputs(source, fixed, seed * 1009 + count++, flavour)]),
+    isSpare,
+  });
+  for (const { fixed, model } of settings) {
+    for (const recipe of RECIPES)
+      yield draw(fixed, { ...recipe, sizes: chooseSizes(model, known, recipe.prefer) }, false);
+    for (const sizes of cornerSizes(model, known, SIZES.distinct)) yield draw(fixed, { sizes }, false);
+  }
+  for (const prefer of Object.values(SIZES)) {
+    for (const { fixed, model } of settings) {
+      const sizes = chooseSizes(model, known, prefer);
+      for (const spare of SPARES) yield draw(fixed, { ...spare, sizes }, true);
+    }
+  }
+}
