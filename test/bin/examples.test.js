@@ -29,22 +29,25 @@ test("the demo analyses, optimises and runs", () => {
   expect(commands.map((args) => run(BIN, ...args)).at(-1)).toContain("probabilities: float32[1, 10]");
 });
 
-test.each(["README.md", "docs/command.md"])("the commands in %s succeed", (page) => {
+test.each(["README.md", "docs/command.md", "docs/optimizing.md"])("the commands in %s succeed", (page) => {
   const lines = blocks(page, "sh").flatMap((code) => code.match(/(?<=^tgc ).*/gm) ?? []);
   expect(lines).not.toEqual([]);
   const run = project();
   for (const line of lines) run(BIN, ...line.split(" "));
 });
 
-test.each(["README.md", "docs/library.md"])("the programs in %s print what their comments say", (page) => {
-  const programs = blocks(page, "js");
-  expect(programs).not.toEqual([]);
-  const run = project();
-  for (const code of programs) {
-    const printed = run("--input-type=module", "--eval", code).trimEnd().split("\n");
-    expect(printed).toEqual(code.match(/(?<=console\.log.*; \/\/ ).*/g));
-  }
-});
+test.each(["README.md", "docs/library.md", "docs/optimizing.md"])(
+  "the programs in %s print what their comments say",
+  (page) => {
+    const programs = blocks(page, "js");
+    expect(programs).not.toEqual([]);
+    const run = project();
+    for (const code of programs) {
+      const printed = run("--input-type=module", "--eval", code).trimEnd().split("\n");
+      expect(printed).toEqual(code.match(/(?<=console\.log.*; \/\/ ).*/g));
+    }
+  },
+);
 
 test("tgc/ort loads with require, and throws the library's errors", () => {
   const code = `require("tgc/ort").InferenceSession.create("absent.onnx")

@@ -77,8 +77,6 @@ test("the before-and-after table has the ops of both sides", () => {
     "Nodes         5       3      -2",
     "Weights   800 B   800 B",
     "File     2.5 kB  2.0 kB  -500 B",
-    "",
-    "Wrote m.onnx (2.0 kB)",
   ]);
 });
 
