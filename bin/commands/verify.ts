@@ -32,6 +32,7 @@ export const command = withComparisonOptions(
     "model.onnx --engine wasm",
   ]),
 )
+  .usage("<model> [other] [options]")
   .argument("[other]", "the model to compare with it")
   .addOption(
     new Option("--engine <name>", "compare this engine with the reference, on one model").choices(
