@@ -8,7 +8,8 @@ import { Tensor } from "../tensor/tensor.ts";
 import { Weight } from "../tensor/weight.ts";
 import { domainOf, switchValues } from "./domains.ts";
 import { type Feeds, type Flavour, missingInputs, randomInputs, sizesOfFeeds } from "./inputs.ts";
-import { chooseSizes, cornerSizes, type Preference } from "./sizes.ts";
+import { type Condition, chooseSizes, cornerSizes, type Preference, possibleLinks, type Sizes } from "./sizes.ts";
+import type { Subject } from "./subject.ts";
 
 export interface Draw {
   readonly feeds: Feeds;
@@ -42,6 +43,7 @@ const SPARES: readonly Flavour[] = [
 ];
 
 const MAX_SETTINGS = 16;
+const MAX_LINKS = 64;
 
 /** Values for the inputs that may choose a branch: every combination, or else each value at least once. */
 function switchSettings(model: Model, given: Feeds): Feeds[] {
@@ -86,27 +88,45 @@ function withSetting(source: Model, setting: Feeds): Model {
   }
 }
 
-/** Completes the `given` inputs of an analysed model in several ways. */
-export function* draws(source: Model, given: Feeds, seed: number): Generator<Draw> {
+/** What has to hold besides the requirements, found by trial: a mask as long as the cache and the text, for one. */
+async function findLinks(original: Subject, model: Model, fixed: Feeds, known: Sizes): Promise<Condition[]> {
+  const runs = async (prefer: Preference, links: Condition[]) => {
+    const flavour = { ...SPARES[0], sizes: chooseSizes(model, known, prefer, links) };
+    const feeds = new Map([...fixed, ...randomInputs(original.model, fixed, 0, flavour)]);
+    return Array.isArray(await original.run(original.engineFor(feeds), feeds));
+  };
+  let tried = 0;
+  for (const link of possibleLinks(model, known)) {
+    if (tried === 0 && (await runs(SIZES.distinct, []))) break;
+    if (++tried > MAX_LINKS) break;
+    // One set of sizes could suit the model by chance.
+    if ((await runs(SIZES.distinct, [link])) && (await runs(SIZES.medium, [link]))) return [link];
+  }
+  return [];
+}
+
+/** Completes the `given` inputs of a model in several ways. */
+export async function* draws(original: Subject, given: Feeds, seed: number): AsyncGenerator<Draw> {
+  const source = original.model;
   if (missingInputs(source, given).length === 0) return yield { feeds: given, isSpare: false };
   const known = sizesOfFeeds(source, given);
-  const settings = switchSettings(source, given).map((setting) => ({
-    fixed: new Map([...given, ...setting]),
-    model: withSetting(source, setting),
-  }));
   let count = 0;
   const draw = (fixed: Feeds, flavour: Flavour, isSpare: boolean): Draw => ({
     feeds: new Map([...fixed, ...randomInputs(source, fixed, seed * 1009 + count++, flavour)]),
     isSpare,
   });
-  for (const { fixed, model } of settings) {
-    for (const recipe of RECIPES)
-      yield draw(fixed, { ...recipe, sizes: chooseSizes(model, known, recipe.prefer) }, false);
-    for (const sizes of cornerSizes(model, known, SIZES.distinct)) yield draw(fixed, { sizes }, false);
+  const settings: { fixed: Feeds; sizesFor(prefer: Preference): Sizes }[] = [];
+  for (const setting of switchSettings(source, given)) {
+    const [fixed, model] = [new Map([...given, ...setting]), withSetting(source, setting)];
+    const links = await findLinks(original, model, fixed, known);
+    const sizesFor = (prefer: Preference) => chooseSizes(model, known, prefer, links);
+    for (const recipe of RECIPES) yield draw(fixed, { ...recipe, sizes: sizesFor(recipe.prefer) }, false);
+    for (const sizes of cornerSizes(model, known, SIZES.distinct, links)) yield draw(fixed, { sizes }, false);
+    settings.push({ fixed, sizesFor });
   }
   for (const prefer of Object.values(SIZES)) {
-    for (const { fixed, model } of settings) {
-      const sizes = chooseSizes(model, known, prefer);
+    for (const { fixed, sizesFor } of settings) {
+      const sizes = sizesFor(prefer);
       for (const spare of SPARES) yield draw(fixed, { ...spare, sizes }, true);
     }
   }

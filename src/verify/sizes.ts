@@ -7,7 +7,7 @@ import { bodiesOf, isOp } from "../graph/op.ts";
 import { range } from "../tensor/shape.ts";
 
 export type Sizes = Map<string, number>;
-type Condition = Omit<Requirement, "complaint">;
+export type Condition = Omit<Requirement, "complaint">;
 
 /** The least size wanted for a symbol, given its place among the free ones and whether it counts samples. */
 export type Preference = (index: number, isBatch: boolean) => number;
@@ -151,31 +151,42 @@ const wishesOf = (branches: readonly Branch[]) =>
  * A size for each input symbol of an analysed model, by key, keeping those that are `known`. Where none are found that
  * meet the nodes' requirements, a run will name the node that objects.
  */
-export function chooseSizes(model: Model, known: Sizes, prefer?: Preference): Sizes {
+export function chooseSizes(model: Model, known: Sizes, prefer?: Preference, links: readonly Condition[] = []): Sizes {
   const problem = problemOf(model, known, prefer);
-  const sizes = solve(problem, conditionsOf([model], 0), wishesOf(branchesOf(model)));
+  const sizes = solve(problem, [...links, ...conditionsOf([model], 0)], wishesOf(branchesOf(model)));
   return sizes ?? new Map([...known, ...[...problem.candidates].map(([key, [size]]) => [key, size] as const)]);
 }
 
+function freeAxes(model: Model, known: Sizes): D.Dim[] {
+  const dims = model.inputs.flatMap(({ outlet }) => model.fact(outlet).shape ?? []);
+  const isFree = (dim: D.Dim) => D.asSymbol(dim) && Number.isNaN(D.evaluate(dim, known));
+  return [...new Map(dims.filter(isFree).map((dim) => [D.keyOf(dim), dim])).values()];
+}
+
+/** Ties between sizes that analysis may have missed: two are equal, one is the sum of two others, or one is 1. */
+export function* possibleLinks(model: Model, known: Sizes): Generator<Condition> {
+  const axes = freeAxes(model, known);
+  const link = (left: D.Dim, right: D.Dim): Condition => ({ relation: "equal", left, right });
+  const pairs = axes.flatMap((a, index) => axes.slice(index + 1).map((b) => [a, b]));
+  for (const [a, b] of pairs) yield link(a, b);
+  for (const [a, b] of pairs) for (const sum of axes) if (sum !== a && sum !== b) yield link(sum, D.add(a, b));
+  for (const axis of axes) yield link(axis, 1);
+}
+
 /** Sizes that enter each branch that sizes decide, and sizes with an empty axis that leaves the outputs filled. */
-export function cornerSizes(model: Model, known: Sizes, prefer: Preference): Sizes[] {
+export function cornerSizes(model: Model, known: Sizes, prefer: Preference, links: readonly Condition[]): Sizes[] {
   const [problem, branches] = [problemOf(model, known, prefer), branchesOf(model)];
-  const [needs, wishes] = [conditionsOf([model], 0), wishesOf(branches)];
+  const [needs, wishes] = [[...links, ...conditionsOf([model], 0)], wishesOf(branches)];
   const filled = model.outputs
     .flatMap(({ outlet }) => model.fact(outlet).shape ?? [])
     .map((right): Condition => ({ relation: "atMost", left: 1, right }));
-  const found = [chooseSizes(model, known, prefer)];
+  const found = [chooseSizes(model, known, prefer, links)];
   for (const { graph, path } of branches) {
     if (found.length > MAX_CORNERS || found.some((sizes) => path.every((step) => holds(step, sizes)))) continue;
     const sizes = solve(problem, [...needs, ...path, ...conditionsOf([graph], 0)], wishes);
     if (sizes) found.push(sizes);
   }
-  const axes = new Map(
-    model.inputs.flatMap(({ outlet }) => model.fact(outlet).shape ?? []).map((dim) => [D.keyOf(dim), dim]),
-  );
-  for (const axis of [...axes.values()]
-    .filter((dim) => problem.candidates.has(D.asSymbol(dim)?.key ?? ""))
-    .slice(0, MAX_CORNERS)) {
+  for (const axis of freeAxes(model, known).slice(0, MAX_CORNERS)) {
     const empty: Condition = { relation: "equal", left: axis, right: 0 };
     const sizes = solve(problem, [empty, ...needs, ...filled], wishes);
     if (sizes) found.push(sizes);

@@ -12,6 +12,9 @@ import { type Feeds, sizesOfFeeds } from "./inputs.ts";
 
 export type EngineName = (typeof ENGINES)[number];
 
+/** Up to here a run stays on the reference, which shares no rewrite rule with the optimiser. */
+const REFERENCE_WORK = 5e8;
+
 /** An element costs the interpreter about as much as this many operations of a product. */
 const ELEMENT_COST = 10;
 
@@ -52,8 +55,12 @@ export class Subject {
     });
   }
 
+  engineFor(feeds: Feeds): EngineName {
+    return this.work(feeds) > REFERENCE_WORK ? "wasm" : "reference";
+  }
+
   /** Roughly the operations that a run takes. */
-  work(feeds: Feeds): number {
+  private work(feeds: Feeds): number {
     const sizes = sizesOfFeeds(this.model, feeds);
     let work = 0;
     for (const graph of graphsOf(this.model)) {

@@ -16,9 +16,6 @@ export interface Verdict {
   readonly outputs: readonly { readonly gap: Gap; readonly status: "same" | "rounding" | "different" }[];
 }
 
-/** Up to here a run stays on the reference, which shares no rewrite rule with the optimiser. */
-const REFERENCE_WORK = 5e8;
-
 const NOISY_RUNS = 6;
 
 /** How many times the effect of noise an error may be. */
@@ -45,11 +42,11 @@ export class Trial {
     this.depths = repeatableDepths(original.model);
   }
 
-  /** Only agreement is taken from the fast engine. Anything else is settled on the reference. */
+  /** A difference on the fast engine may be its own fault, so the reference settles it. */
   async judge(other: Subject): Promise<Verdict> {
-    if (!other.engine && this.original.work(this.feeds) > REFERENCE_WORK) {
+    if (!other.engine && this.original.engineFor(this.feeds) === "wasm") {
       const verdict = await this.judgeOn("wasm", other);
-      if (verdict.status === "same") return verdict;
+      if (verdict.status !== "different") return verdict;
     }
     return this.judgeOn("reference", other);
   }

@@ -118,7 +118,7 @@ export async function compareSubjects(
   let failed: Trial | undefined;
   for (const sample of samples.length > 0 ? samples : [new Map()]) {
     const given: Feeds = sample instanceof Map ? sample : new Map(Object.entries(sample));
-    for (const { feeds, isSpare } of draws(model, given, seed)) {
+    for await (const { feeds, isSpare } of draws(original, given, seed)) {
       if (isSpare && tallies.every(({ proofs }) => proofs >= ENOUGH_RUNS)) break;
       const trial = new Trial(original, feeds, { atol, rtol });
       const { outputs, ...verdict } = await trial.judge(other);
