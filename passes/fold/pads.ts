@@ -1,9 +1,11 @@
 import { type Attribute, isOp } from "../../src/graph/op.ts";
 import { concrete } from "../../src/ops/context.ts";
 import { padsOf } from "../../src/ops/layout/pad.ts";
+import { permOf } from "../../src/ops/layout/views.ts";
 import { convWindowOf } from "../../src/ops/window/conv.ts";
 import { windowOf } from "../../src/ops/window/geometry.ts";
 import { rule } from "../../src/rewrite/rule.ts";
+import { range } from "../../src/tensor/shape.ts";
 
 export const foldPad = rule({
   name: "fold-pad",
@@ -11,12 +13,15 @@ export const foldPad = rule({
   exact: true,
   on: ["Conv", "AveragePool"],
   rewrite(node, patch) {
-    const padNode = patch.producer(node, 0, "Pad");
+    // Models with their channels last pad before they transpose.
+    const transpose = patch.isReadOnce(node.input()) ? patch.producer(node, 0, "Transpose") : undefined;
+    const padNode = patch.producer(transpose ?? node, 0, "Pad");
     if (!padNode) return;
+    const perm = transpose ? permOf(patch.read(transpose)) : range(patch.shape(node.input()).length);
     const [pad, op] = [patch.read(padNode), patch.read(node)];
     const { mode, before, after } = padsOf(pad);
     if (mode !== "constant" || pad.float("value", 0) !== 0 || pad.float("constant_value", 0) !== 0) return;
-    const sides = [before, after].map(concrete);
+    const sides = [before, after].map((side) => concrete(perm.map((axis) => side[axis])));
     if (sides.some((side) => side.some((amount, axis) => (axis < 2 ? amount !== 0 : amount < 0)))) return;
 
     const isPool = isOp(node.op, "AveragePool");
@@ -31,6 +36,7 @@ export const foldPad = rule({
       if (!op.has("count_include_pad") || !countsAlike || !fitsKernel || op.flag("ceil_mode")) return;
       attributes.set("count_include_pad", { kind: "int", value: 1 });
     }
-    return patch.replace(node, ...patch.add({ ...node.op, attributes }, node.inputs.with(0, padNode.input())));
+    const inputs = node.inputs.with(0, patch.transpose(padNode.input(), perm));
+    return patch.replace(node, ...patch.add({ ...node.op, attributes }, inputs));
   },
 });

@@ -142,6 +142,10 @@ export const MOTIFS = {
     (g, x) => g.MatMul(g.MatMul(g.Mul(x, 0.5), g.Transpose(g.Mul(x, 0.3), { perm: [0, 1, 3, 2] })), x),
   ],
   "Pad, then Conv": ["Conv", (g, x) => g.Conv(padded(g, x), g.w([4, 4, 3, 3]))],
+  "Pad with the channels last": [
+    "Conv Transpose",
+    (g, x) => g.Conv(swapped(g, g.Pad(g.Mul(x, g.w([4])), [0, 2, 0, 0, 0, 0, 1, 0])), g.w([4, 4, 2, 3])),
+  ],
   "Pad, then AveragePool": ["AveragePool", (g, x) => g.AveragePool(padded(g, x), pool)],
   "sibling MatMuls": ["Add MatMul Split Sum", (g, x) => g.Sum(linear(g, x), g.MatMul(x, g.w([4, 1])), linear(g, x))],
   "sibling Convs": [
