@@ -1,9 +1,9 @@
 /** The options of the commands that compare outputs. */
-import { type Command, InvalidArgumentError } from "commander";
+import type { Command } from "commander";
 import { readSamples } from "../src/formats/values/samples.ts";
 import type { Model } from "../src/graph/model.ts";
 import type { VerifyOptions } from "../src/verify/verify.ts";
-import { parseCount } from "./specs.ts";
+import { parseCount, parseTolerance } from "./specs.ts";
 import { note } from "./terminal.ts";
 
 export interface ComparisonOptions {
@@ -11,12 +11,6 @@ export interface ComparisonOptions {
   readonly atol?: number;
   readonly rtol?: number;
   readonly seed?: number;
-}
-
-function parseTolerance(text: string): number {
-  const value = Number(text);
-  if (text.trim() && value >= 0 && Number.isFinite(value)) return value;
-  throw new InvalidArgumentError("Give a number, 0 or more, such as 1e-4.");
 }
 
 export const withComparisonOptions = (command: Command): Command =>

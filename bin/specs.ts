@@ -24,6 +24,12 @@ export function parseCount(text: string): number {
   return Number(text);
 }
 
+export function parseTolerance(text: string): number {
+  const value = Number(text);
+  if (text.trim() && value >= 0 && Number.isFinite(value)) return value;
+  throw new InvalidArgumentError("Give a number, 0 or more, such as 1e-4.");
+}
+
 /** `a,b` as two names, unless the model has one named "a,b". */
 export function parseNames(option: string, text: string, known: ReadonlySet<string>): string[] {
   const pieces = text.split(",");

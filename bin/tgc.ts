@@ -11,6 +11,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["optimize", () => import("./commands/optimize.ts")],
   ["verify", () => import("./commands/verify.ts")],
   ["run", () => import("./commands/run.ts")],
+  ["test", () => import("./commands/test.ts")],
   ["convert", () => import("./commands/convert.ts")],
 ]);
 
