@@ -1,3 +1,5 @@
+import { attentions } from "./attention/attention.ts";
+import { rotations } from "./attention/rotary.ts";
 import { conditionals } from "./control/if.ts";
 import { loops } from "./control/loop.ts";
 import { scans } from "./control/scan.ts";
@@ -52,6 +54,8 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   standardisations,
   batchNormalisation,
   composedNormalisations,
+  attentions,
+  rotations,
   quantisation,
   sampling,
   arithmetic,
