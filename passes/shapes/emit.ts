@@ -13,7 +13,7 @@ type Dims = readonly D.Dim[];
 export interface EmitOptions {
   /** Tensors whose sizes or contents may be read too. None may depend on an outlet that the patch replaces. */
   readonly near?: readonly OutletId[];
-  /** The most nodes that may be added to compute sizes. */
+  /** The most nodes that may be added to compute sizes. Below 0, `reshapeTo` reads no computed target at all. */
   readonly budget?: number;
 }
 
@@ -100,7 +100,7 @@ export function reshapeTo(patch: Rewriter, x: OutletId, shape: Dims, options: Em
     return patch.op("Reshape", [x], { shape: constant.entries, allowzero: constant.allowzero });
   }
   const plain = from && withoutTarget(patch, x, from, shape);
-  if (plain) return plain;
+  if (plain || budget < 0) return plain;
   const planner = plannerFor(patch, [x, ...near]);
   const best = planner.cheapest(targets, ({ entries }) => planner.plan(vectorOf(entries)));
   if (!best || Math.floor(planner.cost(best.plan)) > budget) return undefined;

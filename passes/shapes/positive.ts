@@ -13,6 +13,8 @@ class Proofs {
   /** Of symbols, and of dims and their atoms. */
   private readonly symbols = new Set<string>();
   private readonly keys = new Set<string>();
+  /** Sums, each the product of factors that are positive too. */
+  private readonly products: D.Dim[] = [];
   private readonly seen = new Set<string>();
   private readonly answers = new Map<string, boolean>();
 
@@ -37,6 +39,7 @@ class Proofs {
     const [{ coefficient, atoms }, ...others] = D.structureOf(dim);
     if (this.keys.has(dim.key)) return true;
     if (others.length === 0 && coefficient > 0 && atoms.every(({ key }) => this.keys.has(key))) return true;
+    if (D.knownAtMost(0, dim) && this.products.some((product) => D.exactDiv(product, dim) !== undefined)) return true;
     // s >= 1 is s = t + 1 with t >= 0, which is what the bounds take a symbol to be.
     const shifted = D.substitute(dim, ({ key }) => (this.symbols.has(key) ? D.add(D.fresh("data"), 1) : undefined));
     return D.knownAtMost(1, shifted);
@@ -53,7 +56,8 @@ class Proofs {
     if (typeof right === "number" || !D.knownAtMost(1, left)) return;
     this.keys.add(right.key);
     const [{ atoms }, ...others] = D.structureOf(right);
-    if (others.length === 0) for (const { key, interval } of atoms) if (interval[0] >= 0) this.keys.add(key);
+    if (others.length > 0) this.products.push(right);
+    else for (const { key, interval } of atoms) if (interval[0] >= 0) this.keys.add(key);
   }
 }
 

@@ -35,11 +35,11 @@ export class Stock {
   private readonly byKey = new Map<string, Holder[]>();
   private readonly byDim = new Map<string, Holder[]>();
 
-  /** Adds a tensor by its elements, if they follow from sizes, and otherwise by its shape. */
-  add(outlet: OutletId, fact: Fact): void {
+  /** Adds a tensor by its elements, if they follow from sizes, and otherwise by its shape. Says if it is news. */
+  add(outlet: OutletId, fact: Fact): boolean {
     const elements = contentsOf(fact);
     const contents = elements ?? (fact.kind === "tensor" && fact.shape ? vectorOf(fact.shape) : undefined);
-    if (!contents || D.isStatic(contents.dims) || contents.dims.some(dependsOnData)) return;
+    if (!contents || D.isStatic(contents.dims) || contents.dims.some(dependsOnData)) return false;
     const holder = { outlet, contents, isMeasured: !elements };
     const file = (index: Map<string, Holder[]>, key: string) => {
       const others = index.get(key) ?? [];
@@ -48,12 +48,13 @@ export class Stock {
       index.set(key, [...others, holder]);
     };
     const alike = this.holding(contents);
-    if (holder.isMeasured && alike.some(({ isMeasured }) => isMeasured)) return;
+    if (holder.isMeasured && alike.some(({ isMeasured }) => isMeasured)) return false;
     file(this.byKey, keyOf(contents));
-    if (contents.dtype !== "int64" || contents.shape.length > 1) return;
+    if (contents.dtype !== "int64" || contents.shape.length > 1) return true;
     for (const key of new Set(contents.dims.filter((dim) => typeof dim !== "number").map(D.keyOf))) {
       file(this.byDim, key);
     }
+    return true;
   }
 
   /** Those with just these contents. */

@@ -24,7 +24,7 @@ function partsOf(op: OpContext): { body: Model; stateSlots: number[] } {
 }
 
 /** The iteration number and the condition are scalars, unless the body declares them as vectors. */
-const counterShape = (body: Model, slot: number) => (body.inputs[slot].type?.shape?.length === 1 ? [1] : []);
+export const counterShape = (body: Model, slot: number) => (body.inputs[slot].type?.shape?.length === 1 ? [1] : []);
 
 const counterAt = (body: Model, index: number) => Tensor.from([index], counterShape(body, 0), "int64");
 

@@ -14,7 +14,7 @@ import { take } from "../layout/copy.ts";
 import { asTensor, bodyOf } from "./bodies.ts";
 import { emptyStack, type Iterated, iterate, stack, stackedFact } from "./iteration.ts";
 
-interface Walk {
+export interface Walk {
   /** As written, so it may count from the back. */
   readonly axis: number;
   readonly backwards: boolean;
@@ -40,7 +40,7 @@ function walksOf(op: OpContext, axesName: string, directionsName: string, count:
   return axes.map((axis, i) => ({ axis, backwards: directions[i] === 1 }));
 }
 
-function planOf(op: OpContext): ScanPlan {
+export function planOf(op: OpContext): ScanPlan {
   const slots = range(op.inputCount).slice(isBatched(op) ? 1 : 0);
   const scanned = op.int("num_scan_inputs");
   if (scanned < 1 || scanned > slots.length)

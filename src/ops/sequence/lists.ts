@@ -7,16 +7,16 @@ import type { Definition } from "../definition.ts";
 import { sequenceFact, sequenceOfItems, sequenceValue, someTensor } from "./items.ts";
 
 /** The position, counted from the front. Without one, it is the last of `places`: an insertion has one more. */
-function positionIn(op: OpContext, length: number, places = length): number {
+export function positionIn(op: OpContext, length: number, places = length): number {
   const position = op.int("position", places - 1);
   if (position < -length || position >= places) op.fail(`position ${position} is out of range for ${length} items`);
   return position < 0 ? position + length : position;
 }
 
-const inserted = <T>(op: OpContext, items: readonly T[], item: T) =>
+export const inserted = <T>(op: OpContext, items: readonly T[], item: T) =>
   items.toSpliced(positionIn(op, items.length, items.length + 1), 0, item);
 
-const erased = <T>(op: OpContext, items: readonly T[]) => items.toSpliced(positionIn(op, items.length), 1);
+export const erased = <T>(op: OpContext, items: readonly T[]) => items.toSpliced(positionIn(op, items.length), 1);
 
 function emptyType(op: OpContext) {
   const code = op.int("dtype", DTYPES.float32.code);
