@@ -89,7 +89,12 @@ const splitItems = rule({
     const isListed = op.has("split") && op.rank("split") === 1 && op.dtype("split") === "int64" && op.version >= 13;
     const parts = isListed
       ? patch.ops("Split", node.inputs, { axis }, items.length)
-      : patch.ops("Split", [node.input()], { axis, split: concrete(items.map(({ shape }) => known(shape)[axis])) }, items.length);
+      : patch.ops(
+          "Split",
+          [node.input()],
+          { axis, split: concrete(items.map(({ shape }) => known(shape)[axis])) },
+          items.length,
+        );
     return patch.replace(node, patch.op("SequenceConstruct", parts));
   },
 });
