@@ -47,8 +47,8 @@ function failsLater(node: Node, branch: Model, patch: Rewriter): boolean {
   const pending = new Set<Node>();
   const assume = (maker: Node, results: readonly OutletId[]) => {
     for (const { id, successors } of maker.outputs) {
-      // Only a rank that was open is followed, which keeps the trial short.
-      if (model.fact(id).shape && !trial.fact(results[id.slot]).constant) continue;
+      // Only what was open is followed, which keeps the trial short.
+      if (Fact.isComplete(model.fact(id)) && !trial.fact(results[id.slot]).constant) continue;
       assumed.set(id, results[id.slot]);
       for (const inlet of successors) pending.add(model.node(inlet.node));
     }

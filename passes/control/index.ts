@@ -1,7 +1,7 @@
 import type { Rule } from "../../src/rewrite/rule.ts";
 import { hoistCommonHeads, pruneIfOutputs, sinkCommonTails, swapBranches } from "./branches.ts";
 import { inlineForcedIf } from "./decided.ts";
-import { hoistInvariants, pruneLoop } from "./loops.ts";
+import { copyConstantResult, hoistInvariants, pruneLoop } from "./loops.ts";
 import { SEQUENCE_RULES } from "./sequences.ts";
 import { unrollLoops } from "./unroll.ts";
 
@@ -16,6 +16,7 @@ export const CONTROL_RULES: readonly Rule[] = [
   sinkCommonTails,
   pruneLoop,
   hoistInvariants,
+  copyConstantResult,
   unrollLoops(),
   ...SEQUENCE_RULES,
 ];

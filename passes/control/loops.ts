@@ -104,3 +104,16 @@ export const hoistInvariants = rule({
     return patch.replace(node, ...draft.stage(node.inputs, node.outputs.length));
   },
 });
+
+export const copyConstantResult = rule({
+  name: "copy-constant-result",
+  equation: "a body that gives a captured scalar constant = one that holds the scalar, which needs no Identity",
+  exact: true,
+  on: ["Capture"],
+  rewrite(node, patch) {
+    const weight = patch.constantAt(node.output());
+    return weight?.size === 1 && patch.model.isOutput(node.output())
+      ? patch.replace(node, patch.constant(weight))
+      : undefined;
+  },
+});

@@ -155,6 +155,7 @@ export class Planner {
   private scaled(goal: Contents, holder: Holder): Plan | undefined {
     const { dims, shape } = holder.contents;
     if (shape.length > goal.shape.length || (dims.length !== 1 && dims.length !== goal.dims.length)) return undefined;
+    if (keyOf(holder.contents) === keyOf(goal)) return undefined;
     const base = (i: number) => dims[i % dims.length];
     const operands = {
       Mul: goal.dims.map((dim, i) => (dim === 0 || base(i) === 0 ? dim : (D.exactDiv(dim, base(i)) ?? dim))),
