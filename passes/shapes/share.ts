@@ -2,6 +2,7 @@
  * Plans all the size computations of a graph anew, in evaluation order, each from what is there before it. One program
  * is seldom worth replacing alone, as its nodes are shared with others.
  */
+import { foreignTo } from "../../src/analysis/refine.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { bodiesOf, isOp, isStructural } from "../../src/graph/op.ts";
@@ -74,9 +75,15 @@ class Replanning {
       if (this.programs.has(node.id) || isStructural(node.op)) continue;
       const skipped = this.retarget(node) ? [node.input(1)] : [];
       for (const source of node.sources()) if (!skipped.includes(source)) this.settle(source);
-      if (this.needed.has(node)) this.offer(node);
+      if (this.needed.has(node) || this.decidesSize(node)) this.offer(node);
     }
     for (const { outlet } of model.outputs) this.settle(outlet);
+  }
+
+  /** Whether a size of its result is nowhere else to be had, as after NonZero. */
+  private decidesSize(node: Node): boolean {
+    const isNew = foreignTo(() => node.sources().map((source) => this.patch.fact(source)));
+    return node.outputs.some(({ fact }) => fact.shape?.some(isNew));
   }
 
   private current(outlet: OutletId): OutletId {

@@ -53,7 +53,7 @@ describe("merging equal nodes", () => {
   test("in a body, once what it captures has been merged", () => {
     const sum = (body, a, b) => put(body, "sum", "Add", put(body, "a", "Abs", a), put(body, "b", "Abs", b));
     const build = (m, c, x) => putIf(m, c, [put(m, "p", "Neg", x), put(m, "q", "Neg", x)], sum, sum);
-    const { model } = optimize(rawModel({ c: CONDITION, x: [2] }, build));
+    const { model } = optimize(rawModel({ c: CONDITION, x: [2] }, build), { passes: [mergeEqual] });
     expect(opCounts(model)).toEqual({ Neg: 1, If: 1, Abs: 2, Add: 2 });
   });
 

@@ -56,7 +56,7 @@ describe("the file does not grow by", () => {
   test("a copy in each branch", () => {
     const neg = (body, w) => put(body, "neg", "Neg", w);
     const source = rawModel({ c: CONDITION }, (m, c) => putIf(m, c, [m.addConstant("w", large())], neg, neg));
-    expect(opCounts(optimize(source).model)).toEqual({ If: 1, Neg: 2 });
+    expect(opCounts(optimize(source, { passes: [foldConstants()] }).model)).toEqual({ If: 1, Neg: 2 });
   });
 });
 

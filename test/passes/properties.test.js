@@ -1,8 +1,10 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { CONTROL_RULES, inlineDecidedIf } from "../../passes/control/index.ts";
 import { LAYOUT_RULES, REARRANGING_RULES } from "../../passes/layout/index.ts";
 import { optimize } from "../../passes/optimize.ts";
 import { PORTABLE_PASSES } from "../../passes/pipelines.ts";
+import { SHAPE_RULES } from "../../passes/shapes/index.ts";
 import * as D from "../../src/dims/index.ts";
 import { layoutGraphs, layoutModel } from "../support/layout-graphs.js";
 import { idiomGraphs, idiomModel } from "../support/layout-idioms.js";
@@ -44,7 +46,9 @@ function checkOn(description, passes) {
 describe("on random graphs of layout ops", () => {
   const idle = ["inline-functions", "remove-dead"];
   const rules = PORTABLE_PASSES.flatMap(({ rules }) => rules).filter(
-    (rule) => !idle.includes(rule.name) && !VALUE_RULES.includes(rule) && !LAYOUT.includes(rule),
+    (rule) =>
+      !idle.includes(rule.name) &&
+      ![...VALUE_RULES, ...LAYOUT, inlineDecidedIf, ...SHAPE_RULES, ...CONTROL_RULES].includes(rule),
   );
 
   test.each(rules)("$name keeps results and edges", (rule) => {

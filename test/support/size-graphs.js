@@ -82,6 +82,7 @@ const STEPS = {
   },
   fill(g, x, pick) {
     const plane = g.op("Unsqueeze", [filled(g, sizes(g, size(g, x, 0), size(g, x, 1)), pick(3))], { axes: [2] });
+    if (pick(2)) return g.op("Slice", [g.op("Concat", [x, plane], { axis: 2 }), [1], [3], [2]]);
     return g.op("Sub", [x, pick(2) ? plane : g.op("Neg", [filled(g, g.op("Shape", [x]), 2)])]);
   },
   positions(g, x, pick) {
@@ -104,6 +105,15 @@ const STEPS = {
     const arm = (types) => (h, y) => [chain(h, y, types), h.op("Sign", [y])];
     const [first, second] = branch(g, conditions[pick(3)](), [x], arm(yes), arm(no), 2);
     return pick(2) ? first : g.op("Add", [first, second]);
+  },
+  scale(g, x) {
+    const factors = [2, 3].map((factor) => g.constant(Tensor.scalar(factor)));
+    const [first, second] = [0, 1].map(
+      (slot) =>
+        (_, ...captured) =>
+          captured[slot],
+    );
+    return g.op("Mul", [x, ...branch(g, isLong(g, x), factors, first, second)]);
   },
   rank(g, x) {
     const [y] = branch(

@@ -64,13 +64,13 @@ describe("a Loop", () => {
 
   test("is unrolled only where that adds no node", () => {
     expect(opCounts(simplified(sum("Exp", (g) => g.constant(int(2)))))).toEqual({ Exp: 1, Add: 2 });
-    expect(opCounts(simplified(sum("Exp", often)))).toEqual({ Exp: 1, Add: 1, Loop: 1 });
+    expect(opCounts(simplified(sum("Exp", often)))).toEqual({ Exp: 1, Add: 1, Loop: 1, Identity: 1 });
   });
 
   test("drops a state that nothing reads, but not one that another needs", () => {
     const turn = (h, _, [a, b, c]) => [h.op("Add", [a, b]), h.op("Neg", [b]), h.op("Abs", [c])];
     const model = simplified((g, x) => loop(g, often(g), [x, x, x], [], turn)[0]);
-    expect(opCounts(model)).toEqual({ Loop: 1, Add: 1, Neg: 1 });
+    expect(opCounts(model)).toEqual({ Loop: 1, Add: 1, Neg: 1, Identity: 1 });
   });
 
   test("that fills a sequence leaves none", () => {

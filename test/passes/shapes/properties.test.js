@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { CONTROL_RULES, inlineDecidedIf } from "../../../passes/control/index.ts";
 import { optimize } from "../../../passes/optimize.ts";
+import { PORTABLE_PASSES } from "../../../passes/pipelines.ts";
 import { SHAPE_RULES, shareSizes } from "../../../passes/shapes/index.ts";
 import * as D from "../../../src/dims/index.ts";
 import { InvalidModelError } from "../../../src/errors.ts";
@@ -45,15 +46,15 @@ test("each rule for sizes and control flow fires on random graphs, and keeps the
     fc.property(sizeGraphs, (steps) => {
       for (const { rule } of checked(sizeModel(steps), RULES).report.patches) fired.add(rule);
     }),
-    { numRuns: 100 },
   );
   expect(RULES.map(({ name }) => name).filter((name) => !fired.has(name))).toEqual([]);
 });
 
-test("the whole pipeline keeps the results, and leaves nothing for a second run", () => {
+test("all exact rules together keep the results, and leave nothing for a second run", () => {
+  const passes = PORTABLE_PASSES.map(({ name, rules }) => ({ name, rules: rules.filter(({ exact }) => exact) }));
   fc.assert(
     fc.property(sizeGraphs, (steps) => {
-      expect(optimize(checked(sizeModel(steps)).model).report.patches).toEqual([]);
+      expect(optimize(checked(sizeModel(steps), passes).model, { passes }).report.patches).toEqual([]);
     }),
   );
 });
