@@ -27,7 +27,10 @@ export const inlineDecidedIf = rule({
       if (isPositive(value)) return inline(node, yes, patch);
       if (isPositive(D.sub(1, value))) return inline(node, no, patch);
     }
-    const possible = [yes, no].filter(({ contradiction }) => contradiction === undefined);
+    // What analysis knows of the results may come from their readers.
+    const fits = (branch: Model) =>
+      branch.outputs.every(({ outlet }, slot) => !Fact.conflicts(branch.fact(outlet), node.outputs[slot].fact));
+    const possible = [yes, no].filter((branch) => branch.contradiction === undefined && fits(branch));
     return possible.length === 1 ? inline(node, possible[0], patch) : undefined;
   },
 });
@@ -71,6 +74,7 @@ function failsLater(node: Node, branch: Model, patch: Rewriter): boolean {
   return false;
 }
 
+/** Analysis settles only conditions on sizes, and only before the rules have moved any If. */
 export const inlineForcedIf = rule({
   name: "inline-forced-if",
   equation: "f(if c then a else b) = f(a), where f cannot take a tensor of b's rank",

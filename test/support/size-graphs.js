@@ -115,10 +115,11 @@ const STEPS = {
     );
     return g.op("Mul", [x, ...branch(g, isLong(g, x), factors, first, second)]);
   },
-  rank(g, x) {
+  rank(g, x, pick) {
+    const byData = () => g.op("Greater", [g.op("ReduceSum", [x], { keepdims: 0 }), -99]);
     const [y] = branch(
       g,
-      g.op("Not", [isLong(g, x)]),
+      pick(2) ? byData() : g.op("Not", [isLong(g, x)]),
       [x],
       (h, y) => h.op("Neg", [y]),
       (h, y) => h.op("Unsqueeze", [y, [0]]),
