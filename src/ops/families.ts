@@ -1,5 +1,7 @@
 import { attentions } from "./attention/attention.ts";
+import { flexAttentions } from "./attention/flex.ts";
 import { rotations } from "./attention/rotary.ts";
+import { statefulLayers } from "./attention/stateful.ts";
 import { conditionals } from "./control/if.ts";
 import { loops } from "./control/loop.ts";
 import { scans } from "./control/scan.ts";
@@ -19,6 +21,7 @@ import { reshapes } from "./layout/reshapes.ts";
 import { shuffles } from "./layout/shuffles.ts";
 import { slices } from "./layout/slices.ts";
 import { views } from "./layout/views.ts";
+import { losses } from "./loss/likelihood.ts";
 import { batchNormalisation } from "./normalise/batch.ts";
 import { composedNormalisations } from "./normalise/composed.ts";
 import { standardisations } from "./normalise/standardise.ts";
@@ -38,9 +41,12 @@ import { lists } from "./sequence/lists.ts";
 import { maps } from "./sequence/map.ts";
 import { optionals } from "./sequence/optionals.ts";
 import { pieces } from "./sequence/pieces.ts";
+import { spectra } from "./signal/spectra.ts";
+import { signalWeights } from "./signal/weights.ts";
 import { constants } from "./source/constants.ts";
 import { patterns } from "./source/patterns.ts";
 import { ranges } from "./source/range.ts";
+import { optimisers } from "./training/optimisers.ts";
 import { convolutions } from "./window/conv.ts";
 import { deformations } from "./window/deform.ts";
 import { pools } from "./window/pools.ts";
@@ -56,6 +62,12 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   composedNormalisations,
   attentions,
   rotations,
+  flexAttentions,
+  statefulLayers,
+  losses,
+  optimisers,
+  spectra,
+  signalWeights,
   quantisation,
   sampling,
   arithmetic,

@@ -18,7 +18,7 @@ function greatestOf(row: Float64Array): number {
   return greatest;
 }
 
-function softmax(row: Float64Array): void {
+export function softmax(row: Float64Array): void {
   const greatest = greatestOf(row);
   let sum = 0;
   for (let i = 0; i < row.length; i++) {
