@@ -56,6 +56,8 @@ export interface Op {
   readonly attributes: ReadonlyMap<string, Attribute>;
   /** Whether equal inputs are sure to give equal outputs: false for random ops and for unknown ones. */
   readonly deterministic: boolean;
+  /** It does not mean what its type means today. It answers to another name, so that no rule or kernel mistakes it. */
+  readonly isOldForm?: boolean;
 }
 
 /** The domain of the nodes that are part of a graph's structure, and that ONNX does not write as nodes. */
@@ -79,7 +81,8 @@ export const isStructural = (op: Op, type?: "Input" | "Initializer" | "Capture")
   op.domain === STRUCTURAL && (type === undefined || op.type === type);
 
 /** Whether an op is one of these standard ones. */
-export const isOp = (op: Op, ...types: string[]): boolean => op.domain === "" && types.includes(op.type);
+export const isOp = (op: Op, ...types: string[]): boolean =>
+  op.domain === "" && !op.isOldForm && types.includes(op.type);
 
 /** An initializer's value, or an input's default. */
 export function storedValue(op: Op): StoredTensor | undefined {
@@ -116,6 +119,8 @@ export function mapBodies(op: Op, change: (body: Model) => Model): Op {
   return { ...op, attributes: new Map([...op.attributes].map(([name, attribute]) => [name, changed(attribute)])) };
 }
 
-/** "Conv", or "com.microsoft.Gelu". */
-export const opName = (op: Pick<Op, "domain" | "type">): string =>
-  op.domain === "" || op.domain === STRUCTURAL ? op.type : `${op.domain}.${op.type}`;
+/** "Conv", "com.microsoft.Gelu", or "old Tile". */
+export function opName({ domain, type, isOldForm }: Pick<Op, "domain" | "type" | "isOldForm">): string {
+  if (isOldForm) return `old ${type}`;
+  return domain === "" || domain === STRUCTURAL ? type : `${domain}.${type}`;
+}

@@ -57,9 +57,6 @@ function clippedShape(op: OpContext): readonly D.Dim[] {
 
 function slopedShape(op: OpContext): readonly D.Dim[] {
   const [shape, slope] = [op.shape(0), op.fact(1).shape];
-  if (op.version < 7 && slope?.length === 1 && slope[0] !== 1 && shape.length > 2) {
-    op.unsupported("a slope with one axis for the channels is from before opset 7; convert the model to a newer one");
-  }
   if (slope && D.product(slope) !== 1) op.broadcastTo(slope, shape);
   return shape;
 }

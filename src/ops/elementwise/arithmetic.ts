@@ -1,23 +1,11 @@
 /** Arithmetic, comparisons, logic and the functions of one number. */
-import * as D from "../../dims/index.ts";
 import * as F from "../../tensor/formula.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 
-/** Before opset 7, B lay along A's axes from `axis` on. That is today's broadcasting only where both end together. */
-function checkAlignment(op: OpContext): void {
-  if (!op.flag("broadcast") || !op.has("axis") || D.product(op.shape(1)) === 1) return;
-  if (op.axis(op.int("axis"), op.rank(0)) + op.rank(1) === op.rank(0)) return;
-  op.unsupported(`broadcasting along axis ${op.int("axis")} is from before opset 7; convert the model to a newer one`);
-}
-
 const binary = (type: string, formula: (a: F.Formula, b: F.Formula) => F.Formula): Definition => ({
   type,
   formula: (_, a, b) => formula(a, b),
-  infer(op) {
-    checkAlignment(op);
-    return [op.broadcast(op.shape(0), op.shape(1))];
-  },
 });
 
 const unary = (type: string, formula: (x: F.Formula) => F.Formula): Definition => ({

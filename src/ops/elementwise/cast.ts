@@ -16,8 +16,7 @@ export function outputTypeIn(op: OpContext, attribute: string): DType {
   return op.fail(`${attribute} is ${dtype}, but opset ${op.version} allows ${[...types].join(", ")}`);
 }
 
-export const castTarget = (op: OpContext): DType =>
-  op.version < 6 ? op.unsupported("Cast needs opset 6; convert the model to a newer one") : outputTypeIn(op, "to");
+export const castTarget = (op: OpContext): DType => outputTypeIn(op, "to");
 
 const isFloat8 = (dtype: DType) => isFloat(dtype) && DTYPES[dtype].bits === 8;
 

@@ -30,7 +30,6 @@ function concatRank(op: OpContext): number {
 export const concatAxis = (op: OpContext): number => op.axis(op.int("axis", 1), concatRank(op));
 
 function tiledShape(op: OpContext): D.Dim[] {
-  if (op.version < 6) op.unsupported("Tile before opset 6 is not supported");
   const repeats = ifDetermined(() => op.dims("repeats")) ?? op.shape(0).map(() => D.fresh("value"));
   return op.shape(0, repeats.length).map((dim, axis) => D.mul(dim, op.size(repeats[axis])));
 }

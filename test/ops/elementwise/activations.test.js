@@ -55,7 +55,4 @@ test("a slope or a bound cannot widen the input", () => {
   expect([...runOp("PRelu", [x, Tensor.from([2, 3], [2, 1])])[0].data]).toEqual([-2, 1, -6, -9]);
   expect(() => runOp("PRelu", [Tensor.from([1]), x])).toThrow("does not broadcast");
   expect(() => runOp("Clip", [x, Tensor.from([0, 1])])).toThrow("must be one value");
-  expect(() => runOp("PRelu", [Tensor.zeros([1, 2, 2]), Tensor.from([2, 3])], {}, { opset: 6 })).toThrow(
-    "before opset 7",
-  );
 });

@@ -121,9 +121,3 @@ test("what cannot be computed is an error", () => {
   expect(() => runOp("Div", [[1], [0]].map(vector("int32")))).toThrow("divided by zero");
   expect(() => runOp("BitShift", [[1], [1]].map(vector("uint8")), { direction: "UP" })).toThrow("LEFT, RIGHT");
 });
-
-test("the broadcasting of opset 6 runs where it agrees with today's, and is refused elsewhere", () => {
-  const inputs = [Tensor.zeros([2, 2]), Tensor.from([1, 2])];
-  expect([...runOp("Add", inputs, { broadcast: 1, axis: 1 }, { opset: 6 })[0].data]).toEqual([1, 2, 1, 2]);
-  expect(() => runOp("Add", inputs, { broadcast: 1, axis: 0 }, { opset: 6 })).toThrow("before opset 7");
-});
