@@ -22,6 +22,12 @@ import { shuffles } from "./layout/shuffles.ts";
 import { slices } from "./layout/slices.ts";
 import { views } from "./layout/views.ts";
 import { losses } from "./loss/likelihood.ts";
+import { encoders } from "./ml/encoders.ts";
+import { featureOps } from "./ml/features.ts";
+import { linearModels } from "./ml/linear.ts";
+import { mapOps } from "./ml/maps.ts";
+import { supportVectorMachines } from "./ml/svm.ts";
+import { treeEnsembles } from "./ml/trees.ts";
 import { batchNormalisation } from "./normalise/batch.ts";
 import { composedNormalisations } from "./normalise/composed.ts";
 import { standardisations } from "./normalise/standardise.ts";
@@ -46,6 +52,8 @@ import { signalWeights } from "./signal/weights.ts";
 import { constants } from "./source/constants.ts";
 import { patterns } from "./source/patterns.ts";
 import { ranges } from "./source/range.ts";
+import { ngrams } from "./text/ngrams.ts";
+import { strings } from "./text/strings.ts";
 import { optimisers } from "./training/optimisers.ts";
 import { convolutions } from "./window/conv.ts";
 import { deformations } from "./window/deform.ts";
@@ -101,6 +109,14 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   pieces,
   maps,
   optionals,
+  linearModels,
+  supportVectorMachines,
+  treeEnsembles,
+  featureOps,
+  encoders,
+  mapOps,
+  strings,
+  ngrams,
   scatters,
   selections,
   patterns,

@@ -1,0 +1,132 @@
+/** Decision trees in flat arrays: the one form into which every tree ensemble is read. */
+import type { OpContext } from "../context.ts";
+
+const [LESS, EQUAL, GREATER, MISSING, MEMBER] = [1, 2, 4, 8, 16];
+
+/** When each mode takes the true branch, in the order of TreeEnsemble's codes. NaN is unequal to everything. */
+export const MODES: ReadonlyMap<string, number> = new Map([
+  ["BRANCH_LEQ", LESS | EQUAL],
+  ["BRANCH_LT", LESS],
+  ["BRANCH_GTE", GREATER | EQUAL],
+  ["BRANCH_GT", GREATER],
+  ["BRANCH_EQ", EQUAL],
+  ["BRANCH_NEQ", LESS | GREATER | MISSING],
+  ["BRANCH_MEMBER", MEMBER],
+]);
+
+/** In the order of TreeEnsemble's codes. */
+export const AGGREGATES = ["AVERAGE", "SUM", "MIN", "MAX"] as const;
+export type Aggregate = (typeof AGGREGATES)[number];
+
+/** A link is a branch's position, or `~position` of a leaf. */
+export interface Branch {
+  readonly mode: string;
+  readonly feature: number;
+  readonly threshold: number;
+  readonly members?: ReadonlySet<number>;
+  readonly missingIsTrue: boolean;
+  readonly links: readonly [ifTrue: number, ifFalse: number];
+}
+
+export type Leaf = readonly { readonly target: number; readonly weight: number }[];
+
+export interface Trees {
+  readonly roots: readonly number[];
+  readonly branches: readonly Branch[];
+  readonly leaves: readonly Leaf[];
+}
+
+/** Every walk must stay inside the arrays, and end. */
+function check(op: OpContext, { roots, branches, leaves }: Trees, targets: number): void {
+  for (const { target } of leaves.flat()) {
+    if (target < 0 || target >= targets) op.fail(`a leaf scores target ${target}, but there are ${targets}`);
+  }
+  if (branches.some(({ feature }) => feature < 0)) op.fail("nodes_featureids holds a negative index");
+  const links = branches.flatMap((branch) => branch.links);
+  if ([...roots, ...links].some((link) => link >= branches.length || ~link >= leaves.length)) {
+    op.fail("a tree refers to a node or leaf that does not exist");
+  }
+  const parents = new Int32Array(branches.length);
+  for (const link of links) if (link >= 0) parents[link]++;
+  const ordered = [...parents.keys()].filter((at) => parents[at] === 0);
+  for (const at of ordered) {
+    for (const link of branches[at].links) if (link >= 0 && --parents[link] === 0) ordered.push(link);
+  }
+  if (ordered.length < branches.length) op.fail("the branches of a tree form a cycle");
+}
+
+/** The outcomes that take the true branch. A NaN threshold is unequal to every number. */
+function outcomesOf(op: OpContext, { mode, threshold, members, missingIsTrue }: Branch): number {
+  const outcomes = MODES.get(mode) ?? 0;
+  if (outcomes === MEMBER && !members) op.fail("BRANCH_MEMBER needs membership_values");
+  const isUnordered = Number.isNaN(threshold) && !members;
+  const unordered = outcomes & MISSING ? outcomes | EQUAL : 0;
+  return (isUnordered ? unordered : outcomes) | (missingIsTrue ? MISSING : 0);
+}
+
+export class Forest {
+  /** One more than the greatest feature that a branch reads. */
+  readonly features: number;
+  /** After `score`: 1 for each target that some leaf scored. */
+  readonly scored: Uint8Array;
+  readonly roots: Int32Array;
+  /** Four for each branch: its feature, its outcomes, and its two links. */
+  private readonly branches: Int32Array;
+  private readonly thresholds: Float64Array;
+  private readonly members: readonly Branch["members"][];
+  /** Leaf `i` has the targets and weights from `starts[i]` up to `starts[i + 1]`. */
+  private readonly starts: Int32Array;
+  private readonly targets: Int32Array;
+  private readonly weights: Float64Array;
+
+  constructor(
+    op: OpContext,
+    trees: Trees,
+    width: number,
+    private readonly aggregate: Aggregate,
+  ) {
+    check(op, trees, width);
+    const { roots, branches, leaves } = trees;
+    this.features = branches.reduce((most, { feature }) => Math.max(most, feature + 1), 0);
+    this.scored = new Uint8Array(width);
+    this.roots = Int32Array.from(roots);
+    this.branches = Int32Array.from(branches.flatMap((each) => [each.feature, outcomesOf(op, each), ...each.links]));
+    this.thresholds = Float64Array.from(branches, ({ threshold }) => (Number.isNaN(threshold) ? 0 : threshold));
+    this.members = branches.map(({ members }) => members);
+    this.starts = new Int32Array(leaves.length + 1);
+    for (const [at, { length }] of leaves.entries()) this.starts[at + 1] = this.starts[at] + length;
+    const entries = leaves.flat();
+    this.targets = Int32Array.from(entries, ({ target }) => target);
+    this.weights = Float64Array.from(entries, ({ weight }) => weight);
+  }
+
+  /** Aggregates the leaves that a sample reaches into `scores`, which start as zeros. */
+  score(sample: Float64Array, scores: Float64Array): void {
+    const { roots, starts, targets, weights, scored, aggregate } = this;
+    const pick = aggregate === "MIN" ? Math.min : aggregate === "MAX" ? Math.max : undefined;
+    scored.fill(0);
+    for (let tree = 0; tree < roots.length; tree++) {
+      const leaf = this.leafOf(sample, roots[tree]);
+      for (let at = starts[leaf]; at < starts[leaf + 1]; at++) {
+        const target = targets[at];
+        scores[target] = pick && scored[target] ? pick(scores[target], weights[at]) : scores[target] + weights[at];
+        scored[target] = 1;
+      }
+    }
+    if (aggregate === "AVERAGE") for (let i = 0; i < scores.length; i++) scores[i] /= roots.length;
+  }
+
+  private leafOf(sample: Float64Array, root: number): number {
+    const { branches, thresholds, members } = this;
+    let at = root;
+    while (at >= 0) {
+      const x = sample[branches[4 * at]];
+      const outcomes = branches[4 * at + 1];
+      const threshold = thresholds[at];
+      const outcome = x < threshold ? LESS : x > threshold ? GREATER : x === threshold ? EQUAL : MISSING;
+      const isTrue = outcomes & outcome || (outcomes & MEMBER && members[at]?.has(x));
+      at = branches[4 * at + (isTrue ? 2 : 3)];
+    }
+    return ~at;
+  }
+}

@@ -1,0 +1,176 @@
+/** The tree ensembles: how each spells its trees, and what it makes of their scores. */
+import { quote } from "../../errors.ts";
+import type { OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+import { numbersOf, optionalList, requiredList } from "../tables.ts";
+import { AGGREGATES, type Aggregate, type Branch, Forest, type Leaf, MODES, type Trees } from "./forest.ts";
+import {
+  labelsOf,
+  type Predictor,
+  predictor,
+  spreadBinary,
+  TRANSFORMS,
+  type Transform,
+  topOf,
+  transformOf,
+  transformRow,
+} from "./scores.ts";
+
+/** The older spelling: branches and leaves in one list, known by their tree's id and their own. */
+function treesById(op: OpContext, prefix: "class" | "target"): Trees {
+  const modes = op.strings("nodes_modes");
+  const column = (name: string, fallback?: number) => numbersOf(op, `nodes_${name}`, modes.length, fallback);
+  const [treeIds, ids, features, thresholds] = ["treeids", "nodeids", "featureids", "values"].map((name) =>
+    column(name),
+  );
+  const [ifTrue, ifFalse, missing] = [
+    column("truenodeids"),
+    column("falsenodeids"),
+    column("missing_value_tracks_true", 0),
+  ];
+  const trees = new Map<number, Map<number, number>>();
+  const roots: number[] = [];
+  const branchRows: number[] = [];
+  const leaves: Leaf[number][][] = [];
+  for (const [row, mode] of modes.entries()) {
+    if (mode !== "LEAF" && !MODES.has(mode)) op.unsupported(`nodes_modes holds ${quote(mode)}`);
+    const link = mode === "LEAF" ? ~(leaves.push([]) - 1) : branchRows.push(row) - 1;
+    const tree = trees.get(treeIds[row]) ?? new Map<number, number>();
+    if (tree.has(ids[row])) op.fail(`tree ${treeIds[row]} has two nodes with the id ${ids[row]}`);
+    if (tree.size === 0) roots.push(link);
+    trees.set(treeIds[row], tree.set(ids[row], link));
+  }
+  const linkTo = (tree: number, id: number) => trees.get(tree)?.get(id) ?? op.fail(`tree ${tree} has no node ${id}`);
+  const targets = op.ints(`${prefix}_ids`);
+  const [owners, nodes, weights] = ["treeids", "nodeids", "weights"].map((name) =>
+    numbersOf(op, `${prefix}_${name}`, targets.length),
+  );
+  for (const [row, target] of targets.entries()) {
+    // Old converters also gave weights to branches, where no walk ends.
+    const link = linkTo(owners[row], nodes[row]);
+    if (link < 0) leaves[~link].push({ target, weight: weights[row] });
+  }
+  const branches = branchRows.map(
+    (row): Branch => ({
+      mode: modes[row],
+      feature: features[row],
+      threshold: thresholds[row],
+      missingIsTrue: missing[row] !== 0,
+      links: [linkTo(treeIds[row], ifTrue[row]), linkTo(treeIds[row], ifFalse[row])],
+    }),
+  );
+  return { roots, branches, leaves };
+}
+
+const decoded = <T>(op: OpContext, name: string, code: number, options: readonly T[]): T =>
+  options[code] ?? op.fail(`${name} holds ${code}, which is not from 0 to ${options.length - 1}`);
+
+/** The sets of the BRANCH_MEMBER nodes, in order. NaN ends a set. */
+function memberSets(op: OpContext): Set<number>[] {
+  const sets = [new Set<number>()];
+  for (const value of optionalList(op, "membership_values")?.numbers() ?? []) {
+    if (Number.isNaN(value)) sets.push(new Set());
+    else sets[sets.length - 1].add(value);
+  }
+  return sets[sets.length - 1].size > 0 ? sets : sets.slice(0, -1);
+}
+
+/** TreeEnsemble's spelling: branches and leaves in lists of their own, known by position. */
+function treesByPosition(op: OpContext): Trees {
+  const codes = requiredList(op, "nodes_modes").numbers();
+  const column = (name: string, fallback?: number) => numbersOf(op, `nodes_${name}`, codes.length, fallback);
+  const position = (at: number) =>
+    at >= 0 && at < 2 ** 31 ? at : op.fail(`${at} is not the position of a node or leaf`);
+  const [ifTrue, ifFalse] = ["true", "false"].map((side) => {
+    const isLeaf = column(`${side}leafs`);
+    return column(`${side}nodeids`).map((at, row) => (isLeaf[row] ? ~position(at) : position(at)));
+  });
+  const [features, thresholds, missing] = [
+    column("featureids"),
+    column("splits"),
+    column("missing_value_tracks_true", 0),
+  ];
+  const [modes, sets] = [[...MODES.keys()], memberSets(op).values()];
+  const branches = Array.from(codes, (code, row): Branch => {
+    const mode = decoded(op, "nodes_modes", code, modes);
+    return {
+      mode,
+      feature: features[row],
+      threshold: thresholds[row],
+      members: mode === "BRANCH_MEMBER" ? sets.next().value : undefined,
+      missingIsTrue: missing[row] !== 0,
+      links: [ifTrue[row], ifFalse[row]],
+    };
+  });
+  const targets = op.ints("leaf_targetids");
+  const weights = numbersOf(op, "leaf_weights", targets.length);
+  const leaves = targets.map((target, row) => [{ target, weight: weights[row] }]);
+  return { roots: op.ints("tree_roots").map(position), branches, leaves };
+}
+
+const extentOf = ({ features, roots, scored }: Forest) => ({
+  features,
+  ignoresRest: true,
+  width: scored.length,
+  flops: roots.length,
+});
+
+function regressor(op: OpContext, trees: Trees, aggregate: Aggregate, transform: Transform): Predictor {
+  const width = op.int("n_targets");
+  if (width < 1) op.fail(`n_targets must be 1 or more, not ${width}`);
+  const forest = new Forest(op, trees, width, aggregate);
+  const base = numbersOf(op, "base_values", width, 0);
+  return {
+    ...extentOf(forest),
+    predict(sample, scores): undefined {
+      forest.score(sample, scores);
+      for (let i = 0; i < width; i++) scores[i] += base[i];
+      transformRow(scores, transform);
+    },
+  };
+}
+
+/**
+ * Where the leaves score just one of two classes, that score speaks for the second label, whichever id it has. It is a
+ * probability if no weight is negative and no transform follows, and else a margin.
+ */
+function classifier(op: OpContext): Predictor {
+  const [labels, transform, trees] = [labelsOf(op), transformOf(op), treesById(op, "class")];
+  const forest = new Forest(op, trees, labels.size, "SUM");
+  const entries = trees.leaves.flat();
+  const column = entries[0]?.target ?? 0;
+  const isBinary = labels.size === 2 && entries.every(({ target }) => target === column);
+  const isProbability = transform === "NONE" && entries.every(({ weight }) => weight >= 0);
+  const given = optionalList(op, "base_values", "base_values_as_tensor")?.size ?? 0;
+  const base = numbersOf(op, "base_values", labels.size === 2 && given < 2 ? given : labels.size, 0);
+  return {
+    ...extentOf(forest),
+    labels,
+    predict(sample, scores) {
+      forest.score(sample, scores);
+      for (let i = 0; i < base.length; i++) scores[i] += base[i];
+      const top = isBinary
+        ? Number(Math.fround(scores[column]) > (isProbability ? 0.5 : 0))
+        : topOf(scores, given > 0 ? undefined : forest.scored);
+      if (isBinary && column === 0 && given < 2) spreadBinary(scores, transform, isProbability);
+      else transformRow(scores, transform);
+      return top;
+    },
+  };
+}
+
+export const treeEnsembles: Definition[] = [
+  predictor("TreeEnsembleClassifier", classifier),
+  predictor("TreeEnsembleRegressor", (op) =>
+    regressor(op, treesById(op, "target"), op.choice("aggregate_function", AGGREGATES), transformOf(op)),
+  ),
+  predictor("TreeEnsemble", (op) => {
+    const coded = <T>(name: string, options: readonly T[]) => decoded(op, name, op.int(name), options);
+    return regressor(
+      op,
+      treesByPosition(op),
+      coded("aggregate_function", AGGREGATES),
+      coded("post_transform", TRANSFORMS),
+    );
+  }),
+];

@@ -1,0 +1,89 @@
+/** Ops that join, split, clean and match text. */
+import * as D from "../../dims/index.ts";
+import { quote } from "../../errors.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import type { OpContext } from "../context.ts";
+import type { Definition } from "../definition.ts";
+import { oncePerOp } from "../tables.ts";
+import { compileMatcher } from "./regex-machine.ts";
+import { parseRegex } from "./regex-syntax.ts";
+
+const textsOf = (tensor: Tensor) => tensor.data as readonly string[];
+
+const concat: Definition = {
+  type: "StringConcat",
+  infer: (op) => [op.broadcast(op.shape(0), op.shape(1))],
+  evaluate(op) {
+    const [heads, tails] = op.tensors().map((tensor) => textsOf(tensor.broadcastTo(op.outputShape())));
+    return [op.result(heads.map((head, i) => head + tails[i]))];
+  },
+};
+
+/** An empty text has no pieces, as in onnxruntime. A negative limit is none. */
+function splitText(whole: string, delimiter: string, limit: number): string[] {
+  const text = delimiter ? whole : whole.trim();
+  const pieces = text ? text.split(delimiter || /\s+/) : [];
+  if (limit < 0 || pieces.length <= limit + 1) return pieces;
+  const kept = pieces.slice(0, limit);
+  const after = (rest: string, piece: string) =>
+    delimiter ? rest.slice(piece.length + delimiter.length) : rest.slice(piece.length).trimStart();
+  return [...kept, kept.reduce(after, text)];
+}
+
+const split: Definition = {
+  type: "StringSplit",
+  infer: (op) => [[...op.shape(0), D.fresh("data")], op.shape(0)],
+  evaluate(op) {
+    const [x, delimiter, limit] = [op.tensor(0), op.string("delimiter", ""), op.int("maxsplit", -1)];
+    const rows = textsOf(x).map((text) => splitText(text, delimiter, limit));
+    const counts = rows.map(({ length }) => length);
+    const width = counts.reduce((most, count) => Math.max(most, count), 0);
+    const padded = rows.flatMap((row) => Array.from({ length: width }, (_, i) => row[i] ?? ""));
+    return [Tensor.from(padded, [...x.shape, width], "string"), op.result(counts, 1)];
+  },
+};
+
+/** Case changes one character into one, as in C: "ß" has no capital, and "Σ" has one small form. */
+const normalisationOf = oncePerOp((op: OpContext) => {
+  const locale = op.string("locale", "");
+  if (/^(tr|az)/i.test(locale)) op.unsupported(`the locale ${quote(locale)} has case rules of its own`);
+  const letters = locale === "C" || locale === "POSIX" ? /[a-z]/gi : /./gsu;
+  const lower = (text: string) => text.replace(letters, (letter) => [...letter.toLowerCase()][0]);
+  const upper = (text: string) =>
+    text.replace(letters, (letter) => (letter.toUpperCase().length === letter.length ? letter.toUpperCase() : letter));
+  const change = { NONE: String, LOWER: lower, UPPER: upper }[
+    op.choice("case_change_action", ["NONE", "LOWER", "UPPER"])
+  ];
+  const fold: (text: string) => string = op.flag("is_case_sensitive") ? String : lower;
+  return { change, fold, stopwords: new Set(op.strings("stopwords", []).map((word) => fold(word))) };
+});
+
+/** Where no word is left, the result is one empty text. */
+const normalizer: Definition = {
+  type: "StringNormalizer",
+  infer(op) {
+    const [{ stopwords }, shape] = [normalisationOf(op), op.shape(0)];
+    if (shape.length !== 1) op.equal(op.shape(0, 2)[0], 1, (rows) => `input X must have one row, not ${rows}`);
+    const words = stopwords.size > 0 ? D.fresh("data") : D.max(shape[shape.length - 1], 1);
+    return [shape.length === 1 ? [words] : [1, words]];
+  },
+  evaluate(op) {
+    const [{ change, fold, stopwords }, x] = [normalisationOf(op), op.tensor(0)];
+    const kept = textsOf(x).filter((word) => !stopwords.has(fold(word)));
+    const words = kept.length > 0 ? kept.map((word) => change(word)) : [""];
+    return [Tensor.from(words, x.shape.with(-1, words.length), "string")];
+  },
+};
+
+const matcherOf = oncePerOp((op) => compileMatcher(parseRegex(op.string("pattern"))));
+
+const fullMatch: Definition = {
+  type: "RegexFullMatch",
+  infer(op) {
+    matcherOf(op);
+    return [op.shape(0)];
+  },
+  evaluate: (op) => [op.result(textsOf(op.tensor(0)).map(matcherOf(op)))],
+};
+
+export const strings: Definition[] = [concat, split, normalizer, fullMatch];
