@@ -1,5 +1,11 @@
+import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
 export default defineConfig({
-  test: { include: ["test/**/*.test.js"], setupFiles: ["test/support/setup.js"], testTimeout: 120_000 },
+  test: {
+    env: { XDG_CACHE_HOME: fileURLToPath(new URL("node_modules/.cache", import.meta.url)) },
+    include: ["test/**/*.test.js"],
+    setupFiles: ["test/support/setup.js"],
+    testTimeout: 120_000,
+  },
 });

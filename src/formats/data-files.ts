@@ -54,7 +54,7 @@ export class DataFiles {
       const fault = isPointer ? what : `truncated: it has ${file.size} bytes, and the data ends at ${offset + needed}`;
       throw new InvalidModelError(`its data file ${quote(location)} is ${fault}`);
     }
-    return (start, count) => file.read(offset + start, count);
+    return (start, count, spare) => file.read(offset + start, count, spare);
   }
 
   private async find(location: string): Promise<FileRanges> {

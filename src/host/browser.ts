@@ -29,4 +29,18 @@ export const host: Host = {
     throw new UnsupportedError("a browser cannot write files: get the model's bytes with toOnnx");
   },
   enableRelaxedSimd() {},
+  cores: () => navigator.hardwareConcurrency,
+  canShareMemory: globalThis.crossOriginIsolated === true,
+  canBlock: globalThis.document === undefined,
+  startWorker(program, data, onDeath) {
+    const source = `onmessage = (event) => { (${program})(event.data); close(); };`;
+    const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+    const worker = new Worker(url);
+    URL.revokeObjectURL(url);
+    worker.onerror = onDeath;
+    worker.postMessage(data);
+  },
+  get compiler(): never {
+    throw new UnsupportedError("a browser has no native engine: use the wasm engine");
+  },
 };

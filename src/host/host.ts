@@ -20,11 +20,31 @@ export interface Host {
   writeFiles(files: readonly FileToWrite[]): Promise<void>;
   /** Turns on WebAssembly's relaxed SIMD where the engine has it behind a flag. */
   enableRelaxedSimd(): void;
+  /** How many threads can run at once. */
+  cores(): number;
+  /** Whether workers can share memory with this thread. A page has to be cross-origin isolated for that. */
+  readonly canShareMemory: boolean;
+  /** Whether this thread may call `Atomics.wait`. A page's main thread may not. */
+  readonly canBlock: boolean;
+  /** Runs a function, which names nothing outside itself, on a thread that does not keep the process alive. */
+  startWorker<Data>(program: (data: Data) => void, data: Data, onDeath: () => void): void;
+  readonly compiler: Compiler;
+}
+
+export interface Compiler {
+  /** As Node names it: "x64" or "arm64", say. */
+  readonly architecture: string;
+  /** The path of a shared library of this C source. It is built once for each source, flags and compiler. */
+  build(source: string, flags: readonly string[]): string;
+  loadAddon(path: string): unknown;
+  /** The error for a library that was built, but does not load. */
+  unloadable(path: string, reason: string): Error;
 }
 
 export interface FileRanges {
   readonly size: number;
-  read(offset: number, length: number): Uint8Array;
+  /** The result may lie in `spare`, which must be long enough. */
+  read(offset: number, length: number, spare?: Uint8Array): Uint8Array;
 }
 
 export interface FileToWrite {

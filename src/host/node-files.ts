@@ -21,7 +21,7 @@ const REASONS: Record<string, string> = {
 };
 
 /** Runs `action`, and says in plain words why the system refused it. */
-function attempt<T>(verb: "read" | "write", path: string, action: () => T): T {
+export function attempt<T>(verb: "read" | "write", path: string, action: () => T): T {
   try {
     return action();
   } catch (error) {
@@ -61,13 +61,13 @@ class OpenFile implements FileRanges {
     readonly size: number,
   ) {}
 
-  read(offset: number, length: number): Uint8Array {
+  read(offset: number, length: number, spare?: Uint8Array): Uint8Array {
     const changed = () => new InputError(`${quote(this.path)} has changed since the model was loaded: load it again`);
     return attempt("read", this.path, () => {
       const descriptor = this.held ?? fs.openSync(this.path, "r");
       try {
         if (versionOf(fs.fstatSync(descriptor)) !== this.version) throw changed();
-        const bytes = new Uint8Array(length);
+        const bytes = spare?.subarray(0, length) ?? new Uint8Array(length);
         for (let done = 0; done < length; ) {
           const count = fs.readSync(descriptor, bytes, done, Math.min(length - done, STEP), offset + done);
           if (count === 0) throw changed();

@@ -2,6 +2,7 @@ import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { InputError, quote } from "../errors.ts";
 import type { Host } from "./host.ts";
+import { compiler } from "./node-compiler.ts";
 import { list, openFile, readFile, stat, writeFiles } from "./node-files.ts";
 
 function pathOf(source: string | URL): string {
@@ -26,4 +27,15 @@ export const host: Host = {
     if (major > 11 || minor >= 4) return;
     process.getBuiltinModule("node:v8").setFlagsFromString("--experimental-wasm-relaxed-simd");
   },
+  cores: () => process.getBuiltinModule("node:os").availableParallelism(),
+  canShareMemory: true,
+  canBlock: true,
+  startWorker(program, workerData, onDeath) {
+    const { Worker } = process.getBuiltinModule("node:worker_threads");
+    const source = `(${program})(process.getBuiltinModule("node:worker_threads").workerData)`;
+    // The application's own flags, such as --import, are not for this thread.
+    const worker = new Worker(source, { eval: true, workerData, execArgv: [], env: {} });
+    worker.on("error", onDeath).on("exit", onDeath).unref();
+  },
+  compiler,
 };

@@ -57,26 +57,33 @@ export interface Target {
   readonly registers: number;
 }
 
+export const WORD_BYTES = 8;
+
 /**
- * A command is a run of 64-bit little-endian words: the kernel's index, its task count, the number of arguments,
- * and the arguments. Addresses are offsets into the device's memory.
+ * A command is a run of 64-bit little-endian words: a header, whose words lie at these places, and the arguments.
+ * A thread takes `chunk` tasks at a time, so a command with no more tasks than that stays on the caller's thread.
  */
-export const COMMAND_HEADER_WORDS = 3;
+export const COMMAND = { kernel: 0, tasks: 1, chunk: 2, argumentCount: 3, headerWords: 4 } as const;
 
 export interface Executable {
   /**
-   * Runs `count` commands that lie end to end at `commands`. `scratch` is the address of the tasks' scratch memory.
+   * Runs `count` commands that lie end to end at `commands`. Thread `i` has scratch memory at `scratch + i * stride`.
    * Gives false when a kernel met data that it must refuse, such as an index out of range.
    */
-  run(commands: number, count: number, scratch: number): boolean;
+  run(commands: number, count: number, scratch: number, stride: number): boolean;
 }
 
-/** One memory, and the code that works on it. Addresses below `ALIGNMENT` are the device's own. */
+/** One memory, and the code and threads that work on it. */
 export interface Device {
   readonly target: Target;
-  /** Makes the first `bytes` bytes usable. Contents stay, but arrays from `bytes()` may not. */
-  reserve(bytes: number): void;
-  bytes(address: number, length: number): Uint8Array;
+  readonly threads: number;
+  /** The first address that is not the device's own. It is aligned. */
+  readonly origin: number;
+  /** Makes the addresses up to `end` usable. Contents stay. */
+  reserve(end: number): void;
+  write(address: number, bytes: Uint8Array): void;
+  read(address: number, into: Uint8Array): void;
   load(kernels: readonly Kernel[]): Executable;
+  /** Ends the threads, and frees whatever the garbage collector would not. */
   release(): void;
 }

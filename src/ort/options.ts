@@ -6,9 +6,10 @@ import { InputError, quote, UnsupportedError } from "../errors.ts";
 type Options = InferenceSession.SessionOptions;
 type Bytes = ArrayBufferView | ArrayBufferLike;
 
-const ENGINE_OF_PROVIDER = new Map<string, "wasm">([
+const ENGINE_OF_PROVIDER = new Map<string, "wasm" | "native">([
   ["wasm", "wasm"],
   ["cpu", "wasm"],
+  ["native", "native"],
 ]);
 
 /** The engine of the first provider that tgc has. */

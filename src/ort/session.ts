@@ -1,4 +1,4 @@
-import type { InferenceSession as Ort, Tensor as OrtTensor } from "onnxruntime-common";
+import { env, type InferenceSession as Ort, type Tensor as OrtTensor } from "onnxruntime-common";
 import { InputError, quote } from "../errors.ts";
 import { load } from "../formats/load.ts";
 import { compile, type Session } from "../runtime/session.ts";
@@ -22,10 +22,12 @@ export class InferenceSession {
   ): Promise<InferenceSession> {
     const [offset, options = {}] = typeof second === "number" ? [second, fourth] : [0, second];
     const engine = engineOf(options);
+    // 0 asks for the default.
+    const threads = options.intraOpNumThreads || env.wasm.numThreads || undefined;
     const isPath = typeof model === "string" || model instanceof URL;
     const source = isPath ? model : copyOf(model, offset, length);
     const loaded = await load(source, { externalData: await readExternalData(options) });
-    return new InferenceSession(await compile(loaded, { engine }));
+    return new InferenceSession(await compile(loaded, { engine, threads }));
   }
 
   /** The inputs that have no default. */

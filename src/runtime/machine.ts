@@ -1,13 +1,13 @@
 /** One device with its memory and weights, shared by all the programs of a session. */
 import * as D from "../dims/index.ts";
-import { type Device, type Launch, type Region, Schedule, type View } from "../kernels/index.ts";
+import { ALIGNMENT, type Device, type Launch, type Region, Schedule, type View } from "../kernels/index.ts";
 import { isNarrow } from "../tensor/dtype.ts";
 import type { Weight } from "../tensor/weight.ts";
 import { type Code, encodeCommands, regionsOf } from "./memory/commands.ts";
 import { type Block, Heap } from "./memory/heap.ts";
 
 /** Bytes of a weight that are read at a time. */
-const CHUNK = 1 << 20;
+const CHUNK = 1 << 18;
 
 const NO_SIZES = new Map<string, number>();
 const staticSize = (dim: D.Dim) => D.evaluate(dim, NO_SIZES);
@@ -19,7 +19,7 @@ export class Machine {
   /** Where the contents of each constant region come from: a weight, or the launches that write it. */
   private readonly sources = new WeakMap<Region, Weight | Launch[]>();
   private readonly resident = new Map<Region, Block>();
-  private scratchBlock?: Block;
+  private scratch?: Block;
 
   constructor(readonly device: Device) {
     this.heap = new Heap(device);
@@ -48,7 +48,12 @@ export class Machine {
     const missing = this.missing(constants);
     const makers = missing.flatMap((region) => this.makersOf(region));
     const kernels = [...new Set([...launches, ...makers].map(({ kernel }) => kernel))];
-    const code = { executable: this.device.load(kernels), indices: new Map(kernels.map((kernel, i) => [kernel, i])) };
+    const code = {
+      threads: this.device.threads,
+      executable: this.device.load(kernels),
+      indices: new Map(kernels.map((kernel, i) => [kernel, i])),
+    };
+    const spare = new Uint8Array(CHUNK);
     const lastUse = new Map<Region, Region>();
     for (const region of missing) for (const part of this.partsOf(region)) lastUse.set(part, region);
     const temporary = new Set(missing.filter((region) => !constants.has(region)));
@@ -56,7 +61,7 @@ export class Machine {
       [...constants].reduce((sum, region) => sum + (this.resident.has(region) ? 0 : staticSize(region.bytes)), 0),
     );
     for (const region of missing) {
-      this.fill(region, code);
+      this.fill(region, code, spare);
       for (const part of this.partsOf(region)) {
         if (!temporary.has(part) || lastUse.get(part) !== region) continue;
         this.heap.release(this.resident.get(part) as Block);
@@ -70,10 +75,12 @@ export class Machine {
     return (this.resident.get(constant) as Block).address;
   }
 
-  /** The address of memory for tasks that each need `bytes` while they run. */
-  scratch(bytes: number): number {
-    this.scratchBlock = this.heap.grow(this.scratchBlock, bytes);
-    return this.scratchBlock.address;
+  /** Runs commands whose tasks each need `scratchBytes` to themselves. False if a kernel refused its data. */
+  run({ executable, threads }: Code, commands: number, count: number, scratchBytes: number): boolean {
+    // A cache line or two apart, so that no two threads write to one.
+    const stride = ALIGNMENT * (Math.ceil(scratchBytes / ALIGNMENT) + 1);
+    this.scratch = this.heap.grow(this.scratch, threads * stride);
+    return executable.run(commands, count, this.scratch.address, stride);
   }
 
   private makersOf(region: Region): Launch[] {
@@ -100,20 +107,19 @@ export class Machine {
     return [...order];
   }
 
-  private fill(region: Region, code: Code): void {
+  private fill(region: Region, code: Code, spare: Uint8Array): void {
     const block = this.heap.allocate(staticSize(region.bytes));
     this.resident.set(region, block);
     const source = this.sources.get(region) ?? [];
     if (Array.isArray(source)) {
       const commands = encodeCommands(source, code, staticSize, (part) => this.addressOf(part));
       const list = this.heap.allocate(commands.length);
-      this.heap.writeBytes(list.address, commands);
-      const scratch = this.scratch(Math.max(0, ...source.map(({ scratchBytes }) => staticSize(scratchBytes))));
-      code.executable.run(list.address, source.length, scratch);
+      this.device.write(list.address, commands);
+      this.run(code, list.address, source.length, Math.max(0, ...source.map((made) => staticSize(made.scratchBytes))));
       this.heap.release(list);
     } else if (source.isStored && !isNarrow(source.dtype) && source.dtype !== "bool") {
       for (let at = 0; at < block.bytes; at += CHUNK) {
-        this.heap.writeBytes(block.address + at, source.read(at, Math.min(CHUNK, block.bytes - at)));
+        this.device.write(block.address + at, source.read(at, Math.min(CHUNK, block.bytes - at), spare));
       }
     } else this.heap.write(block.address, source.tensor());
   }

@@ -108,11 +108,11 @@ export class Program {
   private runStage(stage: Stage, binding: Binding, store: Store, watch: Watcher | undefined): boolean {
     const { address, bytes } = stage.block as Block;
     let first = address + bytes - binding.commands.length;
-    if (stage.loaded !== binding) this.machine.heap.writeBytes(first, binding.commands);
+    if (stage.loaded !== binding) this.machine.device.write(first, binding.commands);
     stage.loaded = binding;
     let [next, count] = [first, 0];
     const launch = () => {
-      const done = count === 0 || this.code.executable.run(first, count, this.machine.scratch(binding.scratchBytes));
+      const done = count === 0 || this.machine.run(this.code, first, count, binding.scratchBytes);
       [first, count] = [next, 0];
       return done;
     };

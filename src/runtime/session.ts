@@ -4,7 +4,7 @@ import { InputError, quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
-import { createWasmDevice } from "../kernels/index.ts";
+import { createNativeDevice, createWasmDevice, type Device } from "../kernels/index.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { createEngine } from "./bodies.ts";
@@ -13,11 +13,13 @@ import { Machine } from "./machine.ts";
 import { Runner } from "./runner.ts";
 import { requireSupport } from "./support.ts";
 
-export const ENGINES = ["wasm", "reference"] as const;
+export const ENGINES = ["wasm", "native", "reference"] as const;
 
 export interface CompileOptions {
   /** `wasm` by default. */
   readonly engine?: (typeof ENGINES)[number];
+  /** By default, as many as the machine offers. The results are the same for any number. */
+  readonly threads?: number;
 }
 
 interface Backend {
@@ -73,20 +75,32 @@ function referenceBackend(model: Model): Backend {
   return { run: (inputs) => interpreter.run(model, inputs).map(copyValue), release() {} };
 }
 
-function kernelBackend(model: Model): Backend {
-  host.enableRelaxedSimd();
-  const device = createWasmDevice();
+/** A session that is dropped without `release` would otherwise keep its threads and its native memory for good. */
+const whenCollected = new FinalizationRegistry<Device>((device) => device.release());
+
+function kernelBackend(model: Model, device: Device): Backend {
   const runner = new Runner(model, createEngine(new Machine(device), model.functions));
+  whenCollected.register(runner, device, runner);
   runner.prepare();
-  return { run: (inputs) => runner.run(inputs), release: () => device.release() };
+  return {
+    run: (inputs) => runner.run(inputs),
+    release() {
+      whenCollected.unregister(runner);
+      device.release();
+    },
+  };
 }
 
 /** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
-export async function compile(source: Model, { engine = "wasm" }: CompileOptions = {}): Promise<Session> {
-  if (!ENGINES.includes(engine))
-    throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(" or ")}`);
+export async function compile(source: Model, options: CompileOptions = {}): Promise<Session> {
+  const { engine = "wasm", threads = host.cores() } = options;
+  if (!ENGINES.includes(engine)) throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(", ")}`);
+  if (!Number.isInteger(threads) || threads < 1)
+    throw new InputError(`threads must be a whole number from 1, not ${threads}`);
   const model = source.clone().compact();
   analyse(model);
   requireSupport(model);
-  return new Session(model, engine === "reference" ? referenceBackend(model) : kernelBackend(model));
+  if (engine === "reference") return new Session(model, referenceBackend(model));
+  const device = engine === "wasm" ? createWasmDevice({ threads }) : createNativeDevice({ threads });
+  return new Session(model, kernelBackend(model, device));
 }

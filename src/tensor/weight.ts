@@ -3,8 +3,8 @@ import { byteLengthOf, type DType } from "./dtype.ts";
 import { type Shape, sameShape, sizeOf } from "./shape.ts";
 import type { Tensor } from "./tensor.ts";
 
-/** Reads part of a weight's bytes. The result may be a view, and is not to be written to. */
-export type ByteSource = (offset: number, length: number) => Uint8Array;
+/** Reads part of a weight's bytes. The result is not to be written to: it may be a view, or lie in `spare`. */
+export type ByteSource = (offset: number, length: number, spare?: Uint8Array) => Uint8Array;
 
 /** Weights of up to this many elements stay decoded. Larger ones are read or computed on each use. */
 const KEPT_ELEMENTS = 4096;
@@ -51,8 +51,8 @@ export class Weight {
     return "bytes" in this.source;
   }
 
-  read(offset = 0, length = this.byteLength - offset): Uint8Array {
-    if ("bytes" in this.source) return this.source.bytes(offset, length);
+  read(offset = 0, length = this.byteLength - offset, spare?: Uint8Array): Uint8Array {
+    if ("bytes" in this.source) return this.source.bytes(offset, length, spare);
     return tensorToBytes(this.tensor()).subarray(offset, offset + length);
   }
 

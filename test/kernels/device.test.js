@@ -1,11 +1,10 @@
 import { expect, test } from "vitest";
-import { UnsupportedError } from "../../src/errors.ts";
 import { ALIGNMENT, copy, createWasmDevice, Schedule } from "../../src/kernels/index.ts";
 import { Builder } from "../../src/kernels/ir/builder.ts";
 import { constant } from "../../src/kernels/ir/value.ts";
 
 test("memory past 4 GB is refused", () => {
-  expect(() => createWasmDevice().reserve(2 ** 32 + 1)).toThrow(UnsupportedError);
+  expect(() => createWasmDevice().reserve(2 ** 32 + 1)).toThrow(/4096 MiB: use the native engine/);
 });
 
 test("a module works at addresses past 2 GB, in memory that grew after it was loaded", () => {
@@ -14,16 +13,21 @@ test("a module works at addresses past 2 GB, in memory that grew after it was lo
   copy(schedule, schedule.allocate("uint8", [21]), schedule.allocate("uint8", [21]));
   const [{ kernel, args, tasks }] = schedule.launches;
   const executable = device.load([kernel]);
-  expect(executable.run(ALIGNMENT, 0, 0)).toBe(true);
+  expect(executable.run(ALIGNMENT, 0, 0, 0)).toBe(true);
 
   const [read, write, commands] = [2 ** 31 - 8, 2 ** 31 + 64, 2 ** 31 + 128];
   device.reserve(commands + 128);
   const values = Uint8Array.from({ length: 21 }, (_, i) => i + 1);
-  const words = BigInt64Array.from([0, tasks, args.length, ...args.map(({ kind }) => ({ read, write })[kind])], BigInt);
-  device.bytes(read, 21).set(values);
-  device.bytes(commands, words.byteLength).set(new Uint8Array(words.buffer));
-  expect(executable.run(commands, 1, 0)).toBe(true);
-  expect(device.bytes(write, 21)).toEqual(values);
+  const words = BigInt64Array.from(
+    [0, tasks, tasks, args.length, ...args.map(({ kind }) => ({ read, write })[kind])],
+    BigInt,
+  );
+  device.write(read, values);
+  device.write(commands, new Uint8Array(words.buffer));
+  expect(executable.run(commands, 1, 0, 0)).toBe(true);
+  const copied = new Uint8Array(21);
+  device.read(write, copied);
+  expect(copied).toEqual(values);
 });
 
 test("a type mistake fails as the kernel is written", () => {

@@ -1,21 +1,32 @@
 /** A small runtime for generators: it places regions, encodes commands, and checks that nothing strays. */
-import { setFlagsFromString } from "node:v8";
 import fc from "fast-check";
 import * as D from "../../src/dims/index.ts";
-import { ALIGNMENT, createWasmDevice, Schedule } from "../../src/kernels/index.ts";
+import { ALIGNMENT, createNativeDevice, createWasmDevice, Schedule } from "../../src/kernels/index.ts";
 import { storageClass } from "../../src/tensor/dtype.ts";
 import { forEachIndex, offsetOf, range, sizeOf, stridesOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
-
-if (process.versions.node.startsWith("20.")) setFlagsFromString("--experimental-wasm-relaxed-simd");
+import { hasCompiler } from "../support/native.js";
 
 /** As a float this is a NaN, so reading memory that nothing wrote shows in the result. */
 const JUNK = 0xff;
+
+/** The host's own instructions, and plain C at each lane count. */
+export const FLAVOURS = [
+  {},
+  ...[4, 8, 16].map((lanes) => ({ flavour: { target: { lanes, registers: 32 }, flags: [] } })),
+];
+
+/** A C build takes as long as a hundred wasm ones, so few cases get one. NATIVE=100 gives all of them one. */
+const NATIVE_PERCENT = hasCompiler ? Number(process.env.NATIVE ?? 2) : 0;
 
 /** How a test's views lie in memory, and how much the generator is told about them. */
 export const styles = fc.record({
   seed: fc.nat(),
   target: fc.constantFrom({}, {}, { registers: 32 }),
+  native: fc.oneof(
+    { arbitrary: fc.constant(undefined), weight: 100 - NATIVE_PERCENT },
+    { arbitrary: fc.constantFrom({}, {}, ...FLAVOURS), weight: NATIVE_PERCENT },
+  ),
   fusedMultiplyAdd: fc.boolean(),
   layout: fc.constantFrom("dense", "channels-last", "permuted", "scattered"),
   symbolic: fc.constantFrom("nothing", "extents", "strides"),
@@ -26,8 +37,9 @@ export class Bench {
   #contents = new Map();
   #numeric = new Map();
 
-  constructor({ seed = 0, layout = "dense", symbolic = "nothing", fusedMultiplyAdd = true, target = {} } = {}) {
-    this.device = createWasmDevice(fusedMultiplyAdd);
+  constructor({ seed = 0, layout = "dense", symbolic = "nothing", fusedMultiplyAdd = true, target = {}, native } = {}) {
+    // Without a choice, the device finds out whether it can fuse.
+    this.device = native ? createNativeDevice(native) : createWasmDevice(fusedMultiplyAdd ? {} : { fusedMultiplyAdd });
     this.schedule = new Schedule({ ...this.device.target, ...target });
     Object.assign(this, { seed, layout, symbolic });
   }
@@ -94,7 +106,8 @@ export class Bench {
   /** Lays out memory and compiles. Gives a function that runs the launches, and each region's address. */
   load(launches = this.schedule.launches) {
     const places = new Map();
-    let end = 2 * ALIGNMENT;
+    const { origin } = this.device;
+    let end = origin + ALIGNMENT;
     const place = (region) => {
       if (!places.has(region)) {
         places.set(region, end);
@@ -107,17 +120,17 @@ export class Bench {
     const word = (arg) =>
       arg.kind === "size" ? this.#evaluate(arg.value) : place(arg.region) + this.#evaluate(arg.byteOffset);
     const words = launches.flatMap(({ kernel, tasks, args }) => [
-      ...[kernels.indexOf(kernel), this.#evaluate(tasks), args.length],
+      ...[kernels.indexOf(kernel), this.#evaluate(tasks), 3, args.length],
       ...args.map(word),
     ]);
     const scratch = place({ bytes: Math.max(0, ...launches.map(({ scratchBytes }) => this.#evaluate(scratchBytes))) });
     const commands = new Uint8Array(BigInt64Array.from(words, BigInt).buffer);
     this.device.reserve(end + commands.length);
-    this.device.bytes(ALIGNMENT, end - ALIGNMENT).fill(JUNK);
-    this.device.bytes(end, commands.length).set(commands);
-    for (const [region, bytes] of this.#contents) this.device.bytes(place(region), bytes.length).set(bytes);
+    this.device.write(origin, new Uint8Array(end - origin).fill(JUNK));
+    this.device.write(end, commands);
+    for (const [region, bytes] of this.#contents) this.device.write(place(region), bytes);
     const executable = this.device.load(kernels);
-    return { places, run: () => executable.run(end, launches.length, scratch) };
+    return { places, run: () => executable.run(end, launches.length, scratch, 0) };
   }
 
   /** Runs the schedule and gives what a view then holds, or undefined if a kernel failed. */
@@ -126,11 +139,13 @@ export class Bench {
     if (!run()) return undefined;
     const isJunk = (bytes) => bytes.every((byte) => byte === JUNK);
     for (const [{ bytes }, address] of places) {
-      if (!isJunk(this.device.bytes(address + this.#evaluate(bytes), ALIGNMENT)))
-        throw new Error("wrote past a region");
+      const beyond = new Uint8Array(ALIGNMENT);
+      this.device.read(address + this.#evaluate(bytes), beyond);
+      if (!isJunk(beyond)) throw new Error("wrote past a region");
     }
     const [tensor, bytes] = [this.#numeric.get(region), this.#contents.get(region)];
-    bytes.set(this.device.bytes(places.get(region), bytes.length));
+    this.device.read(places.get(region), bytes);
+    this.device.release();
     const result = tensor.copy();
     const width = tensor.storage.BYTES_PER_ELEMENT;
     forEachIndex(tensor.shape, (index) => {

@@ -7,6 +7,7 @@ import { range } from "../../src/tensor/shape.ts";
 import { roundHalfEven } from "../../src/tensor/small-floats.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
+import { hasCompiler } from "../support/native.js";
 import { seededTensor, shapes, shapesBroadcastingTo } from "../support/tensors.js";
 import { Bench, styles, tabulate } from "./harness.js";
 
@@ -64,7 +65,7 @@ function erf(x) {
   return (2 / Math.sqrt(Math.PI)) * Math.exp(-x * x) * sum;
 }
 
-const ROUNDINGS = [{ fusedMultiplyAdd: true }, { fusedMultiplyAdd: false }];
+const ROUNDINGS = [{ fusedMultiplyAdd: true }, { fusedMultiplyAdd: false }, ...(hasCompiler ? [{ native: {} }] : [])];
 const UNARY = { erf, neg: (x) => -x, round: roundHalfEven };
 test.each(["neg", "abs", "floor", "ceil", "round", "sqrt", "exp", "expm1", "log", "log1p", "erf", "tanh"])(
   "%s is right to a few ulps, and at its limits",

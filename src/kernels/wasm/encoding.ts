@@ -57,6 +57,8 @@ function signed(value: bigint): number[] {
   return value >= -64n && value < 64n ? [low] : [low | 0x80, ...signed(value >> 7n)];
 }
 
+export const MAX_PAGES = 2 ** 16;
+
 const NO_RESULT = 0x40;
 
 /** A function's locals and instructions. */
@@ -131,9 +133,14 @@ const section = (name: keyof typeof SECTIONS, items: readonly Bytes[]) => join([
  * A module that imports `env.memory` and exports its last function as `run`. Every function takes three i32 and gives
  * nothing, and is in the table at its own index. `globals` are the initialisers of mutable vectors.
  */
-export function encodeModule(functions: readonly Code[], globals: readonly Code[]): Uint8Array<ArrayBuffer> {
+export function encodeModule(
+  functions: readonly Code[],
+  globals: readonly Code[],
+  sharedMemory: boolean,
+): Uint8Array<ArrayBuffer> {
   const { i32, v128 } = VALUE_TYPES;
   const [FUNCTION_TYPE, FUNCTION, MEMORY, FUNCREF, MUTABLE, END] = [0x60, 0x00, 0x02, 0x70, 0x01, 0x0b];
+  const limits = [sharedMemory ? 0x03 : 0x01, 0, ...unsigned(MAX_PAGES)];
   const body = ({ locals, bytes }: Code) => join([list(locals.map((type) => [1, VALUE_TYPES[type]])), bytes, [END]]);
   const signatures = functions.map(() => [0]);
   const initialisers = globals.map(({ bytes }) => [v128, MUTABLE, ...bytes, END]);
@@ -141,7 +148,7 @@ export function encodeModule(functions: readonly Code[], globals: readonly Code[
   return join([
     [0x00, 0x61, 0x73, 0x6d, 1, 0, 0, 0],
     section("type", [[FUNCTION_TYPE, 3, i32, i32, i32, 0]]),
-    section("import", [join([text("env"), text("memory"), [MEMORY, 0, 0]])]),
+    section("import", [join([text("env"), text("memory"), [MEMORY], limits])]),
     section("function", signatures),
     section("table", [[FUNCREF, 0, ...unsigned(functions.length)]]),
     section("global", initialisers),

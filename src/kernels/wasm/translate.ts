@@ -1,10 +1,10 @@
 /** The IR as WebAssembly functions. */
+import { WORD_BYTES } from "../contract.ts";
 import type { Block, Kernel, Store } from "../ir/kernel.ts";
 import { isVector, type Type, type Value } from "../ir/value.ts";
 import { Code, type ValueType } from "./encoding.ts";
 
 export const LANES = 4;
-export const WORD_BYTES = 8;
 /** The address of an i32 that a failing kernel sets. */
 export const FAILED = 0;
 

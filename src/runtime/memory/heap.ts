@@ -1,5 +1,5 @@
-import { ALIGNMENT, type Device, widthOf } from "../../kernels/index.ts";
-import { type DType, isNarrow, storageClass } from "../../tensor/dtype.ts";
+import { ALIGNMENT, type Device } from "../../kernels/index.ts";
+import { allocate, type DType, isNarrow, type Storage } from "../../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { FreeList } from "./free-list.ts";
@@ -9,11 +9,18 @@ export interface Block {
   readonly bytes: number;
 }
 
+function bytesOf(storage: Storage): Uint8Array {
+  if (Array.isArray(storage)) throw new TypeError("strings live outside the device");
+  return new Uint8Array(storage.buffer, storage.byteOffset, storage.byteLength);
+}
+
 /** A device's memory: who has which part of it, and how tensors get in and out. */
 export class Heap {
-  private readonly free = new FreeList(ALIGNMENT);
+  private readonly free: FreeList;
 
-  constructor(private readonly device: Device) {}
+  constructor(private readonly device: Device) {
+    this.free = new FreeList(device.origin);
+  }
 
   allocate(bytes: number): Block {
     const block = { address: this.free.take(bytes), bytes };
@@ -44,20 +51,13 @@ export class Heap {
   }
 
   write(address: number, tensor: Tensor): void {
-    const { data } = tensor;
-    if (Array.isArray(data)) throw new TypeError("strings live outside the device");
-    this.writeBytes(address, new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
-  }
-
-  writeBytes(address: number, bytes: Uint8Array): void {
-    this.device.bytes(address, bytes.length).set(bytes);
+    this.device.write(address, bytesOf(tensor.data));
   }
 
   /** A copy of the row-major tensor at an address. Narrow floats are computed as float32, and rounded here. */
   read(address: number, dtype: DType, shape: Shape): Tensor {
-    const count = sizeOf(shape);
-    const { buffer } = this.device.bytes(address, count * widthOf(dtype)).slice();
-    const storage = new (storageClass(dtype))(buffer, 0, count);
+    const storage = allocate(dtype, sizeOf(shape));
+    this.device.read(address, bytesOf(storage));
     return isNarrow(dtype) ? Tensor.from(storage, shape, dtype) : new Tensor(dtype, shape, storage);
   }
 }

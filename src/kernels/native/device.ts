@@ -1,0 +1,72 @@
+import { host } from "#host";
+import { UnsupportedError } from "../../errors.ts";
+import { C_FLAGS, translateToC } from "../c/translate.ts";
+import type { Device, Target } from "../contract.ts";
+import { ADDON_SOURCE, type Addon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
+
+/** A machine as the generators and the compiler are told of it. The flags name the CPU, so they key the cache too. */
+export interface Flavour {
+  readonly target: Target;
+  readonly flags: readonly string[];
+}
+
+const AVX2 = ["-mavx2", "-mfma"];
+
+/** By `Addon.level`. */
+const X86: readonly Flavour[] = [
+  { target: { lanes: 4, registers: 16 }, flags: [] },
+  { target: { lanes: 8, registers: 16 }, flags: AVX2 },
+  { target: { lanes: 16, registers: 32 }, flags: [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"] },
+];
+
+const NEON: Flavour = { target: { lanes: 4, registers: 32 }, flags: [] };
+
+let loaded: Addon | undefined;
+
+export interface NativeOptions {
+  readonly threads?: number;
+  /** By default, the widest that this CPU has. */
+  readonly flavour?: Flavour;
+}
+
+/** Kernels in C, built by the user's compiler and cached. */
+export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptions = {}): Device {
+  const { compiler } = host;
+  loaded ??= compiler.loadAddon(compiler.build(ADDON_SOURCE, ["-O2", "-pthread", "-ldl"])) as Addon;
+  const addon = loaded;
+  const { target, flags } = flavour ?? (compiler.architecture === "arm64" ? NEON : X86[addon.level()]);
+  const threads = Math.min(wanted, MAX_THREADS);
+  let state = addon.open(threads);
+  if (state === 0) throw new UnsupportedError("the system would not set aside memory for the native engine");
+  const origin = state + STATE_BYTES;
+  // After `release`, any access would take the process down.
+  const device = () => {
+    if (state === 0) throw new Error("the native device has been released");
+    return state;
+  };
+  return {
+    target,
+    threads,
+    origin,
+    reserve(end) {
+      if (end < 2 ** 52 && addon.reserve(device(), end)) return;
+      const mebibytes = Math.ceil((end - origin) / 2 ** 20);
+      throw new UnsupportedError(`this run needs ${mebibytes} MiB of memory, but the system would not give that much`);
+    },
+    write: (address, bytes) => device() && addon.write(address, bytes),
+    read: (address, into) => device() && addon.read(address, into),
+    load(kernels) {
+      if (kernels.length === 0) return { run: () => true };
+      const path = compiler.build(translateToC(kernels, target.lanes), [...C_FLAGS, ...flags, "-lm"]);
+      const table = addon.load(device(), path);
+      if (typeof table === "string") throw compiler.unloadable(path, table);
+      return {
+        run: (commands, count, scratch, stride) => addon.run(device(), table, commands, count, scratch, stride) !== 0,
+      };
+    },
+    release() {
+      if (state !== 0) addon.close(state);
+      state = 0;
+    },
+  };
+}

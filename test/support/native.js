@@ -1,0 +1,6 @@
+import { spawnSync } from "node:child_process";
+
+const [program] = (process.env.CC?.trim() || "cc").split(/\s+/);
+
+/** Without one, the tests of the native engine are skipped. */
+export const hasCompiler = process.platform !== "win32" && spawnSync(program, ["--version"]).status === 0;
