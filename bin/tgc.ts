@@ -12,6 +12,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["verify", () => import("./commands/verify.ts")],
   ["run", () => import("./commands/run.ts")],
   ["test", () => import("./commands/test.ts")],
+  ["bench", () => import("./commands/bench.ts")],
   ["convert", () => import("./commands/convert.ts")],
 ]);
 

@@ -5,6 +5,7 @@ import { isNarrow } from "../tensor/dtype.ts";
 import type { Weight } from "../tensor/weight.ts";
 import { type Code, encodeCommands, regionsOf } from "./memory/commands.ts";
 import { type Block, Heap } from "./memory/heap.ts";
+import type { Watcher } from "./steps.ts";
 
 /** Bytes of a weight that are read at a time. */
 const CHUNK = 1 << 18;
@@ -15,6 +16,8 @@ const staticSize = (dim: D.Dim) => D.evaluate(dim, NO_SIZES);
 export class Machine {
   readonly heap: Heap;
   readonly schedule: Schedule;
+  /** While set, every program runs its steps one at a time, through this. */
+  watcher?: Watcher;
   private readonly views = new WeakMap<Weight, View>();
   /** Where the contents of each constant region come from: a weight, or the launches that write it. */
   private readonly sources = new WeakMap<Region, Weight | Launch[]>();

@@ -1,5 +1,4 @@
 /** A lowered graph, bound to sizes and run. */
-import type { Dim } from "../dims/index.ts";
 import { InputError } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
@@ -15,10 +14,7 @@ import type { Block } from "./memory/heap.ts";
 import { type Lifetimes, lifetimesOf, planArena } from "./memory/plan.ts";
 import { Recent } from "./recent.ts";
 import { Sizes } from "./sizes.ts";
-import type { Segment, Step } from "./steps.ts";
-
-/** Runs a step, so that it can be timed. */
-export type Watcher = (step: Step, sizeOf: (dim: Dim) => number, run: () => void) => void;
+import type { Segment, Step, Watcher } from "./steps.ts";
 
 /** One segment at one set of sizes. */
 interface Binding {
@@ -66,7 +62,7 @@ export class Program {
   }
 
   /** The inputs must fit the model's facts. Without a watcher, neighbouring launches run as one call. */
-  run(inputs: readonly (Value | undefined)[], watch?: Watcher): Value[] {
+  run(inputs: readonly (Value | undefined)[], watch = this.machine.watcher): Value[] {
     const store: Store = new Map();
     for (const [index, { outlet }] of this.model.inputs.entries()) store.set(outlet, inputs[index]);
     let [key, binding]: [string, Binding | undefined] = ["", undefined];

@@ -7,7 +7,7 @@ import { initializerOp, storedValue } from "../graph/op.ts";
 import { isInteger } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
-import type { Program, Watcher } from "./program.ts";
+import type { Program } from "./program.ts";
 import { Recent } from "./recent.ts";
 import { Sizes } from "./sizes.ts";
 import { type Engine, Variant } from "./variant.ts";
@@ -70,7 +70,7 @@ export class Runner {
     }
   }
 
-  run(inputs: Inputs, watch?: Watcher): Value[] {
+  run(inputs: Inputs): Value[] {
     let key = "";
     for (const value of inputs) {
       const isTensor = value instanceof Tensor;
@@ -78,10 +78,7 @@ export class Runner {
       if (isTensor && this.hasBranches && value.size === 1 && isSwitch(value)) key += `=${value.get()};`;
     }
     const program = this.programs.get(key) ?? this.programs.set(key, this.programFor(inputs));
-    return program.run(
-      inputs.filter((value) => value !== ABSENT),
-      watch,
-    );
+    return program.run(inputs.filter((value) => value !== ABSENT));
   }
 
   private programFor(inputs: Inputs): Program {

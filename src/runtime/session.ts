@@ -78,8 +78,9 @@ function referenceBackend(model: Model): Backend {
 /** A session that is dropped without `release` would otherwise keep its threads and its native memory for good. */
 const whenCollected = new FinalizationRegistry<Device>((device) => device.release());
 
-function kernelBackend(model: Model, device: Device): Backend {
-  const runner = new Runner(model, createEngine(new Machine(device), model.functions));
+function kernelBackend(model: Model, machine: Machine): Backend {
+  const { device } = machine;
+  const runner = new Runner(model, createEngine(machine, model.functions));
   whenCollected.register(runner, device, runner);
   runner.prepare();
   return {
@@ -91,8 +92,8 @@ function kernelBackend(model: Model, device: Device): Backend {
   };
 }
 
-/** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
-export async function compile(source: Model, options: CompileOptions = {}): Promise<Session> {
+/** A session, and for a profiler, the machine that runs its kernels. */
+export function openSession(source: Model, options: CompileOptions): { session: Session; machine?: Machine } {
   const { engine = "wasm", threads = host.cores() } = options;
   if (!ENGINES.includes(engine)) throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(", ")}`);
   if (!Number.isInteger(threads) || threads < 1)
@@ -100,7 +101,12 @@ export async function compile(source: Model, options: CompileOptions = {}): Prom
   const model = source.clone().compact();
   analyse(model);
   requireSupport(model);
-  if (engine === "reference") return new Session(model, referenceBackend(model));
-  const device = engine === "wasm" ? createWasmDevice({ threads }) : createNativeDevice({ threads });
-  return new Session(model, kernelBackend(model, device));
+  if (engine === "reference") return { session: new Session(model, referenceBackend(model)) };
+  const machine = new Machine(engine === "wasm" ? createWasmDevice({ threads }) : createNativeDevice({ threads }));
+  return { session: new Session(model, kernelBackend(model, machine)), machine };
+}
+
+/** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
+export async function compile(model: Model, options: CompileOptions = {}): Promise<Session> {
+  return openSession(model, options).session;
 }

@@ -1,4 +1,5 @@
 /** What lowering makes of a graph, and a program runs. */
+import type { Dim } from "../dims/index.ts";
 import type { Requirement } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Node } from "../graph/node.ts";
@@ -28,6 +29,9 @@ export type Step =
   | { readonly kind: "known"; readonly outlet: OutletId }
   /** `fixed`: the results depend on nothing but the sizes, so they are kept from one call to the next. */
   | { readonly kind: "interpret"; readonly node: Node; readonly fixed: boolean };
+
+/** Runs a step, so that it can be timed. */
+export type Watcher = (step: Step, sizeOf: (dim: Dim) => number, run: () => void) => void;
 
 /** Steps whose sizes are all known when the first begins. A size that depends on data ends a segment. */
 export interface Segment {

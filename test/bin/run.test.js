@@ -54,7 +54,7 @@ test("--random fills in what is not given, and the seed decides the values", asy
 
 test.each([
   [[], /"image".*--input.*--random/],
-  [["--random", "--engine", "gpu"], /wasm, reference/],
+  [["--random", "--engine", "gpu"], /wasm, native, reference/],
   [["--random", "--seed", "x"], /whole number/],
   [["--seed", "1"], /--random/],
   [["--input", fixture("arrays/c_order.npy")], /shape/],

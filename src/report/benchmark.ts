@@ -1,0 +1,92 @@
+import { printable } from "../errors.ts";
+import { FALLBACK, type StepProfile } from "../runtime/profile.ts";
+import { type Cell, formatBytes, plural, type Style, table } from "./text.ts";
+
+/** Times are in milliseconds. */
+export interface Benchmark {
+  readonly engine: string;
+  readonly threads: number;
+  /** Reading the model and compiling it. */
+  readonly load: number;
+  /** Loading and the first run. */
+  readonly firstResult: number;
+  readonly median: number;
+  readonly p95: number;
+  readonly runs: number;
+  /** Of the whole process. */
+  readonly peakMemoryBytes: number;
+  readonly profile?: readonly StepProfile[];
+}
+
+/** The steps that are listed one by one in text. JSON has them all. */
+const SLOWEST = 25;
+
+const totalTime = (steps: readonly StepProfile[]) => steps.reduce((sum, { milliseconds }) => sum + milliseconds, 0);
+const gflops = ({ flops, milliseconds }: StepProfile) =>
+  flops > 0 && milliseconds > 0 ? flops / milliseconds / 1e6 : null;
+const formatTime = (milliseconds: number) => `${milliseconds.toFixed(milliseconds < 10 ? 3 : 1)} ms`;
+
+export function benchmarkData({ profile, ...figures }: Benchmark): object {
+  const total = totalTime(profile ?? []);
+  const steps = profile?.map((step) => ({
+    ...step,
+    share: step.milliseconds / total,
+    gflops: gflops(step),
+    fallback: step.name === FALLBACK,
+  }));
+  return { ...figures, profile: steps };
+}
+
+function byName(steps: readonly StepProfile[]): Map<string, StepProfile[]> {
+  const groups = new Map<string, StepProfile[]>();
+  for (const step of steps) {
+    const name = step.name === FALLBACK ? `${FALLBACK}: ${printable(step.nodes[0].op)}` : step.name;
+    groups.set(name, groups.get(name) ?? []);
+    groups.get(name)?.push(step);
+  }
+  return groups;
+}
+
+function formatProfile(steps: readonly StepProfile[], style: Style): string[] {
+  const total = totalTime(steps);
+  const rows = (heading: string, entries: readonly (readonly [StepProfile, string])[]) => {
+    const header = ["kernel", "time", "share", "GFLOP/s", heading].map((text): Cell => [text, style.bold]);
+    const lines = entries
+      .toSorted(([a], [b]) => b.milliseconds - a.milliseconds)
+      .slice(0, SLOWEST)
+      .map(([step, detail]): Cell[] => [
+        step.name.startsWith(FALLBACK) ? [step.name, style.yellow] : step.name,
+        formatTime(step.milliseconds),
+        `${((100 * step.milliseconds) / total).toFixed(1)}%`,
+        gflops(step)?.toFixed(1) ?? "",
+        detail,
+      ]);
+    return ["", ...table([header, ...lines], "lrrrl")];
+  };
+  const kinds = [...byName(steps)].map(([name, group]): [StepProfile, string] => [
+    { name, nodes: [], milliseconds: totalTime(group), flops: group.reduce((sum, { flops }) => sum + flops, 0) },
+    String(group.length),
+  ]);
+  const sources = ({ nodes }: StepProfile) =>
+    nodes.length === 0 ? "" : printable(`${nodes[0].name} (${nodes.map(({ op }) => op).join(", ")})`);
+  return [
+    ...rows("steps", kinds),
+    ...rows(
+      "nodes",
+      steps.map((step) => [step, sources(step)] as const),
+    ),
+  ];
+}
+
+export function formatBenchmark(benchmark: Benchmark, style: Style): string {
+  const { engine, threads, load, firstResult, median, p95, runs, peakMemoryBytes, profile } = benchmark;
+  const figures = table([
+    ["engine", `${engine}, ${plural(threads, "thread")}`],
+    ["load", formatTime(load)],
+    ["first result", formatTime(firstResult)],
+    ["median", `${formatTime(median)} of ${plural(runs, "run")}`],
+    ["p95", formatTime(p95)],
+    ["peak memory", formatBytes(peakMemoryBytes)],
+  ]);
+  return [...figures, ...(profile ? formatProfile(profile, style) : [])].join("\n");
+}

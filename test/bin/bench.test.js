@@ -1,0 +1,35 @@
+import { expect, test } from "vitest";
+import { buildModel } from "../support/graphs.js";
+import { seededTensor } from "../support/tensors.js";
+import { DIGITS, refusal, saved, tgc, tgcJson } from "./process.js";
+
+const productThenDet = () =>
+  saved(
+    buildModel({ x: [4, 8] }, (g, { x }) => g.op("Det", [g.op("Relu", [g.op("MatMul", [x, seededTensor([8, 4])])])])),
+  );
+
+test("bench gives its figures in order", () => {
+  const figures = tgcJson("bench", DIGITS, "--runs", "5", "--threads", "1");
+  expect(figures).toMatchObject({ engine: "wasm", threads: 1, runs: 5 });
+  expect(figures.load).toBeLessThan(figures.firstResult);
+  expect(figures.median).toBeLessThanOrEqual(figures.p95);
+  expect(figures.peakMemoryBytes).toBeGreaterThan(2 ** 24);
+});
+
+test("the profile names each kernel's nodes, and marks what falls back", async () => {
+  const model = await productThenDet();
+  const { profile } = tgcJson("bench", model, "--runs", "3", "--profile");
+  const working = profile.filter(({ name }) => name === "matmul" || name === "interpreter");
+  expect(working.map(({ nodes, fallback, flops }) => [nodes.map(({ op }) => op), fallback, flops])).toEqual([
+    [["MatMul", "Relu"], false, 2 * 4 * 8 * 4],
+    [["Det"], true, 0],
+  ]);
+  expect(profile.reduce((sum, { share }) => sum + share, 0)).toBeCloseTo(1);
+  expect(tgc("bench", model, "--runs", "3", "--profile").stdout).toMatch(/^interpreter: Det .*%/m);
+});
+
+test("options that make no sense are refused", () => {
+  expect(refusal("bench", DIGITS, "--runs", "0")).toContain("1 or more");
+  expect(refusal("bench", DIGITS, "--threads", "0")).toContain("threads must be");
+  expect(refusal("bench", DIGITS, "--profile", "--engine", "reference")).toContain("needs kernels");
+});
