@@ -1,6 +1,6 @@
 import { Analysis, analyse, freezeInitializers } from "../src/analysis/index.ts";
 import { quote } from "../src/errors.ts";
-import type { Model } from "../src/graph/model.ts";
+import { type Model, requireModel } from "../src/graph/model.ts";
 import { storedValue } from "../src/graph/op.ts";
 import { Driver, type PatchRecord, type Refusal } from "../src/rewrite/driver.ts";
 import type { Pass, Rule } from "../src/rewrite/rule.ts";
@@ -56,7 +56,7 @@ function adviseOnDefaults(model: Model): string[] {
 
 /** A smaller model that computes the same. The argument stays as it was. */
 export function optimize(source: Model, options: OptimizeOptions = {}): { model: Model; report: OptimizeReport } {
-  const model = source.clone();
+  const model = requireModel(source).clone();
   if (options.freezeInitializers) freezeInitializers(model);
   const passes = selectPasses(options);
   const { patches, refusals } = rewrite(model, passes, options.maxPatches);

@@ -1,6 +1,7 @@
+import { Analysis, analyse } from "../../src/analysis/index.ts";
 import type { Model } from "../../src/graph/model.ts";
-import { graphsOf } from "../../src/graph/op.ts";
 import { NEWEST_OPSET } from "../../src/ops/spell.ts";
+import { Driver } from "../../src/rewrite/driver.ts";
 import type { Pass } from "../../src/rewrite/rule.ts";
 import { removeDead } from "../clean/dead.ts";
 import { mergeEqual } from "../clean/equal.ts";
@@ -8,7 +9,6 @@ import { removeIdentity } from "../clean/identities.ts";
 import { foldConstants } from "../fold/constants.ts";
 import { mergeReshapes, skipReshape } from "../layout/reshapes.ts";
 import { mergeTransposes, skipTranspose } from "../layout/transposes.ts";
-import { rewrite } from "../optimize.ts";
 import { expandCompositions } from "./expand.ts";
 
 /**
@@ -20,8 +20,12 @@ const RUNTIME_PASSES: readonly Pass[] = [
   { name: "merge", rules: [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes] },
 ];
 
-/** Rewrites a model in place for running. New nodes are in the newest opset, so the result is not for saving. */
+/**
+ * Rewrites an analysed model in place for running. New nodes are in the newest opset, so the result is not for saving.
+ * Bodies stay as they are: each is rewritten when it is compiled, after its requirements have been taken.
+ */
 export function rewriteForRunning(model: Model): void {
-  for (const graph of graphsOf(model)) graph.opsets.set("", NEWEST_OPSET);
-  rewrite(model, RUNTIME_PASSES);
+  model.opsets.set("", NEWEST_OPSET);
+  new Driver(model, new Analysis(model.functions)).toFixedPoint(RUNTIME_PASSES, { entersBodies: false });
+  analyse(model.compact());
 }

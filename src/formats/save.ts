@@ -1,6 +1,6 @@
 import { host } from "#host";
 import { InputError, quote, TgcError } from "../errors.ts";
-import type { Model } from "../graph/model.ts";
+import { type Model, requireModel } from "../graph/model.ts";
 import { chunksOf, joinBytes, lengthOf } from "./bytes.ts";
 import { DataFileWriter } from "./data-files.ts";
 import { encodeJson } from "./json/document.ts";
@@ -16,7 +16,7 @@ export interface Saved {
 }
 
 /** The model as one ONNX file, with every weight inside. */
-export const toOnnx = (model: Model): Uint8Array => joinBytes(encodeModel(model));
+export const toOnnx = (model: Model): Uint8Array => joinBytes(encodeModel(requireModel(model)));
 
 const originOf = ({ properties }: { properties: FileProperties }) => properties.origin;
 
@@ -50,6 +50,7 @@ const ENCODERS = new Map([
 
 /** Writes ONNX or a JSON graph, as the extension says. `path` may be the file that the model was loaded from. */
 export async function save(model: Model, path: string): Promise<Saved> {
+  requireModel(model);
   const encode = ENCODERS.get(path.slice(path.lastIndexOf(".") + 1).toLowerCase());
   if (!encode) throw new InputError(`cannot tell what format ${quote(path)} is to have: end it in .onnx or .json`);
   const dataFile = new DataFileWriter(await dataFileName(model, path));

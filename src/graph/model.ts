@@ -339,3 +339,9 @@ export class Model {
     this.outputsByOutlet.set(outlet, listed);
   }
 }
+
+/** For the library's entry points, whose callers may have no type checker. */
+export function requireModel(given: Model): Model {
+  if (given instanceof Model) return given;
+  throw new InputError("expected a Model, as `await load(path)` and `optimize(model).model` give");
+}

@@ -53,8 +53,8 @@ export interface Launch {
 export interface Target {
   /** float32 lanes in a vector. */
   readonly lanes: number;
-  /** Vector registers that a kernel can count on. */
-  readonly registers: number;
+  /** Vectors of sums that stay in registers through a loop, beside the operands that it loads. */
+  readonly accumulators: number;
 }
 
 export const WORD_BYTES = 8;

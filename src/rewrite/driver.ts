@@ -65,16 +65,16 @@ export class Driver {
   }
 
   /** Runs the passes in turn, checking the edges after each, until none of them changes anything. */
-  toFixedPoint(passes: readonly Pass[]): void {
+  toFixedPoint(passes: readonly Pass[], { entersBodies = true } = {}): void {
     for (let turn = 0, idle = 0; idle < passes.length; turn++) {
       const before = this.patches.length;
-      this.sweep(this.model, rulesByType(passes[turn % passes.length]));
+      this.sweep(this.model, rulesByType(passes[turn % passes.length]), entersBodies);
       this.model.checkEdges();
       idle = this.patches.length === before ? idle + 1 : 0;
     }
   }
 
-  private sweep(model: Model, rulesFor: (node: Node) => readonly Rule[]): void {
+  private sweep(model: Model, rulesFor: (node: Node) => readonly Rule[], entersBodies = true): void {
     const sweep: Sweep = { model, root: this.model, analysis: this.analysis, state: new Map() };
     // A Set iterates over what is added meanwhile, so it serves as a queue without duplicates.
     const queue = new Set(model.order("all"));
@@ -94,7 +94,7 @@ export class Driver {
         for (const touched of effect.sources) queue.add(touched);
         for (const reader of effect.rewired) queue.add(reader);
         for (const reader of effect.informed) stale.add(reader);
-      } else if (this.sweepBodies(model, node, rulesFor)) {
+      } else if (entersBodies && this.sweepBodies(model, node, rulesFor)) {
         revisit(node);
       }
     }

@@ -1,4 +1,5 @@
 /** Runs one graph on kernels, for whatever inputs it is given. */
+import { analyse } from "../analysis/index.ts";
 import { inputFacts } from "../analysis/inputs.ts";
 import * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
@@ -51,6 +52,7 @@ export class Runner {
   private readonly programs = new Recent<Program>();
   private readonly hasBranches: boolean;
 
+  /** The model must be analysed, and stay as it is. */
   constructor(
     private readonly model: Model,
     private readonly engine: Engine,
@@ -109,7 +111,11 @@ export class Runner {
       if (facts[slot] === ABSENT && fallback) node.op = initializerOp(fallback);
     }
     model.inputs = model.inputs.filter((_, slot) => facts[slot] !== ABSENT);
-    const root = { facts, variant: new Variant(model.compact(), this.engine) };
+    const isAsAnalysed = facts.every(
+      (fact, slot) => fact && Fact.equals(fact, this.model.fact(this.model.inputs[slot].outlet)),
+    );
+    if (!isAsAnalysed) analyse(model.compact());
+    const root = { facts, variant: new Variant(model, this.engine) };
     this.roots.set(key, root);
     return root;
   }

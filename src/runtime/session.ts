@@ -1,7 +1,7 @@
 import { host } from "#host";
 import { analyse } from "../analysis/index.ts";
 import { InputError, quote } from "../errors.ts";
-import type { Model } from "../graph/model.ts";
+import { type Model, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
 import { createNativeDevice, createWasmDevice, type Device } from "../kernels/index.ts";
@@ -55,7 +55,7 @@ export class Session {
    * The results are the caller's own: they share no memory with the feeds, the model or each other. For a model with
    * sequences, maps or optionals among its outputs, call `run<Value>`.
    */
-  async run<Output extends Value = Tensor>(feeds: Feeds): Promise<Record<string, Output>> {
+  async run<Output extends Value = Tensor>(feeds: Feeds = {}): Promise<Record<string, Output>> {
     if (!this.backend) throw new InputError("the session has been released");
     const results: Record<string, Output> = Object.create(null);
     const outputs = this.backend.run(arrangeFeeds(this.inputs, feeds));
@@ -98,7 +98,7 @@ export function openSession(source: Model, options: CompileOptions): { session: 
   if (!ENGINES.includes(engine)) throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(", ")}`);
   if (!Number.isInteger(threads) || threads < 1)
     throw new InputError(`threads must be a whole number from 1, not ${threads}`);
-  const model = source.clone().compact();
+  const model = requireModel(source).clone().compact();
   analyse(model);
   requireSupport(model);
   if (engine === "reference") return { session: new Session(model, referenceBackend(model)) };

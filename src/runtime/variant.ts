@@ -24,12 +24,11 @@ export class Variant {
   private readonly fork?: { readonly node: Node; readonly condition: Dim; readonly branches: Map<boolean, Variant> };
   private program?: Program;
 
-  /** Takes the model over, and rewrites it. */
+  /** Takes an analysed model over, and rewrites it. */
   constructor(
     private readonly model: Model,
     private readonly engine: Engine,
   ) {
-    analyse(model);
     const symbols = new Set(
       model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet)).map(({ key }) => key)),
     );
@@ -69,5 +68,6 @@ function withBranch(source: Model, { id }: Node, taken: boolean): Model {
   const patch = new Analysis(model.functions).builder(model, () => node.label);
   const branch = contextOf(model, node).body(taken ? "then_branch" : "else_branch");
   patch.replace(node, ...patch.inline(branch, [], node.captures)).apply();
+  analyse(model);
   return model;
 }

@@ -1,10 +1,11 @@
-import { InputError } from "../errors.ts";
+import { InputError, quote } from "../errors.ts";
 import { converterTo, type ScalarLike } from "./convert.ts";
 import {
   allocate,
   DTYPES,
   type DType,
   type Elements,
+  isDType,
   isNarrow,
   type NumberStorage,
   type Scalar,
@@ -40,6 +41,9 @@ export class Tensor {
         `shape [${shape.join(", ")}] holds ${sizeOf(shape)} values, but ${values.length} were given`,
       );
     }
+    if (!isDType(dtype))
+      throw new InputError(`${quote(String(dtype))} is not an element type, such as "float32" or "int64"`);
+    if (typeof values[0] === "object") throw new InputError("the values must be one flat list: give the shape apart");
     const { storage: Native } = DTYPES[dtype];
     if (Native && values instanceof Native && !isNarrow(dtype) && dtype !== "bool") {
       return new Tensor(dtype, [...shape], values);

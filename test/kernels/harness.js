@@ -13,7 +13,7 @@ const JUNK = 0xff;
 /** The host's own instructions, and plain C at each lane count. */
 export const FLAVOURS = [
   {},
-  ...[4, 8, 16].map((lanes) => ({ flavour: { target: { lanes, registers: 32 }, flags: [] } })),
+  ...[4, 8, 16].map((lanes) => ({ flavour: { target: { lanes, accumulators: 24 }, flags: [] } })),
 ];
 
 /** A C build takes as long as a hundred wasm ones, so few cases get one. NATIVE=100 gives all of them one. */
@@ -22,7 +22,7 @@ const NATIVE_PERCENT = hasCompiler ? Number(process.env.NATIVE ?? 2) : 0;
 /** How a test's views lie in memory, and how much the generator is told about them. */
 export const styles = fc.record({
   seed: fc.nat(),
-  target: fc.constantFrom({}, {}, { registers: 32 }),
+  target: fc.constantFrom({}, {}, { accumulators: 24 }),
   native: fc.oneof(
     { arbitrary: fc.constant(undefined), weight: 100 - NATIVE_PERCENT },
     { arbitrary: fc.constantFrom({}, {}, ...FLAVOURS), weight: NATIVE_PERCENT },

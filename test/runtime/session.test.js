@@ -106,6 +106,14 @@ describe.each(["wasm", "reference"])("a session on %s", (engine) => {
   });
 });
 
+test("what is not a model or a flat list of values is named", async () => {
+  const model = buildModel({ x: [2] }, (g, { x }) => g.op("Relu", [x]));
+  await expect(compile({ model })).rejects.toThrow("expected a Model");
+  await expect((await compile(model)).run()).rejects.toThrow('no value was given for the input "x"');
+  expect(() => Tensor.from([[1], [2]])).toThrow("one flat list");
+  expect(() => Tensor.from([1], [1], "float")).toThrow('"float" is not an element type');
+});
+
 test("the digits demo runs wholly on kernels, and a new batch size compiles nothing", async () => {
   const session = await compile(await load("fixtures/digits/model.onnx"));
   const [interpreted, compiled] = [vi.spyOn(Interpreter.prototype, "runNode"), vi.spyOn(WebAssembly, "Module")];

@@ -13,10 +13,10 @@ export interface TileShape {
   readonly columns: number;
 }
 
-/** The tallest tile whose sums, row of B and column of A all fit the registers. */
-export function tileShape({ lanes, registers }: Target): TileShape {
-  const vectors = registers >= 32 ? 4 : 2;
-  return { rows: Math.floor((registers - vectors) / (vectors + 1)), columns: vectors * lanes };
+/** Near to square, so that each load serves many sums. */
+export function tileShape({ lanes, accumulators }: Target): TileShape {
+  const vectors = accumulators >= 24 ? 4 : 2;
+  return { rows: Math.floor(accumulators / vectors), columns: vectors * lanes };
 }
 
 export interface Tile {

@@ -14,12 +14,12 @@ const AVX2 = ["-mavx2", "-mfma"];
 
 /** By `Addon.level`. */
 const X86: readonly Flavour[] = [
-  { target: { lanes: 4, registers: 16 }, flags: [] },
-  { target: { lanes: 8, registers: 16 }, flags: AVX2 },
-  { target: { lanes: 16, registers: 32 }, flags: [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"] },
+  { target: { lanes: 4, accumulators: 12 }, flags: [] },
+  { target: { lanes: 8, accumulators: 12 }, flags: AVX2 },
+  { target: { lanes: 16, accumulators: 24 }, flags: [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"] },
 ];
 
-const NEON: Flavour = { target: { lanes: 4, registers: 32 }, flags: [] };
+const NEON: Flavour = { target: { lanes: 4, accumulators: 24 }, flags: [] };
 
 let loaded: Addon | undefined;
 

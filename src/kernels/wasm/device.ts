@@ -9,8 +9,8 @@ import { ConstantPool, FAILED, LANES, translate } from "./translate.ts";
 const PAGE_BYTES = 2 ** 16;
 const MAX_BYTES = MAX_PAGES * PAGE_BYTES;
 
-/** x86-64 has sixteen, and V8 keeps one for itself. */
-const REGISTERS = 15;
+/** V8 has fifteen vector registers on x86-64, and loads all of a step's operands before it uses any. */
+const ACCUMULATORS = 8;
 
 /** run(command, chunk, scratch) calls the command's kernel once for each task of the chunk, which is not empty. */
 function chunkLoop(): Code {
@@ -55,7 +55,7 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
   let { buffer } = memory;
   let halves = new Int32Array(buffer);
   return {
-    target: { lanes: LANES, registers: REGISTERS },
+    target: { lanes: LANES, accumulators: ACCUMULATORS },
     threads: shared ? threads : 1,
     origin: ALIGNMENT,
     reserve(end) {
