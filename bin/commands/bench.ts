@@ -1,7 +1,8 @@
 import { InputError } from "../../src/errors.ts";
 import { benchmarkData, formatBenchmark } from "../../src/report/benchmark.ts";
+import { compileParts } from "../../src/runtime/compile.ts";
 import { Profiler } from "../../src/runtime/profile.ts";
-import { openSession } from "../../src/runtime/session.ts";
+import { Session } from "../../src/runtime/session.ts";
 import { modelCommand } from "../define.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
 import { engineOption, gatherFeeds, inputOption, type RunOptions, runOnce, threadsOption } from "../running.ts";
@@ -44,7 +45,8 @@ export const command = modelCommand("bench", "time a model; inputs that are not 
     const options = { ...given, random: true };
     const started = performance.now();
     const model = await openModel(path, options);
-    const { session, machine } = openSession(model, options);
+    const { ports, backend, machine } = compileParts(model, options);
+    const session = new Session(ports, backend);
     const load = performance.now() - started;
     const feeds = await gatherFeeds(model, session, options);
     const [first] = await repeat(() => runOnce(session, feeds, options), 0, 1);

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { InputError } from "../../src/errors.ts";
 import { outputFormat, writeOutputs } from "../../src/formats/values/outputs.ts";
 import { formatValues, valuesData } from "../../src/report/values.ts";
-import { compile } from "../../src/runtime/session.ts";
+import { compile } from "../../src/runtime/compile.ts";
 import { modelCommand } from "../define.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
 import { engineOption, gatherFeeds, inputOption, type RunOptions, runOnce, threadsOption } from "../running.ts";

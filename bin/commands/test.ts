@@ -1,7 +1,7 @@
 import { Command, InvalidArgumentError, Option } from "commander";
 import { InputError } from "../../src/errors.ts";
 import { casesData, formatCases } from "../../src/report/cases.ts";
-import { type CompileOptions, ENGINES } from "../../src/runtime/session.ts";
+import { type CompileOptions, ENGINES } from "../../src/runtime/options.ts";
 import type { Tolerance } from "../../src/verify/compare.ts";
 import { type CaseResult, findCases, runCase } from "../../src/verify/recorded.ts";
 import { parseTolerance } from "../specs.ts";

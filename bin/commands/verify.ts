@@ -1,7 +1,7 @@
 import { Option } from "commander";
 import { InputError } from "../../src/errors.ts";
 import { formatVerification, verificationData } from "../../src/report/verification.ts";
-import { ENGINES } from "../../src/runtime/session.ts";
+import { ENGINES } from "../../src/runtime/options.ts";
 import { verifyEngine } from "../../src/verify/blame.ts";
 import type { EngineName } from "../../src/verify/subject.ts";
 import { type Verification, verify } from "../../src/verify/verify.ts";

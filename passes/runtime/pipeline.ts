@@ -1,4 +1,4 @@
-import { Analysis, analyse } from "../../src/analysis/index.ts";
+import { Analysis } from "../../src/analysis/index.ts";
 import type { Model } from "../../src/graph/model.ts";
 import { NEWEST_OPSET } from "../../src/ops/spell.ts";
 import { Driver } from "../../src/rewrite/driver.ts";
@@ -20,12 +20,17 @@ const RUNTIME_PASSES: readonly Pass[] = [
   { name: "merge", rules: [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes] },
 ];
 
+/** A run knows its inputs, so it needs no inference backwards. */
+const analysisOf = (model: Model) => new Analysis(model.functions, { triesCases: false });
+
+export const analyseForRunning = (model: Model): void => analysisOf(model).run(model);
+
 /**
  * Rewrites an analysed model in place for running. New nodes are in the newest opset, so the result is not for saving.
  * Bodies stay as they are: each is rewritten when it is compiled, after its requirements have been taken.
  */
 export function rewriteForRunning(model: Model): void {
   model.opsets.set("", NEWEST_OPSET);
-  new Driver(model, new Analysis(model.functions)).toFixedPoint(RUNTIME_PASSES, { entersBodies: false });
-  analyse(model.compact());
+  new Driver(model, analysisOf(model)).toFixedPoint(RUNTIME_PASSES, { entersBodies: false });
+  analyseForRunning(model.compact());
 }

@@ -50,7 +50,11 @@ export class Analysis {
   private trials = 0;
   private isSupposing = false;
 
-  constructor(private readonly functions: readonly LocalFunction[] = []) {
+  constructor(
+    private readonly functions: readonly LocalFunction[] = [],
+    /** Without `triesCases` nothing is inferred backwards, which is much quicker where Ifs nest. */
+    private readonly options = { triesCases: true },
+  ) {
     checkCalls(functions);
   }
 
@@ -69,7 +73,7 @@ export class Analysis {
         else this.update(node, (outlet) => model.fact(outlet), model);
       }
       if (this.isSupposing) return;
-      settleCases(model, order, this.inferrer(model), given === undefined);
+      if (this.options.triesCases) settleCases(model, order, this.inferrer(model), given === undefined);
       solveEqualities(model, order, (node) => this.update(node, (outlet) => model.fact(outlet), model));
     } finally {
       this.depth--;

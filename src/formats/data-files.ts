@@ -2,7 +2,7 @@
 import { host } from "#host";
 import { InputError, InvalidModelError, quote } from "../errors.ts";
 import { type FileRanges, rangesOf } from "../host/host.ts";
-import type { ByteSource, Weight } from "../tensor/weight.ts";
+import type { ByteSource, Place, Weight } from "../tensor/weight.ts";
 import { lengthOf, type Part } from "./bytes.ts";
 import { identify } from "./identify.ts";
 
@@ -34,7 +34,21 @@ export class DataFiles {
   constructor(
     private readonly modelPath?: string,
     private readonly given?: ReadonlyMap<string, Uint8Array>,
+    private readonly modelBytes?: Uint8Array,
   ) {}
+
+  /** Where a reference points, or where a part of the model's own bytes lies, if that is in a file. */
+  placeOf(data: Reference | Uint8Array): Place | undefined {
+    const { modelPath, modelBytes } = this;
+    if (modelPath === undefined) return undefined;
+    if (data instanceof Uint8Array) {
+      const offset = data.byteOffset - (modelBytes?.byteOffset ?? 0);
+      const isInside = data.buffer === modelBytes?.buffer && offset >= 0 && offset + data.length <= modelBytes.length;
+      return isInside ? { path: modelPath, offset } : undefined;
+    }
+    const path = host.beside(modelPath, inside(data.location) ?? "");
+    return this.paths.includes(path) ? { path, offset: data.offset } : undefined;
+  }
 
   async open(locations: Iterable<string>): Promise<void> {
     for (const location of new Set(locations)) {

@@ -45,7 +45,7 @@ function decodeModel(bytes: Uint8Array): Proto<"Model"> {
 async function read(bytes: Uint8Array, path: string | undefined, options: LoadOptions): Promise<Model> {
   const proto = isJson(bytes) ? decodeJson(bytes) : decodeModel(bytes);
   const tensors = tensorsIn("Model", proto);
-  const files = new DataFiles(path, options.externalData);
+  const files = new DataFiles(path, options.externalData, bytes);
   await files.open(locationsOf(tensors));
   const model = importModel(proto, files);
   const properties: FileProperties = {

@@ -18,6 +18,7 @@ export const host: Host = {
   readFile,
   openFile: async (url) => rangesOf(await readFile(url)),
   stat: () => undefined,
+  versionOf: () => undefined,
   list(folder) {
     throw new UnsupportedError(`a browser cannot list the folder ${quote(folder)}: name each file`);
   },

@@ -5,6 +5,8 @@ export interface Host {
   openFile(path: string | URL): Promise<FileRanges>;
   /** What is at a path, following links. */
   stat(path: string): "file" | "folder" | undefined;
+  /** Text that changes whenever a file does. Undefined if that cannot be vouched for. */
+  versionOf(path: string | URL): string | undefined;
   /** The names in a folder, sorted. */
   list(folder: string): string[];
   /** A path or URL in one absolute spelling. */
@@ -36,6 +38,9 @@ export interface Compiler {
   readonly architecture: string;
   /** The path of a shared library of this C source. It is built once for each source, flags and compiler. */
   build(source: string, flags: readonly string[]): string;
+  /** Keeps bytes beside the libraries, under a key, for this compiler. */
+  remember(key: string, parts: readonly Uint8Array[]): void;
+  recall(key: string): Uint8Array | undefined;
   loadAddon(path: string): unknown;
   /** The error for a library that was built, but does not load. */
   unloadable(path: string, reason: string): Error;

@@ -1,9 +1,9 @@
 /** The user's C compiler, and the cache of what it has built. */
 import fs from "node:fs";
 import { delimiter, join, resolve } from "node:path";
-import { printable, quote, UnsupportedError } from "../errors.ts";
+import { InputError, printable, quote, UnsupportedError } from "../errors.ts";
 import type { Compiler } from "./host.ts";
-import { attempt } from "./node-files.ts";
+import { attempt, readFile } from "./node-files.ts";
 
 // Loading these takes several milliseconds, which only the native engine should pay.
 const builtin = process.getBuiltinModule;
@@ -26,35 +26,64 @@ function findCompiler(): { program: string; args: string[]; identity: string } {
 
 const cacheFolder = () => resolve(process.env.XDG_CACHE_HOME || join(builtin("node:os").homedir(), ".cache"), "tgc");
 
-function build(source: string, flags: readonly string[]): string {
-  const { program, args, identity } = findCompiler();
-  const linking = [
-    "-shared",
-    "-fPIC",
-    "-w",
-    ...(process.platform === "darwin" ? ["-undefined", "dynamic_lookup"] : []),
-  ];
-  const key = [identity, process.platform, process.arch, ...flags, source].join("\n");
-  const folder = cacheFolder();
-  const path = join(folder, `${builtin("node:crypto").createHash("sha256").update(key).digest("hex").slice(0, 40)}.so`);
-  if (fs.existsSync(path)) return path;
-  attempt("write", folder, () => fs.mkdirSync(folder, { recursive: true, mode: 0o700 }));
-  // Another process may be building the same library. Each writes its own file, and a rename is atomic.
+function cachePath(key: string, extension: string): string {
+  const whole = [findCompiler().identity, process.platform, process.arch, key].join("\n");
+  return join(
+    cacheFolder(),
+    builtin("node:crypto").createHash("sha256").update(whole).digest("hex").slice(0, 40) + extension,
+  );
+}
+
+/** Another process may be making the same file. Each writes its own, and a rename is atomic. */
+function publish(path: string, write: (temporary: string) => void): void {
   const temporary = `${path}.${builtin("node:crypto").randomUUID()}.tmp`;
+  attempt("write", cacheFolder(), () => fs.mkdirSync(cacheFolder(), { recursive: true, mode: 0o700 }));
   try {
-    const command = [...args, ...linking, "-o", temporary, "-x", "c", "-", ...flags];
-    const { status, stderr, error } = builtin("node:child_process").spawnSync(program, command, { input: source });
-    if (status !== 0) {
-      const said = (stderr?.toString().trim() || error?.message || "").split("\n").slice(0, 8).map(printable);
-      throw new UnsupportedError(
-        [`${quote(program)} could not build the kernels: name GCC or Clang in CC, ${INSTEAD}`, ...said].join("\n  "),
-      );
-    }
+    attempt("write", path, () => write(temporary));
     attempt("write", path, () => fs.renameSync(temporary, path));
-    return path;
   } finally {
     fs.rmSync(temporary, { force: true });
   }
+}
+
+const LINKING = ["-shared", "-fPIC", "-w", ...(process.platform === "darwin" ? ["-undefined", "dynamic_lookup"] : [])];
+
+function build(source: string, flags: readonly string[]): string {
+  const path = cachePath([...flags, source].join("\n"), ".so");
+  if (fs.existsSync(path)) return path;
+  publish(path, (temporary) => {
+    const { program, args } = findCompiler();
+    const command = [...args, ...LINKING, "-o", temporary, "-x", "c", "-", ...flags];
+    const { status, stderr, error } = builtin("node:child_process").spawnSync(program, command, { input: source });
+    if (status === 0) return;
+    const said = (stderr?.toString().trim() || error?.message || "").split("\n").slice(0, 8).map(printable);
+    throw new UnsupportedError(
+      [`${quote(program)} could not build the kernels: name GCC or Clang in CC, ${INSTEAD}`, ...said].join("\n  "),
+    );
+  });
+  return path;
+}
+
+const DIGEST_BYTES = 32;
+const digestOf = (bytes: Uint8Array) => builtin("node:crypto").createHash("sha256").update(bytes).digest();
+
+function remember(key: string, parts: readonly Uint8Array[]): void {
+  const bytes = Buffer.concat(parts);
+  try {
+    publish(cachePath(key, ".plan"), (temporary) =>
+      fs.writeFileSync(temporary, Buffer.concat([digestOf(bytes), bytes])),
+    );
+  } catch (error) {
+    // A cache that is read-only or full costs the next process time, and nothing else.
+    if (!(error instanceof InputError)) throw error;
+  }
+}
+
+function recall(key: string): Uint8Array | undefined {
+  const path = cachePath(key, ".plan");
+  const stored = fs.existsSync(path) ? readFile(path) : undefined;
+  const bytes = stored?.subarray(DIGEST_BYTES);
+  return stored && bytes && digestOf(bytes).equals(stored.subarray(0, DIGEST_BYTES)) ? bytes : undefined;
 }
 
 const unloadable = (path: string, reason: string) =>
@@ -65,6 +94,8 @@ const unloadable = (path: string, reason: string) =>
 export const compiler: Compiler = {
   architecture: process.arch,
   build,
+  remember,
+  recall,
   unloadable,
   loadAddon(path) {
     const module = { exports: {} };

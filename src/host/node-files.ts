@@ -1,5 +1,5 @@
 import fs from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { InputError, quote } from "../errors.ts";
 import type { FileRanges, FileToWrite } from "./host.ts";
 
@@ -50,6 +50,15 @@ export function readFile(path: string): Uint8Array {
 const STEP = 1 << 30;
 
 const versionOf = ({ dev, ino, size, mtimeMs }: fs.Stats) => `${dev}:${ino}:${size}:${mtimeMs}`;
+
+/** Some file systems keep times this coarsely, so a newer file could change again without its times showing it. */
+const TIME_GRAIN_MS = 2000;
+
+export function settledVersion(path: string): string | undefined {
+  const stats = attempt("read", path, () => statOf(path));
+  if (!stats?.isFile() || Date.now() - stats.ctimeMs < TIME_GRAIN_MS) return undefined;
+  return `${versionOf(stats)}:${stats.ctimeMs}:${resolve(path)}`;
+}
 
 /** Holds no descriptor between reads, until its file is about to be replaced. */
 class OpenFile implements FileRanges {

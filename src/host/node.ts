@@ -3,7 +3,7 @@ import { fileURLToPath } from "node:url";
 import { InputError, quote } from "../errors.ts";
 import type { Host } from "./host.ts";
 import { compiler } from "./node-compiler.ts";
-import { list, openFile, readFile, stat, writeFiles } from "./node-files.ts";
+import { list, openFile, readFile, settledVersion, stat, writeFiles } from "./node-files.ts";
 
 function pathOf(source: string | URL): string {
   if (typeof source === "string" && !/^(file|https?):\/\//.test(source)) return source;
@@ -15,6 +15,7 @@ export const host: Host = {
   readFile: async (path) => readFile(pathOf(path)),
   openFile: async (path) => openFile(pathOf(path)),
   stat,
+  versionOf: (path) => settledVersion(pathOf(path)),
   list,
   resolve: (path) => resolve(pathOf(path)),
   join,

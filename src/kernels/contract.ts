@@ -1,11 +1,14 @@
 /** What the kernels and the runtime know of each other. Nothing here, or below it, knows of ONNX. */
 import type { Dim, Layout } from "../dims/index.ts";
-import type { DType } from "../tensor/dtype.ts";
+import { type DType, storageClass } from "../tensor/dtype.ts";
 import type { Formula } from "../tensor/formula.ts";
 import type { Kernel } from "./ir/kernel.ts";
 
 /** Every region starts on this boundary, and this many bytes past its end may be read, so a tail can load a vector. */
 export const ALIGNMENT = 64;
+
+/** Bytes that an element takes in memory. */
+export const widthOf = (dtype: DType): number => storageClass(dtype).BYTES_PER_ELEMENT;
 
 /** A stretch of memory. The runtime gives it an address, and may reuse that once its last reader has run. */
 export interface Region {
@@ -38,7 +41,7 @@ export type Argument =
 
 /** One call of a kernel. Its tasks are independent, and may run in any order on any thread. */
 export interface Launch {
-  /** Equal kernels are one object, so that they compile once. */
+  /** Launches of equal plans share one, so that it compiles once. */
   readonly kernel: Kernel;
   readonly args: readonly Argument[];
   /** May come to 0. */
@@ -66,6 +69,8 @@ export const WORD_BYTES = 8;
 export const COMMAND = { kernel: 0, tasks: 1, chunk: 2, argumentCount: 3, headerWords: 4 } as const;
 
 export interface Executable {
+  /** Where the code is kept, if it outlasts the process. */
+  readonly library?: string;
   /**
    * Runs `count` commands that lie end to end at `commands`. Thread `i` has scratch memory at `scratch + i * stride`.
    * Gives false when a kernel met data that it must refuse, such as an index out of range.
@@ -84,6 +89,8 @@ export interface Device {
   write(address: number, bytes: Uint8Array): void;
   read(address: number, into: Uint8Array): void;
   load(kernels: readonly Kernel[]): Executable;
+  /** The code of an earlier `load`, if its library is still there. */
+  reload?(library: string): Executable | undefined;
   /** Ends the threads, and frees whatever the garbage collector would not. */
   release(): void;
 }

@@ -8,5 +8,5 @@ export { normalise, reduce, softmax } from "./generators/reduce.ts";
 export type { Kernel } from "./ir/kernel.ts";
 export { supportsFormula } from "./loops/formula.ts";
 export { createNativeDevice } from "./native/device.ts";
-export { Schedule, widthOf } from "./schedule.ts";
+export { Schedule } from "./schedule.ts";
 export { createWasmDevice } from "./wasm/device.ts";

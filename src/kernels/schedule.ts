@@ -1,10 +1,7 @@
 import * as D from "../dims/index.ts";
-import { type DType, storageClass } from "../tensor/dtype.ts";
-import type { Launch, Region, Target, View } from "./contract.ts";
+import type { DType } from "../tensor/dtype.ts";
+import { type Launch, type Region, type Target, type View, widthOf } from "./contract.ts";
 import { Builder } from "./ir/builder.ts";
-import type { Kernel } from "./ir/kernel.ts";
-
-export const widthOf = (dtype: DType): number => storageClass(dtype).BYTES_PER_ELEMENT;
 
 export interface Work {
   readonly tasks: D.Dim;
@@ -39,14 +36,9 @@ function describe(plan: unknown): { text: string; regions: Region[] } {
   return { text: visit(plan), regions };
 }
 
-/** JSON loses bigints, infinities, NaN and -0, which only a constant's `value` can be. */
-const exactly = (key: string, value: unknown) =>
-  key === "value" && typeof value !== "object" ? `${value}${Object.is(value, -0) ? "-" : ""}` : value;
-
 /** The launches that compute something, in order. */
 export class Schedule {
   readonly launches: Launch[] = [];
-  private readonly kernels = new Map<string, Kernel>();
   private readonly emitted = new Map<unknown, Map<string, { launch: Launch; regions: Region[] }>>();
   private readonly packings = new WeakMap<Region, Map<string, View>>();
 
@@ -90,10 +82,6 @@ export class Schedule {
   private build<Plan>(name: string, emit: Emitter<Plan>, plan: Plan): Launch {
     const k = new Builder(this.target);
     const { tasks, scratchBytes = 0, flops = 0 } = emit(k, plan);
-    const written = k.finish(name);
-    const text = JSON.stringify(written, exactly);
-    const kernel = this.kernels.get(text) ?? written;
-    this.kernels.set(text, kernel);
-    return { kernel, args: k.args, tasks, scratchBytes, flops };
+    return { kernel: k.finish(name), args: k.args, tasks, scratchBytes, flops };
   }
 }

@@ -1,5 +1,4 @@
 /** `tgc/ort`: onnxruntime's JavaScript API, on tgc's engines. It has no top-level await, so `require` can load it. */
-import "../analysis/index.ts";
 
 export { env, Tensor } from "onnxruntime-common";
 export { InferenceSession } from "./session.ts";

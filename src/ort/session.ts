@@ -1,7 +1,7 @@
 import { env, type InferenceSession as Ort, type Tensor as OrtTensor } from "onnxruntime-common";
 import { InputError, quote } from "../errors.ts";
-import { load } from "../formats/load.ts";
-import { compile, type Session } from "../runtime/session.ts";
+import type { Session } from "../runtime/session.ts";
+import { openNative } from "../runtime/stored/open.ts";
 import { choices } from "../suggest.ts";
 import type { Value } from "../tensor/value.ts";
 import { copyOf, engineOf, readExternalData } from "./options.ts";
@@ -25,7 +25,11 @@ export class InferenceSession {
     // 0 asks for the default.
     const threads = options.intraOpNumThreads || env.wasm.numThreads || undefined;
     const isPath = typeof model === "string" || model instanceof URL;
+    if (engine === "native" && isPath && !options.externalData?.length) {
+      return new InferenceSession(await openNative(model, { threads }));
+    }
     const source = isPath ? model : copyOf(model, offset, length);
+    const [{ load }, { compile }] = await Promise.all([import("../formats/load.ts"), import("../runtime/compile.ts")]);
     const loaded = await load(source, { externalData: await readExternalData(options) });
     return new InferenceSession(await compile(loaded, { engine, threads }));
   }

@@ -1,5 +1,5 @@
 /** Runs the bodies of If, Loop and Scan on kernels, each as a graph of its own. */
-import { analyse } from "../analysis/index.ts";
+import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
 import * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model, Port } from "../graph/model.ts";
@@ -27,7 +27,7 @@ function standalone(body: Model, functions: Model["functions"]): { model: Model;
     const inner = element?.kind === "tensor" ? Fact.tensor(element.dtype) : undefined;
     model.outlet(outlet).given = { kind, dtype, shape: shape?.map(lone), element: inner };
   }
-  analyse(model);
+  analyseForRunning(model.compact());
   return { model, slots: captured.map(([, slot]) => slot) };
 }
 

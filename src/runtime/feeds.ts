@@ -6,6 +6,9 @@ import { describeValue, type Value } from "../tensor/value.ts";
 
 export type Feeds = Readonly<Record<string, Value>> | ReadonlyMap<string, Value>;
 
+/** Values by the position of the input. One that is not given is `undefined`. */
+export type Inputs = readonly (Value | undefined)[];
+
 export interface SessionPort {
   readonly name: string;
   readonly fact: Fact;
@@ -41,7 +44,7 @@ function checked({ name, fact }: SessionPort, given: Value): Value {
 }
 
 /** The feeds in the order of the inputs. */
-export function arrangeFeeds(inputs: readonly SessionPort[], feeds: Feeds): (Value | undefined)[] {
+export function arrangeFeeds(inputs: readonly SessionPort[], feeds: Feeds): Inputs {
   const given: ReadonlyMap<string, Value> = feeds instanceof Map ? feeds : new Map(Object.entries(feeds));
   const values = inputs.map((port) =>
     given.has(port.name) ? checked(port, given.get(port.name) as Value) : undefined,

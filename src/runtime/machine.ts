@@ -1,8 +1,10 @@
 /** One device with its memory and weights, shared by all the programs of a session. */
 import * as D from "../dims/index.ts";
-import { ALIGNMENT, type Device, type Launch, type Region, Schedule, type View } from "../kernels/index.ts";
+import { ALIGNMENT, type Device, type Launch, type Region, type View } from "../kernels/contract.ts";
+import type { Kernel } from "../kernels/ir/kernel.ts";
+import { Schedule } from "../kernels/schedule.ts";
 import { isNarrow } from "../tensor/dtype.ts";
-import type { Weight } from "../tensor/weight.ts";
+import { Weight } from "../tensor/weight.ts";
 import { type Code, encodeCommands, regionsOf } from "./memory/commands.ts";
 import { type Block, Heap } from "./memory/heap.ts";
 import type { Watcher } from "./steps.ts";
@@ -13,14 +15,19 @@ const CHUNK = 1 << 18;
 const NO_SIZES = new Map<string, number>();
 const staticSize = (dim: D.Dim) => D.evaluate(dim, NO_SIZES);
 
+/** Where the contents of a constant region come from: a weight, or the launches that write it. */
+type Source = Weight | readonly Launch[];
+
+/** Gives the code of some kernels. */
+export type Linker = (kernels: readonly Kernel[]) => Code;
+
 export class Machine {
   readonly heap: Heap;
   readonly schedule: Schedule;
   /** While set, every program runs its steps one at a time, through this. */
   watcher?: Watcher;
   private readonly views = new WeakMap<Weight, View>();
-  /** Where the contents of each constant region come from: a weight, or the launches that write it. */
-  private readonly sources = new WeakMap<Region, Weight | Launch[]>();
+  private readonly sources = new WeakMap<Region, Source>();
   private readonly resident = new Map<Region, Block>();
   private scratch?: Block;
 
@@ -33,29 +40,40 @@ export class Machine {
   viewOf(weight: Weight): View {
     const view = this.views.get(weight) ?? this.schedule.allocate(weight.dtype, weight.shape, { constant: true });
     this.views.set(weight, view);
-    this.sources.set(view.region, weight);
+    this.define(view.region, weight);
     return view;
+  }
+
+  define(constant: Region, source: Source): void {
+    this.sources.set(constant, source);
+  }
+
+  /** The sources of these constants, and of all that they are made from. */
+  sourcesOf(constants: Iterable<Region>): [Region, Source][] {
+    const regions = new Set(constants);
+    for (const region of regions) for (const part of this.partsOf(region)) regions.add(part);
+    return [...regions].map((region) => [region, this.sources.get(region) ?? []]);
   }
 
   /** Empties the schedule. Launches that write constants are kept for `load`; the others are given back. */
   takeLaunches(): Launch[] {
     return this.schedule.launches.splice(0).filter((launch) => {
       const made = regionsOf(launch, "write").filter(({ constant }) => constant);
-      for (const region of made) this.sources.set(region, [...this.makersOf(region), launch]);
+      for (const region of made) this.define(region, [...this.makersOf(region), launch]);
       return made.length === 0;
     });
   }
 
   /** Compiles these launches, and puts these constants in place. What was needed only to make them is freed. */
-  load(launches: readonly Launch[], constants: ReadonlySet<Region>): Code {
+  load(
+    launches: readonly Launch[],
+    constants: ReadonlySet<Region>,
+    link: Linker = (kernels) => this.compile(kernels),
+  ): Code {
     const missing = this.missing(constants);
     const makers = missing.flatMap((region) => this.makersOf(region));
     const kernels = [...new Set([...launches, ...makers].map(({ kernel }) => kernel))];
-    const code = {
-      threads: this.device.threads,
-      executable: this.device.load(kernels),
-      indices: new Map(kernels.map((kernel, i) => [kernel, i])),
-    };
+    const code = link(kernels);
     const spare = new Uint8Array(CHUNK);
     const lastUse = new Map<Region, Region>();
     for (const region of missing) for (const part of this.partsOf(region)) lastUse.set(part, region);
@@ -79,16 +97,20 @@ export class Machine {
   }
 
   /** Runs commands whose tasks each need `scratchBytes` to themselves. False if a kernel refused its data. */
-  run({ executable, threads }: Code, commands: number, count: number, scratchBytes: number): boolean {
+  run({ executable }: Code, commands: number, count: number, scratchBytes: number): boolean {
     // A cache line or two apart, so that no two threads write to one.
     const stride = ALIGNMENT * (Math.ceil(scratchBytes / ALIGNMENT) + 1);
-    this.scratch = this.heap.grow(this.scratch, threads * stride);
+    this.scratch = this.heap.grow(this.scratch, this.device.threads * stride);
     return executable.run(commands, count, this.scratch.address, stride);
   }
 
-  private makersOf(region: Region): Launch[] {
-    const source = this.sources.get(region);
-    return Array.isArray(source) ? source : [];
+  private compile(kernels: readonly Kernel[]): Code {
+    return { executable: this.device.load(kernels), indices: new Map(kernels.map((kernel, i) => [kernel, i])) };
+  }
+
+  private makersOf(region: Region): readonly Launch[] {
+    const source = this.sources.get(region) ?? [];
+    return source instanceof Weight ? [] : source;
   }
 
   /** The regions from which a constant one is made. */
@@ -114,8 +136,8 @@ export class Machine {
     const block = this.heap.allocate(staticSize(region.bytes));
     this.resident.set(region, block);
     const source = this.sources.get(region) ?? [];
-    if (Array.isArray(source)) {
-      const commands = encodeCommands(source, code, staticSize, (part) => this.addressOf(part));
+    if (!(source instanceof Weight)) {
+      const commands = encodeCommands(source, code, this.device.threads, staticSize, (part) => this.addressOf(part));
       const list = this.heap.allocate(commands.length);
       this.device.write(list.address, commands);
       this.run(code, list.address, source.length, Math.max(0, ...source.map((made) => staticSize(made.scratchBytes))));

@@ -1,12 +1,11 @@
 /** Times each step of a session's runs. */
-import { opName } from "../graph/op.ts";
-import type { Step, Watcher } from "./steps.ts";
+import type { Origin, Step, Watcher } from "./steps.ts";
 
 export interface StepProfile {
   /** A kernel's name; `interpreter` for a node without a kernel; or `upload`, `download` or `known`. */
   readonly name: string;
   /** The nodes whose work it does. */
-  readonly nodes: readonly { readonly name: string; readonly op: string }[];
+  readonly nodes: readonly Origin[];
   /** For one run of the model, without the time of the bodies that it runs. */
   readonly milliseconds: number;
   readonly flops: number;
@@ -41,11 +40,10 @@ export class Profiler {
   /** The median of each step, in the order in which they ran. */
   steps(): StepProfile[] {
     return [...this.records].map(([step, { times, flops }]) => {
-      const nodes = step.kind === "launch" ? step.nodes : step.kind === "interpret" ? [step.node] : [];
       const typical = (values: number[]) => median(Array.from({ length: this.runs }, (_, run) => values[run] ?? 0));
       return {
         name: step.kind === "launch" ? step.launch.kernel.name : step.kind === "interpret" ? FALLBACK : step.kind,
-        nodes: nodes.map(({ label, op }) => ({ name: label, op: opName(op) })),
+        nodes: "nodes" in step ? step.nodes : [],
         milliseconds: typical(times),
         flops: typical(flops),
       };

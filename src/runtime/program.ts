@@ -1,20 +1,18 @@
 /** A lowered graph, bound to sizes and run. */
-import { InputError } from "../errors.ts";
+import { InputError, quote } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
-import type { Model } from "../graph/model.ts";
-import type { Interpreter } from "../interpreter/interpreter.ts";
-import { type Launch, type Region, type View, widthOf } from "../kernels/index.ts";
+import { type Launch, type Region, type View, widthOf } from "../kernels/contract.ts";
 import { sameShape } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
-import { lower } from "./lower/lower.ts";
-import type { Machine } from "./machine.ts";
+import type { Inputs } from "./feeds.ts";
+import type { Linker, Machine } from "./machine.ts";
 import { type Code, commandBytes, encodeCommands } from "./memory/commands.ts";
 import type { Block } from "./memory/heap.ts";
 import { type Lifetimes, lifetimesOf, planArena } from "./memory/plan.ts";
 import { Recent } from "./recent.ts";
 import { Sizes } from "./sizes.ts";
-import type { Segment, Step, Watcher } from "./steps.ts";
+import type { Plan, Segment, Step, Watcher } from "./steps.ts";
 
 /** One segment at one set of sizes. */
 interface Binding {
@@ -42,29 +40,31 @@ const launchesOf = ({ steps }: Segment) => steps.flatMap((step) => (step.kind ==
 export class Program {
   private readonly stages: readonly Stage[];
   private readonly lifetimes: Lifetimes;
-  private readonly code: Code;
+  readonly code: Code;
+  readonly constants: ReadonlySet<Region>;
   /** For each output, whether it is a new copy from the arena, which the caller can have as it is. */
   private readonly isUnshared: readonly boolean[];
 
   constructor(
-    private readonly model: Model,
+    readonly plan: Plan,
     private readonly machine: Machine,
-    private readonly interpreter: Interpreter,
+    link?: Linker,
   ) {
-    const segments = lower(model, machine);
+    const { segments } = plan;
     this.stages = segments.map((segment) => ({ ...segment, launches: launchesOf(segment), bindings: new Recent() }));
-    this.lifetimes = lifetimesOf(model, segments);
-    this.code = machine.load(segments.flatMap(launchesOf), this.lifetimes.constants);
+    this.lifetimes = lifetimesOf(plan);
+    this.constants = this.lifetimes.constants;
+    this.code = machine.load(segments.flatMap(launchesOf), this.constants, link);
     const downloads = new Set(
       segments.flatMap(({ steps }) => steps.map((step) => step.kind === "download" && step.outlet)),
     );
-    this.isUnshared = model.outputs.map(({ outlet }) => downloads.delete(outlet));
+    this.isUnshared = plan.outputs.map((outlet) => downloads.delete(outlet));
   }
 
   /** The inputs must fit the model's facts. Without a watcher, neighbouring launches run as one call. */
-  run(inputs: readonly (Value | undefined)[], watch = this.machine.watcher): Value[] {
+  run(inputs: Inputs, watch = this.machine.watcher): Value[] {
     const store: Store = new Map();
-    for (const [index, { outlet }] of this.model.inputs.entries()) store.set(outlet, inputs[index]);
+    for (const [index, outlet] of this.plan.inputs.entries()) store.set(outlet, inputs[index]);
     let [key, binding]: [string, Binding | undefined] = ["", undefined];
     for (const [index, stage] of this.stages.entries()) {
       const sizes = stage.binds.map(({ outlet, axis }) => (store.get(outlet) as Tensor).shape[axis]);
@@ -73,7 +73,7 @@ export class Program {
       // Run again one launch at a time, which finds the node at fault.
       if (!this.runStage(stage, binding, store, watch)) return this.run(inputs, (_step, _sizeOf, run) => run());
     }
-    return this.model.outputs.map(({ outlet }, slot) => {
+    return this.plan.outputs.map((outlet, slot) => {
       const value = store.get(outlet) as Value;
       return this.isUnshared[slot] ? value : copyValue(value);
     });
@@ -95,7 +95,7 @@ export class Program {
       if (offset !== undefined) return block.address + offset;
       return region.constant || !previous ? machine.addressOf(region) : previous.addressOf(region);
     };
-    const commands = encodeCommands(stage.launches, this.code, sizes.of, addressOf);
+    const commands = encodeCommands(stage.launches, this.code, machine.device.threads, sizes.of, addressOf);
     const scratchBytes = stage.launches.reduce((most, launch) => Math.max(most, sizes.of(launch.scratchBytes)), 0);
     return { sizes, addressOf, commands, scratchBytes, kept: new Map() };
   }
@@ -117,7 +117,8 @@ export class Program {
         next += commandBytes(step.launch);
         count++;
         watch?.(step, binding.sizes.of, () => {
-          if (!launch()) throw new InputError(`${step.nodes[0]}: an index is out of range`);
+          const [{ name, op }] = step.nodes;
+          if (!launch()) throw new InputError(`node ${quote(name)} (${op}): an index is out of range`);
         });
         continue;
       }
@@ -130,19 +131,16 @@ export class Program {
   }
 
   private runStep(step: Exclude<Step, { kind: "launch" }>, binding: Binding, store: Store): void {
-    const { model, machine } = this;
+    const { machine } = this;
     const { sizes, kept } = binding;
     const addressOf = ({ region, offset, dtype }: View) =>
       binding.addressOf(region) + sizes.of(offset) * widthOf(dtype);
     if (step.kind === "interpret") {
-      const { node } = step;
-      const inputs = node.inputs.map((source) => source && store.get(source));
-      const captures = node.captures.map((source) => store.get(source) as Value);
-      const results = kept.get(step) ?? this.interpreter.runNode(model, node, inputs, captures);
+      const results = kept.get(step) ?? step.run(step.inputs.map((source) => source && store.get(source)));
       if (step.fixed) kept.set(step, results);
-      for (const { id } of node.outputs) store.set(id, results[id.slot]);
+      for (const [slot, outlet] of step.outputs.entries()) store.set(outlet, results[slot]);
     } else if (step.kind === "known") {
-      const { constant, values = [], shape = [], dtype } = model.fact(step.outlet);
+      const { constant, values = [], shape = [], dtype } = step.fact;
       const [tensor] = kept.get(step) ?? [
         constant?.tensor() ?? Tensor.from(values.map(sizes.of), shape.map(sizes.of), dtype),
       ];
@@ -159,6 +157,6 @@ export class Program {
   /** A value that belies its fact would be written past its place, so it stops the run. */
   private expect(outlet: OutletId, value: Value | undefined, { dtype }: View, shape: readonly number[]): Tensor {
     if (value instanceof Tensor && value.dtype === dtype && sameShape(value.shape, shape)) return value;
-    throw new Error(`${this.model.node(outlet.node)} gave ${value}, where analysis said ${dtype}[${shape.join(", ")}]`);
+    throw new Error(`outlet ${outlet} has ${value}, where analysis said ${dtype}[${shape.join(", ")}]`);
   }
 }

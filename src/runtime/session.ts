@@ -1,31 +1,22 @@
-import { host } from "#host";
-import { analyse } from "../analysis/index.ts";
-import { InputError, quote } from "../errors.ts";
-import { type Model, requireModel } from "../graph/model.ts";
-import { storedValue } from "../graph/op.ts";
-import { Interpreter } from "../interpreter/interpreter.ts";
-import { createNativeDevice, createWasmDevice, type Device } from "../kernels/index.ts";
+import { InputError } from "../errors.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { copyValue, type Value } from "../tensor/value.ts";
-import { createEngine } from "./bodies.ts";
-import { arrangeFeeds, type Feeds, type SessionPort } from "./feeds.ts";
-import { Machine } from "./machine.ts";
-import { Runner } from "./runner.ts";
-import { requireSupport } from "./support.ts";
+import type { Value } from "../tensor/value.ts";
+import { arrangeFeeds, type Feeds, type Inputs, type SessionPort } from "./feeds.ts";
 
-export const ENGINES = ["wasm", "native", "reference"] as const;
-
-export interface CompileOptions {
-  /** `wasm` by default. */
-  readonly engine?: (typeof ENGINES)[number];
-  /** By default, as many as the machine offers. The results are the same for any number. */
-  readonly threads?: number;
+/** What a session shows of its model. */
+export interface Ports {
+  readonly inputs: readonly SessionPort[];
+  readonly outputs: readonly SessionPort[];
+  readonly inputNames: readonly string[];
 }
 
-interface Backend {
-  run(inputs: readonly (Value | undefined)[]): Value[];
+export interface Backend {
+  run(inputs: Inputs): Value[] | Promise<Value[]>;
   release(): void;
 }
+
+/** A session that is dropped without `release` would otherwise keep its threads and its native memory for good. */
+const whenCollected = new FinalizationRegistry<Backend>((backend) => backend.release());
 
 /** A model that is ready to run. */
 export class Session {
@@ -34,21 +25,16 @@ export class Session {
   readonly outputNames: readonly string[];
   readonly inputs: readonly SessionPort[];
   readonly outputs: readonly SessionPort[];
+  private backend?: Backend;
 
   /** Sessions come from `compile`. */
-  constructor(
-    model: Model,
-    private backend: Backend | undefined,
-  ) {
-    const hasDefault = model.inputs.map(({ outlet }) => storedValue(model.node(outlet.node).op) !== undefined);
-    this.inputs = model.inputs.map(({ name, outlet }, slot) => ({
-      name,
-      fact: model.fact(outlet),
-      optional: hasDefault[slot] || !model.isRead(outlet),
-    }));
-    this.outputs = model.outputs.map(({ name, outlet }) => ({ name, fact: model.fact(outlet) }));
-    this.inputNames = model.inputs.filter((_, slot) => !hasDefault[slot]).map(({ name }) => name);
-    this.outputNames = model.outputs.map(({ name }) => name);
+  constructor({ inputs, outputs, inputNames }: Ports, backend: Backend) {
+    this.inputs = inputs;
+    this.outputs = outputs;
+    this.inputNames = inputNames;
+    this.outputNames = outputs.map(({ name }) => name);
+    this.backend = backend;
+    whenCollected.register(this, backend, this);
   }
 
   /**
@@ -57,56 +43,17 @@ export class Session {
    */
   async run<Output extends Value = Tensor>(feeds: Feeds = {}): Promise<Record<string, Output>> {
     if (!this.backend) throw new InputError("the session has been released");
+    const pending = this.backend.run(arrangeFeeds(this.inputs, feeds));
+    const outputs = Array.isArray(pending) ? pending : await pending;
     const results: Record<string, Output> = Object.create(null);
-    const outputs = this.backend.run(arrangeFeeds(this.inputs, feeds));
     for (const [slot, name] of this.outputNames.entries()) results[name] = outputs[slot] as Output;
     return results;
   }
 
-  /** Frees the session's memory. It cannot run afterwards. */
+  /** Frees the session's memory and threads. It cannot run afterwards. */
   release(): void {
+    whenCollected.unregister(this);
     this.backend?.release();
     this.backend = undefined;
   }
-}
-
-function referenceBackend(model: Model): Backend {
-  const interpreter = new Interpreter(model.functions);
-  return { run: (inputs) => interpreter.run(model, inputs).map(copyValue), release() {} };
-}
-
-/** A session that is dropped without `release` would otherwise keep its threads and its native memory for good. */
-const whenCollected = new FinalizationRegistry<Device>((device) => device.release());
-
-function kernelBackend(model: Model, machine: Machine): Backend {
-  const { device } = machine;
-  const runner = new Runner(model, createEngine(machine, model.functions));
-  whenCollected.register(runner, device, runner);
-  runner.prepare();
-  return {
-    run: (inputs) => runner.run(inputs),
-    release() {
-      whenCollected.unregister(runner);
-      device.release();
-    },
-  };
-}
-
-/** A session, and for a profiler, the machine that runs its kernels. */
-export function openSession(source: Model, options: CompileOptions): { session: Session; machine?: Machine } {
-  const { engine = "wasm", threads = host.cores() } = options;
-  if (!ENGINES.includes(engine)) throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(", ")}`);
-  if (!Number.isInteger(threads) || threads < 1)
-    throw new InputError(`threads must be a whole number from 1, not ${threads}`);
-  const model = requireModel(source).clone().compact();
-  analyse(model);
-  requireSupport(model);
-  if (engine === "reference") return { session: new Session(model, referenceBackend(model)) };
-  const machine = new Machine(engine === "wasm" ? createWasmDevice({ threads }) : createNativeDevice({ threads }));
-  return { session: new Session(model, kernelBackend(model, machine)), machine };
-}
-
-/** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
-export async function compile(model: Model, options: CompileOptions = {}): Promise<Session> {
-  return openSession(model, options).session;
 }

@@ -1,7 +1,7 @@
 import * as D from "../dims/index.ts";
 import { InputError } from "../errors.ts";
 import type { Node } from "../graph/node.ts";
-import type { Guard } from "./steps.ts";
+import type { Condition, Guard } from "./steps.ts";
 
 /** Values of symbols, and of the dims that are made of them. */
 export class Sizes {
@@ -16,11 +16,16 @@ export class Sizes {
     return size;
   };
 
+  holds({ relation, left, right }: Condition): boolean {
+    const [a, b] = [this.of(left), this.of(right)];
+    return relation === "atMost" ? a <= b : a === b || (relation === "broadcasts" && (a === 1 || b === 1));
+  }
+
   check(guards: readonly Guard[]): void {
-    for (const { relation, left, right, complaint, node } of guards) {
+    for (const guard of guards) {
+      if (this.holds(guard)) continue;
+      const { left, right, complaint, node } = guard;
       const [a, b] = [this.of(left), this.of(right)];
-      const holds = relation === "atMost" ? a <= b : a === b || (relation === "broadcasts" && (a === 1 || b === 1));
-      if (holds) continue;
       const symbols = new Map([left, right].flatMap(D.symbolsOf).map(({ key, name }) => [name, this.symbols.get(key)]));
       const given = [...symbols].map(([name, size]) => `${D.format(D.symbol(name))} = ${size}`).join(", ");
       throw new InputError(

@@ -1,9 +1,17 @@
 /** What lowering makes of a graph, and a program runs. */
 import type { Dim } from "../dims/index.ts";
-import type { Requirement } from "../graph/fact.ts";
+import type { Fact, Requirement } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
-import type { Node } from "../graph/node.ts";
-import type { Launch, View } from "../kernels/index.ts";
+import type { Launch, View } from "../kernels/contract.ts";
+import type { Value } from "../tensor/value.ts";
+
+export type Condition = Omit<Requirement, "complaint">;
+
+/** A node of the graph, for messages and the profile. */
+export interface Origin {
+  readonly name: string;
+  readonly op: string;
+}
 
 /** A requirement that is checked once the sizes are known. The kernels rely on it to stay in bounds. */
 export interface Guard extends Requirement {
@@ -23,12 +31,22 @@ export interface SymbolSource {
  * copy between the two, and their view is row-major.
  */
 export type Step =
-  | { readonly kind: "launch"; readonly launch: Launch; readonly nodes: readonly Node[] }
+  | { readonly kind: "launch"; readonly launch: Launch; readonly nodes: readonly Origin[] }
   | { readonly kind: "upload" | "download"; readonly outlet: OutletId; readonly view: View }
   /** The outlet's fact gives its contents, from the sizes alone. */
-  | { readonly kind: "known"; readonly outlet: OutletId }
-  /** `fixed`: the results depend on nothing but the sizes, so they are kept from one call to the next. */
-  | { readonly kind: "interpret"; readonly node: Node; readonly fixed: boolean };
+  | { readonly kind: "known"; readonly outlet: OutletId; readonly fact: Fact }
+  | Interpreted;
+
+/** Work that JavaScript does, on values outside the arena. */
+export interface Interpreted {
+  readonly kind: "interpret";
+  readonly nodes: readonly Origin[];
+  readonly inputs: readonly (OutletId | undefined)[];
+  readonly outputs: readonly OutletId[];
+  /** The results depend on nothing but the sizes, so they are kept from one call to the next. */
+  readonly fixed: boolean;
+  run(inputs: readonly (Value | undefined)[]): readonly (Value | undefined)[];
+}
 
 /** Runs a step, so that it can be timed. */
 export type Watcher = (step: Step, sizeOf: (dim: Dim) => number, run: () => void) => void;
@@ -39,4 +57,11 @@ export interface Segment {
   readonly binds: readonly SymbolSource[];
   readonly guards: Guard[];
   steps: Step[];
+}
+
+/** A lowered graph. It needs neither the graph nor the compiler to run, unless it has interpreted steps. */
+export interface Plan {
+  readonly inputs: readonly OutletId[];
+  readonly outputs: readonly OutletId[];
+  readonly segments: readonly Segment[];
 }

@@ -1,30 +1,45 @@
-/** A graph made ready to run. An If that the inputs' sizes or switches decide gives one variant for each branch. */
-import { rewriteForRunning } from "../../passes/runtime/pipeline.ts";
-import { Analysis, analyse } from "../analysis/index.ts";
-import type { Dim } from "../dims/index.ts";
+/** A graph made ready to run. Ifs that the inputs' sizes or switches decide give one variant for each way they go. */
+import { analyseForRunning, rewriteForRunning } from "../../passes/runtime/pipeline.ts";
+import { Analysis } from "../analysis/index.ts";
+import type * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp } from "../graph/op.ts";
 import type { Interpreter } from "../interpreter/interpreter.ts";
 import { contextOf } from "./lower/groups.ts";
+import { lower } from "./lower/lower.ts";
 import type { Machine } from "./machine.ts";
 import { Program } from "./program.ts";
+import type { Route } from "./routes.ts";
 import { distinct, guardsOf, isBoundBy, type Sizes } from "./sizes.ts";
-import type { Guard } from "./steps.ts";
+import type { Condition, Guard } from "./steps.ts";
 
 export interface Engine {
   readonly machine: Machine;
   readonly interpreter: Interpreter;
 }
 
+interface Fork {
+  readonly node: Node;
+  readonly condition: D.Dim;
+}
+
+function forksOf(model: Model, symbols: ReadonlySet<string>): Fork[] {
+  return model.order().flatMap((node) => {
+    const [condition] = (isOp(node.op, "If") && Fact.valuesOf(model.fact(node.input()))) || [];
+    return condition !== undefined && isBoundBy(symbols, condition) ? [{ node, condition }] : [];
+  });
+}
+
 export class Variant {
   /** Taken before rewriting, which may remove a node that would have refused the inputs. */
   private readonly guards: readonly Guard[];
-  private readonly fork?: { readonly node: Node; readonly condition: Dim; readonly branches: Map<boolean, Variant> };
+  private readonly forks: readonly Fork[];
+  private readonly children = new Map<string, Variant>();
   private program?: Program;
 
-  /** Takes an analysed model over, and rewrites it. */
+  /** Takes over an analysed, compact model. */
   constructor(
     private readonly model: Model,
     private readonly engine: Engine,
@@ -33,41 +48,46 @@ export class Variant {
       model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet)).map(({ key }) => key)),
     );
     this.guards = distinct(model.order().flatMap((node) => guardsOf(node, symbols)));
+    this.forks = forksOf(model, symbols);
+    if (this.forks.length > 0) return;
     rewriteForRunning(model);
-    for (const node of model.order()) {
-      const [condition] = (isOp(node.op, "If") && Fact.valuesOf(model.fact(node.input()))) || [];
-      if (condition !== undefined && isBoundBy(symbols, condition))
-        this.fork ??= { node, condition, branches: new Map() };
-    }
+    // An If may have come out of a function.
+    this.forks = forksOf(model, symbols);
   }
 
   /** Compiles now what does not have to wait for the inputs. */
   prepare(): Program | undefined {
-    if (!this.fork) this.program ??= new Program(this.model, this.engine.machine, this.engine.interpreter);
+    const { machine, interpreter } = this.engine;
+    if (this.forks.length === 0) this.program ??= new Program(lower(this.model, machine, interpreter), machine);
     return this.program;
   }
 
-  /** The program for inputs that give the symbols these values. */
-  programFor(sizes: Sizes): Program {
-    let variant: Variant = this;
-    for (;;) {
-      sizes.check(variant.guards);
-      if (!variant.fork) return variant.prepare() as Program;
-      const { node, condition, branches } = variant.fork;
-      const taken = sizes.of(condition) !== 0;
-      variant = branches.get(taken) ?? new Variant(withBranch(variant.model, node, taken), this.engine);
-      branches.set(taken, variant);
-    }
+  /** The program for inputs that give the symbols these values, and what had to hold on the way to it. */
+  follow(sizes: Sizes): Omit<Route, "facts"> {
+    const { guards, forks } = this;
+    sizes.check(this.guards);
+    if (forks.length === 0) return { program: this.prepare() as Program, conditions: guards };
+    const taken = forks.map(({ condition }) => sizes.of(condition));
+    const child = this.children.get(`${taken}`) ?? new Variant(withBranches(this.model, forks, taken), this.engine);
+    this.children.set(`${taken}`, child);
+    const decisions = forks.map(
+      ({ condition }, i): Condition => ({ relation: "equal", left: condition, right: taken[i] }),
+    );
+    const { program, conditions } = child.follow(sizes);
+    return { program, conditions: [...guards, ...decisions, ...conditions] };
   }
 }
 
-/** A copy of a compact model, with one branch in place of an If. */
-function withBranch(source: Model, { id }: Node, taken: boolean): Model {
+/** A copy of a compact model, with a branch in place of each of these Ifs. */
+function withBranches(source: Model, forks: readonly Fork[], taken: readonly number[]): Model {
   const model = source.clone();
-  const node = model.node(id);
-  const patch = new Analysis(model.functions).builder(model, () => node.label);
-  const branch = contextOf(model, node).body(taken ? "then_branch" : "else_branch");
-  patch.replace(node, ...patch.inline(branch, [], node.captures)).apply();
-  analyse(model);
+  const analysis = new Analysis(model.functions, { triesCases: false });
+  for (const [index, node] of forks.map(({ node }) => model.node(node.id)).entries()) {
+    if (!model.has(node)) continue;
+    const patch = analysis.builder(model, () => node.label);
+    const branch = contextOf(model, node).body(taken[index] ? "then_branch" : "else_branch");
+    patch.replace(node, ...patch.inline(branch, [], node.captures)).apply();
+  }
+  analyseForRunning(model.compact());
   return model;
 }

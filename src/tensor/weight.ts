@@ -6,6 +6,12 @@ import type { Tensor } from "./tensor.ts";
 /** Reads part of a weight's bytes. The result is not to be written to: it may be a view, or lie in `spare`. */
 export type ByteSource = (offset: number, length: number, spare?: Uint8Array) => Uint8Array;
 
+/** Where bytes lie in a file. */
+export interface Place {
+  readonly path: string;
+  readonly offset: number;
+}
+
 /** Weights of up to this many elements stay decoded. Larger ones are read or computed on each use. */
 const KEPT_ELEMENTS = 4096;
 
@@ -20,7 +26,7 @@ export class Weight {
   private constructor(
     readonly dtype: DType,
     readonly shape: Shape,
-    private readonly source: { bytes: ByteSource } | { recipe: () => Tensor },
+    private readonly source: { bytes: ByteSource; place?: Place } | { recipe: () => Tensor },
   ) {
     this.size = sizeOf(shape);
   }
@@ -32,8 +38,8 @@ export class Weight {
   }
 
   /** Contents in ONNX's raw layout, somewhere in memory or in a file. */
-  static ofBytes(dtype: DType, shape: Shape, bytes: ByteSource): Weight {
-    return new Weight(dtype, shape, { bytes });
+  static ofBytes(dtype: DType, shape: Shape, bytes: ByteSource, place?: Place): Weight {
+    return new Weight(dtype, shape, { bytes, place });
   }
 
   /** Contents that are computed when they are written or packed, so that folding holds no large tensor. */
@@ -49,6 +55,10 @@ export class Weight {
   /** Whether a part can be read without computing the whole. */
   get isStored(): boolean {
     return "bytes" in this.source;
+  }
+
+  get place(): Place | undefined {
+    return "bytes" in this.source ? this.source.place : undefined;
   }
 
   read(offset = 0, length = this.byteLength - offset, spare?: Uint8Array): Uint8Array {

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { TgcError } from "../../src/errors.ts";
-import { compile } from "../../src/runtime/session.ts";
+import { compile } from "../../src/runtime/compile.ts";
 import { assertClose } from "../support/close.js";
 import { programs, roundingOf } from "../support/programs.js";
 

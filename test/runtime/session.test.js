@@ -4,7 +4,7 @@ import { load } from "../../src/formats/load.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import { Interpreter } from "../../src/interpreter/interpreter.ts";
 import { createOp } from "../../src/ops/registry.ts";
-import { compile } from "../../src/runtime/session.ts";
+import { compile } from "../../src/runtime/compile.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";
 import { seededTensor } from "../support/tensors.js";

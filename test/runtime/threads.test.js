@@ -1,7 +1,7 @@
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { host } from "#host";
 import { Fact } from "../../src/graph/fact.ts";
-import { compile } from "../../src/runtime/session.ts";
+import { compile } from "../../src/runtime/compile.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { node, ROOT, saved } from "../bin/process.js";
 import { assertClose } from "../support/close.js";

@@ -4,7 +4,7 @@ import type { Int } from "../../graph/op.ts";
 import { byteLengthOf, DTYPES, type DType, dtypeOfCode } from "../../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { Weight } from "../../tensor/weight.ts";
+import { type Place, Weight } from "../../tensor/weight.ts";
 import { fromUtf8, joinBytes, toUtf8 } from "../bytes.ts";
 import { DataFiles, type Reference } from "../data-files.ts";
 import type { Contents, Proto } from "./messages.ts";
@@ -83,12 +83,12 @@ function weightOfStrings(shape: Shape, items: readonly Uint8Array[]): Weight {
 export const stringsOf = (weight: Weight): readonly Uint8Array[] =>
   stringBytes.get(weight) ?? (weight.tensor().data as string[]).map(toUtf8);
 
-function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array): Weight {
+function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array, place?: Place): Weight {
   const needed = byteLengthOf(dtype, sizeOf(shape));
   if (bytes.length !== needed) {
     throw new InvalidModelError(`${dtype}[${shape.join(", ")}] takes ${needed} bytes, but it has ${bytes.length}`);
   }
-  return Weight.ofBytes(dtype, shape, (offset, length) => bytes.subarray(offset, offset + length));
+  return Weight.ofBytes(dtype, shape, (offset, length) => bytes.subarray(offset, offset + length), place);
 }
 
 export function readContents(proto: Proto<"Tensor">, files = new DataFiles()): Contents {
@@ -100,12 +100,12 @@ export function readContents(proto: Proto<"Tensor">, files = new DataFiles()): C
   const reference = referenceOf(proto);
   if (reference) {
     const source = files.source(reference, byteLengthOf(dtype, sizeOf(shape)));
-    return { weight: Weight.ofBytes(dtype, shape, source), storage: "external" };
+    return { weight: Weight.ofBytes(dtype, shape, source, files.placeOf(reference)), storage: "external" };
   }
   const { rawData } = proto;
   const isRaw = rawData && (rawData.byteLength > 0 || !proto[typedField(dtype)]);
   const bytes = isRaw ? joinBytes([rawData]) : typedBytes(proto, dtype);
-  return { weight: weightOfBytes(dtype, shape, bytes), storage: isRaw ? "raw" : "typed" };
+  return { weight: weightOfBytes(dtype, shape, bytes, files.placeOf(bytes)), storage: isRaw ? "raw" : "typed" };
 }
 
 /** The fields that hold a weight inside its message. */

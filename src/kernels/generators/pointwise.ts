@@ -2,14 +2,14 @@
 import * as D from "../../dims/index.ts";
 import type { DType } from "../../tensor/dtype.ts";
 import { constant, input, partsOf } from "../../tensor/formula.ts";
-import type { Pointwise, View } from "../contract.ts";
+import { type Pointwise, type View, widthOf } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import type { Value } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { forEachVector, type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
-import { type Schedule, type Work, widthOf } from "../schedule.ts";
+import type { Schedule, Work } from "../schedule.ts";
 
 export interface PointwiseSpec extends Pointwise {
   readonly output: View;

@@ -1,9 +1,8 @@
 import * as D from "../../dims/index.ts";
 import { DTYPES, type DType, isFloat } from "../../tensor/dtype.ts";
-import type { View } from "../contract.ts";
+import { type View, widthOf } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { type Cell, lift, load, type Operand, type Type, type Value } from "../ir/value.ts";
-import { widthOf } from "../schedule.ts";
 
 function cellOf(dtype: DType): Cell {
   if (isFloat(dtype)) return "f32";

@@ -1,7 +1,7 @@
 import { host } from "#host";
 import { UnsupportedError } from "../../errors.ts";
 import { C_FLAGS, translateToC } from "../c/translate.ts";
-import type { Device, Target } from "../contract.ts";
+import type { Device, Executable, Target } from "../contract.ts";
 import { ADDON_SOURCE, type Addon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
 
 /** A machine as the generators and the compiler are told of it. The flags name the CPU, so they key the cache too. */
@@ -23,18 +23,24 @@ const NEON: Flavour = { target: { lanes: 4, accumulators: 24 }, flags: [] };
 
 let loaded: Addon | undefined;
 
+function loadAddon(): Addon {
+  loaded ??= host.compiler.loadAddon(host.compiler.build(ADDON_SOURCE, ["-O2", "-pthread", "-ldl"])) as Addon;
+  return loaded;
+}
+
+/** The widest that this CPU has. */
+export const nativeFlavour = (): Flavour => (host.compiler.architecture === "arm64" ? NEON : X86[loadAddon().level()]);
+
 export interface NativeOptions {
   readonly threads?: number;
-  /** By default, the widest that this CPU has. */
   readonly flavour?: Flavour;
 }
 
 /** Kernels in C, built by the user's compiler and cached. */
 export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptions = {}): Device {
   const { compiler } = host;
-  loaded ??= compiler.loadAddon(compiler.build(ADDON_SOURCE, ["-O2", "-pthread", "-ldl"])) as Addon;
-  const addon = loaded;
-  const { target, flags } = flavour ?? (compiler.architecture === "arm64" ? NEON : X86[addon.level()]);
+  const addon = loadAddon();
+  const { target, flags } = flavour ?? nativeFlavour();
   const threads = Math.min(wanted, MAX_THREADS);
   let state = addon.open(threads);
   if (state === 0) throw new UnsupportedError("the system would not set aside memory for the native engine");
@@ -44,6 +50,10 @@ export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptio
     if (state === 0) throw new Error("the native device has been released");
     return state;
   };
+  const executable = (table: number, library: string): Executable => ({
+    library,
+    run: (commands, count, scratch, stride) => addon.run(device(), table, commands, count, scratch, stride) !== 0,
+  });
   return {
     target,
     threads,
@@ -56,13 +66,14 @@ export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptio
     write: (address, bytes) => device() && addon.write(address, bytes),
     read: (address, into) => device() && addon.read(address, into),
     load(kernels) {
-      if (kernels.length === 0) return { run: () => true };
       const path = compiler.build(translateToC(kernels, target.lanes), [...C_FLAGS, ...flags, "-lm"]);
       const table = addon.load(device(), path);
       if (typeof table === "string") throw compiler.unloadable(path, table);
-      return {
-        run: (commands, count, scratch, stride) => addon.run(device(), table, commands, count, scratch, stride) !== 0,
-      };
+      return executable(table, path);
+    },
+    reload(path) {
+      const table = addon.load(device(), path);
+      return typeof table === "string" ? undefined : executable(table, path);
     },
     release() {
       if (state !== 0) addon.close(state);

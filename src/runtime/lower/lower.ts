@@ -4,13 +4,14 @@ import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { opName } from "../../graph/op.ts";
+import type { Interpreter } from "../../interpreter/interpreter.ts";
 import { pointwise, type View } from "../../kernels/index.ts";
 import { ifDetermined, known } from "../../ops/context.ts";
 import type * as F from "../../tensor/formula.ts";
 import { Weight } from "../../tensor/weight.ts";
 import type { Machine } from "../machine.ts";
 import { distinct } from "../sizes.ts";
-import type { Segment } from "../steps.ts";
+import type { Plan } from "../steps.ts";
 import { contextOf, findGroups, formulaOfNode, type Group } from "./groups.ts";
 import { asView, MOVES } from "./layout.ts";
 import { NORMALISATIONS, REDUCTIONS } from "./lines.ts";
@@ -36,10 +37,11 @@ class Lowerer {
   constructor(
     private readonly model: Model,
     private readonly machine: Machine,
+    interpreter: Interpreter,
   ) {
     const { nodes, binds } = survey(model);
     this.nodes = nodes;
-    this.values = new Values(model, machine, binds);
+    this.values = new Values(model, machine, interpreter, binds);
     const isReady = (node: Node) =>
       nodes.get(node)?.role === "planned" &&
       [...node.sources(), node.output()].every((outlet) => this.values.areBound(model.fact(outlet).shape ?? []));
@@ -125,10 +127,10 @@ class Lowerer {
   }
 }
 
-export function lower(model: Model, machine: Machine): Segment[] {
-  const lowerer = new Lowerer(model, machine);
+export function lower(model: Model, machine: Machine, interpreter: Interpreter): Plan {
+  const lowerer = new Lowerer(model, machine, interpreter);
   lowerer.run();
   const segments = lowerer.values.segments.map((segment) => ({ ...segment, guards: distinct(segment.guards) }));
-  dropUnneeded(model, segments);
-  return segments;
+  const [inputs, outputs] = [model.inputs, model.outputs].map((ports) => ports.map(({ outlet }) => outlet));
+  return dropUnneeded({ inputs, outputs, segments });
 }

@@ -3,11 +3,16 @@ import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
+import { opName } from "../../graph/op.ts";
+import type { Interpreter } from "../../interpreter/interpreter.ts";
 import { copy, type View } from "../../kernels/index.ts";
 import { known } from "../../ops/context.ts";
+import type { Value } from "../../tensor/value.ts";
 import type { Machine } from "../machine.ts";
 import { isBoundBy } from "../sizes.ts";
 import type { Segment, Step, SymbolSource } from "../steps.ts";
+
+const originOf = ({ label, op }: Node) => ({ name: label, op: opName(op) });
 
 export class Values {
   readonly segments: Segment[] = [];
@@ -19,6 +24,7 @@ export class Values {
   constructor(
     private readonly model: Model,
     private readonly machine: Machine,
+    private readonly interpreter: Interpreter,
     binds: readonly SymbolSource[],
   ) {
     for (const { outlet } of model.inputs) this.outside.set(outlet, false);
@@ -41,7 +47,7 @@ export class Values {
 
   /** Makes steps of the launches that were scheduled for these nodes. */
   flush(nodes: readonly Node[]): void {
-    for (const launch of this.machine.takeLaunches()) this.add({ kind: "launch", launch, nodes });
+    for (const launch of this.machine.takeLaunches()) this.add({ kind: "launch", launch, nodes: nodes.map(originOf) });
   }
 
   define(outlet: OutletId, view: View): void {
@@ -68,7 +74,7 @@ export class Values {
     const source = this.model.fact(outlet).constant ? undefined : this.views.get(outlet);
     this.outside.set(outlet, source === undefined);
     if (!source) {
-      this.add({ kind: "known", outlet });
+      this.add({ kind: "known", outlet, fact: this.model.fact(outlet) });
       return;
     }
     const view = D.isDense(source) ? source : this.machine.schedule.allocate(source.dtype, source.shape);
@@ -81,7 +87,16 @@ export class Values {
     const sources = node.sources();
     for (const source of sources) this.bringOut(source);
     const fixed = node.op.deterministic && sources.every((source) => this.outside.get(source));
-    this.add({ kind: "interpret", node, fixed });
+    const { model, interpreter } = this;
+    const count = node.inputs.length;
+    this.add({
+      kind: "interpret",
+      nodes: [originOf(node)],
+      inputs: [...node.inputs, ...node.captures],
+      outputs: node.outputs.map(({ id }) => id),
+      fixed,
+      run: (values) => interpreter.runNode(model, node, values.slice(0, count), values.slice(count) as Value[]),
+    });
     for (const { id } of node.outputs) this.outside.set(id, fixed);
   }
 

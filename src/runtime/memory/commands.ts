@@ -1,5 +1,6 @@
 import type { Dim } from "../../dims/index.ts";
-import { COMMAND, type Executable, type Kernel, type Launch, type Region, WORD_BYTES } from "../../kernels/index.ts";
+import { COMMAND, type Executable, type Launch, type Region, WORD_BYTES } from "../../kernels/contract.ts";
+import type { Kernel } from "../../kernels/ir/kernel.ts";
 
 /** Operations, or a quarter as many bytes, that make up for the microsecond or two of handing work to other threads. */
 const WORTH_SHARING = 200_000;
@@ -11,7 +12,6 @@ const CHUNKS_PER_THREAD = 8;
 export interface Code {
   readonly executable: Executable;
   readonly indices: ReadonlyMap<Kernel, number>;
-  readonly threads: number;
 }
 
 export const commandBytes = (launch: Launch): number => WORD_BYTES * (COMMAND.headerWords + launch.args.length);
@@ -22,7 +22,8 @@ export const regionsOf = (launch: Launch, kind?: "read" | "write"): Region[] =>
 /** The commands of these launches, end to end. */
 export function encodeCommands(
   launches: readonly Launch[],
-  { indices, threads }: Code,
+  { indices }: Code,
+  threads: number,
   sizeOf: (dim: Dim) => number,
   addressOf: (region: Region) => number,
 ): Uint8Array {

@@ -1,4 +1,4 @@
-import { ALIGNMENT } from "../../kernels/index.ts";
+import { ALIGNMENT } from "../../kernels/contract.ts";
 
 const padded = (bytes: number) => Math.ceil(Math.max(bytes, 1) / ALIGNMENT) * ALIGNMENT;
 

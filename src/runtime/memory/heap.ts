@@ -1,4 +1,4 @@
-import { ALIGNMENT, type Device } from "../../kernels/index.ts";
+import { ALIGNMENT, type Device } from "../../kernels/contract.ts";
 import { allocate, type DType, isNarrow, type Storage } from "../../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";

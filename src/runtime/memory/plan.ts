@@ -1,10 +1,9 @@
 /** The memory plan: when each region and value is first and last needed, and from that, where it lies. */
 import type { Dim } from "../../dims/index.ts";
 import { OutletId } from "../../graph/ids.ts";
-import type { Model } from "../../graph/model.ts";
-import type { Region } from "../../kernels/index.ts";
+import type { Region } from "../../kernels/contract.ts";
 import { readBy, writtenBy } from "../lower/prune.ts";
-import type { Segment, Step } from "../steps.ts";
+import type { Plan, Segment, Step } from "../steps.ts";
 import { FreeList } from "./free-list.ts";
 
 export interface Lifetimes {
@@ -16,12 +15,13 @@ export interface Lifetimes {
 }
 
 /** A region that outlives the segment that made it keeps its memory to the end. */
-export function lifetimesOf(model: Model, segments: readonly Segment[]): Lifetimes {
+export function lifetimesOf({ outputs, segments }: Plan): Lifetimes {
   const touched = (step: Step) => new Set([...readBy(step), ...writtenBy(step)]);
   const lastUse = new Map<OutletId | Region, Step>();
   for (const step of segments.flatMap(({ steps }) => steps))
     for (const place of touched(step)) lastUse.set(place, step);
-  for (const { outlet } of [...model.outputs, ...segments.flatMap(({ binds }) => binds)]) lastUse.delete(outlet);
+  for (const outlet of [...outputs, ...segments.flatMap(({ binds }) => binds.map((source) => source.outlet))])
+    lastUse.delete(outlet);
   const constants = new Set<Region>();
   const expiring = new Map<Step, OutletId[]>();
   const homes = new Map<Region, Segment>();

@@ -1,0 +1,61 @@
+import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
+import { type Model, requireModel } from "../graph/model.ts";
+import { storedValue } from "../graph/op.ts";
+import { Interpreter } from "../interpreter/interpreter.ts";
+import { createNativeDevice, createWasmDevice } from "../kernels/index.ts";
+import { copyValue } from "../tensor/value.ts";
+import { createEngine } from "./bodies.ts";
+import { Machine } from "./machine.ts";
+import { type CompileOptions, settled } from "./options.ts";
+import { Runner } from "./runner.ts";
+import { type Backend, type Ports, Session } from "./session.ts";
+import { requireSupport } from "./support.ts";
+
+function portsOf(model: Model): Ports {
+  const hasDefault = model.inputs.map(({ outlet }) => storedValue(model.node(outlet.node).op) !== undefined);
+  return {
+    inputs: model.inputs.map(({ name, outlet }, slot) => ({
+      name,
+      fact: model.fact(outlet),
+      optional: hasDefault[slot] || !model.isRead(outlet),
+    })),
+    outputs: model.outputs.map(({ name, outlet }) => ({ name, fact: model.fact(outlet) })),
+    inputNames: model.inputs.filter((_, slot) => !hasDefault[slot]).map(({ name }) => name),
+  };
+}
+
+/** The parts of a session. The reference engine has no machine and no runner. */
+export interface Compiled {
+  readonly ports: Ports;
+  readonly backend: Backend;
+  readonly machine?: Machine;
+  readonly runner?: Runner;
+}
+
+export function compileParts(source: Model, options: CompileOptions): Compiled {
+  const { engine, threads } = settled(options);
+  const model = requireModel(source).clone().compact();
+  analyseForRunning(model);
+  requireSupport(model);
+  const ports = portsOf(model);
+  if (engine === "reference") {
+    const interpreter = new Interpreter(model.functions);
+    return { ports, backend: { run: (inputs) => interpreter.run(model, inputs).map(copyValue), release() {} } };
+  }
+  const device = engine === "wasm" ? createWasmDevice({ threads }) : createNativeDevice({ threads });
+  const machine = new Machine(device);
+  const runner = new Runner(model, createEngine(machine, model.functions));
+  try {
+    runner.prepare();
+  } catch (error) {
+    device.release();
+    throw error;
+  }
+  return { ports, backend: { run: (inputs) => runner.run(inputs), release: () => device.release() }, machine, runner };
+}
+
+/** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
+export async function compile(model: Model, options: CompileOptions = {}): Promise<Session> {
+  const { ports, backend } = compileParts(model, options);
+  return new Session(ports, backend);
+}

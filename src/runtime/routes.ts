@@ -1,0 +1,64 @@
+/** Which program serves which inputs. */
+import * as D from "../dims/index.ts";
+import type { Fact } from "../graph/fact.ts";
+import { isInteger } from "../tensor/dtype.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
+import type { Inputs } from "./feeds.ts";
+import type { Program } from "./program.ts";
+import { Recent } from "./recent.ts";
+import { Sizes } from "./sizes.ts";
+import type { Condition } from "./steps.ts";
+
+/** A program, and the inputs that it is right for: those that fit the facts and meet the conditions. */
+export interface Route {
+  /** None for an input that is not given. */
+  readonly facts: readonly (Fact | undefined)[];
+  readonly conditions: readonly Condition[];
+  readonly program: Program;
+}
+
+/** A lone integer or flag may choose a branch, as a sample rate or "use the cache" does. */
+export const isSwitch = ({ dtype, shape }: Fact): boolean =>
+  dtype !== undefined && (dtype === "bool" || isInteger(dtype)) && shape?.every((dim) => dim === 1) === true;
+
+/** Binds the lone symbols of a fact, and says whether the value fits it. */
+function matches(fact: Fact, value: Value, symbols: Map<string, number>): boolean {
+  if (!(value instanceof Tensor)) return fact.kind === value.kind;
+  if (fact.dtype !== value.dtype || fact.shape?.length !== value.rank) return false;
+  const sizes = fact.values ? [...value.shape, Number(value.get())] : value.shape;
+  return [...fact.shape, ...(fact.values ?? [])].every((dim, axis) => {
+    const key = D.asSymbol(dim)?.key;
+    if (key !== undefined && !symbols.has(key)) symbols.set(key, sizes[axis]);
+    return (key === undefined ? dim : symbols.get(key)) === sizes[axis];
+  });
+}
+
+/** The values that the given inputs give the symbols, if they fit these facts. */
+export function sizesFor(facts: Route["facts"], inputs: Inputs): Sizes | undefined {
+  const symbols = new Map<string, number>();
+  const fits = inputs.every((value, slot) => !value || matches(facts[slot] ?? {}, value, symbols));
+  return fits ? new Sizes(symbols) : undefined;
+}
+
+/** Remembers the program for inputs like recent ones, so that a call finds it with one look-up. */
+export class Dispatcher {
+  private readonly programs = new Recent<Program | undefined>();
+
+  constructor(
+    private readonly hasSwitches: boolean,
+    private readonly find: (inputs: Inputs) => Program | undefined,
+  ) {}
+
+  /** Gives nothing if no program is found. */
+  run(inputs: Inputs): Value[] | undefined {
+    let key = "";
+    for (const value of inputs) {
+      const isTensor = value instanceof Tensor;
+      key += isTensor ? `${value.dtype}${value.shape};` : `${value?.kind};`;
+      if (isTensor && this.hasSwitches && value.size === 1 && isSwitch(value)) key += `=${value.get()};`;
+    }
+    const program = this.programs.get(key) ?? this.programs.set(key, this.find(inputs));
+    return program?.run(inputs.filter((value) => value !== undefined));
+  }
+}
