@@ -27,7 +27,11 @@ export function signatureOf(op: Named & Pick<Op, "version">): Signature | undefi
   return row && parseSignature(row);
 }
 
-export interface OpSpelling extends Pick<Op, "domain" | "type" | "version" | "overload"> {
+/** Whether the ONNX standard has the op at this version. tgc also runs some that only onnxruntime defines. */
+export const isStandard = (op: Named & Pick<Op, "version">): boolean =>
+  standardRows(opName(op))?.some(([since]) => since <= op.version) ?? false;
+
+interface OpSpelling extends Named, Pick<Op, "version" | "overload"> {
   readonly attributes: ReadonlyMap<string, Attribute>;
 }
 

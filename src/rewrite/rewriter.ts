@@ -5,7 +5,7 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp, opName } from "../graph/op.ts";
 import { known, OpContext } from "../ops/context.ts";
-import { signatureOf } from "../ops/registry.ts";
+import { isStandard, signatureOf } from "../ops/registry.ts";
 import { splitName } from "../ops/spell.ts";
 import type { DType } from "../tensor/dtype.ts";
 import type { Weight } from "../tensor/weight.ts";
@@ -75,7 +75,8 @@ export class Rewriter extends Builder {
   /** Whether the model's opsets have an operator. */
   offers(type: string): boolean {
     const name = splitName(type);
-    return signatureOf({ ...name, version: this.model.opsets.get(name.domain) ?? 0 }) !== undefined;
+    const op = { ...name, version: this.model.opsets.get(name.domain) ?? 0 };
+    return name.domain === "" ? isStandard(op) : signatureOf(op) !== undefined;
   }
 
   /** An index that a rule keeps during the sweep, one for each `create`. Nodes in it may since have been removed. */

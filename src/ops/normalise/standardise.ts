@@ -9,6 +9,7 @@ import type { Definition } from "../definition.ts";
 import { evaluateFormula } from "../formula/evaluate.ts";
 import { reducedShape } from "../reduce/reductions.ts";
 import { asRows } from "../reduce/rows.ts";
+import { standardRows } from "../signature.ts";
 
 export interface Normalisation {
   /** The last axes, over which the statistics are taken. */
@@ -91,6 +92,8 @@ const flops = (each: number) => (op: OpContext) => D.product([each, ...op.shape(
 export const standardisations: Definition[] = [
   {
     type: "LayerNormalization",
+    // onnxruntime writes it at every opset, with the meaning that the standard gave it later.
+    signatures: standardRows("LayerNormalization")?.map(([since, ...rest], index) => [index > 0 ? since : 1, ...rest]),
     dtypes: (op) => [undefined, stashType(op), stashType(op)],
     infer: inferOverLastAxes,
     evaluate: standardise,
