@@ -18,14 +18,16 @@ export interface FoldPolicy {
   readonly keepViews?: boolean;
 }
 
+const DEQUANTISERS = ["DequantizeLinear", "com.microsoft.DequantizeLinear", "com.microsoft.GatherBlockQuantized"];
+
 const dequantisedNodes = () => new Set<number>();
 
-/** Whether a node is a DequantizeLinear of a constant, or computes floats from one. Nodes come in evaluation order. */
+/** Whether a node dequantises a constant, or computes floats from one. Nodes come in evaluation order. */
 function dequantises(node: Node, patch: Rewriter): boolean {
   const found = patch.shared(dequantisedNodes);
   const follows = node.sources().some((source) => found.has(source.node));
   const givesFloats = node.outputs.some(({ fact }) => fact.dtype && isFloat(fact.dtype));
-  if (!isOp(node.op, "DequantizeLinear") && !(follows && givesFloats)) return false;
+  if (!DEQUANTISERS.includes(opName(node.op)) && !(follows && givesFloats)) return false;
   found.add(node.id);
   return true;
 }

@@ -22,6 +22,15 @@ import { shuffles } from "./layout/shuffles.ts";
 import { slices } from "./layout/slices.ts";
 import { views } from "./layout/views.ts";
 import { losses } from "./loss/likelihood.ts";
+import { fusedAttentions } from "./microsoft/attention.ts";
+import { blockQuantised } from "./microsoft/blocks.ts";
+import { fusedOps } from "./microsoft/fused.ts";
+import { groupQueryAttentions } from "./microsoft/group-query.ts";
+import { scaledProducts } from "./microsoft/integer-products.ts";
+import { quantisedRecurrents } from "./microsoft/lstm.ts";
+import { fusedNormalisations } from "./microsoft/normalisations.ts";
+import { qlinearOps } from "./microsoft/qlinear.ts";
+import { fusedRotations } from "./microsoft/rotary.ts";
 import { encoders } from "./ml/encoders.ts";
 import { featureOps } from "./ml/features.ts";
 import { linearModels } from "./ml/linear.ts";
@@ -100,6 +109,15 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   resizes,
   grids,
   recurrents,
+  fusedOps,
+  fusedNormalisations,
+  blockQuantised,
+  scaledProducts,
+  qlinearOps,
+  fusedAttentions,
+  groupQueryAttentions,
+  quantisedRecurrents,
+  fusedRotations,
   suppressions,
   regionPools,
   conditionals,

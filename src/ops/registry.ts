@@ -31,7 +31,7 @@ export function signatureOf(op: Named & Pick<Op, "version">): Signature | undefi
 export const isStandard = (op: Named & Pick<Op, "version">): boolean =>
   standardRows(opName(op))?.some(([since]) => since <= op.version) ?? false;
 
-interface OpSpelling extends Named, Pick<Op, "version" | "overload"> {
+export interface OpSpelling extends Pick<Op, "domain" | "type" | "version" | "overload"> {
   readonly attributes: ReadonlyMap<string, Attribute>;
 }
 

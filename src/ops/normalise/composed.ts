@@ -8,7 +8,7 @@ import { castTo, workingFloat } from "../elementwise/operands.ts";
 import { reduce } from "../reduce/reductions.ts";
 import { channelsOf, checkParameters } from "./standardise.ts";
 
-function positive(op: OpContext, attribute: string): number {
+export function positive(op: OpContext, attribute: string): number {
   const value = op.int(attribute);
   return value > 0 ? value : op.fail(`${attribute} is ${value}, but must be at least 1`);
 }

@@ -1,0 +1,159 @@
+/** Weights of a few bits, packed into bytes from the low bits up, with a scale for each block of them. */
+import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import { range, sizeOf } from "../../tensor/shape.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import { concrete, type EvalContext, type OpContext } from "../context.ts";
+import type { Composer } from "../definition.ts";
+import { castTo } from "../elementwise/operands.ts";
+import { positive } from "../normalise/composed.ts";
+import { doubles, multiplyPanel, PANEL } from "../product/multiply.ts";
+import { type Composition, checkCount, checkVectors, lastSize, microsoft, signed } from "./domain.ts";
+
+function bitsOf(op: OpContext): number {
+  const bits = op.int("bits");
+  return [2, 4, 8].includes(bits) ? bits : op.unsupported(`bits is ${bits}; it can be 2, 4, 8`);
+}
+
+function blockSizeOf(op: OpContext): number {
+  const size = op.int("block_size");
+  const fits = size >= 16 && Number.isInteger(Math.log2(size));
+  return fits ? size : op.fail(`block_size is ${size}, but must be a power of 2 from 16 up`);
+}
+
+/**
+ * y = A × W + bias, where W[p, j] = (B[j, p] - zero[j, b]) · scales[j, b]. The block b is ⌊p / blockSize⌋, or g_idx[p].
+ * Each column j of W is one row of bytes in B.
+ */
+export interface BlockProduct {
+  readonly k: number;
+  readonly n: number;
+  readonly bits: number;
+  readonly blockSize: number;
+  /** Blocks in a column. The last may reach beyond `k`. */
+  readonly blocks: number;
+  readonly columnBytes: number;
+  /** "middle" stands for 2^(bits - 1). Packed ones start on a new byte for each column. */
+  readonly zeroPoints: "middle" | "packed" | "float";
+  /** Bytes of packed zero points for a column. */
+  readonly zeroBytes: number;
+  readonly shape: readonly D.Dim[];
+}
+
+export function blockProductOf(op: OpContext): BlockProduct {
+  const [k, n, bits, blockSize] = [positive(op, "K"), positive(op, "N"), bitsOf(op), blockSizeOf(op)];
+  const blocks = Math.ceil(k / blockSize);
+  const [columnBytes, zeroBytes] = [(blocks * blockSize * bits) / 8, Math.ceil((blocks * bits) / 8)];
+  const zeroPoints = !op.has("zero_points") ? "middle" : op.dtype("zero_points") === "uint8" ? "packed" : "float";
+  op.equal(lastSize(op, 0), k, (columns) => `A has ${columns} columns, but K is ${k}`);
+  checkCount(op, "B", n * columnBytes);
+  checkCount(op, "scales", n * blocks);
+  checkCount(op, "zero_points", n * (zeroPoints === "packed" ? zeroBytes : blocks));
+  checkVectors(op, n, "bias");
+  if (op.has("g_idx")) op.atMost(k, op.shape("g_idx", 1)[0], (_, has) => `g_idx has ${has} values, but K is ${k}`);
+  return { k, n, bits, blockSize, blocks, columnBytes, zeroPoints, zeroBytes, shape: op.shape(0).with(-1, n) };
+}
+
+/** Dequantises one panel of columns at a time. */
+function multiplyBlocks(op: EvalContext): Tensor[] {
+  const { k, n, bits, blockSize, blocks, columnBytes, zeroPoints, zeroBytes } = blockProductOf(op);
+  const [a, packed, scales] = [doubles(op.tensor("A")), op.tensor("B").numbers(), op.tensor("scales").numbers()];
+  const [zeros, bias, groups] = ["zero_points", "bias", "g_idx"].map((name) =>
+    op.has(name) ? op.tensor(name).numbers() : undefined,
+  );
+  const blockOf = Int32Array.from(range(k), (p) => groups?.[p] ?? Math.floor(p / blockSize));
+  const stray = blockOf.find((block) => block < 0 || block >= blocks);
+  if (stray !== undefined) op.fail(`g_idx holds ${stray}, but there are ${blocks} blocks`);
+  const mask = 2 ** bits - 1;
+  const field = (bytes: ArrayLike<number>, start: number, index: number) =>
+    (bytes[start + ((index * bits) >> 3)] >> ((index * bits) & 7)) & mask;
+  const rows = sizeOf(op.outputShape().slice(0, -1));
+  const [panel, tile, y] = [k * PANEL, rows * PANEL, rows * n].map((size) => new Float64Array(size));
+  const zero = new Float64Array(blocks).fill(2 ** (bits - 1));
+  for (let first = 0; first < n; first += PANEL) {
+    const end = Math.min(first + PANEL, n);
+    for (let j = first; j < end; j++) {
+      for (let b = 0; zeros && b < blocks; b++) {
+        zero[b] = zeroPoints === "packed" ? field(zeros, j * zeroBytes, b) : zeros[j * blocks + b];
+      }
+      for (let p = 0; p < k; p++) {
+        const b = blockOf[p];
+        panel[p * PANEL + j - first] = (field(packed, j * columnBytes, p) - zero[b]) * scales[j * blocks + b];
+      }
+    }
+    multiplyPanel(a, 0, rows, k, panel, tile);
+    for (let i = 0; i < rows; i++) {
+      for (let j = first; j < end; j++) y[i * n + j] = tile[i * PANEL + j - first] + (bias?.[j] ?? 0);
+    }
+  }
+  return [op.result(y)];
+}
+
+/** The first `count` fields of the bytes along the last of `rank` axes. */
+function unpack(g: Composer, bytes: OutletId, rank: number, bits: number, count: number): OutletId {
+  const shifts = Tensor.from(
+    range(8 / bits).map((i) => i * bits),
+    undefined,
+    "uint8",
+  );
+  const shifted = g.op("BitShift", [g.op("Unsqueeze", [bytes, [-1]]), shifts], { direction: "RIGHT" });
+  const shape = [...new Array<number>(rank - 1).fill(0), Math.ceil(count / shifts.size) * shifts.size];
+  return g.op("Slice", [g.op("Reshape", [g.op("BitwiseAnd", [shifted, 2 ** bits - 1]), shape]), [0], [count], [-1]]);
+}
+
+/** Gathers first, so that only the chosen entries are dequantised. */
+const gatherBlocks: Composition = (op, g, data, indices, scales, zeros) => {
+  const [stored, size, inBytes] = [concrete(op.shape(0)), blockSizeOf(op), op.dtype(0) === "uint8"];
+  const [axis, blocked] = ["gather_axis", "quantize_axis"].map((name) => op.axis(op.int(name), stored.length));
+  const [bits, last] = [bitsOf(op), stored.length - 1];
+  const perByte = inBytes ? 8 / bits : 1;
+  if (!inBytes && bits !== 4) op.fail(`bits is ${bits}, but the data is ${op.dtype(0)}`);
+  if (perByte > 1 && (blocked !== last || axis === last)) {
+    op.unsupported("packed bytes must be quantised along their last axis, and gathered along another");
+  }
+  const length = stored[blocked] * perByte;
+  const blocks = Math.ceil(length / size);
+  op.shaped("scales", stored.with(blocked, blocks));
+  if (zeros) op.shaped("zero_points", stored.with(blocked, Math.ceil(blocks / perByte)));
+
+  const rank = last + op.rank(1);
+  // Gather takes no 4-bit type.
+  const pick = (x: OutletId, at: OutletId) =>
+    g.op("Gather", [inBytes || x === scales ? x : castTo(g, x, "int8"), at], { axis });
+  const fields = (x: OutletId, count: number) => (perByte > 1 ? unpack(g, x, rank, bits, count) : x);
+  const along = { axis: blocked < axis ? blocked : blocked + op.rank(1) - 1 };
+  const rows = axis === blocked ? g.op("Div", [g.op("Mod", [indices, length]), size]) : indices;
+  const spread = (x: OutletId) => {
+    const wide = castTo(g, x, "float32");
+    return axis === blocked ? wide : g.op("Gather", [wide, range(length).map((i) => Math.floor(i / size))], along);
+  };
+  const zero = zeros ? spread(fields(pick(zeros, rows), blocks)) : inBytes ? 2 ** (bits - 1) : 0;
+  const centred = g.op("Sub", [castTo(g, fields(pick(data, indices), length), "float32"), zero]);
+  return [castTo(g, g.op("Mul", [centred, spread(pick(scales, rows))]), op.dtype("scales"))];
+};
+
+export const blockQuantised = microsoft([
+  {
+    type: "MatMulNBits",
+    // accuracy_level is the least precision that a model allows, so computing in floats meets every level.
+    ...signed(
+      "A:T B:uint8 scales:T zero_points:Z? g_idx:int32? bias:T?",
+      "Y:T",
+      { K: "int!", N: "int!", bits: ["int", 4], block_size: "int!", accuracy_level: ["int", 0] },
+      { T: "float16 bfloat16 float32", Z: "uint8 float16 bfloat16 float32" },
+    ),
+    infer: (op) => [blockProductOf(op).shape],
+    evaluate: multiplyBlocks,
+    flops: (op) => D.product([2, op.int("K"), ...blockProductOf(op).shape]),
+  },
+  {
+    type: "GatherBlockQuantized",
+    ...signed(
+      "data:Q indices:I scales:T zero_points:Q?",
+      "output:T",
+      { bits: ["int", 4], block_size: ["int", 128], gather_axis: ["int", 0], quantize_axis: ["int", 1] },
+      { Q: "int4 uint4 uint8", I: "int32 int64" },
+    ),
+    compose: gatherBlocks,
+  },
+]);

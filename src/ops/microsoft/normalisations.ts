@@ -1,0 +1,106 @@
+/** Layer normalisation, joined with the sums that come before it in a transformer. */
+import type { OutletId } from "../../graph/ids.ts";
+import { range } from "../../tensor/shape.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import { axisSize } from "../attention/heads.ts";
+import type { OpContext } from "../context.ts";
+import type { Composer, Definition } from "../definition.ts";
+import { castTo, workingFloat } from "../elementwise/operands.ts";
+import {
+  type Attributes,
+  type Composition,
+  checkVectors,
+  countTo,
+  lastSize,
+  microsoft,
+  plus,
+  signed,
+  widened,
+  written,
+} from "./domain.ts";
+
+const EPSILON: Attributes = { epsilon: ["float", Math.fround(1e-12)] };
+const SIMPLIFIED: Attributes = { axis: ["int", -1], epsilon: ["float", Math.fround(1e-5)], stash_type: ["int", 1] };
+const SKIP_OUTPUTS = "output:T mean:float32? inv_std_var:float32? input_skip_bias_sum:T?";
+
+/** 1 / √(mean(x²) + ε), over the axes from `first` on. */
+function inverseRoot(op: OpContext, g: Composer, x: OutletId, first: number): OutletId {
+  const [wide, rank] = [castTo(g, x, workingFloat(op.dtype(0))), op.rank(0)];
+  const mean = g.op("ReduceMean", [g.op("Mul", [wide, wide])], { axes: range(rank).slice(op.axis(first, rank)) });
+  return castTo(g, g.op("Reciprocal", [g.op("Sqrt", [g.op("Add", [mean, op.float("epsilon")])])]), "float32");
+}
+
+function skipSum(op: OpContext, g: Composer, x: OutletId, skip: OutletId, bias?: OutletId): OutletId {
+  op.broadcastTo(op.shape("skip"), op.shape(0));
+  checkVectors(op, lastSize(op, 0), "gamma", "beta", "bias");
+  return plus(g, g.op("Add", [x, skip]), bias);
+}
+
+const skipNormalise: Composition = (op, g, x, skip, gamma, beta, bias) => {
+  const sum = skipSum(op, g, x, skip, bias);
+  const count = op.wants(1) || op.wants(2) ? 3 : 1;
+  const [y, mean, factor] = g.ops("LayerNormalization", [sum, gamma, beta], { epsilon: op.float("epsilon") }, count);
+  return [y, mean, factor, sum];
+};
+
+const skipSimplified: Composition = (op, g, x, skip, gamma, bias) => {
+  const sum = skipSum(op, g, x, skip, bias);
+  const y = g.op("RMSNormalization", [sum, gamma], { epsilon: op.float("epsilon") });
+  return [y, undefined, op.wants(2) ? inverseRoot(op, g, sum, -1) : undefined, sum];
+};
+
+/** The second output counts the ones in each row of the mask, and is 0 without a mask. */
+const embed: Composition = (op, g, ids, segmentIds, words, positions, segments, gamma, beta, mask, positionIds) => {
+  const [shape, [, hidden]] = [op.shape(0, 2), op.shape("word_embedding", 2)];
+  if (!segmentIds !== !segments) op.fail("segment_ids and segment_embedding must be given together");
+  for (const name of ["segment_ids", "mask"]) if (op.has(name)) op.shaped(name, shape);
+  for (const name of ["position_embedding", "segment_embedding"]) {
+    if (op.has(name)) op.shaped(name, [op.shape(name, 2)[0], hidden]);
+  }
+  if (positionIds) op.broadcastTo(op.shape("position_ids", 2), shape);
+  checkVectors(op, hidden, "gamma", "beta");
+  const placed = g.op("Gather", [positions, positionIds ?? countTo(g, axisSize(g, ids, 1))]);
+  const sum = plus(
+    g,
+    g.op("Add", [g.op("Gather", [words, ids]), placed]),
+    segments && g.op("Gather", [segments, segmentIds]),
+  );
+  const lengths = mask
+    ? g.op("ReduceSum", [castTo(g, g.op("Equal", [mask, 1]), "int32")], { axes: [1], keepdims: 0 })
+    : g.op("Expand", [Tensor.scalar(0, "int32"), axisSize(g, ids, 0)]);
+  return [g.op("LayerNormalization", [sum, gamma, beta], { epsilon: op.float("epsilon") }), lengths, sum];
+};
+
+export const fusedNormalisations: Definition[] = [
+  {
+    // onnxruntime writes this one in the standard domain, though no opset has it.
+    type: "SimplifiedLayerNormalization",
+    ...signed("X:T scale:V", "Y:V inv_std_var:float32?", SIMPLIFIED),
+    compose: (op, g, x, scale) => [
+      g.op("RMSNormalization", [x, scale], written(op, SIMPLIFIED)),
+      op.wants(1) ? inverseRoot(op, g, x, op.int("axis")) : undefined,
+    ],
+  },
+  ...microsoft([
+    {
+      type: "SkipLayerNormalization",
+      ...signed("input:T skip:T gamma:T beta:T? bias:T?", SKIP_OUTPUTS, EPSILON),
+      compose: widened(skipNormalise),
+    },
+    {
+      type: "SkipSimplifiedLayerNormalization",
+      ...signed("input:T skip:T gamma:T bias:T?", SKIP_OUTPUTS, EPSILON),
+      compose: widened(skipSimplified),
+    },
+    {
+      type: "EmbedLayerNormalization",
+      ...signed(
+        `input_ids:int32 segment_ids:int32? word_embedding:T position_embedding:T segment_embedding:T?
+         gamma:T beta:T mask:int32? position_ids:int32?`,
+        "output:T mask_index:int32? embedding_sum:T?",
+        { ...EPSILON, mask_index_type: "int" },
+      ),
+      compose: widened(embed),
+    },
+  ]),
+];
