@@ -47,7 +47,8 @@ export class DataFiles {
       return isInside ? { path: modelPath, offset } : undefined;
     }
     const path = host.beside(modelPath, inside(data.location) ?? "");
-    return this.paths.includes(path) ? { path, offset: data.offset } : undefined;
+    const file = this.files.get(data.location) as FileRanges;
+    return this.paths.includes(path) ? { path, offset: data.offset, file } : undefined;
   }
 
   async open(locations: Iterable<string>): Promise<void> {

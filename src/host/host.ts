@@ -50,6 +50,8 @@ export interface FileRanges {
   readonly size: number;
   /** The result may lie in `spare`, which must be long enough. */
   read(offset: number, length: number, spare?: Uint8Array): Uint8Array;
+  /** Keeps the file open from now on, and gives its descriptor. */
+  hold?(): number;
 }
 
 export interface FileToWrite {

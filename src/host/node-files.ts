@@ -60,7 +60,7 @@ export function settledVersion(path: string): string | undefined {
   return `${versionOf(stats)}:${stats.ctimeMs}:${resolve(path)}`;
 }
 
-/** Holds no descriptor between reads, until its file is about to be replaced. */
+/** Holds no descriptor between reads, until its file is mapped or about to be replaced. */
 class OpenFile implements FileRanges {
   private held?: number;
 
@@ -89,11 +89,12 @@ class OpenFile implements FileRanges {
     });
   }
 
-  hold(): void {
-    if (this.held !== undefined) return;
-    const descriptor = fs.openSync(this.path, "r");
+  hold(): number {
+    if (this.held !== undefined) return this.held;
+    const descriptor = attempt("read", this.path, () => fs.openSync(this.path, "r"));
     this.held = descriptor;
     whenCollected.register(this, () => fs.closeSync(descriptor));
+    return descriptor;
   }
 }
 

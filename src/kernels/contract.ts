@@ -60,6 +60,9 @@ export interface Target {
   readonly accumulators: number;
 }
 
+/** A multiple of every system's page size. */
+export const PAGE = 2 ** 16;
+
 export const WORD_BYTES = 8;
 
 /**
@@ -88,6 +91,8 @@ export interface Device {
   reserve(end: number): void;
   write(address: number, bytes: Uint8Array): void;
   read(address: number, into: Uint8Array): void;
+  /** Shows a stretch of an open file at an address, for good. Both start on a `PAGE`. False if it cannot. */
+  map?(address: number, descriptor: number, offset: number, length: number): boolean;
   load(kernels: readonly Kernel[]): Executable;
   /** The code of an earlier `load`, if its library is still there. */
   reload?(library: string): Executable | undefined;

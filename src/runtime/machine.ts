@@ -1,16 +1,22 @@
 /** One device with its memory and weights, shared by all the programs of a session. */
 import * as D from "../dims/index.ts";
-import { ALIGNMENT, type Device, type Launch, type Region, type View } from "../kernels/contract.ts";
+import type { FileRanges } from "../host/host.ts";
+import { ALIGNMENT, type Device, type Launch, PAGE, type Region, type View } from "../kernels/contract.ts";
 import type { Kernel } from "../kernels/ir/kernel.ts";
 import { Schedule } from "../kernels/schedule.ts";
 import { isNarrow } from "../tensor/dtype.ts";
-import { Weight } from "../tensor/weight.ts";
+import { type Place, Weight } from "../tensor/weight.ts";
 import { type Code, encodeCommands, regionsOf } from "./memory/commands.ts";
 import { type Block, Heap } from "./memory/heap.ts";
 import type { Watcher } from "./steps.ts";
 
 /** Bytes of a weight that are read at a time. */
 const CHUNK = 1 << 18;
+
+/** A weight this large that kernels read unpacked is a table to look rows up in, and most rows are never read. */
+const WORTH_MAPPING = 2 ** 22;
+
+const liesAsInMemory = ({ isStored, dtype }: Weight) => isStored && !isNarrow(dtype) && dtype !== "bool";
 
 const NO_SIZES = new Map<string, number>();
 const staticSize = (dim: D.Dim) => D.evaluate(dim, NO_SIZES);
@@ -29,6 +35,7 @@ export class Machine {
   private readonly views = new WeakMap<Weight, View>();
   private readonly sources = new WeakMap<Region, Source>();
   private readonly resident = new Map<Region, Block>();
+  private readonly mappedFiles = new Set<FileRanges>();
   private scratch?: Block;
 
   constructor(readonly device: Device) {
@@ -70,17 +77,18 @@ export class Machine {
     constants: ReadonlySet<Region>,
     link: Linker = (kernels) => this.compile(kernels),
   ): Code {
-    const missing = this.missing(constants);
+    const isNew = (region: Region) => !this.resident.has(region);
+    const mapped = new Set([...constants].filter((region) => isNew(region) && this.canMap(region)));
+    const kept = new Set([...constants].filter((region) => isNew(region) && !mapped.has(region)));
+    // The largest go first, so that the room of what was needed to make them is filled by the rest.
+    const missing = this.missing([...kept].sort((a, b) => staticSize(b.bytes) - staticSize(a.bytes)));
     const makers = missing.flatMap((region) => this.makersOf(region));
-    const kernels = [...new Set([...launches, ...makers].map(({ kernel }) => kernel))];
-    const code = link(kernels);
+    const code = link([...new Set([...launches, ...makers].map(({ kernel }) => kernel))]);
     const spare = new Uint8Array(CHUNK);
     const lastUse = new Map<Region, Region>();
     for (const region of missing) for (const part of this.partsOf(region)) lastUse.set(part, region);
-    const temporary = new Set(missing.filter((region) => !constants.has(region)));
-    this.heap.expect(
-      [...constants].reduce((sum, region) => sum + (this.resident.has(region) ? 0 : staticSize(region.bytes)), 0),
-    );
+    const temporary = new Set(missing.filter((region) => !kept.has(region)));
+    this.heap.expect([...kept].reduce((sum, region) => sum + staticSize(region.bytes), 0));
     for (const region of missing) {
       this.fill(region, code, spare);
       for (const part of this.partsOf(region)) {
@@ -89,6 +97,7 @@ export class Machine {
         this.resident.delete(part);
       }
     }
+    for (const region of mapped) if (!this.map(region)) this.fill(region, code, spare);
     return code;
   }
 
@@ -98,6 +107,8 @@ export class Machine {
 
   /** Runs commands whose tasks each need `scratchBytes` to themselves. False if a kernel refused its data. */
   run({ executable }: Code, commands: number, count: number, scratchBytes: number): boolean {
+    // Even an empty read refuses a file that has been written to, which a mapping would show.
+    for (const file of this.mappedFiles) file.read(0, 0);
     // A cache line or two apart, so that no two threads write to one.
     const stride = ALIGNMENT * (Math.ceil(scratchBytes / ALIGNMENT) + 1);
     this.scratch = this.heap.grow(this.scratch, this.device.threads * stride);
@@ -132,6 +143,24 @@ export class Machine {
     return [...order];
   }
 
+  private canMap(region: Region): boolean {
+    const source = this.sources.get(region);
+    if (!this.device.map || !(source instanceof Weight)) return false;
+    return source.byteLength >= WORTH_MAPPING && source.place?.file?.hold !== undefined && liesAsInMemory(source);
+  }
+
+  private map(region: Region): boolean {
+    const { place, byteLength } = this.sources.get(region) as Weight;
+    const { file, offset } = place as Required<Place>;
+    const lead = offset % PAGE;
+    // The block ends in a page that is not mapped, for the loads that run past the end of a region.
+    const start = PAGE * Math.ceil(this.heap.allocate(byteLength + 4 * PAGE).address / PAGE);
+    if (!this.device.map?.(start, file.hold?.() as number, offset - lead, lead + byteLength)) return false;
+    this.resident.set(region, { address: start + lead, bytes: byteLength });
+    this.mappedFiles.add(file);
+    return true;
+  }
+
   private fill(region: Region, code: Code, spare: Uint8Array): void {
     const block = this.heap.allocate(staticSize(region.bytes));
     this.resident.set(region, block);
@@ -142,7 +171,7 @@ export class Machine {
       this.device.write(list.address, commands);
       this.run(code, list.address, source.length, Math.max(0, ...source.map((made) => staticSize(made.scratchBytes))));
       this.heap.release(list);
-    } else if (source.isStored && !isNarrow(source.dtype) && source.dtype !== "bool") {
+    } else if (liesAsInMemory(source)) {
       for (let at = 0; at < block.bytes; at += CHUNK) {
         this.device.write(block.address + at, source.read(at, Math.min(CHUNK, block.bytes - at), spare));
       }

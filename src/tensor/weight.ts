@@ -1,3 +1,4 @@
+import type { FileRanges } from "../host/host.ts";
 import { tensorFromBytes, tensorToBytes } from "./bytes.ts";
 import { byteLengthOf, type DType } from "./dtype.ts";
 import { type Shape, sameShape, sizeOf } from "./shape.ts";
@@ -10,6 +11,8 @@ export type ByteSource = (offset: number, length: number, spare?: Uint8Array) =>
 export interface Place {
   readonly path: string;
   readonly offset: number;
+  /** The file, if the weight is read from it on demand. */
+  readonly file?: FileRanges;
 }
 
 /** Weights of up to this many elements stay decoded. Larger ones are read or computed on each use. */

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { load } from "../../src/formats/load.ts";
@@ -97,6 +97,22 @@ describe.skipIf(!hasCompiler)("the stored plan of a model file", () => {
     expect(await compiles(path, negative)).toBe(false);
     expect(await compiles(path, negative, positive, negative)).toBe(true);
     expect(await compiles(path, positive, negative)).toBe(false);
+  });
+
+  test("maps a large table, which outlasts its file's name but not a change to its contents", async () => {
+    const path = join(scratch(), "model.onnx");
+    const table = seededTensor([1100, 1000]);
+    await save(
+      buildModel({ i: Fact.tensor("int64", [2]) }, (g, { i }) => g.op("Gather", [table, i])),
+      path,
+    );
+    const feeds = { i: Tensor.from([0n, 1099n]) };
+    expect([await compiles(path, feeds), await compiles(path, feeds)]).toEqual([true, false]);
+    const session = await openNative(path, { threads: 1 });
+    renameSync(path, `${path}.moved`);
+    expect((await session.run(feeds)).y0.get(1, 999)).toBe(table.get(1099, 999));
+    writeFileSync(`${path}.moved`, "");
+    await expect(session.run(feeds)).rejects.toThrow("has changed since the model was loaded");
   });
 
   test("refuses sizes that the model cannot take, with the node's name", async () => {

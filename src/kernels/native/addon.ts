@@ -13,6 +13,7 @@ export interface Addon {
   reserve(device: number, end: number): number;
   write(address: number, bytes: Uint8Array): void;
   read(address: number, into: Uint8Array): void;
+  map(address: number, descriptor: number, offset: number, length: number): number;
   load(device: number, path: string): number | string;
   run(device: number, table: number, commands: number, count: number, scratch: number, stride: number): number;
   close(device: number): void;
@@ -203,6 +204,13 @@ static Value transfer(Env env, Call call, int inwards) {
 static Value call_write(Env env, Call call) { return transfer(env, call, 1); }
 static Value call_read(Env env, Call call) { return transfer(env, call, 0); }
 
+static Value call_map(Env env, Call call) {
+  Arguments given = arguments(env, call, 4);
+  void *address = (void *)(intptr_t)given.numbers[0];
+  int descriptor = given.numbers[1];
+  return number(env, mmap(address, given.numbers[3], PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, given.numbers[2]) == address);
+}
+
 static Value call_load(Env env, Call call) {
   Arguments given = arguments(env, call, 1);
   Device *d = (Device *)(intptr_t)given.numbers[0];
@@ -250,7 +258,7 @@ static Value call_close(Env env, Call call) {
 Value napi_register_module_v1(Env env, Value exports) {
   Value function;
 #define EXPORT(name) napi_create_function(env, #name, SIZE_MAX, call_##name, 0, &function), napi_set_named_property(env, exports, #name, function)
-  EXPORT(level), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(load), EXPORT(run), EXPORT(close);
+  EXPORT(level), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
   return exports;
 }
 `;

@@ -65,6 +65,7 @@ export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptio
     },
     write: (address, bytes) => device() && addon.write(address, bytes),
     read: (address, into) => device() && addon.read(address, into),
+    map: (...stretch) => device() !== 0 && addon.map(...stretch) !== 0,
     load(kernels) {
       const path = compiler.build(translateToC(kernels, target.lanes), [...C_FLAGS, ...flags, "-lm"]);
       const table = addon.load(device(), path);

@@ -2,6 +2,7 @@
 import { host } from "#host";
 import * as D from "../../dims/index.ts";
 import { OutletId } from "../../graph/ids.ts";
+import { type FileRanges, rangesOf } from "../../host/host.ts";
 import type { Region } from "../../kernels/contract.ts";
 import type { DType } from "../../tensor/dtype.ts";
 import { Weight } from "../../tensor/weight.ts";
@@ -64,12 +65,9 @@ export async function decode(bytes: Uint8Array): Promise<unknown> {
   const paths = [...new Set(weightRows.flatMap(([, , , path]) => path ?? []))];
   const files = new Map(await Promise.all(paths.map(async (path) => [path, await host.openFile(path)] as const)));
   const weights = weightRows.map(([dtype, shape, start, path]) => {
-    const file = path === undefined ? undefined : files.get(path);
-    return Weight.ofBytes(dtype, shape, (offset, length, spare) =>
-      file
-        ? file.read(start + offset, length, spare)
-        : bytes.subarray(end + start + offset, end + start + offset + length),
-    );
+    const file = path === undefined ? rangesOf(bytes.subarray(end)) : (files.get(path) as FileRanges);
+    const place = path === undefined ? undefined : { path, offset: start, file };
+    return Weight.ofBytes(dtype, shape, (offset, length, spare) => file.read(start + offset, length, spare), place);
   });
   const dims = dimRows.map((text) => D.parse(text));
   const regions: Region[] = [];
