@@ -110,7 +110,7 @@ test.each(Object.entries({ ...ARITHMETIC, div: (a, b) => a / b, min: Math.min, m
 const INTEGERS = [0n, 1n, -1n, 7n, -8n, 127n, -128n, 255n, 2n ** 31n, 2n ** 24n + 1n, 2n ** 63n - 1n, -(2n ** 63n)];
 const integers = (dtype) => Tensor.from(INTEGERS, undefined, dtype);
 
-test.each(["int8", "uint8", "int32", "uint32", "int64"])("%s arithmetic wraps", (dtype) => {
+test.each(["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"])("%s arithmetic wraps", (dtype) => {
   const ordering = { min: (a, b) => BigInt64Array.of(a, b).sort()[0], max: (a, b) => BigInt64Array.of(a, b).sort()[1] };
   for (const [op, plain] of Object.entries({ ...ARITHMETIC, ...LOGIC, ...ordering })) {
     check(binary(op), (a, b) => plain(BigInt(a), BigInt(b)), pairsOf(integers(dtype)));
@@ -125,6 +125,26 @@ test.each(["int8", "uint8", "int32", "uint32", "int64"])("%s arithmetic wraps", 
     [(x) => F.select(F.lt(x, 5), x, 9), (x) => (x < 5n ? x : 9n)],
   ];
   for (const [build, plain] of unary) check(build, (x) => plain(BigInt(x)), [integers(dtype)]);
+});
+
+test("narrow integers widen and wrap between any layouts", () => {
+  const dtypes = fc.constantFrom("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32");
+  fc.assert(
+    fc.property(styles, fc.nat(40), dtypes, dtypes, (style, length, from, to) => {
+      const tensor = seededTensor([2, length], { dtype: from, low: -70000, high: 70000 });
+      check((x) => F.cast(x, to), converterTo(to), [tensor], EXACT, style);
+    }),
+  );
+});
+
+test.each([
+  [0, 255],
+  [-1, 255],
+  [0, 1e10],
+])("a float between %d and %d is cast to uint8", (low, high) => {
+  const plain = (x) => converterTo("uint8")(Math.min(Math.max(x, low), Math.fround(high)));
+  for (const style of ROUNDINGS)
+    check((x) => F.cast(F.min(F.max(x, low), high), "uint8"), plain, [FLOATS], EXACT, style);
 });
 
 test("bools have their logic", () => {

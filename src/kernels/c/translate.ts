@@ -1,6 +1,15 @@
 /** The IR as C with vector extensions. Only numbers are taken from a kernel, so no text of a model can reach it. */
 import type { Block, Kernel, Store } from "../ir/kernel.ts";
-import { type Cell, isVector, type Operation, type Type, type Value } from "../ir/value.ts";
+import {
+  type Cell,
+  isNarrowCell,
+  isVector,
+  type NarrowCell,
+  type Operation,
+  type Type,
+  type Value,
+} from "../ir/value.ts";
+import { INTEGER_PRELUDE } from "./integers.ts";
 import { prelude } from "./prelude.ts";
 
 /** Integers must wrap, and each float operation round by itself, as the IR says. */
@@ -17,7 +26,9 @@ const TYPES: Record<Type, string> = {
   vbool: "vi32",
 };
 
-const CELLS: Record<Cell, string> = {
+type WholeCell = Exclude<Cell, NarrowCell>;
+
+const CELLS: Record<WholeCell, string> = {
   i8: "int8_t",
   u8: "uint8_t",
   i16: "int16_t",
@@ -71,6 +82,7 @@ function converted(from: Value, type: Type): string {
 }
 
 function extreme(op: "min" | "max", a: Value, b: Value): string {
+  if (a.type === "vi32") return `${op}_vi32(${expression(a)}, ${expression(b)})`;
   if (a.type !== "vf32") return `((${TYPES[a.type]})${op}_integer(${expression(a)}, ${expression(b)}))`;
   const isNumber = ({ known }: Value) => known !== undefined && !Number.isNaN(known);
   const [first, second] = isNumber(a) ? [b, a] : [a, b];
@@ -78,7 +90,7 @@ function extreme(op: "min" | "max", a: Value, b: Value): string {
   return `${name}(${expression(first)}, ${expression(second)})`;
 }
 
-const place = (cell: Cell, address: Value, offset: number) =>
+const place = (cell: WholeCell, address: Value, offset: number) =>
   `*(stored_${CELLS[cell]} *)(${expression(address)} + ${offset})`;
 
 function expression({ type, term, args }: Value): string {
@@ -95,6 +107,7 @@ function expression({ type, term, args }: Value): string {
     case "scratch":
       return term.op;
     case "load": {
+      if (isNarrowCell(term.cell)) return `load_${term.cell}(${operands()} + ${term.offset})`;
       const loaded = place(term.cell, args[0], term.offset);
       return isVector(type) && term.cell !== "vf32" ? `splat_${own}(${loaded})` : `((${own})${loaded})`;
     }
@@ -124,10 +137,12 @@ function expression({ type, term, args }: Value): string {
   }
 }
 
-const store = ({ cell, address, offset, value, count }: Store) =>
-  count
-    ? `store_lanes(${expression(address)} + ${offset}, ${expression(value)}, ${expression(count)});`
-    : `${place(cell, address, offset)} = ${expression(value)};`;
+function store({ cell, address, offset, value, count }: Store): string {
+  const operands = `${expression(address)} + ${offset}, ${expression(value)}`;
+  if (isNarrowCell(cell)) return `store_low${cell.replace(/\D+/, "")}(${operands});`;
+  if (count) return `store_lanes(${operands}, ${expression(count)});`;
+  return `${place(cell, address, offset)} = ${expression(value)};`;
+}
 
 function block(statements: Block): string {
   const lines = statements.map((statement) => {
@@ -151,5 +166,5 @@ function definition({ locals, body }: Kernel, index: number): string {
 /** A C file that defines the table `tgc_kernels`. A kernel gives 1 if it fails. */
 export function translateToC(kernels: readonly Kernel[], lanes: number): string {
   const table = `int (*const tgc_kernels[])(${PARAMETERS}) = {${kernels.map((_, i) => `kernel${i}, `).join("")}0};\n`;
-  return [prelude(lanes), ...kernels.map(definition), table].join("\n");
+  return [prelude(lanes), INTEGER_PRELUDE, ...kernels.map(definition), table].join("\n");
 }

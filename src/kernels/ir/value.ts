@@ -6,8 +6,13 @@ export type ScalarType = "index" | "i32" | "i64" | "f32" | "bool";
 export type VectorType = "vf32" | "vi32" | "vbool";
 export type Type = ScalarType | VectorType;
 
+export type ScalarCell = "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "f32";
+/** One integer for each lane of a vi32, or in `vi8x2`, which is only loaded, one for each half of a lane. */
+export type NarrowCell = "vi8" | "vu8" | "vi16" | "vu16" | "vi8x2";
 /** What lies in memory. An integer widens as it is loaded, and wraps as it is stored. */
-export type Cell = "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "f32" | "vf32";
+export type Cell = ScalarCell | NarrowCell | "vf32";
+
+export const isNarrowCell = (cell: Cell): cell is NarrowCell => cell.startsWith("v") && cell !== "vf32";
 
 const INTEGERS = ["index", "i32", "i64", "vi32"] as const;
 const FLOATS = ["f32", "vf32"] as const;
@@ -17,6 +22,7 @@ const BITS = [...INTEGERS, "bool", "vbool"] as const;
 /**
  * The types that each operation takes. Integers wrap, `div` truncates, `shr` keeps the sign, and `round` goes to even.
  * `min` and `max` give NaN if either side is NaN. `fma` is a * b + c, rounded once or twice as the target likes.
+ * `dot` multiplies the signed 16-bit halves of two lanes, and adds both products.
  */
 const OPERAND_TYPES = {
   add: NUMBERS,
@@ -24,8 +30,8 @@ const OPERAND_TYPES = {
   mul: NUMBERS,
   div: ["index", "i64", ...FLOATS],
   rem: ["index", "i64"],
-  min: ["index", "i64", "vf32"],
-  max: ["index", "i64", "vf32"],
+  min: ["index", "i64", "vf32", "vi32"],
+  max: ["index", "i64", "vf32", "vi32"],
   and: BITS,
   or: BITS,
   xor: BITS,
@@ -42,6 +48,7 @@ const OPERAND_TYPES = {
   ceil: ["vf32"],
   round: ["vf32"],
   fma: ["vf32"],
+  dot: ["vi32"],
 } as const satisfies Record<string, readonly Type[]>;
 
 export type Operation = keyof typeof OPERAND_TYPES;
@@ -151,7 +158,7 @@ export class Value {
 
   splat(): Value {
     const type = VECTOR_OF[this.type] ?? mistyped("splat", this.type);
-    const folds = this.term.op === "constant" || (this.term.op === "load" && this.type === "f32");
+    const folds = this.term.op === "constant" || (this.term.op === "load" && this.term.cell === this.type);
     return folds ? new Value(type, this.term, this.args) : new Value(type, { op: "splat" }, [this]);
   }
 
@@ -174,7 +181,8 @@ export function pack(lanes: readonly Value[]): Value {
 }
 
 export function checkCell(cell: Cell, type: Type): void {
-  const fits = cell.endsWith("f32") ? type === cell : type === "i64" || (type === "i32" && cell !== "i64");
+  const holdsInteger = isNarrowCell(cell) ? type === "vi32" : type === "i64" || (type === "i32" && cell !== "i64");
+  const fits = cell.endsWith("f32") ? type === cell : holdsInteger;
   if (!fits) mistyped(`a cell of ${cell}`, type);
 }
 

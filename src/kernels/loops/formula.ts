@@ -1,15 +1,25 @@
 /** Formulas as IR. */
-import { DTYPES, type DType, isFloat, isInteger } from "../../tensor/dtype.ts";
+import { DTYPES, type DType, integerRange, isFloat, isInteger } from "../../tensor/dtype.ts";
 import { type Formula, input, partsOf } from "../../tensor/formula.ts";
 import type { Epilogue } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { apply, constant, type Operation, pack, Value } from "../ir/value.ts";
-import { asScalars, asVector, type Elements, type Lanes, read, type Stream, write } from "./lanes.ts";
+import {
+  asNumbers,
+  asScalars,
+  asVector,
+  type Elements,
+  fitsLane,
+  type Lanes,
+  read,
+  type Stream,
+  write,
+} from "./lanes.ts";
 import * as math from "./math.ts";
 
 type Kind = "float" | "integer" | "bool";
 
-/** Integers are computed as i64, which cannot hold a uint64. */
+/** The widest integers are computed as i64, which cannot hold a uint64. */
 function kindOf(dtype: DType): Kind | undefined {
   if (dtype === "float32" || dtype === "float16" || dtype === "bfloat16") return "float";
   if (isInteger(dtype) && dtype !== "uint64") return "integer";
@@ -27,7 +37,7 @@ function sameInIr(...ops: (Operation & Formula["op"])[]): Rules {
 
 const not = (mask: Value) => apply("xor", mask, 1);
 
-/** By the kind of the operands. An integer rule is applied to each lane. */
+/** By the kind of the operands. An integer rule serves both vectors and single lanes. */
 const RULES: Record<Kind, Rules> = {
   float: {
     ...sameInIr("neg", "abs", "floor", "ceil", "round", "sqrt", "add", "sub", "mul", "div", "min", "max"),
@@ -56,6 +66,9 @@ const RULES: Record<Kind, Rules> = {
   },
 };
 
+/** Vectors of integers have no instructions for these. */
+const DIVISIONS: readonly Formula["op"][] = ["div", "rem", "mod"];
+
 /** Beyond this, repeated multiplication loses more than a few ulps. */
 const MAX_EXPONENT = 8;
 
@@ -73,8 +86,7 @@ function ruleFor({ op, args: [first, second] }: Extract<Formula, { args: unknown
   const kind = kindOf(first.dtype);
   if (kind === "float" && op === "pow" && second) return powerRule(constantOf(second));
   // Dividing by 0 must be reported, and the least int64 over -1 traps.
-  const divides = kind === "integer" && (op === "div" || op === "rem" || op === "mod");
-  if (divides && !(second && constantOf(second) > 0)) return undefined;
+  if (kind === "integer" && DIVISIONS.includes(op) && !(second && constantOf(second) > 0)) return undefined;
   return kind && RULES[kind][op];
 }
 
@@ -89,20 +101,44 @@ export function supportsFormula(formula: Formula): boolean {
 
 function wrap(x: Value, dtype: DType): Value {
   const { kind, bits } = DTYPES[dtype];
-  if (bits === 64) return x;
-  return kind === "int" ? x.shl(64 - bits).shr(64 - bits) : x.and(2 ** bits - 1);
+  const spare = (x.type === "vi32" ? 32 : 64) - bits;
+  if (spare === 0) return x;
+  return kind === "int" ? x.shl(spare).shr(spare) : x.and(2 ** bits - 1);
 }
 
-const maskOf = (conditions: readonly Value[]) => pack(conditions.map((lane) => lane.convert("i32"))).ne(0);
+const packed = (lanes: readonly Value[]) => pack(lanes.map((lane) => lane.convert("i32")));
+const maskOf = (conditions: readonly Value[]) => packed(conditions).ne(0);
 
-function cast(k: Builder, x: Elements, from: DType, to: DType): Elements {
-  if (to === "bool") return x instanceof Value ? x.ne(0) : maskOf(x.map((lane) => lane.ne(0)));
-  if (isInteger(to)) {
-    const lanes = asScalars(k, isFloat(from) ? math.wrapToInt64(k, asVector(x)) : x);
-    return lanes.map((lane) => wrap(lane.convert("i64"), to));
+/** Integers that were computed a lane at a time, as their type is held. */
+const fromLanes = (lanes: readonly Value[], dtype: DType): Elements =>
+  fitsLane(dtype) ? wrap(packed(lanes), dtype) : lanes.map((lane) => wrap(lane, dtype));
+
+/** The least and the greatest number that a part can give, as far as its type or a clamp around it says. */
+function boundsOf(part: Formula): number[] {
+  if (isInteger(part.dtype)) return integerRange(part.dtype).map(Number);
+  if ((part.op !== "min" && part.op !== "max") || part.args[1].op !== "constant") return [-Infinity, Infinity];
+  const [extreme, limit] = [Math[part.op], constantOf(part.args[1])];
+  return boundsOf(part.args[0]).map((bound) => extreme(bound, limit));
+}
+
+function toInteger(k: Builder, x: Elements, source: Formula, to: DType): Elements {
+  if (!(x instanceof Value && fitsLane(to))) {
+    const lanes = asScalars(k, isFloat(source.dtype) ? math.wrapToSigned(k, asVector(x), 64) : x);
+    return fromLanes(
+      lanes.map((lane) => lane.convert("i64")),
+      to,
+    );
   }
-  if (from === "bool") return asVector(x).select(math.floats(1), 0);
-  const float = x instanceof Value ? x : k.let(pack(x.map((lane) => lane.convert("f32"))));
+  const [[low, high], [least, greatest]] = [boundsOf(source), integerRange(to)];
+  if (low >= least && high <= greatest) return x.convert("vi32");
+  return wrap(isFloat(source.dtype) ? math.wrapToSigned(k, x, 32).convert("vi32") : asNumbers(x), to);
+}
+
+function cast(k: Builder, x: Elements, source: Formula, to: DType): Elements {
+  if (to === "bool") return x instanceof Value ? x.ne(0) : maskOf(x.map((lane) => lane.ne(0)));
+  if (isInteger(to)) return toInteger(k, x, source, to);
+  if (source.dtype === "bool") return asVector(x).select(math.floats(1), 0);
+  const float = k.let(x instanceof Value ? x.convert("vf32") : pack(x.map((lane) => lane.convert("f32"))));
   if (to === "float16") return math.toFloat16(k, float);
   return to === "bfloat16" ? math.toBfloat16(float) : float;
 }
@@ -113,21 +149,25 @@ function emitPart(k: Builder, part: Formula, args: readonly Elements[], inputAt:
     case "input":
       return inputAt(part.index);
     case "constant":
-      if (isInteger(dtype)) return new Array(k.target.lanes).fill(constant(BigInt(part.value), "i64"));
-      return constant(Number(part.value), dtype === "bool" ? "vbool" : "vf32");
+      if (!fitsLane(dtype)) return new Array(k.target.lanes).fill(constant(BigInt(part.value), "i64"));
+      return constant(Number(part.value), dtype === "bool" ? "vbool" : isInteger(dtype) ? "vi32" : "vf32");
     case "cast":
-      return cast(k, args[0], part.args[0].dtype, dtype);
+      return cast(k, args[0], part.args[0], dtype);
     case "select": {
-      if (!isInteger(dtype)) return asVector(args[0]).select(asVector(args[1]), asVector(args[2]));
+      if (fitsLane(dtype)) return asVector(args[0]).select(asVector(args[1]), asVector(args[2]));
       const [conditions, a, b] = args.map((arg) => asScalars(k, arg));
       return conditions.map((condition, lane) => condition.ne(0).select(a[lane], b[lane]));
     }
   }
   const rule = ruleFor(part);
   if (!rule) throw new TypeError(`no kernel computes ${part.op} of ${part.args[0].dtype}; ask supportsFormula first`);
-  if (args[0] instanceof Value) return rule(k, ...(part.op === "pow" ? [args[0]] : args.map(asVector)));
-  const lanes = args[0].map((_, lane) => rule(k, ...args.map((arg) => asScalars(k, arg)[lane])));
-  return dtype === "bool" ? maskOf(lanes) : lanes.map((lane) => wrap(lane, dtype));
+  if (args[0] instanceof Value && !(isInteger(dtype) && DIVISIONS.includes(part.op))) {
+    const vector = rule(k, ...(part.op === "pow" ? [args[0]] : args.map(asVector)));
+    return isInteger(dtype) ? wrap(vector, dtype) : vector;
+  }
+  const scalars = args.map((arg) => asScalars(k, arg));
+  const lanes = scalars[0].map((_, lane) => rule(k, ...scalars.map((arg) => arg[lane])));
+  return dtype === "bool" ? maskOf(lanes) : fromLanes(lanes, dtype);
 }
 
 /**

@@ -1,7 +1,8 @@
 /** Reading and writing strided elements a vector at a time. */
 import * as D from "../../dims/index.ts";
-import { isFloat } from "../../tensor/dtype.ts";
+import { type DType, isFloat } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
+import { widthOf } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { constant, lift, pack, Value } from "../ir/value.ts";
 import type { Axis } from "./axes.ts";
@@ -19,21 +20,27 @@ export interface Lanes {
   readonly count?: Value;
 }
 
-/** Floats and bools are vectors. Integers, of any width, are one i64 for each lane. */
+/** Whether a vector's lane holds every value of a type. */
+export const fitsLane = (dtype: DType): boolean => widthOf(dtype) <= 4 && dtype !== "uint32";
+
+/** A vector, or one i64 for each lane where the type does not fit. */
 export type Elements = Value | readonly Value[];
 
 export function asVector(elements: Elements): Value {
   if (elements instanceof Value) return elements;
-  throw new TypeError("kernel IR: integers are not held in vectors");
+  throw new TypeError("kernel IR: wide integers are not held in vectors");
 }
 
 export const asScalars = (k: Builder, elements: Elements): readonly Value[] =>
   elements instanceof Value ? lanesOf(k, elements) : elements;
 
+/** A mask as ones and zeros, and any other vector as it is. */
+export const asNumbers = (vector: Value): Value =>
+  vector.type === "vbool" ? vector.select(constant(1, "vi32"), 0) : vector;
+
 function lanesOf(k: Builder, vector: Value): Value[] {
-  const isMask = vector.type === "vbool";
-  const numbers = k.let(isMask ? vector.select(constant(1, "vi32"), 0) : vector);
-  return range(k.target.lanes).map((lane) => (isMask ? numbers.lane(lane).convert("i64") : numbers.lane(lane)));
+  const numbers = k.let(asNumbers(vector));
+  return range(k.target.lanes).map((lane) => numbers.lane(lane).convert(vector.type === "vf32" ? "f32" : "i64"));
 }
 
 export const streamsAlong = (k: Builder, pointers: readonly Pointer[], { strides }: Axis): Stream[] =>
@@ -55,17 +62,17 @@ export function read(k: Builder, { first, stride }: Stream, { start, count }: La
     const real = (lane: number) => (count && lane > 0 ? count.sub(1).min(lane) : lift(lane));
     return range(k.target.lanes).map((lane) => pinned.plus(real(lane).mul(stride)).load(type));
   };
-  if (first.dtype === "bool") return k.let(pack(gather("i32")).ne(0));
-  if (!isFloat(first.dtype)) return gather("i64").map((lane) => k.let(lane));
-  const vector = k.variable(constant(0, "vf32"));
+  if (!fitsLane(first.dtype)) return gather("i64").map((lane) => k.let(lane));
+  const [scalar, type] = isFloat(first.dtype) ? (["f32", "vf32"] as const) : (["i32", "vi32"] as const);
+  const vector = k.variable(constant(0, type));
   const spread = () =>
     k.if(
       stride.eq(0),
-      () => k.set(vector, at.load("f32").splat()),
-      () => k.set(vector, pack(gather("f32"))),
+      () => k.set(vector, at.load(scalar).splat()),
+      () => k.set(vector, pack(gather(scalar))),
     );
-  k.if(stride.eq(1), () => k.set(vector, at.load("vf32")), spread);
-  return vector;
+  k.if(stride.eq(1), () => k.set(vector, at.load(type)), spread);
+  return first.dtype === "bool" ? k.let(vector.ne(0)) : vector;
 }
 
 export function write(k: Builder, { first, stride }: Stream, { start, count }: Lanes, elements: Elements): void {
@@ -75,6 +82,6 @@ export function write(k: Builder, { first, stride }: Stream, { start, count }: L
       k.if(lift(lane).lt(count ?? k.target.lanes), () => at.plus(stride.mul(lane)).store(k, value));
     }
   };
-  if (isFloat(first.dtype)) k.if(stride.eq(1), () => at.store(k, asVector(elements), count), scatter);
-  else scatter();
+  if (!(elements instanceof Value) || (count && widthOf(first.dtype) < 4)) scatter();
+  else k.if(stride.eq(1), () => at.store(k, asNumbers(elements), count), scatter);
 }

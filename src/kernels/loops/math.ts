@@ -116,8 +116,8 @@ export function toBfloat16(x: Value): Value {
   return x.eq(x).select(rounded.bitcast("vf32"), x);
 }
 
-/** The float in [-2^63, 2^63) that equals x modulo 2^64. Infinities give NaN. */
-export function wrapToInt64(k: Builder, x: Value): Value {
-  const rest = k.let(x.sub(apply("round", x.mul(2 ** -64)).mul(2 ** 64)));
-  return rest.eq(2 ** 63).select(floats(-(2 ** 63)), rest);
+/** The float in [-2^(bits - 1), 2^(bits - 1)) that equals x modulo 2^bits. Infinities give NaN. */
+export function wrapToSigned(k: Builder, x: Value, bits: 32 | 64): Value {
+  const rest = k.let(x.sub(apply("round", x.mul(2 ** -bits)).mul(2 ** bits)));
+  return rest.eq(2 ** (bits - 1)).select(floats(-(2 ** (bits - 1))), rest);
 }

@@ -2,13 +2,15 @@ import * as D from "../../dims/index.ts";
 import { DTYPES, type DType, isFloat } from "../../tensor/dtype.ts";
 import { type View, widthOf } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
-import { type Cell, lift, load, type Operand, type Type, type Value } from "../ir/value.ts";
+import { lift, load, type NarrowCell, type Operand, type ScalarCell, type Type, type Value } from "../ir/value.ts";
 
-function cellOf(dtype: DType): Cell {
+function cellOf(dtype: DType): ScalarCell {
   if (isFloat(dtype)) return "f32";
   const bits = 8 * widthOf(dtype);
-  return `${DTYPES[dtype].kind === "int" || bits === 64 ? "i" : "u"}${bits}` as Cell;
+  return `${DTYPES[dtype].kind === "int" || bits === 64 ? "i" : "u"}${bits}` as ScalarCell;
 }
+
+const narrowCellOf = (dtype: DType) => `v${cellOf(dtype)}` as NarrowCell;
 
 /** The place of an element. A constant step forward stays apart from the address, and ends up inside the load. */
 export class Pointer {
@@ -39,12 +41,17 @@ export class Pointer {
     return new Pointer(this.dtype, k.let(this.base), this.offset);
   }
 
-  /** One element as a scalar type, or consecutive words as a vector. */
+  /** One element as a scalar type, consecutive words as a vf32, or consecutive integers as a vi32. */
   load(type: Type): Value {
+    if (type === "vi32" && widthOf(this.dtype) === 4) return this.load("vf32").bitcast(type);
+    if (type === "vi32") return load(type, narrowCellOf(this.dtype), this.base, this.offset);
     return load(type, type === "vf32" ? type : cellOf(this.dtype), this.base, this.offset);
   }
 
   store(k: Builder, value: Value, count?: Value): void {
-    k.store(value.type === "vf32" ? "vf32" : cellOf(this.dtype), this.base, this.offset, value, count);
+    const { dtype, base, offset } = this;
+    if (value.type !== "vi32") k.store(value.type === "vf32" ? "vf32" : cellOf(dtype), base, offset, value, count);
+    else if (widthOf(dtype) === 4) this.store(k, value.bitcast("vf32"), count);
+    else k.store(narrowCellOf(dtype), base, offset, value, count);
   }
 }

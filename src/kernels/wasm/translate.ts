@@ -1,7 +1,7 @@
 /** The IR as WebAssembly functions. */
 import { WORD_BYTES } from "../contract.ts";
 import type { Block, Kernel, Store } from "../ir/kernel.ts";
-import { isVector, type Type, type Value } from "../ir/value.ts";
+import { isNarrowCell, isVector, type Type, type Value } from "../ir/value.ts";
 import { Code, type ValueType } from "./encoding.ts";
 
 export const LANES = 4;
@@ -77,6 +77,13 @@ export function translate(kernel: Kernel, pool: ConstantPool, fusedMultiplyAdd: 
   }
 
   function store({ cell, address, offset, value, count }: Store): void {
+    if (isNarrowCell(cell)) {
+      const [vector, width] = [hold(value), cell.endsWith("16") ? 2 : 1];
+      const lowBytes = Array.from({ length: 16 }, (_, i) => (4 * Math.floor(i / width) + (i % width)) % 16);
+      push(address).get(vector).get(vector);
+      code.op("i8x16.shuffle", ...lowBytes).access(`v128.store${32 * width}_lane`, offset, 0);
+      return;
+    }
     if (!count) {
       push(address, value).access(`${PREFIXES[value.type]}.store${cell.replace(/\D+/, "")}`, offset);
       return;
@@ -118,7 +125,9 @@ export function translate(kernel: Kernel, pool: ConstantPool, fusedMultiplyAdd: 
       case "scratch":
         return code.get(SCRATCH);
       case "load":
-        return push(...args).access(`${own}.load_${term.cell}`, term.offset);
+        push(...args);
+        if (term.cell !== "vi8" && term.cell !== "vu8") return code.access(`${own}.load_${term.cell}`, term.offset);
+        return code.access("v128.load32_zero", term.offset).op(`i16x8.extend_${term.cell}`).op("i32x4.extend_vi16");
       case "lane":
         return push(...args).op(`${operand}.extract_lane`, term.lane);
       case "splat":
@@ -155,6 +164,7 @@ export function translate(kernel: Kernel, pool: ConstantPool, fusedMultiplyAdd: 
   /** `f32x4.min` takes eight x86 instructions. `pmin` takes one, and keeps a NaN only on its left. */
   function extreme(op: "min" | "max", a: Value, b: Value): Code {
     const isNumber = ({ known }: Value) => known !== undefined && !Number.isNaN(known);
+    if (a.type === "vi32") return push(a, b).op(`i32x4.${op}`);
     if (a.type !== "vf32") {
       const [x, y] = [hold(a), hold(b)];
       code.get(op === "min" ? x : y).get(op === "min" ? y : x);

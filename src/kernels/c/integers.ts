@@ -1,0 +1,63 @@
+/** The part of the prelude that serves vectors of integers. */
+export const INTEGER_PRELUDE = `
+#define STORED(name, type, count) typedef type name __attribute__((vector_size(sizeof(type) * count), aligned(1), may_alias));
+STORED(stored_vi8, int8_t, LANES)
+STORED(stored_vu8, uint8_t, LANES)
+STORED(stored_vi16, int16_t, LANES)
+STORED(stored_vu16, uint16_t, LANES)
+STORED(stored_vi8x2, int8_t, 2 * LANES)
+typedef int16_t vi16x2 __attribute__((vector_size(4 * LANES)));
+
+#if defined(X86) && LANES == 8
+#define X86_INTEGER(name) (vi32)_mm256_##name
+#define WHOLE(x) (__m256i)(x)
+#define HALF_AT(at) _mm_loadu_si128((const __m128i *)(at))
+#elif defined(X86) && defined(__AVX512BW__)
+#define X86_INTEGER(name) (vi32)_mm512_##name
+#define WHOLE(x) (__m512i)(x)
+#define HALF_AT(at) _mm256_loadu_si256((const __m256i *)(at))
+#endif
+
+/* GCC converts between these widths a lane at a time. */
+#ifdef X86_INTEGER
+#define load_vi8(at) X86_INTEGER(cvtepi8_epi32)(_mm_loadu_si128((const __m128i *)(at)))
+#define load_vu8(at) X86_INTEGER(cvtepu8_epi32)(_mm_loadu_si128((const __m128i *)(at)))
+#define load_vi16(at) X86_INTEGER(cvtepi16_epi32)(HALF_AT(at))
+#define load_vu16(at) X86_INTEGER(cvtepu16_epi32)(HALF_AT(at))
+#define load_vi8x2(at) X86_INTEGER(cvtepi8_epi16)(HALF_AT(at))
+#define min_vi32(a, b) X86_INTEGER(min_epi32)(WHOLE(a), WHOLE(b))
+#define max_vi32(a, b) X86_INTEGER(max_epi32)(WHOLE(a), WHOLE(b))
+#else
+${["vi8", "vu8", "vi16", "vu16"]
+  .map((cell) => `#define load_${cell}(at) __builtin_convertvector(*(stored_${cell} *)(at), vi32)`)
+  .join("\n")}
+#define load_vi8x2(at) (vi32)__builtin_convertvector(*(stored_vi8x2 *)(at), vi16x2)
+INLINE vi32 min_vi32(vi32 a, vi32 b) { return select_vi32(a, b, a < b); }
+INLINE vi32 max_vi32(vi32 a, vi32 b) { return select_vi32(a, b, a > b); }
+#endif
+
+#if defined(X86) && LANES == 8
+INLINE __m128i narrowed(vi32 x) {
+  return _mm_packus_epi32(_mm256_castsi256_si128(WHOLE(x)), _mm256_extracti128_si256(WHOLE(x), 1));
+}
+INLINE void store_low16(intptr_t at, vi32 x) { _mm_storeu_si128((__m128i *)at, narrowed(x & 0xffff)); }
+INLINE void store_low8(intptr_t at, vi32 x) {
+  __m128i halves = narrowed(x & 0xff);
+  _mm_storel_epi64((__m128i *)at, _mm_packus_epi16(halves, halves));
+}
+#else
+INLINE void store_low16(intptr_t at, vi32 x) { *(stored_vi16 *)at = __builtin_convertvector(x, stored_vi16); }
+INLINE void store_low8(intptr_t at, vi32 x) { *(stored_vi8 *)at = __builtin_convertvector(x, stored_vi8); }
+#endif
+
+#if defined(X86_INTEGER)
+#define dot_vi32(a, b) X86_INTEGER(madd_epi16)(WHOLE(a), WHOLE(b))
+#elif defined(NEON)
+INLINE vi32 dot_vi32(vi32 a, vi32 b) {
+  int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+  return (vi32)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+}
+#else
+INLINE vi32 dot_vi32(vi32 a, vi32 b) { return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16); }
+#endif
+`;
