@@ -1,9 +1,10 @@
-import { Command, InvalidArgumentError, Option } from "commander";
+import { Command, InvalidArgumentError } from "commander";
 import { InputError } from "../../src/errors.ts";
 import { casesData, formatCases } from "../../src/report/cases.ts";
-import { type CompileOptions, ENGINES } from "../../src/runtime/options.ts";
+import type { CompileOptions } from "../../src/runtime/options.ts";
 import type { Tolerance } from "../../src/verify/compare.ts";
 import { type CaseResult, findCases, runCase } from "../../src/verify/recorded.ts";
+import { engineOption, threadsOption } from "../running.ts";
 import { parseTolerance } from "../specs.ts";
 import { answerNo, report } from "../terminal.ts";
 
@@ -27,7 +28,8 @@ export const command = new Command("test")
   .description("run models on recorded inputs, and compare with the recorded outputs")
   .usage("<folder...> [options]")
   .argument("<folder...>", "searched for folders that hold model.onnx and test_data_set_N")
-  .addOption(new Option("--engine <name>", "what runs the models").choices(ENGINES).default("wasm"))
+  .addOption(engineOption())
+  .addOption(threadsOption())
   .option("--atol <number>", "the absolute tolerance (default: from data.json, else 1e-4)", parseTolerance)
   .option("--rtol <number>", "the relative tolerance (default: from data.json, else 1e-3)", parseTolerance)
   .option("--only <regex>", "take only the cases whose path matches", collectPattern)

@@ -17,14 +17,16 @@ const RESULTS: Record<OutputComparison["status"], string> = {
 const figure = (value: number | undefined) =>
   value === undefined ? null : Number.isFinite(value) ? value : `${value}`;
 
+export const comparisonData = ({ maxError, cosine, top1, ...rest }: OutputComparison): object => ({
+  ...rest,
+  maxError: figure(maxError),
+  cosine: figure(cosine),
+  top1: figure(top1),
+});
+
 export const verificationData = (verification: Verification): object => ({
   ...verification,
-  outputs: verification.outputs.map(({ maxError, cosine, top1, ...rest }) => ({
-    ...rest,
-    maxError: figure(maxError),
-    cosine: figure(cosine),
-    top1: figure(top1),
-  })),
+  outputs: verification.outputs.map(comparisonData),
   culprit: verification.culprit ?? null,
 });
 
@@ -37,6 +39,11 @@ function outputRow({ name, status, mismatch, maxError, cosine, top1 }: OutputCom
     top1 === undefined ? "-" : `${Math.floor(1000 * top1) / 10}%`,
     [mismatch ?? RESULTS[status], paint],
   ];
+}
+
+export function comparisonTable(outputs: readonly OutputComparison[], style: Style): string[] {
+  const head = ["Output", "Largest error", "Cosine", "Top-1", "Result"].map((title): Cell => [title, style.bold]);
+  return table([head, ...outputs.map((output) => outputRow(output, style))], "lrrr");
 }
 
 function formatInputs({ inputs }: Run): string {
@@ -81,8 +88,7 @@ export function formatVerification(verification: Verification, style: Style): st
       ...differences.flatMap((text) => indented(text)),
     ].join("\n");
   }
-  const head = ["Output", "Largest error", "Cosine", "Top-1", "Result"].map((title): Cell => [title, style.bold]);
   const hasFigures = runs.some(({ reason }) => reason === undefined);
-  const rows = hasFigures ? [...table([head, ...outputs.map((output) => outputRow(output, style))], "lrrr"), ""] : [];
+  const rows = hasFigures ? [...comparisonTable(outputs, style), ""] : [];
   return [...rows, ...verdictLines(verification, style)].join("\n");
 }

@@ -36,6 +36,17 @@ export class Gap {
     return Number.isFinite(cosine) ? Math.min(cosine, 1) : undefined;
   }
 
+  /** What a report shows. */
+  get figures() {
+    const { mismatch, count, maxError, cosine, rows, sameTop } = this;
+    return {
+      mismatch,
+      maxError: count > 0 ? maxError : undefined,
+      cosine,
+      top1: rows > 0 ? sameTop / rows : undefined,
+    };
+  }
+
   add(other: Gap): void {
     this.mismatch ??= other.mismatch;
     this.maxError = Math.max(this.maxError, other.maxError);

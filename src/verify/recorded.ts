@@ -68,6 +68,16 @@ function leastRtol(value: Value | undefined): number {
   return value ? leastRtol(value.kind === "map" ? value.values : value.value) : 0;
 }
 
+/** For a value that another runtime may have recorded. What the user gave comes before what a case states. */
+export const recordedTolerance = (
+  expected: Value,
+  { atol, rtol }: Tolerance,
+  stated = DEFAULT_TOLERANCE,
+): Tolerance => ({
+  atol: atol ?? stated.atol,
+  rtol: rtol ?? Math.max(stated.rtol, leastRtol(expected)),
+});
+
 /** A file cannot tell a value from an optional that holds it. */
 const unwrapped = (value: Value): Value =>
   !(value instanceof Tensor) && value.kind === "optional" ? (value.value ?? value) : value;
@@ -95,16 +105,13 @@ async function checkDataSet(
   }
 }
 
-async function checkCase(folder: string, { engine, atol, rtol }: CompileOptions & Tolerance): Promise<void> {
+async function checkCase(folder: string, options: CompileOptions & Tolerance): Promise<void> {
   const dataSets = host.list(folder).filter((name) => DATA_SET.test(name));
   if (dataSets.length === 0) throw new InputError("it has no test_data_set_N folder");
   const stated = await statedTolerance(folder);
-  const toleranceFor = (expected: Value) => ({
-    atol: atol ?? stated.atol,
-    rtol: rtol ?? Math.max(stated.rtol, leastRtol(expected)),
-  });
+  const toleranceFor = (expected: Value) => recordedTolerance(expected, options, stated);
   const model = await load(host.join(folder, MODEL));
-  const session = await compile(model, { engine });
+  const session = await compile(model, options);
   try {
     for (const name of dataSets) {
       await checkDataSet(model, session, host.join(folder, name), toleranceFor).catch((error: unknown) => {

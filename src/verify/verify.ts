@@ -87,10 +87,7 @@ class Tally {
     return {
       name,
       status: (["different", "rounding"] as const).find((status) => this.statuses.has(status)) ?? agreement,
-      mismatch: gap.mismatch,
-      maxError: gap.count > 0 ? gap.maxError : undefined,
-      cosine: gap.cosine,
-      top1: gap.rows > 0 ? gap.sameTop / gap.rows : undefined,
+      ...gap.figures,
     };
   }
 }
