@@ -7,6 +7,8 @@ import type { Kernel } from "./ir/kernel.ts";
 /** Every region starts on this boundary, and this many bytes past its end may be read, so a tail can load a vector. */
 export const ALIGNMENT = 64;
 
+export const CACHE_LINE = 64;
+
 /** Bytes that an element takes in memory. */
 export const widthOf = (dtype: DType): number => storageClass(dtype).BYTES_PER_ELEMENT;
 

@@ -1,5 +1,7 @@
 /** The IR as C with vector extensions. Only numbers are taken from a kernel, so no text of a model can reach it. */
-import type { Block, Kernel, Store } from "../ir/kernel.ts";
+import { range } from "../../tensor/shape.ts";
+import type { Block, Kernel, Routine, Store } from "../ir/kernel.ts";
+import { routinesOf } from "../ir/routine.ts";
 import {
   type Cell,
   isNarrowCell,
@@ -103,6 +105,8 @@ function expression({ type, term, args }: Value): string {
       return `v${term.slot}`;
     case "argument":
       return `args[${term.slot}]`;
+    case "parameter":
+      return `p${term.slot}`;
     case "task":
     case "scratch":
       return term.op;
@@ -144,27 +148,38 @@ function store({ cell, address, offset, value, count }: Store): string {
   return `${place(cell, address, offset)} = ${expression(value)};`;
 }
 
-function block(statements: Block): string {
+function block(statements: Block, routines: readonly Routine[]): string {
   const lines = statements.map((statement) => {
     if (statement.kind === "set") return `v${statement.slot} = ${expression(statement.value)};`;
     if (statement.kind === "store") return store(statement);
     if (statement.kind === "fail") return "return 1;";
-    const [condition, body] = [expression(statement.condition), block(statement.body)];
+    if (statement.kind === "prefetch") return `__builtin_prefetch((void *)${expression(statement.address)}, 0, 2);`;
+    if (statement.kind === "call")
+      return `routine${routines.indexOf(statement.callee)}(${statement.args.map(expression)});`;
+    const [condition, body] = [expression(statement.condition), block(statement.body, routines)];
     if (statement.kind === "repeat") return `do ${body} while (${condition});`;
-    return `if (${condition}) ${body}${statement.otherwise.length > 0 ? ` else ${block(statement.otherwise)}` : ""}`;
+    return `if (${condition}) ${body}${statement.otherwise.length > 0 ? ` else ${block(statement.otherwise, routines)}` : ""}`;
   });
   return `{\n${lines.join("\n")}\n}`;
 }
 
 const PARAMETERS = "const int64_t *args, intptr_t task, intptr_t scratch";
 
-function definition({ locals, body }: Kernel, index: number): string {
+function definition(head: string, { locals, body }: Kernel, routines: readonly Routine[]): string {
   const declarations = locals.map((type, slot) => `${TYPES[type]} v${slot};`).join(" ");
-  return `static int kernel${index}(${PARAMETERS}) {\n${declarations}\n${block(body)}\nreturn 0;\n}\n`;
+  return `static __attribute__((noinline)) int ${head} {\n${declarations}\n${block(body, routines)}\nreturn 0;\n}\n`;
 }
 
 /** A C file that defines the table `tgc_kernels`. A kernel gives 1 if it fails. */
 export function translateToC(kernels: readonly Kernel[], lanes: number): string {
   const table = `int (*const tgc_kernels[])(${PARAMETERS}) = {${kernels.map((_, i) => `kernel${i}, `).join("")}0};\n`;
-  return [prelude(lanes), INTEGER_PRELUDE, ...kernels.map(definition), table].join("\n");
+  const routines = routinesOf(kernels);
+  const indices = ({ parameters }: Routine) => range(parameters).map((slot) => `intptr_t p${slot}`);
+  return [
+    prelude(lanes),
+    INTEGER_PRELUDE,
+    ...routines.map((routine, i) => definition(`routine${i}(${indices(routine)})`, routine, routines)),
+    ...kernels.map((kernel, i) => definition(`kernel${i}(${PARAMETERS})`, kernel, routines)),
+    table,
+  ].join("\n");
 }

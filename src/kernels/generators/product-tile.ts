@@ -1,9 +1,11 @@
-/** The innermost loops of a matrix product: a tile of sums that stays in registers. */
+/** The innermost loops of a matrix product: a tile of sums that stays in registers. All products share this code. */
+import * as D from "../../dims/index.ts";
 import { range } from "../../tensor/shape.ts";
-import type { Target } from "../contract.ts";
+import { CACHE_LINE, type Target } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
-import type { Value } from "../ir/value.ts";
-import { type Axis, countOf, forEachPosition, splitLast } from "../loops/axes.ts";
+import { routine } from "../ir/routine.ts";
+import { lift, type Operand, type Value } from "../ir/value.ts";
+import { type Axis, countOf, locate, splitLast } from "../loops/axes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 
@@ -19,49 +21,154 @@ export function tileShape({ lanes, accumulators }: Target): TileShape {
   return { rows: Math.floor(accumulators / vectors), columns: vectors * lanes };
 }
 
-export interface Tile {
-  /** Where rows of A start. Each stands for as many rows as `rowOffsets` has entries. */
-  readonly rowStarts: readonly Pointer[];
-  readonly rowOffsets: readonly Value[];
-  /** How A steps through the sum. */
-  readonly depth: readonly Axis[];
-  /** The first of `panels` consecutive panels of B. */
-  readonly panel: Pointer;
-  readonly panels: number;
-  readonly sums: Pointer;
-  readonly sumsStride: number;
+/** How far ahead a tile with too few rows to hide the memory's latency fetches its own panel, in elements. */
+const STREAM_LEAD = 256;
+
+const OPERANDS = [
+  "starts",
+  "runs",
+  "runOffsets",
+  "run",
+  "step",
+  "b",
+  "count",
+  "sums",
+  "sumsStride",
+  "ahead",
+  "pace",
+] as const;
+type Operands = Record<(typeof OPERANDS)[number], Value>;
+
+const floatsAt = (address: Value) => new Pointer("float32", address);
+const entry = (table: Value, i: Operand) => new Pointer("int64", table).plus(i).load("i64").convert("index");
+
+/** Tiles of `rows` by `vectors`, side by side until they cover `count` columns. A tile may span several panels. */
+const tiles = routine(OPERANDS, (k, given, { rows, vectors }: { rows: number; vectors: number }) => {
+  const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
+  const { lanes } = k.target;
+  const shape = tileShape(k.target);
+  const panelSize = k.let(runs.mul(run).mul(shape.columns));
+  const offsets = range(vectors).map((v) => v * lanes);
+  const advance = (cursor: Value, elements: Operand) => k.set(cursor, floatsAt(cursor).plus(elements).address);
+  const ahead = k.variable(given.ahead);
+
+  k.for(0, count, vectors * lanes, (column) => {
+    const totals = range(rows).map(() => offsets.map(() => k.variable(floats(0))));
+    const b = k.variable(floatsAt(given.b).plus(column.mul(runs).mul(run)).address);
+    const inB = (offset: number) =>
+      floatsAt(b)
+        .plus(panelSize.mul(Math.floor(offset / shape.columns)))
+        .plus(offset % shape.columns);
+    const rowsOfA = range(rows).map((i) => k.let(entry(starts, i)));
+    k.for(0, runs, 1, (outer) => {
+      const along = k.variable(entry(runOffsets, outer));
+      const end = k.let(floatsAt(b).plus(run.mul(shape.columns)).address);
+      k.repeat(() => {
+        const rowOfB = offsets.map((offset) => k.let(inB(offset).load("vf32")));
+        for (const [i, start] of rowsOfA.entries()) {
+          const factor = k.let(floatsAt(start.add(along)).load("f32").splat());
+          for (const [v, total] of totals[i].entries()) k.set(total, factor.fma(rowOfB[v], total));
+        }
+        if (rows === shape.rows) {
+          k.prefetch(ahead);
+          k.set(ahead, ahead.add(pace));
+        } else {
+          for (const offset of offsets)
+            if ((4 * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
+        }
+        advance(along, step);
+        advance(b, shape.columns);
+      }, b.ne(end));
+    });
+    for (const [i, vectorsOfRow] of totals.entries()) {
+      const row = floatsAt(given.sums)
+        .plus(column.add(sumsStride.mul(i)))
+        .pin(k);
+      for (const [v, total] of vectorsOfRow.entries()) row.plus(offsets[v]).store(k, total);
+    }
+  });
+});
+
+/** Covers the columns with the widest tiles that fit, of some widths in vectors. The last width takes what is left. */
+function cover(k: Builder, given: Operands, rows: number, widths: readonly number[]): void {
+  const { lanes } = k.target;
+  const vectorsLeft = k.variable(given.count.add(lanes - 1).div(lanes));
+  const done = k.variable(lift(0));
+  for (const [i, vectors] of widths.entries()) {
+    const isLast = i === widths.length - 1;
+    const taken = k.let(isLast ? vectorsLeft : vectorsLeft.div(vectors).mul(vectors));
+    k.if(taken.ne(0), () => {
+      const b = floatsAt(given.b).plus(done.mul(given.runs).mul(given.run)).address;
+      const sums = floatsAt(given.sums).plus(done).address;
+      tiles(k, { ...given, b, sums, count: taken.mul(lanes) }, { rows, vectors });
+      // Only a tile of whole panels can be followed by another.
+      const endsPanel = (vectors * lanes) % tileShape(k.target).columns === 0;
+      k.set(vectorsLeft, endsPanel ? vectorsLeft.sub(taken) : 0);
+      k.set(done, done.add(taken.mul(lanes)));
+    });
+  }
 }
 
-/** sums[row][column] = Σ A[row][d] * B[d][column] */
-export function emitTile(k: Builder, { rowStarts, rowOffsets, depth, panel, panels, sums, sumsStride }: Tile): void {
-  const { lanes } = k.target;
-  const { columns } = tileShape(k.target);
-  const [outer, inner] = splitLast(depth, 1);
-  const panelSize = k.size(countOf(depth)).mul(columns);
-  const offsetsInB = range(panels).flatMap((p) => range(columns / lanes).map((v) => panelSize.mul(p).add(v * lanes)));
-  const totals = range(rowStarts.length * rowOffsets.length).map(() => offsetsInB.map(() => k.variable(floats(0))));
+const anyTiles = routine([...OPERANDS, "rows"], (k, given) => {
+  const shape = tileShape(k.target);
+  const perPanel = shape.columns / k.target.lanes;
+  const widthsFor = (rows: number) => {
+    if (rows === shape.rows) return range(perPanel).map((i) => perPanel - i);
+    // Few rows take two panels at once, to keep enough sums in flight.
+    return 2 * rows <= shape.rows ? [2 * perPanel, perPanel] : [perPanel];
+  };
+  for (let rows = shape.rows; rows > 0; rows--) k.if(given.rows.eq(rows), () => cover(k, given, rows, widthsFor(rows)));
+});
 
-  const cursorAt = (start: Pointer) => new Pointer("float32", k.variable(start.address));
-  const step = (cursor: Pointer, stride: Value | number) => k.set(cursor.address, cursor.plus(stride).address);
-  const b = cursorAt(panel);
-  const everyRow = outer.map(({ extent, strides }) => ({ extent, strides: rowStarts.map(() => strides[0]) }));
-  forEachPosition(k, rowStarts, everyRow, (starts) => {
-    const a = starts.map(cursorAt);
-    const end = k.let(b.plus(k.size(inner.extent).mul(columns)).address);
-    const accumulate = () => {
-      const rowOfB = offsetsInB.map((offset) => k.let(b.plus(offset).load("vf32")));
-      for (const [row, element] of a.flatMap((cursor) => rowOffsets.map((offset) => cursor.plus(offset))).entries()) {
-        const factor = k.let(element.load("f32").splat());
-        for (const [v, total] of totals[row].entries()) k.set(total, factor.fma(rowOfB[v], total));
-      }
-      for (const cursor of a) step(cursor, k.size(inner.strides[0]));
-      step(b, columns);
-    };
-    k.if(k.size(inner.extent).ne(0), () => k.repeat(accumulate, b.address.ne(end)));
+/** Scratch memory that `multiplyRows` needs for itself. */
+export const ROW_TABLE_BYTES = CACHE_LINE;
+
+/** A row of A is `runs` runs of `run` elements, `step` apart. A table holds the byte offset of each, and none is empty. */
+type Depth = Record<"runs" | "runOffsets" | "run" | "step", Operand>;
+
+/** Writes the table for the axes along which A steps through the sum. Gives its size too. */
+export function tabulateDepth(k: Builder, axes: readonly Axis[], table: Value): Depth & { readonly bytes: D.Dim } {
+  const [outer, { extent, strides }] = splitLast(axes, 1);
+  const runs = k.let(
+    k
+      .size(extent)
+      .eq(0)
+      .select(lift(0), k.size(countOf(outer))),
+  );
+  k.for(0, runs, 1, (i) => {
+    const [offset] = locate(k, [floatsAt(lift(0))], outer, i);
+    new Pointer("int64", table).plus(i).store(k, offset.address.convert("i64"));
   });
+  return { runs, runOffsets: table, run: k.size(extent), step: k.size(strides[0]), bytes: D.mul(8, countOf(outer)) };
+}
 
-  const corner = sums.pin(k);
-  for (const [row, vectors] of totals.entries()) {
-    for (const [v, total] of vectors.entries()) corner.plus(row * sumsStride + v * lanes).store(k, total);
-  }
+/** Strides count elements. */
+export interface RowProduct {
+  /** From 1 to the tile's rows. */
+  readonly rows: Operand;
+  rowOfA(row: Value): Pointer;
+  readonly depth: Depth;
+  /** The first of the consecutive panels that hold `count` columns. */
+  readonly b: Pointer;
+  readonly count: Operand;
+  /** Has room for whole panels in each row. */
+  readonly sums: Pointer;
+  readonly sumsStride: Operand;
+  /** Memory to fetch meanwhile: these rows are tile `part` of `parts` that share the fetching of as much as B holds. */
+  readonly next?: { readonly b: Pointer; readonly part: Value; readonly parts: Value };
+}
+
+/** sums[row][column] = Σ A[row][d] * B[d][column]. It takes the first `ROW_TABLE_BYTES` of the scratch memory. */
+export function multiplyRows(k: Builder, { rows, rowOfA, depth, b, count, sums, sumsStride, next }: RowProduct): void {
+  const { columns } = tileShape(k.target);
+  const table = new Pointer("int64", k.scratch);
+  k.for(0, rows, 1, (i) => table.plus(i).store(k, rowOfA(i).address.convert("i64")));
+  const pace = next ? k.let(next.parts.add(4 * columns - 1).div(next.parts)) : lift(0);
+  const steps = lift(count)
+    .add(columns - 1)
+    .div(columns)
+    .mul(depth.runs)
+    .mul(depth.run);
+  const ahead = next ? next.b.address.add(steps.mul(pace).mul(next.part)) : b.address;
+  anyTiles(k, { ...depth, rows, starts: k.scratch, b: b.address, count, sums: sums.address, sumsStride, ahead, pace });
 }

@@ -3,14 +3,13 @@ import * as D from "../../dims/index.ts";
 import { range } from "../../tensor/shape.ts";
 import type { Epilogue, View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
-import { lift, type Value } from "../ir/value.ts";
-import { advance, blockOf, coalesce, countOf, estimate, locate, splitLast, unravel } from "../loops/axes.ts";
+import { advance, blockOf, coalesce, countOf, estimate, evenPart, locate, splitLast, unravel } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
 import { copy, fillWithZeros } from "./pointwise.ts";
-import { emitTile, tileShape } from "./product-tile.ts";
+import { multiplyRows, ROW_TABLE_BYTES, type TileShape, tabulateDepth, tileShape } from "./product-tile.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
 export interface Product {
@@ -25,6 +24,8 @@ export interface Product {
 const BLOCK_OF_B = 32 * 1024;
 const MAX_BLOCK_COLUMNS = 256;
 const TASK_MULTIPLICATIONS = 2 ** 20;
+const MIN_TASK_MULTIPLICATIONS = 2 ** 17;
+const MIN_TASKS = 8;
 
 /** [...batch, ...depth, n] as [...batch, panel, ...depth, column], with zeros past the last column. */
 function packPanels(s: Schedule, b: View, batchRank: number): View {
@@ -51,6 +52,22 @@ function packPanels(s: Schedule, b: View, batchRank: number): View {
   });
 }
 
+/** Cuts a product into tasks of `height` rows by `width` columns. */
+function blockShape(tile: TileShape, batch: D.Dim, m: D.Dim, n: D.Dim, depth: D.Dim) {
+  const [rowTiles, panels] = [Math.ceil(estimate(m) / tile.rows), Math.ceil(estimate(n) / tile.columns)];
+  const perTile = tile.rows * tile.columns * Math.max(estimate(depth), 16);
+  const fitting = Math.min(BLOCK_OF_B / estimate(depth), MAX_BLOCK_COLUMNS) / tile.columns;
+  // With few rows, only the columns can spread over threads.
+  const spread = (panels * estimate(batch) * (typeof m === "number" ? rowTiles : 1)) / MIN_TASKS;
+  const wanted = Math.min(fitting, Math.max(spread, MIN_TASK_MULTIPLICATIONS / perTile));
+  const panelsPerBlock = wanted < 1 ? 1 : 2 * Math.ceil(evenPart(panels, Math.ceil(wanted)) / 2);
+  const columnBlocks = estimate(batch) * Math.ceil(panels / panelsPerBlock);
+  const perRowTile = perTile * Math.min(panels, panelsPerBlock);
+  const share = Math.max((rowTiles * columnBlocks) / MIN_TASKS, MIN_TASK_MULTIPLICATIONS / perRowTile);
+  const tilesPerBlock = evenPart(rowTiles, Math.ceil(Math.min(TASK_MULTIPLICATIONS / perRowTile, share)));
+  return { height: tilesPerBlock * tile.rows, width: panelsPerBlock * tile.columns };
+}
+
 /** `b` is in panels, with a stride of 0 on each batch axis that shares it. */
 function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product): Work {
   const tile = tileShape(k.target);
@@ -64,13 +81,7 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product)
   const [, columns] = splitLast(coalesce(results, [last]), results.length);
   const [m, n, depthSize] = [countOf(rowsOfA), columns.extent, countOf(depth)];
 
-  // A lone row takes `tile.rows` panels at once, so a block holds a multiple of that where it can.
-  const fitting = Math.min(BLOCK_OF_B / estimate(depthSize), MAX_BLOCK_COLUMNS) / tile.columns;
-  const isWide = fitting >= tile.rows || typeof m !== "number" || m < tile.rows;
-  const panelsPerBlock = isWide ? tile.rows * Math.ceil(fitting / tile.rows) : Math.ceil(fitting);
-  const width = panelsPerBlock * tile.columns;
-  const perTile = tile.rows * Math.min(width, estimate(n)) * Math.max(estimate(depthSize), 16);
-  const height = tile.rows * Math.ceil(TASK_MULTIPLICATIONS / perTile);
+  const { height, width } = blockShape(tile, countOf(batch), m, n, depthSize);
   const grid = [countOf(batch), D.ceilDiv(n, width), D.ceilDiv(m, height)];
 
   const [position, columnBlock, rowBlock] = unravel(k, k.task, grid);
@@ -79,30 +90,27 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product)
   const origins = [a, b, ...results].map((view, i) => Pointer.to(k, i === 2 ? "write" : "read", view));
   const [matrixA, matrixB, ...resultMatrices] = locate(k, origins, batch, position);
   const resultCorners = advance(k, resultMatrices, columns, firstColumn);
-  const sums = new Pointer("float32", k.scratch);
+  const sums = new Pointer("float32", k.scratch, ROW_TABLE_BYTES);
+  const panels = matrixB.plus(firstColumn.mul(k.size(depthSize))).pin(k);
+  const runs = tabulateDepth(k, depth, sums.plus(tile.rows * width).address);
 
-  /** Fills `rows` rows of `sums`. The fewer the rows, the more panels go at once, to keep as many sums in flight. */
-  function multiplyRows(row: Value, rows: number): void {
-    const isEven = rowsOfA.length <= 1;
-    const rowStarts = range(isEven ? 1 : rows).map((i) => locate(k, [matrixA], rowsOfA, row.add(i))[0]);
-    const rowOffsets = range(isEven ? rows : 1).map((i) => k.size(rowsOfA[0]?.strides[0] ?? 0).mul(i));
-    const multiply = (panels: number) => (column: Value) => {
-      const panel = matrixB.plus(firstColumn.add(column).mul(k.size(depthSize)));
-      emitTile(k, { rowStarts, rowOffsets, depth, panel, panels, sums: sums.plus(column), sumsStride: width });
-    };
-    const together = Math.floor(tile.rows / rows);
-    const stride = together * tile.columns;
-    const grouped = together > 1 ? k.let(columnCount.div(stride).mul(stride)) : lift(0);
-    k.for(0, grouped, stride, multiply(together));
-    k.for(grouped, columnCount, tile.columns, multiply(1));
-  }
-
-  const canOccur = (rows: number) => typeof m !== "number" || (rows === tile.rows ? m >= rows : rows === m % tile.rows);
-  const heights = range(tile.rows + 1).filter((rows) => rows > 0 && canOccur(rows));
   const endRow = k.let(firstRow.add(rowCount));
   k.for(firstRow, endRow, tile.rows, (row) => {
-    const rows = heights.length === 1 ? lift(heights[0]) : k.let(endRow.sub(row).min(tile.rows));
-    for (const candidate of heights) k.if(rows.eq(candidate), () => multiplyRows(row, candidate));
+    const rows = k.let(endRow.sub(row).min(tile.rows));
+    multiplyRows(k, {
+      rows,
+      rowOfA: (i) => locate(k, [matrixA], rowsOfA, row.add(i))[0],
+      depth: runs,
+      b: panels,
+      count: columnCount,
+      sums,
+      sumsStride: width,
+      next: {
+        b: panels.plus(k.size(depthSize).mul(width)),
+        part: row.div(tile.rows),
+        parts: k.size(D.ceilDiv(m, tile.rows)),
+      },
+    });
     k.for(0, rows, 1, (i) => {
       const streams = streamsAlong(k, locate(k, resultCorners, rowsOfResults, row.add(i)), columns);
       const sumsOfRow = sums.plus(i.mul(width)).pin(k);
@@ -113,7 +121,7 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product)
   });
   return {
     tasks: D.product(grid),
-    scratchBytes: 4 * tile.rows * width,
+    scratchBytes: D.add(ROW_TABLE_BYTES + 4 * tile.rows * width, runs.bytes),
     flops: D.mul(2, D.product(output.shape), depthSize),
   };
 }

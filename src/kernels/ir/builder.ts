@@ -1,6 +1,6 @@
 import * as D from "../../dims/index.ts";
 import type { Argument, Region, Target } from "../contract.ts";
-import type { Block, Kernel, Statement } from "./kernel.ts";
+import type { Block, Kernel, Routine, Statement } from "./kernel.ts";
 import { type Cell, checkCell, lift, mistyped, type Operand, Value } from "./value.ts";
 
 /** Writes one kernel, statement by statement, and collects the arguments that it needs. */
@@ -12,6 +12,7 @@ export class Builder {
   private readonly variables = new Set<Value>();
   private readonly sizes = new Map<string, Value>();
   private readonly prologue: Statement[] = [];
+  private readonly callees = new Set<Routine>();
   private block: Statement[] = [];
 
   constructor(readonly target: Target) {}
@@ -76,12 +77,21 @@ export class Builder {
     });
   }
 
+  call(callee: Routine, args: readonly Operand[]): void {
+    this.callees.add(callee);
+    this.block.push({ kind: "call", callee, args: args.map((arg) => lift(arg)) });
+  }
+
+  prefetch(address: Value): void {
+    this.block.push({ kind: "prefetch", address: lift(address) });
+  }
+
   fail(): void {
     this.block.push({ kind: "fail" });
   }
 
   finish(name: string): Kernel {
-    return { name, locals: this.locals, body: [...this.prologue, ...this.block] };
+    return { name, locals: this.locals, body: [...this.prologue, ...this.block], callees: [...this.callees] };
   }
 
   private argument(argument: Argument): Value {

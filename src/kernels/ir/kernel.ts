@@ -6,6 +6,9 @@ export type Statement =
   | { readonly kind: "if"; readonly condition: Value; readonly body: Block; readonly otherwise: Block }
   /** Runs its body, and again for as long as the condition holds. */
   | { readonly kind: "repeat"; readonly body: Block; readonly condition: Value }
+  | { readonly kind: "call"; readonly callee: Routine; readonly args: readonly Value[] }
+  /** A hint that an address will be read. It need not be a valid one. */
+  | { readonly kind: "prefetch"; readonly address: Value }
   /** Ends the task, and makes the run give false. */
   | { readonly kind: "fail" };
 
@@ -26,4 +29,10 @@ export interface Kernel {
   readonly name: string;
   readonly locals: readonly Type[];
   readonly body: Block;
+  readonly callees: readonly Routine[];
+}
+
+/** A function of some indices, which kernels call. It cannot fail. */
+export interface Routine extends Kernel {
+  readonly parameters: number;
 }

@@ -56,7 +56,7 @@ export type Operation = keyof typeof OPERAND_TYPES;
 export type Term =
   /** A constant of a vector type fills every lane. */
   | { readonly op: "constant"; readonly value: number | bigint }
-  | { readonly op: "local" | "argument"; readonly slot: number }
+  | { readonly op: "local" | "argument" | "parameter"; readonly slot: number }
   | { readonly op: "task" | "scratch" }
   /** A scalar cell loaded as a vector fills every lane. `args[0]` must itself be a valid address, and `offset` >= 0. */
   | { readonly op: "load"; readonly cell: Cell; readonly offset: number }

@@ -71,6 +71,9 @@ export function blockOf(k: Builder, extent: D.Dim, size: number, block: Value): 
   return [start, isWhole ? k.size(size) : k.let(k.size(extent).sub(start).min(size))];
 }
 
+/** The least size that cuts `count` into as few parts as `limit` does. */
+export const evenPart = (count: number, limit: number): number => Math.ceil(count / Math.ceil(count / limit));
+
 /** A dim as a number to choose block sizes by. Any guess is correct. */
 export const estimate = (dim: D.Dim): number => (typeof dim === "number" ? Math.max(dim, 1) : 256);
 

@@ -2,6 +2,7 @@ import { host } from "#host";
 import { UnsupportedError } from "../../errors.ts";
 import { ALIGNMENT, COMMAND, type Device, WORD_BYTES } from "../contract.ts";
 import type { Kernel } from "../ir/kernel.ts";
+import { routinesOf } from "../ir/routine.ts";
 import { Code, encodeModule, MAX_PAGES } from "./encoding.ts";
 import { Crew, type RunChunk } from "./threads.ts";
 import { ConstantPool, FAILED, LANES, translate } from "./translate.ts";
@@ -44,7 +45,8 @@ export interface WasmOptions {
 
 function encodeKernels(kernels: readonly Kernel[], fusedMultiplyAdd: boolean, shared: boolean) {
   const pool = new ConstantPool();
-  const functions = kernels.map((kernel) => translate(kernel, pool, fusedMultiplyAdd));
+  const all = [...kernels, ...routinesOf(kernels)];
+  const functions = all.map((kernel) => translate(kernel, all, pool, fusedMultiplyAdd));
   return encodeModule([...functions, chunkLoop()], pool.globals, shared);
 }
 

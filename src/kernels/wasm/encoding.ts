@@ -15,7 +15,7 @@ const INTEGER_ARITHMETIC = "add sub mul div - rem - and or xor shl shr";
 
 /** Integer instructions that come signed and unsigned are the signed ones. Loads and stores are named by their cell. */
 const OPCODES = new Map([
-  ...numbered("", 0x02, "block loop if else - - - - - end br br_if - return - call_indirect"),
+  ...numbered("", 0x02, "block loop if else - - - - - end br br_if - return call call_indirect"),
   ...numbered("", 0x1b, "select - - - - local.get local.set local.tee global.get"),
   ...numbered("", 0x28, "i32.load_i32 i64.load_i64 f32.load_f32"),
   ...numbered("i32.load_", 0x2c, "i8 u8 i16 u16"),
@@ -132,8 +132,9 @@ const SECTIONS = { type: 1, import: 2, function: 3, table: 4, global: 6, export:
 const section = (name: keyof typeof SECTIONS, items: readonly Bytes[]) => join([[SECTIONS[name]], sized(list(items))]);
 
 /**
- * A module that imports `env.memory` and exports its last function as `run`. Every function takes three i32 and gives
- * nothing, and is in the table at its own index. `globals` are the initialisers of mutable vectors.
+ * A module that imports `env.memory` and exports its last function as `run`. Every function takes i32s and gives
+ * nothing, and is in the table at its own index. Type 0 is that of `run`.
+ * `globals` are the initialisers of mutable vectors.
  */
 export function encodeModule(
   functions: readonly Code[],
@@ -144,12 +145,14 @@ export function encodeModule(
   const [FUNCTION_TYPE, FUNCTION, MEMORY, FUNCREF, MUTABLE, END] = [0x60, 0x00, 0x02, 0x70, 0x01, 0x0b];
   const limits = [sharedMemory ? 0x03 : 0x01, 0, ...unsigned(MAX_PAGES)];
   const body = ({ locals, bytes }: Code) => join([list(locals.map((type) => [1, VALUE_TYPES[type]])), bytes, [END]]);
-  const signatures = functions.map(() => [0]);
+  const arities = [...new Set(functions.map(({ parameters }) => parameters).reverse())];
+  const types = arities.map((arity) => join([[FUNCTION_TYPE], list(new Array(arity).fill([i32])), list([])]));
+  const signatures = functions.map(({ parameters }) => [arities.indexOf(parameters)]);
   const initialisers = globals.map(({ bytes }) => [v128, MUTABLE, ...bytes, END]);
   const bodies = functions.map((code) => sized(body(code)));
   return join([
     [0x00, 0x61, 0x73, 0x6d, 1, 0, 0, 0],
-    section("type", [[FUNCTION_TYPE, 3, i32, i32, i32, 0]]),
+    section("type", types),
     section("import", [join([text("env"), text("memory"), [MEMORY], limits])]),
     section("function", signatures),
     section("table", [[FUNCREF, 0, ...unsigned(functions.length)]]),

@@ -1,6 +1,6 @@
 /** The IR as WebAssembly functions. */
 import { WORD_BYTES } from "../contract.ts";
-import type { Block, Kernel, Store } from "../ir/kernel.ts";
+import type { Block, Kernel, Routine, Store } from "../ir/kernel.ts";
 import { isNarrowCell, isVector, type Type, type Value } from "../ir/value.ts";
 import { Code, type ValueType } from "./encoding.ts";
 
@@ -44,15 +44,21 @@ export class ConstantPool {
 
 const fill = (code: Code, bits: number) => code.literal("v128.const", new Int32Array(LANES).fill(bits));
 
-export function translate(kernel: Kernel, pool: ConstantPool, fusedMultiplyAdd: boolean): Code {
-  const code = new Code(PARAMETERS);
+/** `functions` are the module's, in order. */
+export function translate(
+  kernel: Kernel | Routine,
+  functions: readonly Kernel[],
+  pool: ConstantPool,
+  fusedMultiplyAdd: boolean,
+): Code {
+  const code = new Code("parameters" in kernel ? kernel.parameters : PARAMETERS);
   for (const type of kernel.locals) code.local(valueTypeOf(type));
 
   function block(statements: Block): void {
     for (const statement of statements) {
       switch (statement.kind) {
         case "set":
-          push(statement.value).set(PARAMETERS + statement.slot);
+          push(statement.value).set(code.parameters + statement.slot);
           break;
         case "store":
           store(statement);
@@ -69,6 +75,11 @@ export function translate(kernel: Kernel, pool: ConstantPool, fusedMultiplyAdd: 
             block(statement.body);
             push(statement.condition).op("br_if", 0);
           });
+          break;
+        case "call":
+          push(...statement.args).op("call", functions.indexOf(statement.callee));
+          break;
+        case "prefetch":
           break;
         case "fail":
           code.integer(FAILED).integer(1).access("i32.store32", 0).op("return");
@@ -117,9 +128,11 @@ export function translate(kernel: Kernel, pool: ConstantPool, fusedMultiplyAdd: 
       case "constant":
         return literal(type, term.value);
       case "local":
-        return code.get(PARAMETERS + term.slot);
+        return code.get(code.parameters + term.slot);
       case "argument":
         return code.get(ARGS).access("i32.load_i32", term.slot * WORD_BYTES);
+      case "parameter":
+        return code.get(term.slot);
       case "task":
         return code.get(TASK);
       case "scratch":
