@@ -6,10 +6,17 @@ import type { Pass } from "../../src/rewrite/rule.ts";
 import { removeDead } from "../clean/dead.ts";
 import { mergeEqual } from "../clean/equal.ts";
 import { removeIdentity } from "../clean/identities.ts";
+import { SEQUENCE_RULES } from "../control/sequences.ts";
+import { unrollLoops } from "../control/unroll.ts";
 import { foldConstants } from "../fold/constants.ts";
+import { NORMALISATION_FUSIONS } from "../fuse/normalisations.ts";
+import { fuseSoftmax } from "../fuse/reductions.ts";
 import { mergeReshapes, skipReshape } from "../layout/reshapes.ts";
 import { mergeTransposes, skipTranspose } from "../layout/transposes.ts";
 import { expandCompositions } from "./expand.ts";
+
+/** A loop runs its body through the interpreter's values, which is worth this many more nodes to avoid. */
+const UNROLLED_NODES = 256;
 
 /**
  * Few rules are needed here. Layout ops become strides, shape programs are read off the facts, scales and biases
@@ -18,6 +25,10 @@ import { expandCompositions } from "./expand.ts";
 const RUNTIME_PASSES: readonly Pass[] = [
   { name: "clean", rules: [removeDead, removeIdentity, expandCompositions, foldConstants({ keepViews: true })] },
   { name: "merge", rules: [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes] },
+  {
+    name: "fuse",
+    rules: [...NORMALISATION_FUSIONS, fuseSoftmax, unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES],
+  },
 ];
 
 /** A run knows its inputs, so it needs no inference backwards. */

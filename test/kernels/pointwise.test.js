@@ -74,6 +74,14 @@ test.each(["neg", "abs", "floor", "ceil", "round", "sqrt", "exp", "expm1", "log"
   },
 );
 
+test.each(["sin", "cos"])("%s is right for angles of any size", (op) => {
+  const nearZeros = range(400).map((i) => (Math.PI / 2) * Math.round(1.04 ** i));
+  for (const style of ROUNDINGS) {
+    for (const angles of [FLOATS, bothSigns(nearZeros)])
+      check(F.unary(op), Math[op], [angles], { ...FEW_ULPS, atol: 1e-11 }, style);
+  }
+});
+
 test("exp, erf and tanh reach their limits exactly", () => {
   for (const style of ROUNDINGS) {
     check(F.exp, Math.exp, [Tensor.from([0, -200, -Infinity, 200])], EXACT, style);
@@ -82,7 +90,7 @@ test("exp, erf and tanh reach their limits exactly", () => {
   }
 });
 
-test.each([0, 1, 2, 3, 0.5, -0.5, -1, -2])("pow takes the exponent %d", (exponent) => {
+test.each([0, 1, 2, 3, 0.5, -0.5, 0.75, -1.5, -1, -2])("pow takes the exponent %d", (exponent) => {
   const plain = (x) => x ** exponent;
   check((x) => F.pow(x, exponent), plain, [FLOATS], FEW_ULPS);
 });
@@ -160,6 +168,6 @@ test.each(["float32", "float16", "bfloat16", "bool", "int8", "uint8", "int32", "
 
 test("what the kernels cannot compute exactly is declined", () => {
   const [x, n] = [F.input(0, "float32"), F.input(0, "int64")];
-  const declined = [F.unary("sin")(x), F.pow(x, x), F.pow(x, 0.3), F.div(n, n), F.div(n, 0), F.cast(x, "float64")];
+  const declined = [F.unary("tan")(x), F.pow(x, x), F.pow(x, 0.3), F.div(n, n), F.div(n, 0), F.cast(x, "float64")];
   expect(declined.filter(supportsFormula)).toEqual([]);
 });

@@ -17,6 +17,12 @@ ${["int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "uint32_t", "int64_t",
 INLINE vf32 splat_vf32(float x) { return x - (vf32){0}; }
 INLINE vi32 splat_vi32(int32_t x) { return x + (vi32){0}; }
 
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vi32){__VA_ARGS__})
+#endif
+
 #if LANES == 16 && defined(__AVX512F__)
 #include <immintrin.h>
 #define X86(name) _mm512_##name##_ps

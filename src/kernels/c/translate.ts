@@ -117,6 +117,8 @@ function expression({ type, term, args }: Value): string {
     }
     case "lane":
       return `${operands()}[${term.lane}]`;
+    case "shuffle":
+      return `SHUFFLE(${operands()}, ${term.lanes})`;
     case "splat":
       return `splat_${own}(${operands()})`;
     case "pack":

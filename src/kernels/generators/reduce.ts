@@ -5,16 +5,14 @@ import type { Builder } from "../ir/builder.ts";
 import { apply, type Value } from "../ir/value.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { asVector, type Lanes, read, type Stream, write } from "../loops/lanes.ts";
-import { forEachLine, type Monoid } from "../loops/lines.ts";
+import { forEachLine, MAX, type Monoid, SUM } from "../loops/lines.ts";
 import * as math from "../loops/math.ts";
 import type { Schedule, Work } from "../schedule.ts";
-
-const SUM: Monoid = { identity: 0, combine: (a, b) => a.add(b) };
 
 const MONOIDS = {
   sum: SUM,
   mean: SUM,
-  max: { identity: -Infinity, combine: (a, b) => a.max(b) },
+  max: MAX,
   min: { identity: Infinity, combine: (a, b) => a.min(b) },
   prod: { identity: 1, combine: (a, b) => a.mul(b) },
 } satisfies Record<string, Monoid>;
@@ -58,13 +56,14 @@ export interface SoftmaxSpec {
 function emitSoftmax(k: Builder, { input, axis, log, output }: SoftmaxSpec): Work {
   const [x, stored] = [reader(k, INPUT), reader(k, OUTPUT)];
   const tasks = forEachLine(k, [output, input], [axis], (line) => {
-    const greatest = line.fold(MONOIDS.max, x);
-    const total = line.fold(SUM, (streams, lanes) => {
-      const power = k.let(math.exp(k, k.let(x(streams, lanes).sub(greatest))));
+    const greatest = line.fold(MAX, x);
+    const raised: typeof x = (streams, lanes) => {
+      const power = k.let(math.raisedExp(k, k.let(x(streams, lanes).sub(greatest))));
       if (!log) write(k, streams[OUTPUT], lanes, power);
       return power;
-    });
-    const correction = k.let(log ? math.log(k, total) : math.floats(1).div(total));
+    };
+    const total = line.fold(SUM, raised, true);
+    const correction = k.let(log ? math.log(k, k.let(total.mul(2 ** -math.RAISE))) : math.floats(1).div(total));
     line.sweep((streams, lanes) => {
       const result = log ? x(streams, lanes).sub(greatest).sub(correction) : stored(streams, lanes).mul(correction);
       write(k, streams[OUTPUT], lanes, result);

@@ -61,6 +61,8 @@ export type Term =
   /** A scalar cell loaded as a vector fills every lane. `args[0]` must itself be a valid address, and `offset` >= 0. */
   | { readonly op: "load"; readonly cell: Cell; readonly offset: number }
   | { readonly op: "lane"; readonly lane: number }
+  /** Picks from the lanes of two vectors, which are numbered on from the first's to the second's. */
+  | { readonly op: "shuffle"; readonly lanes: readonly number[] }
   /** `convert` keeps the number: floats truncate and saturate, with NaN as 0. `pack` makes a vector of its lanes. */
   | { readonly op: Operation | "select" | "convert" | "bitcast" | "splat" | "pack" };
 
@@ -179,6 +181,9 @@ export function pack(lanes: readonly Value[]): Value {
   const args = lanes.map((lane) => lift(lane, type));
   return new Value(VECTOR_OF[type] ?? mistyped("pack", type), { op: "pack" }, args);
 }
+
+export const shuffle = (a: Value, b: Value, lanes: readonly number[]): Value =>
+  new Value("vf32", { op: "shuffle", lanes }, [lift(a, "vf32"), lift(b, "vf32")]);
 
 export function checkCell(cell: Cell, type: Type): void {
   const holdsInteger = isNarrowCell(cell) ? type === "vi32" : type === "i64" || (type === "i32" && cell !== "i64");

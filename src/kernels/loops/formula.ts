@@ -16,6 +16,7 @@ import {
   write,
 } from "./lanes.ts";
 import * as math from "./math.ts";
+import { cos, sin } from "./trigonometry.ts";
 
 type Kind = "float" | "integer" | "bool";
 
@@ -48,6 +49,8 @@ const RULES: Record<Kind, Rules> = {
     log1p: math.log1p,
     erf: math.erf,
     tanh: math.tanh,
+    sin,
+    cos,
   },
   integer: {
     ...sameInIr("add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor", "eq", "lt", "le"),
@@ -76,8 +79,11 @@ const constantOf = (formula: Formula) => (formula.op === "constant" ? Number(for
 
 function powerRule(exponent: number): Rule | undefined {
   const size = Math.abs(exponent);
-  if (size === 0.5) return (_, x) => (exponent > 0 ? math.halfPower(x) : math.floats(1).div(math.halfPower(x)));
-  if (!Number.isInteger(size) || size > MAX_EXPONENT) return undefined;
+  if (!Number.isInteger(4 * size) || size > MAX_EXPONENT) return undefined;
+  if (!Number.isInteger(size)) {
+    const ofRoot = powerRule(2 * exponent);
+    return ofRoot && ((k, x) => ofRoot(k, k.let(math.halfPower(x))));
+  }
   return (k, x) => math.wholePower(k, exponent < 0 ? k.let(math.floats(1).div(x)) : x, size);
 }
 

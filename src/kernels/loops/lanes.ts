@@ -4,7 +4,7 @@ import { type DType, isFloat } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import { widthOf } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
-import { constant, lift, pack, Value } from "../ir/value.ts";
+import { constant, lift, pack, shuffle, Value } from "../ir/value.ts";
 import type { Axis } from "./axes.ts";
 import type { Pointer } from "./pointer.ts";
 
@@ -53,6 +53,22 @@ export function forEachVector(k: Builder, extent: D.Dim, count: Value, body: (la
   const whole = tail === 0 ? count : k.let(count.and(-lanes));
   k.for(0, whole, lanes, (start) => body({ start }));
   if (tail !== 0) k.if(whole.lt(count), () => body({ start: whole, count: k.size(tail) }));
+}
+
+/** A vector with `filler` in the lanes that are not real. */
+export function padded(k: Builder, vector: Value, { count }: Pick<Lanes, "count">, filler: number): Value {
+  const numbers = pack(range(k.target.lanes).map((lane) => constant(lane, "i32")));
+  return count ? numbers.lt(count.convert("i32").splat()).select(vector, filler) : vector;
+}
+
+/** Combines all the lanes of a vector, and gives the result in each. */
+export function acrossLanes(k: Builder, vector: Value, combine: (a: Value, b: Value) => Value): Value {
+  let folded = k.let(vector);
+  for (let distance = k.target.lanes / 2; distance >= 1; distance /= 2) {
+    const partners = range(k.target.lanes).map((lane) => lane ^ distance);
+    folded = k.let(combine(folded, shuffle(folded, folded, partners)));
+  }
+  return folded;
 }
 
 export function read(k: Builder, { first, stride }: Stream, { start, count }: Lanes): Elements {

@@ -3,9 +3,9 @@ import * as D from "../../dims/index.ts";
 import { range } from "../../tensor/shape.ts";
 import type { View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
-import { constant, pack, type Value } from "../ir/value.ts";
+import type { Value } from "../ir/value.ts";
 import * as Axes from "./axes.ts";
-import { forEachVector, type Lanes, type Stream, streamsAlong, write } from "./lanes.ts";
+import { acrossLanes, forEachVector, type Lanes, padded, type Stream, streamsAlong, write } from "./lanes.ts";
 import { floats } from "./math.ts";
 import { Pointer } from "./pointer.ts";
 
@@ -13,6 +13,12 @@ export interface Monoid {
   readonly identity: number;
   combine(a: Value, b: Value): Value;
 }
+
+export const SUM: Monoid = { identity: 0, combine: (a, b) => a.add(b) };
+export const MAX: Monoid = { identity: -Infinity, combine: (a, b) => a.max(b) };
+
+/** Partial results that advance side by side, so that none waits for the one before. */
+const CHAINS = 4;
 
 type Visit<Result> = (streams: readonly Stream[], lanes: Lanes) => Result;
 
@@ -23,7 +29,8 @@ type Visit<Result> = (streams: readonly Stream[], lanes: Lanes) => Result;
 export interface Line {
   /** The number of elements, in every lane. */
   readonly length: Value;
-  fold(monoid: Monoid, term: Visit<Value>): Value;
+  /** A term that takes long to compute `isSlow`. It gains nothing from several chains of sums. */
+  fold(monoid: Monoid, term: Visit<Value>, isSlow?: boolean): Value;
   sweep(body: Visit<void>): void;
   /** Stores a folded value in an output that has one element for each line. */
   store(value: Value): void;
@@ -39,8 +46,6 @@ function lineAt(
   reduced: readonly Axes.Axis[],
   sideBySide?: { axis: Axes.Axis; lanes: Lanes },
 ): Line {
-  const laneNumbers = range(k.target.lanes);
-
   /** Visits `count` entries of one reduced axis, or vectors of them. `descend` is given the next axis. */
   function visitAxis(
     level: number,
@@ -62,32 +67,42 @@ function lineAt(
     });
   }
 
-  function foldFrom(level: number, at: readonly Pointer[], monoid: Monoid, term: Visit<Value>): Value {
-    const { extent } = reduced[level];
-    const size = groupSize(extent);
+  function foldFrom(level: number, at: readonly Pointer[], monoid: Monoid, term: Visit<Value>, isSlow: boolean): Value {
+    const axis = reduced[level];
+    const { extent } = axis;
+    const step = CHAINS * k.target.lanes;
+    const isChained = !isSlow && !sideBySide && level === reduced.length - 1 && Axes.estimate(extent) >= 2 * step;
+    const size = groupSize(extent) * (isChained ? CHAINS : 1);
     const total = k.variable(floats(monoid.identity));
     k.for(0, k.size(D.ceilDiv(extent, size)), 1, (group) => {
       const [start, count] = Axes.blockOf(k, extent, size, group);
       const partial = k.variable(floats(monoid.identity));
       const include = (value: Value) => k.set(partial, monoid.combine(partial, value));
-      const descend = (next: readonly Pointer[]) => include(foldFrom(level + 1, next, monoid, term));
-      visitAxis(level, Axes.advance(k, at, reduced[level], start), count, descend, (streams, lanes) => {
+      const chained = isChained ? k.let(count.and(-step)) : k.size(0);
+      if (isChained) {
+        const chains = range(CHAINS).map(() => k.variable(floats(monoid.identity)));
+        k.for(start, start.add(chained), step, (i) => {
+          const streams = streamsAlong(k, Axes.advance(k, at, axis, i), axis);
+          for (const [c, chain] of chains.entries())
+            k.set(chain, monoid.combine(chain, term(streams, { start: k.size(c * k.target.lanes) })));
+        });
+        include(chains.reduce(monoid.combine));
+      }
+      const descend = (next: readonly Pointer[]) => include(foldFrom(level + 1, next, monoid, term, isSlow));
+      visitAxis(level, Axes.advance(k, at, axis, start.add(chained)), count.sub(chained), descend, (streams, lanes) => {
         const value = term(streams, lanes);
-        include(lanes.count && !sideBySide ? firstLanes(lanes.count).select(value, monoid.identity) : value);
+        include(sideBySide ? value : padded(k, value, lanes, monoid.identity));
       });
       k.set(total, monoid.combine(total, partial));
     });
     return total;
   }
 
-  const firstLanes = (count: Value) =>
-    pack(laneNumbers.map((lane) => constant(lane, "i32"))).lt(count.convert("i32").splat());
-
   return {
     length: k.size(Axes.countOf(reduced)).convert("f32").splat(),
-    fold(monoid, term) {
-      const total = foldFrom(0, pointers, monoid, term);
-      return sideBySide ? total : k.let(laneNumbers.map((lane) => total.lane(lane).splat()).reduce(monoid.combine));
+    fold(monoid, term, isSlow = false) {
+      const total = foldFrom(0, pointers, monoid, term, isSlow);
+      return sideBySide ? total : acrossLanes(k, total, monoid.combine);
     },
     sweep(body) {
       const from = (level: number) => (at: readonly Pointer[]) =>

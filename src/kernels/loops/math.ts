@@ -4,9 +4,9 @@ import { apply, constant, type Value } from "../ir/value.ts";
 
 export const floats = (value: number): Value => constant(value, "vf32");
 
-const MANTISSA_BITS = 23;
+export const MANTISSA_BITS = 23;
 const ONE_BITS = 0x3f800000;
-const SIGN_BIT = -0x80000000;
+export const SIGN_BIT = -0x80000000;
 const EXPONENT_BITS = 0x7f800000;
 
 /** ln 2 in two parts. The first has few enough bits that its product with an exponent is exact. */
@@ -14,17 +14,19 @@ const LN2_HIGH = 355 / 512;
 const LN2_LOW = Math.LN2 - LN2_HIGH;
 
 /** Coefficients go from the constant term up. */
-const polynomial = (x: Value, coefficients: readonly number[]): Value =>
+export const polynomial = (x: Value, coefficients: readonly number[]): Value =>
   coefficients.map(floats).reduceRight((sum, coefficient) => sum.fma(x, coefficient));
 
 /** (e^r - 1 - r) / r², fitted on |r| <= ln 2 / 2. */
 const EXP_REMAINDER = [0.5, 0.1666654, 0.04166635, 0.008366778, 0.0013941134];
 
+const [UNDERFLOW, OVERFLOW] = [-104, 89];
+
+/** Adding this rounds to an integer, and leaves that in the low bits. */
+export const ROUNDER = 1.5 * 2 ** MANTISSA_BITS;
+
 /** e^x = 2^n * e^r, where x = n ln 2 + r. */
 export function exp(k: Builder, x: Value): Value {
-  const [UNDERFLOW, OVERFLOW] = [-104, 89];
-  // Adding this rounds to an integer, and leaves that in the low bits.
-  const ROUNDER = 1.5 * 2 ** MANTISSA_BITS;
   const clamped = k.let(x.max(UNDERFLOW).min(OVERFLOW));
   const rounded = k.let(clamped.fma(Math.LOG2E, ROUNDER));
   const n = k.let(rounded.sub(ROUNDER));
@@ -37,6 +39,19 @@ export function exp(k: Builder, x: Value): Value {
   return polynomial(r, [1, 1, ...EXP_REMAINDER])
     .mul(first)
     .mul(powerOfTwo(rounded.bitcast("vi32").sub(half)));
+}
+
+/** How many powers of two `raisedExp` is above `exp`. */
+export const RAISE = 32;
+
+/** 2^RAISE * e^x, for x <= 0. That is always a normal float or 0, so it takes fewer steps than e^x does. */
+export function raisedExp(k: Builder, x: Value): Value {
+  const biased = ROUNDER + (ONE_BITS >> MANTISSA_BITS) + RAISE;
+  const rounded = k.let(x.fma(Math.LOG2E, biased));
+  const n = k.let(rounded.sub(biased));
+  const r = k.let(n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x)));
+  const power = polynomial(r, [1, 1, ...EXP_REMAINDER]).mul(rounded.bitcast("vi32").shl(MANTISSA_BITS).bitcast("vf32"));
+  return x.lt(UNDERFLOW).select(floats(0), power);
 }
 
 export function expm1(k: Builder, x: Value): Value {

@@ -143,6 +143,11 @@ export function translate(
         return code.access("v128.load32_zero", term.offset).op(`i16x8.extend_${term.cell}`).op("i32x4.extend_vi16");
       case "lane":
         return push(...args).op(`${operand}.extract_lane`, term.lane);
+      case "shuffle":
+        return push(...args).op(
+          "i8x16.shuffle",
+          ...term.lanes.flatMap((lane) => [0, 1, 2, 3].map((i) => 4 * lane + i)),
+        );
       case "splat":
         return push(...args).op(`${own}.splat`);
       case "pack":
