@@ -30,6 +30,7 @@ export {
   permuteLayout,
   reshapeLayout,
   sliceLayout,
+  splitLayout,
 } from "./layout.ts";
 export { parse } from "./parse.ts";
 export { add, commonFactor, exactDiv, exactSqrt, mul, neg, ofTerms, product, sub, sum } from "./polynomial.ts";

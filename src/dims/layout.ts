@@ -45,6 +45,14 @@ export function sliceLayout<L extends Layout>(layout: L, axis: number, start: Di
   };
 }
 
+/** Each axis as several, outermost first, whose extents multiply to its own. */
+export function splitLayout<L extends Layout>(layout: L, parts: readonly (readonly Dim[])[]): L {
+  const strides = parts.flatMap((extents, axis) =>
+    denseLayout(extents).strides.map((stride) => mul(stride, layout.strides[axis])),
+  );
+  return { ...layout, shape: parts.flat(), strides };
+}
+
 /** An extent that is not provably the target's may be 1 at run time, so its stride comes to 0 exactly then. */
 export function broadcastLayout<L extends Layout>(layout: L, shape: readonly Dim[]): L {
   const added = shape.length - layout.shape.length;

@@ -1,10 +1,14 @@
 export * from "./contract.ts";
 export { conv } from "./generators/conv.ts";
-export { gather } from "./generators/gather.ts";
+export { gather, type Indexed, scatter } from "./generators/gather.ts";
 export { copy, pointwise } from "./generators/pointwise.ts";
 export { pool } from "./generators/pool.ts";
 export { matmul } from "./generators/product.ts";
+export { progression } from "./generators/progression.ts";
+export { recurrence } from "./generators/recurrence.ts";
 export { normalise, reduce, softmax } from "./generators/reduce.ts";
+export { blend, filterSamples, nearestSamples, type Samples } from "./generators/resample.ts";
+export { rank, type ScanSpec, scan } from "./generators/scan.ts";
 export type { Kernel } from "./ir/kernel.ts";
 export { supportsFormula } from "./loops/formula.ts";
 export { createNativeDevice } from "./native/device.ts";

@@ -9,7 +9,11 @@ import { Bench, styles, tabulate } from "./harness.js";
 function run(style, data, indices, axis) {
   const bench = new Bench(style);
   const output = bench.output(data.dtype, data.shape.toSpliced(axis, 1, ...indices.shape));
-  gather(bench.schedule, { data: bench.input(data), indices: bench.input(indices), axis, output });
+  const [from, at, { shape }] = [bench.input(data), bench.input(indices), output];
+  const base = { ...from, shape, strides: from.strides.toSpliced(axis, 1, ...at.strides.map(() => 0)) };
+  const spread = { ...at, shape, strides: from.strides.flatMap((_, i) => (i === axis ? at.strides : 0)) };
+  const lookups = [{ indices: spread, extent: from.shape[axis], stride: from.strides[axis] }];
+  gather(bench.schedule, { base, lookups }, output);
   return bench.result(output);
 }
 

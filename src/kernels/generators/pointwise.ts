@@ -65,6 +65,10 @@ export const asBits = (view: View): View => ({ ...view, dtype: CARRIERS[widthOf(
 /** Copies one run between streams of a carrier type. */
 export function emitCopyRun(k: Builder, [to, from]: readonly Stream[], extent: D.Dim, count: Value): void {
   const { dtype } = to.first;
+  if (extent === 1) {
+    to.first.store(k, from.first.load(dtype === "float32" ? "f32" : "i64"));
+    return;
+  }
   if (dtype === "float32") {
     forEachVector(k, extent, count, (lanes) => emitFormula(k, input(0, dtype), [to, from], lanes));
     return;

@@ -90,7 +90,7 @@ const ROUND: Record<(typeof ROUNDINGS)[number], (x: number) => number> = {
   ceil: Math.ceil,
 };
 
-function tableOf(resize: Resize, along: Axis): AxisTable {
+export function axisTable(resize: Resize, along: Axis): AxisTable {
   const { axis, size, length, scale } = along;
   const filter = resize.mode === "cubic" ? cubic(resize.cubicA) : LINEAR;
   const squeeze = resize.antialias ? Math.min(scale, 1) : 1;
@@ -125,6 +125,6 @@ export function resizeTables(resize: Resize, input: Shape, output: Shape): AxisT
     const length = output[axis];
     const scale = resize.scales?.[axis] ?? (length === 0 ? 1 : length / size);
     const [start, end] = resize.region?.[axis] ?? [0, 1];
-    return scale === 1 && start === 0 && end === 1 ? [] : [tableOf(resize, { axis, size, length, scale })];
+    return scale === 1 && start === 0 && end === 1 ? [] : [axisTable(resize, { axis, size, length, scale })];
   });
 }

@@ -1,12 +1,14 @@
 /** Ops that only move elements. Most become strides, and cost nothing. */
 import * as D from "../../dims/index.ts";
-import { copy, gather, type Schedule, type View } from "../../kernels/index.ts";
+import { copy, gather, progression, type Schedule, type View } from "../../kernels/index.ts";
 import { concatAxis } from "../../ops/layout/joins.ts";
 import { padsOf } from "../../ops/layout/pad.ts";
+import { depthToSpaceOf, spaceToDepthOf } from "../../ops/layout/shuffles.ts";
 import { definitionOf } from "../../ops/registry.ts";
 import { fillValueOf } from "../../ops/source/constants.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { alongAxes } from "./indexing.ts";
 import type { Lowering, Lowerings } from "./lowering.ts";
 
 /** The same elements under another shape, copied only where no strides can give them. */
@@ -46,66 +48,83 @@ const concat: Lowering = ({ op, schedule, input, output }) => {
   return [result];
 };
 
-const gatherAlongAxis: Lowering = ({ op, schedule, input, output }) => {
-  const data = input(0);
-  const axis = op.axis(op.int("axis"), data.shape.length);
-  if (op.rank(1) === 0 && op.fact(1).constant) {
-    const [index, size] = [op.int(1), data.shape[axis]];
-    const { shape, strides, offset } = D.sliceLayout(data, axis, index < 0 ? D.add(size, index) : index, 1);
-    return [{ ...data, shape: shape.toSpliced(axis, 1), strides: strides.toSpliced(axis, 1), offset }];
-  }
-  const result = output();
-  gather(schedule, { data, indices: input(1), axis, output: result });
+/** Each axis of the output is a pair: which repeat, and where in it. */
+const tile: Lowering = ({ op, schedule, input, output }) => {
+  const [from, result, repeats] = [input(0), output(), op.dims(1)];
+  const to = D.splitLayout(
+    result,
+    from.shape.map((extent, axis) => [repeats[axis], extent]),
+  );
+  copy(schedule, { ...from, shape: to.shape, strides: from.strides.flatMap((stride) => [0, stride]) }, to);
   return [result];
 };
 
-/** Each axis of the output is a pair: which repeat, and where in it. */
-const tile: Lowering = ({ op, schedule, input, output }) => {
-  const [from, to, repeats] = [input(0), output(), op.dims(1)];
-  const shape = from.shape.flatMap((extent, axis) => [repeats[axis], extent]);
-  const steps = to.strides.flatMap((stride, axis) => [D.mul(stride, from.shape[axis]), stride]);
-  copy(
-    schedule,
-    { ...from, shape, strides: from.strides.flatMap((stride) => [0, stride]) },
-    { ...to, shape, strides: steps },
-  );
-  return [to];
-};
+/** Of the six axes of a block shuffle, how many make up each of the four. */
+const [DEEP, WIDE] = [
+  [1, 3, 1, 1],
+  [1, 1, 2, 2],
+];
 
-/** Pads one axis after another, each from what the earlier ones have filled. */
+function splitBy(view: View, counts: readonly number[], extents: readonly D.Dim[]): View {
+  const rest = [...extents];
+  return D.splitLayout(
+    view,
+    counts.map((count) => rest.splice(0, count)),
+  );
+}
+
+const blockShuffle =
+  (shuffleOf: typeof depthToSpaceOf, before: readonly number[], after: readonly number[]): Lowering =>
+  ({ op, schedule, input, output }) => {
+    const { split, perm } = shuffleOf(op);
+    const [from, result] = [D.permuteLayout(splitBy(input(0), before, split), perm), output(D.axisOrder(input(0)))];
+    copy(schedule, from, splitBy(result, after, from.shape));
+    return [result];
+  };
+
+/** Crops, and then pads one axis after another, each from what the earlier ones have filled. */
 const pad: Lowering = ({ op, schedule, input, output, constant }) => {
   const { mode, before, after } = padsOf(op);
-  const from = input(0);
-  const reach = (extent: D.Dim) => (mode === "reflect" ? D.sub(extent, 1) : mode === "wrap" ? extent : D.MAX_SIZE);
-  const isPlain = (amounts: readonly D.Dim[]) =>
-    amounts.every((n, axis) => n === 0 || (D.knownAtMost(0, n) && D.knownAtMost(n, reach(from.shape[axis]))));
-  if (!isPlain(before) || !isPlain(after)) return undefined;
+  const axes = range(before.length);
+  const from = axes.reduce((view, axis) => {
+    const [first, last] = [before[axis], after[axis]].map((amount) => D.max(D.neg(amount), 0));
+    if (first === 0 && last === 0) return view;
+    return D.sliceLayout(view, axis, first, D.max(D.sub(view.shape[axis], D.add(first, last)), 0));
+  }, input(0));
   const result = output(D.axisOrder(from));
-  const inside = (view: View, axis: number) => D.sliceLayout(view, axis, before[axis], from.shape[axis]);
-  const axes = range(from.shape.length);
+  /** A crop at one end may reach into the padding at the other. */
+  const padding = (near: D.Dim, far: D.Dim, axis: number) =>
+    D.knownAtMost(0, far) ? D.max(near, 0) : D.min(D.max(near, 0), result.shape[axis]);
+  const heads = axes.map((axis) => padding(before[axis], after[axis], axis));
+  const inside = (view: View, axis: number) => D.sliceLayout(view, axis, heads[axis], from.shape[axis]);
   copy(schedule, from, axes.reduce(inside, result));
   const value = op.has(2) ? input(2) : constant(Tensor.scalar(op.float("value", 0), from.dtype));
   for (const axis of axes) {
     const slab = axes.slice(axis + 1).reduce(inside, result);
-    const [head, tail, end] = [before[axis], after[axis], D.add(before[axis], from.shape[axis])];
+    const [data, size] = [inside(slab, axis), from.shape[axis]];
+    /** `start` is counted from the first entry of the data. */
     const fill = (start: D.Dim, count: D.Dim, sources: Record<Exclude<typeof mode, "constant">, D.Dim>) => {
       if (count === 0) return;
-      const to = D.sliceLayout(slab, axis, start, count);
-      const source =
-        mode === "constant"
-          ? D.broadcastLayout({ ...value, shape: [], strides: [] }, to.shape)
-          : D.sliceLayout(slab, axis, sources[mode], count, { edge: 0, reflect: -1, wrap: 1 }[mode]);
-      copy(schedule, source, to);
+      const to = D.sliceLayout(data, axis, start, count);
+      if (mode === "constant") copy(schedule, D.broadcastLayout({ ...value, shape: [], strides: [] }, to.shape), to);
+      else if (mode === "edge" || D.knownAtMost(count, mode === "wrap" ? size : D.sub(size, 1)))
+        copy(schedule, D.sliceLayout(data, axis, sources[mode], count, { edge: 0, reflect: -1, wrap: 1 }[mode]), to);
+      else {
+        const picks = progression(schedule, { count, start, step: 1, within: { size, mode } });
+        gather(schedule, alongAxes(data, new Map([[axis, picks]])), to);
+      }
     };
-    fill(0, head, { edge: head, reflect: D.mul(2, head), wrap: from.shape[axis] });
-    fill(end, tail, { edge: D.sub(end, 1), reflect: D.sub(end, 2), wrap: head });
+    const head = heads[axis];
+    fill(D.neg(head), head, { edge: 0, reflect: head, wrap: D.sub(size, head) });
+    fill(size, padding(after[axis], before[axis], axis), { edge: D.sub(size, 1), reflect: D.sub(size, 2), wrap: 0 });
   }
   return [result];
 };
 
 export const MOVES: Lowerings = {
   Concat: concat,
-  Gather: gatherAlongAxis,
+  DepthToSpace: blockShuffle(depthToSpaceOf, DEEP, WIDE),
+  SpaceToDepth: blockShuffle(spaceToDepthOf, WIDE, DEEP),
   Tile: tile,
   Pad: pad,
   ConstantOfShape: ({ op, constant, outputShape }) => [

@@ -8,11 +8,13 @@ import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
 import { reshaped } from "./layout.ts";
 import { isSingle, type Lowering, type Lowerings, perChannel, withUnitAxes } from "./lowering.ts";
+import { folding } from "./scans.ts";
 
 const reduction =
   (kind: Parameters<typeof reduce>[1]["kind"]): Lowering =>
-  ({ op, schedule, input, output }) => {
-    if (!isSingle(op.dtype(0))) return undefined;
+  (site) => {
+    const { op, schedule, input, output } = site;
+    if (!isSingle(op.dtype(0))) return kind === "mean" ? undefined : folding(kind)(site);
     const { axes, keepDims } = reductionOf(op);
     if (axes.length === 0) return [input(0)];
     const kept = range(op.rank(0)).filter((axis) => keepDims || !axes.includes(axis));

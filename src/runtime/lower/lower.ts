@@ -13,19 +13,37 @@ import type { Machine } from "../machine.ts";
 import { distinct } from "../sizes.ts";
 import type { Plan } from "../steps.ts";
 import { contextOf, findGroups, formulaOfNode, type Group } from "./groups.ts";
+import { INDEXING } from "./indexing.ts";
 import { asView, MOVES } from "./layout.ts";
 import { NORMALISATIONS, REDUCTIONS } from "./lines.ts";
 import { type Lowering, Operands, type Producer, type Site } from "./lowering.ts";
+import { PATTERNS } from "./patterns.ts";
 import { Placement } from "./placement.ts";
 import { PRODUCTS } from "./products.ts";
 import { dropUnneeded } from "./prune.ts";
+import { RECURRENT } from "./recurrent.ts";
+import { RESIZES } from "./resize.ts";
+import { SCANS } from "./scans.ts";
 import { type Surveyed, survey } from "./survey.ts";
+import { TRANSPOSED } from "./transposed.ts";
 import { Values } from "./values.ts";
 import { CONVOLUTIONS, POOLS } from "./windows.ts";
 
 /** The ops that can take an epilogue. */
-const PRODUCERS = new Map(Object.entries({ ...PRODUCTS, ...CONVOLUTIONS, ...NORMALISATIONS }));
-const LOWERINGS = new Map<string, Lowering>([...PRODUCERS, ...Object.entries({ ...MOVES, ...REDUCTIONS, ...POOLS })]);
+const PRODUCERS = new Map(Object.entries({ ...PRODUCTS, ...CONVOLUTIONS, ...TRANSPOSED, ...NORMALISATIONS }));
+const LOWERINGS = new Map<string, Lowering>([
+  ...PRODUCERS,
+  ...Object.entries({
+    ...MOVES,
+    ...INDEXING,
+    ...PATTERNS,
+    ...RECURRENT,
+    ...RESIZES,
+    ...SCANS,
+    ...REDUCTIONS,
+    ...POOLS,
+  }),
+]);
 
 const isViews = (lowered: readonly View[] | Producer): lowered is readonly View[] => Array.isArray(lowered);
 

@@ -1,0 +1,61 @@
+import fc from "fast-check";
+import { test } from "vitest";
+import { Tensor } from "../../../src/tensor/tensor.ts";
+import { seededTensor } from "../../support/tensors.js";
+import { expectOnKernels, fed, settings } from "./on-kernels.js";
+
+const ACTIVATIONS =
+  "Relu Tanh Sigmoid Affine LeakyRelu ThresholdedRelu ScaledTanh HardSigmoid Elu Softsign Softplus".split(" ");
+
+const layers = fc.record({
+  steps: fc.nat(4),
+  batch: fc.nat(9),
+  features: fc.nat(5),
+  hidden: fc.constantFrom(1, 3, 8, 13, 35),
+  direction: fc.constantFrom("forward", "reverse", "bidirectional"),
+  layout: fc.nat(1),
+  flag: fc.nat(1),
+  clip: fc.constantFrom(undefined, 0.7),
+  names: fc.option(fc.array(fc.constantFrom(...ACTIVATIONS), { minLength: 3, maxLength: 3 })),
+  given: fc.array(fc.boolean(), { minLength: 6, maxLength: 6 }),
+  seed: fc.nat(),
+});
+
+test.each([
+  ["RNN", 1, 1, undefined],
+  ["GRU", 3, 2, "linear_before_reset"],
+  ["LSTM", 4, 3, "input_forget"],
+])("%s on kernels equals the reference", async (type, gates, functions, flagName) => {
+  await fc.assert(
+    fc.asyncProperty(settings, layers, async (setting, layer) => {
+      const { steps, batch, features, hidden, direction, layout, flag, clip, names, given, seed } = layer;
+      const directions = direction === "bidirectional" ? 2 : 1;
+      const random = (shape, n) => seededTensor(shape, { seed: seed + n, low: -0.4, high: 0.4 });
+      const state = (n) => fed(random(layout ? [batch, directions, hidden] : [directions, batch, hidden], n));
+      const optional = [
+        random([directions, 2 * gates * hidden], 3),
+        fed(seededTensor([batch], { seed, dtype: "int32", low: 0, high: steps + 1 })),
+        state(4),
+        ...(type === "LSTM" ? [state(5), random([directions, 3 * hidden], 6)] : []),
+      ];
+      const inputs = [
+        fed(random(layout ? [batch, steps, features] : [steps, batch, features], 0)),
+        random([directions, gates * hidden, features], 1),
+        random([directions, gates * hidden, hidden], 2),
+        ...optional.map((input, i) => (given[i] ? input : undefined)),
+      ];
+      const activations = names ? new Array(directions).fill(names.slice(0, functions)).flat() : undefined;
+      const parameters = { hidden_size: hidden, direction, layout, clip, activations };
+      if (flagName) parameters[flagName] = flag;
+      const outputs = given[5] ? 1 : type === "LSTM" ? 3 : 2;
+      await expectOnKernels(setting, type, inputs, parameters, { outputs, tolerance: 2e-5 });
+    }),
+    { numRuns: 60 },
+  );
+});
+
+test.each([-1, 3])("a sequence length of %i among 2 steps is refused", async (length) => {
+  const [x, weights] = [fed(seededTensor([2, 1, 1])), seededTensor([1, 1, 1])];
+  const lengths = fed(Tensor.from([length], [1], "int32"));
+  await expectOnKernels({ engine: "wasm" }, "RNN", [x, weights, weights, undefined, lengths], { hidden_size: 1 });
+});
