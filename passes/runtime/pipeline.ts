@@ -14,6 +14,7 @@ import { fuseSoftmax } from "../fuse/reductions.ts";
 import { mergeReshapes, skipReshape } from "../layout/reshapes.ts";
 import { mergeTransposes, skipTranspose } from "../layout/transposes.ts";
 import { expandCompositions } from "./expand.ts";
+import { QUANTISED_RULES } from "./quantised.ts";
 
 /** A loop runs its body through the interpreter's values, which is worth this many more nodes to avoid. */
 const UNROLLED_NODES = 256;
@@ -23,6 +24,7 @@ const UNROLLED_NODES = 256;
  * become epilogues, and large work on weights is done by kernels at load.
  */
 const RUNTIME_PASSES: readonly Pass[] = [
+  { name: "quantised", rules: QUANTISED_RULES },
   { name: "clean", rules: [removeDead, removeIdentity, expandCompositions, foldConstants({ keepViews: true })] },
   { name: "merge", rules: [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes] },
   {

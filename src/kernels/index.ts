@@ -1,6 +1,8 @@
 export * from "./contract.ts";
+export { blockProduct } from "./generators/block-product.ts";
 export { conv } from "./generators/conv.ts";
 export { gather, type Indexed, scatter } from "./generators/gather.ts";
+export { centredPairs, offsetOfBytes, signedPairs } from "./generators/pairs.ts";
 export { copy, pointwise } from "./generators/pointwise.ts";
 export { pool } from "./generators/pool.ts";
 export { matmul } from "./generators/product.ts";

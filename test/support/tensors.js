@@ -55,3 +55,7 @@ export const matMulPairs = ({ minSize = 0, maxSize = 9, ...options } = {}) =>
         shapesBroadcastingTo(batch).chain((lead) => tensorsOf([...lead, k, n], options)),
       ),
     );
+
+/** int8 or uint8 values from the type's whole range. */
+export const seededBytes = (shape, dtype, seed = 1) =>
+  seededTensor(shape, { dtype, seed, low: -128, high: dtype === "int8" ? 128 : 256 });

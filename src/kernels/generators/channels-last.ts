@@ -19,7 +19,7 @@ export function channelsLast(
   if (!isPadded && (channels === 1 || input.strides[1] === 1)) return input;
   const padded = extents.map((extent, axis) => D.max(D.add(before[axis], extent), atLeast[axis]));
   const order = [0, ...range(input.shape.length).slice(2), 1];
-  const result = s.allocate("float32", [batch, channels, ...padded], { order });
+  const result = s.allocate(input.dtype, [batch, channels, ...padded], { order });
   if (isPadded) fillWithZeros(s, result);
   const inside = extents.reduce<View>(
     (view, extent, axis) => D.sliceLayout(view, axis + 2, before[axis], extent),

@@ -1,4 +1,5 @@
 import * as D from "../../dims/index.ts";
+import { isFloat } from "../../tensor/dtype.ts";
 import { range, sizeOf } from "../../tensor/shape.ts";
 import type { Epilogue, View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
@@ -88,6 +89,7 @@ export function conv(s: Schedule, spec: ConvSpec): void {
   const { input, weights, output, strides, dilations, padsBefore, groups, epilogue = NO_EPILOGUE } = spec;
   if (!D.isStatic(weights.shape)) throw new TypeError("a convolution's weights must have a static shape");
   const [outputs, inputsPerGroup, ...window] = weights.shape;
-  const schedule = groups > 1 && outputs === groups && inputsPerGroup === 1 ? depthwise : implicitProduct;
+  const isDepthwise = groups > 1 && outputs === groups && inputsPerGroup === 1;
+  const schedule = isDepthwise && isFloat(input.dtype) ? depthwise : implicitProduct;
   schedule(s, { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window });
 }

@@ -92,5 +92,5 @@ export function copy(s: Schedule, from: View, to: View): void {
 
 export function fillWithZeros(s: Schedule, output: View): void {
   if (!output.shape.includes(0))
-    s.launch("fill", emitPointwise, { formula: constant(0, "float32"), inputs: [], output });
+    s.launch("fill", emitPointwise, { formula: constant(0, output.dtype), inputs: [], output });
 }

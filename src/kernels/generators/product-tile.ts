@@ -1,12 +1,11 @@
 /** The innermost loops of a matrix product: a tile of sums that stays in registers. All products share this code. */
 import * as D from "../../dims/index.ts";
 import { range } from "../../tensor/shape.ts";
-import { CACHE_LINE, type Target } from "../contract.ts";
+import { CACHE_LINE, type Target, widthOf } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
-import { lift, type Operand, type Value } from "../ir/value.ts";
+import { apply, constant, lift, load, type Operand, type Value } from "../ir/value.ts";
 import { type Axis, countOf, locate, splitLast } from "../loops/axes.ts";
-import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 
 export interface TileShape {
@@ -20,6 +19,29 @@ export function tileShape({ lanes, accumulators }: Target): TileShape {
   const vectors = accumulators >= 24 ? 4 : 2;
   return { rows: Math.floor(accumulators / vectors), columns: vectors * lanes };
 }
+
+/** How a tile multiplies, by the type of B's elements. Those of A, and the sums, always take four bytes. */
+const ARITHMETIC = {
+  float32: {
+    sums: "vf32",
+    ofA: (at: Value) => load("f32", "f32", at),
+    ofB: (at: Pointer) => at.load("vf32"),
+    add: (a: Value, b: Value, sum: Value) => a.fma(b, sum),
+  },
+  /** The pairs of `pairs.ts`. */
+  int16: {
+    sums: "vi32",
+    ofA: (at: Value) => load("i32", "i32", at),
+    ofB: (at: Pointer) => at.loadBytePairs(),
+    add: (a: Value, b: Value, sum: Value) => sum.add(apply("dot", a, b)),
+  },
+} as const;
+type Kind = keyof typeof ARITHMETIC;
+
+const kindOf = ({ dtype }: Pointer): Kind => (dtype === "int16" ? dtype : "float32");
+
+/** The type of the vectors that `multiplyRows` leaves in `sums`. */
+export const typeOfSums = (b: Pointer): "vf32" | "vi32" => ARITHMETIC[kindOf(b)].sums;
 
 /** How far ahead a tile with too few rows to hide the memory's latency fetches its own panel, in elements. */
 const STREAM_LEAD = 256;
@@ -43,41 +65,42 @@ const floatsAt = (address: Value) => new Pointer("float32", address);
 const entry = (table: Value, i: Operand) => new Pointer("int64", table).plus(i).load("i64").convert("index");
 
 /** Tiles of `rows` by `vectors`, side by side until they cover `count` columns. A tile may span several panels. */
-const tiles = routine(OPERANDS, (k, given, { rows, vectors }: { rows: number; vectors: number }) => {
+const tiles = routine(OPERANDS, (k, given, { kind, rows, vectors }: { kind: Kind; rows: number; vectors: number }) => {
   const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
   const { lanes } = k.target;
   const shape = tileShape(k.target);
   const panelSize = k.let(runs.mul(run).mul(shape.columns));
   const offsets = range(vectors).map((v) => v * lanes);
-  const advance = (cursor: Value, elements: Operand) => k.set(cursor, floatsAt(cursor).plus(elements).address);
+  const { sums, ofA, ofB, add } = ARITHMETIC[kind];
+  const panelAt = (address: Value) => new Pointer(kind, address);
   const ahead = k.variable(given.ahead);
 
   k.for(0, count, vectors * lanes, (column) => {
-    const totals = range(rows).map(() => offsets.map(() => k.variable(floats(0))));
-    const b = k.variable(floatsAt(given.b).plus(column.mul(runs).mul(run)).address);
+    const totals = range(rows).map(() => offsets.map(() => k.variable(constant(0, sums))));
+    const b = k.variable(panelAt(given.b).plus(column.mul(runs).mul(run)).address);
     const inB = (offset: number) =>
-      floatsAt(b)
+      panelAt(b)
         .plus(panelSize.mul(Math.floor(offset / shape.columns)))
         .plus(offset % shape.columns);
     const rowsOfA = range(rows).map((i) => k.let(entry(starts, i)));
     k.for(0, runs, 1, (outer) => {
       const along = k.variable(entry(runOffsets, outer));
-      const end = k.let(floatsAt(b).plus(run.mul(shape.columns)).address);
+      const end = k.let(panelAt(b).plus(run.mul(shape.columns)).address);
       k.repeat(() => {
-        const rowOfB = offsets.map((offset) => k.let(inB(offset).load("vf32")));
+        const rowOfB = offsets.map((offset) => k.let(ofB(inB(offset))));
         for (const [i, start] of rowsOfA.entries()) {
-          const factor = k.let(floatsAt(start.add(along)).load("f32").splat());
-          for (const [v, total] of totals[i].entries()) k.set(total, factor.fma(rowOfB[v], total));
+          const factor = k.let(ofA(start.add(along)).splat());
+          for (const [v, total] of totals[i].entries()) k.set(total, add(factor, rowOfB[v], total));
         }
         if (rows === shape.rows) {
           k.prefetch(ahead);
           k.set(ahead, ahead.add(pace));
         } else {
           for (const offset of offsets)
-            if ((4 * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
+            if ((widthOf(kind) * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
         }
-        advance(along, step);
-        advance(b, shape.columns);
+        k.set(along, floatsAt(along).plus(step).address);
+        k.set(b, panelAt(b).plus(shape.columns).address);
       }, b.ne(end));
     });
     for (const [i, vectorsOfRow] of totals.entries()) {
@@ -90,7 +113,7 @@ const tiles = routine(OPERANDS, (k, given, { rows, vectors }: { rows: number; ve
 });
 
 /** Covers the columns with the widest tiles that fit, of some widths in vectors. The last width takes what is left. */
-function cover(k: Builder, given: Operands, rows: number, widths: readonly number[]): void {
+function cover(k: Builder, given: Operands, kind: Kind, rows: number, widths: readonly number[]): void {
   const { lanes } = k.target;
   const vectorsLeft = k.variable(given.count.add(lanes - 1).div(lanes));
   const done = k.variable(lift(0));
@@ -98,9 +121,9 @@ function cover(k: Builder, given: Operands, rows: number, widths: readonly numbe
     const isLast = i === widths.length - 1;
     const taken = k.let(isLast ? vectorsLeft : vectorsLeft.div(vectors).mul(vectors));
     k.if(taken.ne(0), () => {
-      const b = floatsAt(given.b).plus(done.mul(given.runs).mul(given.run)).address;
+      const b = new Pointer(kind, given.b).plus(done.mul(given.runs).mul(given.run)).address;
       const sums = floatsAt(given.sums).plus(done).address;
-      tiles(k, { ...given, b, sums, count: taken.mul(lanes) }, { rows, vectors });
+      tiles(k, { ...given, b, sums, count: taken.mul(lanes) }, { kind, rows, vectors });
       // Only a tile of whole panels can be followed by another.
       const endsPanel = (vectors * lanes) % tileShape(k.target).columns === 0;
       k.set(vectorsLeft, endsPanel ? vectorsLeft.sub(taken) : 0);
@@ -109,7 +132,7 @@ function cover(k: Builder, given: Operands, rows: number, widths: readonly numbe
   }
 }
 
-const anyTiles = routine([...OPERANDS, "rows"], (k, given) => {
+const anyTiles = routine([...OPERANDS, "rows"], (k, given, kind: Kind) => {
   const shape = tileShape(k.target);
   const perPanel = shape.columns / k.target.lanes;
   const widthsFor = (rows: number) => {
@@ -117,7 +140,8 @@ const anyTiles = routine([...OPERANDS, "rows"], (k, given) => {
     // Few rows take two panels at once, to keep enough sums in flight.
     return 2 * rows <= shape.rows ? [2 * perPanel, perPanel] : [perPanel];
   };
-  for (let rows = shape.rows; rows > 0; rows--) k.if(given.rows.eq(rows), () => cover(k, given, rows, widthsFor(rows)));
+  for (let rows = shape.rows; rows > 0; rows--)
+    k.if(given.rows.eq(rows), () => cover(k, given, kind, rows, widthsFor(rows)));
 });
 
 /** Scratch memory that `multiplyRows` needs for itself. */
@@ -163,12 +187,16 @@ export function multiplyRows(k: Builder, { rows, rowOfA, depth, b, count, sums, 
   const { columns } = tileShape(k.target);
   const table = new Pointer("int64", k.scratch);
   k.for(0, rows, 1, (i) => table.plus(i).store(k, rowOfA(i).address.convert("i64")));
-  const pace = next ? k.let(next.parts.add(4 * columns - 1).div(next.parts)) : lift(0);
+  const pace = next ? k.let(next.parts.add(widthOf(b.dtype) * columns - 1).div(next.parts)) : lift(0);
   const steps = lift(count)
     .add(columns - 1)
     .div(columns)
     .mul(depth.runs)
     .mul(depth.run);
   const ahead = next ? next.b.address.add(steps.mul(pace).mul(next.part)) : b.address;
-  anyTiles(k, { ...depth, rows, starts: k.scratch, b: b.address, count, sums: sums.address, sumsStride, ahead, pace });
+  anyTiles(
+    k,
+    { ...depth, rows, starts: k.scratch, b: b.address, count, sums: sums.address, sumsStride, ahead, pace },
+    kindOf(b),
+  );
 }

@@ -9,7 +9,7 @@ import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
 import { copy, fillWithZeros } from "./pointwise.ts";
-import { multiplyRows, ROW_TABLE_BYTES, type TileShape, tabulateDepth, tileShape } from "./product-tile.ts";
+import { multiplyRows, ROW_TABLE_BYTES, type TileShape, tabulateDepth, tileShape, typeOfSums } from "./product-tile.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
 export interface Product {
@@ -28,7 +28,7 @@ const MIN_TASK_MULTIPLICATIONS = 2 ** 17;
 const MIN_TASKS = 8;
 
 /** [...batch, ...depth, n] as [...batch, panel, ...depth, column], with zeros past the last column. */
-function packPanels(s: Schedule, b: View, batchRank: number): View {
+export function packPanels(s: Schedule, b: View, batchRank: number): View {
   const { columns } = tileShape(s.target);
   const last = b.shape.length - 1;
   const [n, stride] = [b.shape[last], b.strides[last]];
@@ -42,7 +42,7 @@ function packPanels(s: Schedule, b: View, batchRank: number): View {
   const lastPanel = (view: View) => D.sliceLayout(view, batchRank, whole, D.min(rest, 1));
   const realColumns = (view: View) => D.sliceLayout(lastPanel(view), last + 1, 0, rest);
   return s.packed(b, `panels after ${batchRank}`, (constant) => {
-    const packed = s.allocate("float32", source.shape, { constant });
+    const packed = s.allocate(b.dtype, source.shape, { constant });
     copy(s, wholePanels(source), wholePanels(packed));
     if (rest !== 0) {
       fillWithZeros(s, lastPanel(packed));
@@ -115,7 +115,7 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product)
       const streams = streamsAlong(k, locate(k, resultCorners, rowsOfResults, row.add(i)), columns);
       const sumsOfRow = sums.plus(i.mul(width)).pin(k);
       forEachVector(k, n, columnCount, (lanes) =>
-        emitFormula(k, epilogue.formula, streams, lanes, sumsOfRow.plus(lanes.start).load("vf32")),
+        emitFormula(k, epilogue.formula, streams, lanes, sumsOfRow.plus(lanes.start).load(typeOfSums(panels))),
       );
     });
   });

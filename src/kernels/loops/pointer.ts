@@ -48,6 +48,11 @@ export class Pointer {
     return load(type, type === "vf32" ? type : cellOf(this.dtype), this.base, this.offset);
   }
 
+  /** Consecutive signed bytes, each widened to half a lane. */
+  loadBytePairs(): Value {
+    return load("vi32", "vi8x2", this.base, this.offset);
+  }
+
   store(k: Builder, value: Value, count?: Value): void {
     const { dtype, base, offset } = this;
     if (value.type !== "vi32") k.store(value.type === "vf32" ? "vf32" : cellOf(dtype), base, offset, value, count);

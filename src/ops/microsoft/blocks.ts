@@ -91,12 +91,9 @@ function multiplyBlocks(op: EvalContext): Tensor[] {
 
 /** The first `count` fields of the bytes along the last of `rank` axes. */
 function unpack(g: Composer, bytes: OutletId, rank: number, bits: number, count: number): OutletId {
-  const shifts = Tensor.from(
-    range(8 / bits).map((i) => i * bits),
-    undefined,
-    "uint8",
-  );
-  const shifted = g.op("BitShift", [g.op("Unsqueeze", [bytes, [-1]]), shifts], { direction: "RIGHT" });
+  const shifts = Tensor.from(range(8 / bits).map((i) => 2 ** -(i * bits)));
+  // As a product, because kernels have no shift by an amount that varies.
+  const shifted = castTo(g, g.op("Mul", [castTo(g, g.op("Unsqueeze", [bytes, [-1]]), "float32"), shifts]), "uint8");
   const shape = [...new Array<number>(rank - 1).fill(0), Math.ceil(count / shifts.size) * shifts.size];
   return g.op("Slice", [g.op("Reshape", [g.op("BitwiseAnd", [shifted, 2 ** bits - 1]), shape]), [0], [count], [-1]]);
 }

@@ -4,7 +4,7 @@ import type { OutletId } from "../../graph/ids.ts";
 import { DTYPES, integerRange, isInteger } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
-import type { Composer, Definition } from "../definition.ts";
+import type { Composer, Definition, Parameters } from "../definition.ts";
 import { convFlops, convolve, convShape } from "../window/conv.ts";
 import { multiplyOperands, productFlops, productOf } from "./matmul.ts";
 
@@ -33,6 +33,10 @@ const CONV = [perTensor, perFilter];
 
 const zeroPointShapes = (op: OpContext, spreads: readonly Spread[]) =>
   spreads.map((spread, slot) => (op.has(slot + 2) ? parameterShape(op, slot + 2, slot, spread) : undefined));
+
+/** The shapes under which the zero points of MatMulInteger or ConvInteger broadcast to their operands. */
+export const zeroPointShapesOf = (op: OpContext): (readonly D.Dim[] | undefined)[] =>
+  zeroPointShapes(op, op.applied.op.type === "ConvInteger" ? CONV : MATMUL);
 
 /** Both operands, less their zero points. */
 function centred(op: EvalContext, spreads: readonly Spread[]): Tensor[] {
@@ -80,6 +84,12 @@ function requantise(op: OpContext, g: Composer, sums: OutletId, scale: OutletId,
 
 const CONV_ATTRIBUTES = ["dilations", "kernel_shape", "pads", "strides"];
 
+/** The attributes that every kind of convolution has. */
+export function convParameters(op: OpContext): Parameters {
+  const lists = Object.fromEntries(CONV_ATTRIBUTES.map((name) => [name, op.attribute(name, "ints")]));
+  return { ...lists, auto_pad: op.string("auto_pad"), group: op.int("group") };
+}
+
 export const integerProducts: Definition[] = [
   {
     type: "MatMulInteger",
@@ -116,9 +126,7 @@ export const integerProducts: Definition[] = [
     type: "QLinearConv",
     compose(op, g, ...inputs) {
       const [x, xScale, xZero, w, wScale, wZero, , , bias] = inputs;
-      const lists = Object.fromEntries(CONV_ATTRIBUTES.map((name) => [name, op.attribute(name, "ints")]));
-      const parameters = { ...lists, auto_pad: op.string("auto_pad"), group: op.int("group") };
-      const sums = g.op("ConvInteger", [x, w, xZero, wZero], parameters);
+      const sums = g.op("ConvInteger", [x, w, xZero, wZero], convParameters(op));
       if (bias) op.shaped("B", op.shape("W").slice(0, 1));
       const scale = g.op("Mul", [scaleOf(op, g, xScale, 0, perTensor), scaleOf(op, g, wScale, 3, perFilter)]);
       const total = bias ? g.op("Add", [sums, perChannel(op, g, bias)]) : sums;

@@ -8,7 +8,6 @@ import { supportsFormula } from "../../kernels/index.ts";
 import { ifDetermined, known, OpContext } from "../../ops/context.ts";
 import { definitionOf } from "../../ops/registry.ts";
 import * as F from "../../tensor/formula.ts";
-import { isSingle } from "./lowering.ts";
 import type { Surveyed } from "./survey.ts";
 
 /** More would spill the registers, for little gain. */
@@ -64,7 +63,7 @@ export function findGroups(
       const group = reader && reader.members.length < MAX_MEMBERS ? reader : { members: [] };
       group.members.unshift(node);
       groups.set(node, group);
-    } else if (canLead(node) && isSingle(known(node.outputs[0].fact.dtype))) {
+    } else if (canLead(node)) {
       const group = readingGroup(node);
       if (!group || group.head) continue;
       group.head = node;

@@ -21,6 +21,7 @@ import { PATTERNS } from "./patterns.ts";
 import { Placement } from "./placement.ts";
 import { PRODUCTS } from "./products.ts";
 import { dropUnneeded } from "./prune.ts";
+import { QUANTISED } from "./quantised.ts";
 import { RECURRENT } from "./recurrent.ts";
 import { RESIZES } from "./resize.ts";
 import { SCANS } from "./scans.ts";
@@ -30,7 +31,9 @@ import { Values } from "./values.ts";
 import { CONVOLUTIONS, POOLS } from "./windows.ts";
 
 /** The ops that can take an epilogue. */
-const PRODUCERS = new Map(Object.entries({ ...PRODUCTS, ...CONVOLUTIONS, ...TRANSPOSED, ...NORMALISATIONS }));
+const PRODUCERS = new Map(
+  Object.entries({ ...PRODUCTS, ...CONVOLUTIONS, ...QUANTISED, ...TRANSPOSED, ...NORMALISATIONS }),
+);
 const LOWERINGS = new Map<string, Lowering>([
   ...PRODUCERS,
   ...Object.entries({

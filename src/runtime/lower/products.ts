@@ -1,14 +1,13 @@
 import * as D from "../../dims/index.ts";
-import { matmul, type View } from "../../kernels/index.ts";
+import { matmul, type Schedule, type View } from "../../kernels/index.ts";
 import * as F from "../../tensor/formula.ts";
-import { isSingle, type Lowering, type Lowerings, rearranged, withUnitAxes } from "./lowering.ts";
+import { isSingle, type Lowering, type Lowerings, type Producer, rearranged, withUnitAxes } from "./lowering.ts";
 
 /** A vector on the left is a row, and one on the right a column. */
-const matMul: Lowering = ({ op, schedule, input }) => {
-  if (!isSingle(op.dtype(0))) return undefined;
-  const [isRow, isColumn] = [op.rank(0) === 1, op.rank(1) === 1];
-  const a = isRow ? withUnitAxes(input(0), 0) : input(0);
-  const b = isColumn ? withUnitAxes(input(1), 1) : input(1);
+export function productOfViews(schedule: Schedule, left: View, right: View): Producer {
+  const [isRow, isColumn] = [left.shape.length === 1, right.shape.length === 1];
+  const a = isRow ? withUnitAxes(left, 0) : left;
+  const b = isColumn ? withUnitAxes(right, 1) : right;
   const asMatrices = (view: View) => {
     const wide = isColumn ? withUnitAxes(view, view.shape.length) : view;
     return isRow ? withUnitAxes(wide, wide.shape.length - 1) : wide;
@@ -20,7 +19,10 @@ const matMul: Lowering = ({ op, schedule, input }) => {
       matmul(schedule, { a: batched(a), b: batched(b), output, epilogue: rearranged(epilogue, asMatrices) });
     },
   };
-};
+}
+
+const matMul: Lowering = ({ op, schedule, input }) =>
+  isSingle(op.dtype(0)) ? productOfViews(schedule, input(0), input(1)) : undefined;
 
 const gemm: Lowering = ({ op, schedule, input }) => {
   if (!isSingle(op.dtype(0))) return undefined;

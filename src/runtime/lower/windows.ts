@@ -6,7 +6,7 @@ import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
 import { isSingle, type Lowering, type Lowerings, perChannel } from "./lowering.ts";
 
-const channelsLast = (rank: number) => [0, ...range(rank).slice(2), 1];
+export const channelsLast = (rank: number) => [0, ...range(rank).slice(2), 1];
 
 const convolution: Lowering = ({ op, schedule, input }) => {
   if (!isSingle(op.dtype(0))) return undefined;

@@ -1,0 +1,159 @@
+/** Rules for quantised models. They must see DequantizeLinear before it is expanded. */
+import * as D from "../../src/dims/index.ts";
+import type { OutletId } from "../../src/graph/ids.ts";
+import type { Node } from "../../src/graph/node.ts";
+import { isOp } from "../../src/graph/op.ts";
+import { concrete } from "../../src/ops/context.ts";
+import { castTo, withTrailingAxes } from "../../src/ops/elementwise/operands.ts";
+import { convParameters } from "../../src/ops/product/integer.ts";
+import { granularityOf, spread } from "../../src/ops/quantise/granularity.ts";
+import type { Rewriter } from "../../src/rewrite/rewriter.ts";
+import { type Rule, rule } from "../../src/rewrite/rule.ts";
+import { type DType, integerRange } from "../../src/tensor/dtype.ts";
+import { sizeOf } from "../../src/tensor/shape.ts";
+
+/** The greatest product of two bytes, each less its zero point. */
+const MAX_TERM = 255 ** 2;
+/** With fewer channels in a group, a convolution is quicker in floats. */
+const MIN_CHANNELS = 4;
+/** Scales beyond this could overflow in one form of a product and not in the other. */
+const MAX_SCALE = 2 ** 32;
+
+const isByte = (dtype: DType) => dtype === "int8" || dtype === "uint8";
+const sumsFit = (terms: D.Dim) => D.knownAtMost(terms, Math.floor(2 ** 31 / MAX_TERM));
+
+/** The DequantizeLinear that makes a node's input, if that is (bytes - zero) · scale in float32, without blocks. */
+function dequantiserOf(node: Node, slot: number, patch: Rewriter): Node | undefined {
+  const maker = patch.producer(node, slot, "DequantizeLinear");
+  if (!maker || !isByte(patch.dtype(maker.input())) || granularityOf(patch.read(maker)).per === "block") return;
+  return [maker.input(1), maker.output()].every((x) => patch.dtype(x) === "float32") ? maker : undefined;
+}
+
+/** The operands of a layer whose input has one scale, and whose weights have at most one for each entry of an axis. */
+function quantisedLayer(node: Node, patch: Rewriter, outputAxis: number) {
+  const [x, w] = [0, 1].map((slot) => dequantiserOf(node, slot, patch));
+  if (!x || !w) return undefined;
+  const [ofInput, ofWeights] = [x, w].map((maker) => granularityOf(patch.read(maker)));
+  if (ofInput.per !== "tensor" || (ofWeights.per !== "tensor" && ofWeights.axis !== outputAxis)) return undefined;
+  const isModest = (scale: OutletId) =>
+    patch
+      .constantAt(scale)
+      ?.tensor()
+      .numbers()
+      .every((n: number) => Math.abs(n) <= MAX_SCALE);
+  const stored = patch.producer(w, 0, "QuantizeLinear") ?? w;
+  if (!patch.constantAt(stored.input()) || !isModest(x.input(1)) || !isModest(w.input(1))) return undefined;
+  const shared = (maker: Node, slot: number) => {
+    const parameter = maker.inputs[slot];
+    return parameter && (maker === x || ofWeights.per === "tensor") ? patch.op("Reshape", [parameter, []]) : parameter;
+  };
+  return {
+    bytes: [x.input(), w.input()],
+    zeros: [shared(x, 2), shared(w, 2)],
+    scale: patch.op("Mul", [shared(x, 1), shared(w, 1)]),
+  };
+}
+
+const scaled = (patch: Rewriter, sums: OutletId, scale: OutletId) =>
+  patch.op("Mul", [castTo(patch, sums, "float32"), scale]);
+
+/** A vector as one that lies along the first of `rank` axes. A scalar stays one. */
+const leading = (patch: Rewriter, x: OutletId, rank: number) =>
+  patch.shape(x).length === 0 ? x : withTrailingAxes(patch, x, 1, rank - 1);
+
+const integerConv = rule({
+  name: "integer-conv",
+  equation: "conv(dequantise(x), dequantise(w)) = conv-integer(x, w) · x's scale · w's scale",
+  exact: false,
+  on: ["Conv"],
+  rewrite(node, patch) {
+    const [, ...filter] = concrete(patch.shape(node.input(1)));
+    const layer = filter[0] >= MIN_CHANNELS && sumsFit(sizeOf(filter)) && quantisedLayer(node, patch, 0);
+    if (!layer) return;
+    const sums = patch.op("ConvInteger", [...layer.bytes, ...layer.zeros], convParameters(patch.read(node)));
+    const [y, bias] = [scaled(patch, sums, leading(patch, layer.scale, filter.length)), node.inputs[2]];
+    return patch.replace(node, bias ? patch.op("Add", [y, leading(patch, bias, filter.length)]) : y);
+  },
+});
+
+const integerMatMul = rule({
+  name: "integer-matmul",
+  equation: "dequantise(a) × dequantise(b) = matmul-integer(a, b) · a's scale · b's scale",
+  exact: false,
+  on: ["MatMul", "Gemm"],
+  rewrite(node, patch) {
+    const [op, isGemm] = [patch.read(node), isOp(node.op, "Gemm")];
+    const swaps = ["transA", "transB"].map((flag) => isGemm && op.flag(flag));
+    const [summed, kept] = swaps[1] ? [1, 0] : [0, 1];
+    const layer = op.rank(1) === 2 && sumsFit(op.shape(1)[summed]) && quantisedLayer(node, patch, kept);
+    if (!layer) return;
+    const operands = layer.bytes.map((x, slot) => (swaps[slot] ? patch.transpose(x, [1, 0]) : x));
+    const y = scaled(patch, patch.op("MatMulInteger", [...operands, ...layer.zeros]), layer.scale);
+    if (!isGemm) return patch.replace(node, y);
+    const times = (x: OutletId, factor: string) =>
+      op.float(factor) === 1 ? x : patch.op("Mul", [x, op.float(factor)]);
+    const addend = op.has(2) && op.float("beta") !== 0 && times(node.input(2), "beta");
+    return patch.replace(node, addend ? patch.op("Add", [times(y, "alpha"), addend]) : times(y, "alpha"));
+  },
+});
+
+const gatherFirst = rule({
+  name: "gather-before-dequantising",
+  equation: "gather(dequantise(x), i) = dequantise(gather(x, i))",
+  exact: true,
+  on: ["Gather"],
+  rewrite(node, patch) {
+    const maker = dequantiserOf(node, 0, patch);
+    if (!maker || !patch.constantAt(maker.input())) return;
+    const [table, scale, zero] = [maker.input(), maker.input(1), maker.inputs[2]];
+    const pick = (x: OutletId) => castTo(patch, patch.copy(node, [x, node.input(1)])[0], "float32");
+    const parameter = (given: OutletId) => {
+      const x = spread(patch.read(maker), patch, given);
+      const isScalar = patch.shape(x).length === 0;
+      return isScalar ? castTo(patch, x, "float32") : pick(patch.op("Expand", [x, concrete(patch.shape(table))]));
+    };
+    const centred = zero ? patch.op("Sub", [pick(table), parameter(zero)]) : pick(table);
+    return patch.replace(node, patch.op("Mul", [centred, parameter(scale)]));
+  },
+});
+
+/** float32 holds every sum exactly, and its kernels suit depthwise convolutions and those of an image. */
+const thinConvInFloats = rule({
+  name: "thin-conv-in-floats",
+  equation: "conv-integer(x, w) = int32(conv(x - x's zero, w - w's zero)), for few channels and short sums",
+  exact: true,
+  on: ["ConvInteger"],
+  rewrite(node, patch) {
+    const [, ...filter] = concrete(patch.shape(node.input(1)));
+    if (filter[0] >= MIN_CHANNELS || sizeOf(filter) * MAX_TERM > 2 ** 24) return;
+    const centred = [0, 1].map((slot) => {
+      const [x, zero] = [castTo(patch, node.input(slot), "float32"), node.inputs[slot + 2]];
+      const shape = [-1, ...filter.map(() => 1)];
+      return zero ? patch.op("Sub", [x, castTo(patch, patch.op("Reshape", [zero, shape]), "float32")]) : x;
+    });
+    return patch.replace(node, castTo(patch, patch.op("Conv", centred, convParameters(patch.read(node))), "int32"));
+  },
+});
+
+const poolInFloats = rule({
+  name: "pool-in-floats",
+  equation: "max-pool(bytes) = bytes(max-pool(float32(bytes)))",
+  exact: true,
+  on: ["MaxPool"],
+  rewrite(node, patch) {
+    const dtype = patch.dtype(node.input());
+    if (!isByte(dtype) || patch.read(node).wants(1)) return;
+    const [pooled] = patch.copy(node, [castTo(patch, node.input(), "float32")]);
+    // A window that lies wholly in the padding gives the type's least value.
+    const held = patch.op("Clip", [pooled, ...integerRange(dtype).map(Number)]);
+    return patch.replace(node, castTo(patch, held, dtype));
+  },
+});
+
+export const QUANTISED_RULES: readonly Rule[] = [
+  integerConv,
+  integerMatMul,
+  gatherFirst,
+  thinConvInFloats,
+  poolInFloats,
+];
