@@ -1,11 +1,17 @@
 /** All that the command prints. Results go to stdout; notes and errors go to stderr. */
+
 import { Chalk } from "chalk";
 import { CommanderError } from "commander";
 import { printable, TgcError } from "../src/errors.ts";
 import { formatJson } from "../src/report/json.ts";
 import type { Style } from "../src/report/text.ts";
+import { clearProgress } from "./progress.ts";
 
 const EXIT = { done: 0, no: 1, unusable: 2, bug: 3 };
+
+/** How V8 refuses an allocation. */
+const OUT_OF_MEMORY =
+  /allocation failed|could not allocate|out of memory|invalid (typed array|array buffer|string) length/i;
 
 function styleOf({ isTTY }: NodeJS.WriteStream): Style {
   return new Chalk({ level: isTTY && !process.env.NO_COLOR && process.env.TERM !== "dumb" ? 1 : 0 });
@@ -13,10 +19,12 @@ function styleOf({ isTTY }: NodeJS.WriteStream): Style {
 
 /** Prints a result: `data` under `--json`, else as `format` words it. */
 export function report(options: { json?: boolean }, data: () => unknown, format: (style: Style) => string): void {
+  clearProgress();
   process.stdout.write(`${options.json ? formatJson(data()) : format(styleOf(process.stdout))}\n`);
 }
 
 function say(label: string, message: string): void {
+  clearProgress();
   process.stderr.write(`${label} ${message.split("\n").map(printable).join("\n")}\n`);
 }
 
@@ -36,6 +44,10 @@ export function fail(error: unknown): number {
   const label = styleOf(process.stderr).red("error:");
   if (error instanceof TgcError) {
     say(label, error.message);
+    return EXIT.unusable;
+  }
+  if (error instanceof RangeError && OUT_OF_MEMORY.test(error.message)) {
+    say(label, `the model needs more memory than tgc can get (${error.message})`);
     return EXIT.unusable;
   }
   say(label, `this is a bug in tgc; please report it with the model\n${error instanceof Error ? error.stack : error}`);

@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { Command } from "commander";
 import manifest from "../package.json" with { type: "json" };
+import { showProgress } from "./progress.ts";
 import { fail, watchStreams } from "./terminal.ts";
 
 const analyse = () => import("./commands/analyse.ts");
@@ -34,6 +35,7 @@ async function main(): Promise<void> {
 }
 
 watchStreams();
+showProgress();
 process.on("uncaughtException", (error) => process.exit(fail(error)));
 main().catch((error) => {
   process.exitCode = fail(error);

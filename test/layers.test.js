@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 /** A folder imports only from the rows above its own. */
 const ROWS = [
   ["src/errors.ts"],
-  ["src/suggest.ts"],
+  ["src/suggest.ts", "src/limits.ts", "src/progress.ts"],
   ["src/host"],
   ["src/tensor"],
   ["src/dims"],

@@ -7,6 +7,7 @@ import { Model } from "../../src/graph/model.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isStructural } from "../../src/graph/op.ts";
 import { Interpreter } from "../../src/interpreter/interpreter.ts";
+import { MAX_FOLD_WORK } from "../../src/limits.ts";
 import { formulaOf, isPrimitive } from "../../src/ops/apply.ts";
 import { concrete, known, OpContext } from "../../src/ops/context.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
@@ -15,9 +16,6 @@ import { partsOf } from "../../src/tensor/formula.ts";
 import { sizeOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { Weight } from "../../src/tensor/weight.ts";
-
-/** The most operations that one fold may spend, other than on elementwise and layout ops. */
-const MAX_WORK = 2 ** 25;
 
 /** A recipe that would run more nodes than this is computed at once, so that chains neither recurse nor repeat. */
 const MAX_STEPS = 16;
@@ -57,7 +55,7 @@ export function computeOutputs(model: Model, node: Node, analysis: Analysis): (W
   const weights = node.inputs.map((source) => source && known(model.fact(source).constant));
   if (!node.outputs.every(({ name, fact }) => name === undefined || (fact.shape && Fact.isComplete(fact)))) return;
   const work = workOf(model, node, analysis);
-  if (work > MAX_WORK) return;
+  if (work > MAX_FOLD_WORK) return;
   // A model of its own, as the node loses its inputs when it is replaced.
   const alone = new Model();
   const inputs = weights.map((weight, slot) => weight && alone.addConstant(`input${slot}`, weight));

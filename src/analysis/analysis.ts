@@ -1,4 +1,5 @@
 /** Infers facts, node by node. */
+
 import * as D from "../dims/index.ts";
 import { InvalidModelError, printable, quote, UnsupportedError } from "../errors.ts";
 import { factOfType } from "../graph/declared.ts";
@@ -7,23 +8,22 @@ import type { OutletId } from "../graph/ids.ts";
 import { type LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, opName, storedValue } from "../graph/op.ts";
+import { checkLimit, MAX_BODY_ROUNDS, MAX_NESTING, MAX_NODES } from "../limits.ts";
 import { inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { checkSignature } from "../ops/check.ts";
 import { type Application, ifDetermined, OpContext } from "../ops/context.ts";
 import { forget } from "../ops/control/join.ts";
 import { definitionOf, signatureOf, signatureRows } from "../ops/registry.ts";
 import { NEWEST_OPSET } from "../ops/spell.ts";
+import { progress } from "../progress.ts";
 import { Builder } from "./builder.ts";
 import { type Inferrer, settleCases } from "./cases.ts";
 import { withContents } from "./contents.ts";
 import { solveEqualities } from "./equalities.ts";
-import { calledFunction, checkCalls, instantiate } from "./functions.ts";
+import { calledFunction, checkCalls, inlinedSize, instantiate } from "./functions.ts";
 import { inputFacts } from "./inputs.ts";
 import { locate } from "./locate.ts";
 import { foreignTo, refine } from "./refine.ts";
-
-/** The deepest that bodies and function calls may nest. */
-const MAX_DEPTH = 64;
 
 /** Inferences that trials of cases may make: this many, and some more for each node. */
 const [TRIALS, TRIALS_PER_NODE] = [5000, 8];
@@ -49,6 +49,7 @@ export class Analysis {
   /** Inferences that trials of cases may still make. */
   private trials = 0;
   private isSupposing = false;
+  private rounds = new WeakMap<Model, number>();
 
   constructor(
     private readonly functions: readonly LocalFunction[] = [],
@@ -61,13 +62,15 @@ export class Analysis {
   /** Infers every fact of a graph afresh. One pass goes forwards; more follow only where later nodes tell of earlier. */
   run(model: Model, given?: readonly Fact[], captures: readonly Fact[] = []): void {
     const inputs = given ?? inputFacts(model);
-    if (this.depth >= MAX_DEPTH) throw new UnsupportedError(`bodies and calls nest deeper than ${MAX_DEPTH}`);
+    this.checkLimits(model);
     const order = model.order("all");
     for (const outlet of order.flatMap(({ outputs }) => outputs)) outlet.fact = outlet.given ?? Fact.unknown;
     for (const [index, { outlet }] of model.inputs.entries()) model.outlet(outlet).fact = inputs[index] ?? Fact.unknown;
     if (this.depth++ === 0) this.trials = TRIALS + TRIALS_PER_NODE * order.length;
     try {
+      let done = 0;
       for (const node of order) {
+        if (!given) progress("analysing", done++ / order.length);
         const slot = captureSlot(node.op);
         if (slot !== undefined) node.outputs[0].fact = captures[slot] ?? Fact.unknown;
         else this.update(node, (outlet) => model.fact(outlet), model);
@@ -78,6 +81,19 @@ export class Analysis {
     } finally {
       this.depth--;
     }
+  }
+
+  private checkLimits(graph: Model): void {
+    if (this.depth === 0) {
+      this.rounds = new WeakMap();
+      const size = this.functions.length > 0 ? inlinedSize(graph, this.functions) : 0;
+      checkLimit(size, MAX_NODES, `with its functions inlined, the count of ${size} nodes`);
+      return;
+    }
+    checkLimit(this.depth, MAX_NESTING, "the nesting of bodies and calls");
+    const rounds = (this.rounds.get(graph) ?? 0) + 1;
+    checkLimit(rounds, MAX_BODY_ROUNDS, "loops nest too deeply: the number of rounds to infer the innermost body");
+    this.rounds.set(graph, rounds);
   }
 
   private inferrer(model: Model): Inferrer {

@@ -1,9 +1,11 @@
 /** Calls of model-local functions. */
+
 import { InvalidModelError, quote } from "../errors.ts";
 import { InletId } from "../graph/ids.ts";
 import type { LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { type Attribute, bodiesOf, captureSlot, graphsOf, type Op } from "../graph/op.ts";
+import { checkLimit, MAX_NESTING } from "../limits.ts";
 
 export const calledFunction = (functions: readonly LocalFunction[], op: Op): LocalFunction | undefined =>
   functions.find(
@@ -22,6 +24,7 @@ export function checkCalls(functions: readonly LocalFunction[]): void {
       throw new InvalidModelError(`a function may not be recursive, but ${cycle.join(" calls ")}`);
     }
     if (done.has(caller)) return;
+    checkLimit(path.length, MAX_NESTING, "the nesting of function calls");
     for (const { op } of graphsOf(caller.body).flatMap(({ nodes }) => nodes)) {
       const callee = calledFunction(functions, op);
       if (callee) visit(callee, [...path, caller]);
@@ -30,6 +33,22 @@ export function checkCalls(functions: readonly LocalFunction[]): void {
   };
   for (const caller of functions) visit(caller, []);
   checked.add(functions);
+}
+
+/** The number of nodes, with those of a function counted for each call. */
+export function inlinedSize(graph: Model, functions: readonly LocalFunction[]): number {
+  const sizes = new Map<Model, number>();
+  const sizeOf = (caller: Model, depth: number): number => {
+    checkLimit(depth, MAX_NESTING, "the nesting of function calls");
+    let size = 0;
+    for (const { op } of graphsOf(caller).flatMap(({ nodes }) => nodes)) {
+      const body = calledFunction(functions, op)?.body;
+      size += 1 + (body ? (sizes.get(body) ?? sizeOf(body, depth + 1)) : 0);
+    }
+    sizes.set(caller, size);
+    return size;
+  };
+  return sizeOf(graph, 0);
 }
 
 function bindAttributes(body: Model, lookup: (name: string) => Attribute | undefined): void {

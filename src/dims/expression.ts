@@ -1,4 +1,5 @@
 /** The canonical form of a dim: a polynomial with integer coefficients over atoms. A constant is a plain number. */
+import { MAX_EXPRESSION_LENGTH, MAX_TERMS } from "../limits.ts";
 import { format } from "./format.ts";
 
 export type Dim = number | Expression;
@@ -50,8 +51,6 @@ export class DimOverflow extends Error {
 }
 
 export const MAX_SIZE = 2 ** 31 - 1;
-export const MAX_TERMS = 500;
-const MAX_KEY_LENGTH = 20_000;
 
 /** A dim that is not constant. Made only by the functions of this folder, which keep it canonical. */
 export class Expression {
@@ -60,8 +59,8 @@ export class Expression {
 
   constructor(readonly terms: readonly Term[]) {
     this.key = terms.map(termKey).join("+");
-    if (terms.length > MAX_TERMS || this.key.length > MAX_KEY_LENGTH) {
-      throw new DimOverflow(`a symbolic size has over ${MAX_TERMS} terms or ${MAX_KEY_LENGTH} characters`);
+    if (terms.length > MAX_TERMS || this.key.length > MAX_EXPRESSION_LENGTH) {
+      throw new DimOverflow(`a symbolic size has over ${MAX_TERMS} terms or ${MAX_EXPRESSION_LENGTH} characters`);
     }
   }
 

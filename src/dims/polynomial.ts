@@ -1,5 +1,6 @@
 /** Sums, products and exact quotients, which treat every atom as a variable. */
-import { type Atom, type Dim, DimOverflow, Expression, MAX_TERMS, type Term, termsOf } from "./expression.ts";
+import { MAX_TERMS } from "../limits.ts";
+import { type Atom, type Dim, DimOverflow, Expression, type Term, termsOf } from "./expression.ts";
 import { checked, gcd } from "./integers.ts";
 
 const compareKeys = (a: { key: string }, b: { key: string }) => (a.key === b.key ? 0 : a.key < b.key ? -1 : 1);

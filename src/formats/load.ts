@@ -1,6 +1,7 @@
 import { host } from "#host";
 import { InputError, InvalidModelError, quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
+import { progress } from "../progress.ts";
 import { DataFiles } from "./data-files.ts";
 import { identify } from "./identify.ts";
 import { decodeJson, isJson } from "./json/document.ts";
@@ -18,6 +19,9 @@ export interface LoadOptions {
 
 /** The tag of `ir_version`, which every writer puts first. */
 const ONNX_START = 0x08;
+
+/** Whether a file that starts so could be a model. */
+export const mayBeModel = (start: Uint8Array): boolean => start[0] === ONNX_START || isJson(start);
 
 function isTensor(bytes: Uint8Array): boolean {
   try {
@@ -71,6 +75,7 @@ export async function load(source: string | URL | Uint8Array | ArrayBuffer, opti
       `${name} is a folder, not a model${models[0] ? `: name a file in it, such as ${quote(models[0])}` : ""}`,
     );
   }
+  progress("reading");
   return read(await host.readFile(source), path, options).catch((error: unknown) => {
     throw placed(error, name);
   });

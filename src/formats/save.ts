@@ -1,12 +1,12 @@
 import { host } from "#host";
-import { InputError, quote, TgcError } from "../errors.ts";
+import { InputError, quote } from "../errors.ts";
 import { type Model, requireModel } from "../graph/model.ts";
-import { chunksOf, joinBytes, lengthOf } from "./bytes.ts";
+import { progress } from "../progress.ts";
+import { chunksOf, joinBytes, lengthOf, type Part } from "./bytes.ts";
 import { DataFileWriter } from "./data-files.ts";
+import { chooseDataFile } from "./data-names.ts";
 import { encodeJson } from "./json/document.ts";
-import { load } from "./load.ts";
 import { encodeModel } from "./onnx/encode.ts";
-import type { FileProperties } from "./onnx/notes.ts";
 
 export interface Saved {
   /** Of all the files together. */
@@ -18,29 +18,17 @@ export interface Saved {
 /** The model as one ONNX file, with every weight inside. */
 export const toOnnx = (model: Model): Uint8Array => joinBytes(encodeModel(requireModel(model)));
 
-const originOf = ({ properties }: { properties: FileProperties }) => properties.origin;
-
-async function dataFilesOf(path: string): Promise<readonly string[]> {
-  try {
-    return (host.stat(path) === "file" && originOf(await load(path))?.dataFiles) || [];
-  } catch (error) {
-    if (error instanceof TgcError) return [];
-    throw error;
+function fileOf(path: string, parts: readonly Part[]) {
+  function* chunks() {
+    const length = lengthOf(parts);
+    let done = 0;
+    for (const chunk of chunksOf(parts)) {
+      progress("writing", done / length);
+      done += chunk.length;
+      yield chunk;
+    }
   }
-}
-
-/** `<file name>.data`, or a numbered name where that file may belong to another model. */
-async function dataFileName(model: Model, path: string): Promise<string> {
-  const [target, origin] = [host.resolve(path), originOf(model)];
-  let replaceable: readonly string[] | undefined;
-  for (let number = 0; ; number++) {
-    const name = `${host.baseName(path)}${number > 0 ? `.${number}` : ""}.data`;
-    const file = host.beside(target, name);
-    if (!host.stat(file)) return name;
-    if (origin?.path !== target && origin?.dataFiles.includes(file)) continue;
-    replaceable ??= await dataFilesOf(target);
-    if (replaceable.includes(file)) return name;
-  }
+  return { path, chunks: chunks() };
 }
 
 const ENCODERS = new Map([
@@ -53,10 +41,20 @@ export async function save(model: Model, path: string): Promise<Saved> {
   requireModel(model);
   const encode = ENCODERS.get(path.slice(path.lastIndexOf(".") + 1).toLowerCase());
   if (!encode) throw new InputError(`cannot tell what format ${quote(path)} is to have: end it in .onnx or .json`);
-  const dataFile = new DataFileWriter(await dataFileName(model, path));
-  const files = [{ path, parts: encode(model, dataFile) }];
-  if (dataFile.parts.length > 0) files.push({ path: host.beside(path, dataFile.location), parts: dataFile.parts });
-  // The model comes last, so that it never names a data file that is not there yet.
-  await host.writeFiles(files.map(({ path, parts }) => ({ path, chunks: chunksOf(parts) })).reverse());
-  return { bytes: lengthOf(files.flatMap(({ parts }) => parts)), files: files.map(({ path }) => path) };
+  const { name, interimName } = await chooseDataFile(model, path);
+  progress("writing", 0);
+  const data = new DataFileWriter(name);
+  const parts = encode(model, data);
+  const [modelFile, dataFile] = [fileOf(path, parts), fileOf(host.beside(path, name), data.parts)];
+  const files = data.parts.length > 0 ? [modelFile, dataFile] : [modelFile];
+  // After each rename, the file at `path` is a whole model beside its own data. So data comes before the model that
+  // names it, and the old model's data is replaced only while an interim model names another file.
+  if (data.parts.length > 0 && interimName !== undefined) {
+    const interimData = { ...dataFile, path: host.beside(path, interimName), isInterim: true };
+    const interimModel = fileOf(path, encode(model, new DataFileWriter(interimName)));
+    await host.writeFiles([interimData, interimModel, { path: dataFile.path, sameAs: interimData }, modelFile]);
+  } else {
+    await host.writeFiles(files.toReversed());
+  }
+  return { bytes: lengthOf(parts) + lengthOf(data.parts), files: files.map(({ path }) => path) };
 }

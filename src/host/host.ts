@@ -16,10 +16,10 @@ export interface Host {
   beside(path: string, name: string): string;
   baseName(path: string): string;
   /**
-   * Writes each file under a temporary name, then renames them all, in order. A failure before that changes no file.
+   * Writes each file under a temporary name, then renames them all, in order. A failure or Ctrl-C before that changes no file.
    * Missing folders are made. A file that is replaced stays readable through what `openFile` gave for it.
    */
-  writeFiles(files: readonly FileToWrite[]): Promise<void>;
+  writeFiles(files: readonly (FileToWrite | FileToRepeat)[]): Promise<void>;
   /** Turns on WebAssembly's relaxed SIMD where the engine has it behind a flag. */
   enableRelaxedSimd(): void;
   /** How many threads can run at once. */
@@ -58,6 +58,14 @@ export interface FileToWrite {
   readonly path: string;
   /** Taken one at a time, so a file may be larger than memory. */
   readonly chunks: Iterable<Uint8Array>;
+  /** It is removed once all the files are in place. */
+  readonly isInterim?: boolean;
+}
+
+/** A second name for a file that comes earlier in the same write. */
+export interface FileToRepeat {
+  readonly path: string;
+  readonly sameAs: FileToWrite;
 }
 
 export const rangesOf = (bytes: Uint8Array): FileRanges => ({

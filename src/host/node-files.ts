@@ -1,7 +1,8 @@
 import fs from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import { InputError, quote } from "../errors.ts";
-import type { FileRanges, FileToWrite } from "./host.ts";
+import type { FileRanges, FileToRepeat, FileToWrite } from "./host.ts";
+import { discard, heedSignals, temporaryBeside } from "./node-temporaries.ts";
 
 const REASONS: Record<string, string> = {
   ENOENT: "there is no such file",
@@ -20,14 +21,18 @@ const REASONS: Record<string, string> = {
   ERR_INVALID_ARG_VALUE: "it is not a valid path",
 };
 
-/** Runs `action`, and says in plain words why the system refused it. */
+/** The error, saying in plain words why the system refused. Any other is left as it is. */
+function explained(verb: "read" | "write", path: string, error: unknown): unknown {
+  const { code = "", syscall, message } = error as NodeJS.ErrnoException;
+  if (!syscall && !REASONS[code]) return error;
+  return new InputError(`cannot ${verb} ${quote(path)}: ${REASONS[code] ?? message}`, { cause: error });
+}
+
 export function attempt<T>(verb: "read" | "write", path: string, action: () => T): T {
   try {
     return action();
   } catch (error) {
-    const { code = "", syscall, message } = error as NodeJS.ErrnoException;
-    if (!syscall && !REASONS[code]) throw error;
-    throw new InputError(`cannot ${verb} ${quote(path)}: ${REASONS[code] ?? message}`, { cause: error });
+    throw explained(verb, path, error);
   }
 }
 
@@ -115,37 +120,70 @@ export function openFile(path: string): FileRanges {
   return file;
 }
 
-function writeChunks(descriptor: number, chunks: Iterable<Uint8Array>): void {
+/** Writing looks for Ctrl-C this often. */
+const HEED_MS = 50;
+
+async function writeChunks(path: string, descriptor: number, chunks: Iterable<Uint8Array>): Promise<void> {
   try {
+    let heeded = performance.now();
     for (const chunk of chunks) {
       for (let done = 0; done < chunk.length; ) {
         done += fs.writeSync(descriptor, chunk, done, Math.min(chunk.length - done, STEP));
       }
+      if (performance.now() - heeded < HEED_MS) continue;
+      await heedSignals();
+      heeded = performance.now();
     }
+  } catch (error) {
+    throw explained("write", path, error);
   } finally {
-    fs.closeSync(descriptor);
+    attempt("write", path, () => fs.closeSync(descriptor));
   }
 }
 
-export function writeFiles(files: readonly FileToWrite[]): void {
-  const staged: { path: string; temporary: string }[] = [];
-  const stage = ({ path, chunks }: FileToWrite) => {
+function linkOrCopy(from: string, to: string): void {
+  try {
+    fs.linkSync(from, to);
+  } catch {
+    // FAT and some network file systems have no hard links.
+    fs.copyFileSync(from, to);
+  }
+}
+
+export async function writeFiles(files: readonly (FileToWrite | FileToRepeat)[]): Promise<void> {
+  const staged = new Map<FileToWrite | FileToRepeat, string>();
+  /** The descriptor to write to, if there is anything to write. */
+  const stage = (file: FileToWrite | FileToRepeat): number | undefined => {
+    const { path } = file;
     const old = statOf(path);
     // A device or a pipe is written to, never replaced. Opening a folder fails.
-    if (old && !old.isFile()) return writeChunks(fs.openSync(path, "w"), chunks);
+    if (old && !old.isFile()) return fs.openSync(path, "w");
+    if (old)
+      openFiles
+        .get(`${versionOf(old)}:${fs.realpathSync(path)}`)
+        ?.deref()
+        ?.hold();
     fs.mkdirSync(dirname(path), { recursive: true });
-    const temporary = join(dirname(path), `.tgc-${process.pid}-${Math.random().toString(36).slice(2)}.tmp`);
-    const descriptor = fs.openSync(temporary, "wx", old?.mode);
-    staged.push({ path, temporary });
-    writeChunks(descriptor, chunks);
-    if (!old) return;
-    const replaced = openFiles.get(`${versionOf(old)}:${fs.realpathSync(path)}`);
-    replaced?.deref()?.hold();
+    const temporary = temporaryBeside(path);
+    staged.set(file, temporary);
+    if ("chunks" in file) return fs.openSync(temporary, "wx", old?.mode);
+    linkOrCopy(staged.get(file.sameAs) ?? file.sameAs.path, temporary);
+    if (old) fs.chmodSync(temporary, old.mode);
+    return undefined;
   };
   try {
-    for (const file of files) attempt("write", file.path, () => stage(file));
-    for (const { path, temporary } of staged) attempt("write", path, () => fs.renameSync(temporary, path));
+    for (const file of files) {
+      const descriptor = attempt("write", file.path, () => stage(file));
+      if (descriptor !== undefined) await writeChunks(file.path, descriptor, "chunks" in file ? file.chunks : []);
+    }
+    await heedSignals();
+    for (const [{ path }, temporary] of staged) attempt("write", path, () => fs.renameSync(temporary, path));
+    for (const file of files) {
+      if ("chunks" in file && file.isInterim) attempt("write", file.path, () => fs.rmSync(file.path));
+    }
+    // A signal that came during the renames would be lost with its listener.
+    await heedSignals();
   } finally {
-    for (const { temporary } of staged) fs.rmSync(temporary, { force: true });
+    for (const temporary of staged.values()) discard(temporary);
   }
 }

@@ -21,7 +21,7 @@ export const host: Host = {
   join,
   beside: (path, name) => join(dirname(path), name),
   baseName: basename,
-  writeFiles: async (files) => writeFiles(files),
+  writeFiles,
   enableRelaxedSimd() {
     // From V8 11.4 it is on by default, and later versions complain of the flag.
     const [major, minor] = process.versions.v8.split(".").map(Number);

@@ -1,15 +1,17 @@
 /** Applies rules from a worklist until none fires, so the cost is linear in the graph plus the patches. */
-import { calledFunction } from "../analysis/functions.ts";
+
+import { inlinedSize } from "../analysis/functions.ts";
 import type { Analysis } from "../analysis/index.ts";
 import { refine } from "../analysis/refine.ts";
 import { InputError, InvalidModelError, TgcError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
-import type { LocalFunction, Model } from "../graph/model.ts";
+import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf, graphsOf, isStructural, opName } from "../graph/op.ts";
+import { bodiesOf, isStructural, opName } from "../graph/op.ts";
 import { pruneCaptures } from "../graph/order.ts";
 import type { Patch, PatchEffect } from "../graph/patch.ts";
 import { ifDetermined } from "../ops/context.ts";
+import { progress } from "../progress.ts";
 import { Rewriter, type Sweep } from "./rewriter.ts";
 import type { Pass, Rule } from "./rule.ts";
 
@@ -36,17 +38,6 @@ export interface Refusal {
 /** More patches than this for each node mean that rules undo each other. */
 const PATCHES_PER_NODE = 100;
 
-/** The number of nodes, with those of a function counted for each call. */
-function sizeOf(graph: Model, functions: readonly LocalFunction[], sizes = new Map<Model, number>()): number {
-  let size = 0;
-  for (const { op } of graphsOf(graph).flatMap(({ nodes }) => nodes)) {
-    const body = calledFunction(functions, op)?.body;
-    size += 1 + (body ? (sizes.get(body) ?? sizeOf(body, functions, sizes)) : 0);
-  }
-  sizes.set(graph, size);
-  return size;
-}
-
 const work = (nodes: readonly Node[]) => nodes.filter(({ op }) => !isStructural(op)).map(({ op }) => opName(op));
 
 /** Rewrites one analysed model in place. */
@@ -54,6 +45,7 @@ export class Driver {
   readonly patches: PatchRecord[] = [];
   readonly refusals = new Map<string, Refusal>();
   private readonly budget: number;
+  private activity = "";
 
   constructor(
     private readonly model: Model,
@@ -61,13 +53,14 @@ export class Driver {
     /** Stops after this many patches, which lets a search find the first wrong one. */
     private readonly limit = Number.POSITIVE_INFINITY,
   ) {
-    this.budget = PATCHES_PER_NODE * (sizeOf(model, model.functions) + 200);
+    this.budget = PATCHES_PER_NODE * (inlinedSize(model, model.functions) + 200);
   }
 
   /** Runs the passes in turn, checking the edges after each, until none of them changes anything. */
   toFixedPoint(passes: readonly Pass[], { entersBodies = true } = {}): void {
     for (let turn = 0, idle = 0; idle < passes.length; turn++) {
       const before = this.patches.length;
+      this.activity = `optimising: round ${Math.floor(turn / passes.length) + 1}, ${passes[turn % passes.length].name}`;
       this.sweep(this.model, rulesByType(passes[turn % passes.length]), entersBodies);
       this.model.checkEdges();
       idle = this.patches.length === before ? idle + 1 : 0;
@@ -85,6 +78,7 @@ export class Driver {
     };
     for (const node of queue) {
       queue.delete(node);
+      progress(this.activity);
       if (!model.has(node)) continue;
       if (stale.delete(node) && this.analysis.update(node, (outlet) => model.fact(outlet), model)) {
         for (const { successors } of node.outputs) for (const inlet of successors) revisit(model.node(inlet.node));

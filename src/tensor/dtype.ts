@@ -1,4 +1,5 @@
 import { UnsupportedError } from "../errors.ts";
+import { MAX_ELEMENTS, MAX_STRINGS } from "../limits.ts";
 
 /** One element. int64 and uint64 are bigints, bool is 0 or 1. */
 export type Scalar = number | bigint | string;
@@ -102,13 +103,14 @@ export function storageClass(dtype: DType): StorageClass {
   return storage;
 }
 
-/** The most elements that one tensor in memory may have. */
-export const MAX_ELEMENTS = 2 ** 31 - 1;
-
 /** Storage for `count` zeros, or empty strings. */
 export function allocate(dtype: DType, count: number): Storage {
-  if (count > MAX_ELEMENTS) {
-    throw new UnsupportedError(`a tensor of ${count} elements is over the limit of ${MAX_ELEMENTS}`);
+  const limit = dtype === "string" ? MAX_STRINGS : MAX_ELEMENTS;
+  if (count > limit) throw new UnsupportedError(`a tensor of ${count} elements is over the limit of ${limit}`);
+  try {
+    return dtype === "string" ? new Array<string>(count).fill("") : new (storageClass(dtype))(count);
+  } catch (cause) {
+    if (!(cause instanceof RangeError && count > 0)) throw cause;
+    throw new UnsupportedError(`there is not enough memory for a tensor of ${count} ${dtype} elements`, { cause });
   }
-  return dtype === "string" ? new Array<string>(count).fill("") : new (storageClass(dtype))(count);
 }

@@ -1,6 +1,8 @@
 /** Runs two models on the same inputs, and compares their outputs. */
+
 import { InputError, quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
+import { progress } from "../progress.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import { Gap, type Tolerance } from "./compare.ts";
@@ -117,6 +119,7 @@ export async function compareSubjects(
     const given: Feeds = sample instanceof Map ? sample : new Map(Object.entries(sample));
     for await (const { feeds, isSpare } of draws(original, given, seed)) {
       if (isSpare && tallies.every(({ proofs }) => proofs >= ENOUGH_RUNS)) break;
+      progress(`verifying: run ${runs.length + 1}`);
       const trial = new Trial(original, feeds, { atol, rtol });
       const { outputs, ...verdict } = await trial.judge(other);
       runs.push({ ...verdict, inputs: new Map([...feeds].map(([name, value]) => [name, describeFeed(value)])) });

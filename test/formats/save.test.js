@@ -1,5 +1,5 @@
 import fs from "node:fs";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { load } from "../../src/formats/load.ts";
 import { save, toOnnx } from "../../src/formats/save.ts";
 import { Fact } from "../../src/graph/fact.ts";
@@ -130,3 +130,38 @@ test("the data file of another model is never overwritten", async () => {
 
 test("the extension must name a format", () =>
   expect(save(new Model(), "model.txt")).rejects.toThrow(".onnx or .json"));
+
+test("a copy of a model keeps the data file that both use", async () => {
+  const at = scratch();
+  await savedWithData(at("a.onnx"), 3);
+  fs.copyFileSync(at("a.onnx"), at("a.onnx.bak"));
+  expect((await savedWithData(at("a.onnx"), 4)).files[1]).toBe(at("a.onnx.1.data"));
+  expect(valuesOf(await load(at("a.onnx.bak")), "w")).toEqual([3, 3]);
+});
+
+test.each([
+  ["a.onnx", "links"],
+  ["a.json", "links"],
+  ["a.onnx", "no links"],
+])("after each step of replacing %s, with %s, the model and its data belong together", async (name, links) => {
+  const at = scratch();
+  const saveVersion = async (data) => {
+    const w = { name: "w", type: "float32[256]", data: Array(256).fill(data), storage: "external" };
+    await save(await loadGraph({ initializers: [{ ...one("inside"), data }, w] }), at(name));
+  };
+  await saveVersion(3);
+  const snapshots = [];
+  const rename = fs.renameSync;
+  onTestFinished(() => vi.restoreAllMocks());
+  if (links === "no links") vi.spyOn(fs, "linkSync").mockImplementation(() => fs.statSync(at("unsupported")));
+  vi.spyOn(fs, "renameSync").mockImplementation((from, to) => {
+    rename(from, to);
+    snapshots.push(scratch());
+    fs.cpSync(at(), snapshots.at(-1)(), { recursive: true });
+  });
+  await saveVersion(4);
+  const models = await Promise.all([...snapshots, at].map((folder) => load(folder(name))));
+  const versions = models.map((model) => `${valuesOf(model, "inside")}${valuesOf(model, "w")[0]}`);
+  expect(versions).toEqual(["33", "44", "44", "44", "44"]);
+  expect(fs.readdirSync(at())).toEqual([name, `${name}.data`]);
+});

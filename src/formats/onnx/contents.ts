@@ -1,6 +1,8 @@
 /** A TensorProto's data fields to and from a weight. */
+
 import { InvalidModelError, quote, UnsupportedError } from "../../errors.ts";
 import type { Int } from "../../graph/op.ts";
+import { MAX_RANK } from "../../limits.ts";
 import { byteLengthOf, DTYPES, type DType, dtypeOfCode } from "../../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
@@ -10,7 +12,6 @@ import { DataFiles, type Reference } from "../data-files.ts";
 import type { Contents, Proto } from "./messages.ts";
 
 const EXTERNAL = 1;
-const MAX_RANK = 64;
 
 export function shapeOf(dims: readonly Int[] = []): Shape {
   if (dims.length > MAX_RANK) throw new UnsupportedError(`its rank of ${dims.length} is over the limit of ${MAX_RANK}`);

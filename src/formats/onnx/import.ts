@@ -1,10 +1,13 @@
 /** A ModelProto as a Model. Nodes are numbered in the file's order, sorted or not. */
+
 import { InvalidModelError, printable, quote, UnsupportedError } from "../../errors.ts";
 import { InletId, type OutletId } from "../../graph/ids.ts";
 import { type LocalFunction, Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { type Attribute, captureOp, initializerOp, inputOp, type Op, STRUCTURAL } from "../../graph/op.ts";
+import { checkLimit, MAX_NODES } from "../../limits.ts";
 import { createOp } from "../../ops/registry.ts";
+import { progress } from "../../progress.ts";
 import type { DataFiles } from "../data-files.ts";
 import { placed, within } from "../within.ts";
 import { importAttributes } from "./attributes.ts";
@@ -28,6 +31,8 @@ interface Context {
   readonly irVersion: number;
   readonly opsets: ReadonlyMap<string, number>;
   readonly files: DataFiles;
+  /** Of all the file's graphs so far. */
+  readonly count: { nodes: number };
 }
 
 /** Gives a body the capture slot of a name from outside. */
@@ -50,10 +55,14 @@ class GraphImporter {
   run(graph: Proto<"Graph">, notes = notesOf("Graph", graph)): Model {
     const { model } = this;
     model.name = graph.name ?? "";
+    const { count } = this.context;
+    count.nodes += [graph.node, graph.input, graph.initializer].reduce((sum, list) => sum + (list?.length ?? 0), 0);
+    checkLimit(count.nodes, MAX_NODES, "the number of its nodes");
     this.addSources(graph);
     // Every tensor is named before any is looked up, so the order of the nodes does not matter.
     const nodes = (graph.node ?? []).map((proto) => [proto, this.addNode(proto)] as const);
     for (const [proto, node] of nodes) {
+      progress("reading");
       try {
         this.connect(proto, node);
       } catch (error) {
@@ -190,7 +199,7 @@ export function importModel(proto: Proto<"Model">, files: DataFiles): Model {
   if (!graph) throw new InvalidModelError("it has no graph: it is truncated, or no ONNX model");
   if (irVersion < 1) throw new InvalidModelError("it gives no IR version");
   if (irVersion < 3) throw new UnsupportedError(`it has IR version ${irVersion}, and tgc reads 3 and newer`);
-  const context = { irVersion, opsets: importOpsets(opsetImport), files };
+  const context = { irVersion, opsets: importOpsets(opsetImport), files, count: { nodes: 0 } };
   const model = new GraphImporter(context).run(graph);
   model.functions = (proto.functions ?? []).map((local) =>
     within(

@@ -1,5 +1,7 @@
 /** TypeProto and ValueInfoProto to and from declarations. */
+
 import type { Declaration, DeclaredDim, DeclaredType } from "../../graph/declared.ts";
+import { checkLimit, MAX_RANK } from "../../limits.ts";
 import { DTYPES, dtypeOfCode } from "../../tensor/dtype.ts";
 import { joinBytes } from "../bytes.ts";
 import type { Proto } from "./messages.ts";
@@ -30,6 +32,8 @@ export function importType(type: Proto<"Type">): DeclaredType {
   const code = tensor?.elemType ?? mapType?.keyType;
   const dtype = code === undefined ? undefined : dtypeOfCode(code);
   if (code && !dtype) return { notes: carried(type) };
+  const rank = tensor?.shape?.dim?.length ?? 0;
+  checkLimit(rank, MAX_RANK, `a declared rank of ${rank}`);
   const element = container?.elemType ?? mapType?.valueType;
   const kind = KINDS.find((kind) => type[TYPE_FIELDS[kind]]);
   // Unread fields of the inner messages ride on the outer one: protobuf merges a message that is given twice.

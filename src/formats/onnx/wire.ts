@@ -1,7 +1,10 @@
 /** Protobuf bytes to and from messages, driven by the table. No code is generated, which keeps start-up short. */
-import protobuf, { type Reader, type Writer } from "protobufjs/minimal.js";
-import { InvalidModelError } from "../../errors.ts";
+
+import protobuf, { type Writer } from "protobufjs/minimal.js";
+import { InvalidModelError, TgcError } from "../../errors.ts";
 import type { Int } from "../../graph/op.ts";
+import { checkLimit, MAX_LIST_LENGTH, MAX_RECORDS } from "../../limits.ts";
+import { progress } from "../../progress.ts";
 import { Weight } from "../../tensor/weight.ts";
 import { exactText, joinBytes, lengthOf, type Part } from "../bytes.ts";
 import { MESSAGES, type MessageName, type Proto, type ScalarValues } from "./messages.ts";
@@ -13,6 +16,10 @@ const MAX_DEPTH = 320;
 
 /** Bytes below this size are copied into their message; larger ones stay parts of their own. */
 const COPIED = 1 << 16;
+
+class Reader extends protobuf.Reader {
+  messages = 0;
+}
 
 type Fields = Record<string, unknown>;
 type Row = readonly [id: number, type: keyof ScalarValues | MessageName, rule?: "repeated" | "packed"];
@@ -98,10 +105,12 @@ function readField(reader: Reader, field: Field, wire: number, message: Fields, 
   if (wire !== field.wire && wire !== DELIMITED) return false;
   message[name] ??= [];
   const items = message[name] as unknown[];
-  if (wire === field.wire) items.push(readItem(reader, type, undefined, depth));
+  const add = () =>
+    checkLimit(items.push(readItem(reader, type, undefined, depth)), MAX_LIST_LENGTH, "a list's length");
+  if (wire === field.wire) add();
   else {
     delimited(reader, () => {
-      while (reader.pos < reader.len) items.push(readItem(reader, type, undefined, depth));
+      while (reader.pos < reader.len) add();
     });
   }
   return true;
@@ -109,6 +118,8 @@ function readField(reader: Reader, field: Field, wire: number, message: Fields, 
 
 function readFields(reader: Reader, type: string, message: Fields, depth: number): void {
   if (depth > MAX_DEPTH) throw new InvalidModelError(`it nests deeper than the limit of ${MAX_DEPTH} messages`);
+  checkLimit(++reader.messages, MAX_RECORDS, "the number of its messages");
+  progress("reading");
   let runs: Map<string, Uint8Array[]> | undefined;
   const append = (name: string, bytes: Uint8Array) => {
     runs ??= new Map();
@@ -133,12 +144,12 @@ function readFields(reader: Reader, type: string, message: Fields, depth: number
 
 /** The message's bytes fields are views of `bytes`. */
 export function decode<N extends MessageName>(type: N, bytes: Uint8Array): Proto<N> {
-  const reader = new protobuf.Reader(bytes);
+  const reader = new Reader(bytes);
   const message = {};
   try {
     readFields(reader, type, message, 0);
   } catch (error) {
-    if (error instanceof InvalidModelError) throw error;
+    if (error instanceof TgcError) throw error;
     // Only an outermost field can run past the end of the file itself.
     const isCut = error instanceof RangeError && reader.len === bytes.length;
     const fault = isCut

@@ -1,7 +1,9 @@
 /** NumPy's .npy format, versions 1 to 3. */
+
 import { InputError, quote } from "../../errors.ts";
+import { checkLimit, MAX_ELEMENTS, MAX_RANK } from "../../limits.ts";
 import { tensorFromBytes, tensorToBytes } from "../../tensor/bytes.ts";
-import { DTYPES, type DType, MAX_ELEMENTS } from "../../tensor/dtype.ts";
+import { DTYPES, type DType } from "../../tensor/dtype.ts";
 import { range, type Shape, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { fromUtf8, joinBytes, toUtf8 } from "../bytes.ts";
@@ -44,6 +46,7 @@ function readHeader(bytes: Uint8Array): { descr: string; isFortran: boolean; sha
   const dims = entry("shape", /\(\s*((?:\d+L?\s*,\s*)*(?:\d+L?\s*)?)\)/);
   if (!descr || !order || dims === undefined) throw new InputError("its header is damaged");
   const shape = (dims.match(/\d+/g) ?? []).map(Number);
+  checkLimit(shape.length, MAX_RANK, `its rank of ${shape.length}`);
   return { descr, isFortran: order === "True", shape, data: bytes.subarray(start + length) };
 }
 

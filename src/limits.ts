@@ -1,0 +1,41 @@
+/** The bounds that keep any file from exhausting time or memory. docs/limits.md states them. */
+import { TgcError } from "./errors.ts";
+
+/** Unlike an unsupported op, this is not worked around: the whole model is refused. */
+export class LimitError extends TgcError {
+  override name = "LimitError";
+}
+
+/** Of a model, with its inputs, constants and bodies. Those of a function count for each call. */
+export const MAX_NODES = 1_000_000;
+
+/** Messages in an ONNX file, or values in a JSON one. Each becomes an object, however few bytes it takes. */
+export const MAX_RECORDS = 16_000_000;
+
+/** Integers or strings in one field of an ONNX file. A longer JavaScript array would end the process. */
+export const MAX_LIST_LENGTH = 100_000_000;
+
+/** Bodies and function calls inside one another. */
+export const MAX_NESTING = 64;
+
+/** How often one analysis may go through one body. The rounds of loops inside loops multiply. */
+export const MAX_BODY_ROUNDS = 2048;
+
+export const MAX_RANK = 64;
+
+/** Of one tensor in memory. */
+export const MAX_ELEMENTS = 2 ** 31 - 1;
+
+/** Strings lie on the JavaScript heap, and filling that ends the process. */
+export const MAX_STRINGS = 2 ** 25;
+
+/** The terms of a symbolic size, and the characters of its canonical text. */
+export const MAX_TERMS = 500;
+export const MAX_EXPRESSION_LENGTH = 20_000;
+
+/** The operations that one fold may spend, other than on elementwise and layout ops. */
+export const MAX_FOLD_WORK = 2 ** 25;
+
+export function checkLimit(count: number, limit: number, what: string): void {
+  if (count > limit) throw new LimitError(`${what} is over the limit of ${limit}`);
+}

@@ -1,0 +1,13 @@
+/** Long work says how far it is. Most of it is synchronous, so no timer could ask. */
+
+/** `fraction` runs from 0 to 1, where the end is known. */
+type Listener = (activity: string, fraction?: number) => void;
+
+let listener: Listener | undefined;
+
+export function onProgress(next: Listener | undefined): void {
+  listener = next;
+}
+
+/** Cheap enough to call for each node. */
+export const progress: Listener = (activity, fraction) => listener?.(activity, fraction);
