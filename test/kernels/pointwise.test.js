@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { permuteLayout } from "../../src/dims/index.ts";
 import { copy, pointwise, supportsFormula } from "../../src/kernels/index.ts";
 import { converterTo } from "../../src/tensor/convert.ts";
 import * as F from "../../src/tensor/formula.ts";
@@ -9,7 +10,7 @@ import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { hasCompiler } from "../support/native.js";
 import { seededTensor, shapes, shapesBroadcastingTo } from "../support/tensors.js";
-import { Bench, styles, tabulate } from "./harness.js";
+import { Bench, FLAVOURS, styles, tabulate } from "./harness.js";
 
 const EXACT = { rtol: 0, atol: 0 };
 const FEW_ULPS = { rtol: 4 * 2 ** -23, atol: 2 ** -148 };
@@ -51,6 +52,13 @@ test("copy moves elements of every width between any layouts", () => {
       assertClose(bench.result(output), tensor, EXACT);
     }),
   );
+});
+
+test.each([undefined, ...(hasCompiler ? FLAVOURS : [])])("copy transposes squares and their edges (%j)", (native) => {
+  const bench = new Bench({ native });
+  const [tensor, output] = [seededTensor([37, 70]), bench.output("float32", [70, 37])];
+  copy(bench.schedule, permuteLayout(bench.input(tensor), [1, 0]), output);
+  assertClose(bench.result(output), tensor.transpose([1, 0]), EXACT);
 });
 
 const SPECIAL = [0, 0.5, 1, 1.5, 2.5, 88.7, 88.8, 103, 65519, 65520, 2 ** 63, 1e-40, 3e38, Infinity, Number.NaN];

@@ -9,6 +9,7 @@ import * as Axes from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { forEachVector, type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
+import { transposeBlock } from "../loops/transpose.ts";
 import type { Schedule, Work } from "../schedule.ts";
 
 export interface PointwiseSpec extends Pointwise {
@@ -16,16 +17,26 @@ export interface PointwiseSpec extends Pointwise {
 }
 
 /** A transposed input is read in strips of this many cache lines, which stay in L1 from one row to the next. */
-const STRIP = 32;
+const STRIP = 16;
 
 type Run = (streams: readonly Stream[], extent: D.Dim, count: Value) => void;
 
-/** Cuts views, the output first, into runs along the output's innermost axis. A task is a block of rows of runs. */
-export function forEachRun(k: Builder, views: readonly View[], run: Run): D.Dim {
+/** A task's part of some views: `rowCount` rows from `corner`, each of `count` elements. */
+interface Block {
+  readonly corner: readonly Pointer[];
+  readonly rows: Axes.Axis;
+  readonly rowCount: Value;
+  readonly inner: Axes.Axis;
+  readonly count: Value;
+  readonly tasks: D.Dim;
+}
+
+/** Cuts views, the output first, into blocks whose rows run along the output's innermost axis. */
+function blockOfTask(k: Builder, views: readonly View[]): Block {
   const [others, inner] = Axes.splitLast(Axes.coalesce(views, D.axisOrder(views[0])), views.length);
   const across = others.findLast(
     ({ extent, strides }) =>
-      Axes.estimate(extent) >= STRIP / 2 &&
+      Axes.estimate(extent) >= STRIP &&
       strides.some((stride, i) => stride === 1 && inner.strides[i] !== 0 && inner.strides[i] !== 1),
   );
   const ordered = across ? [...others.filter((axis) => axis !== across), across] : others;
@@ -38,12 +49,18 @@ export function forEachRun(k: Builder, views: readonly View[], run: Run): D.Dim 
   const [firstRow, rowCount] = Axes.blockOf(k, rows.extent, height, rowBlock);
   const [firstColumn, count] = Axes.blockOf(k, inner.extent, width, columnBlock);
   const origins = views.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));
-  const corner = Axes.advance(k, Axes.locate(k, origins, outer, position), inner, firstColumn);
-  k.for(firstRow, firstRow.add(rowCount), 1, (row) => {
-    run(streamsAlong(k, Axes.advance(k, corner, rows, row), inner), inner.extent, count);
-  });
-  return D.product(grid);
+  const top = Axes.advance(k, Axes.locate(k, origins, outer, position), rows, firstRow);
+  return { corner: Axes.advance(k, top, inner, firstColumn), rows, rowCount, inner, count, tasks: D.product(grid) };
 }
+
+function forEachRow(k: Builder, { corner, rows, rowCount, inner, count, tasks }: Block, run: Run): D.Dim {
+  k.for(0, rowCount, 1, (row) => run(streamsAlong(k, Axes.advance(k, corner, rows, row), inner), inner.extent, count));
+  return tasks;
+}
+
+/** Visits views, the output first, in runs along the output's innermost axis. Gives the number of tasks. */
+export const forEachRun = (k: Builder, views: readonly View[], run: Run): D.Dim =>
+  forEachRow(k, blockOfTask(k, views), run);
 
 function emitPointwise(k: Builder, { formula, inputs, output }: PointwiseSpec): Work {
   const tasks = forEachRun(k, [output, ...inputs], (streams, extent, count) =>
@@ -81,9 +98,18 @@ export function emitCopyRun(k: Builder, [to, from]: readonly Stream[], extent: D
   k.for(whole, count, 1, move("i64"));
 }
 
-const emitCopy = (k: Builder, views: readonly View[]): Work => ({
-  tasks: forEachRun(k, views, (streams, extent, count) => emitCopyRun(k, streams, extent, count)),
-});
+function emitCopy(k: Builder, views: readonly View[]): Work {
+  const block = blockOfTask(k, views);
+  const { corner, rows, rowCount, inner, count, tasks } = block;
+  const isTransposed = rows.strides[1] === 1 && inner.strides[1] !== 0 && inner.strides[1] !== 1;
+  const isThin = [rows, inner].some(({ extent }) => Axes.estimate(extent) < STRIP / 2);
+  if (views[0].dtype === "float32" && !isThin && inner.strides[0] === 1 && isTransposed) {
+    const [to, from] = corner.map(({ address }) => address);
+    const [toStride, fromStride] = [k.size(rows.strides[0]), k.size(inner.strides[1])];
+    transposeBlock(k, { to, toStride, from, fromStride, rows: rowCount, columns: count });
+  } else forEachRow(k, block, (...run) => emitCopyRun(k, ...run));
+  return { tasks };
+}
 
 /** Copies elements between views of one shape and width. */
 export function copy(s: Schedule, from: View, to: View): void {

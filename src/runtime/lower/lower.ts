@@ -16,7 +16,7 @@ import { contextOf, findGroups, formulaOfNode, type Group } from "./groups.ts";
 import { INDEXING } from "./indexing.ts";
 import { asView, MOVES } from "./layout.ts";
 import { NORMALISATIONS, REDUCTIONS } from "./lines.ts";
-import { type Lowering, Operands, type Producer, type Site } from "./lowering.ts";
+import { isFixed, type Lowering, Operands, type Producer, type Site } from "./lowering.ts";
 import { PATTERNS } from "./patterns.ts";
 import { Placement } from "./placement.ts";
 import { PRODUCTS } from "./products.ts";
@@ -111,7 +111,6 @@ class Lowerer {
     const rank = (view: View) => 2 * spread(view) + Number(!view.region.constant);
     const [fullest] = inputs.toSorted((a, b) => rank(b) - rank(a));
     const order = fullest && D.axisOrder(fullest);
-    const isFixed = (view: View) => view.region.constant && D.isStatic([...view.strides, view.offset]);
     return D.isStatic(shape) && inputs.every(isFixed)
       ? this.machine.schedule.allocate(known(dtype), shape, { order, constant: true })
       : this.placement.place(node.output(), order);

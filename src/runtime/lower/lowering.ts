@@ -33,6 +33,10 @@ export type Lowerings = Readonly<Record<string, Lowering>>;
 /** Whether the float32 kernels serve a type. */
 export const isSingle = (dtype: DType): boolean => DTYPES[dtype].storage === Float32Array;
 
+/** Whether a kernel can read a view at load. */
+export const isFixed = ({ region, shape, strides, offset }: View): boolean =>
+  region.constant && D.isStatic([...shape, ...strides, offset]);
+
 /** A formula under construction, over views that broadcast to one shape. */
 export class Operands {
   readonly views: View[] = [];

@@ -47,7 +47,8 @@ function modelOf({ symbolic, channelsLast }, type, inputs, parameters, { outputs
 
 /**
  * `type` is an op, or a function that builds several. Kernels must give the reference's results, or refuse what it
- * refuses, and nothing may fall back unless `mayFallBack` says so. A model that is invalid is skipped.
+ * refuses, and nothing may fall back unless `mayFallBack` says so. A model that is invalid is skipped. The kernel
+ * named `without` must not run.
  */
 export async function expectOnKernels(setting, type, inputs, parameters = {}, options = {}) {
   let built;
@@ -63,6 +64,7 @@ export async function expectOnKernels(setting, type, inputs, parameters = {}, op
   const session = new Session(ports, backend);
   machine.watcher = (step, _sizeOf, run) => {
     if (!options.mayFallBack) expect(step.kind).not.toBe("interpret");
+    if (step.kind === "launch") expect(step.launch.kernel.name).not.toBe(options.without);
     run();
   };
   if (expected instanceof Error) await expect(session.run(feeds)).rejects.toBeInstanceOf(TgcError);

@@ -59,3 +59,17 @@ test.each([-1, 3])("a sequence length of %i among 2 steps is refused", async (le
   const lengths = fed(Tensor.from([length], [1], "int32"));
   await expectOnKernels({ engine: "wasm" }, "RNN", [x, weights, weights, undefined, lengths], { hidden_size: 1 });
 });
+
+test("weights whose gates a Concat reorders are packed at load", async () => {
+  const hidden = 128;
+  const build = (g, x) => {
+    const [w, r] = [1, 2].map((seed) => {
+      const stored = g.constant(seededTensor([1, 4 * hidden, hidden], { seed, low: -0.1, high: 0.1 }));
+      const gates = g.ops("Split", [stored], { axis: 1, num_outputs: 4 }, 4);
+      return g.op("Concat", [gates[0], gates[3], gates[1], gates[2]], { axis: 1 });
+    });
+    return g.op("LSTM", [x, w, r], { hidden_size: hidden });
+  };
+  const inputs = [fed(seededTensor([1, 1, hidden]))];
+  await expectOnKernels({ engine: "wasm" }, build, inputs, {}, { tolerance: 2e-5, without: "copy" });
+});
