@@ -22,6 +22,9 @@ const { metafile } = await build({
   external: ["fflate", "onnxruntime-common"],
   // The bundled CommonJS packages require Node's own modules.
   banner: { js: "const require = process.getBuiltinModule;" },
+  // Less text is parsed sooner. Names stay, for stack traces.
+  minifySyntax: true,
+  minifyWhitespace: true,
   metafile: true,
   logLevel: "warning",
 });

@@ -14,6 +14,7 @@ import { type ComparisonOptions, readComparison, withComparisonOptions } from ".
 import { modelCommand } from "../define.ts";
 import { sourceOf, write } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
+import { tuneForShortRun } from "../start-up.ts";
 import { answerNo, note, report } from "../terminal.ts";
 
 interface Options extends ModelOptions, ComparisonOptions, Omit<RuleSelection, "passes"> {
@@ -52,6 +53,7 @@ async function rewrite(
 async function optimizeFile(path: string, options: Options): Promise<void> {
   const idle = (["input", "atol", "rtol", "seed"] as const).find((name) => options[name] !== undefined);
   if (idle && !options.verify) throw new InputError(`--${idle} has no effect without --verify`);
+  if (!options.verify) tuneForShortRun();
   const source = await openModel(path, options);
   const input = sourceOf(source, path);
   const target = options.check ? undefined : (options.output ?? defaultOutput(path));

@@ -1,6 +1,6 @@
 import type { OutletId } from "../../src/graph/ids.ts";
 import { Node } from "../../src/graph/node.ts";
-import { type Attribute, isOp, type Op, opName, storedValue } from "../../src/graph/op.ts";
+import { type Attribute, isOp, isStructural, type Op, opName, storedValue } from "../../src/graph/op.ts";
 import { signatureOf } from "../../src/ops/registry.ts";
 import type { AttributeDefault } from "../../src/ops/signature.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
@@ -18,6 +18,7 @@ function isDefault({ kind, value }: Attribute, fallback: AttributeDefault | unde
 }
 
 function withoutDefaults(op: Op): Op {
+  if (op.attributes.size === 0 || isStructural(op)) return op;
   const specs = signatureOf(op)?.attributes;
   const kept = [...op.attributes].filter(([name, attribute]) => !isDefault(attribute, specs?.get(name)?.fallback));
   return { ...op, attributes: new Map(kept) };
@@ -41,8 +42,15 @@ function keyOf({ op, inputs }: Node): string {
   return `${opName(op)}(${inputs}) ${attributes.sort()}`;
 }
 
-/** Comparing sparse tensors would make them dense. */
-const holdsSparse = (op: Op) => op.attributes.has("sparse_value") || storedValue(op)?.sparse !== undefined;
+/** A recipe for more bytes than this is not run only to be compared. */
+const MAX_COMPUTED = 1 << 20;
+
+/** Comparing a sparse tensor would make it dense, and comparing a recipe would run it. */
+function isCostlyToCompare(op: Op): boolean {
+  const stored = storedValue(op);
+  if (!stored) return op.attributes.has("sparse_value");
+  return stored.sparse !== undefined || (!stored.weight.isStored && stored.weight.byteLength > MAX_COMPUTED);
+}
 
 const nodesByKey = () => new Map<string, Node[]>();
 
@@ -54,7 +62,7 @@ export const mergeEqual = rule({
   rewrite(node, patch) {
     const { op } = node;
     // Seen through Identity, an Identity equals the one that it reads, and merging those could close a cycle.
-    if (!op.deterministic || node.unsupported !== undefined || isOp(op, "Identity") || holdsSparse(op)) return;
+    if (!op.deterministic || node.unsupported !== undefined || isOp(op, "Identity") || isCostlyToCompare(op)) return;
     const own = canonical(node, patch);
     const [index, key] = [patch.shared(nodesByKey), keyOf(own)];
     const others = (index.get(key) ?? []).filter((other) => other !== node && patch.model.has(other));

@@ -1,4 +1,5 @@
 /** Reads chains of layout ops off the graph as steps, and writes steps back as the fewest ops. */
+import type { Analysis } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
@@ -17,7 +18,7 @@ export const RESHAPES = ["Reshape", "Flatten", "Squeeze", "Unsqueeze"];
 export const VIEWS = [...RESHAPES, "Transpose", "Expand"];
 
 /** Longer chains shrink a part at a time. */
-const MAX_LENGTH = 8;
+export const MAX_LENGTH = 8;
 
 /** A constant with other readers is copied in another layout only up to this many elements. */
 const MAX_COPIED = 256;
@@ -63,10 +64,25 @@ export function chainsTo(patch: Rewriter, x: OutletId, steps: readonly Step[]): 
   return chains;
 }
 
+/** Layers repeat, and so do their chains. This lasts as long as one rewriting of a model. */
+const searches = new WeakMap<Analysis, Map<string, readonly Step[]>>();
+
+function shortened(patch: Rewriter, { source, steps }: Chain): readonly Step[] {
+  const from = patch.shape(source);
+  if (steps.every((step) => "shape" in step)) return shortest(from, steps);
+  const found = searches.get(patch.sweep.analysis) ?? new Map<string, readonly Step[]>();
+  const key = [{ shape: from }, ...steps]
+    .map((step) => ("perm" in step ? step.perm : `[${step.shape.map(D.keyOf)}]`))
+    .join(" ");
+  const result = found.get(key) ?? shortest(from, steps);
+  searches.set(patch.sweep.analysis, found.set(key, result));
+  return result;
+}
+
 /** The ways to do `steps` on `x`, each as short as can be, from the cheapest. Of two alike, the longer reach wins. */
 export const plansFor = (patch: Rewriter, x: OutletId, steps: readonly Step[]): Chain[] =>
   chainsTo(patch, x, steps)
-    .map((chain) => ({ ...chain, steps: shortest(patch.shape(chain.source), chain.steps) }))
+    .map((chain) => ({ ...chain, steps: shortened(patch, chain) }))
     .reverse()
     .sort((a, b) => netCost(a) - netCost(b) || a.steps.length - b.steps.length);
 

@@ -12,7 +12,7 @@ import { permOf } from "../../src/ops/layout/views.ts";
 import { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { isQuantisation, type Restatement, restated, restatementOf } from "./axes.ts";
-import { RESHAPES, rearranged, stepOf, withoutLeadingOnes } from "./chains.ts";
+import { MAX_LENGTH, RESHAPES, rearranged, stepOf, withoutLeadingOnes } from "./chains.ts";
 import { type Frame, reshapedFrame, transposedFrame } from "./frames.ts";
 import { ifCheaper, readersOf } from "./savings.ts";
 import { type Dims, inverse, type Step, shapeAfter, shuffleOf } from "./shuffle.ts";
@@ -54,17 +54,38 @@ function grow(patch: Rewriter, seed: OutletId, frame: Frame, reach: Reach): Regi
   return region;
 }
 
-/** Whether more than the seed could go: a second layout op is on the border, or an op drops axes. */
-function isPromising(patch: Rewriter, region: Region, seed: Node): boolean {
-  return [...region].some(([node, restatement]) => {
-    const makers = operandsOf(node, restatement).map((operand) => patch.node(operand.node));
-    const readers = [...operandsOf(node, restatement), ...node.outputs.map(({ id }) => id)].flatMap((value) =>
-      readersOf(patch, value),
-    );
-    return (
-      restatement.dropped?.length || [...makers, ...readers].some((other) => other !== seed && stepOf(patch, other))
-    );
+/** A step that gives another shape takes a node. */
+const changes = (shape: Dims, step: Step) => !D.sameDims(shape, shapeAfter(shape, [step]));
+
+/**
+ * Whether moving could pay, judged without staging anything: the layout ops on the border have to outweigh the edges
+ * that are sure to need a new one.
+ */
+function isPromising(patch: Rewriter, region: Region, frame: Frame, seed: Node): boolean {
+  const border = new Set<Node>();
+  const bare = new Set<OutletId>();
+  for (const [node, restatement] of region) {
+    if (restatement.dropped?.length) return true;
+    for (const value of operandsOf(node, restatement)) {
+      const maker = patch.node(value.node);
+      for (const reader of readersOf(patch, value)) if (stepOf(patch, reader)) border.add(reader);
+      if (!region.has(maker) && !stepOf(patch, maker) && !patch.constantAt(value)) bare.add(value);
+      for (let link = maker, n = 0; n < MAX_LENGTH && stepOf(patch, link); n++, link = patch.node(link.input().node)) {
+        border.add(link);
+      }
+    }
+    for (const { id } of node.outputs) {
+      for (const reader of readersOf(patch, id)) {
+        if (stepOf(patch, reader)) border.add(reader);
+        else if (!region.has(reader)) bare.add(id);
+      }
+    }
+  }
+  const costly = [...bare].filter((value) => {
+    const shape = patch.shape(value);
+    return shape.length === frame.rank && changes(shape, known(frame.enter(shape)));
   });
+  return [...border].some((other) => other !== seed) && border.size >= costly.length;
 }
 
 function move(patch: Rewriter, region: Region, frame: Frame): Rewriter | undefined {
@@ -131,11 +152,15 @@ function moveRegion(node: Node, { sweep }: Rewriter, after?: Frame, before?: Fra
     [node.output(), after, "readers"],
     [node.input(), before, "makers"],
   ] as const;
+  const sizes = new Map<OutletId, number>();
   for (const [seed, frame, reach] of trials) {
-    if (!frame) continue;
+    if (!frame || sizes.get(seed) === 0) continue;
     const patch = new Rewriter(sweep, node);
     const region = grow(patch, seed, frame, reach);
-    const result = isPromising(patch, region, node) && ifDetermined(() => move(patch, region, frame));
+    // A region that grew one way is part of the one that grew both ways, and may be all of it.
+    if (sizes.get(seed) === region.size) continue;
+    sizes.set(seed, region.size);
+    const result = ifDetermined(() => isPromising(patch, region, frame, node) && move(patch, region, frame));
     if (result) return result;
   }
   return undefined;

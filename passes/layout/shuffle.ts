@@ -106,6 +106,7 @@ const needed = (from: Dims, steps: readonly Step[]) =>
 
 /** The fewest steps that do what these do. Of two, the reshape comes first, where it can join what made the source. */
 export function shortest(from: Dims, steps: readonly Step[]): Step[] {
+  if (steps.every((step) => "shape" in step)) return needed(from, steps.slice(-1));
   const [shuffle, to] = [shuffleOf(from, steps), shapeAfter(from, steps)];
   if (!shuffle) return needed(from, steps);
   const { atoms, order } = shuffle;

@@ -118,7 +118,8 @@ export class Analysis {
   update(node: Node, factOf: FactOf, model?: Model): boolean {
     try {
       const { facts, requirements = [], unsupported } = this.infer(node, factOf, model);
-      Object.assign(node, { requirements, unsupported });
+      node.requirements = requirements;
+      node.unsupported = unsupported;
       const isOwn = foreignTo(() => node.sources().map(factOf));
       let changed = false;
       for (const outlet of node.outputs) {

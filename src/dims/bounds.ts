@@ -13,9 +13,9 @@ const outwards = (low: number, high: number): Interval => [
   high > SAFE ? Infinity : Math.max(high, -SAFE),
 ];
 
-function intervalProduct([a, b]: Interval, [c, d]: Interval): Interval {
+function intervalProduct(x: Interval, y: Interval): Interval {
   // 0 * Infinity is 0 here, since the values themselves are finite.
-  const corners = [a * c || 0, a * d || 0, b * c || 0, b * d || 0];
+  const corners = [x[0] * y[0] || 0, x[0] * y[1] || 0, x[1] * y[0] || 0, x[1] * y[1] || 0];
   return outwards(Math.min(...corners), Math.max(...corners));
 }
 
@@ -113,14 +113,15 @@ function lowerBound(d: Dim, goal: number, budget = { steps: PROOF_STEPS }): numb
 const boundsCache = new WeakMap<Expression, Interval>();
 
 /** The least and the greatest value that `d` may take. Either may be infinite. */
-export function bounds(d: Dim): [number, number] {
+export function bounds(d: Dim): Interval {
   if (typeof d === "number") return [d, d];
   let known = boundsCache.get(d);
   if (!known) {
-    known = [lowerBound(d, Infinity), 0 - lowerBound(neg(d), Infinity)];
+    const isPlain = d.terms.every(({ atoms }) => atoms.every(({ kind }) => kind === "symbol"));
+    known = isPlain ? intervalOf(d) : [lowerBound(d, Infinity), 0 - lowerBound(neg(d), Infinity)];
     boundsCache.set(d, known);
   }
-  return [known[0], known[1]];
+  return known;
 }
 
 /** Whether a <= b is proved. */
@@ -134,6 +135,7 @@ export function knownAtMost(a: Dim, b: Dim): boolean {
 /** Whether a != b is proved, by bounds or by divisibility. */
 export function knownDifferent(a: Dim, b: Dim): boolean {
   if (typeof a === "number" && typeof b === "number") return a !== b;
+  if (equals(a, b)) return false;
   if (bounds(a)[1] < bounds(b)[0] || bounds(b)[1] < bounds(a)[0]) return true;
   return unlessOverflow(false, () => {
     const gap = sub(a, b);

@@ -70,8 +70,9 @@ export class Expression {
 }
 
 function termKey({ coefficient, atoms }: Term): string {
-  const keys = atoms.map((atom) => atom.key);
-  return (coefficient === 1 && keys.length > 0 ? keys : [coefficient, ...keys]).join("*");
+  const product = atoms.map((atom) => atom.key).join("*");
+  if (product === "") return String(coefficient);
+  return coefficient === 1 ? product : `${coefficient}*${product}`;
 }
 
 export const keyOf = (d: Dim): string => (typeof d === "number" ? String(d) : d.key);

@@ -1,6 +1,6 @@
 /** Sums, products and exact quotients, which treat every atom as a variable. */
 import { MAX_TERMS } from "../limits.ts";
-import { type Atom, type Dim, DimOverflow, Expression, type Term, termsOf } from "./expression.ts";
+import { type Atom, type Dim, DimOverflow, Expression, equals, type Term, termsOf } from "./expression.ts";
 import { checked, gcd } from "./integers.ts";
 
 const compareKeys = (a: { key: string }, b: { key: string }) => (a.key === b.key ? 0 : a.key < b.key ? -1 : 1);
@@ -24,7 +24,7 @@ export function compareDims(a: Dim, b: Dim): number {
 /** The sum of terms in any order, each with its atoms sorted. */
 export function ofTerms(terms: readonly Term[]): Dim {
   const merged: Term[] = [];
-  for (const term of terms.toSorted(compareTerms)) {
+  for (const term of terms.length > 1 ? terms.toSorted(compareTerms) : terms) {
     const last = merged.at(-1);
     let coefficient = checked(term.coefficient);
     if (last && compareTerms(last, term) === 0) {
@@ -43,10 +43,19 @@ function plus(a: Dim, b: Dim): Dim {
   return ofTerms([...termsOf(a), ...termsOf(b)]);
 }
 
+/** A constant factor keeps the order of the terms. */
+function scaled(d: Dim, factor: number): Dim {
+  if (typeof d === "number") return checked(d * factor);
+  if (factor === 0 || factor === 1) return factor === 0 ? 0 : d;
+  return new Expression(
+    d.terms.map(({ coefficient, atoms }) => ({ coefficient: checked(coefficient * factor), atoms })),
+  );
+}
+
 function times(a: Dim, b: Dim): Dim {
-  if (typeof a === "number" && typeof b === "number") return checked(a * b);
-  if (a === 1 || b === 1) return a === 1 ? b : a;
-  const [left, right] = [termsOf(a), termsOf(b)];
+  if (typeof b === "number") return scaled(a, b);
+  if (typeof a === "number") return scaled(b, a);
+  const [left, right] = [a.terms, b.terms];
   if (left.length * right.length > 20 * MAX_TERMS) throw new DimOverflow("a product of symbolic sizes is too long");
   return ofTerms(
     left.flatMap((x) =>
@@ -111,7 +120,13 @@ export const periodOf = (e: Expression): number =>
 export function exactDiv(a: Dim, b: Dim): Dim | undefined {
   if (b === 0) return undefined;
   if (typeof a === "number" && typeof b === "number") return a % b === 0 ? checked(a / b) : undefined;
-  const [leading] = termsOf(b);
+  if (equals(a, b)) return 1;
+  const divisor = termsOf(b);
+  const leading = divisor[0];
+  if (divisor.length === 1) {
+    const { quotient, rest } = splitBy(a, leading);
+    return rest === 0 ? quotient : undefined;
+  }
   const quotient: Term[] = [];
   for (let rest = a; rest !== 0; ) {
     const term = divideTerm(termsOf(rest)[0], leading);

@@ -56,21 +56,24 @@ export class Driver {
     this.budget = PATCHES_PER_NODE * (inlinedSize(model, model.functions) + 200);
   }
 
-  /** Runs the passes in turn, checking the edges after each, until none of them changes anything. */
+  /** Runs the passes in turn until none of them changes anything, and checks the edges. */
   toFixedPoint(passes: readonly Pass[], { entersBodies = true } = {}): void {
+    const indexes = passes.map(rulesByType);
+    let order = this.model.order("all");
     for (let turn = 0, idle = 0; idle < passes.length; turn++) {
       const before = this.patches.length;
       this.activity = `optimising: round ${Math.floor(turn / passes.length) + 1}, ${passes[turn % passes.length].name}`;
-      this.sweep(this.model, rulesByType(passes[turn % passes.length]), entersBodies);
-      this.model.checkEdges();
+      this.sweep(this.model, order, indexes[turn % passes.length], entersBodies);
       idle = this.patches.length === before ? idle + 1 : 0;
+      if (idle === 0) order = this.model.order("all");
     }
+    this.model.checkEdges();
   }
 
-  private sweep(model: Model, rulesFor: (node: Node) => readonly Rule[], entersBodies = true): void {
+  private sweep(model: Model, order: readonly Node[], rulesFor: RuleIndex, entersBodies = true): void {
     const sweep: Sweep = { model, root: this.model, analysis: this.analysis, state: new Map() };
     // A Set iterates over what is added meanwhile, so it serves as a queue without duplicates.
-    const queue = new Set(model.order("all"));
+    const queue = new Set(order);
     const stale = new Set<Node>();
     const revisit = (node: Node) => {
       stale.add(node);
@@ -83,25 +86,26 @@ export class Driver {
       if (stale.delete(node) && this.analysis.update(node, (outlet) => model.fact(outlet), model)) {
         for (const { successors } of node.outputs) for (const inlet of successors) revisit(model.node(inlet.node));
       }
-      const effect = this.rewrite(node, rulesFor(node), sweep);
+      const rules = rulesFor(node);
+      const effect = rules.length > 0 && this.rewrite(node, rules, sweep);
       if (effect) {
         for (const touched of effect.sources) queue.add(touched);
         for (const reader of effect.rewired) queue.add(reader);
         for (const reader of effect.informed) stale.add(reader);
-      } else if (entersBodies && this.sweepBodies(model, node, rulesFor)) {
+      } else if (entersBodies && !node.op.deterministic && this.sweepBodies(model, node, rulesFor)) {
         revisit(node);
       }
     }
   }
 
   /** Whether any body changed. */
-  private sweepBodies(model: Model, node: Node, rulesFor: (node: Node) => readonly Rule[]): boolean {
+  private sweepBodies(model: Model, node: Node, rulesFor: RuleIndex): boolean {
     // Two captured values may have become one, which the bodies see only once they share a slot.
     pruneCaptures(model, node);
     const before = this.patches.length;
     for (const body of node.unsupported ? [] : bodiesOf(node.op)) {
       try {
-        if (body.contradiction === undefined) this.sweep(body, rulesFor);
+        if (body.contradiction === undefined) this.sweep(body, body.order("all"), rulesFor);
       } catch (error) {
         if (!(error instanceof InvalidModelError)) throw error;
         body.contradiction = error.message;
@@ -139,12 +143,17 @@ export class Driver {
   }
 }
 
-function rulesByType({ rules }: Pass): (node: Node) => readonly Rule[] {
+type RuleIndex = (node: Node) => readonly Rule[];
+
+function rulesByType({ rules }: Pass): RuleIndex {
   const index = new Map<string, Rule[]>();
   return ({ op }) => {
     const type = opName(op);
-    const found = index.get(type) ?? rules.filter(({ on }) => on === "any" || on.includes(type));
-    index.set(type, found);
+    let found = index.get(type);
+    if (!found) {
+      found = rules.filter(({ on }) => on === "any" || on.includes(type));
+      index.set(type, found);
+    }
     return found;
   };
 }
