@@ -7,7 +7,9 @@ import type { Model } from "../src/graph/model.ts";
 import { type CompileOptions, ENGINES } from "../src/runtime/options.ts";
 import type { Session } from "../src/runtime/session.ts";
 import { describeValue, type Value } from "../src/tensor/value.ts";
-import { randomInputs } from "../src/verify/inputs.ts";
+import { linkedSizes } from "../src/verify/draws.ts";
+import { type Feeds, randomInputs } from "../src/verify/inputs.ts";
+import { attempt } from "../src/verify/subject.ts";
 import { parseCount } from "./specs.ts";
 import { note } from "./terminal.ts";
 
@@ -25,31 +27,37 @@ export const engineOption = () => new Option("--engine <name>", "what runs the m
 export const threadsOption = () =>
   new Option("--threads <count>", "how many threads to use (default: one for each core)").argParser(parseCount);
 
-/** The inputs that are given, and with `random`, made-up ones for the rest. */
-export async function gatherFeeds(model: Model, session: Session, options: RunOptions): Promise<Map<string, Value>> {
-  const { feeds, notes } = await readInputs(model, options.input ?? []);
-  notes.forEach(note);
-  if (options.random && session.inputNames.some((name) => !feeds.has(name))) {
-    for (const [name, value] of randomInputs(model.analyse(), feeds, options.seed)) {
-      note(`made up the input ${quote(name)}: ${describeValue(value)}`);
-      feeds.set(name, value);
-    }
-  }
+function requireAll(session: Session, feeds: Feeds): void {
   const missing = session.inputs.filter(({ name, optional }) => !optional && !feeds.has(name));
-  if (missing.length === 0) return feeds;
+  if (missing.length === 0) return;
   const wanted = missing.map(({ name, fact }) => `${quote(name)} (${Fact.format(fact)})`);
   throw new InputError(
     `no value for ${wanted.join(", ")}: give each with --input NAME=PATH, or make them up with --random`,
   );
 }
 
-/** Runs once. If that fails, inputs that were made up may be to blame. */
-export function runOnce(session: Session, feeds: ReadonlyMap<string, Value>, { random }: RunOptions) {
-  return session.run<Value>(feeds).catch((error: unknown) => {
-    if (random && error instanceof TgcError) {
-      error.message +=
-        "\n  made-up inputs may not suit the model: choose sizes with --set, or give values with --input";
-    }
-    throw error;
-  });
+/** Runs once on the inputs that are given, and with `random`, on made-up ones for the rest. */
+export async function runFirst(model: Model, session: Session, options: RunOptions) {
+  const { feeds: given, notes } = await readInputs(model, options.input ?? []);
+  notes.forEach(note);
+  const runWith = async (made: Feeds) => {
+    const feeds = new Map([...given, ...made]);
+    requireAll(session, feeds);
+    const started = performance.now();
+    const results = await session.run<Value>(feeds);
+    return { feeds, results, milliseconds: performance.now() - started };
+  };
+  if (!options.random || session.inputNames.every((name) => given.has(name))) return runWith(new Map());
+
+  let made = randomInputs(model.analyse(), given, options.seed);
+  let outcome = await attempt(() => runWith(made));
+  const sizes = outcome instanceof TgcError && (await linkedSizes(model, given));
+  if (sizes) {
+    made = randomInputs(model, given, options.seed, { sizes });
+    outcome = await attempt(() => runWith(made));
+  }
+  for (const [name, value] of made) note(`made up the input ${quote(name)}: ${describeValue(value)}`);
+  if (!(outcome instanceof TgcError)) return outcome;
+  outcome.message += "\n  made-up inputs may not suit the model: choose sizes with --set, or give values with --input";
+  throw outcome;
 }

@@ -5,7 +5,7 @@ import { Profiler } from "../../src/runtime/profile.ts";
 import { Session } from "../../src/runtime/session.ts";
 import { modelCommand } from "../define.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
-import { engineOption, gatherFeeds, inputOption, type RunOptions, runOnce, threadsOption } from "../running.ts";
+import { engineOption, inputOption, type RunOptions, runFirst, threadsOption } from "../running.ts";
 import { parseCount } from "../specs.ts";
 import { report } from "../terminal.ts";
 
@@ -48,8 +48,7 @@ export const command = modelCommand("bench", "time a model; inputs that are not 
     const { ports, backend, machine } = compileParts(model, options);
     const session = new Session(ports, backend);
     const load = performance.now() - started;
-    const feeds = await gatherFeeds(model, session, options);
-    const [first] = await repeat(() => runOnce(session, feeds, options), 0, 1);
+    const { feeds, milliseconds: first } = await runFirst(model, session, options);
     await repeat(() => session.run(feeds), WARM_UP_MS, options.runs && Math.ceil(options.runs / 2));
     const times = await repeat(() => session.run(feeds), MEASURE_MS, options.runs);
     const peakMemoryBytes = process.resourceUsage().maxRSS * 1024;

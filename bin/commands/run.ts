@@ -12,7 +12,7 @@ import type { Tolerance } from "../../src/verify/compare.ts";
 import { compareWithExpected, computedNames, exposing, readExpected } from "../../src/verify/expected.ts";
 import { modelCommand } from "../define.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
-import { engineOption, gatherFeeds, inputOption, type RunOptions, runOnce, threadsOption } from "../running.ts";
+import { engineOption, inputOption, type RunOptions, runFirst, threadsOption } from "../running.ts";
 import { parseCount, parseTolerance } from "../specs.ts";
 import { answerNo, note, report } from "../terminal.ts";
 
@@ -70,8 +70,7 @@ export const command: Command = modelCommand("run", "run a model, and print or s
     notes.forEach(note);
     const shown = dumpAll === undefined ? [...(expected?.keys() ?? [])] : computedNames(model);
     const session = await compile(shown.length > 0 ? exposing(model, shown) : model, options);
-    const feeds = await gatherFeeds(model, session, options);
-    const results = await runOnce(session, feeds, options);
+    const { feeds, results } = await runFirst(model, session, options);
     const named = (names: readonly string[]) => new Map(names.map((name) => [name, results[name]]));
     const outputs = named(model.outputs.map(({ name }) => name));
     if (output !== undefined) await writeOutputs(output, model, outputs);

@@ -9,7 +9,7 @@ import { Weight } from "../tensor/weight.ts";
 import { domainOf, switchValues } from "./domains.ts";
 import { type Feeds, type Flavour, missingInputs, randomInputs, sizesOfFeeds } from "./inputs.ts";
 import { type Condition, chooseSizes, cornerSizes, type Preference, possibleLinks, type Sizes } from "./sizes.ts";
-import type { Subject } from "./subject.ts";
+import { Subject } from "./subject.ts";
 
 export interface Draw {
   readonly feeds: Feeds;
@@ -103,6 +103,14 @@ async function findLinks(original: Subject, model: Model, fixed: Feeds, known: S
     if ((await runs(SIZES.distinct, [link])) && (await runs(SIZES.medium, [link]))) return [link];
   }
   return [];
+}
+
+/** Small sizes with a tie that only trial shows. Undefined where the model needs none, or none helps. */
+export async function linkedSizes(source: Model, given: Feeds): Promise<Sizes | undefined> {
+  const subject = new Subject(source);
+  const known = sizesOfFeeds(subject.model, given);
+  const links = await findLinks(subject, subject.model, given, known).finally(() => subject.release());
+  return links.length > 0 ? chooseSizes(subject.model, known, SIZES.distinct, links) : undefined;
 }
 
 /** Completes the `given` inputs of a model in several ways. */

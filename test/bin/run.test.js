@@ -52,6 +52,15 @@ test("--random fills in what is not given, and the seed decides the values", asy
   expect(seeded.first.slice(1, 4)).toEqual(plain.first.slice(1, 4));
 });
 
+test("--random finds a tie between sizes that only a run shows", async () => {
+  const build = (g, { past, x, mask }) => {
+    const length = g.op("Size", [g.op("Concat", [past, x], { axis: 0 })]);
+    return g.op("Gather", [mask, g.op("Range", [Tensor.scalar(0n), length, Tensor.scalar(1n)])]);
+  };
+  const path = await saved(buildModel({ past: ["p"], x: ["s"], mask: ["t"] }, build));
+  expect(tgcJson("run", path, "--random").outputs.y0.shape).toEqual([5]);
+});
+
 test.each([
   [[], /"image".*--input.*--random/],
   [["--random", "--engine", "gpu"], /wasm, native, reference/],
