@@ -20,7 +20,9 @@ function typeName({ kind, dtype, element }: Fact): string | undefined {
 function checkArity(slots: readonly Slot[], present: readonly boolean[], role: string): void {
   const count = present.lastIndexOf(true) + 1;
   if (count > 0 && !slotAt(slots, count - 1)) fail(`it has ${count} ${role}s, but takes at most ${slots.length}`);
-  const missing = slots.find((slot, position) => !slot.optional && !slot.variadic && !present[position]);
+  // A variadic slot may be empty only after others, as a Loop's carried values are.
+  const isRequired = ({ optional, variadic }: Slot) => (variadic ? role === "input" && slots.length === 1 : !optional);
+  const missing = slots.find((slot, position) => isRequired(slot) && !present[position]);
   if (missing) fail(`the required ${role} ${missing.name} is missing`);
 }
 
