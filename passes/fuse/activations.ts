@@ -1,7 +1,9 @@
 /** Activations that exporters spell out. log(1 + exp(x)) is not among them: it overflows where Softplus does not. */
+import * as D from "../../src/dims/index.ts";
 import { constant, either, named, op, type Pattern, product, scalar, such } from "../../src/rewrite/pattern.ts";
 import type { Rule } from "../../src/rewrite/rule.ts";
 import { boundsOf } from "../clean/clamps.ts";
+import { channelsAt } from "../fold/affine.ts";
 import { fusion } from "./fusion.ts";
 
 const x = named("x");
@@ -115,6 +117,28 @@ const fuseLeakyRelu = fusion({
   },
 });
 
+const slopes = named("slopes");
+
+const fusePRelu = fusion({
+  name: "fuse-prelu",
+  equation: "where(x > 0, x, a·x) = relu(x) + a·min(x, 0) = relu(x) - a·relu(-x) = prelu(x, a), for constant slopes",
+  on: ["Where", "Add", "Sub"],
+  pattern: either(
+    op("Where", compared("Greater", "GreaterOrEqual"), x, op("Mul", x, slopes)),
+    op("Where", compared("Less", "LessOrEqual"), op("Mul", x, slopes), x),
+    op("Add", op("Relu", x), op("Mul", op("Min", x, zero), slopes)),
+    op("Sub", op("Relu", x), op("Mul", op("Relu", op("Neg", x)), slopes)),
+    named("negated", op("Add", op("Relu", x), op("Mul", op("Relu", op("Neg", x)), slopes))),
+  ),
+  build(m, patch) {
+    const [input, given] = [m.value("x"), m.value("slopes")];
+    // An infinite slope times 0 is NaN, which the spellings treat differently.
+    if (!channelsAt(patch, given, patch.shape(input).length)?.values.every(Number.isFinite)) return;
+    if (patch.dtype(input) !== "float32" || !D.sameDims(patch.shape(input), patch.shape(m.covered[0].output()))) return;
+    return patch.op("PRelu", [input, m.has("negated") ? patch.op("Neg", [given]) : given]);
+  },
+});
+
 export const ACTIVATION_FUSIONS: readonly Rule[] = [
   fuseGelu,
   fuseHardSigmoid,
@@ -123,4 +147,5 @@ export const ACTIVATION_FUSIONS: readonly Rule[] = [
   fuseMish,
   fuseSoftplus,
   fuseLeakyRelu,
+  fusePRelu,
 ];

@@ -66,12 +66,12 @@ test("the driver stops at its limit", () => {
 test("rules run in nested bodies, and what those no longer capture goes", () => {
   const source = rawModel({ c: CONDITION, x: [2] }, (m, c, x) => {
     const shapeOnly = (body, _, x, like) => put(body, "same", "Reshape", x, put(body, "shape", "Shape", like));
-    const negs = (body, x) => chain(body, x, "Neg", "Neg", "Abs");
-    const nested = (body, c, x) => putIf(body, c, [x], negs, negs);
+    const negs = (last) => (body, x) => chain(body, x, "Neg", "Neg", last);
+    const nested = (body, c, x) => putIf(body, c, [x], negs("Abs"), negs("Sign"));
     return putIf(m, c, [c, x, put(m, "like", "Relu", x)], nested, shapeOnly);
   }).analyse();
   const { model } = optimize(optimize(source, { passes: [cancelNegs] }).model);
-  expect(opCounts(model)).toEqual({ If: 2, Abs: 2, Identity: 1 });
+  expect(opCounts(model)).toEqual({ If: 2, Abs: 1, Sign: 1, Identity: 1 });
   for (const c of [true, false]) assertSameResults(model, source, [Tensor.scalar(c), Tensor.from([1, -2])]);
 });
 

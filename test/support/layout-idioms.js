@@ -66,6 +66,13 @@ function halves(g, x, axis, d) {
 const IDIOMS = [
   inner,
   (g, x, d) => {
+    if (d.shape(x).length !== 2) return undefined;
+    const [rows, columns] = [0, 1].map((axis) => g.op("Gather", [g.op("Shape", [x]), axis]));
+    const [i, j] = [rows, columns].map((size) => g.op("Range", [Tensor.scalar(0n), size, Tensor.scalar(1n)]));
+    const places = g.op("Add", [g.op("Mul", [g.op("Unsqueeze", [i, [1, 2]]), columns]), j]);
+    return g.op("Gather", [g.op("Flatten", [x], { axis: 2 }), places]);
+  },
+  (g, x, d) => {
     const [shape, axis] = [d.shape(x), d.axis(x)];
     const at = d.pick(axis, axis + 1, d.axis(x));
     const wide = g.op("Expand", [g.op("Unsqueeze", [x], { axes: [at] }), shape.map(() => 1).toSpliced(at, 0, 2)]);

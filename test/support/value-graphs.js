@@ -59,6 +59,18 @@ function product(g, ...factors) {
 
 export const gelu = (g, x, root = Math.SQRT2) => product(g, x, 0.5, g.Add(g.Erf(g.Div(x, root)), 1));
 
+function prelu(g, x) {
+  const slopes = g.w(CHANNELS);
+  const negative = () => g.Mul(slopes, g.Relu(g.Neg(x)));
+  return g.pick(
+    () => g.Where(g.Greater(x, 0), x, g.Mul(x, slopes)),
+    () => g.Where(g.Less(x, 0), g.Mul(slopes, x), x),
+    () => g.Add(g.Relu(x), g.Mul(g.Min(x, 0), slopes)),
+    () => g.Sub(g.Relu(x), negative()),
+    () => g.Add(g.Relu(x), negative()),
+  )();
+}
+
 function softmax(g, x, finish) {
   const shifted = g.Sub(x, g.ReduceMax(x, { axes: [1] }));
   const exp = g.Exp(shifted);
@@ -104,6 +116,7 @@ export const MOTIFS = {
   Swish: ["Swish", (g, x) => g.Mul(g.Sigmoid(g.pick(x, g.Mul(x, 1.702))), x)],
   Mish: ["Mish", (g, x) => g.Mul(x, g.Tanh(g.Where(g.Greater(x, 20), x, g.Softplus(x))))],
   LeakyRelu: ["LeakyRelu", (g, x) => g.pick(g.Max(g.Mul(x, 0.1), x), g.Where(g.Less(x, 0), g.Mul(0.2, x), x))],
+  PRelu: ["PRelu", prelu],
   Softmax: ["Softmax", (g, x) => softmax(g, x, (_, exp, sum) => g.Div(exp, sum))],
   LogSoftmax: ["LogSoftmax", (g, x) => softmax(g, x, (shifted, _, sum) => g.Sub(shifted, g.Log(sum)))],
   ReduceL2: ["Add ReduceL2", (g, x) => g.Add(x, g.Sqrt(g.ReduceSum(g.Mul(x, x), { axes: [2] })))],
