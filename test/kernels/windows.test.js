@@ -1,7 +1,8 @@
 import fc from "fast-check";
-import { test } from "vitest";
+import { expect, test } from "vitest";
 import { conv, pool } from "../../src/kernels/index.ts";
-import { forEachIndex } from "../../src/tensor/shape.ts";
+import { forEachIndex, offsetOf, stridesOf } from "../../src/tensor/shape.ts";
+import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { seededTensor } from "../support/tensors.js";
 import { biasAndResidual } from "./epilogue.js";
@@ -44,31 +45,97 @@ function tapsAt(axes, position) {
   return taps;
 }
 
-function checkConv(style, axes, batch, [groups, inputs, outputs], constant) {
+/** Gives the names of the kernels that ran. */
+function checkConv(style, axes, batch, [groups, inputs, outputs], constant, { spoil = (x) => x, atol = 2e-5 } = {}) {
   const bench = new Bench(style);
-  const x = seededTensor([batch, groups * inputs, ...axes.map(({ size }) => size)]);
+  const x = spoil(seededTensor([batch, groups * inputs, ...axes.map(({ size }) => size)]));
   const w = seededTensor([groups * outputs, inputs, ...axes.map(({ window }) => window)], { seed: 2 });
   const shape = [batch, groups * outputs, ...outputExtents(axes, Math.floor)];
   const output = bench.output("float32", shape, { fixed: [1] });
   const { epilogue, finish } = biasAndResidual(bench, shape, 1, { fixed: [1] });
   const [input, weights] = [bench.input(x, { fixed: [1] }), bench.input(w, { constant, fixed: [0, 1, 2, 3, 4] })];
   conv(bench.schedule, { input, weights, output, groups, epilogue, ...slidingOf(bench, axes) });
+  const [xs, ws, xSteps, wSteps] = [x.data, w.data, stridesOf(x.shape), stridesOf(w.shape)];
   const expected = tabulate(shape, ([n, o, ...position]) => {
     let sum = 0;
     for (const { tap, at } of tapsAt(axes, position).filter(({ inside }) => inside)) {
-      for (let c = 0; c < inputs; c++)
-        sum += x.get(n, Math.floor(o / outputs) * inputs + c, ...at) * w.get(o, c, ...tap);
+      const inX = offsetOf([n, Math.floor(o / outputs) * inputs, ...at], xSteps);
+      const inW = offsetOf([o, 0, ...tap], wSteps);
+      for (let c = 0; c < inputs; c++) sum += xs[inX + c * xSteps[1]] * ws[inW + c * wSteps[1]];
     }
     return finish(sum, [n, o, ...position]);
   });
-  assertClose(bench.result(output), expected, { atol: 2e-5 });
+  assertClose(bench.result(output), expected, { atol });
+  return bench.schedule.launches.map(({ kernel }) => kernel.name);
 }
 
 test.each([
   ["dense and grouped", fc.tuple(upTo(3), upTo(4), upTo(11))],
+  ["depthwise, with a multiplier,", fc.tuple(upTo(5), fc.constant(1), upTo(5))],
   ["depthwise", upTo(13).map((channels) => [channels + 1, 1, 1])],
 ])("%s convolution equals the plain loops", (_, channels) => {
-  fc.assert(fc.property(styles, spatialAxes, fc.constantFrom(1, 1, 2, 0), channels, fc.boolean(), checkConv));
+  fc.assert(
+    fc.property(
+      styles,
+      spatialAxes,
+      fc.constantFrom(1, 1, 2, 0),
+      channels,
+      fc.boolean(),
+      (...args) => void checkConv(...args),
+    ),
+  );
+});
+
+test("long and wide windows equal the plain loops", () => {
+  const axis = fc.record({
+    size: fc.nat(40),
+    window: upTo(16),
+    stride: upTo(3),
+    dilation: upTo(2),
+    before: fc.nat(9),
+    after: fc.nat(9),
+  });
+  fc.assert(
+    fc.property(styles, axis, fc.constantFrom(2, 9, 261), (style, along, channels) => {
+      const spoil = (x) => withSpecialValues(x, style.seed);
+      expect(checkConv(style, [along], 1, [channels, 1, 1], true, { spoil }).filter((name) => name === "conv")).toEqual(
+        [],
+      );
+    }),
+  );
+});
+
+const axisOf3 = (size, before = 1, after = 1) => ({ size, window: 3, stride: 1, dilation: 1, before, after });
+
+test.each([
+  [2, 12, 14],
+  [4, 19, 23],
+])("Winograd's patches of side %i equal the plain loops, with NaN and infinity in their places", (_, min, max) => {
+  const axis = fc.tuple(fc.integer({ min, max }), fc.nat(2), fc.nat(2)).map((sizes) => axisOf3(...sizes));
+  const special = fc.array(fc.tuple(fc.nat(), fc.constantFrom(Number.NaN, Infinity, -Infinity)), { maxLength: 4 });
+  fc.assert(
+    fc.property(
+      styles,
+      fc.tuple(axis, axis),
+      upTo(2),
+      fc.integer({ min: 16, max: 21 }),
+      special,
+      (style, axes, batch, outputs, values) => {
+        const spoil = (x) =>
+          Tensor.from(
+            values.reduce((data, [at, value]) => data.with(at % x.size, value), x.data),
+            x.shape,
+          );
+        expect(checkConv(style, axes, batch, [1, 16, outputs], true, { spoil, atol: 1e-4 })).toContain("winograd");
+      },
+    ),
+    { numRuns: 12 },
+  );
+});
+
+test("Winograd's tasks split the outputs too", () => {
+  const spoil = (x) => Tensor.from(x.data.with(700, Infinity), x.shape);
+  expect(checkConv({}, [axisOf3(11), axisOf3(10)], 1, [1, 32, 150], true, { spoil, atol: 1e-4 })).toContain("winograd");
 });
 
 test("convolutions span several tasks", () => {

@@ -4,6 +4,8 @@ import type { View } from "../contract.ts";
 import type { Schedule } from "../schedule.ts";
 import { copy, fillWithZeros } from "./pointwise.ts";
 
+export const channelsLastOrder = (rank: number): number[] => [0, ...range(rank).slice(2), 1];
+
 /**
  * An [N, C, ...spatial] view with contiguous channels, copied only if need be. Given `before` and `atLeast`, each
  * spatial axis starts with that many zeros, and ends with enough to have at least that extent.
@@ -18,8 +20,9 @@ export function channelsLast(
   const isPadded = extents.some((extent, axis) => before[axis] !== 0 || !D.knownAtMost(atLeast[axis], extent));
   if (!isPadded && (channels === 1 || input.strides[1] === 1)) return input;
   const padded = extents.map((extent, axis) => D.max(D.add(before[axis], extent), atLeast[axis]));
-  const order = [0, ...range(input.shape.length).slice(2), 1];
-  const result = s.allocate(input.dtype, [batch, channels, ...padded], { order });
+  const result = s.allocate(input.dtype, [batch, channels, ...padded], {
+    order: channelsLastOrder(input.shape.length),
+  });
   if (isPadded) fillWithZeros(s, result);
   const inside = extents.reduce<View>(
     (view, extent, axis) => D.sliceLayout(view, axis + 2, before[axis], extent),

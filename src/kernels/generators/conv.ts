@@ -1,16 +1,16 @@
 import * as D from "../../dims/index.ts";
 import { isFloat } from "../../tensor/dtype.ts";
-import { range, sizeOf } from "../../tensor/shape.ts";
+import { range } from "../../tensor/shape.ts";
 import type { Epilogue, View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
+import { estimate } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
-import { floats } from "../loops/math.ts";
-import { Pointer } from "../loops/pointer.ts";
-import { type Sliding, slideWindow } from "../loops/windows.ts";
+import { type Finish, type Sliding, slideWindow } from "../loops/windows.ts";
 import type { Schedule, Work } from "../schedule.ts";
-import { channelsLast } from "./channels-last.ts";
+import { channelsLast, channelsLastOrder } from "./channels-last.ts";
 import { copy } from "./pointwise.ts";
 import { product } from "./product.ts";
+import { winograd, winogradSide } from "./winograd.ts";
 
 export interface ConvSpec extends Omit<Sliding, "window"> {
   /** [N, C, ...spatial] */
@@ -64,15 +64,25 @@ function implicitProduct(s: Schedule, plan: Plan): void {
 
 /** `weights` lie as [...window, C]. */
 function emitDepthwise(k: Builder, plan: Plan): Work {
-  const { input, weights, output, epilogue, groups, window } = plan;
-  const filters = Pointer.to(k, "read", weights);
-  const tasks = slideWindow(k, input, [output, ...epilogue.inputs], plan, () => ({ lanes, streams, forEachTap }) => {
-    const filter = filters.plus(lanes.start).pin(k);
-    const sum = k.variable(floats(0));
-    forEachTap((element, tap) => k.set(sum, element.fma(filter.plus(tap.mul(groups)).load("vf32"), sum)));
-    emitFormula(k, epilogue.formula, streams, lanes, sum);
+  const { input, weights, output, epilogue } = plan;
+  const finish: Finish = (streams, lanes, sum) => emitFormula(k, epilogue.formula, streams, lanes, sum);
+  return slideWindow(k, input, [output, ...epilogue.inputs], plan, { kind: "weighted", weights }, () => finish);
+}
+
+/** Each channel `times` times in a row, and channels last. */
+function repeatChannels(s: Schedule, input: View, times: number): View {
+  if (times === 1) return channelsLast(s, input);
+  const { shape, strides } = input;
+  const result = s.allocate("float32", shape.with(1, D.mul(shape[1], times)), {
+    order: channelsLastOrder(shape.length),
   });
-  return { tasks, flops: D.mul(2 * sizeOf(window), D.product(output.shape)) };
+  const split = [...shape, times];
+  copy(
+    s,
+    { ...input, shape: split, strides: [...strides, 0] },
+    { ...result, shape: split, strides: [...result.strides.with(1, times), 1] },
+  );
+  return result;
 }
 
 function depthwise(s: Schedule, plan: Plan): void {
@@ -82,14 +92,22 @@ function depthwise(s: Schedule, plan: Plan): void {
     copy(s, plan.weights, packed);
     return packed;
   });
-  s.launch("depthwise", emitDepthwise, { ...plan, input: channelsLast(s, plan.input), weights });
+  const input = repeatChannels(s, plan.input, estimate(shape[0]) / plan.groups);
+  s.launch("depthwise", emitDepthwise, { ...plan, input, weights });
 }
 
 export function conv(s: Schedule, spec: ConvSpec): void {
   const { input, weights, output, strides, dilations, padsBefore, groups, epilogue = NO_EPILOGUE } = spec;
   if (!D.isStatic(weights.shape)) throw new TypeError("a convolution's weights must have a static shape");
   const [outputs, inputsPerGroup, ...window] = weights.shape;
-  const isDepthwise = groups > 1 && outputs === groups && inputsPerGroup === 1;
-  const schedule = isDepthwise && isFloat(input.dtype) ? depthwise : implicitProduct;
-  schedule(s, { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window });
+  const plan = { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window };
+  const hasFloats = isFloat(input.dtype);
+  const isDense3x3 = groups === 1 && `${window}` === "3,3" && [...strides, ...dilations].every((step) => step === 1);
+  const side =
+    hasFloats && isDense3x3 && weights.region.constant && winogradSide(s.target, outputs, inputsPerGroup, output);
+  // A product would leave lanes empty if a group has fewer outputs than a vector holds.
+  const isDepthwise = groups > 1 && inputsPerGroup === 1 && outputs > 0 && outputs / groups < s.target.lanes;
+  if (side) winograd(s, { input, weights, output, padsBefore, epilogue, side });
+  else if (hasFloats && isDepthwise) depthwise(s, plan);
+  else implicitProduct(s, plan);
 }

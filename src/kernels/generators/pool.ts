@@ -1,9 +1,7 @@
 import * as D from "../../dims/index.ts";
-import { sizeOf } from "../../tensor/shape.ts";
 import type { View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { write } from "../loops/lanes.ts";
-import { floats } from "../loops/math.ts";
 import { type Sliding, type Span, slideWindow, tapsBefore } from "../loops/windows.ts";
 import type { Schedule, Work } from "../schedule.ts";
 import { channelsLast } from "./channels-last.ts";
@@ -18,19 +16,20 @@ export interface PoolSpec extends Sliding {
 }
 
 function emitPool(k: Builder, plan: PoolSpec): Work {
-  const { kind, input, output, padsAfter, countPadding, window } = plan;
+  const { kind, input, output, padsAfter, countPadding } = plan;
   const countedTaps = ({ origin, from, to }: Span, axis: number) =>
     countPadding ? tapsBefore(k.size(D.add(input.shape[axis + 2], padsAfter[axis])), origin, plan, axis) : to.sub(from);
-  const tasks = slideWindow(k, input, [output], plan, (spans) => {
-    const cells = spans.map(countedTaps).reduce((a, b) => a.mul(b));
-    const divisor = kind === "average" ? k.let(cells.convert("f32").splat()) : undefined;
-    return ({ lanes, streams, forEachTap }) => {
-      const total = k.variable(floats(divisor ? 0 : -Infinity));
-      forEachTap((element) => k.set(total, divisor ? total.add(element) : total.max(element)));
-      write(k, streams[0], lanes, divisor ? total.div(divisor) : total);
-    };
+  const fold = { kind: kind === "max" ? kind : "sum" } as const;
+  return slideWindow(k, input, [output], plan, fold, (spans) => {
+    const cells =
+      kind === "average"
+        ? spans()
+            .map(countedTaps)
+            .reduce((a, b) => a.mul(b))
+        : undefined;
+    const divisor = cells && k.let(cells.convert("f32").splat());
+    return ([stream], lanes, total) => write(k, stream, lanes, divisor ? total.div(divisor) : total);
   });
-  return { tasks, flops: D.mul(sizeOf(window), D.product(output.shape)) };
 }
 
 export function pool(s: Schedule, spec: PoolSpec): void {

@@ -6,7 +6,7 @@ import type { Builder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { apply, constant, lift, load, type Operand, type Value } from "../ir/value.ts";
 import { type Axis, countOf, locate, splitLast } from "../loops/axes.ts";
-import { Pointer } from "../loops/pointer.ts";
+import { IndexTable, Pointer } from "../loops/pointer.ts";
 
 export interface TileShape {
   readonly rows: number;
@@ -62,7 +62,6 @@ const OPERANDS = [
 type Operands = Record<(typeof OPERANDS)[number], Value>;
 
 const floatsAt = (address: Value) => new Pointer("float32", address);
-const entry = (table: Value, i: Operand) => new Pointer("int64", table).plus(i).load("i64").convert("index");
 
 /** Tiles of `rows` by `vectors`, side by side until they cover `count` columns. A tile may span several panels. */
 const tiles = routine(OPERANDS, (k, given, { kind, rows, vectors }: { kind: Kind; rows: number; vectors: number }) => {
@@ -82,9 +81,9 @@ const tiles = routine(OPERANDS, (k, given, { kind, rows, vectors }: { kind: Kind
       panelAt(b)
         .plus(panelSize.mul(Math.floor(offset / shape.columns)))
         .plus(offset % shape.columns);
-    const rowsOfA = range(rows).map((i) => k.let(entry(starts, i)));
+    const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(i)));
     k.for(0, runs, 1, (outer) => {
-      const along = k.variable(entry(runOffsets, outer));
+      const along = k.variable(new IndexTable(runOffsets).get(outer));
       const end = k.let(panelAt(b).plus(run.mul(shape.columns)).address);
       k.repeat(() => {
         const rowOfB = offsets.map((offset) => k.let(ofB(inB(offset))));
@@ -161,9 +160,15 @@ export function tabulateDepth(k: Builder, axes: readonly Axis[], table: Value): 
   );
   k.for(0, runs, 1, (i) => {
     const [offset] = locate(k, [floatsAt(lift(0))], outer, i);
-    new Pointer("int64", table).plus(i).store(k, offset.address.convert("i64"));
+    new IndexTable(table).set(k, i, offset.address);
   });
-  return { runs, runOffsets: table, run: k.size(extent), step: k.size(strides[0]), bytes: D.mul(8, countOf(outer)) };
+  return {
+    runs,
+    runOffsets: table,
+    run: k.size(extent),
+    step: k.size(strides[0]),
+    bytes: D.mul(IndexTable.bytes(1), countOf(outer)),
+  };
 }
 
 /** Strides count elements. */
@@ -185,8 +190,7 @@ export interface RowProduct {
 /** sums[row][column] = Σ A[row][d] * B[d][column]. It takes the first `ROW_TABLE_BYTES` of the scratch memory. */
 export function multiplyRows(k: Builder, { rows, rowOfA, depth, b, count, sums, sumsStride, next }: RowProduct): void {
   const { columns } = tileShape(k.target);
-  const table = new Pointer("int64", k.scratch);
-  k.for(0, rows, 1, (i) => table.plus(i).store(k, rowOfA(i).address.convert("i64")));
+  k.for(0, rows, 1, (i) => new IndexTable(k.scratch).set(k, i, rowOfA(i).address));
   const pace = next ? k.let(next.parts.add(widthOf(b.dtype) * columns - 1).div(next.parts)) : lift(0);
   const steps = lift(count)
     .add(columns - 1)

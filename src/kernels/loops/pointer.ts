@@ -60,3 +60,20 @@ export class Pointer {
     else k.store(narrowCellOf(dtype), base, offset, value, count);
   }
 }
+
+/** Indices or addresses in memory. */
+export class IndexTable {
+  constructor(readonly address: Value) {}
+
+  static bytes(entries: number): number {
+    return entries * widthOf("int64");
+  }
+
+  get(i: Operand): Value {
+    return new Pointer("int64", this.address).plus(i).load("i64").convert("index");
+  }
+
+  set(k: Builder, i: Operand, index: Value): void {
+    new Pointer("int64", this.address).plus(i).store(k, index.convert("i64"));
+  }
+}
