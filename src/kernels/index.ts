@@ -1,4 +1,5 @@
 export * from "./contract.ts";
+export { type AttentionSpec, attention } from "./generators/attention.ts";
 export { blockProduct } from "./generators/block-product.ts";
 export { conv } from "./generators/conv.ts";
 export { gather, type Indexed, scatter } from "./generators/gather.ts";

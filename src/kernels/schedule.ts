@@ -53,8 +53,8 @@ export class Schedule {
     return { ...D.denseLayout(shape, order), region, dtype };
   }
 
-  /** Appends a launch of the kernel that `emit` writes for a plan. */
-  launch<Plan>(name: string, emit: Emitter<Plan>, plan: Plan): void {
+  /** Appends a launch of the kernel that `emit` writes for a plan. It has no tasks at sizes where `isOn` is 0. */
+  launch<Plan>(name: string, emit: Emitter<Plan>, plan: Plan, isOn: D.Dim = 1): void {
     const { text, regions } = describe([name, plan]);
     const known = this.emitted.get(emit) ?? new Map<string, { launch: Launch; regions: Region[] }>();
     const first = known.get(text) ?? { launch: this.build(name, emit, plan), regions };
@@ -62,7 +62,8 @@ export class Schedule {
     const args = first.launch.args.map((arg) =>
       arg.kind === "size" ? arg : { ...arg, region: regions[first.regions.indexOf(arg.region)] },
     );
-    if (first.launch.tasks !== 0) this.launches.push({ ...first.launch, args });
+    const [tasks, flops] = [D.mul(first.launch.tasks, isOn), D.mul(first.launch.flops, isOn)];
+    if (tasks !== 0) this.launches.push({ ...first.launch, args, tasks, flops });
   }
 
   /**

@@ -176,17 +176,14 @@ function emitPart(k: Builder, part: Formula, args: readonly Elements[], inputAt:
   return dtype === "bool" ? maskOf(lanes) : fromLanes(lanes, dtype);
 }
 
-/**
- * output = formula(...inputs) for one vector of each stream. `result` is one more input, after the streams, as an
- * epilogue expects.
- */
-export function emitFormula(
+/** formula(...inputs) for one vector of each stream. `result` is one more input, after the streams, as an epilogue expects. */
+export function computeFormula(
   k: Builder,
   formula: Formula,
-  [output, ...inputs]: readonly Stream[],
+  inputs: readonly Stream[],
   lanes: Lanes,
   result?: Value,
-): void {
+): Elements {
   const inputAt = (i: number) => (i === inputs.length && result ? result : read(k, inputs[i], lanes));
   const computed = new Map<Formula, Elements>();
   let last: Elements = [];
@@ -196,7 +193,18 @@ export function emitFormula(
     last = elements instanceof Value ? k.let(elements) : elements.map((lane) => k.let(lane));
     computed.set(part, last);
   }
-  write(k, output, lanes, last);
+  return last;
+}
+
+/** Computes a formula into the first stream, from the others. */
+export function emitFormula(
+  k: Builder,
+  formula: Formula,
+  [output, ...inputs]: readonly Stream[],
+  lanes: Lanes,
+  result?: Value,
+): void {
+  write(k, output, lanes, computeFormula(k, formula, inputs, lanes, result));
 }
 
 export const NO_EPILOGUE: Epilogue = { formula: input(0, "float32"), inputs: [] };

@@ -71,6 +71,20 @@ export function acrossLanes(k: Builder, vector: Value, combine: (a: Value, b: Va
   return folded;
 }
 
+/** Lane i of the result is the sum of the lanes of vector i. There are as many vectors as lanes. */
+export function sumsOfEach(k: Builder, vectors: readonly Value[]): Value {
+  if (vectors.length === 1) return vectors[0];
+  const half = vectors.length / 2;
+  // Each round halves the vectors. In a merged one, the lanes whose number has the bit `half` belong to the second.
+  const picks = (flip: number) =>
+    range(k.target.lanes).map((lane) => (lane ^ flip) + (lane & half ? k.target.lanes : 0));
+  const merged = (a: Value, b: Value) => k.let(shuffle(a, b, picks(0)).add(shuffle(a, b, picks(half))));
+  return sumsOfEach(
+    k,
+    range(half).map((i) => merged(vectors[i], vectors[i + half])),
+  );
+}
+
 export function read(k: Builder, { first, stride }: Stream, { start, count }: Lanes): Elements {
   const at = first.plus(start.mul(stride));
   const gather = (type: "f32" | "i32" | "i64") => {

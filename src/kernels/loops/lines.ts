@@ -40,7 +40,7 @@ export interface Line {
 const groupSize = (extent: D.Dim) => Math.max(256, 2 ** Math.ceil(Math.log2(Axes.estimate(extent)) / 2));
 
 /** `sideBySide` gives the kept axis that lanes run along. Without it they run along the last reduced axis. */
-function lineAt(
+export function lineAt(
   k: Builder,
   pointers: readonly Pointer[],
   reduced: readonly Axes.Axis[],

@@ -38,6 +38,13 @@ function isPointwise(model: Model, node: Node): boolean {
   return formula !== undefined && supportsFormula(formula);
 }
 
+/** The nodes that need a value's elements, once for each inlet. */
+export const readersOf = (model: Model, nodes: ReadonlyMap<Node, Surveyed>, outlet: OutletId): Node[] =>
+  model
+    .outlet(outlet)
+    .successors.map((inlet) => model.node(inlet.node))
+    .filter((reader) => nodes.get(reader)?.role !== "known");
+
 /** The group of each node that is in one. `canLead` tells the nodes that can take an epilogue. */
 export function findGroups(
   model: Model,
@@ -47,11 +54,9 @@ export function findGroups(
   const groups = new Map<Node, Group>();
   /** The group that alone reads a node's result, element for element. */
   const readingGroup = ({ outputs }: Node): Group | undefined => {
-    const [{ id, fact, successors }, ...others] = outputs;
+    const [{ id, fact }, ...others] = outputs;
     if (model.isOutput(id) || others.some(({ name }) => name !== undefined)) return undefined;
-    const readers = successors
-      .map((inlet) => model.node(inlet.node))
-      .filter((reader) => nodes.get(reader)?.role !== "known");
+    const readers = readersOf(model, nodes, id);
     const group = groups.get(readers[0]);
     if (!group || readers.some((reader) => groups.get(reader) !== group || reader === group.head)) return undefined;
     return D.sameDims(known(fact.shape), known(group.members[0].outputs[0].fact.shape)) ? group : undefined;

@@ -3,15 +3,16 @@ import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { opName } from "../../graph/op.ts";
+import { isOp, opName } from "../../graph/op.ts";
 import type { Interpreter } from "../../interpreter/interpreter.ts";
-import { pointwise, type View } from "../../kernels/index.ts";
+import { type Pointwise, pointwise, type Schedule, type View } from "../../kernels/index.ts";
 import { ifDetermined, known } from "../../ops/context.ts";
 import type * as F from "../../tensor/formula.ts";
 import { Weight } from "../../tensor/weight.ts";
 import type { Machine } from "../machine.ts";
 import { distinct } from "../sizes.ts";
 import type { Plan } from "../steps.ts";
+import { type Attention, findAttentions, innerNodes, lowerAttention, type Surroundings } from "./attention.ts";
 import { contextOf, findGroups, formulaOfNode, type Group } from "./groups.ts";
 import { INDEXING } from "./indexing.ts";
 import { asView, MOVES } from "./layout.ts";
@@ -50,18 +51,25 @@ const LOWERINGS = new Map<string, Lowering>([
 
 const isViews = (lowered: readonly View[] | Producer): lowered is readonly View[] => Array.isArray(lowered);
 
-class Lowerer {
+class Lowerer implements Surroundings {
   readonly values: Values;
-  private readonly nodes: Map<Node, Surveyed>;
+  readonly schedule: Schedule;
+  readonly nodes: Map<Node, Surveyed>;
+  readonly groups: Map<Node, Group>;
+  private readonly attentions: Map<Node, Attention>;
   private readonly placement: Placement;
 
   constructor(
-    private readonly model: Model,
+    readonly model: Model,
     private readonly machine: Machine,
     interpreter: Interpreter,
   ) {
     const { nodes, binds } = survey(model);
+    this.schedule = machine.schedule;
     this.nodes = nodes;
+    // A Softmax takes an epilogue only within an attention.
+    this.groups = findGroups(model, nodes, ({ op }) => PRODUCERS.has(opName(op)) || isOp(op, "Softmax"));
+    this.attentions = findAttentions(model, nodes, this.groups);
     this.values = new Values(model, machine, interpreter, binds);
     const isReady = (node: Node) =>
       nodes.get(node)?.role === "planned" &&
@@ -71,10 +79,11 @@ class Lowerer {
 
   run(): void {
     const { model, values } = this;
-    const groups = findGroups(model, this.nodes, ({ op }) => PRODUCERS.has(opName(op)));
+    const absorbed = new Set([...this.attentions.values()].flatMap(innerNodes));
     for (const [node, { role, guards, binds }] of this.nodes) {
       values.segment.guards.push(...guards);
-      const group = groups.get(node);
+      if (absorbed.has(node)) continue;
+      const group = this.groups.get(node);
       if (role === "open") values.interpret(node);
       else if (role === "planned" && !group) this.lowerGroup({ head: node, members: [] });
       else if (group?.members.at(-1) === node) this.lowerGroup(group);
@@ -84,24 +93,34 @@ class Lowerer {
   }
 
   private lowerGroup({ head, members }: Group): void {
-    const producer = head && this.lowerNode(head);
+    const attention = head && this.attentions.get(head);
+    const producer = attention ? lowerAttention(this, attention) : head && this.lowerNode(head);
     const last = members.at(-1) ?? (producer && head);
     if (!last) return;
-    const { model, values } = this;
-    const operands = new Operands(known(last.outputs[0].fact.shape));
-    const formulas = new Map<OutletId, F.Formula>();
-    if (head && producer) {
-      const result = operands.result(known(head.outputs[0].fact.dtype));
-      formulas.set(head.output(), producer.tail?.(result, operands.of) ?? result);
+    const work = this.workOf({ head: producer && head, members }, producer?.tail);
+    // Such as a Cast to the type that a value already has.
+    if (!producer && work.formula.op === "input") {
+      this.values.define(last.output(), work.inputs[work.formula.index]);
+      return;
     }
-    const leaf = (outlet: OutletId) => formulas.get(outlet) ?? operands.of(values.view(outlet));
-    for (const node of members) formulas.set(node.output(), formulaOfNode(model, node, leaf));
-    const work = { formula: known(formulas.get(last.output())), inputs: operands.views };
     const output = producer ? this.placement.place(last.output(), producer.order) : this.placeLike(last, work.inputs);
     if (producer) producer.emit(output, work);
-    else pointwise(this.machine.schedule, { ...work, output });
-    values.define(last.output(), output);
-    values.flush(head && producer ? [head, ...members] : members);
+    else pointwise(this.schedule, { ...work, output });
+    this.values.define(last.output(), output);
+    this.values.flush(head && producer ? [head, ...(attention ? innerNodes(attention) : []), ...members] : members);
+  }
+
+  workOf({ head, members }: Group, tail?: Producer["tail"]): Pointwise {
+    const last = known(members.at(-1) ?? head);
+    const operands = new Operands(known(last.outputs[0].fact.shape));
+    const formulas = new Map<OutletId, F.Formula>();
+    if (head) {
+      const result = operands.result(known(head.outputs[0].fact.dtype));
+      formulas.set(head.output(), tail?.(result, operands.of) ?? result);
+    }
+    const leaf = (outlet: OutletId) => formulas.get(outlet) ?? operands.of(this.values.view(outlet));
+    for (const node of members) formulas.set(node.output(), formulaOfNode(this.model, node, leaf));
+    return { formula: known(formulas.get(last.output())), inputs: operands.views };
   }
 
   /** An elementwise result lies as its fullest input does. One computed from weights alone is computed at load. */
@@ -112,7 +131,7 @@ class Lowerer {
     const [fullest] = inputs.toSorted((a, b) => rank(b) - rank(a));
     const order = fullest && D.axisOrder(fullest);
     return D.isStatic(shape) && inputs.every(isFixed)
-      ? this.machine.schedule.allocate(known(dtype), shape, { order, constant: true })
+      ? this.schedule.allocate(known(dtype), shape, { order, constant: true })
       : this.placement.place(node.output(), order);
   }
 
@@ -138,7 +157,7 @@ class Lowerer {
   private siteOf(node: Node): Site {
     return {
       op: contextOf(this.model, node),
-      schedule: this.machine.schedule,
+      schedule: this.schedule,
       input: (slot) => this.values.view(node.input(slot)),
       outputShape: (slot = 0) => known(node.outputs[slot].fact.shape),
       output: (order, slot = 0) => this.placement.place(node.output(slot), order),

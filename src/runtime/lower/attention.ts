@@ -1,0 +1,194 @@
+/**
+ * Attention is not matched as a pattern of ops. It is any two products with a Softmax between them, where the scales,
+ * masks and guards on either side of the Softmax are whatever elementwise groups stand there.
+ */
+import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import type { Model } from "../../graph/model.ts";
+import type { Node } from "../../graph/node.ts";
+import { isOp } from "../../graph/op.ts";
+import { type AttentionSpec, attention, type Epilogue, type Schedule, type View } from "../../kernels/index.ts";
+import { known } from "../../ops/context.ts";
+import { softmaxAxes } from "../../ops/reduce/softmax.ts";
+import * as F from "../../tensor/formula.ts";
+import { range, sameShape } from "../../tensor/shape.ts";
+import { contextOf, type Group, readersOf } from "./groups.ts";
+import { isSingle, type Producer, rearranged } from "./lowering.ts";
+import type { Surveyed } from "./survey.ts";
+import type { Values } from "./values.ts";
+
+export interface Attention {
+  /** Led by the product of queries and keys. */
+  readonly scores: Required<Group>;
+  /** Led by the Softmax. */
+  readonly weights: Required<Group>;
+  /** The product of weights and values. */
+  readonly mix: Node;
+}
+
+/** Wider heads are no attention, and their products are better done with blocking. */
+const MAX_HEAD_SIZE = 512;
+
+/** The nodes whose work an attention does before its last product. */
+export const innerNodes = ({ scores, weights }: Attention): Node[] =>
+  [scores, weights].flatMap(({ head, members }) => [head, ...members]);
+
+const lastOf = ({ head, members }: Required<Group>) => members.at(-1) ?? head;
+
+/** Each attention, under the node that ends it. */
+export function findAttentions(
+  model: Model,
+  nodes: ReadonlyMap<Node, Surveyed>,
+  groups: ReadonlyMap<Node, Group>,
+): Map<Node, Attention> {
+  const shapeOf = (outlet: OutletId) => known(model.fact(outlet).shape);
+  const isPlanned = (node: Node | undefined, type: string): node is Node =>
+    node !== undefined &&
+    isOp(node.op, type) &&
+    nodes.get(node)?.role === "planned" &&
+    isSingle(known(node.outputs[0].fact.dtype));
+  const isProduct = (node: Node | undefined): node is Node =>
+    isPlanned(node, "MatMul") &&
+    node.sources().every((x) => shapeOf(x).length > 1) &&
+    !model.fact(node.input(1)).constant;
+  const ledBy = (head: Node) => ({ head, members: groups.get(head)?.members ?? [] });
+  const soleReader = (group: Required<Group>) => {
+    const readers = readersOf(model, nodes, lastOf(group).output());
+    return readers.length === 1 && !model.isOutput(lastOf(group).output()) ? readers[0] : undefined;
+  };
+  const isHeadSize = (size: D.Dim | undefined) => typeof size === "number" && size > 0 && size <= MAX_HEAD_SIZE;
+
+  const found = new Map<Node, Attention>();
+  for (const product of nodes.keys()) {
+    if (!isProduct(product) || found.has(product)) continue;
+    const scores = ledBy(product);
+    const softmax = soleReader(scores);
+    if (!isPlanned(softmax, "Softmax")) continue;
+    const weights = ledBy(softmax);
+    const mix = soleReader(weights);
+    if (!isProduct(mix) || mix.input(0) !== lastOf(weights).output()) continue;
+    const [shape, mixed] = [shapeOf(product.output()), shapeOf(mix.output())];
+    const fits =
+      sameShape(softmaxAxes(contextOf(model, softmax)), [shape.length - 1]) &&
+      D.sameDims(shape.slice(0, -1), mixed.slice(0, -1)) &&
+      [shapeOf(product.input(0)).at(-1), mixed.at(-1)].every(isHeadSize);
+    if (fits) found.set(mix, { scores, weights, mix });
+  }
+  return found;
+}
+
+/** What lowering an attention needs of the graph around it. */
+export interface Surroundings {
+  readonly model: Model;
+  readonly schedule: Schedule;
+  readonly nodes: ReadonlyMap<Node, Surveyed>;
+  readonly groups: ReadonlyMap<Node, Group>;
+  readonly values: Values;
+  /** A group as the epilogue of its head. */
+  workOf(group: Group, tail?: Producer["tail"]): Epilogue;
+}
+
+/** A factor within this much of 1 can move across a product without making it overflow or vanish. */
+const MAX_SCALE = 2 ** 12;
+
+/** x and s, for x·s that would take a pass of its own. The plan drops that pass once nothing reads its result. */
+function unscaled({ model, groups }: Surroundings, outlet: OutletId): [OutletId, number] {
+  const node = model.node(outlet.node);
+  const group = groups.get(node);
+  if (!isOp(node.op, "Mul", "Div") || !group || group.head || group.members.length > 1) return [outlet, 1];
+  const isDivision = isOp(node.op, "Div");
+  const slot = (isDivision ? [1] : [1, 0]).find((i) => model.fact(node.input(i)).constant?.size === 1);
+  if (slot === undefined) return [outlet, 1];
+  const scale =
+    Number(
+      known(model.fact(node.input(slot)).constant)
+        .tensor()
+        .get(),
+    ) ** (isDivision ? -1 : 1);
+  return scale <= MAX_SCALE && scale >= 1 / MAX_SCALE ? [node.input(1 - slot), scale] : [outlet, 1];
+}
+
+/** The view that a value's memory was copied from, if a Reshape on the way to the value had to copy. */
+function originalOf({ model, nodes, values }: Surroundings, outlet: OutletId): View | undefined {
+  const { region } = values.view(outlet);
+  for (
+    let node = model.node(outlet.node);
+    isOp(node.op, "Reshape", "Transpose");
+    node = model.node(node.input().node)
+  ) {
+    if (nodes.get(node)?.role !== "planned") break;
+    const input = values.view(node.input());
+    if (input.region !== region) return isOp(node.op, "Reshape") ? input : undefined;
+  }
+  return undefined;
+}
+
+/** The axis before the matrices, as runs of `size` heads. */
+function inRuns(view: View, size: number): View {
+  const axis = view.shape.length - 3;
+  return {
+    ...view,
+    shape: view.shape.toSpliced(axis, 1, D.floorDiv(view.shape[axis], size), size),
+    strides: view.strides.toSpliced(axis, 1, D.mul(view.strides[axis], size), view.strides[axis]),
+  };
+}
+
+/** A view of the whole of a row-major copy, as a view of the original. */
+function throughCopy(view: View, original: View): View | undefined {
+  const order = D.axisOrder(view);
+  const inOrder = D.permuteLayout(view, order);
+  const isWhole = D.isDense(inOrder) && D.equals(D.product(view.shape), D.product(original.shape));
+  const strided = isWhole ? D.reshapeLayout(original, inOrder.shape) : undefined;
+  return (
+    strided &&
+    D.permuteLayout(
+      strided,
+      range(order.length).map((axis) => order.indexOf(axis)),
+    )
+  );
+}
+
+/** Heads that share keys and values get them by a stride of 0, in place of the copies that the graph makes. */
+function withSharedHeads(spec: AttentionSpec, originals: readonly (View | undefined)[]): AttentionSpec {
+  const [keysFrom, valuesFrom] = originals;
+  const size = keysFrom?.shape.findLast((extent, axis) => extent !== 1 && keysFrom.strides[axis] === 0);
+  const heads = spec.output.shape.at(-3);
+  if (
+    !keysFrom ||
+    !valuesFrom ||
+    typeof size !== "number" ||
+    size < 2 ||
+    heads === undefined ||
+    D.mod(heads, size) !== 0
+  )
+    return spec;
+  const split = (view: View) => inRuns(view, size);
+  const [keys, values] = [throughCopy(split(spec.keys), keysFrom), throughCopy(split(spec.values), valuesFrom)];
+  if (!keys || !values) return spec;
+  const [scores, weights, epilogue] = [spec.scores, spec.weights, spec.epilogue].map((work) => rearranged(work, split));
+  return { queries: split(spec.queries), keys, values, scores, weights, epilogue, output: split(spec.output) };
+}
+
+export function lowerAttention(around: Surroundings, found: Attention): Producer {
+  const [[q, queryScale], [k, keyScale]] = [0, 1].map((slot) => unscaled(around, found.scores.head.input(slot)));
+  const [v, scale] = [found.mix.input(1), queryScale * keyScale];
+  const scores = around.workOf(found.scores, (product) => (scale === 1 ? product : F.mul(product, scale)));
+  const weights = around.workOf(found.weights);
+  const operands = [found.scores.head.input(0), found.scores.head.input(1), v];
+  const matrices = [q, k, v].map((outlet) => around.values.view(outlet));
+  const originals = [k, v].map((outlet) => originalOf(around, outlet));
+  return {
+    emit(output, epilogue) {
+      const [queries, keys, values] = matrices.map((view, i) =>
+        D.broadcastLayout(view, [
+          ...output.shape.slice(0, -2),
+          ...known(around.model.fact(operands[i]).shape).slice(-2),
+        ]),
+      );
+      attention(
+        around.schedule,
+        withSharedHeads({ queries, keys, values, scores, weights, output, epilogue }, originals),
+      );
+    },
+  };
+}

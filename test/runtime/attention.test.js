@@ -1,0 +1,70 @@
+import { describe, expect, test } from "vitest";
+import { Fact } from "../../src/graph/fact.ts";
+import { Tensor } from "../../src/tensor/tensor.ts";
+import { buildModel } from "../support/graphs.js";
+import { stepsOfRun } from "../support/steps.js";
+import { seededTensor } from "../support/tensors.js";
+
+const inputsWith = (sharedHeads) => ({
+  q: ["b", 4, "m", 8],
+  k: ["b", sharedHeads, "n", 8],
+  v: ["b", sharedHeads, "n", 6],
+  mask: Fact.tensor("bool", ["m", "n"]),
+});
+
+const turned = (g, k) => g.op("Transpose", [k], { perm: [0, 1, 3, 2] });
+const products = (g, { q, k }) => g.op("MatMul", [q, turned(g, k)]);
+const mixed = (g, scores, v, axis = -1) => g.op("MatMul", [g.op("Softmax", [scores], { axis }), v]);
+
+function guarded(g, { q, k, v, mask }) {
+  const scores = g.op("MatMul", [g.op("Mul", [q, 0.6]), g.op("Div", [turned(g, k), 1.7])]);
+  const weights = g.op("Softmax", [g.op("Where", [mask, scores, -Infinity])], { axis: -1 });
+  return g.op("MatMul", [g.op("Where", [g.op("IsNaN", [weights]), 0, weights]), v]);
+}
+
+const standard = (g, { q, k, v, mask }) => g.op("Attention", [q, k, v, mask], { softcap: 3 });
+
+/** Repeats the heads as a whole, so that neighbours do not share. */
+function tiledHeads(g, { q, k, v }) {
+  const tiled = (x, size) =>
+    g.op("Reshape", [g.op("Expand", [g.op("Unsqueeze", [x, [1]]), [1, 2, 1, 1, 1]]), [0, 4, -1, size]]);
+  return mixed(g, products(g, { q, k: tiled(k, 8) }), tiled(v, 6));
+}
+
+describe.each([1, 19])("with %i queries", (m) => {
+  function stepsOf(build, sharedHeads = 4) {
+    const mask = Tensor.from(
+      Array.from({ length: 5 * m }, (_, i) => Number(i % 3 > 0 && i < 5 * 18)),
+      [m, 5],
+      "bool",
+    );
+    const [q, k, v] = [
+      [2, 4, m, 8],
+      [2, sharedHeads, 5, 8],
+      [2, sharedHeads, 5, 6],
+    ].map((shape, seed) => seededTensor(shape, { seed }));
+    return stepsOfRun(buildModel(inputsWith(sharedHeads), build, { opset: 23 }), { q, k, v, mask });
+  }
+
+  test("scales, a mask and a guard against masked rows take no pass of their own", async () => {
+    // The copy is the mask's.
+    expect(await stepsOf(guarded)).toEqual(["copy", "attention"]);
+  });
+
+  test.each([1, 2, 4])("%i heads of keys are read where they lie", async (sharedHeads) => {
+    expect(await stepsOf(standard, sharedHeads)).toEqual(["pointwise", "copy", "attention"]);
+  });
+
+  test("heads that are repeated in another order are still right", async () => {
+    expect(await stepsOf(tiledHeads, 2)).toContain("attention");
+  });
+
+  test("a Softmax over another axis, or whose result is read elsewhere, stays apart", async () => {
+    const shown = (g, x) => {
+      const weights = g.op("Softmax", [products(g, x)], { axis: -1 });
+      return [g.op("MatMul", [weights, x.v]), weights];
+    };
+    for (const build of [shown, (g, x) => mixed(g, products(g, x), x.v, 2)])
+      expect(await stepsOf(build)).toContain("softmax");
+  });
+});
