@@ -150,7 +150,12 @@ export class Program {
       const { view, outlet } = step;
       const shape = view.shape.map(sizes.of);
       if (step.kind === "download") store.set(outlet, machine.heap.read(addressOf(view), view.dtype, shape));
-      else machine.heap.write(addressOf(view), this.expect(outlet, store.get(outlet), view, shape));
+      else
+        machine.heap.write(
+          addressOf(view),
+          this.expect(outlet, store.get(outlet), view, shape),
+          view.strides.map(sizes.of),
+        );
     }
   }
 

@@ -28,7 +28,7 @@ export interface SymbolSource {
 
 /**
  * Values live in the device's arena, as views, or outside it, as the interpreter's values. `upload` and `download`
- * copy between the two, and their view is row-major.
+ * copy between the two, and the view of a download is row-major.
  */
 export type Step =
   | { readonly kind: "launch"; readonly launch: Launch; readonly nodes: readonly Origin[] }

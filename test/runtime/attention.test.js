@@ -68,3 +68,12 @@ describe.each([1, 19])("with %i queries", (m) => {
       expect(await stepsOf(build)).toContain("softmax");
   });
 });
+
+test.each([0, 1, 7])("a cache of %i entries is uploaded into its place", async (length) => {
+  const model = buildModel({ past: ["b", 3, "p", 16], fresh: ["b", "m", 3, 16] }, (g, { past, fresh }) => {
+    const heads = g.op("Tanh", [g.op("Transpose", [fresh], { perm: [0, 2, 1, 3] })]);
+    return g.op("Concat", [past, heads], { axis: 2 });
+  });
+  const feeds = { past: seededTensor([2, 3, length, 16]), fresh: seededTensor([2, 2, 3, 16], { seed: 2 }) };
+  expect(await stepsOfRun(model, feeds)).toEqual(["pointwise"]);
+});

@@ -70,11 +70,11 @@ class Lowerer implements Surroundings {
     // A Softmax takes an epilogue only within an attention.
     this.groups = findGroups(model, nodes, ({ op }) => PRODUCERS.has(opName(op)) || isOp(op, "Softmax"));
     this.attentions = findAttentions(model, nodes, this.groups);
-    this.values = new Values(model, machine, interpreter, binds);
     const isReady = (node: Node) =>
       nodes.get(node)?.role === "planned" &&
       [...node.sources(), node.output()].every((outlet) => this.values.areBound(model.fact(outlet).shape ?? []));
     this.placement = new Placement(model, machine.schedule, isReady);
+    this.values = new Values(model, machine, interpreter, this.placement, binds);
   }
 
   run(): void {

@@ -8,8 +8,13 @@ import type { Schedule, View } from "../../kernels/index.ts";
 import { known } from "../../ops/context.ts";
 import { concatAxis } from "../../ops/layout/joins.ts";
 import { permOf } from "../../ops/layout/views.ts";
-import { range } from "../../tensor/shape.ts";
+import { range, sizeOf } from "../../tensor/shape.ts";
 import { contextOf } from "./groups.ts";
+
+/** Shorter runs of elements are not worth a call each to write. */
+const MIN_RUN = 256;
+/** A low guess at a symbolic extent. */
+const LEAST_TYPICAL = 16;
 
 export class Placement {
   private readonly placed = new Map<OutletId, View>();
@@ -28,6 +33,21 @@ export class Placement {
     return view;
   }
 
+  /** Memory for a value from outside. It goes straight to its place if that takes long runs, as a cache's past does. */
+  placeUpload(outlet: OutletId): View {
+    const { fact, successors } = this.model.outlet(outlet);
+    const apart = () => this.schedule.allocate(known(fact.dtype), known(fact.shape));
+    if (!successors.some((inlet) => isOp(this.model.node(inlet.node).op, "Concat"))) return apart();
+    const place = this.place(outlet);
+    const { shape, strides } = place;
+    const dense = D.denseLayout(shape).strides;
+    const run = shape.slice(
+      1 + strides.findLastIndex((stride, axis) => shape[axis] !== 1 && !D.equals(stride, dense[axis])),
+    );
+    const isLong = sizeOf(run.map((extent) => (typeof extent === "number" ? extent : LEAST_TYPICAL))) >= MIN_RUN;
+    return isLong || D.isDense(place) ? place : apart();
+  }
+
   private choose(outlet: OutletId, order: readonly number[] | undefined, depth: number): View {
     const { model } = this;
     const { fact, successors } = model.outlet(outlet);
@@ -44,7 +64,9 @@ export class Placement {
     // A Transpose that keeps the innermost axis costs nothing if its output, and not its input, is the row-major one.
     const reader = readers.length === 1 ? model.node(readers[0].node) : undefined;
     const perm = reader && isOp(reader.op, "Transpose") ? permOf(contextOf(model, reader)) : undefined;
-    const suits = perm && perm.at(-1) === (order?.at(-1) ?? shape.length - 1);
-    return this.schedule.allocate(known(fact.dtype), shape, { order: suits ? perm : order });
+    // Likewise an output of the model leaves without a copy if it is row-major.
+    const wanted = model.isOutput(outlet) ? range(shape.length) : perm;
+    const suits = wanted && wanted.at(-1) === (order?.at(-1) ?? shape.length - 1);
+    return this.schedule.allocate(known(fact.dtype), shape, { order: suits ? wanted : order });
   }
 }

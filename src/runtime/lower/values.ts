@@ -6,11 +6,11 @@ import type { Node } from "../../graph/node.ts";
 import { opName } from "../../graph/op.ts";
 import type { Interpreter } from "../../interpreter/interpreter.ts";
 import { copy, type View } from "../../kernels/index.ts";
-import { known } from "../../ops/context.ts";
 import type { Value } from "../../tensor/value.ts";
 import type { Machine } from "../machine.ts";
 import { isBoundBy } from "../sizes.ts";
 import type { Segment, Step, SymbolSource } from "../steps.ts";
+import type { Placement } from "./placement.ts";
 
 const originOf = ({ label, op }: Node) => ({ name: label, op: opName(op) });
 
@@ -25,6 +25,7 @@ export class Values {
     private readonly model: Model,
     private readonly machine: Machine,
     private readonly interpreter: Interpreter,
+    private readonly placement: Placement,
     binds: readonly SymbolSource[],
   ) {
     for (const { outlet } of model.inputs) this.outside.set(outlet, false);
@@ -58,8 +59,8 @@ export class Values {
   view(outlet: OutletId): View {
     const placed = this.views.get(outlet);
     if (placed) return placed;
-    const { constant, dtype, shape } = this.model.fact(outlet);
-    const view = constant ? this.machine.viewOf(constant) : this.machine.schedule.allocate(known(dtype), known(shape));
+    const { constant } = this.model.fact(outlet);
+    const view = constant ? this.machine.viewOf(constant) : this.placement.placeUpload(outlet);
     if (!constant) {
       this.bringOut(outlet);
       this.add({ kind: "upload", outlet, view });

@@ -1,6 +1,6 @@
 import { ALIGNMENT, type Device } from "../../kernels/contract.ts";
 import { allocate, type DType, isNarrow, type Storage } from "../../tensor/dtype.ts";
-import { type Shape, sizeOf } from "../../tensor/shape.ts";
+import { forEachIndex, offsetOf, type Shape, sizeOf, stridesOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { FreeList } from "./free-list.ts";
 
@@ -50,8 +50,17 @@ export class Heap {
     return grown;
   }
 
-  write(address: number, tensor: Tensor): void {
-    this.device.write(address, bytesOf(tensor.data));
+  /** Writes a tensor with these strides, one unbroken run of elements at a time. */
+  write(address: number, { data, shape }: Tensor, strides: Shape = stridesOf(shape)): void {
+    const bytes = bytesOf(data);
+    if (bytes.length === 0) return;
+    const width = bytes.length / data.length;
+    let [axis, run] = [shape.length, 1];
+    while (axis > 0 && (shape[axis - 1] === 1 || strides[axis - 1] === run)) run *= shape[--axis];
+    forEachIndex(shape.slice(0, axis), (index, position) => {
+      const start = position * run * width;
+      this.device.write(address + width * offsetOf(index, strides), bytes.subarray(start, start + run * width));
+    });
   }
 
   /** A copy of the row-major tensor at an address. Narrow floats are computed as float32, and rounded here. */
