@@ -75,7 +75,9 @@ export interface RankSpec {
   readonly positions: View;
 }
 
-/** Inserts each element that beats the worst so far, which few do once the list is full. */
+type Entry = readonly [value: Value, position: Value];
+
+/** Keeps the best so far in the outputs, as a heap with the worst on top, and sorts that at the end. */
 function emitRank(k: Builder, { input, axis, largest, nanWins, fromEnd, values, positions }: RankSpec): Work {
   const type = scalarOf(input);
   const [length, room] = [input, values].map(({ shape }) => k.size(shape[axis]));
@@ -84,29 +86,51 @@ function emitRank(k: Builder, { input, axis, largest, nanWins, fromEnd, values, 
     const [nan, number] = nanWins ? [a, b] : [b, a];
     return type === "f32" ? byValue.or(nan.ne(nan).and(number.eq(number))) : byValue;
   }
+  const isWorse = ([a, i]: Entry, [b, j]: Entry) =>
+    beats(b, a).or(apply("xor", beats(a, b), 1).and(fromEnd ? i.lt(j) : j.lt(i)));
+
   return forEachScalarLine(k, input, [values, positions], [axis], (starts) => {
     const [element, value, position] = [input, values, positions].map(
       (view, n) => (i: Value) => starts[n].plus(i.mul(k.size(view.strides[axis]))),
     );
+    const entryAt = (i: Value): Entry => [k.let(value(i).load(type)), k.let(position(i).load("i64"))];
+    function put(i: Value, entry: Entry): void {
+      value(i).store(k, entry[0]);
+      position(i).store(k, entry[1]);
+    }
+    /** Fills a gap in a heap of `size` entries. */
+    function sink(entry: Entry, start: Value, size: Value): void {
+      const gap = k.variable(start);
+      const left = k.variable(start.mul(2).add(1));
+      const descend = () => {
+        const right = k.let(left.add(1).min(size.sub(1)));
+        const child = k.let(isWorse(entryAt(right), entryAt(left)).select(right, left));
+        const lower = entryAt(child);
+        k.set(left, size);
+        k.if(isWorse(lower, entry), () => {
+          put(gap, lower);
+          k.set(gap, child);
+          k.set(left, child.mul(2).add(1));
+        });
+      };
+      if (size.known !== 1) k.if(left.lt(size), () => k.repeat(descend, left.lt(size)));
+      put(gap, entry);
+    }
+
     const worst = k.variable(constant(0, type));
     k.for(0, room.eq(0).select(lift(0), length), 1, (seen) => {
       const at = k.let(fromEnd ? length.sub(seen).sub(1) : seen);
       const x = k.let(element(at).load(type));
       k.if(seen.lt(room).or(beats(x, worst)), () => {
-        const last = k.let(seen.min(room.sub(1)));
-        const place = k.variable(last);
-        const above = place.sub(1).max(0);
-        const rises = place.ne(0).and(beats(x, value(above).load(type)));
-        const shift = () => {
-          value(place).store(k, value(above).load(type));
-          position(place).store(k, position(above).load("i64"));
-          k.set(place, above);
-        };
-        k.if(rises, () => k.repeat(shift, rises));
-        value(place).store(k, x);
-        position(place).store(k, at.convert("i64"));
-        k.set(worst, value(last).load(type));
+        sink([x, at.convert("i64")], room.sub(seen).sub(1).max(0), room);
+        k.set(worst, value(lift(0)).load(type));
       });
+    });
+    k.for(1, room, 1, (sorted) => {
+      const end = k.let(room.sub(sorted));
+      const displaced = entryAt(end);
+      put(end, entryAt(lift(0)));
+      sink(displaced, lift(0), end);
     });
   });
 }

@@ -6,9 +6,6 @@ import { type Reduction, reductionOf } from "../../ops/reduce/reductions.ts";
 import { type DType, isInteger } from "../../tensor/dtype.ts";
 import { isSingle, type Lowering, type Lowerings, withUnitAxes } from "./lowering.ts";
 
-/** Ranking inserts into a list, which takes too long where that is longer. */
-const MAX_RANKED = 2048;
-
 const fitsInt64 = (dtype: DType) => dtype === "bool" || (isInteger(dtype) && dtype !== "uint64");
 const isScalar = (dtype: DType) => isSingle(dtype) || fitsInt64(dtype);
 
@@ -51,10 +48,9 @@ const search =
     return [result];
   };
 
-const topK: Lowering = ({ op, schedule, input, output, outputShape }) => {
+const topK: Lowering = ({ op, schedule, input, output }) => {
   const axis = indexedAxis(op);
-  if (!isScalar(op.dtype(0)) || !op.wants(0) || !op.wants(1) || !D.knownAtMost(outputShape()[axis], MAX_RANKED))
-    return undefined;
+  if (!isScalar(op.dtype(0)) || !op.wants(0) || !op.wants(1)) return undefined;
   const [values, positions, largest] = [output(), output(undefined, 1), op.int("largest", 1) !== 0];
   rank(schedule, { input: input(0), axis, largest, nanWins: largest, fromEnd: false, values, positions });
   return [values, positions];

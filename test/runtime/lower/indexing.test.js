@@ -21,7 +21,7 @@ const cases = ({ dtypes = ["float32", "int32", "int64", "uint8"], minRank = 1, m
 const check = (name, ...rest) => {
   const body = rest.pop();
   test(`${name} on kernels equals the reference`, () =>
-    fc.assert(fc.asyncProperty(settings, ...rest, body), { numRuns: 60 }));
+    fc.assert(fc.asyncProperty(settings, ...rest, body), { numRuns: Number(process.env.RUNS ?? 60) }));
 };
 
 /** One seed in eight gives some that are out of range. */
@@ -134,3 +134,8 @@ for (const type of ["ArgMax", "ArgMin"]) {
 check("TopK", filled, fc.nat(6), fc.nat(1), (setting, { x, axis, seed }, k, largest) =>
   expectOnKernels(setting, "TopK", [fed(spoilt(x, seed)), [k]], { axis, largest }, { outputs: 2 }),
 );
+
+check("TopK of a whole axis", between(0, 70), fc.nat(), fc.nat(1), (setting, size, seed, largest) => {
+  const x = spoilt(seededTensor([size], { seed, dtype: "int32", low: -9, high: 9 }).cast("float32"), seed);
+  return expectOnKernels(setting, (g, x) => g.ops("TopK", [x, g.op("Shape", [x])], { largest }, 2), [fed(x)]);
+});

@@ -50,7 +50,7 @@ test.each([
       const outputs = given[5] ? 1 : type === "LSTM" ? 3 : 2;
       await expectOnKernels(setting, type, inputs, parameters, { outputs, tolerance: 2e-5 });
     }),
-    { numRuns: 60 },
+    { numRuns: Number(process.env.RUNS ?? 60) },
   );
 });
 
