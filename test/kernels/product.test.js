@@ -35,6 +35,8 @@ test("matmul equals the plain loops", () => {
 
 test.each([
   [1, 300, 301],
+  [2, 2100, 70],
+  [3, 2100, 70],
   [263, 3, 270],
   [9, 2100, 35],
 ])("a %i by %i by %i product spans several blocks", (m, d, n) => {

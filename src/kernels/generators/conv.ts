@@ -3,7 +3,6 @@ import { isFloat } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import type { Epilogue, View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
-import { estimate } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { type Finish, type Sliding, slideWindow } from "../loops/windows.ts";
 import type { Schedule, Work } from "../schedule.ts";
@@ -69,31 +68,52 @@ function emitDepthwise(k: Builder, plan: Plan): Work {
   return slideWindow(k, input, [output, ...epilogue.inputs], plan, { kind: "weighted", weights }, () => finish);
 }
 
-/** Each channel `times` times in a row, and channels last. */
-function repeatChannels(s: Schedule, input: View, times: number): View {
-  if (times === 1) return channelsLast(s, input);
-  const { shape, strides } = input;
-  const result = s.allocate("float32", shape.with(1, D.mul(shape[1], times)), {
-    order: channelsLastOrder(shape.length),
+/** [N, groups * inputs, ...spatial] as [N, groups * outputs, inputs, ...spatial]: what each output channel reads. */
+function inputsOfOutputs(s: Schedule, input: View, groups: number, inputs: number, outputs: number): View {
+  const [[batch, , ...extents], [imageStep, channelStep, ...steps]] = [input.shape, input.strides];
+  const own: View = {
+    ...input,
+    shape: [batch, groups, inputs, ...extents],
+    strides: [imageStep, D.mul(channelStep, inputs), channelStep, ...steps],
+  };
+  if (outputs === 1) return channelsLast(s, own);
+  const result = s.allocate("float32", own.shape.with(1, groups * outputs), {
+    order: channelsLastOrder(own.shape.length),
   });
-  const split = [...shape, times];
+  const shape = [...own.shape, outputs];
   copy(
     s,
-    { ...input, shape: split, strides: [...strides, 0] },
-    { ...result, shape: split, strides: [...result.strides.with(1, times), 1] },
+    { ...own, shape, strides: [...own.strides, 0] },
+    { ...result, shape, strides: [...result.strides.with(1, outputs), 1] },
   );
   return result;
 }
 
-function depthwise(s: Schedule, plan: Plan): void {
+/** Lanes run across the groups. The inputs of a group are one more axis of the window, with a single position. */
+function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): void {
+  const { groups, window, strides, dilations, padsBefore, output, epilogue } = plan;
   const { shape } = plan.weights;
   const weights = s.packed(plan.weights, "depthwise", (constant) => {
     const packed = s.allocate("float32", shape, { order: [...range(shape.length).slice(1), 0], constant });
     copy(s, plan.weights, packed);
     return packed;
   });
-  const input = repeatChannels(s, plan.input, estimate(shape[0]) / plan.groups);
-  s.launch("depthwise", emitDepthwise, { ...plan, input, weights });
+  const deepened = (view: View): View => ({
+    ...view,
+    shape: view.shape.toSpliced(2, 0, 1),
+    strides: view.strides.toSpliced(2, 0, 0),
+  });
+  s.launch("depthwise", emitDepthwise, {
+    input: inputsOfOutputs(s, plan.input, groups, inputs, outputs),
+    weights,
+    output: deepened(output),
+    epilogue: { formula: epilogue.formula, inputs: epilogue.inputs.map(deepened) },
+    groups,
+    window: [inputs, ...window],
+    strides: [1, ...strides],
+    dilations: [1, ...dilations],
+    padsBefore: [0, ...padsBefore],
+  });
 }
 
 export function conv(s: Schedule, spec: ConvSpec): void {
@@ -105,9 +125,12 @@ export function conv(s: Schedule, spec: ConvSpec): void {
   const isDense3x3 = groups === 1 && `${window}` === "3,3" && [...strides, ...dilations].every((step) => step === 1);
   const side =
     hasFloats && isDense3x3 && weights.region.constant && winogradSide(s.target, outputs, inputsPerGroup, output);
-  // A product would leave lanes empty if a group has fewer outputs than a vector holds.
-  const isDepthwise = groups > 1 && inputsPerGroup === 1 && outputs > 0 && outputs / groups < s.target.lanes;
+  // A product leaves lanes empty if a group has fewer outputs than a vector holds, but each further input costs a copy.
+  const outputsPerGroup = outputs / groups;
+  const isNarrow =
+    inputsPerGroup === 1 ? outputsPerGroup < s.target.lanes : Math.max(inputsPerGroup, outputsPerGroup) < 4;
+  const isDepthwise = groups > 1 && outputs * inputsPerGroup > 0 && isNarrow;
   if (side) winograd(s, { input, weights, output, padsBefore, epilogue, side });
-  else if (hasFloats && isDepthwise) depthwise(s, plan);
+  else if (hasFloats && isDepthwise) depthwise(s, plan, inputsPerGroup, outputsPerGroup);
   else implicitProduct(s, plan);
 }

@@ -136,8 +136,9 @@ const anyTiles = routine([...OPERANDS, "rows"], (k, given, kind: Kind) => {
   const perPanel = shape.columns / k.target.lanes;
   const widthsFor = (rows: number) => {
     if (rows === shape.rows) return range(perPanel).map((i) => perPanel - i);
-    // Few rows take two panels at once, to keep enough sums in flight.
-    return 2 * rows <= shape.rows ? [2 * perPanel, perPanel] : [perPanel];
+    // Few rows take several panels at once, which keeps more sums, and more streams from memory, in flight.
+    const most = Math.floor(shape.rows / rows);
+    return [...new Set([most, Math.min(most, 2), 1])].map((panels) => panels * perPanel);
   };
   for (let rows = shape.rows; rows > 0; rows--)
     k.if(given.rows.eq(rows), () => cover(k, given, kind, rows, widthsFor(rows)));

@@ -81,12 +81,18 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product)
   const [, columns] = splitLast(coalesce(results, [last]), results.length);
   const [m, n, depthSize] = [countOf(rowsOfA), columns.extent, countOf(depth)];
 
-  const { height, width } = blockShape(tile, countOf(batch), m, n, depthSize);
-  const grid = [countOf(batch), D.ceilDiv(n, width), D.ceilDiv(m, height)];
+  const { height, width: usual } = blockShape(tile, countOf(batch), m, n, depthSize);
+  // Few rows wait for memory, which is quickest with many streams, so their blocks hold the widest tile.
+  const widest = tile.rows * tile.columns;
+  const width = estimate(n) >= 2 * widest ? widest * Math.ceil(usual / widest) : usual;
+  const hasMany = D.min(D.floorDiv(m, Math.floor(tile.rows / 2) + 1), 1);
+  const byRows = (few: D.Dim, many: D.Dim) => D.add(few, D.mul(hasMany, D.sub(many, few)));
+  const blockWidth = byRows(width, usual);
+  const grid = [countOf(batch), byRows(D.ceilDiv(n, width), D.ceilDiv(n, usual)), D.ceilDiv(m, height)];
 
   const [position, columnBlock, rowBlock] = unravel(k, k.task, grid);
   const [firstRow, rowCount] = blockOf(k, m, height, rowBlock);
-  const [firstColumn, columnCount] = blockOf(k, n, width, columnBlock);
+  const [firstColumn, columnCount] = blockOf(k, n, blockWidth, columnBlock);
   const origins = [a, b, ...results].map((view, i) => Pointer.to(k, i === 2 ? "write" : "read", view));
   const [matrixA, matrixB, ...resultMatrices] = locate(k, origins, batch, position);
   const resultCorners = advance(k, resultMatrices, columns, firstColumn);
@@ -106,7 +112,7 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product)
       sums,
       sumsStride: width,
       next: {
-        b: panels.plus(k.size(depthSize).mul(width)),
+        b: panels.plus(k.size(depthSize).mul(k.size(blockWidth))),
         part: row.div(tile.rows),
         parts: k.size(D.ceilDiv(m, tile.rows)),
       },

@@ -64,11 +64,12 @@ export function forEachPosition(
 }
 
 /** Where a block starts, and how many entries it has, when an extent is cut into blocks of `size`. */
-export function blockOf(k: Builder, extent: D.Dim, size: number, block: Value): [start: Value, count: Value] {
-  if (typeof extent === "number" && extent <= size) return [k.size(0), k.size(extent)];
-  const start = k.let(block.mul(size));
-  const isWhole = typeof extent === "number" && extent % size === 0;
-  return [start, isWhole ? k.size(size) : k.let(k.size(extent).sub(start).min(size))];
+export function blockOf(k: Builder, extent: D.Dim, size: D.Dim, block: Value): [start: Value, count: Value] {
+  const isStatic = typeof extent === "number" && typeof size === "number";
+  if (isStatic && extent <= size) return [k.size(0), k.size(extent)];
+  const start = k.let(block.mul(k.size(size)));
+  const isWhole = isStatic && extent % size === 0;
+  return [start, isWhole ? k.size(size) : k.let(k.size(extent).sub(start).min(k.size(size)))];
 }
 
 /** The least size that cuts `count` into as few parts as `limit` does. */
