@@ -1,6 +1,36 @@
+export type FaultKind =
+  | "structure"
+  | "undefined-tensor"
+  | "duplicate-tensor"
+  | "cycle"
+  | "weight"
+  | "data-file"
+  | "opset"
+  | "arity"
+  | "attribute"
+  | "type"
+  | "shape"
+  | "axis"
+  | "index";
+
+/** What a program can tell of a fault without reading its message. */
+export interface Fault {
+  readonly kind?: FaultKind;
+  readonly node?: string;
+  readonly tensor?: string;
+  /** The same for faults of one kind that one repair cures, such as those of the weights in a missing file. */
+  readonly origin?: string;
+}
+
 /** A fault in what tgc was given, as opposed to a bug in tgc. The command prints its message and exits with 2. */
 export class TgcError extends Error {
   override name = "TgcError";
+  fault: Fault;
+
+  constructor(message: string, options: Fault & ErrorOptions = {}) {
+    super(message, options);
+    this.fault = options;
+  }
 }
 
 /** The model breaks ONNX's rules, or its facts contradict each other. No runtime could run it as it is. */

@@ -1,7 +1,7 @@
 /** Infers facts, node by node. */
 
 import * as D from "../dims/index.ts";
-import { InvalidModelError, printable, quote, UnsupportedError } from "../errors.ts";
+import { InvalidModelError, printable, quote, type TgcError, UnsupportedError } from "../errors.ts";
 import { factOfType } from "../graph/declared.ts";
 import { Fact, type Requirement } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
@@ -43,6 +43,16 @@ export function applicationOf(node: Node, factOf: FactOf): Application | undefin
   return signature && { op: node.op, signature, inputs, outputs: node.outputs.map(({ name }) => name !== undefined) };
 }
 
+interface AnalysisOptions {
+  /** Without it nothing is inferred backwards, which is much quicker where Ifs nest. */
+  readonly triesCases: boolean;
+  /**
+   * Takes the error of each node that is invalid or unsupported. Analysis then goes on, knowing nothing of an invalid
+   * node's outputs. A body or call with such a node still fails as a whole, once all of it has been seen.
+   */
+  readonly faults?: Map<Node, TgcError>;
+}
+
 /** The analysis of one model, with its bodies and the functions that it calls. */
 export class Analysis {
   private depth = 0;
@@ -53,8 +63,7 @@ export class Analysis {
 
   constructor(
     private readonly functions: readonly LocalFunction[] = [],
-    /** Without `triesCases` nothing is inferred backwards, which is much quicker where Ifs nest. */
-    private readonly options = { triesCases: true },
+    private readonly options: AnalysisOptions = { triesCases: true },
   ) {
     checkCalls(functions);
   }
@@ -76,6 +85,7 @@ export class Analysis {
         else this.update(node, (outlet) => model.fact(outlet), model);
       }
       if (this.isSupposing) return;
+      if (this.depth > 1) this.throwFirstFault(order);
       if (this.options.triesCases) settleCases(model, order, this.inferrer(model), given === undefined);
       solveEqualities(model, order, (node) => this.update(node, (outlet) => model.fact(outlet), model));
     } finally {
@@ -94,6 +104,16 @@ export class Analysis {
     const rounds = (this.rounds.get(graph) ?? 0) + 1;
     checkLimit(rounds, MAX_BODY_ROUNDS, "loops nest too deeply: the number of rounds to infer the innermost body");
     this.rounds.set(graph, rounds);
+  }
+
+  private get faults(): AnalysisOptions["faults"] {
+    return this.isSupposing ? undefined : this.options.faults;
+  }
+
+  private throwFirstFault(order: readonly Node[]): void {
+    const { faults } = this;
+    const first = faults && order.map((node) => faults.get(node)).find((error) => error instanceof InvalidModelError);
+    if (first) throw first;
   }
 
   private inferrer(model: Model): Inferrer {
@@ -116,6 +136,7 @@ export class Analysis {
 
   /** Improves a node's facts from those of its sources, and says whether any changed. `model` names them in errors. */
   update(node: Node, factOf: FactOf, model?: Model): boolean {
+    this.faults?.delete(node);
     try {
       const { facts, requirements = [], unsupported } = this.infer(node, factOf, model);
       node.requirements = requirements;
@@ -129,7 +150,13 @@ export class Analysis {
       }
       return changed;
     } catch (error) {
-      throw model ? locate(error, model, node, (outlet) => Fact.format(factOf(outlet))) : error;
+      if (!model) throw error;
+      locate(error, model, node, (outlet) => Fact.format(factOf(outlet)));
+      if (!this.faults || !(error instanceof InvalidModelError)) throw error;
+      this.faults.set(node, error);
+      node.requirements = [];
+      for (const outlet of node.outputs) outlet.fact = Fact.unknown;
+      return false;
     }
   }
 
@@ -180,6 +207,7 @@ export class Analysis {
       return (isCall ? this.inferExpanded(node, factOf) : undefined) ?? this.inferOp(node, factOf, model);
     } catch (error) {
       if (!(error instanceof UnsupportedError)) throw error;
+      this.faults?.set(node, error);
       return { facts: declaredFacts(node, model), unsupported: error.message };
     }
   }
@@ -241,9 +269,11 @@ const COMPOSITION_OPSETS: [string, number][] = [["", NEWEST_OPSET]];
 
 /** An op without a signature is opaque, unless it is a known one that the model's opsets rule out. */
 function refuseUnknown({ op }: Node): never {
-  if (op.version === 0) throw new InvalidModelError(`the model does not import its domain ${quote(op.domain)}`);
+  const fault = { kind: "opset", origin: op.version === 0 ? op.domain : opName(op) } as const;
+  if (op.version === 0) throw new InvalidModelError(`the model does not import its domain ${quote(op.domain)}`, fault);
   const [oldest] = signatureRows(op);
-  if (oldest) throw new InvalidModelError(`it exists from opset ${oldest[0]}, but the model imports ${op.version}`);
+  if (oldest)
+    throw new InvalidModelError(`it exists from opset ${oldest[0]}, but the model imports ${op.version}`, fault);
   throw new UnsupportedError("tgc does not know this operator");
 }
 

@@ -21,7 +21,7 @@ export function checkCalls(functions: readonly LocalFunction[]): void {
   const visit = (caller: LocalFunction, path: readonly LocalFunction[]) => {
     if (path.includes(caller)) {
       const cycle = [...path.slice(path.indexOf(caller)), caller].map(({ name }) => quote(name));
-      throw new InvalidModelError(`a function may not be recursive, but ${cycle.join(" calls ")}`);
+      throw new InvalidModelError(`a function may not be recursive, but ${cycle.join(" calls ")}`, { kind: "cycle" });
     }
     if (done.has(caller)) return;
     checkLimit(path.length, MAX_NESTING, "the nesting of function calls");
@@ -84,7 +84,9 @@ function omit(body: Model, node: Node): void {
 export function instantiate(callee: LocalFunction, op: Op, given: readonly boolean[], outputCount: number): Model {
   const body = callee.body.clone();
   if (given.lastIndexOf(true) >= body.inputs.length || outputCount > body.outputs.length) {
-    throw new InvalidModelError(`the function has ${body.inputs.length} inputs and ${body.outputs.length} outputs`);
+    throw new InvalidModelError(`the function has ${body.inputs.length} inputs and ${body.outputs.length} outputs`, {
+      kind: "arity",
+    });
   }
   bindAttributes(body, (name) => op.attributes.get(name) ?? callee.attributes.get(name));
   for (const [slot, { outlet }] of body.inputs.entries()) if (!given[slot]) omit(body, body.node(outlet.node));

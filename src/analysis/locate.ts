@@ -3,14 +3,14 @@ import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 
-/** For an error that has been given its place: the innermost node at fault, and what was wrong there. */
-export const places = new WeakMap<Error, { readonly node: Node; readonly reason: string }>();
+/** For an error that has been given its place: the innermost node at fault, its graph, and what was wrong there. */
+export const places = new WeakMap<Error, { readonly node: Node; readonly model: Model; readonly reason: string }>();
 
 /** Adds the node and its inputs to the message of an error in a model. Other errors pass as they are. */
 export function locate(error: unknown, model: Model, node: Node, describe: (outlet: OutletId) => string): unknown {
   if (!(error instanceof TgcError)) return error;
   if (places.has(error)) return Object.assign(error, { message: `${error.message}\n  inside ${node}` });
-  places.set(error, { node, reason: error.message });
+  places.set(error, { node, model, reason: error.message });
   const inputs = node.inputs
     .filter((source) => source !== undefined)
     .slice(0, 8)

@@ -59,6 +59,10 @@ export class DataFiles {
 
   source({ location, offset, length }: Reference, needed: number): ByteSource {
     const file = this.files.get(location) ?? new InputError(`its data lies in another file, ${quote(location)}`);
+    const inFile = { kind: "data-file", origin: location } as const;
+    // Each tensor puts its own name before the message, so each gets an error of its own.
+    if (file instanceof InputError) throw new InputError(file.message, inFile);
+    if (file instanceof InvalidModelError) throw new InvalidModelError(file.message, inFile);
     if (file instanceof Error) throw file;
     if (length !== undefined && length !== needed) {
       throw new InvalidModelError(`it needs ${needed} bytes, but is given ${length} of ${quote(location)}`);
@@ -67,7 +71,7 @@ export class DataFiles {
     const isPointer = what?.includes("Git LFS");
     if (offset + needed > file.size || isPointer) {
       const fault = isPointer ? what : `truncated: it has ${file.size} bytes, and the data ends at ${offset + needed}`;
-      throw new InvalidModelError(`its data file ${quote(location)} is ${fault}`);
+      throw new InvalidModelError(`its data file ${quote(location)} is ${fault}`, inFile);
     }
     return (start, count, spare) => file.read(offset + start, count, spare);
   }

@@ -6,7 +6,7 @@ import { DataFiles } from "./data-files.ts";
 import { identify } from "./identify.ts";
 import { decodeJson, isJson } from "./json/document.ts";
 import { locationsOf } from "./onnx/contents.ts";
-import { importModel } from "./onnx/import.ts";
+import { importModel, type OnFault } from "./onnx/import.ts";
 import type { Proto } from "./onnx/messages.ts";
 import type { FileProperties } from "./onnx/notes.ts";
 import { decode, tensorsIn } from "./onnx/wire.ts";
@@ -16,6 +16,12 @@ export interface LoadOptions {
   /** The contents of the model's data files, by the location that the model gives each. */
   readonly externalData?: ReadonlyMap<string, Uint8Array>;
 }
+
+interface ReadOptions extends LoadOptions {
+  readonly onFault?: OnFault;
+}
+
+export type ModelSource = string | URL | Uint8Array | ArrayBuffer;
 
 /** The tag of `ir_version`, which every writer puts first. */
 const ONNX_START = 0x08;
@@ -46,12 +52,12 @@ function decodeModel(bytes: Uint8Array): Proto<"Model"> {
   throw fault ?? new InvalidModelError("it has no graph: it may be truncated");
 }
 
-async function read(bytes: Uint8Array, path: string | undefined, options: LoadOptions): Promise<Model> {
+async function read(bytes: Uint8Array, path: string | undefined, options: ReadOptions): Promise<Model> {
   const proto = isJson(bytes) ? decodeJson(bytes) : decodeModel(bytes);
   const tensors = tensorsIn("Model", proto);
   const files = new DataFiles(path, options.externalData, bytes);
   await files.open(locationsOf(tensors));
-  const model = importModel(proto, files);
+  const model = importModel(proto, files, options.onFault);
   const properties: FileProperties = {
     ...model.properties,
     hadExternalData: tensors.some(({ storage, dataLocation }) => (storage ? storage === "external" : !!dataLocation)),
@@ -61,7 +67,11 @@ async function read(bytes: Uint8Array, path: string | undefined, options: LoadOp
 }
 
 /** Reads an ONNX model or a JSON graph. Weights stay where they are, so given bytes must not change afterwards. */
-export async function load(source: string | URL | Uint8Array | ArrayBuffer, options: LoadOptions = {}): Promise<Model> {
+export const load = (source: ModelSource, { externalData }: LoadOptions = {}): Promise<Model> =>
+  loadWith(source, { externalData });
+
+/** With `onFault`, the model may have stand-ins for its faulty parts, and is fit only to be looked at. */
+export async function loadWith(source: ModelSource, options: ReadOptions): Promise<Model> {
   if (typeof source !== "string" && !(source instanceof URL)) {
     const bytes = ArrayBuffer.isView(source)
       ? new Uint8Array(source.buffer, source.byteOffset, source.byteLength)

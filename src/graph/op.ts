@@ -77,7 +77,10 @@ export const initializerOp = (value: StoredTensor): Op =>
 /** In a body: the value at capture slot `slot` of the node that owns the body. */
 export const captureOp = (slot: number): Op => structural("Capture", true, [["slot", { kind: "int", value: slot }]]);
 
-export const isStructural = (op: Op, type?: "Input" | "Initializer" | "Capture"): boolean =>
+/** Stands in for a node or tensor whose fault has been reported. Nothing is known of its outputs. */
+export const faultOp = (): Op => structural("Fault", false, []);
+
+export const isStructural = (op: Op, type?: "Input" | "Initializer" | "Capture" | "Fault"): boolean =>
   op.domain === STRUCTURAL && (type === undefined || op.type === type);
 
 /** Whether an op is one of these standard ones. */

@@ -19,8 +19,15 @@ export function liveNodes(model: Model): Node[] {
 
 const [OPEN, DONE] = [1, 2];
 
-/** `roots` and all that they read, each after its sources. Roots that are already in order keep that order. */
-export function evaluationOrder(model: Model, roots: readonly Node[]): Node[] {
+/**
+ * `roots` and all that they read, each after its sources. Roots that are already in order keep that order. A cycle is
+ * an error, unless `onCycle` takes it, with a node that breaks the cycle if it reads nothing.
+ */
+export function evaluationOrder(
+  model: Model,
+  roots: readonly Node[],
+  onCycle?: (error: InvalidModelError, node: Node) => void,
+): Node[] {
   const state = new Uint8Array(model.nextId);
   const order: Node[] = [];
   const path: { node: Node; sources: OutletId[]; next: number }[] = [];
@@ -40,7 +47,11 @@ export function evaluationOrder(model: Model, roots: readonly Node[]): Node[] {
       } else if (state[source.node] === OPEN) {
         const cycle = path.slice(path.findIndex(({ node }) => node.id === source.node));
         const names = cycle.slice(0, 12).map(({ node }) => quote(node.label));
-        throw new InvalidModelError(`the graph has a cycle: ${[...names, names[0]].join(" needs ")}`);
+        const message = `the graph has a cycle: ${[...names, names[0]].join(" needs ")}`;
+        const error = new InvalidModelError(message, { kind: "cycle", node: cycle[0].node.label });
+        if (!onCycle) throw error;
+        onCycle(error, cycle[0].node);
+        state[source.node] = DONE;
       } else if (!state[source.node]) enter(model.node(source.node));
     }
   }

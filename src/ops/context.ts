@@ -1,6 +1,6 @@
 /** What a definition sees of the node that it is applied to. */
 import * as D from "../dims/index.ts";
-import { InvalidModelError, quote, UnsupportedError } from "../errors.ts";
+import { type FaultKind, InvalidModelError, quote, UnsupportedError } from "../errors.ts";
 import { type Complaint, dependsOnData, type Fact, isOpen, MAX_VALUES, type Requirement } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { AttributeKind, AttributeValues, Op } from "../graph/op.ts";
@@ -92,7 +92,7 @@ export class OpContext {
     if (!shape) return Array.from({ length: rank }, () => D.fresh("unknown"));
     return shape.length === rank
       ? shape
-      : this.fail(`${this.describe(key)} must have ${rank} axes, not ${shape.length}`);
+      : this.fail(`${this.describe(key)} must have ${rank} axes, not ${shape.length}`, "shape");
   }
 
   rank(key: Key): number {
@@ -145,7 +145,7 @@ export class OpContext {
   choice<const T extends string>(name: string, options: readonly T[]): T {
     const value = this.string(name, options[0]);
     const option = options.find((candidate) => candidate === value);
-    return option ?? this.unsupported(`${name} is ${quote(value)}; it can be ${options.join(", ")}`);
+    return option ?? this.unsupported(`${name} is ${quote(value)}; it can be ${options.join(", ")}`, "attribute");
   }
 
   /** An attribute as written. */
@@ -160,14 +160,14 @@ export class OpContext {
 
   /** An axis counted from the front. */
   axis(axis: number, rank: number): number {
-    if (axis < -rank || axis >= rank) this.fail(`axis ${axis} is out of range for ${rank} axes`);
+    if (axis < -rank || axis >= rank) this.fail(`axis ${axis} is out of range for ${rank} axes`, "axis");
     return axis < 0 ? axis + rank : axis;
   }
 
   /** Distinct axes, each counted from the front. */
   axes(axes: readonly number[], rank: number): number[] {
     const counted = axes.map((axis) => this.axis(axis, rank));
-    return new Set(counted).size === axes.length ? counted : this.fail(`[${axes.join(", ")}] repeats an axis`);
+    return new Set(counted).size === axes.length ? counted : this.fail(`[${axes.join(", ")}] repeats an axis`, "axis");
   }
 
   /** Requires two dims to be equal, and gives the one that says more. */
@@ -184,9 +184,9 @@ export class OpContext {
     return given.map((dim, axis) => this.equal(dim, expected[axis], complaint));
   }
 
-  atMost(left: D.Dim, right: D.Dim, complaint: Complaint): void {
+  atMost(left: D.Dim, right: D.Dim, complaint: Complaint, kind?: FaultKind): void {
     if (D.knownAtMost(left, right)) return;
-    this.require({ relation: "atMost", left, right, complaint }, D.bounds(D.sub(left, right))[0] > 0);
+    this.require({ relation: "atMost", left, right, complaint }, D.bounds(D.sub(left, right))[0] > 0, kind);
   }
 
   /** A computed dim as the size of an axis: it must not be negative, and if data decides it, it is a new symbol. */
@@ -224,21 +224,21 @@ export class OpContext {
   /** Requires `shape` to broadcast to `target` without changing it. */
   broadcastTo(shape: readonly D.Dim[], target: readonly D.Dim[]): void {
     const complaint = () => `shape ${D.formatShape(shape)} does not broadcast to ${D.formatShape(target)}`;
-    if (shape.length > target.length) this.fail(complaint());
+    if (shape.length > target.length) this.fail(complaint(), "shape");
     for (const [axis, dim] of this.broadcast(shape, target).entries()) this.equal(target[axis], dim, complaint);
   }
 
   /** The model is invalid. Whoever applies the definition adds the node's name and facts. */
-  fail(message: string): never {
-    throw new InvalidModelError(message);
+  fail(message: string, kind?: FaultKind): never {
+    throw new InvalidModelError(message, { kind });
   }
 
-  unsupported(message: string): never {
-    throw new UnsupportedError(message);
+  unsupported(message: string, kind?: FaultKind): never {
+    throw new UnsupportedError(message, { kind });
   }
 
-  private require(requirement: Requirement, fails: boolean): void {
-    if (fails) this.fail(requirement.complaint(D.format(requirement.left), D.format(requirement.right)));
+  private require(requirement: Requirement, fails: boolean, kind: FaultKind = "shape"): void {
+    if (fails) this.fail(requirement.complaint(D.format(requirement.left), D.format(requirement.right)), kind);
     this.requirements.push(requirement);
   }
 

@@ -1,5 +1,6 @@
 /** A part of the format is described once, by a codec. Reading, writing and the JSON Schema all come from that. */
 import { quote } from "../../errors.ts";
+import { didYouMean } from "../../suggest.ts";
 import type { DataFileWriter } from "../data-files.ts";
 import type { Located } from "./parse.ts";
 import type { Json, JsonObject } from "./print.ts";
@@ -91,7 +92,8 @@ export function record<T extends object>(fields: Fields<T>): Codec<T> {
     read(at) {
       const entries = entriesAt(at);
       for (const [key, entry] of entries) {
-        if (!keys.includes(key)) entry.fail(`unknown key ${quote(key)}; the keys here are ${keys.join(", ")}`);
+        if (keys.includes(key)) continue;
+        entry.fail(`unknown key ${quote(key)}${didYouMean(key, keys) || `; the keys here are ${keys.join(", ")}`}`);
       }
       const value: Record<string, unknown> = {};
       for (const { field, key, codec, need } of rows) {

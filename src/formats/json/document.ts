@@ -1,28 +1,17 @@
 /** The JSON graph format: another spelling of ONNX's messages, so that both share one importer and one exporter. */
-import { InvalidModelError, UnsupportedError } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
-import { exactText, fromUtf8, type Part, toUtf8 } from "../bytes.ts";
+import { fromUtf8, type Part, toUtf8 } from "../bytes.ts";
 import type { DataFileWriter } from "../data-files.ts";
 import { exportModel } from "../onnx/export.ts";
 import type { Proto } from "../onnx/messages.ts";
 import { AttributeCodec } from "./attributes.ts";
-import {
-  adapted,
-  type Codec,
-  type Deferred,
-  type Definitions,
-  either,
-  entriesAt,
-  listOf,
-  mapOf,
-  named,
-  record,
-} from "./codec.ts";
-import { parseJson } from "./parse.ts";
+import { adapted, type Codec, type Deferred, either, listOf, mapOf, named, record } from "./codec.ts";
 import { printJson } from "./print.ts";
 import { count, long, NOTES, text } from "./scalars.ts";
 import { sparseTensor, tensor, type } from "./tensors.ts";
+import { parseVersioned, printSchema, versionOf } from "./versioned.ts";
 
+const TITLE = "tgc graph";
 const VERSION = 1;
 const DEFAULT_IR_VERSION = 10;
 
@@ -115,7 +104,7 @@ const localFunction = named("function", () =>
 
 const document = record<Proto<"Model"> & { schema?: string; version?: number }>({
   schema: ["$schema", text],
-  version: ["version", { ...count, schema: () => ({ const: VERSION }) }, "required"],
+  version: ["version", versionOf(VERSION), "required"],
   irVersion: ["irVersion", count],
   opsetImport: ["opsets", opsets, "required"],
   producerName: ["producerName", text],
@@ -131,18 +120,7 @@ const document = record<Proto<"Model"> & { schema?: string; version?: number }>(
 export const isJson = (bytes: Uint8Array): boolean => /^\s*([{[]|\/[/*])/.test(fromUtf8(bytes.subarray(0, 4096)));
 
 export function decodeJson(bytes: Uint8Array): Proto<"Model"> {
-  const source = exactText(bytes);
-  if (source === undefined) {
-    const line = fromUtf8(bytes).split("\ufffd")[0].split("\n").length;
-    throw new InvalidModelError(`line ${line}: the text is not UTF-8: save the file as UTF-8`);
-  }
-  const root = parseJson(source.replace(/^\ufeff/, ""));
-  const stated = entriesAt(root).get("version") ?? root.fail(`not a tgc graph: it has no "version": ${VERSION}`);
-  const version = count.read(stated);
-  if (version > VERSION) {
-    throw new UnsupportedError(`${stated.place}: this tgc reads version ${VERSION}, not ${version}: update tgc`);
-  }
-  if (version < VERSION) stated.expected(`${VERSION}`);
+  const root = parseVersioned(bytes, TITLE, VERSION);
   const { schema: _, ...proto } = document.read(root);
   return { irVersion: DEFAULT_IR_VERSION, ...proto };
 }
@@ -152,8 +130,4 @@ export function encodeJson(model: Model, dataFile: DataFileWriter): Part[] {
 }
 
 /** The text of schema/graph.schema.json. */
-export function graphSchema(): string {
-  const definitions: Definitions = new Map();
-  const head = { $schema: "https://json-schema.org/draft/2020-12/schema", title: "tgc graph" };
-  return `${printJson({ ...head, ...document.schema(definitions), $defs: definitions })}\n`;
-}
+export const graphSchema = (): string => printSchema(document, TITLE);

@@ -1,15 +1,15 @@
 /** A ModelProto as a Model. Nodes are numbered in the file's order, sorted or not. */
-
-import { InvalidModelError, printable, quote, UnsupportedError } from "../../errors.ts";
+import { type Fault, InvalidModelError, printable, quote, TgcError, UnsupportedError } from "../../errors.ts";
 import { InletId, type OutletId } from "../../graph/ids.ts";
 import { type LocalFunction, Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { type Attribute, captureOp, initializerOp, inputOp, type Op, STRUCTURAL } from "../../graph/op.ts";
+import { type Attribute, captureOp, faultOp, initializerOp, inputOp, type Op, STRUCTURAL } from "../../graph/op.ts";
 import { checkLimit, MAX_NODES } from "../../limits.ts";
+import { known } from "../../ops/context.ts";
 import { createOp } from "../../ops/registry.ts";
 import { progress } from "../../progress.ts";
 import type { DataFiles } from "../data-files.ts";
-import { placed, within } from "../within.ts";
+import { classified, placed, within } from "../within.ts";
 import { importAttributes } from "./attributes.ts";
 import type { Proto } from "./messages.ts";
 import { type FileNotes, type FileProperties, type FileTensor, notesOf } from "./notes.ts";
@@ -27,7 +27,11 @@ function notesWithOpsets(type: "Model" | "Function", proto: Proto<"Model" | "Fun
   return proto.opsetImport?.some(({ domain }) => domain === "") ? { ...notes, blankOpsetDomain: true } : notes;
 }
 
+/** Takes a fault in place of its being thrown. Import then goes on, with a `faultOp` for the part at fault. */
+export type OnFault = (error: TgcError) => void;
+
 interface Context {
+  readonly onFault?: OnFault;
   readonly irVersion: number;
   readonly opsets: ReadonlyMap<string, number>;
   readonly files: DataFiles;
@@ -40,6 +44,8 @@ type Capture = (name: string) => number | undefined;
 
 /** The op of a node whose outputs are named and whose attributes are yet to be read. */
 const PENDING = inputOp();
+
+const placeOf = ({ opType = "" }: Proto<"Node">, node: Node) => `node ${quote(node.label)} (${printable(opType)})`;
 
 class GraphImporter {
   private readonly model: Model;
@@ -66,13 +72,13 @@ class GraphImporter {
       try {
         this.connect(proto, node);
       } catch (error) {
-        throw placed(error, `node ${quote(node.label)} (${printable(proto.opType ?? "")})`);
+        this.report(placed(error, placeOf(proto, node)), { kind: "attribute", node: node.label });
+        node.op = faultOp();
       }
     }
     for (const info of graph.output ?? []) {
       const { name = "" } = info;
-      const outlet = this.find(name);
-      if (!outlet) throw new InvalidModelError(`nothing defines the output ${quote(name)}`);
+      const outlet = this.find(name) ?? this.lack(name, `nothing defines the output ${quote(name)}`);
       model.addOutput(name, outlet, importDeclaration(info));
     }
     const strays = this.declare(graph.valueInfo ?? []);
@@ -80,32 +86,67 @@ class GraphImporter {
     return model;
   }
 
+  private report(error: unknown, fault: Fault): void {
+    classified(error, fault);
+    if (!this.context.onFault || !(error instanceof TgcError)) throw error;
+    this.context.onFault(error);
+  }
+
+  /** Reports a fault of a tensor, and gives what stands for that tensor from now on. */
+  private replace(tensor: string, message: string, fault: Fault): OutletId {
+    this.report(new InvalidModelError(message), { tensor, origin: tensor, ...fault });
+    const outlet = this.model.addNode(tensor, faultOp()).output();
+    this.outlets.set(tensor, outlet);
+    return outlet;
+  }
+
+  private lack(tensor: string, message: string, reader?: Node): OutletId {
+    return this.replace(tensor, message, { kind: "undefined-tensor", node: reader?.label });
+  }
+
+  private readStored(name = "", tensor: () => FileTensor): readonly [string, FileTensor | undefined] {
+    try {
+      return [name, tensor()];
+    } catch (error) {
+      this.report(placed(error, `initializer ${quote(name)}`), { kind: "weight", tensor: name });
+      return [name, undefined];
+    }
+  }
+
   private addSources(graph: Proto<"Graph">): void {
     const { files, irVersion } = this.context;
-    const read = (name = "", tensor: () => FileTensor) =>
-      [name, within(() => `initializer ${quote(name)}`, tensor)] as const;
     const stored = [
-      ...(graph.initializer ?? []).map((proto) => read(proto.name, () => importTensor(proto, files))),
-      ...(graph.sparseInitializer ?? []).map((proto) => read(proto.values?.name, () => importSparse(proto, files))),
+      ...(graph.initializer ?? []).map((proto) => this.readStored(proto.name, () => importTensor(proto, files))),
+      ...(graph.sparseInitializer ?? []).map((proto) =>
+        this.readStored(proto.values?.name, () => importSparse(proto, files)),
+      ),
     ];
     const inputs = new Map(
       (graph.input ?? []).map((info, position) => [info.name ?? "", { ...importDeclaration(info), position }]),
     );
-    const twice = graph.input?.find(({ name = "" }, position) => inputs.get(name)?.position !== position);
-    if (twice) throw new InvalidModelError(`the input ${quote(twice.name ?? "")} is listed twice`);
+    for (const [position, { name = "" }] of (graph.input ?? []).entries()) {
+      if (inputs.get(name)?.position === position) continue;
+      const fault = { kind: "duplicate-tensor", tensor: name, origin: name } as const;
+      this.report(new InvalidModelError(`the input ${quote(name)} is listed twice`), fault);
+    }
     const storedNames = new Set(stored.map(([name]) => name));
     for (const name of inputs.keys()) if (!storedNames.has(name)) this.addSource(name, inputOp());
     for (const [name, tensor] of stored) {
       const listed = inputs.get(name);
-      const value: FileTensor = { ...tensor, name: undefined, listed: irVersion < 4 ? listed : undefined };
-      if (value.listed) inputs.delete(name);
-      this.addSource(name, inputs.has(name) ? inputOp(value) : initializerOp(value));
+      const value = tensor && { ...tensor, name: undefined, listed: irVersion < 4 ? listed : undefined };
+      if (irVersion < 4) inputs.delete(name);
+      this.addSource(name, !value ? faultOp() : inputs.has(name) ? inputOp(value) : initializerOp(value));
     }
-    this.model.inputs = [...inputs].map(([name, { type, notes }]) => ({ name, outlet: this.read(name), type, notes }));
+    this.model.inputs = [...inputs].map(([name, { type, notes }]) => ({
+      name,
+      outlet: known(this.outlets.get(name)),
+      type,
+      notes,
+    }));
   }
 
   private addSource(name: string, op: Op): OutletId {
-    if (!name) throw new InvalidModelError("an input or initializer has no name");
+    if (!name) this.report(new InvalidModelError("an input or initializer has no name"), { kind: "structure" });
     return this.define(this.model.addNode(name, op)).output();
   }
 
@@ -122,9 +163,9 @@ class GraphImporter {
         const [first, second] = [this.model.node(earlier.node), node].map(({ op, label }) =>
           op === PENDING ? `node ${quote(label)}` : `an ${op.type.toLowerCase()}`,
         );
-        throw new InvalidModelError(`the tensor ${quote(name)} is defined twice: by ${first} and by ${second}`);
-      }
-      this.outlets.set(name, id);
+        const message = `the tensor ${quote(name)} is defined twice: by ${first} and by ${second}`;
+        this.replace(name, message, { kind: "duplicate-tensor", node: node.op === PENDING ? node.label : undefined });
+      } else this.outlets.set(name, id);
     }
     return node;
   }
@@ -135,19 +176,22 @@ class GraphImporter {
     return slot === undefined ? own : this.addSource(name, captureOp(slot));
   }
 
-  private read(name: string): OutletId {
+  private read(name: string, proto: Proto<"Node">, node: Node): OutletId {
     const outlet = this.find(name);
-    if (!outlet) throw new InvalidModelError(`it reads the tensor ${quote(name)}, which nothing defines`);
-    return outlet;
+    if (outlet) return outlet;
+    const complaint = `it reads the tensor ${quote(name)}, which nothing defines`;
+    // An error that is thrown gets its place on the way out.
+    return this.lack(name, this.context.onFault ? `${placeOf(proto, node)}: ${complaint}` : complaint, node);
   }
 
   private connect(proto: Proto<"Node">, node: Node): void {
     const { model, context } = this;
     const [type, domain] = [proto.opType, plainDomain(proto.domain)];
-    if (!type) throw new InvalidModelError("it names no operator");
-    if (domain === STRUCTURAL) throw new UnsupportedError(`the domain ${STRUCTURAL} is tgc's own`);
+    if (!type) throw new InvalidModelError("it names no operator", { kind: "structure" });
+    if (domain === STRUCTURAL)
+      throw new UnsupportedError(`the domain ${STRUCTURAL} is tgc's own`, { kind: "structure" });
     for (const [slot, name] of (proto.input ?? []).entries()) {
-      model.addEdge(name ? this.read(name) : undefined, InletId.of(node.id, slot));
+      model.addEdge(name ? this.read(name, proto, node) : undefined, InletId.of(node.id, slot));
     }
     let slots: Map<OutletId, number> | undefined;
     const capture: Capture = (name) => {
@@ -179,7 +223,8 @@ class GraphImporter {
 function importFunction(proto: Proto<"Function">, outer: Context): LocalFunction {
   const { name = "", node, valueInfo } = proto;
   const own = importOpsets(proto.opsetImport);
-  const context = { ...outer, opsets: new Map([...outer.opsets, ...own]) };
+  const onFault: OnFault = (error) => outer.onFault?.(placed(error, `function ${quote(name)}`));
+  const context = { ...outer, opsets: new Map([...outer.opsets, ...own]), onFault: outer.onFault && onFault };
   const [input, output] = [proto.input, proto.output].map((names) => names?.map((name) => ({ name })));
   const body = new GraphImporter(context).run(
     { name, node, input, output, valueInfo },
@@ -194,12 +239,12 @@ function importFunction(proto: Proto<"Function">, outer: Context): LocalFunction
   return { domain: plainDomain(proto.domain), name, overload: proto.overload || undefined, attributes, body };
 }
 
-export function importModel(proto: Proto<"Model">, files: DataFiles): Model {
+export function importModel(proto: Proto<"Model">, files: DataFiles, onFault?: OnFault): Model {
   const { irVersion = 0, graph, opsetImport, producerName, producerVersion, domain, modelVersion } = proto;
   if (!graph) throw new InvalidModelError("it has no graph: it is truncated, or no ONNX model");
   if (irVersion < 1) throw new InvalidModelError("it gives no IR version");
   if (irVersion < 3) throw new UnsupportedError(`it has IR version ${irVersion}, and tgc reads 3 and newer`);
-  const context = { irVersion, opsets: importOpsets(opsetImport), files, count: { nodes: 0 } };
+  const context = { irVersion, opsets: importOpsets(opsetImport), files, onFault, count: { nodes: 0 } };
   const model = new GraphImporter(context).run(graph);
   model.functions = (proto.functions ?? []).map((local) =>
     within(

@@ -11,16 +11,16 @@ import type { OpContext } from "../context.ts";
 export function bodyOf(op: OpContext, name: string, inputCount: number, outputCount: number): Model {
   const body = op.body(name);
   if (body.inputs.length !== inputCount)
-    op.fail(`${name} has ${body.inputs.length} inputs, but is given ${inputCount}`);
+    op.fail(`${name} has ${body.inputs.length} inputs, but is given ${inputCount}`, "arity");
   if (body.outputs.length !== outputCount) {
-    op.fail(`${name} has ${body.outputs.length} outputs, but must have ${outputCount}`);
+    op.fail(`${name} has ${body.outputs.length} outputs, but must have ${outputCount}`, "arity");
   }
   return body;
 }
 
 /** Requires one value of a type, and gives it where it is a constant or follows from sizes. */
 export function scalarDim(op: OpContext, fact: Fact, dtype: DType, name: string): D.Dim | undefined {
-  if (Fact.conflicts(fact, Fact.tensor(dtype))) op.fail(`${name} must be ${dtype}, not ${Fact.format(fact)}`);
+  if (Fact.conflicts(fact, Fact.tensor(dtype))) op.fail(`${name} must be ${dtype}, not ${Fact.format(fact)}`, "type");
   op.equal(D.product(fact.shape ?? []), 1, (count) => `${name} must be one value, not ${count}`);
   const value = Fact.valuesOf(fact)?.[0];
   return value === undefined || dependsOnData(value) ? undefined : value;

@@ -35,7 +35,7 @@ function ifFacts(op: InferContext): Fact[] {
   return yes.map((a, slot) => {
     const b = no[slot];
     if (typeof condition !== "number" && a.dtype && b.dtype && a.dtype !== b.dtype) {
-      op.fail(`output ${slot} is ${Fact.format(a)} in then_branch, but ${Fact.format(b)} in else_branch`);
+      op.fail(`output ${slot} is ${Fact.format(a)} in then_branch, but ${Fact.format(b)} in else_branch`, "type");
     }
     return either(condition, a, b);
   });

@@ -9,7 +9,7 @@ const outOfRange = (index: D.Dim, size: D.Dim | string) =>
 
 /** The index, counted from the front. */
 function indexInto(op: OpContext, index: number, size: number): number {
-  if (index < -size || index >= size) op.fail(outOfRange(index, size));
+  if (index < -size || index >= size) op.fail(outOfRange(index, size), "index");
   return index < 0 ? index + size : index;
 }
 
@@ -28,7 +28,7 @@ export function checkIndices(op: OpContext, key: Key, size: D.Dim): void {
   for (const index of constant ? extremesOf(constant.tensor().numbers()) : values) {
     if (dependsOnData(index)) continue;
     const needed = typeof index === "number" ? Math.max(index + 1, -index) : D.max(D.add(index, 1), D.neg(index));
-    op.atMost(needed, size, (_, actual) => outOfRange(index, actual));
+    op.atMost(needed, size, (_, actual) => outOfRange(index, actual), "index");
   }
 }
 
