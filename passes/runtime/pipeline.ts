@@ -43,7 +43,7 @@ export const analyseForRunning = (model: Model): void => analysisOf(model).run(m
  * Bodies stay as they are: each is rewritten when it is compiled, after its requirements have been taken.
  */
 export function rewriteForRunning(model: Model): void {
-  model.opsets.set("", NEWEST_OPSET);
+  model.opsets.set("", NEWEST_OPSET).set("com.microsoft", 1);
   new Driver(model, analysisOf(model)).toFixedPoint(RUNTIME_PASSES, { entersBodies: false });
   analyseForRunning(model.compact());
 }

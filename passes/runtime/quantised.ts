@@ -9,8 +9,9 @@ import { convParameters } from "../../src/ops/product/integer.ts";
 import { granularityOf, spread } from "../../src/ops/quantise/granularity.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { type Rule, rule } from "../../src/rewrite/rule.ts";
-import { type DType, integerRange } from "../../src/tensor/dtype.ts";
-import { sizeOf } from "../../src/tensor/shape.ts";
+import { DTYPES, type DType, integerRange, isInteger } from "../../src/tensor/dtype.ts";
+import { range, sizeOf } from "../../src/tensor/shape.ts";
+import { blockedMatMul } from "./blocked.ts";
 
 /** The greatest product of two bytes, each less its zero point. */
 const MAX_TERM = 255 ** 2;
@@ -103,16 +104,27 @@ const gatherFirst = rule({
   exact: true,
   on: ["Gather"],
   rewrite(node, patch) {
-    const maker = dequantiserOf(node, 0, patch);
-    if (!maker || !patch.constantAt(maker.input())) return;
+    const maker = patch.producer(node, 0, "DequantizeLinear");
+    const stored = patch.constantAt(maker?.input());
+    if (!maker || !stored || !isInteger(stored.dtype) || DTYPES[stored.dtype].bits > 16) return;
     const [table, scale, zero] = [maker.input(), maker.input(1), maker.inputs[2]];
-    const pick = (x: OutletId) => castTo(patch, patch.copy(node, [x, node.input(1)])[0], "float32");
+    const [op, granularity] = [patch.read(node), granularityOf(patch.read(maker))];
+    const axis = op.axis(op.int("axis"), op.rank(0));
+    if (op.dtype(0) !== "float32" || (granularity.per === "block" && granularity.axis === axis)) return;
+    // Gather takes no type of less than a byte.
+    const widened = (x: OutletId) => (DTYPES[patch.dtype(x)].bits < 8 ? castTo(patch, x, "int8") : x);
+    const pick = (x: OutletId) => castTo(patch, patch.op("Gather", [x, node.input(1)], { axis }), "float32");
     const parameter = (given: OutletId) => {
-      const x = spread(patch.read(maker), patch, given);
-      const isScalar = patch.shape(x).length === 0;
-      return isScalar ? castTo(patch, x, "float32") : pick(patch.op("Expand", [x, concrete(patch.shape(table))]));
+      if (granularity.per === "block") {
+        const blocks = range(stored.shape[granularity.axis]).map((i) => Math.floor(i / granularity.size));
+        const moved = granularity.axis + (granularity.axis < axis ? 0 : op.rank(1) - 1);
+        return patch.op("Gather", [pick(widened(given)), blocks], { axis: moved });
+      }
+      const x = spread(patch.read(maker), patch, castTo(patch, given, "float32"));
+      return patch.shape(x).length === 0 ? x : pick(patch.op("Expand", [x, stored.shape]));
     };
-    const centred = zero ? patch.op("Sub", [pick(table), parameter(zero)]) : pick(table);
+    const picked = pick(widened(table));
+    const centred = zero ? patch.op("Sub", [picked, parameter(zero)]) : picked;
     return patch.replace(node, patch.op("Mul", [centred, parameter(scale)]));
   },
 });
@@ -153,6 +165,7 @@ const poolInFloats = rule({
 export const QUANTISED_RULES: readonly Rule[] = [
   integerConv,
   integerMatMul,
+  blockedMatMul,
   gatherFirst,
   thinConvInFloats,
   poolInFloats,

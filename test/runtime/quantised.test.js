@@ -143,6 +143,27 @@ test.each([
   expect(launches.at(-1)).toContain("Mul");
 });
 
+const inBlocks = (g, dtype, hasZero, axis) => {
+  const integers = (shape, seed) => seededTensor(shape, { dtype, seed, low: -8, high: dtype[0] === "u" ? 16 : 8 });
+  const blocks = [40, 40].with(axis, 3);
+  const inputs = [integers([40, 40], 1), scales(blocks), hasZero ? integers(blocks, 2) : undefined];
+  return g.op("DequantizeLinear", inputs, { axis, block_size: 16 });
+};
+
+test.each(["int4", "uint4", "int8", "uint8"])(
+  "blocks of %s are not dequantised ahead of their reader",
+  async (dtype) => {
+    for (const hasZero of [false, true]) {
+      const multiply = (g, { x }) => g.op("MatMul", [x, inBlocks(g, dtype, hasZero, 0)]);
+      expect(await launchesOf({ x: seededTensor([3, 40]) }, multiply, CLOSE)).toEqual([["com.microsoft.MatMulNBits"]]);
+      for (const axis of [0, 1]) {
+        const pick = (g, { i }) => g.op("Gather", [inBlocks(g, dtype, hasZero, 1 - axis), i], { axis });
+        expect((await launchesOf({ i: Tensor.from([3n, -1n], [1, 2]) }, pick, EXACT)).at(-1)).toContain("Mul");
+      }
+    }
+  },
+);
+
 test("GatherBlockQuantized unpacks only the chosen rows", async () => {
   const table = [seededBytes([50, 24], "uint8"), scales([50, 3]), seededBytes([50, 2], "uint8", 2)];
   const build = (g, { i }) => g.op("com.microsoft.GatherBlockQuantized", table.toSpliced(1, 0, i), { block_size: 16 });

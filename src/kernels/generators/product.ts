@@ -128,7 +128,7 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product)
   return {
     tasks: D.product(grid),
     scratchBytes: D.add(ROW_TABLE_BYTES + 4 * tile.rows * width, runs.bytes),
-    flops: D.mul(2, D.product(output.shape), depthSize),
+    flops: D.mul(typeOfSums(panels) === "vi32" ? 4 : 2, D.product(output.shape), depthSize),
   };
 }
 
