@@ -18,7 +18,7 @@ export const RESHAPES = ["Reshape", "Flatten", "Squeeze", "Unsqueeze"];
 export const VIEWS = [...RESHAPES, "Transpose", "Expand"];
 
 /** Longer chains shrink a part at a time. */
-export const MAX_LENGTH = 8;
+const MAX_LENGTH = 8;
 
 /** A constant with other readers is copied in another layout only up to this many elements. */
 const MAX_COPIED = 256;
@@ -67,8 +67,7 @@ export function chainsTo(patch: Rewriter, x: OutletId, steps: readonly Step[]): 
 /** Layers repeat, and so do their chains. This lasts as long as one rewriting of a model. */
 const searches = new WeakMap<Analysis, Map<string, readonly Step[]>>();
 
-function shortened(patch: Rewriter, { source, steps }: Chain): readonly Step[] {
-  const from = patch.shape(source);
+export function shortened(patch: Rewriter, from: Dims, steps: readonly Step[]): readonly Step[] {
   if (steps.every((step) => "shape" in step)) return shortest(from, steps);
   const found = searches.get(patch.sweep.analysis) ?? new Map<string, readonly Step[]>();
   const key = [{ shape: from }, ...steps]
@@ -82,7 +81,7 @@ function shortened(patch: Rewriter, { source, steps }: Chain): readonly Step[] {
 /** The ways to do `steps` on `x`, each as short as can be, from the cheapest. Of two alike, the longer reach wins. */
 export const plansFor = (patch: Rewriter, x: OutletId, steps: readonly Step[]): Chain[] =>
   chainsTo(patch, x, steps)
-    .map((chain) => ({ ...chain, steps: shortened(patch, chain) }))
+    .map((chain) => ({ ...chain, steps: shortened(patch, patch.shape(chain.source), chain.steps) }))
     .reverse()
     .sort((a, b) => netCost(a) - netCost(b) || a.steps.length - b.steps.length);
 

@@ -12,7 +12,7 @@ import { permOf } from "../../src/ops/layout/views.ts";
 import { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { isQuantisation, type Restatement, restated, restatementOf } from "./axes.ts";
-import { MAX_LENGTH, RESHAPES, rearranged, stepOf, withoutLeadingOnes } from "./chains.ts";
+import { chainsTo, costOfSteps, RESHAPES, rearranged, shortened, stepOf, withoutLeadingOnes } from "./chains.ts";
 import { type Frame, reshapedFrame, transposedFrame } from "./frames.ts";
 import { ifCheaper, readersOf } from "./savings.ts";
 import { type Dims, inverse, type Step, shapeAfter, shuffleOf } from "./shuffle.ts";
@@ -54,38 +54,50 @@ function grow(patch: Rewriter, seed: OutletId, frame: Frame, reach: Reach): Regi
   return region;
 }
 
-/** A step that gives another shape takes a node. */
-const changes = (shape: Dims, step: Step) => !D.sameDims(shape, shapeAfter(shape, [step]));
+/** What a layout op saves by going. A computed target may take any number of nodes with it. */
+const worthOf = (patch: Rewriter, node: Node, step: Step) =>
+  node.inputs[1] && !patch.constantAt(node.input(1)) ? Number.POSITIVE_INFINITY : costOfSteps([step]);
 
-/**
- * Whether moving could pay, judged without staging anything: the layout ops on the border have to outweigh the edges
- * that are sure to need a new one.
- */
-function isPromising(patch: Rewriter, region: Region, frame: Frame, seed: Node): boolean {
-  const border = new Set<Node>();
-  const bare = new Set<OutletId>();
-  for (const [node, restatement] of region) {
-    if (restatement.dropped?.length) return true;
-    for (const value of operandsOf(node, restatement)) {
-      const maker = patch.node(value.node);
-      for (const reader of readersOf(patch, value)) if (stepOf(patch, reader)) border.add(reader);
-      if (!region.has(maker) && !stepOf(patch, maker) && !patch.constantAt(value)) bare.add(value);
-      for (let link = maker, n = 0; n < MAX_LENGTH && stepOf(patch, link); n++, link = patch.node(link.input().node)) {
-        border.add(link);
-      }
-    }
-    for (const { id } of node.outputs) {
-      for (const reader of readersOf(patch, id)) {
-        if (stepOf(patch, reader)) border.add(reader);
-        else if (!region.has(reader)) bare.add(id);
-      }
-    }
+/** The most that is saved where a value enters the frame, if the layout ops that make it all go. */
+function gainOnEntering(patch: Rewriter, value: OutletId, frame: Frame): number {
+  const shape = patch.shape(value);
+  const full = padded(shape, frame.rank);
+  let [best, freed] = [shape.length < frame.rank ? 0 : Number.NEGATIVE_INFINITY, 0];
+  for (const { source, steps } of chainsTo(patch, value, [{ shape: full }, known(frame.enter(full))])) {
+    const cost = patch.constantAt(source) ? 0 : costOfSteps(shortened(patch, patch.shape(source), steps));
+    best = Math.max(best, freed - cost);
+    const maker = patch.node(source.node);
+    const step = stepOf(patch, maker);
+    if (step) freed += worthOf(patch, maker, step);
   }
-  const costly = [...bare].filter((value) => {
-    const shape = patch.shape(value);
-    return shape.length === frame.rank && changes(shape, known(frame.enter(shape)));
-  });
-  return [...border].some((other) => other !== seed) && border.size >= costly.length;
+  return best;
+}
+
+/** The same where a result leaves the frame, for its readers outside the region. */
+function gainOnLeaving(patch: Rewriter, value: OutletId, region: Region, frame: Frame): number {
+  const shape = patch.shape(value);
+  const [framed, back] = [shapeAfter(shape, [known(frame.enter(shape))]), frame.leave(shape, [])];
+  const costOf = (...steps: Step[]) => costOfSteps(shortened(patch, framed, steps));
+  let [gain, isNeeded] = [0, patch.model.isOutput(value)];
+  for (const reader of readersOf(patch, value)) {
+    const step = stepOf(patch, reader);
+    if (step) gain += worthOf(patch, reader, step) - costOf(back, step);
+    else isNeeded ||= !region.has(reader);
+  }
+  return isNeeded ? gain - costOf(back) : gain;
+}
+
+/** Whether moving could pay. Most regions cannot, and this tells so without staging them. */
+function isPromising(patch: Rewriter, region: Region, frame: Frame): boolean {
+  if ([...region.values()].some(({ dropped }) => dropped?.length)) return true;
+  const operands = new Set([...region].flatMap(([node, restatement]) => operandsOf(node, restatement)));
+  const entering = [...operands].filter((value) => !region.has(patch.node(value.node)));
+  const leaving = [...region.keys()].flatMap(({ outputs }) => outputs.map(({ id }) => id));
+  const gains = [
+    ...entering.map((value) => gainOnEntering(patch, value, frame)),
+    ...leaving.map((value) => gainOnLeaving(patch, value, region, frame)),
+  ];
+  return gains.reduce((total, gain) => total + gain, 0) > 0;
 }
 
 function move(patch: Rewriter, region: Region, frame: Frame): Rewriter | undefined {
@@ -160,7 +172,7 @@ function moveRegion(node: Node, { sweep }: Rewriter, after?: Frame, before?: Fra
     // A region that grew one way is part of the one that grew both ways, and may be all of it.
     if (sizes.get(seed) === region.size) continue;
     sizes.set(seed, region.size);
-    const result = ifDetermined(() => isPromising(patch, region, frame, node) && move(patch, region, frame));
+    const result = ifDetermined(() => isPromising(patch, region, frame) && move(patch, region, frame));
     if (result) return result;
   }
   return undefined;
