@@ -1,5 +1,6 @@
 /** Ops whose elements follow from their positions. Each is a formula over progressions. */
 import * as D from "../../dims/index.ts";
+import { Fact } from "../../graph/fact.ts";
 import { pointwise, progression, supportsFormula, type View } from "../../kernels/index.ts";
 import { outputTypeIn } from "../../ops/elementwise/cast.ts";
 import { isFloat } from "../../tensor/dtype.ts";
@@ -37,12 +38,23 @@ const pattern =
   };
 
 /** The reference rounds once, which float32 matches only where the product is exact. */
-const range = pattern(({ op, input }, { first, position }) => {
+const scaledPositions = pattern(({ op, input }, { first, position }) => {
   const dtype = op.dtype(0);
   if (isFloat(dtype) && (dtype !== "float32" || !Number.isInteger(Math.log2(Math.abs(op.float("delta"))))))
     return undefined;
   return F.add(first(input(0)), F.mul(F.cast(position(0), dtype), first(input(2))));
 });
+
+const fitsIndex = (dim: D.Dim) => (typeof dim === "number" ? Math.abs(dim) < 2 ** 31 : D.asSymbol(dim) !== undefined);
+
+/** Positions, by far the commonest range, are a progression as they stand. */
+const range: Lowering = (site) => {
+  const { op, schedule, outputShape } = site;
+  const [start, step] = [0, 2].map((slot) => Fact.valuesOf(op.fact(slot))?.[0]);
+  if (op.dtype(0) !== "int64" || start === undefined || step === undefined || ![start, step].every(fitsIndex))
+    return scaledPositions(site);
+  return [progression(schedule, { count: outputShape()[0], start, step })];
+};
 
 const trilu = pattern(({ op, input }, { of, first, position }) => {
   const [diagonal, k] = [F.sub(position(-1), position(-2)), op.has(1) ? first(input(1)) : 0];

@@ -9,6 +9,7 @@ import { forEachIndex, range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { reshaped } from "./layout.ts";
 import { isSingle, type Lowering, type Lowerings, perChannel, rearranged, type Site } from "./lowering.ts";
+import { channelsLast } from "./windows.ts";
 
 interface Transposed extends Window {
   readonly padsBefore: readonly number[];
@@ -20,8 +21,6 @@ interface Transposed extends Window {
 
 /** Each phase is a kernel of its own. */
 const MAX_PHASES = 64;
-
-const channelsLast = (rank: number) => [0, ...range(rank).slice(2), 1];
 
 const finish = ({ schedule }: Site, sums: View, output: View, { formula, inputs }: Epilogue) =>
   pointwise(schedule, { formula, inputs: [...inputs, sums], output });

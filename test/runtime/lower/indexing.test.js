@@ -139,3 +139,9 @@ check("TopK of a whole axis", between(0, 70), fc.nat(), fc.nat(1), (setting, siz
   const x = spoilt(seededTensor([size], { seed, dtype: "int32", low: -9, high: 9 }).cast("float32"), seed);
   return expectOnKernels(setting, (g, x) => g.ops("TopK", [x, g.op("Shape", [x])], { largest }, 2), [fed(x)]);
 });
+
+test("a Range that starts beyond 32 bits is exact", () => {
+  const start = int64(2n ** 40n);
+  const build = (g, x) => g.op("Range", [start, g.op("Add", [g.op("Size", [x]), start]), int64(1)]);
+  return expectOnKernels({ engine: "wasm", symbolic: true }, build, [fed(seededTensor([5]))]);
+});
