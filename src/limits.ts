@@ -26,6 +26,9 @@ export const MAX_RANK = 64;
 /** Of one tensor in memory. */
 export const MAX_ELEMENTS = 2 ** 31 - 1;
 
+/** Of the dense tensor that a sparse one stands for, which a file of a few bytes can ask for. */
+export const MAX_SPARSE_ELEMENTS = 2 ** 28;
+
 /** Strings lie on the JavaScript heap, and filling that ends the process. */
 export const MAX_STRINGS = 2 ** 25;
 

@@ -65,10 +65,14 @@ export function storedAt(patch: Rewriter, outlet: OutletId | undefined): Weight 
   return maker && (isStructural(maker.op) || isOp(maker.op, "Constant")) ? patch.constantAt(outlet) : undefined;
 }
 
+/** Channels are held as plain numbers, on the JavaScript heap. */
+const MAX_CHANNELS = 2 ** 20;
+
 /** The contents of a constant that varies along one axis at most, which is counted for a tensor of this rank. */
 export function channelsAt(patch: Rewriter, outlet: OutletId | undefined, rank: number) {
   const weight = storedAt(patch, outlet);
   if (!weight || weight.size === 0 || (weight.size > 1 && !weight.shape.includes(weight.size))) return undefined;
+  if (weight.size > MAX_CHANNELS) return undefined;
   const axis = weight.shape.indexOf(weight.size) + rank - weight.shape.length;
   return { axis: weight.size > 1 ? axis : undefined, values: Array.from(weight.tensor().numbers()) };
 }

@@ -13,7 +13,7 @@ import { concrete, known, OpContext } from "../../src/ops/context.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
 import { isInteger } from "../../src/tensor/dtype.ts";
 import { partsOf } from "../../src/tensor/formula.ts";
-import { sizeOf } from "../../src/tensor/shape.ts";
+import { sizeOf, spanOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { Weight } from "../../src/tensor/weight.ts";
 
@@ -23,6 +23,9 @@ const MAX_STEPS = 16;
 const stepsOf = new WeakMap<Weight, number>();
 
 const countOf = ({ shape }: Fact) => (shape && D.isStatic(shape) ? sizeOf(shape) : 0);
+
+const isEmptyButLong = ({ shape }: Fact) =>
+  shape && D.isStatic(shape) && shape.includes(0) && spanOf(shape) > MAX_FOLD_WORK;
 
 /**
  * The work of running a node. It is 0 for one that takes a single pass over its result and that no value can make
@@ -38,6 +41,7 @@ function workOf(model: Model, node: Node, analysis: Analysis): number {
   }
   const op = new OpContext(known(applicationOf(node, factOf)));
   const outputs = node.outputs.map(({ fact }) => fact);
+  if ([...op.facts(), ...outputs].some(isEmptyButLong)) return Number.POSITIVE_INFINITY;
   if (definition.reshape || definition.view || definition.moves === "all") return 0;
   if (definition.formula && op.facts().every(({ dtype }) => dtype !== "string")) {
     const parts = partsOf(formulaOf(definition, op));

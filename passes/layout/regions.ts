@@ -42,7 +42,9 @@ function grow(patch: Rewriter, seed: OutletId, frame: Frame, reach: Reach): Regi
     if (!isFull(value) || patch.constantAt(value) || patch.fact(value).values) continue;
     const makers = reach === "readers" ? [] : [patch.node(value.node)];
     for (const node of [...makers, ...(reach === "makers" ? [] : readersOf(patch, value))]) {
-      const restatement = region.has(node) || region.size >= MAX_NODES ? undefined : restatementOf(patch, node, frame);
+      // Each neighbour of a very wide node would go through all of its edges.
+      if (region.has(node) || Math.max(region.size, node.inputs.length, node.outputs.length) >= MAX_NODES) continue;
+      const restatement = restatementOf(patch, node, frame);
       if (!restatement) continue;
       const [operands, results] = [operandsOf(node, restatement), node.outputs.map(({ id }) => id)];
       const edges = restatement.dropped?.length ? operands : [...operands, ...results];

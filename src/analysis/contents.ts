@@ -1,12 +1,14 @@
 /** Follows the contents of small tensors: constants exactly, and numbers computed from sizes as dims or ratios. */
+
 import * as D from "../dims/index.ts";
 import { Fact, MAX_VALUES } from "../graph/fact.ts";
+import { MAX_FOLD_WORK } from "../limits.ts";
 import { evaluateOutputs, formulaOf, isPrimitive } from "../ops/apply.ts";
 import { type Application, concrete, ifDetermined, known, type OpContext } from "../ops/context.ts";
 import type { Definition } from "../ops/definition.ts";
 import { EXACT_BELOW, type Ratio, type Ratios, ratiosOf, relyOn, withRatios } from "../ops/ratios.ts";
 import { isFloat, isInteger } from "../tensor/dtype.ts";
-import { range, sizeOf } from "../tensor/shape.ts";
+import { range, sizeOf, spanOf } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { formulaOnRatios } from "./dim-formula.ts";
@@ -14,7 +16,9 @@ import { formulaOnRatios } from "./dim-formula.ts";
 /** Analysis evaluates ops on constants of up to this many elements. Larger ones are left to the folding rule. */
 const MAX_EVALUATED = 1024;
 
-const countOf = (fact: Fact) => (fact.shape && D.isStatic(fact.shape) ? sizeOf(fact.shape) : Number.POSITIVE_INFINITY);
+/** Infinite for a tensor that is empty, but whose other axes would take long to walk. */
+const countOf = ({ shape }: Fact) =>
+  shape && D.isStatic(shape) && spanOf(shape) <= MAX_FOLD_WORK ? sizeOf(shape) : Number.POSITIVE_INFINITY;
 
 const isTracked = (fact: Fact) =>
   fact.dtype !== undefined &&
@@ -29,11 +33,13 @@ export function settle(fact: Fact): Fact {
   return D.isStatic(values) ? Fact.of(Tensor.from(values, concrete(shape), dtype)) : fact;
 }
 
-function evaluated(definition: Definition, applied: Application, outputs: readonly Fact[]): Fact[] | undefined {
+function evaluated(definition: Definition, op: OpContext, outputs: readonly Fact[]): Fact[] | undefined {
+  const { applied } = op;
   const inputs = applied.inputs.filter((fact) => fact !== undefined);
   if (!applied.op.deterministic || !isPrimitive(definition)) return undefined;
   if (!inputs.every((fact) => fact.constant && countOf(fact) <= MAX_EVALUATED)) return undefined;
   if (!outputs.every((fact, slot) => !applied.outputs[slot] || countOf(fact) <= MAX_EVALUATED)) return undefined;
+  if (Number(ifDetermined(() => definition.flops?.(op, outputs))) > MAX_FOLD_WORK) return undefined;
   const values = applied.inputs.map((fact) => fact?.constant?.tensor());
   const results = evaluateOutputs(definition, applied, values);
   return outputs.map((fact, slot) => (results[slot] instanceof Tensor ? Fact.of(results[slot]) : fact));
@@ -95,7 +101,7 @@ export function withContents(definition: Definition, op: OpContext, outputs: rea
   const source = definition.reshape && op.applied.inputs[0]?.constant;
   const { shape } = outputs[0];
   if (source && shape && D.isStatic(shape)) return [Fact.constant(source.reshape(shape))];
-  const constants = evaluated(definition, op.applied, outputs);
+  const constants = evaluated(definition, op, outputs);
   if (constants) return constants;
   const ratios = outputs.every(isTracked) ? ifDetermined(() => ratiosOut(definition, op, outputs)) : undefined;
   return outputs.map((fact, slot) => (ratios ? filled(op, fact, ratios[slot]) : settle(fact)));

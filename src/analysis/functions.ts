@@ -7,10 +7,20 @@ import type { Node } from "../graph/node.ts";
 import { type Attribute, bodiesOf, captureSlot, graphsOf, type Op } from "../graph/op.ts";
 import { checkLimit, MAX_NESTING } from "../limits.ts";
 
-export const calledFunction = (functions: readonly LocalFunction[], op: Op): LocalFunction | undefined =>
-  functions.find(
-    ({ name, domain, overload = "" }) => name === op.type && domain === op.domain && overload === (op.overload ?? ""),
-  );
+const indexes = new WeakMap<readonly LocalFunction[], Map<string, LocalFunction[]>>();
+
+function byName(functions: readonly LocalFunction[]): Map<string, LocalFunction[]> {
+  const index = new Map<string, LocalFunction[]>();
+  for (const local of functions) index.get(local.name)?.push(local) ?? index.set(local.name, [local]);
+  indexes.set(functions, index);
+  return index;
+}
+
+export function calledFunction(functions: readonly LocalFunction[], op: Op): LocalFunction | undefined {
+  if (functions.length === 0) return undefined;
+  const namesakes = (indexes.get(functions) ?? byName(functions)).get(op.type);
+  return namesakes?.find(({ domain, overload = "" }) => domain === op.domain && overload === (op.overload ?? ""));
+}
 
 const checked = new WeakSet<readonly LocalFunction[]>();
 

@@ -1,7 +1,9 @@
 /** Applies a definition: to facts, or to values. This is where the short forms get their meaning. */
+
 import * as D from "../dims/index.ts";
 import { Fact, type Requirement } from "../graph/fact.ts";
 import { bodiesOf } from "../graph/op.ts";
+import { checkLimit, MAX_RANK } from "../limits.ts";
 import { isNarrow } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -50,6 +52,7 @@ export function inferOutputs(
   const facts = types.map((type, slot): Fact => {
     const found = inferred[slot];
     const fact = isShape(found) ? { shape: found } : found;
+    checkLimit(fact?.shape?.length ?? 0, MAX_RANK, "the rank of its result");
     if (fact?.kind && fact.kind !== "tensor") return fact;
     const dtype = fact?.dtype ?? dtypes[slot] ?? type.dtype;
     return { ...fact, kind: fact?.shape || dtype ? "tensor" : (fact?.kind ?? type.kind), dtype };

@@ -8,6 +8,9 @@ export function sizeOf(shape: Shape): number {
   return size;
 }
 
+/** The size without the empty axes. A loop over an empty tensor may still take this many turns. */
+export const spanOf = (shape: Shape): number => sizeOf(shape.filter((extent) => extent > 0));
+
 /** Row-major strides, in elements. */
 export function stridesOf(shape: Shape): number[] {
   const strides = new Array<number>(shape.length);

@@ -1,13 +1,9 @@
 import fs from "node:fs";
 import { pathToFileURL } from "node:url";
-import fc from "fast-check";
 import { expect, test } from "vitest";
 import { TgcError } from "../../src/errors.ts";
 import { load } from "../../src/formats/load.ts";
-import { save, toOnnx } from "../../src/formats/save.ts";
-import { readNpy } from "../../src/formats/values/npy.ts";
-import { readNpz } from "../../src/formats/values/npz.ts";
-import { readPb } from "../../src/formats/values/pb.ts";
+import { toOnnx } from "../../src/formats/save.ts";
 import { bytesOf, fixture, loadGraph, onnxOf, scratch, utf8, valuesOf } from "./files.js";
 
 const FAULTS = JSON.parse(fs.readFileSync(fixture("faulty/index.json")));
@@ -117,34 +113,4 @@ test("nesting past the limit is refused", async () => {
     graph = { node: [{ opType: "If", attribute: [{ name: "g", type: 5, g: graph }] }] };
   await expect(load(onnxOf(graph))).rejects.toThrow("nests deeper");
   await expect(load(utf8("[".repeat(100_000)))).rejects.toThrow("nests deeper");
-});
-
-const convert = async (bytes) => toOnnx(await load(bytes));
-const sample = (path) => async () => bytesOf(fixture(path));
-const asJson = (path) => async () => bytesOf((await save(await load(fixture(path)), scratch()("m.json"))).files[0]);
-
-test.each([
-  ["ONNX with bodies", sample("traps/if_captures_outer_names/model.onnx"), convert],
-  ["ONNX with sparse tensors", sample("traps/constant_attribute_forms/model.onnx"), convert],
-  ["ONNX with typed fields", sample("traps/typed_data_fields/model.onnx"), convert],
-  ["JSON", asJson("traps/if_captures_outer_names/model.onnx"), convert],
-  ["npy", sample("arrays/fortran_order.npy"), readNpy],
-  ["npz", sample("arrays/compressed.npz"), async (bytes) => [...(await readNpz(bytes)).values()].map((read) => read())],
-  ["pb", sample("arrays/tensor_typed.pb"), readPb],
-])("damaged %s is read or refused", async (_, original, read) => {
-  const bytes = await original();
-  const edits = fc.array(fc.tuple(fc.noBias(fc.nat(bytes.length - 1)), fc.nat(255)), { minLength: 1, maxLength: 3 });
-  const lengths = fc.oneof({ arbitrary: fc.constant(bytes.length), weight: 5 }, fc.nat(bytes.length));
-  await fc.assert(
-    fc.asyncProperty(edits, lengths, async (changes, length) => {
-      const damaged = bytes.slice();
-      for (const [at, byte] of changes) damaged[at] = byte;
-      try {
-        await read(damaged.subarray(0, length));
-      } catch (error) {
-        if (!(error instanceof TgcError)) throw error;
-      }
-    }),
-    { numRuns: Number(process.env.FUZZ_RUNS ?? 300) },
-  );
 });

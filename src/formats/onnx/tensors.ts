@@ -1,5 +1,7 @@
 /** TensorProto and SparseTensorProto to and from stored tensors. */
+
 import { InvalidModelError } from "../../errors.ts";
+import { checkLimit, MAX_SPARSE_ELEMENTS } from "../../limits.ts";
 import { allocate, DTYPES, type Elements, isInteger } from "../../tensor/dtype.ts";
 import { type Shape, sameShape, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
@@ -57,6 +59,7 @@ export function importSparse(proto: Proto<"SparseTensor">, files: DataFiles): Fi
     ? importTensor(proto.indices, files)
     : { weight: Weight.of(Tensor.zeros([0], "int64")) };
   const [{ dtype, size }, shape] = [values.weight, shapeOf(proto.dims)];
+  checkLimit(sizeOf(shape), MAX_SPARSE_ELEMENTS, `its dense size of ${sizeOf(shape)} elements`);
   const positions = positionsOf(indices.weight, size, shape);
   const weight = Weight.ofRecipe(dtype, shape, () => {
     const [storage, { data }] = [allocate(dtype, sizeOf(shape)), values.weight.tensor()];
