@@ -39,6 +39,9 @@ export const MAX_EXPRESSION_LENGTH = 20_000;
 /** The operations that one fold may spend, other than on elementwise and layout ops. */
 export const MAX_FOLD_WORK = 2 ** 25;
 
+/** The bytes of a weight in a data file that a fold may rewrite. Writing it holds a few copies in memory. */
+export const MAX_FOLDED_BYTES = 200_000_000;
+
 export function checkLimit(count: number, limit: number, what: string): void {
   if (count > limit) throw new LimitError(`${what} is over the limit of ${limit}`);
 }

@@ -1,12 +1,14 @@
 /** Small files that ask for a great deal. Without its limit, each would outlast the test or exhaust memory. */
+
 import fs from "node:fs";
 import { expect, test } from "vitest";
 import { optimize } from "../passes/optimize.ts";
+import { load } from "../src/formats/load.ts";
 import { toOnnx } from "../src/formats/save.ts";
 import * as limits from "../src/limits.ts";
 import { range } from "../src/tensor/shape.ts";
 import { Tensor } from "../src/tensor/tensor.ts";
-import { loadGraph } from "./formats/files.js";
+import { loadGraph, scratch } from "./formats/files.js";
 
 const HUGE = 2e9;
 const X = { name: "x", type: "float32[1]" };
@@ -79,6 +81,23 @@ test("a huge tensor is refused before it is allocated", async () => {
   await expect(optimized({ sparseInitializers: [sparse] })).rejects.toThrow("its dense size of 2000000000 elements");
   expect(() => Tensor.zeros([2, HUGE])).toThrow("over the limit");
   expect(() => Tensor.zeros([HUGE], "string")).toThrow("over the limit");
+});
+
+test.each([
+  [64, ["MatMul"]],
+  [8192, ["Transpose", "MatMul"]],
+])("a transposed weight of width %i in a data file leaves %j", async (width, ops) => {
+  const at = scratch();
+  fs.writeFileSync(at("data"), "");
+  fs.truncateSync(at("data"), 4 * width * width);
+  const graph = {
+    inputs: [{ name: "x", type: `float32[2, n, ${width}]` }],
+    initializers: [{ name: "w", type: `float32[${width}, ${width}]`, file: { location: "data", offset: 0 } }],
+    nodes: [node("Transpose", ["w"], "t"), node("MatMul", ["x", "t"], "y")],
+    outputs: ["y"],
+  };
+  fs.writeFileSync(at("model.json"), JSON.stringify({ version: 1, opsets: { "": 17 }, graph }));
+  expect(new Set(optimize(await load(at("model.json"))).report.after.keys())).toEqual(new Set(ops));
 });
 
 test("the manual states each limit", () => {

@@ -1,4 +1,5 @@
 /** Per-channel affine maps: what BatchNormalization, Neg, and arithmetic with a constant have in common. */
+
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
@@ -10,6 +11,7 @@ import type { DType } from "../../src/tensor/dtype.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import type { Weight } from "../../src/tensor/weight.ts";
 import { NUMPY_BROADCASTING } from "../fuse/fusion.ts";
+import { isStreamed } from "./growth.ts";
 
 /** A number for each channel, or one for all. */
 export type Channels = readonly number[];
@@ -62,7 +64,8 @@ export function compose(inner: Affine, outer: Affine): Affine | undefined {
 /** A constant that the file holds as it is, unlike one that is dequantised. */
 export function storedAt(patch: Rewriter, outlet: OutletId | undefined): Weight | undefined {
   const maker = patch.maker(outlet);
-  return maker && (isStructural(maker.op) || isOp(maker.op, "Constant")) ? patch.constantAt(outlet) : undefined;
+  const weight = maker && (isStructural(maker.op) || isOp(maker.op, "Constant")) ? patch.constantAt(outlet) : undefined;
+  return isStreamed(weight) ? undefined : weight;
 }
 
 /** Channels are held as plain numbers, on the JavaScript heap. */

@@ -7,7 +7,7 @@ import { definitionOf } from "../../src/ops/registry.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { type Rule, rule } from "../../src/rewrite/rule.ts";
 import { isFloat } from "../../src/tensor/dtype.ts";
-import { bytesOf, growsFile, SMALL } from "./growth.ts";
+import { bytesOf, growsFile, isStreamed, SMALL } from "./growth.ts";
 import { computeOutputs } from "./recipes.ts";
 
 /** With neither option, folding suits a file: it never makes that grow much, and keeps weights quantised. */
@@ -56,6 +56,8 @@ export const foldConstants = ({ mayGrow = [], keepViews = false }: FoldPolicy = 
       if (!isKnown && !(node.op.deterministic && node.sources().every((source) => patch.constantAt(source)))) return;
       if (!mayGrow.includes("DequantizeLinear") && dequantises(node, patch)) return;
       if (keepViews && definitionOf(node.op)?.view && bytesOf(facts) > SMALL) return;
+      // An engine holds every weight in memory anyway.
+      if (!isKnown && !keepViews && node.sources().some((source) => isStreamed(patch.constantAt(source)))) return;
 
       const isTooLarge = (results: Fact[]) => !mayGrow.includes(opName(node.op)) && growsFile(model, node, results);
       if (isTooLarge(facts.filter(({ shape }) => shape && D.isStatic(shape)))) return;

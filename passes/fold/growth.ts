@@ -1,12 +1,15 @@
 /** What folding does to the size of the file. */
+
 import * as D from "../../src/dims/index.ts";
 import type { Fact } from "../../src/graph/fact.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Model } from "../../src/graph/model.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp, isStructural } from "../../src/graph/op.ts";
+import { MAX_FOLDED_BYTES } from "../../src/limits.ts";
 import { byteLengthOf } from "../../src/tensor/dtype.ts";
 import { sizeOf } from "../../src/tensor/shape.ts";
+import type { Weight } from "../../src/tensor/weight.ts";
 
 /** A fold may add this many bytes, for the node that it saves. */
 export const SMALL = 1024;
@@ -58,3 +61,7 @@ export function growsFile(model: Model, node: Node, results: readonly Fact[]): b
     growth > 0 && growth > sum([...new Set(node.inputs)].map((input) => (input ? shareOf(model, input, node) : 0)))
   );
 }
+
+/** Whether a weight is to be copied from its data file a piece at a time, and so cannot be rewritten. */
+export const isStreamed = (weight: Weight | undefined): boolean =>
+  weight?.place?.file !== undefined && weight.byteLength > MAX_FOLDED_BYTES;
