@@ -163,6 +163,16 @@ test.each([
     check((x) => F.cast(F.min(F.max(x, low), high), "uint8"), plain, [FLOATS], EXACT, style);
 });
 
+test.each([
+  ["uint8", 0, 255, 7],
+  ["int16", -32768, 32767, -3],
+  ["int8", -128, 127, 0.5],
+])("rounded floats become %s", (dtype, low, high, zero) => {
+  const build = (x) => F.cast(F.min(F.max(F.add(F.unary("round")(x), zero), low), high), dtype);
+  const plain = (x) => converterTo(dtype)(Math.min(Math.max(roundHalfEven(x) + zero, low), high));
+  for (const style of ROUNDINGS) check(build, plain, [FLOATS], EXACT, style);
+});
+
 test("bools have their logic", () => {
   const bools = Tensor.from([0, 1], [2], "bool");
   for (const [op, plain] of Object.entries({ ...LOGIC, eq: COMPARISONS.eq })) check(binary(op), plain, pairsOf(bools));

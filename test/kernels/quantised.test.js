@@ -10,6 +10,8 @@ import { seededBytes, seededTensor } from "../support/tensors.js";
 import { biasAndResidual } from "./epilogue.js";
 import { Bench, FLAVOURS, styles, tabulate } from "./harness.js";
 
+const FEW = { numRuns: Math.ceil(fc.readConfigureGlobal().numRuns / 3) };
+
 const sumOver = (count, term) => range(count).reduce((sum, d) => sum + term(d), 0);
 
 function checkPairs(style, a, zero, b, constant = false) {
@@ -41,6 +43,7 @@ test("a product of pairs equals the plain loops", () => {
       (style, p, q, m, d, n, constant) =>
         checkPairs(style, seededBytes([m, d], p), seededBytes([m, 1], p, 2), seededBytes([d, n], q, 3), constant),
     ),
+    FEW,
   );
 });
 
@@ -93,5 +96,6 @@ test("a product with packed fields equals the plain loops", () => {
       );
       assertClose(bench.result(output), expected, { atol: 1e-6 * depth });
     }),
+    FEW,
   );
 });

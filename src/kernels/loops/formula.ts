@@ -127,6 +127,13 @@ function boundsOf(part: Formula): number[] {
   return boundsOf(part.args[0]).map((bound) => extreme(bound, limit));
 }
 
+/** Whether a part is a float that was rounded, and has since only been shifted or clamped by integers. */
+function isRounded(part: Formula): boolean {
+  if (part.op !== "add" && part.op !== "min" && part.op !== "max") return part.op === "round";
+  const [x, by] = part.args;
+  return (by.op === "cast" ? isInteger(by.args[0].dtype) : Number.isInteger(constantOf(by))) && isRounded(x);
+}
+
 function toInteger(k: Builder, x: Elements, source: Formula, to: DType): Elements {
   if (!(x instanceof Value && fitsLane(to))) {
     const lanes = asScalars(k, isFloat(source.dtype) ? math.wrapToSigned(k, asVector(x), 64) : x);
@@ -136,7 +143,9 @@ function toInteger(k: Builder, x: Elements, source: Formula, to: DType): Element
     );
   }
   const [[low, high], [least, greatest]] = [boundsOf(source), integerRange(to)];
-  if (low >= least && high <= greatest) return x.convert("vi32");
+  if (low >= least && high <= greatest) {
+    return DTYPES[to].bits <= 16 && isRounded(source) ? math.smallInteger(x) : x.convert("vi32");
+  }
   return wrap(isFloat(source.dtype) ? math.wrapToSigned(k, x, 32).convert("vi32") : asNumbers(x), to);
 }
 

@@ -131,6 +131,12 @@ export function toBfloat16(x: Value): Value {
   return x.eq(x).select(rounded.bitcast("vf32"), x);
 }
 
+/** A whole number below 2^22 in size as an integer, and NaN as 0, in fewer steps than a saturating conversion. */
+export function smallInteger(x: Value): Value {
+  const ROUNDER_BITS = 0x4b400000;
+  return x.eq(x).select(x.add(ROUNDER).bitcast("vi32").sub(ROUNDER_BITS), 0);
+}
+
 /** The float in [-2^(bits - 1), 2^(bits - 1)) that equals x modulo 2^bits. Infinities give NaN. */
 export function wrapToSigned(k: Builder, x: Value, bits: 32 | 64): Value {
   const rest = k.let(x.sub(apply("round", x.mul(2 ** -bits)).mul(2 ** bits)));

@@ -159,6 +159,8 @@ export function translate(
       case "convert":
         return own === operand ? push(...args) : push(...args).op(`${own}.from_${operand}`);
       case "select":
+        // `bitselect` takes three x86 instructions.
+        if (isVector(type) && Object.is(args[1].known, 0)) return push(args[0], args[2]).op("i32x4.and");
         return push(...args).op(isVector(type) ? "v128.bitselect" : "select");
       case "fma":
         return fusedMultiplyAdd ? push(...args).op("f32x4.relaxed_madd") : push(args[0].mul(args[1]).add(args[2]));
