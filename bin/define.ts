@@ -14,7 +14,7 @@ export function modelCommand(
     .usage("<model> [options]")
     .argument(operand, "an .onnx file or a JSON graph")
     .optionsGroup("Model options:")
-    .option("--set <symbol=size>", "fix a symbolic size, as in batch=1", collect)
+    .option("--set <symbol=size>", "fix a symbolic size, as in batch=1, or an input that is one integer", collect)
     .option("--input-fact <name=fact>", "set an input's shape and type, as in x=1,3,H,W,f32", collect)
     .option("--inputs <names>", "start the graph at these tensors or nodes", collect)
     .option("--outputs <names>", "end the graph at these tensors or nodes", collect)

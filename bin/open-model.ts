@@ -1,6 +1,6 @@
 /** Loads a model and applies the options that every command shares. */
 import { refreshDeclarations } from "../passes/declarations.ts";
-import { analyse, freezeInitializers, setSymbols } from "../src/analysis/index.ts";
+import { analyse, freezeInitializers, setSwitch, setSymbols } from "../src/analysis/index.ts";
 import { inputFacts } from "../src/analysis/inputs.ts";
 import { InputError, InvalidModelError, quote } from "../src/errors.ts";
 import { load } from "../src/formats/load.ts";
@@ -48,7 +48,8 @@ export async function openModel(path: string, options: ModelOptions): Promise<Mo
     const names = model.inputs.map((port) => port.name);
     throw new InputError(`--input-fact: the model has no input named ${quote(name)}${choices(name, names)}`);
   }
-  for (const name of sizes.keys()) {
+  for (const [name, value] of sizes) {
+    if (!fixed.has(name) && setSwitch(model, name, value)) continue;
     const names = [...fixed, ...symbolsOf(model)];
     if (!fixed.has(name) && !options.sizesMayBeFixed)
       throw new InputError(`--set: no input has a size named ${quote(name)}${choices(name, names)}`);

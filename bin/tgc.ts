@@ -14,6 +14,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["run", () => import("./commands/run.ts")],
   ["test", () => import("./commands/test.ts")],
   ["bench", () => import("./commands/bench.ts")],
+  ["compile", () => import("./commands/compile.ts")],
   ["convert", () => import("./commands/convert.ts")],
 ]);
 

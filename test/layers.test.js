@@ -19,7 +19,7 @@ const ROWS = [
   ["src/formats"],
   ["src/kernels"],
   ["src/runtime"],
-  ["src/verify", "src/lint", "src/builder", "src/grad"],
+  ["src/verify", "src/lint", "src/builder", "src/grad", "src/standalone"],
   ["src/report"],
   ["src/index.ts", "src/ort"],
   ["bin"],

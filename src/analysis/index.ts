@@ -5,4 +5,4 @@ Model.analyser = { analyse, analyseNode };
 
 export { Analysis, analyse, applicationOf } from "./analysis.ts";
 export { Builder } from "./builder.ts";
-export { freezeInitializers, setSymbols } from "./inputs.ts";
+export { freezeInitializers, setSwitch, setSymbols } from "./inputs.ts";

@@ -4,6 +4,9 @@ import { type Declaration, type DeclaredType, dimName, factOfType } from "../gra
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import { graphsOf, initializerOp, storedValue } from "../graph/op.ts";
+import { isInteger } from "../tensor/dtype.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import { Weight } from "../tensor/weight.ts";
 
 /** A name for a nameless axis that no other has. */
 function axisName(taken: Set<string | undefined>, input: string, axis: number): string {
@@ -84,4 +87,19 @@ export function freezeInitializers(model: Model): void {
     Object.assign(model.outlet(outlet), { fact: Fact.constant(fallback.weight), given: undefined });
     return false;
   });
+}
+
+/** Makes a constant of the input of this name, if it is one integer or flag. Says whether it was. */
+export function setSwitch(model: Model, name: string, value: number): boolean {
+  const slot = model.inputs.findIndex((port) => port.name === name);
+  const { dtype, shape } = inputFacts(model)[slot] ?? {};
+  if (!dtype || !(dtype === "bool" || isInteger(dtype)) || !shape?.every((dim) => dim === 1)) return false;
+  const tensor = Tensor.from([value], shape as number[], dtype);
+  if (Number(tensor.get()) !== value)
+    throw new InputError(`the input ${quote(name)} is ${dtype}, which cannot hold ${value}`);
+  const node = model.node(model.inputs[slot].outlet.node);
+  node.op = initializerOp({ weight: Weight.of(tensor) });
+  node.outputs[0].given = undefined;
+  model.inputs = model.inputs.toSpliced(slot, 1);
+  return true;
 }

@@ -34,7 +34,7 @@ function forksOf(model: Model, symbols: ReadonlySet<string>): Fork[] {
 
 export class Variant {
   /** Taken before rewriting, which may remove a node that would have refused the inputs. */
-  private readonly guards: readonly Guard[];
+  readonly guards: readonly Guard[];
   private readonly forks: readonly Fork[];
   private readonly children = new Map<string, Variant>();
   private program?: Program;

@@ -173,8 +173,8 @@ function definition(head: string, { locals, body }: Kernel, routines: readonly R
 }
 
 /** A C file that defines the table `tgc_kernels`. A kernel gives 1 if it fails. */
-export function translateToC(kernels: readonly Kernel[], lanes: number): string {
-  const table = `int (*const tgc_kernels[])(${PARAMETERS}) = {${kernels.map((_, i) => `kernel${i}, `).join("")}0};\n`;
+export function translateToC(kernels: readonly Kernel[], lanes: number, linkage: "" | "static " = ""): string {
+  const table = `${linkage}int (*const tgc_kernels[])(${PARAMETERS}) = {${kernels.map((_, i) => `kernel${i}, `).join("")}0};\n`;
   const routines = routinesOf(kernels);
   const indices = ({ parameters }: Routine) => range(parameters).map((slot) => `intptr_t p${slot}`);
   return [

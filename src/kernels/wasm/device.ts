@@ -43,7 +43,7 @@ export interface WasmOptions {
   readonly fusedMultiplyAdd?: boolean;
 }
 
-function encodeKernels(kernels: readonly Kernel[], fusedMultiplyAdd: boolean, shared: boolean) {
+export function encodeKernels(kernels: readonly Kernel[], fusedMultiplyAdd: boolean, shared: boolean) {
   const pool = new ConstantPool();
   const all = [...kernels, ...routinesOf(kernels)];
   const functions = all.map((kernel) => translate(kernel, all, pool, fusedMultiplyAdd));
