@@ -19,6 +19,9 @@ import { QUANTISED_RULES } from "./quantised.ts";
 /** A loop runs its body through the interpreter's values, which is worth this many more nodes to avoid. */
 const UNROLLED_NODES = 256;
 
+const MERGES = [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes];
+const CONTROL = [unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES];
+
 /**
  * Few rules are needed here. Layout ops become strides, shape programs are read off the facts, scales and biases
  * become epilogues, and large work on weights is done by kernels at load.
@@ -26,11 +29,7 @@ const UNROLLED_NODES = 256;
 const RUNTIME_PASSES: readonly Pass[] = [
   { name: "quantised", rules: QUANTISED_RULES },
   { name: "clean", rules: [removeDead, removeIdentity, expandCompositions, foldConstants({ keepViews: true })] },
-  { name: "merge", rules: [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes] },
-  {
-    name: "fuse",
-    rules: [...NORMALISATION_FUSIONS, fuseSoftmax, unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES],
-  },
+  { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, ...CONTROL] },
 ];
 
 /** A run knows its inputs, so it needs no inference backwards. */

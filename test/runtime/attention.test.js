@@ -77,3 +77,27 @@ test.each([0, 1, 7])("a cache of %i entries is uploaded into its place", async (
   const feeds = { past: seededTensor([2, 3, length, 16]), fresh: seededTensor([2, 2, 3, 16], { seed: 2 }) };
   expect(await stepsOfRun(model, feeds)).toEqual(["pointwise"]);
 });
+
+test.each([
+  [5, 5],
+  [1, 5],
+  [5, 1],
+])("%i keys meet a mask for %i, under other names", async (keys, masked) => {
+  const inputs = { q: ["b", 2, "m", 8], k: ["c", 2, "n", 8], v: ["d", 2, "o", 6], bias: ["e", 1, "p", "r"] };
+  const model = buildModel(inputs, (g, x) => mixed(g, g.op("Add", [g.op("Mul", [products(g, x), 0.3]), x.bias]), x.v));
+  for (const [queries, rows] of [
+    [1, 1],
+    [1, 9],
+    [9, 1],
+    [9, 9],
+  ]) {
+    const shapes = [
+      [1, 2, queries, 8],
+      [3, 2, keys, 8],
+      [3, 2, 5, 6],
+      [3, 1, rows, masked],
+    ];
+    const [q, k, v, bias] = shapes.map((shape, seed) => seededTensor(shape, { seed }));
+    expect(await stepsOfRun(model, { q, k, v, bias })).toContain("attention");
+  }
+});

@@ -52,25 +52,32 @@ export function findAttentions(
     node.sources().every((x) => shapeOf(x).length > 1) &&
     !model.fact(node.input(1)).constant;
   const ledBy = (head: Node) => ({ head, members: groups.get(head)?.members ?? [] });
-  const soleReader = (group: Required<Group>) => {
-    const readers = readersOf(model, nodes, lastOf(group).output());
-    return readers.length === 1 && !model.isOutput(lastOf(group).output()) ? readers[0] : undefined;
+  const readers = (group: Required<Group>) =>
+    model.isOutput(lastOf(group).output()) ? [] : readersOf(model, nodes, lastOf(group).output());
+  const soleReader = (group: Required<Group>) => (readers(group).length === 1 ? readers(group)[0] : undefined);
+  /** A mask whose sizes have other names than the scores' may broadcast them, and so starts a group of its own. */
+  const extended = (group: Required<Group>): Required<Group> => {
+    const [next, ...others] = readers(group).map((reader) => groups.get(reader));
+    const follows = next && !next.head && others.every((other) => other === next);
+    return follows ? extended({ ...group, members: [...group.members, ...next.members] }) : group;
   };
   const isHeadSize = (size: D.Dim | undefined) => typeof size === "number" && size > 0 && size <= MAX_HEAD_SIZE;
 
   const found = new Map<Node, Attention>();
   for (const product of nodes.keys()) {
     if (!isProduct(product) || found.has(product)) continue;
-    const scores = ledBy(product);
+    const scores = extended(ledBy(product));
     const softmax = soleReader(scores);
     if (!isPlanned(softmax, "Softmax")) continue;
     const weights = ledBy(softmax);
     const mix = soleReader(weights);
     if (!isProduct(mix) || mix.input(0) !== lastOf(weights).output()) continue;
-    const [shape, mixed] = [shapeOf(product.output()), shapeOf(mix.output())];
+    const [shape, mixed] = [shapeOf(softmax.output()), shapeOf(mix.output())];
     const fits =
       sameShape(softmaxAxes(contextOf(model, softmax)), [shape.length - 1]) &&
-      D.sameDims(shape.slice(0, -1), mixed.slice(0, -1)) &&
+      // Values that broadcast the weights would have them computed many times over.
+      shape.length === mixed.length &&
+      shape.slice(0, -2).every((extent, axis) => extent !== 1 || mixed[axis] === 1) &&
       [shapeOf(product.input(0)).at(-1), mixed.at(-1)].every(isHeadSize);
     if (fits) found.set(mix, { scores, weights, mix });
   }
@@ -148,23 +155,25 @@ function throughCopy(view: View, original: View): View | undefined {
   );
 }
 
+/** Keys or values as the graph has them, and the view that their memory was copied from. */
+interface Source {
+  readonly view: View;
+  readonly original?: View;
+}
+
+const repeatsIn = ({ shape, strides }: View) => shape.findLast((extent, axis) => extent !== 1 && strides[axis] === 0);
+
 /** Heads that share keys and values get them by a stride of 0, in place of the copies that the graph makes. */
-function withSharedHeads(spec: AttentionSpec, originals: readonly (View | undefined)[]): AttentionSpec {
-  const [keysFrom, valuesFrom] = originals;
-  const size = keysFrom?.shape.findLast((extent, axis) => extent !== 1 && keysFrom.strides[axis] === 0);
+function withSharedHeads(spec: AttentionSpec, sources: readonly Source[]): AttentionSpec {
+  const [size] = sources.flatMap(({ original }) => (original && repeatsIn(original)) ?? []);
   const heads = spec.output.shape.at(-3);
-  if (
-    !keysFrom ||
-    !valuesFrom ||
-    typeof size !== "number" ||
-    size < 2 ||
-    heads === undefined ||
-    D.mod(heads, size) !== 0
-  )
-    return spec;
+  if (typeof size !== "number" || size < 2 || heads === undefined || D.mod(heads, size) !== 0) return spec;
   const split = (view: View) => inRuns(view, size);
-  const [keys, values] = [throughCopy(split(spec.keys), keysFrom), throughCopy(split(spec.values), valuesFrom)];
-  if (!keys || !values) return spec;
+  const [keys, values] = [spec.keys, spec.values].map(split).map((copied, i) => {
+    const { view, original } = sources[i];
+    const strided = original && D.equals(view.shape.at(-3) ?? 1, heads) && throughCopy(split(view), original);
+    return strided ? D.broadcastLayout(strided, copied.shape) : copied;
+  });
   const [scores, weights, epilogue] = [spec.scores, spec.weights, spec.epilogue].map((work) => rearranged(work, split));
   return { queries: split(spec.queries), keys, values, scores, weights, epilogue, output: split(spec.output) };
 }
@@ -174,21 +183,26 @@ export function lowerAttention(around: Surroundings, found: Attention): Producer
   const [v, scale] = [found.mix.input(1), queryScale * keyScale];
   const scores = around.workOf(found.scores, (product) => (scale === 1 ? product : F.mul(product, scale)));
   const weights = around.workOf(found.weights);
-  const operands = [found.scores.head.input(0), found.scores.head.input(1), v];
-  const matrices = [q, k, v].map((outlet) => around.values.view(outlet));
-  const originals = [k, v].map((outlet) => originalOf(around, outlet));
+  const queries = around.values.view(q);
+  const [keys, values] = [k, v].map((x) => ({ view: around.values.view(x), original: originalOf(around, x) }));
+  const shapeOf = (outlet: OutletId) => known(around.model.fact(outlet).shape);
+  const [queryCount, keyCount] = shapeOf(found.mix.input(0)).slice(-2);
+  const [features] = shapeOf(found.scores.head.input(0)).slice(-1);
   return {
     emit(output, epilogue) {
-      const [queries, keys, values] = matrices.map((view, i) =>
-        D.broadcastLayout(view, [
-          ...output.shape.slice(0, -2),
-          ...known(around.model.fact(operands[i]).shape).slice(-2),
-        ]),
-      );
-      attention(
-        around.schedule,
-        withSharedHeads({ queries, keys, values, scores, weights, output, epilogue }, originals),
-      );
+      const spread = (view: View, ...matrix: D.Dim[]) =>
+        D.broadcastLayout(view, [...output.shape.slice(0, -2), ...matrix]);
+      const perScore = (work: Epilogue) => rearranged(work, (view) => spread(view, queryCount, keyCount));
+      const spec = {
+        queries: spread(queries, queryCount, features),
+        keys: spread(keys.view, features, keyCount),
+        values: spread(values.view, ...shapeOf(v).slice(-2)),
+        scores: perScore(scores),
+        weights: perScore(weights),
+        output,
+        epilogue,
+      };
+      attention(around.schedule, withSharedHeads(spec, [keys, values]));
     },
   };
 }
