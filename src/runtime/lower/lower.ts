@@ -87,6 +87,8 @@ class Lowerer implements Surroundings {
       if (role === "open") values.interpret(node);
       else if (role === "planned" && !group) this.lowerGroup({ head: node, members: [] });
       else if (group?.members.at(-1) === node) this.lowerGroup(group);
+      // An output that leaves at once is still in the cache, and its memory can serve the next.
+      if (role === "planned") for (const { id } of node.outputs) if (model.isOutput(id)) values.bringOut(id);
       if (binds.length > 0) values.beginSegment(binds);
     }
     for (const { outlet } of model.outputs) values.bringOut(outlet);
