@@ -79,6 +79,8 @@ test("each layout rule fires on random idioms, and together they keep results an
   const passes = PORTABLE_PASSES.filter(({ name }) => ["clean", "layout", "merge", "rearrange"].includes(name));
   const models = fc.oneof({ arbitrary: idiomGraphs.map(idiomModel), weight: 4 }, layoutGraphs.map(layoutModel));
   const check = (source) => {
+    // Of a model that can never run, the optimiser may find that it is invalid.
+    fc.pre(validSizes(source).length > 0);
     const { model, report } = optimize(source, { passes });
     expect(report.refusals).toEqual([]);
     for (const { rule } of report.patches) fired.add(rule);
