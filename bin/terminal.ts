@@ -17,10 +17,14 @@ function styleOf({ isTTY }: NodeJS.WriteStream): Style {
   return new Chalk({ level: isTTY && !process.env.NO_COLOR && process.env.TERM !== "dumb" ? 1 : 0 });
 }
 
+export function print(format: (style: Style) => string): void {
+  process.stdout.write(`${format(styleOf(process.stdout))}\n`);
+}
+
 /** Prints a result: `data` under `--json`, else as `format` words it. */
 export function report(options: { json?: boolean }, data: () => unknown, format: (style: Style) => string): void {
   clearProgress();
-  process.stdout.write(`${options.json ? formatJson(data()) : format(styleOf(process.stdout))}\n`);
+  print(options.json ? () => formatJson(data()) : format);
 }
 
 function say(label: string, message: string): void {

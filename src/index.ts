@@ -14,6 +14,8 @@ export { Model, type Port } from "./graph/model.ts";
 export { Node, type Outlet } from "./graph/node.ts";
 export type { Attribute, Op } from "./graph/op.ts";
 export { Patch } from "./graph/patch.ts";
+export { type LintOptions, lint } from "./lint/lint.ts";
+export type { Finding } from "./lint/rule.ts";
 export { makeOp as op } from "./ops/spell.ts";
 export type { PatchRecord } from "./rewrite/driver.ts";
 export type { Rewriter } from "./rewrite/rewriter.ts";

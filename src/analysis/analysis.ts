@@ -9,7 +9,7 @@ import { type LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, opName, storedValue } from "../graph/op.ts";
 import { checkLimit, MAX_BODY_ROUNDS, MAX_NESTING, MAX_NODES } from "../limits.ts";
-import { inferOutputs, isPrimitive } from "../ops/apply.ts";
+import { formulaOf, inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { checkSignature } from "../ops/check.ts";
 import { type Application, ifDetermined, OpContext } from "../ops/context.ts";
 import { forget } from "../ops/control/join.ts";
@@ -226,6 +226,8 @@ export class Analysis {
       this.inferBody(this.isSupposing ? body.clone() : body, inputs, captures),
     );
     const contents = new OpContext(applied);
+    // A formula reads its attributes only when it is built.
+    if (this.faults && definition.formula && !definition.evaluate) ifDetermined(() => formulaOf(definition, contents));
     const facts = withContents(definition, contents, own.facts);
     const expanded = isPrimitive(definition) || definition.infer ? undefined : this.inferExpanded(node, factOf);
     return expanded ?? { facts, requirements: own.requirements.concat(contents.requirements) };

@@ -10,7 +10,7 @@ import { Runner } from "./runner.ts";
 import type { Engine } from "./variant.ts";
 
 /** A body whose captures are inputs after its own, or constants. It has no outer symbols, so each dim gets its own. */
-function standalone(body: Model, functions: Model["functions"]): { model: Model; slots: number[] } {
+export function standalone(body: Model, functions: Model["functions"]): { model: Model; slots: number[] } {
   const model = Object.assign(body.clone(), { functions });
   const captured: [Port, number][] = [];
   for (const node of model.nodes) {

@@ -29,14 +29,17 @@ test("the demo analyses, optimises and runs", () => {
   expect(commands.map((args) => run(BIN, ...args)).at(-1)).toContain("probabilities: float32[1, 10]");
 });
 
-test.each(["README.md", "docs/command.md", "docs/optimizing.md"])("the commands in %s succeed", (page) => {
-  const lines = blocks(page, "sh").flatMap((code) => code.match(/(?<=^tgc ).*/gm) ?? []);
-  expect(lines).not.toEqual([]);
-  const run = project();
-  for (const line of lines) run(BIN, ...line.split(" "));
-});
+test.each(["README.md", "docs/command.md", "docs/lint.md", "docs/optimizing.md"])(
+  "the commands in %s succeed",
+  (page) => {
+    const lines = blocks(page, "sh").flatMap((code) => code.match(/(?<=^tgc ).*/gm) ?? []);
+    expect(lines).not.toEqual([]);
+    const run = project();
+    for (const line of lines) run(BIN, ...line.split(" "));
+  },
+);
 
-test.each(["README.md", "docs/library.md", "docs/optimizing.md"])(
+test.each(["README.md", "docs/library.md", "docs/lint.md", "docs/optimizing.md"])(
   "the programs in %s print what their comments say",
   (page) => {
     const programs = blocks(page, "js");

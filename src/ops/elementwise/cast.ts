@@ -10,7 +10,7 @@ import { formatNumber, parseNumber } from "./number-text.ts";
 /** The type of output 0, as an attribute numbers it. */
 export function outputTypeIn(op: OpContext, attribute: string): DType {
   const code = op.int(attribute);
-  const dtype = dtypeOfCode(code) ?? op.fail(`${attribute} is ${code}, which is no element type`);
+  const dtype = dtypeOfCode(code) ?? op.fail(`${attribute} is ${code}, which is no element type`, "attribute");
   const { types } = op.applied.signature.outputs[0];
   if (types.has(dtype)) return dtype;
   return op.fail(`${attribute} is ${dtype}, but opset ${op.version} allows ${[...types].join(", ")}`);

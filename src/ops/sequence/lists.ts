@@ -20,7 +20,7 @@ export const erased = <T>(op: OpContext, items: readonly T[]) => items.toSpliced
 
 function emptyType(op: OpContext) {
   const code = op.int("dtype", DTYPES.float32.code);
-  return dtypeOfCode(code) ?? op.fail(`dtype ${code} is not an element type`);
+  return dtypeOfCode(code) ?? op.fail(`dtype ${code} is not an element type`, "attribute");
 }
 
 function insertedFact(op: OpContext): Fact {

@@ -1,0 +1,146 @@
+/** tgc.config.json. Its reader and its schema come from one description. */
+import { host } from "#host";
+import { quote } from "../errors.ts";
+import { toUtf8 } from "../formats/bytes.ts";
+import { adapted, type Codec, either, type Fields, listOf, mapOf, record } from "../formats/json/codec.ts";
+import { printJson } from "../formats/json/print.ts";
+import { count, integerOf, oneOf, text } from "../formats/json/scalars.ts";
+import { printSchema, versionOf } from "../formats/json/versioned.ts";
+import { DEFINITIONS } from "../ops/registry.ts";
+import { didYouMean } from "../suggest.ts";
+import { readDocument, VERSION } from "./documents.ts";
+import { PREFIXES } from "./measures.ts";
+import { type Policy, TARGETS } from "./policy.ts";
+import { SEVERITIES, type Severity } from "./rule.ts";
+import { LINT_RULES } from "./rules/index.ts";
+
+export const CONFIG_NAME = "tgc.config.json";
+const TITLE = "tgc config";
+
+/** Drops the findings that match every part that it gives. */
+export interface Ignore {
+  readonly files?: readonly string[];
+  readonly rules?: readonly string[];
+  readonly nodes?: readonly string[];
+  readonly tensors?: readonly string[];
+  readonly reason?: string;
+}
+
+export interface Config {
+  readonly rules?: Readonly<Record<string, Severity | "off">>;
+  readonly policy?: Policy;
+  readonly ignore?: readonly Ignore[];
+  readonly maxWarnings?: number;
+  /** What the paths in it start from. */
+  readonly folder?: string;
+}
+
+const IDS = LINT_RULES.map(({ id }) => id);
+
+const ruleId: Codec<string> = {
+  ...adapted(
+    text,
+    (id, at) => (IDS.includes(id) ? id : at.fail(`unknown rule ${quote(id)}${didYouMean(id, IDS)}`)),
+    String,
+  ),
+  schema: () => ({ enum: IDS }),
+};
+
+/** A misspelt operator would forbid nothing. Any name with a domain or a wildcard may be a vendor's. */
+const opPattern = adapted(
+  text,
+  (name, at) => {
+    const types = [...DEFINITIONS.values()].map(({ type }) => type);
+    const hint = /[.*]/.test(name) || types.includes(name) ? "" : didYouMean(name, types);
+    return hint ? at.fail(`unknown operator ${quote(name)}${hint}`) : name;
+  },
+  String,
+);
+
+/** A count, which may be written as "50 MB", "1.5 GiB" or "2 GFLOP". */
+function amount(unit: string): Codec<number> {
+  const pattern = `^(\\d+(?:\\.\\d+)?) ?(?:([kKMGT])(i?))?(?:${unit}s?)?$`;
+  const written: Codec<number> = {
+    read(at) {
+      const [, figure, prefix = "", binary] =
+        text.read(at).match(pattern) ?? at.expected(`an amount such as "50 M${unit}"`);
+      return Number(figure) * (binary ? 1024 : 1000) ** PREFIXES.indexOf(prefix.replace("K", "k"));
+    },
+    write: String,
+    schema: () => ({ type: "string", pattern }),
+  };
+  return either(written, count, { read: ({ value }) => typeof value === "string", write: () => false });
+}
+
+const axes = mapOf(listOf({ ...adapted(integerOf("int8"), Number, Number), schema: () => ({ type: "integer" }) }));
+
+const policy = record<Policy>({
+  maxBytes: ["maxBytes", amount("B")],
+  maxFlops: ["maxFlops", amount("FLOP")],
+  sizes: ["sizes", mapOf(count)],
+  maxOpset: ["maxOpset", count],
+  forbiddenOps: ["forbiddenOps", listOf(opPattern)],
+  dynamicAxes: ["dynamicAxes", axes],
+  staticAxes: ["staticAxes", axes],
+  target: ["target", oneOf(TARGETS)],
+});
+
+const ignore = adapted(
+  record<Ignore>({
+    files: ["files", listOf(text)],
+    rules: ["rules", listOf(ruleId)],
+    nodes: ["nodes", listOf(text)],
+    tensors: ["tensors", listOf(text)],
+    reason: ["reason", text],
+  }),
+  (entry, at) =>
+    (entry.files ?? entry.rules ?? entry.nodes ?? entry.tensors)
+      ? entry
+      : at.fail("this would ignore everything: give files, rules, nodes or tensors"),
+  (entry) => entry,
+);
+
+const level = oneOf([...SEVERITIES, "off"]);
+const levels: Fields<NonNullable<Config["rules"]>> = Object.fromEntries(IDS.map((id) => [id, [id, level] as const]));
+
+const document = record<Config & { schema?: string; version?: number }>({
+  schema: ["$schema", text],
+  version: ["version", versionOf(VERSION), "required"],
+  rules: ["rules", record(levels)],
+  policy: ["policy", policy],
+  ignore: ["ignore", listOf(ignore)],
+  maxWarnings: ["maxWarnings", count],
+});
+
+export async function readConfig(path: string): Promise<Config> {
+  return { ...readDocument(await host.readFile(path), document, TITLE, quote(path)), folder: host.beside(path, ".") };
+}
+
+/** For a config that a program gives as an object, in the file's form. */
+export const configOf = (json: object): Config =>
+  readDocument(toUtf8(JSON.stringify({ version: VERSION, ...json }, null, 1)), document, TITLE, "the config");
+
+/** The nearest config in the working folder or above it. */
+export function findConfig(): string | undefined {
+  for (
+    let folder = host.resolve("."), below = "";
+    folder !== below;
+    [folder, below] = [host.join(folder, ".."), folder]
+  ) {
+    const path = host.join(folder, CONFIG_NAME);
+    if (host.stat(path) === "file") return path;
+  }
+  return undefined;
+}
+
+/** It changes nothing yet, and shows what there is to change. */
+export function startingConfig(): string {
+  const rules = new Map(
+    LINT_RULES.filter(({ severity }) => severity !== "error").map(({ id, severity }) => [id, severity]),
+  );
+  const start = { $schema: "node_modules/tgc/schema/config.schema.json", version: VERSION, rules };
+  return `${printJson({ ...start, policy: { forbiddenOps: [], dynamicAxes: {}, staticAxes: {} }, ignore: [] })}\n`;
+}
+
+/** The text of schema/config.schema.json. */
+export const configSchema = (): string => printSchema(document, TITLE);

@@ -1,0 +1,80 @@
+/** Which of the errors that analysis met are faults of the model. One in a branch that cannot be taken is none. */
+import { calledFunction } from "../analysis/functions.ts";
+import { places } from "../analysis/locate.ts";
+import { type FaultKind, InvalidModelError, printable, quote, type TgcError } from "../errors.ts";
+import { Fact } from "../graph/fact.ts";
+import type { OutletId } from "../graph/ids.ts";
+import type { Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { bodiesOf, captureSlot, isOp } from "../graph/op.ts";
+import { isStandard } from "../ops/registry.ts";
+import type { KnownFault } from "./subject.ts";
+
+/** A runtime refuses these when it loads the model, whether or not the node would ever run. */
+const AT_LOAD: readonly (FaultKind | undefined)[] = ["opset", "arity", "attribute", "type"];
+
+const MAX_INPUTS = 6;
+
+interface Scope {
+  /** Whether some input is sure to reach this graph. */
+  readonly runs: boolean;
+  /** Whether each capture is computed from a size. */
+  readonly captures: readonly boolean[];
+  /** The function that the graph is part of. */
+  readonly prefix: string;
+}
+
+function describeInputs(graph: Model, node: Node): string {
+  const inputs = node.inputs.flatMap((source) => (source ? [graph.outlet(source)] : []));
+  const typed = inputs.filter(({ fact }) => fact.kind).slice(0, MAX_INPUTS);
+  const parts = typed.map(({ name = "", fact }) => `${quote(name)} ${printable(Fact.format(fact))}`);
+  return parts.length > 0 ? `; its inputs are ${parts.join(", ")}` : "";
+}
+
+/** An exporter writes both sides of a test on sizes, although the declared sizes may never reach one of them. */
+function isReached(graph: Model, node: Node, body: Model, fromSizes: ReadonlySet<OutletId>): boolean {
+  const valueAt = (source?: OutletId) => source && Fact.valuesOf(graph.fact(source))?.[0];
+  const [first, second] = node.inputs;
+  if (isOp(node.op, "Loop")) return valueAt(first) !== 0 && valueAt(second) !== 0;
+  if (!isOp(node.op, "If") || !first) return true;
+  const condition = valueAt(first);
+  if (typeof condition !== "number") return !fromSizes.has(first);
+  return body === node.op.attributes.get(condition ? "then_branch" : "else_branch")?.value;
+}
+
+export function certainFaults(model: Model, errors: ReadonlyMap<Node, TgcError>): KnownFault[] {
+  const faults: KnownFault[] = [];
+
+  function report(graph: Model, node: Node, error: TgcError, { runs, prefix }: Scope): void {
+    const { kind, origin } = error.fault;
+    // A value that tgc does not know of a vendor's attribute may be newer than tgc.
+    const isFault = error instanceof InvalidModelError || (kind === "attribute" && isStandard(node.op));
+    if (!isFault || !(runs || AT_LOAD.includes(kind))) return;
+    const inputs = kind === "opset" || kind === "attribute" ? "" : describeInputs(graph, node);
+    const message = `${prefix}${node}: ${places.get(error)?.reason ?? error.message}${inputs}`;
+    faults.push({ kind: kind ?? "invalid", message, node: node.label, origin: origin ?? (prefix && prefix + node) });
+  }
+
+  function visit(graph: Model, scope: Scope): void {
+    const fromSizes = new Set<OutletId>();
+    for (const node of graph.order("all")) {
+      const isSized = scope.captures[captureSlot(node.op) ?? -1] || node.sources().some((id) => fromSizes.has(id));
+      if (isSized || isOp(node.op, "Shape", "Size")) for (const { id } of node.outputs) fromSizes.add(id);
+      const error = errors.get(node);
+      const place = error && places.get(error);
+      const inner = place && place.node !== node ? place.model : undefined;
+      const before = faults.length;
+      for (const body of bodiesOf(node.op)) {
+        const runs = scope.runs && isReached(graph, node, body, fromSizes);
+        visit(body, { ...scope, runs, captures: node.captures.map((id) => fromSizes.has(id)) });
+      }
+      if (inner && calledFunction(model.functions, node.op)) {
+        visit(inner, { ...scope, captures: [], prefix: `function ${quote(node.op.type)}: ` });
+      }
+      if (error && !(inner && faults.length > before)) report(graph, node, error, scope);
+    }
+  }
+
+  if (errors.size > 0) visit(model, { runs: true, captures: [], prefix: "" });
+  return faults;
+}

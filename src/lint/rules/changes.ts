@@ -1,0 +1,128 @@
+/** A model against the one that it is to replace. */
+import * as D from "../../dims/index.ts";
+import { printable, quote } from "../../errors.ts";
+import { factOfType } from "../../graph/declared.ts";
+import { Fact } from "../../graph/fact.ts";
+import type { Model } from "../../graph/model.ts";
+import { storedValue } from "../../graph/op.ts";
+import { flopsOf, formatAmount, opsetOf } from "../measures.ts";
+import { atTensor, type Breach, type LintRule } from "../rule.ts";
+
+type Role = "input" | "output";
+
+interface Contract {
+  readonly fact: Fact;
+  /** An input with a default. */
+  readonly isOptional: boolean;
+}
+
+/** Where analysis does not know an output, its declaration is all that a caller has. */
+function contractsOf(model: Model, role: Role): Map<string, Contract> {
+  return new Map(
+    model[`${role}s`].map(({ name, outlet, type }) => {
+      const [found, declared] = [model.fact(outlet), factOfType(type, () => D.fresh("unknown"))];
+      const fact = {
+        ...found,
+        kind: found.kind ?? declared.kind,
+        dtype: found.dtype ?? declared.dtype,
+        shape: found.shape ?? declared.shape,
+      };
+      return [name, { fact, isOptional: role === "input" && !!storedValue(model.node(outlet.node).op) }];
+    }),
+  );
+}
+
+/** `origin` ties together the ports in which one symbol became fixed. */
+function differenceOf(role: Role, old: Fact, now: Fact): { what: string; origin?: string } | undefined {
+  const typeOf = ({ kind, dtype, element }: Fact): Fact => ({ kind, dtype: dtype ?? element?.dtype });
+  if (Fact.conflicts(typeOf(old), typeOf(now))) return { what: "changed its type" };
+  if (!now.shape) return undefined;
+  if (!old.shape) return role === "input" ? { what: "now has a fixed rank" } : undefined;
+  if (old.shape.length !== now.shape.length) return { what: "changed its rank" };
+  for (const [axis, was] of old.shape.entries()) {
+    const dim = now.shape[axis];
+    if (typeof dim !== "number" || dim === was) continue;
+    if (typeof was === "number") return { what: `changed the size of axis ${axis}` };
+    const symbols = D.symbolsOf(was);
+    if (symbols.some(({ kind }) => kind !== "input")) continue;
+    return { what: `is now fixed on axis ${axis}`, origin: symbols[0].key };
+  }
+  return undefined;
+}
+
+function* breaks(role: Role, before: Model, after: Model): Iterable<Breach> {
+  const [old, now] = [contractsOf(before, role), contractsOf(after, role)];
+  const [oldNames, names] = [[...old.keys()], [...now.keys()]];
+  const renamed = new Set<string>();
+  for (const [position, name] of oldNames.entries()) {
+    const [was, is] = [old.get(name)?.fact, now.get(name)?.fact];
+    const difference = was && is && differenceOf(role, was, is);
+    if (difference) {
+      const change = printable(`${difference.what}: it was ${Fact.format(was)}, and is ${Fact.format(is)}`);
+      yield atTensor(role, name, change, difference.origin);
+    } else if (!is) {
+      const heir = old.has(names[position]) ? undefined : names[position];
+      if (heir !== undefined) renamed.add(heir);
+      const complaint = heir === undefined ? "is gone" : `is gone, and ${quote(heir)} is in its place`;
+      yield atTensor(role, name, complaint, old.get(name)?.isOptional ? "defaults" : undefined);
+    }
+  }
+  for (const [name, { isOptional }] of role === "input" ? now : []) {
+    if (isOptional || renamed.has(name) || old.get(name)?.isOptional === false) continue;
+    yield atTensor(role, name, old.has(name) ? "has lost its default" : "is new, and has no default");
+  }
+}
+
+const ROLES = ["input", "output"] as const;
+
+const breakingChange: LintRule = {
+  id: "breaking-change",
+  severity: "error",
+  description: "An input or output differs from that of the `--against` model in a way that breaks callers.",
+  fix: "Restore the name, type or shape, or change the callers with the model.",
+  needs: "structure",
+  check: ({ model }, { against }) => (against ? ROLES.flatMap((role) => [...breaks(role, against.model, model)]) : []),
+};
+
+const changedOrder: LintRule = {
+  id: "changed-order",
+  severity: "warning",
+  description: "Inputs or outputs are in another order than in the `--against` model.",
+  fix: "Restore the order, unless every caller goes by name.",
+  needs: "structure",
+  *check({ model }, { against }) {
+    if (!against) return;
+    for (const role of ROLES) {
+      const [old, now] = [contractsOf(against.model, role), contractsOf(model, role)];
+      const [was, is] = [
+        [...old.keys()].filter((name) => now.has(name)),
+        [...now.keys()].filter((name) => old.has(name)),
+      ];
+      const moved = was.findIndex((name, position) => name !== is[position]);
+      if (moved >= 0) yield atTensor(role, was[moved], `now comes after ${quote(is[moved])}`);
+    }
+  },
+};
+
+function trend(was: number, is: number, unit: string): string {
+  if (was === is) return `${formatAmount(is, unit)} as before`;
+  const share = was > 0 ? ` (${is > was ? "+" : ""}${((100 * (is - was)) / was).toFixed(1)}%)` : "";
+  return `${formatAmount(was, unit)} → ${formatAmount(is, unit)}${share}`;
+}
+
+const comparison: LintRule = {
+  id: "comparison",
+  severity: "note",
+  description: "The size, FLOPs and opset, beside those of the `--against` model.",
+  fix: "Check that these changes are intended.",
+  needs: "all",
+  *check({ model, bytes }, { against, policy }) {
+    if (!against) return;
+    const [was, is] = [opsetOf(against.model), opsetOf(model)];
+    const size = trend(against.bytes, bytes, "B");
+    const work = trend(flopsOf(against.model, policy), flopsOf(model, policy), "FLOP");
+    yield { message: `size ${size}; FLOPs ${work}; opset ${was === is ? `${is} as before` : `${was} → ${is}`}` };
+  },
+};
+
+export const CHANGE_RULES = [breakingChange, changedOrder, comparison];

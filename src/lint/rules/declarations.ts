@@ -1,0 +1,153 @@
+/** What the file declares, against what its nodes compute. */
+import * as D from "../../dims/index.ts";
+import { printable, quote } from "../../errors.ts";
+import { type DeclaredType, factOfType } from "../../graph/declared.ts";
+import { Fact, type Requirement } from "../../graph/fact.ts";
+import type { Model } from "../../graph/model.ts";
+import type { Node } from "../../graph/node.ts";
+import { isOp, isStructural, storedValue } from "../../graph/op.ts";
+import { ifDetermined } from "../../ops/context.ts";
+import { atNode, atTensor, type Breach, type LintRule } from "../rule.ts";
+import type { Subject } from "../subject.ts";
+
+const claimOf = (type: DeclaredType | undefined): Fact =>
+  factOfType(type, (name) => (name === undefined ? D.fresh("unknown") : D.symbol(name)));
+
+const typeOnly = ({ kind, dtype }: Fact): Fact => ({ kind, dtype });
+const typesDiffer = (claim: Fact, fact: Fact) => Fact.conflicts(typeOnly(claim), typeOnly(fact));
+
+/** A declared name need not be the input's symbol of that name, so only ranks and numbers are compared. */
+const shapesDiffer = ({ shape: claimed }: Fact, { shape }: Fact) =>
+  !!claimed &&
+  !!shape &&
+  (claimed.length !== shape.length ||
+    claimed.some((dim, axis) => typeof dim === "number" && D.knownDifferent(dim, shape[axis])));
+
+const contrast = (claim: Fact, fact: Fact) =>
+  printable(`is declared ${Fact.format(claim)}, but is ${Fact.format(fact)}`);
+
+/** A wrong declaration of what is computed from a wrongly declared tensor has the same origin. */
+function* misdeclared({ model, graphs }: Subject, differ: (claim: Fact, fact: Fact) => boolean): Iterable<Breach> {
+  for (const graph of graphs.filter(({ contradiction }) => contradiction === undefined)) {
+    const origins = new Map<number, string>();
+    const outputs = new Map(graph.outputs.map((port) => [port.outlet, port]));
+    for (const node of graph.order("all")) {
+      let origin = node
+        .sources()
+        .map((source) => origins.get(source.node))
+        .find(Boolean);
+      for (const { id, name = "", declared, fact } of node.outputs) {
+        const port = outputs.get(id);
+        const claim = [port?.type, declared?.type]
+          .flatMap((type) => (type ? [claimOf(type)] : []))
+          .find((one) => differ(one, fact));
+        if (!claim) continue;
+        origin ??= name;
+        yield atTensor(
+          port && graph === model ? "output" : "tensor",
+          port?.name ?? name,
+          contrast(claim, fact),
+          origin,
+        );
+      }
+      if (origin) origins.set(node.id, origin);
+    }
+  }
+}
+
+const declaredType: LintRule = {
+  id: "declared-type",
+  severity: "error",
+  description: "An output or inner tensor is declared with another type than it has.",
+  fix: "Correct the declaration, or add the Cast that is missing.",
+  check: (subject) => misdeclared(subject, typesDiffer),
+};
+
+const staleShape: LintRule = {
+  id: "stale-shape",
+  severity: "warning",
+  description: "An output or inner tensor is declared with another shape than it has. Runtimes plan memory by it.",
+  fix: "Correct the declaration. `tgc optimize` writes the shapes that it infers.",
+  check: (subject) => misdeclared(subject, (claim, fact) => !typesDiffer(claim, fact) && shapesDiffer(claim, fact)),
+};
+
+const inputType: LintRule = {
+  id: "input-type",
+  severity: "error",
+  description: "An input has no element type, or a default that does not fit its declaration.",
+  fix: "Declare the input with the type and shape that it takes.",
+  *check({ model }) {
+    for (const { name, type, outlet } of model.inputs) {
+      const { op } = model.node(outlet.node);
+      const [claim, fallback] = [claimOf(type), storedValue(op)?.weight];
+      if (fallback && Fact.conflicts(claim, Fact.constant(fallback))) {
+        yield atTensor("the default of input", name, contrast(claim, Fact.constant(fallback)));
+      } else if (isStructural(op, "Input") && !fallback && (!type || (type.kind === "tensor" && !type.dtype))) {
+        yield atTensor("input", name, "is declared without a type");
+      }
+    }
+  },
+};
+
+const PROBES = [1024, 3000];
+
+/** The inputs' symbols that a requirement ties to a number, as the equation that says so. */
+function pinned({ relation, left, right }: Requirement): { dim: D.Dim; size: number } | undefined {
+  if (relation !== "equal" || left === 0 || right === 0) return undefined;
+  // What the sides share cancels: 64*batch*seq = 1024*batch says that seq = 16.
+  const terms = [left, right].flatMap((side) =>
+    typeof side === "number" ? [{ coefficient: side, atoms: [] }] : side.terms,
+  );
+  const common = D.ofTerms([D.commonFactor(terms)]);
+  const [a, b] = [left, right].map((side) => D.exactDiv(side, common) ?? side);
+  const [dim, size] = typeof a === "number" ? [b, a] : [a, b];
+  const symbols = D.symbolsOf(dim);
+  const isPinned = typeof size === "number" && symbols.length > 0 && symbols.every(({ kind }) => kind === "input");
+  if (!isPinned) return undefined;
+  // An equation that analysis cannot prove may still hold at every size, but for the very smallest.
+  const holdsAt = (probe: number) => D.evaluate(dim, new Map(symbols.map(({ key }) => [key, probe]))) === size;
+  return PROBES.every(holdsAt) ? undefined : { dim, size };
+}
+
+const MAX_STEPS = 8;
+
+/** A Reshape to [1, -1] takes any size, and leaves the failure to a node soon after it. */
+function fixedReshape(model: Model, start: Node): Node | undefined {
+  let node: Node | undefined = start;
+  for (let step = 0; node && step < MAX_STEPS; step++) {
+    const [data, target]: Node["inputs"] = node.inputs;
+    if (isOp(node.op, "Reshape")) return node === start || (target && model.fact(target).constant) ? node : undefined;
+    node = data && model.node(data.node);
+  }
+  return undefined;
+}
+
+const bakedAxis: LintRule = {
+  id: "baked-axis",
+  severity: "warning",
+  description: "An input's axis is declared dynamic, but a Reshape or a weight works at only one size of it.",
+  fix: "Compute the Reshape's target from its input's shape, or use 0 or -1 there. Or else declare the axis as fixed.",
+  *check({ model }) {
+    const declared = new Set(model.inputs.filter(({ type }) => type?.shape).map(({ outlet }) => outlet));
+    const inputOf = new Map(
+      model.inputs
+        .filter(({ outlet }) => declared.has(outlet))
+        .flatMap(({ name, outlet }) => Fact.symbolsOf(model.fact(outlet)).map(({ key }) => [key, name] as const))
+        .reverse(),
+    );
+    for (const node of model.order()) {
+      for (const requirement of node.requirements) {
+        const pin = ifDetermined(() => pinned(requirement));
+        const keys = pin ? D.symbolsOf(pin.dim).map(({ key }) => key) : [];
+        const tensor = keys.map((key) => inputOf.get(key)).find(Boolean);
+        if (!pin || tensor === undefined) continue;
+        for (const key of keys) inputOf.delete(key);
+        const equation = printable(`${D.format(pin.dim)} = ${pin.size}`);
+        const complaint = `the model runs only where ${equation}, though input ${quote(tensor)} leaves that open`;
+        yield { ...atNode(fixedReshape(model, node) ?? node, complaint), tensor };
+      }
+    }
+  },
+};
+
+export const DECLARATION_RULES = [inputType, declaredType, staleShape, bakedAxis];

@@ -1,0 +1,20 @@
+import type { LintRule } from "../rule.ts";
+import { CHANGE_RULES } from "./changes.ts";
+import { DECLARATION_RULES } from "./declarations.ts";
+import { FAULT_RULES } from "./faults.ts";
+import { OPERATOR_RULES } from "./operators.ts";
+import { POLICY_RULES } from "./policies.ts";
+import { STRUCTURE_RULES } from "./structure.ts";
+import { WASTE_RULES } from "./waste.ts";
+import { WEIGHT_RULES } from "./weights.ts";
+
+export const LINT_RULES: readonly LintRule[] = [
+  ...FAULT_RULES,
+  ...STRUCTURE_RULES,
+  ...OPERATOR_RULES,
+  ...DECLARATION_RULES,
+  ...WEIGHT_RULES,
+  ...WASTE_RULES,
+  ...POLICY_RULES,
+  ...CHANGE_RULES,
+];

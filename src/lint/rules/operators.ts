@@ -1,0 +1,106 @@
+/** Operators that runtimes lack, or that have no place in inference. */
+import { calledFunction } from "../../analysis/functions.ts";
+import { printable } from "../../errors.ts";
+import { Fact } from "../../graph/fact.ts";
+import type { Model } from "../../graph/model.ts";
+import type { Node } from "../../graph/node.ts";
+import { isOp, type Op, opName } from "../../graph/op.ts";
+import { DEFINITIONS, isStandard, signatureOf, signatureRows } from "../../ops/registry.ts";
+import { NEWEST_OPSET } from "../../ops/spell.ts";
+import { didYouMean } from "../../suggest.ts";
+import { opsetOf } from "../measures.ts";
+import { atNode, type LintRule } from "../rule.ts";
+import type { Subject } from "../subject.ts";
+
+/** What onnxruntime, PyTorch and TensorRT have put in the standard domain. */
+const SQUATTERS =
+  /^(Affine|ATen|Crop|DynamicSlice|GivenTensorFill|GRUUnit|ImageScaler|Memcpy(From|To)Host|ParametricSoftplus|Scale|ScaledTanh|\w+_TRT)$/;
+
+const isInvented = (op: Op) =>
+  (op.domain === "" || op.domain === "ai.onnx.ml") && signatureRows(op).length === 0 && !SQUATTERS.test(op.type);
+
+/** The nodes that are no calls, and whose domains are imported. */
+const operators = ({ model, nodes }: Subject) =>
+  nodes.filter(({ op }) => op.version > 0 && !calledFunction(model.functions, op));
+
+const unknownOpset: LintRule = {
+  id: "unknown-opset",
+  severity: "error",
+  description: `The model imports an opset after ${NEWEST_OPSET}, the newest that tgc knows.`,
+  fix: "Export for an opset that your runtime has. If this one has been released, update tgc.",
+  *check({ model }) {
+    const opset = opsetOf(model);
+    if (opset > NEWEST_OPSET) yield { message: `the model imports opset ${opset}, but the newest is ${NEWEST_OPSET}` };
+  },
+};
+
+const unknownOp: LintRule = {
+  id: "unknown-op",
+  severity: "error",
+  description: "A node in one of ONNX's own domains names an operator that ONNX does not have.",
+  fix: "Correct the name, or put the node in the domain of the vendor that defines it.",
+  *check(subject) {
+    const hints = new Map<string, string>();
+    for (const node of operators(subject).filter(({ op }) => isInvented(op))) {
+      const name = opName(node.op);
+      const hint = hints.get(name) ?? didYouMean(name, DEFINITIONS.keys());
+      hints.set(name, hint);
+      yield atNode(node, `ONNX has no such operator${hint}`, name);
+    }
+  },
+};
+
+const REMOVALS = new Map([
+  ["Upsample", { opset: 10, successor: "Resize" }],
+  ["Scatter", { opset: 11, successor: "ScatterElements" }],
+]);
+
+const removedOp: LintRule = {
+  id: "removed-op",
+  severity: "error",
+  description: "The model's opset no longer has an operator.",
+  fix: "Use the operator that replaced it.",
+  *check(subject) {
+    for (const node of operators(subject)) {
+      const { type, version } = node.op;
+      const removal = isOp(node.op, type) ? REMOVALS.get(type) : undefined;
+      if (!removal || version < removal.opset) continue;
+      yield atNode(node, `opset ${removal.opset} replaced it with ${removal.successor}`, type);
+    }
+  },
+};
+
+const vendorOp: LintRule = {
+  id: "vendor-op",
+  severity: "note",
+  description: "An operator is not part of ONNX at this opset, so only some runtimes have it.",
+  fix: "Check that your runtime has it, or export the model with standard operators.",
+  check: (subject) =>
+    operators(subject)
+      .filter(({ op }) => !isStandard({ ...op, isOldForm: false }) && !isInvented(op))
+      .filter(({ op }) => signatureOf(op) || signatureRows(op).length === 0)
+      .map((node) =>
+        atNode(node, `${printable(opName(node.op))} is not a standard operator in this opset`, opName(node.op)),
+      ),
+};
+
+function trains(graph: Model, { op, inputs, outputs }: Node): boolean {
+  if (op.domain === "ai.onnx.preview.training") return true;
+  if (op.domain !== "" || (op.type !== "Dropout" && op.type !== "BatchNormalization")) return false;
+  if (op.version < 7) return !op.attributes.get("is_test")?.value;
+  if (op.type === "Dropout") return inputs[2] !== undefined && Fact.valuesOf(graph.fact(inputs[2]))?.[0] === 1;
+  return Boolean(op.attributes.get("training_mode")?.value) || outputs.slice(1).some(({ name }) => name);
+}
+
+const trainingMode: LintRule = {
+  id: "training-mode",
+  severity: "warning",
+  description: "A node is in training mode, so its result is random or depends on the rest of the batch.",
+  fix: "Put the model in evaluation mode, as `model.eval()` does in PyTorch, and export it again.",
+  check: ({ graphs }) =>
+    graphs
+      .flatMap((graph) => graph.nodes.filter((node) => trains(graph, node)))
+      .map((node) => atNode(node, "it is in training mode", "export")),
+};
+
+export const OPERATOR_RULES = [unknownOpset, unknownOp, removedOp, vendorOp, trainingMode];

@@ -1,0 +1,163 @@
+/** The values and types of weights. */
+import { fingerprint } from "../../../passes/clean/fingerprint.ts";
+import { quote } from "../../errors.ts";
+import type { Fact } from "../../graph/fact.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import type { Model } from "../../graph/model.ts";
+import type { Node } from "../../graph/node.ts";
+import { isOp, isStructural, storedValue } from "../../graph/op.ts";
+import { DTYPES, isFloat } from "../../tensor/dtype.ts";
+import type { Weight } from "../../tensor/weight.ts";
+import { extremesOf } from "../extremes.ts";
+import { formatAmount } from "../measures.ts";
+import { atNode, atTensor, type LintRule } from "../rule.ts";
+
+/** What an initializer, a default, a Constant or a fill holds. Of a sparse tensor, the values that it lists. */
+function weightOf({ op, outputs }: Node): Weight | undefined {
+  if (!isStructural(op) && !isOp(op, "Constant", "ConstantOfShape")) return undefined;
+  const held = op.attributes.get("value") ?? op.attributes.get("sparse_value");
+  if (held?.kind === "tensor" || held?.kind === "sparse_tensor")
+    return (held.value.sparse?.values ?? held.value).weight;
+  return isOp(op, "Constant") ? outputs[0]?.fact.constant : undefined;
+}
+
+function* weightsIn(graphs: readonly Model[]) {
+  for (const graph of graphs) {
+    for (const node of graph.nodes) {
+      const [weight, outlet] = [weightOf(node), node.outputs[0]];
+      if (weight && outlet?.name) yield { graph, weight, outlet, name: outlet.name };
+    }
+  }
+}
+
+/** An infinity becomes NaN in these, as soon as it meets a 0 or its opposite. */
+const MULTIPLIERS = /MatMul|Gemm|Conv|Einsum|Normalization|LSTM|GRU|RNN|PRelu|^Mul$/;
+/** These only pick or compare, so an infinity is a bound, and a lone NaN marks what is missing. */
+const SELECTORS = /^(Where|Clip|Min|Max|Less|Greater|Equal|Pad|Cast|Expand|ConstantOfShape)/;
+
+const nonFiniteWeight: LintRule = {
+  id: "non-finite-weight",
+  severity: "warning",
+  description: "A weight holds NaN or an infinity. A mask's -inf, and a bound that is only compared, do not count.",
+  fix: "Export from a checkpoint that has not diverged, or in a type that can hold the values.",
+  *check({ graphs }) {
+    for (const { graph, weight, outlet, name } of weightsIn(graphs)) {
+      if (!isFloat(weight.dtype)) continue;
+      const { nan, positiveInfinity, negativeInfinity } = extremesOf(weight);
+      if (!nan && !positiveInfinity && !negativeInfinity) continue;
+      const readers = outlet.successors.map(({ node }) => graph.node(node).op.type);
+      const isMarker = weight.size === 1 && !readers.some((type) => MULTIPLIERS.test(type) || /^(Add|Sub)$/.test(type));
+      const isBound = readers.every((type) => SELECTORS.test(type) && !(type === "Cast" && weight.size > 1));
+      const held = [
+        nan && !isMarker && "NaN",
+        positiveInfinity && !isMarker && !isBound && "inf",
+        negativeInfinity && readers.some((type) => MULTIPLIERS.test(type)) && "-inf",
+      ].filter(Boolean);
+      if (held.length > 0) yield atTensor("weight", name, `holds ${held.join(" and ")}`);
+    }
+  },
+};
+
+/** Values from here on round to infinity. */
+const FLOAT16_OVERFLOW = 65520;
+
+/** The ops that pass on a large value as it is, or in the case of Mul, times a mask. */
+const CARRIERS = ["Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Expand", "Concat", "Where", "Mul"];
+
+function* overflows(graph: Model) {
+  const seen = new Set<OutletId>();
+  for (const cast of graph.nodes) {
+    if (!isOp(cast.op, "Cast", "CastLike") || cast.outputs[0]?.fact.dtype !== "float16") continue;
+    const pending = cast.inputs.slice(0, 1);
+    for (const source of pending) {
+      if (!source || seen.has(source) || graph.fact(source).dtype === "float16") continue;
+      seen.add(source);
+      const node = graph.node(source.node);
+      const weight = weightOf(node);
+      const largest = weight && weight.dtype !== "string" && DTYPES[weight.dtype].storage && extremesOf(weight).largest;
+      const { name: tensor = "" } = graph.outlet(source);
+      if (largest && Math.abs(largest) >= FLOAT16_OVERFLOW) yield { cast, tensor, largest };
+      if (!isOp(node.op, ...CARRIERS)) continue;
+      for (const input of isOp(node.op, "Reshape", "Expand") ? node.inputs.slice(0, 1) : node.inputs)
+        pending.push(input);
+    }
+  }
+}
+
+const float16Overflow: LintRule = {
+  id: "float16-overflow",
+  severity: "warning",
+  description: "A constant is cast to float16, which cannot hold it. It becomes infinite, and then often NaN.",
+  fix: "Keep the constant within ±65504, or keep this part of the model in float32.",
+  *check({ graphs }) {
+    for (const graph of graphs) {
+      for (const { cast, tensor, largest } of overflows(graph)) {
+        const value = Number(largest.toPrecision(5));
+        const complaint = `constant ${quote(tensor)} holds ${value}, which overflows float16`;
+        yield { ...atNode(cast, complaint, String(value)), tensor };
+      }
+    }
+  },
+};
+
+/** Exporters repeat small constants as a matter of course. */
+const MIN_DUPLICATE_BYTES = 1024;
+/** Weights that only look alike are compared with this many others, which keeps the work linear. */
+const MAX_RIVALS = 4;
+
+const duplicateWeight: LintRule = {
+  id: "duplicate-weight",
+  severity: "warning",
+  description: "Weights of 1 KiB or more are stored twice.",
+  fix: "Share one copy. `tgc optimize` does that.",
+  *check({ graphs }) {
+    for (const graph of graphs) {
+      const rivals = new Map<string, { name: string; weight: Weight }[]>();
+      for (const { weight, name, outlet } of weightsIn([graph])) {
+        if (weight.byteLength < MIN_DUPLICATE_BYTES || outlet.fact.constant !== weight) continue;
+        const earlier = rivals.get(fingerprint(weight)) ?? [];
+        const twin = earlier.find((rival) => rival.weight.equals(weight));
+        const size = formatAmount(weight.byteLength, "B");
+        if (twin) yield atTensor("weight", name, `repeats the ${size} of ${quote(twin.name)}`, "weights");
+        else rivals.set(fingerprint(weight), [...earlier, { name, weight }].slice(-MAX_RIVALS));
+      }
+    }
+  },
+};
+
+const weightAsInput: LintRule = {
+  id: "weight-as-input",
+  severity: "warning",
+  description: "An initializer is also listed as an input. A caller may override it, so no runtime can fold it.",
+  fix: "Unless callers do override it, run `tgc optimize --freeze-initializers`.",
+  check: ({ model }) =>
+    model.inputs
+      .filter(({ outlet }) => storedValue(model.node(outlet.node).op) && model.isRead(outlet))
+      .map(({ name }) => atTensor("weight", name, "is listed as an input", "export")),
+};
+
+/** Sizes are often scaled in float64, which is exact and costs nothing. */
+const isData = ({ dtype, shape, values }: Fact) =>
+  dtype !== undefined && isFloat(dtype) && !values && shape?.length !== 0;
+
+const accidentalFloat64: LintRule = {
+  id: "accidental-float64",
+  severity: "warning",
+  description: "A part of a model of narrower floats is in float64, which is slow, and which many runtimes lack.",
+  fix: "Convert the array that brings it in to float32 before export. NumPy's default type is the usual source.",
+  *check({ model }) {
+    const outlets = model.order().flatMap(({ outputs }) => outputs.filter(({ fact }) => isData(fact)));
+    if (outlets.every(({ fact }) => fact.dtype === "float64")) return;
+    for (const { id, name = "", fact } of outlets) {
+      const node = model.node(id.node);
+      const isInherited = node
+        .sources()
+        .some((source) => model.fact(source).dtype === "float64" && isData(model.fact(source)));
+      if (fact.dtype !== "float64" || isInherited) continue;
+      const breach = atTensor("tensor", name, "is float64, in a model that otherwise has narrower floats", "float64");
+      yield { ...breach, node: isStructural(node.op) ? undefined : node.label };
+    }
+  },
+};
+
+export const WEIGHT_RULES = [nonFiniteWeight, float16Overflow, duplicateWeight, weightAsInput, accidentalFloat64];

@@ -1,0 +1,87 @@
+/** A model as the rules see it: read and analysed to the end, whatever its faults. */
+import { host } from "#host";
+import { countWeights } from "../../passes/census.ts";
+import { Analysis } from "../analysis/index.ts";
+import { type FaultKind, TgcError } from "../errors.ts";
+import { type LoadOptions, loadWith, type ModelSource } from "../formats/load.ts";
+import type { FileProperties } from "../formats/onnx/notes.ts";
+import { Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { faultOp, graphsOf, isStructural } from "../graph/op.ts";
+import { evaluationOrder } from "../graph/order.ts";
+import { certainFaults } from "./faults.ts";
+import type { Breach } from "./rule.ts";
+
+export interface KnownFault extends Breach {
+  /** `file`: nothing could be read. `invalid`: its source gave it no kind. */
+  readonly kind: FaultKind | "file" | "invalid";
+}
+
+export interface Subject {
+  readonly model: Model;
+  /** The top-level graph, the functions, and all the bodies in them. */
+  readonly graphs: readonly Model[];
+  /** The operators of all those graphs, without inputs and initializers. */
+  readonly nodes: readonly Node[];
+  readonly faults: readonly KnownFault[];
+  /** Whether every node and edge is as its author meant. A weight that cannot be read leaves that so. */
+  readonly hasStructure: boolean;
+  /** Of the file and its data files. */
+  readonly bytes: number;
+}
+
+const known = ({ message, fault }: TgcError): KnownFault => ({ ...fault, kind: fault.kind ?? "invalid", message });
+
+/** Keeps the error of an action that cannot go on. */
+async function attempt<T>(action: () => T | Promise<T>): Promise<T | TgcError> {
+  try {
+    return await action();
+  } catch (error) {
+    if (error instanceof TgcError) return error;
+    throw error;
+  }
+}
+
+function breakCycles(graph: Model, faults: KnownFault[]): void {
+  const cut: Node[] = [];
+  evaluationOrder(graph, graph.nodes, (error, node) => {
+    faults.push(known(error));
+    cut.push(node);
+  });
+  for (const node of cut) {
+    graph.clearInputs(node);
+    graph.setCaptures(node, []);
+    node.op = faultOp();
+  }
+}
+
+async function bytesOf(source: ModelSource | Model, model: Model): Promise<number> {
+  const { origin }: FileProperties = model.properties;
+  if (source instanceof Model || !origin) {
+    return Math.max(countWeights(model).bytes, ArrayBuffer.isView(source) ? source.byteLength : 0);
+  }
+  const files = await Promise.all([...new Set([origin.path, ...origin.dataFiles])].map((path) => host.openFile(path)));
+  return files.reduce((sum, { size }) => sum + size, 0);
+}
+
+const allGraphs = (model: Model) => [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf);
+
+export async function examine(source: ModelSource | Model, { externalData }: LoadOptions = {}): Promise<Subject> {
+  let faults: KnownFault[] = [];
+  const onFault = (error: TgcError) => faults.push(known(error));
+  const model = await attempt(() =>
+    source instanceof Model ? source.clone() : loadWith(source, { externalData, onFault }),
+  );
+  if (model instanceof TgcError) {
+    faults = [{ kind: "file", message: model.message }];
+    return { model: new Model(), graphs: [], nodes: [], faults, hasStructure: false, bytes: 0 };
+  }
+  for (const graph of allGraphs(model)) breakCycles(graph, faults);
+  const hasStructure = faults.every(({ kind }) => kind === "weight" || kind === "data-file");
+  const errors = new Map<Node, TgcError>();
+  const failure = await attempt(() => new Analysis(model.functions, { triesCases: true, faults: errors }).run(model));
+  faults = faults.concat(failure ? known(failure) : [], certainFaults(model, errors));
+  const graphs = allGraphs(model);
+  const nodes = graphs.flatMap((graph) => graph.nodes).filter(({ op }) => !isStructural(op));
+  return { model, graphs, nodes, faults, hasStructure, bytes: await bytesOf(source, model) };
+}
