@@ -52,7 +52,10 @@ export function certainFaults(model: Model, errors: ReadonlyMap<Node, TgcError>)
     if (!isFault || !(runs || AT_LOAD.includes(kind))) return;
     const inputs = kind === "opset" || kind === "attribute" ? "" : describeInputs(graph, node);
     const message = `${prefix}${node}: ${places.get(error)?.reason ?? error.message}${inputs}`;
-    faults.push({ kind: kind ?? "invalid", message, node: node.label, origin: origin ?? (prefix && prefix + node) });
+    // The same operands do not fit wherever they meet, and a function's node is at fault in each call.
+    const operands = kind === "type" || kind === "shape" ? inputs : "";
+    const shared = origin ?? (prefix ? prefix + node : operands);
+    faults.push({ kind: kind ?? "invalid", message, node: node.label, origin: shared });
   }
 
   function visit(graph: Model, scope: Scope): void {

@@ -55,6 +55,12 @@ test.each([
   ["a type that Cast does not know", [n("Cast", "x", "y", { to: 99 })], {}, "invalid-attribute y"],
   ["an axis", [n("Softmax", "x", "y", { axis: 2 })], {}, "invalid-axis y"],
   ["a type that the op does not take", [n("Not", "x", "y")], {}, "type-mismatch y"],
+  [
+    "operands that meet twice",
+    [n("Add", "x w", "a"), n("Mul", "x w", "b"), n("Add", "a b", "y")],
+    three,
+    "shape-mismatch a",
+  ],
   ["a misspelt op, twice", [n("Rellu", "x", "a"), n("Rellu", "a", "y")], {}, "unknown-op a"],
   ["an op that was removed", [n("Upsample", "x w", "y")], w([1, 2]), "removed-op y"],
   ["an opset from the future", [relu], { opset: 99 }, "unknown-opset"],

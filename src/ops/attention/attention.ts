@@ -32,7 +32,9 @@ export function softmaxType(op: OpContext): DType {
 /** Which of the four stages of the scores is the last output. */
 function shownStage(op: OpContext): number {
   const mode = op.int("qk_matmul_output_mode");
-  return mode >= 0 && mode <= 3 ? mode : op.unsupported(`qk_matmul_output_mode is ${mode}; it can be 0, 1, 2, 3`);
+  return mode >= 0 && mode <= 3
+    ? mode
+    : op.unsupported(`qk_matmul_output_mode is ${mode}; it can be 0, 1, 2, 3`, "attribute");
 }
 
 /** `keys` counts the past ones too. */

@@ -33,7 +33,7 @@ function treesById(op: OpContext, prefix: "class" | "target"): Trees {
   const branchRows: number[] = [];
   const leaves: Leaf[number][][] = [];
   for (const [row, mode] of modes.entries()) {
-    if (mode !== "LEAF" && !MODES.has(mode)) op.unsupported(`nodes_modes holds ${quote(mode)}`);
+    if (mode !== "LEAF" && !MODES.has(mode)) op.unsupported(`nodes_modes holds ${quote(mode)}`, "attribute");
     const link = mode === "LEAF" ? ~(leaves.push([]) - 1) : branchRows.push(row) - 1;
     const tree = trees.get(treeIds[row]) ?? new Map<number, number>();
     if (tree.has(ids[row])) op.fail(`tree ${treeIds[row]} has two nodes with the id ${ids[row]}`);

@@ -39,7 +39,8 @@ export function activationsOf(op: OpContext, defaults: readonly string[], direct
   const next = (given: number[], fallback?: number) => (fallback === undefined ? 0 : (given.shift() ?? fallback));
   const parse = (written: string): Activation => {
     const name = written.toLowerCase();
-    const [apply, ...fallbacks] = ROWS.get(name) ?? op.unsupported(`the activation ${quote(written)} is not known`);
+    const [apply, ...fallbacks] =
+      ROWS.get(name) ?? op.unsupported(`the activation ${quote(written)} is not known`, "attribute");
     const [alpha, beta] = [next(alphas, fallbacks[0]), next(betas, fallbacks[1])];
     return { name, alpha, beta, apply: (x) => apply(x, alpha, beta) };
   };
