@@ -56,7 +56,7 @@ export class Driver {
     this.budget = PATCHES_PER_NODE * (inlinedSize(model, model.functions) + 200);
   }
 
-  /** Runs the passes in turn until none of them changes anything, and checks the edges. */
+  /** Runs the passes in turn until none of them changes anything, and checks the edges after each one that does. */
   toFixedPoint(passes: readonly Pass[], { entersBodies = true } = {}): void {
     const indexes = passes.map(rulesByType);
     let order = this.model.order("all");
@@ -65,9 +65,10 @@ export class Driver {
       this.activity = `optimising: round ${Math.floor(turn / passes.length) + 1}, ${passes[turn % passes.length].name}`;
       this.sweep(this.model, order, indexes[turn % passes.length], entersBodies);
       idle = this.patches.length === before ? idle + 1 : 0;
-      if (idle === 0) order = this.model.order("all");
+      if (idle > 0) continue;
+      this.model.checkEdges();
+      order = this.model.order("all");
     }
-    this.model.checkEdges();
   }
 
   private sweep(model: Model, order: readonly Node[], rulesFor: RuleIndex, entersBodies = true): void {
