@@ -1,5 +1,6 @@
 /** Models' files, with the sizes that reports give. */
 import { statSync } from "node:fs";
+import { host } from "#host";
 import { countWeights } from "../passes/census.ts";
 import type { FileProperties } from "../src/formats/onnx/notes.ts";
 import { save } from "../src/formats/save.ts";
@@ -18,3 +19,6 @@ export async function write(model: Model, path: string): Promise<ModelFile> {
   const { bytes, files } = await save(model, path);
   return { path, dataFiles: files.slice(1), bytes, weightBytes: countWeights(model).bytes };
 }
+
+export const writeText = (path: string, text: string): Promise<void> =>
+  host.writeFiles([{ path, chunks: [new TextEncoder().encode(text)] }]);

@@ -19,7 +19,7 @@ const { metafile } = await build({
   target: "node20.19",
   // What every command loads is bundled, which shortens start-up. fflate is loaded on demand, and onnxruntime-common's
   // classes have to be the application's own.
-  external: ["fflate", "onnxruntime-common"],
+  external: ["@hpcc-js/wasm-graphviz", "fflate", "onnxruntime-common"],
   // The bundled CommonJS packages require Node's own modules.
   banner: { js: "const require = process.getBuiltinModule;" },
   // Less text is parsed sooner. Names stay, for stack traces.

@@ -17,6 +17,8 @@ export { Patch } from "./graph/patch.ts";
 export { type LintOptions, lint } from "./lint/lint.ts";
 export type { Finding } from "./lint/rule.ts";
 export { makeOp as op } from "./ops/spell.ts";
+export { onProgress } from "./progress.ts";
+export { type PictureOptions, toDot, toSvg } from "./report/picture.ts";
 export type { PatchRecord } from "./rewrite/driver.ts";
 export type { Rewriter } from "./rewrite/rewriter.ts";
 export { type Pass, type Rule, rule } from "./rewrite/rule.ts";

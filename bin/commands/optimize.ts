@@ -4,7 +4,7 @@ import { Option } from "commander";
 import { countWeights } from "../../passes/census.ts";
 import { type OptimizeReport, optimize } from "../../passes/optimize.ts";
 import { listRules, type RuleSelection } from "../../passes/select.ts";
-import { InputError, quote } from "../../src/errors.ts";
+import { InputError, printable, quote } from "../../src/errors.ts";
 import type { Model } from "../../src/graph/model.ts";
 import { formatOptimization, formatWritten, optimizationData } from "../../src/report/optimization.ts";
 import { explanationData, formatExplanation, formatRules, ruleData } from "../../src/report/rules.ts";
@@ -12,13 +12,14 @@ import { formatVerification, verificationData } from "../../src/report/verificat
 import type { Verification } from "../../src/verify/verify.ts";
 import { type ComparisonOptions, readComparison, withComparisonOptions } from "../comparison.ts";
 import { modelCommand } from "../define.ts";
-import { sourceOf, write } from "../files.ts";
+import { sourceOf, write, writeText } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
 import { tuneForShortRun } from "../start-up.ts";
 import { answerNo, note, report } from "../terminal.ts";
 
 interface Options extends ModelOptions, ComparisonOptions, Omit<RuleSelection, "passes"> {
   readonly output?: string;
+  readonly report?: string;
   readonly explain?: boolean;
   readonly listRules?: boolean;
   readonly check?: boolean;
@@ -53,6 +54,9 @@ async function rewrite(
 async function optimizeFile(path: string, options: Options): Promise<void> {
   const idle = (["input", "atol", "rtol", "seed"] as const).find((name) => options[name] !== undefined);
   if (idle && !options.verify) throw new InputError(`--${idle} has no effect without --verify`);
+  if (options.report !== undefined && !/\.html?$/i.test(options.report)) {
+    throw new InputError(`--report writes a web page, so end ${quote(options.report)} in .html`);
+  }
   if (!options.verify) tuneForShortRun();
   const source = await openModel(path, options);
   const input = sourceOf(source, path);
@@ -62,6 +66,12 @@ async function optimizeFile(path: string, options: Options): Promise<void> {
   const written = target === undefined || isWrong ? undefined : await write(model, target);
   const result = { input, output: written ?? { weightBytes: countWeights(model).bytes }, report: outcome };
   const answer = outcome.improved ? "The model could be improved." : "There is nothing to improve.";
+  const verdict = written ? formatWritten(written) : isWrong ? "No file was written." : answer;
+  if (options.report) {
+    const { optimizationPage } = await import("../../src/report/optimization-page.ts");
+    const caption = isWrong ? "The outputs differ, so no model was written." : verdict;
+    await writeText(options.report, await optimizationPage(result, source, model, caption));
+  }
   outcome.notes.forEach(note);
   report(
     options,
@@ -69,13 +79,15 @@ async function optimizeFile(path: string, options: Options): Promise<void> {
       ...optimizationData(result),
       ...(options.explain && explanationData(outcome)),
       verification: verification && verificationData(verification),
+      report: options.report,
     }),
     (style) =>
       [
         options.explain && formatExplanation(outcome, style),
         formatOptimization(result, style),
         verification && formatVerification(verification, style),
-        written ? formatWritten(written) : isWrong ? "No file was written." : answer,
+        options.report && `The report is in ${printable(options.report)}`,
+        verdict,
       ]
         .filter(Boolean)
         .join("\n\n"),
@@ -87,6 +99,7 @@ const EXAMPLES = [
   "model.onnx",
   "model.onnx --set batch=1 -o fixed.onnx",
   "model.onnx --verify --explain",
+  "model.onnx --report report.html",
   "model.onnx --check",
   "--list-rules",
 ];
@@ -96,6 +109,7 @@ export const command = withComparisonOptions(
 )
   .option("-o, --output <file>", "where to write it (default: <name>.opt.onnx beside the model)")
   .option("--verify", "run both models, and write nothing if their outputs differ")
+  .option("--report <file>", "write a web page on what changed, what it costs and what remains")
   .addOption(new Option("--check", "write nothing, and exit with 1 if the model could be improved").conflicts("output"))
   .optionsGroup("Rule options:")
   .option("--explain", "print each rule that fired, with its equation, count and nodes")
@@ -103,7 +117,12 @@ export const command = withComparisonOptions(
   .option("--only <rules>", "run only these rules", collectNames)
   .option("--exact", "use only the rules that keep every value")
   .addOption(
-    new Option("--list-rules", "print the rules, and optimise nothing").conflicts(["output", "verify", "check"]),
+    new Option("--list-rules", "print the rules, and optimise nothing").conflicts([
+      "output",
+      "verify",
+      "check",
+      "report",
+    ]),
   )
   .action(async (path: string | undefined, options: Options) => {
     // This refuses a mistyped name before any model is read.

@@ -36,7 +36,7 @@ export function factsByName(model: Model): Map<string, FactData> {
 }
 
 /** The type and shape, then the contents of a few integers. */
-function describe(fact: Fact): string {
+export function describeFact(fact: Fact): string {
   const values = Fact.valuesOf(fact);
   if (!values || values.length > MAX_SHOWN_VALUES || values.every(isOpen)) return Fact.format(fact);
   const list = values.map((dim) => (isOpen(dim) ? "?" : D.format(dim))).join(", ");
@@ -46,7 +46,11 @@ function describe(fact: Fact): string {
 function nodeLines(model: Model, node: Node, style: Style): string[] {
   const row = (role: string, id: OutletId): Cell[] => {
     const { name = "", fact } = model.outlet(id);
-    return [[`  ${role}`, style.dim], printable(name), [describe(fact), Fact.isComplete(fact) ? String : style.yellow]];
+    return [
+      [`  ${role}`, style.dim],
+      printable(name),
+      [describeFact(fact), Fact.isComplete(fact) ? String : style.yellow],
+    ];
   };
   const inputs = node.inputs.map((source): Cell[] => (source ? row("in", source) : [["  in", style.dim], "(omitted)"]));
   const outputs = node.outputs.filter(({ name }) => name !== undefined).map(({ id }) => row("out", id));

@@ -6,7 +6,7 @@ import { formatCount, type Style, table } from "./text.ts";
 
 const MAX_NODES = 8;
 
-const kindOf = ({ exact }: Rule) => (exact ? "exact" : "rounding");
+export const kindOf = ({ exact }: Rule) => (exact ? "exact" : "rounding");
 
 export const ruleData = ({ name, exact, equation, on }: Rule) => ({ name, exact, equation: equation ?? null, on });
 
@@ -14,7 +14,7 @@ export const formatRules = (rules: readonly Rule[], style: Style): string =>
   table(rules.map((rule) => [[rule.name, style.bold], [kindOf(rule), style.dim], rule.equation ?? ""])).join("\n");
 
 /** Each rule that fired, the most frequent first. */
-const firings = ({ rules, patches }: OptimizeReport) =>
+export const firings = ({ rules, patches }: OptimizeReport) =>
   rules
     .map((rule) => ({ rule, nodes: patches.filter((patch) => patch.rule === rule.name).map(({ node }) => node) }))
     .filter(({ nodes }) => nodes.length > 0)

@@ -29,7 +29,7 @@ test("the demo analyses, optimises and runs", () => {
   expect(commands.map((args) => run(BIN, ...args)).at(-1)).toContain("probabilities: float32[1, 10]");
 });
 
-test.each(["README.md", "docs/command.md", "docs/lint.md", "docs/optimizing.md"])(
+test.each(["README.md", "docs/command.md", "docs/lint.md", "docs/optimizing.md", "docs/pictures.md"])(
   "the commands in %s succeed",
   (page) => {
     const lines = blocks(page, "sh").flatMap((code) => code.match(/(?<=^tgc ).*/gm) ?? []);

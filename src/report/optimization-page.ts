@@ -1,0 +1,161 @@
+/** One page on a model before and after `optimize`. */
+import type { OptimizeReport } from "../../passes/optimize.ts";
+import { openings } from "../analysis/open.ts";
+import { quote } from "../errors.ts";
+import type { Model } from "../graph/model.ts";
+import { diagramOf } from "./diagram.ts";
+import { type Hotspot, type Hotspots, hotspotsOf, type Sizes, usualSizes } from "./hotspots.ts";
+import { type Content, Markup, markup } from "./markup.ts";
+import type { Optimization } from "./optimization.ts";
+import { bar, card, page, pageTable } from "./page.ts";
+import { svgOf } from "./picture.ts";
+import { firings, kindOf } from "./rules.ts";
+import { summarise } from "./summary.ts";
+import { byFrequency, formatBytes, formatCount, plural, total } from "./text.ts";
+
+const MAX_HOTSPOTS = 8;
+const MAX_LISTED = 200;
+
+/** A larger picture is too much to take in beside another. */
+const MAX_EXTENT = 1500;
+
+const formatFlops = new Intl.NumberFormat("en", { notation: "engineering", maximumSignificantDigits: 3 });
+const PREFIXES = ["", " k", " M", " G", " T", " P"];
+const formatAmount = (amount: number) =>
+  formatFlops.format(amount).replace(/E(\d+)$/, (whole, power) => PREFIXES[power / 3] ?? whole);
+
+function change(before: number, after: number): Content {
+  if (before === after) return markup`<span class="soft">no change</span>`;
+  const percent = (100 * Math.abs(after - before)) / before;
+  const text = before === 0 ? "new" : `${after < before ? "−" : "+"}${percent < 0.1 ? "<0.1" : +percent.toFixed(1)}%`;
+  return markup`<span class="${after < before ? "better" : "worse"}">${text}</span>`;
+}
+
+function tiles({ input, output, report }: Optimization, before: Hotspots, after: Hotspots): Content {
+  const tile = (title: string, old: number, current: number, format: (amount: number) => string) =>
+    card(
+      undefined,
+      markup`<small>${title}</small><b>${format(current)}</b><small>from ${format(old)} · ${change(old, current)}</small>`,
+    );
+  return markup`<div class="tiles">${[
+    tile("Nodes", total(report.before), total(report.after), formatCount),
+    tile("Weights", input.weightBytes, output.weightBytes, formatBytes),
+    "bytes" in output && tile("File", input.bytes, output.bytes, formatBytes),
+    tile("FLOPs", before.flops, after.flops, formatAmount),
+    tile("Peak activations", before.peakBytes, after.peakBytes, formatBytes),
+  ]}</div>`;
+}
+
+function assumptions(sizes: Sizes, isLowerBound: boolean): Content {
+  const listed = [...sizes.values()].map(({ name, size }) => `${name} = ${size}`).join(", ");
+  return markup`<p class="soft">${[
+    listed && markup`FLOPs and activations are counted at ${listed}; <code>--set</code> chooses other sizes. `,
+    isLowerBound && "They are lower bounds, as a part of the work is unknown or depends on the data.",
+  ]}</p>`;
+}
+
+function opsTable({ before, after }: OptimizeReport): Content {
+  const most = Math.max(...before.values(), ...after.values());
+  const rows = [...new Set([...byFrequency(before).keys(), ...byFrequency(after).keys()])].map((type) => {
+    const [old, current] = [before.get(type) ?? 0, after.get(type) ?? 0];
+    const bars = [bar(old / most, "old"), bar(current / most)];
+    return [type, formatCount(old), formatCount(current), change(old, current), bars];
+  });
+  return pageTable(["Op", "Before", "After", "Change", ""], "lrrrb", rows);
+}
+
+function list(items: readonly Content[]): Content {
+  const rest = items.length > MAX_LISTED && markup`<li>and ${formatCount(items.length - MAX_LISTED)} more`;
+  return markup`<ul>${items.slice(0, MAX_LISTED).map((item) => markup`<li>${item}`)}${rest}</ul>`;
+}
+
+function rulesTable(report: OptimizeReport): Content {
+  const rows = firings(report).map(({ rule, nodes }) => {
+    const net = new Map<string, number>();
+    for (const { added, removed } of report.patches.filter((patch) => patch.rule === rule.name)) {
+      for (const type of added) net.set(type, (net.get(type) ?? 0) + 1);
+      for (const type of removed) net.set(type, (net.get(type) ?? 0) - 1);
+    }
+    const effects = [...net]
+      .filter(([type, count]) => count !== 0 && type !== "Constant")
+      .sort(([, a], [, b]) => a - b)
+      .map(([type, count]) => `${count < 0 ? "−" : "+"}${formatCount(Math.abs(count))}\u00a0${type}`);
+    return [
+      markup`<b>${rule.name}</b><small>${kindOf(rule)}</small>`,
+      formatCount(nodes.length),
+      markup`<code>${rule.equation}</code><details><summary>Where</summary>${list(nodes)}</details>`,
+      effects.join(", ") || "none",
+    ];
+  });
+  return rows.length > 0 ? pageTable(["Rule", "Times", "Equation", "Change in ops"], "wrll", rows) : "No rule fired.";
+}
+
+function ranking(title: string, spots: readonly Hotspot[], format: (amount: number) => string): Content {
+  const sum = (part: readonly Hotspot[]) => part.reduce((all, { amount }) => all + amount, 0);
+  const [whole, rest] = [sum(spots), spots.slice(MAX_HOTSPOTS)];
+  const others = rest.length > 0 ? [{ name: `${formatCount(rest.length)} more`, detail: "", amount: sum(rest) }] : [];
+  const rows = [...spots.slice(0, MAX_HOTSPOTS), ...others].map(({ name, detail, amount }) => [
+    markup`${name}<small>${detail}</small>`,
+    format(amount),
+    `${((100 * amount) / whole).toFixed(1)}%`,
+    bar(amount / whole),
+  ]);
+  return card(title, rows.length > 0 ? pageTable(["", "Amount", "Share", ""], "lrrb", rows) : "None are known.");
+}
+
+function remains(model: Model, { after, notes, refusals }: OptimizeReport): Content {
+  const ops = [...byFrequency(after)].map(([type, count]) => `${formatCount(count)}\u00a0${type}`);
+  const obstacles = [
+    ...notes,
+    ...summarise(model).unsupported.map(
+      ({ op, nodes, reason }) => `tgc cannot run ${op} (${plural(nodes.length, "node")}): ${reason}`,
+    ),
+    ...refusals.map(({ rule, node, reason }) => `${rule} was refused at ${quote(node)}: ${reason}`),
+    ...openings(model).map(
+      ({ node, reason, outlets }) => `${node} leaves ${plural(outlets.length, "tensor")} open: ${reason}`,
+    ),
+  ];
+  return markup`<p>${plural(total(after), "node")}${ops.length > 0 && `: ${ops.join(", ")}`}.</p>${
+    obstacles.length > 0 ? list(obstacles) : "No rule was refused, and every type and shape is known."
+  }`;
+}
+
+async function picture(title: string, model: Model): Promise<Content> {
+  const svg = await svgOf(diagramOf(model), MAX_EXTENT);
+  const advice = markup`<p class="soft">The graph is too large for this page. To draw a part of it, run
+<code>tgc analyse MODEL --graph part.svg --around NODE</code>.</p>`;
+  return card(title, svg === undefined ? advice : markup`<div class="picture">${new Markup(svg)}</div>`);
+}
+
+/** `verdict` says what became of the optimised model. */
+export async function optimizationPage(
+  optimization: Optimization,
+  original: Model,
+  optimised: Model,
+  verdict: string,
+): Promise<string> {
+  const { input, report } = optimization;
+  const source = original.clone().analyse();
+  const sizes = usualSizes(source);
+  const [before, after] = [hotspotsOf(source, sizes), hotspotsOf(optimised, sizes)];
+  const section = (title: string, ...cards: Content[]) => markup`<h2>${title}</h2>\n<div class="grid">${cards}</div>\n`;
+  return page(`Optimising ${input.path}`, [
+    markup`<p class="soft">${verdict}</p>`,
+    tiles(optimization, before, after),
+    assumptions(sizes, before.isLowerBound || after.isLowerBound),
+    section("Before and after", card(undefined, opsTable(report))),
+    section("What each rule did", card(undefined, rulesTable(report))),
+    section(
+      "Where the FLOPs are",
+      ranking("By op", after.flopsByOp, formatAmount),
+      ranking("By node", after.flopsByNode, formatAmount),
+    ),
+    section(
+      "Where the bytes are",
+      ranking("Weights", after.weights, formatBytes),
+      ranking("Activations", after.activations, formatBytes),
+    ),
+    section("What remains", card(undefined, remains(optimised, report))),
+    section("The graphs", await picture("Before", source), await picture("After", optimised)),
+  ]);
+}

@@ -1,0 +1,117 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import * as D from "../../src/dims/index.ts";
+import { Fact, load, optimize, Tensor, toDot, toSvg } from "../../src/index.ts";
+import { diagramOf, neighbourhood } from "../../src/report/diagram.ts";
+import { hotspotsOf, usualSizes } from "../../src/report/hotspots.ts";
+import { DIGITS, fixture, refusal, saved, scratch, tgc, tgcJson } from "../bin/process.js";
+import { buildModel } from "../support/graphs.js";
+import { seededTensor } from "../support/tensors.js";
+
+const decoded = (text) =>
+  text.replace(/&(#?\w+);/g, (_, name) =>
+    name[0] === "#" ? String.fromCodePoint(name.slice(1)) : { amp: "&", lt: "<", gt: ">", quot: '"' }[name],
+  );
+const within = (tag, svg) => Array.from(svg.matchAll(`<${tag}\\b[^>]*>([^<]*)<`), ([, text]) => decoded(text).trim());
+
+/** Each Add reads the input, so the edges grow long. */
+const ladder = (length) =>
+  buildModel({ x: Fact.tensor("float32", [2]) }, (g, { x }) =>
+    Array.from({ length }).reduce((sum) => g.op("Add", [sum, x]), x),
+  );
+
+test("edges carry facts, and weights lie in their readers' boxes", async () => {
+  const svg = await toSvg(optimize(await load(DIGITS)).model);
+  const groups = svg.split("<g id=");
+  const texts = (kind) => groups.filter((g) => g.includes(`class="${kind}"`)).map((group) => within("text", group));
+  expect(texts("edge")).toEqual(expect.arrayContaining([["float32[batch, 8, 8]"], ["float32[batch, 10]"]]));
+  expect(texts("node")).toContainEqual(["Conv", "/0/stem/stem.0/Conv", "float32[16, 1, 3, 3]", "float32[16]"]);
+});
+
+test("bodies are nested clusters, and a capture comes from the box outside", async () => {
+  const model = await load(fixture("exports/script_if_loop_ts13/model.onnx"));
+  const { boxes, arrows } = diagramOf(model.analyse());
+  const gemm = boxes.find(({ names }) => names[0] === "/high/Gemm");
+  expect(gemm.cluster).toEqual({ title: "then_branch of If", parent: { title: "body of Loop" } });
+  expect(arrows.filter(({ to }) => to === gemm).map(({ from }) => from.names[0])).toEqual(["/Tanh"]);
+  expect(within("text", await toSvg(model))).toEqual(expect.arrayContaining(["body of Loop", "else_branch of If"]));
+});
+
+test.each([
+  '"]; x -> y [label="',
+  "</b><script>alert(1)</script>",
+  "\\N \\G \\\\ end\\",
+  "&lt; &#65; & $& -->",
+  "层😀",
+])("the name %s stays text", async (name) => {
+  const model = buildModel({ [name]: Fact.tensor("float32", [2]) }, (g, inputs) => g.op("Relu", [inputs[name]]));
+  const svg = await toSvg(model);
+  expect(within("text", svg)).toContain(name);
+  expect(within("title", svg)).toContain(name);
+  expect(svg.match(/class="node"/g)).toHaveLength(3);
+  const report = join(scratch(), "report.html");
+  model.nodes.find(({ op }) => op.type === "Relu").name = name;
+  tgcJson("optimize", await saved(model), "--report", report);
+  expect(within("td", readFileSync(report, "utf8"))).toContain(name);
+});
+
+test("what XML cannot hold is replaced, and a long name is whole under the pointer", async () => {
+  const [odd, long] = ["a\x00\uffff", "😀".repeat(100)];
+  const facts = Object.fromEntries([odd, long].map((name) => [name, Fact.tensor("float32", [2])]));
+  const svg = await toSvg(buildModel(facts, (g, inputs) => g.op("Add", Object.values(inputs))));
+  expect(within("text", svg)).toEqual(
+    expect.arrayContaining(["a\\u0000\ufffd", `${"😀".repeat(21)}…${"😀".repeat(22)}`]),
+  );
+  expect(within("title", svg)).toContain(long);
+});
+
+test("a large graph is refused as a whole, but drawn in part or as DOT", async () => {
+  const model = ladder(1000);
+  await expect(toSvg(model)).rejects.toThrow(/1,002 nodes.*--around/);
+  expect(toDot(model).match(/ -> /g)).toHaveLength(2001);
+  const { label } = model.order()[500];
+  const { boxes, arrows } = neighbourhood(diagramOf(model.analyse()), label);
+  expect(boxes.filter(({ kind }) => kind !== "rest")).toHaveLength(24);
+  expect(boxes.filter(({ kind }) => kind === "rest").map(({ title }) => title)).toEqual(["978 more", "Add", "Add"]);
+  expect(arrows.every(({ from, to }) => boxes.indexOf(from) >= 0 && boxes.indexOf(from) < boxes.indexOf(to))).toBe(
+    true,
+  );
+  expect(within("title", await toSvg(model, { around: label }))).toContain(label);
+});
+
+test("the command refuses what it cannot draw, and writes nothing", () => {
+  const path = join(scratch(), "part.svg");
+  expect(refusal("analyse", DIGITS, "--graph", path, "--around", "/0/Softmux")).toContain('did you mean "/0/Softmax"');
+  expect(refusal("analyse", DIGITS, "--around", "image")).toContain("without --graph");
+  expect(refusal("analyse", DIGITS, "--graph", `${path}.png`)).toContain(".svg or .dot");
+  expect(refusal("optimize", DIGITS, "--check", "--report", path)).toContain(".html");
+  expect(existsSync(path)).toBe(false);
+});
+
+test("costs are ranked at a batch of 1 and a usual length", () => {
+  const x = Fact.tensor("float32", [D.symbol("batch"), D.symbol("length"), 4]);
+  const model = buildModel({ x }, (g, { x }) =>
+    g.op("Add", [g.op("MatMul", [x, seededTensor([4, 3])]), Tensor.from([1, 2, 3])]),
+  ).analyse();
+  const { flopsByOp, weights, activations } = hotspotsOf(model, usualSizes(model));
+  expect(flopsByOp).toMatchObject([
+    { name: "MatMul", amount: 2 * 256 * 4 * 3 },
+    { name: "Add", amount: 256 * 3 },
+  ]);
+  expect([weights, activations].map((spots) => spots.map(({ amount }) => amount))).toEqual([
+    [48, 12],
+    [3072, 3072],
+  ]);
+});
+
+test("the report tells of each rule that fired, with --check too", () => {
+  const path = join(scratch(), "report.html");
+  const { status, stdout } = tgc("optimize", DIGITS, "--check", "--report", path, "--json");
+  const { rules, output } = JSON.parse(stdout);
+  const page = readFileSync(path, "utf8");
+  expect(status).toBe(1);
+  expect(within("b", page)).toEqual(expect.arrayContaining([String(output.nodes), ...Object.keys(rules)]));
+  expect(page).toContain("batch = 1");
+  expect(page.match(/<svg/g)).toHaveLength(2);
+});
