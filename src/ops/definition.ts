@@ -53,6 +53,8 @@ export interface Definition {
   runs?(op: InferContext, body: Model): Dim | undefined;
   /** Arithmetic operations, a multiply-add being two. Elementwise ops and compositions need none. */
   flops?(op: OpContext, outputs: readonly Fact[]): Dim;
+  /** A short form needs none, nor does an op that `moves`. Undefined leaves it to `compose`. */
+  gradient?(op: OpContext, graph: Backward, flow: Flow): Gradients | undefined;
 }
 
 /** An input of a new node. A number becomes a scalar of the slot's type, and a list an int64 vector. */
@@ -70,4 +72,32 @@ export interface Composer {
   ops(type: string, inputs: readonly Term[], parameters: Parameters, outputCount: number): OutletId[];
   constant(value: Tensor | Weight): OutletId;
   fact(outlet: OutletId): Fact;
+}
+
+/** A node's place in the backward pass. */
+export interface Flow {
+  /** An omitted input is `undefined`. */
+  readonly inputs: readonly OutletId[];
+  readonly outputs: readonly OutletId[];
+  /** The gradient of output 0. */
+  readonly dy: OutletId;
+  /** The gradient of any output: zeros, if none reaches it. */
+  gradientOf(output: number): OutletId;
+}
+
+/** For each input, a function that builds its gradient. Only those on the path are called. */
+export type Gradients = readonly ((() => OutletId) | undefined)[];
+
+/** Builds the backward pass, in opset 18 or later. */
+export interface Backward extends Composer {
+  shape(x: OutletId): readonly Dim[];
+  /** An int64 vector, computed from the shapes of the model's tensors. */
+  sizes(dims: readonly Dim[]): OutletId;
+  reshape(x: OutletId, shape: readonly Dim[]): OutletId;
+  /** A tensor with the type and shape of `like`. */
+  filled(like: OutletId, value: number): OutletId;
+  /** Undoes the broadcast of a tensor of this shape, by summing. */
+  sumTo(dy: OutletId, shape: readonly Dim[]): OutletId;
+  /** The gradient of an input whose elements the op only rearranges. It is slow, but serves any such op. */
+  traced(slot: number): OutletId;
 }

@@ -77,6 +77,11 @@ export const activations: Definition[] = [
   { type: "HardSwish", formula: (_, x) => F.mul(x, hardSigmoid(x, 1 / 6, 0.5)) },
   { type: "Gelu", formula: gelu },
   { type: "Mish", formula: (_, x) => mish(x) },
-  { type: "Softplus", formula: (_, x) => softplus(x) },
+  {
+    type: "Softplus",
+    formula: (_, x) => softplus(x),
+    // The formula has two kinks at 0, which cancel.
+    gradient: (_, g, { inputs: [x], dy }) => [() => g.op("Mul", [dy, g.op("Sigmoid", [x])])],
+  },
   { type: "Softsign", formula: (_, x) => F.div(x, F.add(1, F.abs(x))) },
 ];

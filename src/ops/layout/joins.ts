@@ -1,5 +1,6 @@
 /** Ops that lay tensors side by side. */
 import * as D from "../../dims/index.ts";
+import { dependsOnData } from "../../graph/fact.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, ifDetermined, known, type OpContext } from "../context.ts";
@@ -44,9 +45,20 @@ export const joins: Definition[] = [
       return [concatenatedShape(op, parts, concatAxis(op))];
     },
     evaluate: (op) => [concatenate(op.tensors(), concatAxis(op))],
+    gradient(op, g, { inputs, dy }) {
+      const axis = concatAxis(op);
+      const parts = g.ops("Split", [dy, g.sizes(inputs.map((x) => g.shape(x)[axis]))], { axis }, inputs.length);
+      return parts.map((part) => () => part);
+    },
   },
   {
     type: "Tile",
+    gradient(op, g, { dy }) {
+      const [shape, repeats] = [op.shape(0), op.dims("repeats")];
+      if (repeats.some(dependsOnData)) return [() => g.traced(0)];
+      const split = (counts: readonly D.Dim[]) => shape.flatMap((size, axis) => [counts[axis], size]);
+      return [() => g.sumTo(g.reshape(dy, split(repeats)), split(shape.map(() => 1)))];
+    },
     moves: [0],
     infer: (op) => [tiledShape(op)],
     evaluate(op) {

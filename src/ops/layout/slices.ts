@@ -101,6 +101,13 @@ export function splitOf(op: OpContext): { axis: number; sizes: D.Dim[] } {
 export const slices: Definition[] = [
   {
     type: "Slice",
+    gradient(op, g, { dy }) {
+      const ranges = sliceRanges(op);
+      if (ranges.some(({ start, step }) => step !== 1 || dependsOnData(start))) return [() => g.traced(0)];
+      const after = ranges.map(({ axis, start, count }) => D.sub(op.shape(0)[axis], D.add(start, count)));
+      const pads = g.sizes([...ranges.map(({ start }) => start), ...after]);
+      return [() => g.op("Pad", [dy, pads], { axes: ranges.map(({ axis }) => axis) })];
+    },
     view: (op, input) => [
       sliceRanges(op).reduce(
         (view, { axis, start, count, step }) => D.sliceLayout(view, axis, start, count, step),
@@ -110,6 +117,9 @@ export const slices: Definition[] = [
   },
   {
     type: "Split",
+    gradient: (op, g, { gradientOf }) => [
+      () => g.op("Concat", range(op.outputCount).map(gradientOf), { axis: splitOf(op).axis }),
+    ],
     view(op, input) {
       const { axis, sizes } = splitOf(op);
       let end: D.Dim = 0;

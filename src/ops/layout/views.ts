@@ -16,9 +16,16 @@ export function permOf(op: OpContext): readonly number[] {
 }
 
 export const views: Definition[] = [
-  { type: "Transpose", view: (op, input) => [D.permuteLayout(input, permOf(op))] },
+  {
+    type: "Transpose",
+    view: (op, input) => [D.permuteLayout(input, permOf(op))],
+    gradient: (op, g, { dy }) => [
+      () => g.op("Transpose", [dy], { perm: permOf(op).map((_, axis, perm) => perm.indexOf(axis)) }),
+    ],
+  },
   {
     type: "Expand",
+    gradient: (op, g, { dy }) => [() => g.sumTo(dy, op.shape(0))],
     view(op, input) {
       const target = op.dims("shape").map((dim) => op.size(dim));
       return [D.broadcastLayout(input, op.broadcast(input.shape, target))];

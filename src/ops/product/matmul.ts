@@ -1,9 +1,11 @@
 /** MatMul and Gemm. */
 import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
 import { isInteger } from "../../tensor/dtype.ts";
+import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { EvalContext, Key, OpContext } from "../context.ts";
-import type { Definition } from "../definition.ts";
+import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { multiply } from "./multiply.ts";
 
 /** [...batch, m, k] × [...batch, k, n]. A vector is one row on the left, and one column on the right. */
@@ -69,17 +71,48 @@ function evaluateGemm(op: EvalContext): Tensor {
   return op.result(y);
 }
 
+/** dA = dY × Bᵀ and dB = Aᵀ × dY, summed over the batch axes that each was broadcast along. */
+function matMulGradient(op: OpContext, g: Backward, { inputs, dy }: Flow): Gradients {
+  const { batch, m, k, n } = productOf(op);
+  const a = op.rank(0) > 1 ? inputs[0] : g.op("Unsqueeze", [inputs[0], [0]]);
+  const b = op.rank(1) > 1 ? inputs[1] : g.op("Unsqueeze", [inputs[1], [1]]);
+  const d = g.reshape(dy, [...batch, m, n]);
+  const flipped = (x: OutletId) => {
+    const rank = g.shape(x).length;
+    return g.op("Transpose", [x], { perm: [...range(rank - 2), rank - 1, rank - 2] });
+  };
+  // One matrix for the whole batch gets its sum from one long product.
+  const rows = (x: OutletId, width: D.Dim) => (op.rank(1) > 2 ? x : g.reshape(x, [D.product([...batch, m]), width]));
+  return [
+    () => g.sumTo(g.op("MatMul", [d, flipped(b)]), g.shape(a)),
+    () => g.sumTo(g.op("MatMul", [flipped(rows(a, k)), rows(d, n)]), g.shape(b)),
+  ];
+}
+
+function gemmGradient(op: OpContext, g: Backward, { inputs: [a, b], dy }: Flow): Gradients {
+  const { alpha, beta, transA, transB } = gemmOf(op);
+  const product = (left: OutletId, flipsLeft: boolean, right: OutletId, flipsRight: boolean) =>
+    g.op("Gemm", [left, right], { alpha, transA: flipsLeft, transB: flipsRight });
+  return [
+    () => (transA ? product(b, transB, dy, true) : product(dy, false, b, !transB)),
+    () => (transB ? product(dy, true, a, transA) : product(a, !transA, dy, false)),
+    () => g.op("Mul", [g.sumTo(dy, op.shape(2)), beta]),
+  ];
+}
+
 export const matrixProducts: Definition[] = [
   {
     type: "MatMul",
     infer: (op) => [productOf(op).shape],
     evaluate: (op) => [op.result(multiplyOperands(op, op.tensor(0), op.tensor(1)))],
     flops: (op) => productFlops(productOf(op)),
+    gradient: matMulGradient,
   },
   {
     type: "Gemm",
     infer: (op) => [gemmOf(op).shape],
     evaluate: (op) => [evaluateGemm(op)],
     flops: (op) => productFlops(gemmOf(op)),
+    gradient: gemmGradient,
   },
 ];

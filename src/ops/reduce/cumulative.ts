@@ -36,4 +36,12 @@ const running = (type: string, fold: Fold): Definition => ({
   flops: (op) => D.product(op.shape(0)),
 });
 
-export const cumulative: Definition[] = [running("CumSum", SUM), running("CumProd", PRODUCT)];
+export const cumulative: Definition[] = [
+  {
+    ...running("CumSum", SUM),
+    gradient: (op, g, { inputs, dy }) => [
+      () => g.op("CumSum", [dy, inputs[1]], { exclusive: op.flag("exclusive"), reverse: !op.flag("reverse") }),
+    ],
+  },
+  running("CumProd", PRODUCT),
+];

@@ -6,7 +6,7 @@ import { type DType, isFloat, type Scalar } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
-import type { Composer, Definition } from "../definition.ts";
+import type { Backward, Composer, Definition } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
 import { accumulation, type Fold, MAX, MIN, PRODUCT, SUM } from "./folds.ts";
 import { asRows } from "./rows.ts";
@@ -64,8 +64,43 @@ const mean = (total: Scalar, count: number) =>
 
 const flops = (op: OpContext) => D.product(op.shape(0));
 
-const folding = (type: string, fold: Fold): Definition => ({
+/** Gives the gradient of `x`, or what broadcasts to it. `y` and `dy` have kept the reduced axes. */
+type Spread = (g: Backward, values: Record<"x" | "y" | "dy", OutletId>, over: Reduction) => OutletId;
+
+const spreading =
+  (spread: Spread): Definition["gradient"] =>
+  (op, g, { inputs: [x], outputs, dy }) => {
+    const over = { axes: reductionOf(op).axes, keepDims: true };
+    const kept = (value: OutletId) => g.reshape(value, reducedShape(op.shape(0), over));
+    return [() => g.op("Expand", [spread(g, { x, y: kept(outputs[0]), dy: kept(dy) }, over), g.sizes(op.shape(0))])];
+  };
+
+const evenly: Spread = (g, { x, dy }, { axes }) => {
+  const count = g.op("Squeeze", [g.sizes([D.product(axes.map((axis) => g.shape(x)[axis]))]), [0]]);
+  return g.op("Div", [dy, castTo(g, count, known(g.fact(dy).dtype))]);
+};
+
+/** Ties share the gradient equally. */
+const toWinners: Spread = (g, { x, y, dy }, over) => {
+  const wins = castTo(g, g.op("Equal", [x, y]), known(g.fact(dy).dtype));
+  return g.op("Mul", [wins, g.op("Div", [dy, reduce(g, "ReduceSum", wins, over)])]);
+};
+
+/** The product of the other factors. The zeros are multiplied apart from the rest, so that nothing divides by one. */
+const byOtherFactors: Spread = (g, { x, dy }, over) => {
+  const isZero = g.op("Equal", [x, 0]);
+  const [rest, zeros] = [g.op("Where", [isZero, 1, x]), g.op("Where", [isZero, x, 0])];
+  const marks = castTo(g, isZero, known(g.fact(dy).dtype));
+  const others = (values: OutletId) => g.op("Sub", [reduce(g, "ReduceSum", values, over), values]);
+  // A lone zero among the others is kept as a factor, for the sake of the second derivative.
+  const ofZeros = g.op("Where", [g.op("Equal", [others(marks), 1]), others(zeros), 0]);
+  const factor = g.op("Where", [g.op("Equal", [others(marks), 0]), 1, ofZeros]);
+  return g.op("Mul", [g.op("Mul", [dy, factor]), g.op("Div", [reduce(g, "ReduceProd", rest, over), rest])]);
+};
+
+const folding = (type: string, fold: Fold, spread: Spread): Definition => ({
   type,
+  gradient: spreading(spread),
   infer: (op) => [foldedFact(op, fold)],
   evaluate: (op) => [reduced(op, fold)],
   flops,
@@ -130,11 +165,17 @@ const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definit
 });
 
 export const reductions: Definition[] = [
-  folding("ReduceSum", SUM),
-  folding("ReduceProd", PRODUCT),
-  folding("ReduceMax", MAX),
-  folding("ReduceMin", MIN),
-  { type: "ReduceMean", infer: (op) => [outputShape(op)], evaluate: (op) => [reduced(op, SUM, mean)], flops },
+  folding("ReduceSum", SUM, (_, { dy }) => dy),
+  folding("ReduceProd", PRODUCT, byOtherFactors),
+  folding("ReduceMax", MAX, toWinners),
+  folding("ReduceMin", MIN, toWinners),
+  {
+    type: "ReduceMean",
+    infer: (op) => [outputShape(op)],
+    evaluate: (op) => [reduced(op, SUM, mean)],
+    flops,
+    gradient: spreading(evenly),
+  },
   composed("ReduceL1", exactOnIntegers, (graph, x, over) => reduce(graph, "ReduceSum", graph.op("Abs", [x]), over)),
   composed("ReduceSumSquare", exactOnIntegers, sumOfSquares),
   composed("ReduceL2", workingFloat, (graph, x, over) => graph.op("Sqrt", [sumOfSquares(graph, x, over)])),

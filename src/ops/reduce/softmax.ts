@@ -53,7 +53,17 @@ const rowwise = (type: string, change: (row: Float64Array) => void, flopsEach: n
 });
 
 export const softmaxes: Definition[] = [
-  rowwise("Softmax", softmax, 5),
-  rowwise("LogSoftmax", logSoftmax, 5),
-  rowwise("Hardmax", hardmax, 1),
+  {
+    ...rowwise("Softmax", softmax, 5),
+    gradient: (op, g, { outputs: [y], dy }) => [
+      () => g.op("Mul", [y, g.op("Sub", [dy, g.op("ReduceSum", [g.op("Mul", [dy, y]), softmaxAxes(op)])])]),
+    ],
+  },
+  {
+    ...rowwise("LogSoftmax", logSoftmax, 5),
+    gradient: (op, g, { outputs: [y], dy }) => [
+      () => g.op("Sub", [dy, g.op("Mul", [g.op("Exp", [y]), g.op("ReduceSum", [dy, softmaxAxes(op)])])]),
+    ],
+  },
+  { ...rowwise("Hardmax", hardmax, 1), gradient: (_, g, { dy }) => [() => g.filled(dy, 0)] },
 ];
