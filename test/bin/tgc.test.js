@@ -16,7 +16,7 @@ test("--version prints the package's version", () => {
 
 test("each command is listed once, and its help has an example", () => {
   const names = [...tgc("--help").stdout.matchAll(/^ {2}(\w+)\S* \[options\]/gm)].map(([, name]) => name);
-  expect(names).toEqual(["analyse", "optimize", "verify", "run", "test", "bench", "compile", "convert"]);
+  expect(names).toEqual(["analyse", "optimize", "lint", "verify", "run", "test", "bench", "compile", "convert"]);
   for (const name of names) expect(tgc(name, "--help").stdout).toContain(`Examples:\n  tgc ${name} `);
 });
 
