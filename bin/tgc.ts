@@ -17,6 +17,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["bench", () => import("./commands/bench.ts")],
   ["compile", () => import("./commands/compile.ts")],
   ["convert", () => import("./commands/convert.ts")],
+  ["shim", () => import("./commands/shim.ts")],
 ]);
 
 /** A command brings much of the library with it. Only help and suggestions need them all. */

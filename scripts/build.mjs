@@ -9,7 +9,13 @@ const root = fileURLToPath(new URL("..", import.meta.url));
 rmSync(join(root, "dist/chunks"), { recursive: true, force: true });
 const { metafile } = await build({
   absWorkingDir: root,
-  entryPoints: { tgc: "bin/tgc.ts", index: "src/index.ts", ort: "src/ort/index.ts" },
+  entryPoints: {
+    tgc: "bin/tgc.ts",
+    index: "src/index.ts",
+    ort: "src/ort/index.ts",
+    register: "bin/register.ts",
+    "register-hooks": "bin/register-hooks.ts",
+  },
   outdir: "dist",
   chunkNames: "chunks/[name]-[hash]",
   bundle: true,

@@ -1,4 +1,14 @@
 /** `tgc/ort`: onnxruntime's JavaScript API, on tgc's engines. It has no top-level await, so `require` can load it. */
+import * as common from "onnxruntime-common";
+import { listSupportedBackends } from "./options.ts";
+import { InferenceSession } from "./session.ts";
 
-export { env, Tensor } from "onnxruntime-common";
-export { InferenceSession } from "./session.ts";
+export * from "onnxruntime-common";
+export { InferenceSession, listSupportedBackends };
+
+const ort: Omit<typeof common, "InferenceSession"> & {
+  InferenceSession: typeof InferenceSession;
+  listSupportedBackends: typeof listSupportedBackends;
+} = { ...common, InferenceSession, listSupportedBackends };
+
+export default ort;

@@ -1,15 +1,35 @@
-import { env, type InferenceSession as Ort, type Tensor as OrtTensor } from "onnxruntime-common";
+import type { InferenceSession as Ort, Tensor as OrtTensor } from "onnxruntime-common";
 import { InputError, quote } from "../errors.ts";
 import type { Session } from "../runtime/session.ts";
 import { openNative } from "../runtime/stored/open.ts";
 import { choices } from "../suggest.ts";
 import type { Value } from "../tensor/value.ts";
-import { copyOf, engineOf, readExternalData } from "./options.ts";
+import { metadataOf } from "./metadata.ts";
+import { compileOptionsOf } from "./options.ts";
+import { copyOf, isRemote, loadable, readExternalData } from "./sources.ts";
 import { fromOrt, toOrt, writeInto } from "./tensors.ts";
 
 type Options = Ort.SessionOptions;
 
-export class InferenceSession {
+/** The types that programs name through the class. */
+export declare namespace InferenceSession {
+  type OnnxValueMapType = Ort.OnnxValueMapType;
+  type NullableOnnxValueMapType = Ort.NullableOnnxValueMapType;
+  type FeedsType = Ort.FeedsType;
+  type FetchesType = Ort.FetchesType;
+  type ReturnType = Ort.ReturnType;
+  type SessionOptions = Ort.SessionOptions;
+  type RunOptions = Ort.RunOptions;
+  type ExecutionProviderConfig = Ort.ExecutionProviderConfig;
+  type ExecutionProviderName = Ort.ExecutionProviderName;
+  type ExecutionProviderOption = Ort.ExecutionProviderOption;
+  type ExecutionProviderOptionMap = Ort.ExecutionProviderOptionMap;
+  type ValueMetadata = Ort.ValueMetadata;
+  type TensorValueMetadata = Ort.TensorValueMetadata;
+  type NonTensorValueMetadata = Ort.NonTensorValueMetadata;
+}
+
+export class InferenceSession implements Ort {
   private constructor(private readonly session: Session) {}
 
   static create(model: string | URL | Uint8Array | ArrayBufferLike, options?: Options): Promise<InferenceSession>;
@@ -20,18 +40,20 @@ export class InferenceSession {
     length?: number,
     fourth?: Options,
   ): Promise<InferenceSession> {
-    const [offset, options = {}] = typeof second === "number" ? [second, fourth] : [0, second];
-    const engine = engineOf(options);
-    // 0 asks for the default.
-    const threads = options.intraOpNumThreads || env.wasm.numThreads || undefined;
+    const [offset, given] = typeof second === "number" ? [second, fourth] : [0, second];
+    const options = given ?? {};
+    const how = compileOptionsOf(options);
+    const sizes = Object.entries(options.freeDimensionOverrides ?? {});
     const isPath = typeof model === "string" || model instanceof URL;
-    if (engine === "native" && isPath && !options.externalData?.length) {
-      return new InferenceSession(await openNative(model, { threads }));
+    if (how.engine === "native" && isPath && !isRemote(model) && !options.externalData?.length && sizes.length === 0) {
+      return new InferenceSession(await openNative(model, how));
     }
-    const source = isPath ? model : copyOf(model, offset, length);
-    const [{ load }, { compile }] = await Promise.all([import("../formats/load.ts"), import("../runtime/compile.ts")]);
-    const loaded = await load(source, { externalData: await readExternalData(options) });
-    return new InferenceSession(await compile(loaded, { engine, threads }));
+    const [source, externalData, { compileSource }] = await Promise.all([
+      isPath ? loadable(model) : copyOf(model, offset, length),
+      readExternalData(options),
+      import("./compile.ts"),
+    ]);
+    return new InferenceSession(await compileSource(source, externalData, sizes, how));
   }
 
   /** The inputs that have no default. */
@@ -41,6 +63,15 @@ export class InferenceSession {
 
   get outputNames(): readonly string[] {
     return this.session.outputNames;
+  }
+
+  get inputMetadata(): readonly Ort.ValueMetadata[] {
+    const names = new Set(this.inputNames);
+    return this.session.inputs.filter(({ name }) => names.has(name)).map(metadataOf);
+  }
+
+  get outputMetadata(): readonly Ort.ValueMetadata[] {
+    return this.session.outputs.map(metadataOf);
   }
 
   /** `fetches` names the outputs to give. One that is given as a tensor is written into that tensor. */
@@ -65,6 +96,10 @@ export class InferenceSession {
   async release(): Promise<void> {
     this.session.release();
   }
+
+  /** These two do nothing, as in onnxruntime-node. `tgc bench --profile` times each kernel. */
+  startProfiling(): void {}
+  endProfiling(): void {}
 
   /** As in onnxruntime, an object that names no output holds run options, and asks for every output. */
   private fetched(fetches: Ort.FetchesType | Ort.RunOptions): Map<string, OrtTensor | null> | undefined {

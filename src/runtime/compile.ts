@@ -1,25 +1,34 @@
 import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
-import { type Model, requireModel } from "../graph/model.ts";
+import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
 import { createNativeDevice, createWasmDevice } from "../kernels/index.ts";
 import { copyValue } from "../tensor/value.ts";
 import { createEngine } from "./bodies.ts";
+import type { SessionPort } from "./feeds.ts";
 import { Machine } from "./machine.ts";
 import { type CompileOptions, settled } from "./options.ts";
 import { Runner } from "./runner.ts";
 import { type Backend, type Ports, Session } from "./session.ts";
 import { requireSupport } from "./support.ts";
 
+function shown(model: Model, { name, outlet, type }: Port): SessionPort {
+  const fact = model.fact(outlet);
+  const known = fact.shape?.map((dim) => (typeof dim === "number" ? dim : ""));
+  const declared = type?.shape?.map(({ value = -1 }, axis) =>
+    typeof value === "string" || value >= 0 ? value : (known?.[axis] ?? ""),
+  );
+  return { name, fact, declaredShape: declared ?? known };
+}
+
 function portsOf(model: Model): Ports {
   const hasDefault = model.inputs.map(({ outlet }) => storedValue(model.node(outlet.node).op) !== undefined);
   return {
-    inputs: model.inputs.map(({ name, outlet }, slot) => ({
-      name,
-      fact: model.fact(outlet),
-      optional: hasDefault[slot] || !model.isRead(outlet),
+    inputs: model.inputs.map((port, slot) => ({
+      ...shown(model, port),
+      optional: hasDefault[slot] || !model.isRead(port.outlet),
     })),
-    outputs: model.outputs.map(({ name, outlet }) => ({ name, fact: model.fact(outlet) })),
+    outputs: model.outputs.map((port) => shown(model, port)),
     inputNames: model.inputs.filter((_, slot) => !hasDefault[slot]).map(({ name }) => name),
   };
 }

@@ -12,6 +12,8 @@ export type Inputs = readonly (Value | undefined)[];
 export interface SessionPort {
   readonly name: string;
   readonly fact: Fact;
+  /** Each axis by the file's own size or name, else by its known size, else "". */
+  readonly declaredShape?: readonly (number | string)[];
   /** For an input: it has a default, or no output needs it. */
   readonly optional?: boolean;
 }

@@ -39,7 +39,7 @@ test.each(["README.md", "docs/command.md", "docs/lint.md", "docs/optimizing.md",
   },
 );
 
-test.each(["README.md", "docs/library.md", "docs/lint.md", "docs/optimizing.md"])(
+test.each(["README.md", "docs/library.md", "docs/onnxruntime.md", "docs/lint.md", "docs/optimizing.md"])(
   "the programs in %s print what their comments say",
   (page) => {
     const programs = blocks(page, "js");

@@ -16,7 +16,18 @@ test("--version prints the package's version", () => {
 
 test("each command is listed once, and its help has an example", () => {
   const names = [...tgc("--help").stdout.matchAll(/^ {2}(\w+)\S* \[options\]/gm)].map(([, name]) => name);
-  expect(names).toEqual(["analyse", "optimize", "lint", "verify", "run", "test", "bench", "compile", "convert"]);
+  expect(names).toEqual([
+    "analyse",
+    "optimize",
+    "lint",
+    "verify",
+    "run",
+    "test",
+    "bench",
+    "compile",
+    "convert",
+    "shim",
+  ]);
   for (const name of names) expect(tgc(name, "--help").stdout).toContain(`Examples:\n  tgc ${name} `);
 });
 
@@ -26,7 +37,7 @@ test.each([
   [["analyse", DIGITS, "--fact"], "Did you mean --facts?"],
   [["analyse"], "missing required argument"],
   [["analyse", DIGITS, DIGITS], "too many arguments"],
-  [["convert", DIGITS], "--output"],
+  [["convert", "shim", DIGITS], "--output"],
   [["analyse", "absent.onnx"], "absent.onnx"],
   [["analyse", fixture("faulty/matmul_inner_dim.onnx"), "--json"], "(MatMul)"],
 ])("exits with 2 and says why: %#", (args, message) => {

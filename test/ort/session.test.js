@@ -1,12 +1,18 @@
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
-import { expect, test } from "vitest";
+import * as common from "onnxruntime-common";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { Fact } from "../../src/graph/fact.ts";
-import { InferenceSession, Tensor } from "../../src/ort/index.ts";
+import ort, * as named from "../../src/ort/index.ts";
 import { DTYPES } from "../../src/tensor/dtype.ts";
-import { DIGITS, fixture, saved } from "../bin/process.js";
+import { DIGITS, fixture, saved, scratch } from "../bin/process.js";
 import { buildModel } from "../support/graphs.js";
+import { hasCompiler } from "../support/native.js";
 
+const { InferenceSession, Tensor } = ort;
 const floats = (...values) => new Tensor("float32", values);
 const open = async (inputs, build) => InferenceSession.create(await saved(buildModel(inputs, build)));
 const pair = () => open({ x: ["n"] }, (g, { x }) => [g.op("Neg", [x]), g.op("Relu", [x])]);
@@ -83,6 +89,99 @@ test("what cannot be used is refused by name", async () => {
   await expect(session.run({ x }, { y0: floats(0, 0) })).rejects.toThrow("its fetch is float32[2]");
   await expect(InferenceSession.create(DIGITS, { executionProviders: ["cuda"] })).rejects.toThrow('provider "cuda"');
   await expect(InferenceSession.create(42)).rejects.toThrow("expected a path");
+  await expect(InferenceSession.create(new ArrayBuffer(4), 2, 3)).rejects.toThrow("3 bytes at offset 2");
   const brain = await open({ x: [1] }, (g, { x }) => g.op("Cast", [x], { to: DTYPES.bfloat16.code }));
   await expect(brain.run({ x })).rejects.toThrow('"y0" is bfloat16[1]');
+});
+
+test("all of onnxruntime-common is there, by name and on the default export", () => {
+  const { default: _, ...exported } = named;
+  expect(exported).toEqual({ ...common, InferenceSession, listSupportedBackends: expect.any(Function) });
+  expect(ort).toEqual(exported);
+  expect(ort.listSupportedBackends()).toContainEqual({ name: "cpu", bundled: true });
+});
+
+test("a model and its data come over http", async () => {
+  const folder = fixture("traps/external_data_offsets");
+  const server = createServer(({ url }, response) =>
+    url === "/absent.onnx" ? response.writeHead(404).end() : response.end(readFileSync(folder + url)),
+  );
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => server.close());
+  const base = `http://127.0.0.1:${server.address().port}`;
+  const externalData = [{ path: "./weights.bin", data: `${base}/weights.bin` }];
+  const { outputMetadata } = await InferenceSession.create(`${folder}/model.onnx`);
+  for (const url of [`${base}/model.onnx`, new URL("model.onnx", base)]) {
+    expect((await InferenceSession.create(url, { externalData })).outputMetadata).toEqual(outputMetadata);
+  }
+  await expect(InferenceSession.create(`${base}/absent.onnx`)).rejects.toThrow("404");
+});
+
+const BERT = fixture("exports/bert_ts14/model.onnx");
+const tensor = (name, type, ...shape) => ({ name, isTensor: true, type, shape });
+
+test("metadata has the file's own dim names, or the sizes that override them", async () => {
+  const free = await InferenceSession.create(BERT);
+  expect(free.inputMetadata).toEqual(free.inputNames.map((name) => tensor(name, "int64", "batch", "sequence")));
+  expect(free.outputMetadata[0]).toEqual(tensor("last_hidden_state", "float32", "batch", "sequence", 48));
+
+  const fixed = await InferenceSession.create(BERT, { freeDimensionOverrides: { batch: 2, unheardOf: 1 } });
+  expect(fixed.inputMetadata[0].shape).toEqual([2, "sequence"]);
+  expect(fixed.outputMetadata[0].shape).toEqual([2, "sequence", 48]);
+  const feeds = (rows) =>
+    Object.fromEntries(free.inputNames.map((name) => [name, new Tensor("int64", Array(rows).fill(1), [rows, 1])]));
+  expect((await fixed.run(feeds(2))).last_hidden_state.dims).toEqual([2, 1, 48]);
+  await expect(fixed.run(feeds(1))).rejects.toThrow("wrong shape");
+  await expect(InferenceSession.create(BERT, { freeDimensionOverrides: { batch: -1 } })).rejects.toThrow('"batch"');
+});
+
+/** Its file names axes as analysis would not. */
+function oddlyNamed() {
+  const model = buildModel({ x: ["n", "m"] }, (g, { x }) => g.op("Neg", [x]));
+  const declare = (port, ...values) => ({
+    ...port,
+    type: { kind: "tensor", dtype: "float32", shape: values.map((value) => ({ value })) },
+  });
+  model.outlet(model.inputs[0].outlet).given = undefined;
+  model.inputs = [declare(model.inputs[0], "past + 1", undefined)];
+  model.outputs = [declare(model.outputs[0], "rows", -1)];
+  return saved(model);
+}
+
+test.each(hasCompiler ? ["cpu", "native"] : ["cpu"])("names outlast analysis and stored plans: %s", async (name) => {
+  const path = await oddlyNamed();
+  vi.stubEnv("XDG_CACHE_HOME", scratch());
+  // A file that has only just been written is not cached.
+  vi.setSystemTime(Date.now() + 60_000);
+  onTestFinished(() => vi.useRealTimers().unstubAllEnvs());
+  for (let pass = 0; pass < 2; pass++) {
+    const session = await InferenceSession.create(path, { executionProviders: [name] });
+    expect(session.inputMetadata).toEqual([tensor("x", "float32", "past + 1", "")]);
+    expect(session.outputMetadata).toEqual([tensor("y0", "float32", "rows", "")]);
+    await session.run({ x: new Tensor("float32", [1, 2], [1, 2]) });
+    await session.release();
+  }
+});
+
+test("a sequence is no tensor, and can be left out", async () => {
+  const session = await open({ x: [1] }, (g, { x }) => [g.op("SequenceConstruct", [x]), g.op("Neg", [x])]);
+  expect(session.outputMetadata).toEqual([{ name: "y0", isTensor: false }, tensor("y1", "float32", 1)]);
+  expect(await session.run({ x: floats(1) }, ["y1"])).toEqual({ y1: floats(-1) });
+});
+
+test("runs may overlap, with tensors of another onnxruntime-common, until the session is released", async () => {
+  const Other = createRequire(import.meta.url)("onnxruntime-common").Tensor;
+  expect(Other).not.toBe(Tensor);
+  const session = await pair();
+  const runs = [[1], [2, 3], [4]].map((values) => session.run({ x: new Other("float32", values) }));
+  await session.release();
+  expect((await Promise.all(runs)).map(({ y0 }) => y0)).toEqual([floats(-1), floats(-2, -3), floats(-4)]);
+  await expect(session.run({ x: floats(1) })).rejects.toThrow("released");
+});
+
+test('TGC_ENGINE says what "cpu" means, and nothing else', async () => {
+  vi.stubEnv("TGC_ENGINE", "quantum");
+  onTestFinished(() => vi.unstubAllEnvs());
+  await expect(InferenceSession.create(DIGITS)).rejects.toThrow('no engine "quantum"');
+  expect((await InferenceSession.create(DIGITS, { executionProviders: ["wasm"] })).inputNames).toEqual(["image"]);
 });
