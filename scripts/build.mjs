@@ -31,6 +31,8 @@ const { metafile } = await build({
   // Less text is parsed sooner. Names stay, for stack traces.
   minifySyntax: true,
   minifyWhitespace: true,
+  // Node prints the line of source at which an uncaught error was thrown.
+  lineLimit: 120,
   metafile: true,
   logLevel: "warning",
 });

@@ -30,7 +30,11 @@ export declare namespace InferenceSession {
 }
 
 export class InferenceSession implements Ort {
-  private constructor(private readonly session: Session) {}
+  private readonly scalars: ReadonlySet<string>;
+
+  private constructor(private readonly session: Session) {
+    this.scalars = new Set(session.inputs.filter(({ fact }) => fact.shape?.length === 0).map(({ name }) => name));
+  }
 
   static create(model: string | URL | Uint8Array | ArrayBufferLike, options?: Options): Promise<InferenceSession>;
   static create(buffer: ArrayBufferLike, offset: number, length?: number, options?: Options): Promise<InferenceSession>;
@@ -82,7 +86,7 @@ export class InferenceSession implements Ort {
     const wanted = fetches && this.fetched(fetches);
     const values = new Map<string, Value>();
     for (const name of Object.keys(feeds)) {
-      if (feeds[name] !== undefined) values.set(name, fromOrt(name, feeds[name]));
+      if (feeds[name] !== undefined) values.set(name, fromOrt(name, feeds[name], this.scalars.has(name)));
     }
     const results = await this.session.run(values);
     return Object.fromEntries(

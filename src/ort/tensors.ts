@@ -6,12 +6,16 @@ import { type Elements, isDType, isNarrow } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 
-/** A feed is known by its fields, as it may come from another copy of onnxruntime-common. */
-export function fromOrt(name: string, feed: OrtTensor): Tensor {
+/**
+ * A feed is known by its fields, as it may come from another copy of onnxruntime-common. onnxruntime does not check the
+ * shape of a scalar input, and programs rely on that: `new Tensor("int64", [16000n])` has one axis.
+ */
+export function fromOrt(name: string, feed: OrtTensor, isScalar: boolean): Tensor {
   if (!isDType(feed?.type) || !Array.isArray(feed.dims)) {
     throw new InputError(`the feed ${quote(name)} is not a Tensor: make one with new Tensor(type, data, dims)`);
   }
-  const { type, dims, data } = feed;
+  const { type, data } = feed;
+  const dims = isScalar && feed.dims.every((size) => size === 1) ? [] : feed.dims;
   if (Array.isArray(data) || !isNarrow(type)) return Tensor.from(data, dims, type);
   return tensorFromBytes(type, dims, new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
 }

@@ -58,6 +58,12 @@ test("fetches choose the outputs, and run options do not", async () => {
   expect(y0).toEqual(floats(1, -2));
 });
 
+test("a scalar input takes one element in any shape, but not two", async () => {
+  const session = await open({ x: [] }, (g, { x }) => g.op("Neg", [x]));
+  expect((await session.run({ x: floats(2) })).y0).toEqual(new Tensor("float32", [-2], []));
+  await expect(session.run({ x: floats(2, 3) })).rejects.toThrow("wrong shape");
+});
+
 test("a result outlives later runs", async () => {
   const session = await pair();
   const { y0 } = await session.run({ x: floats(1, 2) });
