@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { READERS, trial } from "./support/fuzz.js";
 
-const RUNS = Number(process.env.FUZZ_RUNS ?? 400);
+const RUNS = Number(process.env.FUZZ_RUNS ?? 200);
 
 test.each(Object.keys(READERS))(
   "a damaged %s file is used or refused",

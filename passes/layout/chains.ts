@@ -1,4 +1,5 @@
 /** Reads chains of layout ops off the graph as steps, and writes steps back as the fewest ops. */
+
 import type { Analysis } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
@@ -9,6 +10,7 @@ import { permOf } from "../../src/ops/layout/views.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import type { Tensor } from "../../src/tensor/tensor.ts";
 import { Weight } from "../../src/tensor/weight.ts";
+import { isStreamed } from "../fold/growth.ts";
 import { reshapeTo } from "../shapes/emit.ts";
 import { TRANSPOSE_COST } from "./savings.ts";
 import { type Dims, type Step, shapeAfter, shortest } from "./shuffle.ts";
@@ -100,7 +102,7 @@ function staged(patch: Rewriter, { source, steps }: Chain): OutletId {
   const { op } = patch.node(source.node);
   const weight = isStructural(op) || isOp(op, "Constant") ? patch.constantAt(source) : undefined;
   if (weight && steps.length > 0) {
-    const isCheap = weight.size <= MAX_COPIED || patch.isReadOnce(source);
+    const isCheap = weight.size <= MAX_COPIED || (patch.isReadOnce(source) && !isStreamed(weight));
     return patch.constant(rearrangedWeight(known(isCheap ? weight : undefined), steps));
   }
   return steps.reduce(

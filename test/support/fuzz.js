@@ -1,6 +1,7 @@
 /** Damages the fixtures, and takes what still loads as far as it goes. A seed decides a whole trial. */
 
 import fs from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { optimize } from "../../passes/optimize.ts";
 import { TgcError } from "../../src/errors.ts";
@@ -12,6 +13,8 @@ import { toOnnx } from "../../src/formats/save.ts";
 import { readNpy } from "../../src/formats/values/npy.ts";
 import { readNpz } from "../../src/formats/values/npz.ts";
 import { readPb } from "../../src/formats/values/pb.ts";
+import { readConfig, startingConfig } from "../../src/lint/config.ts";
+import { Linter, lint } from "../../src/lint/lint.ts";
 import { DEFINITIONS } from "../../src/ops/registry.ts";
 import { costData } from "../../src/report/cost.ts";
 import { summarise } from "../../src/report/summary.ts";
@@ -89,6 +92,7 @@ function damageText(bytes, dice) {
 const DATA_FILES = new Map([["weights.bin", filesLike(/^traps.*weights\.bin$/, Number.POSITIVE_INFINITY)[0]]]);
 
 async function useModel(bytes, externalData = DATA_FILES) {
+  await lint(bytes, { externalData });
   const model = await load(bytes, { externalData });
   toOnnx(model);
   summarise(model.analyse());
@@ -105,6 +109,26 @@ async function asJson(bytes) {
 }
 
 const models = filesLike(/^(?!faulty).*\.onnx$/);
+const [smallest] = models.toSorted((a, b) => a.length - b.length);
+
+const FULL_CONFIG = {
+  version: 1,
+  rules: { "baked-axis": "error", "removable-nodes": "off" },
+  policy: { maxBytes: "50 MB", maxFlops: 10, maxOpset: 18, sizes: { n: 2 }, dynamicAxes: { "*": [0] } },
+  ignore: [{ files: ["old/**"], rules: ["unused-input"], tensors: ["past_*"], reason: "kept" }],
+  maxWarnings: 0,
+};
+
+async function useConfig(bytes) {
+  const folder = fs.mkdtempSync(join(tmpdir(), "tgc-"));
+  try {
+    fs.writeFileSync(join(folder, "config"), bytes);
+    await new Linter(await readConfig(join(folder, "config"))).lint(smallest, {});
+  } finally {
+    fs.rmSync(folder, { recursive: true });
+  }
+}
+
 const alone = (files) => files.map((bytes) => [bytes]);
 
 export const READERS = {
@@ -116,6 +140,11 @@ export const READERS = {
     use: async (bytes) => Array.from((await readNpz(bytes)).values(), (read) => read()),
   },
   pb: { samples: alone(filesLike(/\.pb$/)), use: readPb },
+  config: {
+    samples: alone([startingConfig(), JSON.stringify(FULL_CONFIG, null, 1)].map((text) => Buffer.from(text))),
+    use: useConfig,
+    damage: damageText,
+  },
 };
 
 /** Whether the damaged file was accepted. Any error but a refusal is thrown. */
