@@ -37,7 +37,7 @@ test.each([
   [["analyse", DIGITS, "--fact"], "Did you mean --facts?"],
   [["analyse"], "missing required argument"],
   [["analyse", DIGITS, DIGITS], "too many arguments"],
-  [["convert", "shim", DIGITS], "--output"],
+  [["convert", DIGITS], "--output"],
   [["analyse", "absent.onnx"], "absent.onnx"],
   [["analyse", fixture("faulty/matmul_inner_dim.onnx"), "--json"], "(MatMul)"],
 ])("exits with 2 and says why: %#", (args, message) => {
