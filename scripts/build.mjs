@@ -13,6 +13,7 @@ const { metafile } = await build({
     tgc: "bin/tgc.ts",
     index: "src/index.ts",
     ort: "src/ort/index.ts",
+    builder: "src/builder/index.ts",
     register: "bin/register.ts",
     "register-hooks": "bin/register-hooks.ts",
   },

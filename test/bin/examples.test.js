@@ -39,18 +39,22 @@ test.each(["README.md", "docs/command.md", "docs/lint.md", "docs/optimizing.md",
   },
 );
 
-test.each(["README.md", "docs/library.md", "docs/onnxruntime.md", "docs/lint.md", "docs/optimizing.md"])(
-  "the programs in %s print what their comments say",
-  (page) => {
-    const programs = blocks(page, "js");
-    expect(programs).not.toEqual([]);
-    const run = project();
-    for (const code of programs) {
-      const printed = run("--input-type=module", "--eval", code).trimEnd().split("\n");
-      expect(printed).toEqual(code.match(/(?<=console\.log.*; \/\/ ).*/g));
-    }
-  },
-);
+test.each([
+  "README.md",
+  "docs/builder.md",
+  "docs/library.md",
+  "docs/onnxruntime.md",
+  "docs/lint.md",
+  "docs/optimizing.md",
+])("the programs in %s print what their comments say", (page) => {
+  const programs = blocks(page, "js");
+  expect(programs).not.toEqual([]);
+  const run = project();
+  for (const code of programs) {
+    const printed = run("--input-type=module", "--eval", code).trimEnd().split("\n");
+    expect(printed).toEqual(code.match(/(?<=console\.log.*; \/\/ ).*/g));
+  }
+});
 
 test("tgc/ort loads with require, and throws the library's errors", () => {
   const code = `require("tgc/ort").InferenceSession.create("absent.onnx")

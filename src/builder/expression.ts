@@ -1,0 +1,123 @@
+/** Symbolic values. They are immutable and belong to no model, so any of them can be combined. */
+import { Analysis } from "../analysis/index.ts";
+import { InputError, printable, quote } from "../errors.ts";
+import { Fact } from "../graph/fact.ts";
+import { Model } from "../graph/model.ts";
+import { isStructural, type Op, opName } from "../graph/op.ts";
+import type { CompileOptions } from "../runtime/options.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
+import type { evaluate } from "./evaluate.ts";
+import type { Feed } from "./feed.ts";
+
+/** One use of an op. Its outputs share it. */
+export interface Step {
+  readonly id: number;
+  readonly name: string;
+  readonly op: Op;
+  /** An omitted input is `undefined`. */
+  readonly inputs: readonly (Expression | undefined)[];
+  /** What the op's bodies read from outside. */
+  readonly captures: readonly Expression[];
+  /** An omitted output is `undefined`. */
+  readonly outputNames: readonly (string | undefined)[];
+  /** Each value enters itself here. */
+  readonly outputs: Expression[];
+}
+
+let steps = 0;
+
+/** A step with one output and no inputs. */
+export function sourceStep(op: Op, name = `constant_${steps}`): Step {
+  return { id: steps++, name, op, inputs: [], captures: [], outputNames: [name], outputs: [] };
+}
+
+export class Expression {
+  /** Evaluation needs the kinds of source, which extend this class, so the entry point plugs it in. */
+  static evaluate: typeof evaluate;
+
+  /** The values that this one is computed from. */
+  readonly inputs: readonly Expression[];
+  /** 0 without inputs, else one more than the highest among them. */
+  readonly topologicalRank: number;
+
+  /** Values come from `placeholder`, `constant`, `variable` and the operators. */
+  constructor(
+    readonly step: Step,
+    readonly fact: Fact,
+    readonly slot = 0,
+  ) {
+    step.outputs[slot] = this;
+    this.inputs = [...step.inputs.filter((input) => input !== undefined), ...step.captures];
+    this.topologicalRank = this.inputs.reduce((rank, input) => Math.max(rank, input.topologicalRank + 1), 0);
+  }
+
+  get name(): string {
+    return this.step.outputNames[this.slot] ?? this.step.name;
+  }
+
+  /** Whether it is a placeholder, a constant or a variable. */
+  get isSource(): boolean {
+    return isStructural(this.step.op);
+  }
+
+  /** Visits this value and its ancestors, each before its inputs are: once, or once for every path that leads to it. */
+  visit(visitor: (value: Expression) => void, { everyPath = false } = {}): void {
+    if (!everyPath) {
+      for (const value of ancestry([this]).reverse()) visitor(value);
+      return;
+    }
+    const pending: Expression[] = [this];
+    for (let value = pending.pop(); value; value = pending.pop()) {
+      visitor(value);
+      for (const input of value.inputs.toReversed()) pending.push(input);
+    }
+  }
+
+  async eval<Output extends Value = Tensor>(feed?: Feed, options?: CompileOptions): Promise<Output> {
+    return (await Expression.evaluate<Output>([this], feed, options))[0];
+  }
+
+  toString(): string {
+    const inputs = this.step.inputs.map((input) => input?.name ?? "_").join(", ");
+    const origin = this.isSource ? "" : ` = ${opName(this.step.op)}(${inputs})`;
+    return printable(`${this.name}: ${Fact.format(this.fact)}${origin}`);
+  }
+
+  [Symbol.for("nodejs.util.inspect.custom")](): string {
+    return this.toString();
+  }
+}
+
+/** For callers that have no type checker. */
+export function requireExpression(given: Expression, role: string): Expression {
+  if (given instanceof Expression) return given;
+  const what = Array.isArray(given) ? "a list" : quote(String(given));
+  throw new InputError(`${role} must be a value of the builder, but is ${what}`);
+}
+
+/** The values and all their ancestors, once each, in the order in which they were made: each after its inputs. */
+export function ancestry(values: readonly Expression[]): Expression[] {
+  const found = new Set(values);
+  for (const value of found) for (const input of value.inputs) found.add(input);
+  return [...found].sort((a, b) => a.step.id - b.step.id || a.slot - b.slot);
+}
+
+/** Applies an op and infers its facts, which throws on a mistake. `produced` says which outputs there are. */
+export function applyOp(
+  op: Op,
+  inputs: Step["inputs"],
+  produced: readonly boolean[],
+  captures: Step["captures"] = [],
+): Expression[] {
+  const name = `${op.type}_${steps}`;
+  const outputNames = produced.map((is, slot) => (is ? `${name}${slot > 0 ? `_${slot}` : ""}` : undefined));
+  const step = { id: steps++, name, op, inputs, captures, outputNames, outputs: [] };
+  const scratch = new Model();
+  const standIn = (value: Expression) => scratch.addInput(value.name, value.fact);
+  const sources = inputs.map((input) => input && standIn(input));
+  const node = scratch.addNode(name, op, sources, outputNames);
+  scratch.setCaptures(node, captures.map(standIn));
+  new Analysis().update(node, (outlet) => scratch.fact(outlet), scratch);
+  return node.outputs.map(({ fact }, slot) => new Expression(step, fact, slot));
+}

@@ -1,0 +1,123 @@
+import { expect, test } from "vitest";
+import * as g from "../../src/builder/index.ts";
+import { compile, Fact, load, Model, op, Tensor, toOnnx, UnsupportedError } from "../../src/index.ts";
+import { DIGITS } from "../bin/process.js";
+import { assertClose } from "../support/close.js";
+
+const reloaded = (model) => load(toOnnx(model));
+const run = async (model, feeds) => (await compile(model, { engine: "reference" })).run(feeds);
+const wave = (...shape) =>
+  Tensor.from(
+    Array.from({ length: shape.reduce((a, b) => a * b) }, (_, i) => Math.sin(i)),
+    shape,
+  );
+
+test("variables are saved as weights, with the contents that they had", async () => {
+  const [x, w] = [g.placeholder("x", "float32", ["n"]), g.variable("y", [1])];
+  const y = g.mul(x, w);
+  w.assign([2]);
+  const model = g.toModel({ y, again: y, x, w });
+  w.assign([5]);
+  const saved = await reloaded(model);
+  expect(saved.inputs.map(({ name }) => name)).toEqual(["x"]);
+  const results = await run(saved, { x: Tensor.from([3]) });
+  expect(Object.entries(results).map(([name, tensor]) => `${name}=${tensor.get()}`)).toEqual([
+    "y=6",
+    "again=6",
+    "x=3",
+    "w=2",
+  ]);
+});
+
+test("inputs can be ordered, and must have names of their own", () => {
+  const [a, b, twin] = ["a", "b", "a"].map((name) => g.placeholder(name, "float32", []));
+  expect(g.toModel({ y: g.sub(a, b) }, [b]).inputs.map(({ name }) => name)).toEqual(["b", "a"]);
+  expect(() => g.toModel({ y: g.add(a, twin) })).toThrow('two inputs or outputs are named "a"');
+  expect(() => g.toModel({ a: g.neg(a) })).toThrow('two inputs or outputs are named "a"');
+  expect(() => g.toModel({ y: g.reshape(a, g.placeholder("s", "int64", ["rank"])) })).toThrow("type and rank");
+});
+
+test("a newer operator raises the opset of the whole model", async () => {
+  const model = await reloaded(g.toModel({ y: g.swish(g.neg(g.placeholder("x", "float32", []))) }));
+  expect([model.opsets.get(""), model.irVersion]).toEqual([24, 12]);
+  expect((await run(model, { x: Tensor.scalar(-1) })).y.get()).toBeCloseTo(1 / (1 + Math.exp(-1)));
+});
+
+test("a loaded model is called twice, with processing around it", async () => {
+  const [digits, image] = [await load(DIGITS), wave(2, 8, 8)];
+  const before = toOnnx(digits);
+  const x = g.placeholder("x", "float32", ["n", 8, 8]);
+  const [a, b] = [g.neg(g.neg(x)), image].map((image) => g.call(digits, { image }).probabilities);
+  const { mean } = await run(await reloaded(g.toModel({ mean: g.mean(a, b) })), { x: image });
+  assertClose(mean, (await run(digits, { image })).probabilities);
+  expect(toOnnx(digits)).toEqual(before);
+  expect(() => g.call(digits, { imag: x })).toThrow(/no input "imag".*"image"/);
+  expect(() => g.call(digits, {})).toThrow('no value was given for the input "image"');
+  expect(() => g.call(digits, { image: wave(8, 8) })).toThrow("but was given float32[8, 8]");
+});
+
+test("a body is a model", async () => {
+  const [then_branch, else_branch] = [1, 2].map((value) => g.toModel({ y: g.neg(value) }));
+  const flag = g.placeholder("flag", "bool", []);
+  const [y] = g.if_(flag, { then_branch, else_branch });
+  expect((await run(await reloaded(g.toModel({ y })), { flag: Tensor.scalar(false) })).y.get()).toBe(-2);
+});
+
+const INPUT = wave(1, 2, 4, 4);
+
+function oneNode(type, opset, attributes, constants = [], outputs = 1) {
+  const model = new Model({ opsets: [["", opset]] });
+  const x = model.addInput("x", Fact.tensor("float32", INPUT.shape));
+  const others = constants.map((tensor, index) => model.addConstant(`c${index}`, tensor));
+  const names = Array.from({ length: outputs }, (_, slot) => `y${slot}`);
+  const node = model.addNode("old", op(type, attributes, opset), [x, ...others], names);
+  for (const [slot, name] of names.entries()) model.addOutput(name, node.output(slot));
+  return model;
+}
+
+const [pair, none] = [Tensor.from([0.5, 2]), Tensor.zeros([0])];
+
+test.each([
+  ["Softmax", 11, {}],
+  ["LogSoftmax", 9, { axis: 3 }],
+  ["Hardmax", 11, { axis: 2 }],
+  ["Add", 6, { broadcast: 1, axis: 1 }, [pair]],
+  ["Relu", 1, { consumed_inputs: [0] }],
+  ["Selu", 1, {}],
+  ["Cast", 1, { to: "DOUBLE" }],
+  ["Clip", 6, { min: 0.1 }],
+  ["Pad", 2, { pads: [0, 0, 1, 0, 0, 0, 0, 2], value: 3 }],
+  ["Slice", 9, { starts: [1], ends: [3], axes: [2] }],
+  ["Reshape", 1, { shape: [4, 8] }],
+  ["ReduceMean", 13, { axes: [1], keepdims: 0 }],
+  ["Unsqueeze", 11, { axes: [0] }],
+  ["Split", 11, { axis: 2 }, [], 2],
+  ["Split", 11, { axis: 2, split: [1, 3] }, [], 2],
+  ["TopK", 9, { k: 2 }, [], 2],
+  ["Dropout", 10, {}],
+  ["Upsample", 7, { scales: [1, 1, 2, 1.5] }],
+  ["Upsample", 9, { mode: "linear" }, [Tensor.from([1, 1, 2, 2])]],
+  ["Resize", 10, {}, [Tensor.from([1, 1, 2, 3])]],
+  ["Resize", 11, { mode: "linear" }, [none, none, Tensor.from([1n, 2n, 3n, 5n])]],
+  ["BatchNormalization", 7, {}, [pair, pair, pair, pair]],
+  ["GroupNormalization", 18, { num_groups: 1 }, [Tensor.from([2]), Tensor.from([3])]],
+  ["GridSample", 16, { mode: "bicubic" }, [wave(1, 2, 2, 2)]],
+  ["RoiAlign", 10, {}, [Tensor.from([0, 0, 2, 3], [1, 4]), Tensor.from([0n])]],
+])("%s of opset %i means the same in opset 21: %j", async (...form) => {
+  const old = oneNode(...form);
+  const model = await reloaded(g.toModel(g.call(old, { x: g.placeholder("x", "float32", INPUT.shape) })));
+  expect([...model.opsets]).toEqual([["", 21]]);
+  const [actual, expected] = [await run(model, { x: INPUT }), await run(old, { x: INPUT })];
+  for (const { name } of old.outputs) assertClose(actual[name], expected[name]);
+});
+
+test.each([
+  ["Resize", 10, {}, [Tensor.from([1, 1, 0.6, 0.6])]],
+  ["Resize", 13, { coordinate_transformation_mode: "align_corners" }, [none, Tensor.from([1, 1, 0.6, 0.6])]],
+  ["Dropout", 6, {}],
+  ["Dropout", 7, {}, [], 2],
+])("%s of opset %i is refused where it would mean something else: %j", (...form) => {
+  const attempt = () => g.call(oneNode(...form), { x: INPUT });
+  expect(attempt).toThrow(UnsupportedError);
+  expect(attempt).toThrow(`node "old" (${form[0]}) of opset ${form[1]} cannot be written in opset 21`);
+});
