@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { lint } from "../src/lint/lint.ts";
+import { body, graph } from "./lint/graphs.js";
 import { READERS, trial } from "./support/fuzz.js";
 
 const RUNS = Number(process.env.FUZZ_RUNS ?? 200);
@@ -12,3 +14,9 @@ test.each(Object.keys(READERS))(
   },
   100 * RUNS,
 );
+
+test("lint goes on past an If that has no condition", async () => {
+  const attributes = { then_branch: body([], ["x"]), else_branch: body([], ["x"]) };
+  const findings = await lint(graph([{ op: "If", outputs: ["y"], attributes }]));
+  expect(findings.map(({ severity }) => severity)).toContain("error");
+});

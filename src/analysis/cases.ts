@@ -133,7 +133,7 @@ export function settleCases(model: Model, order: readonly Node[], inferrer: Infe
     const open = node.outputs.filter(lacksForm);
     if (node.unsupported !== undefined) {
       for (const outlet of open) if (cases.settleOutlet(outlet, () => D.fresh("unknown"))) changed.add(node.id);
-    } else if (open.length > 0 && isOp(node.op, "If") && cases.settleBranch(node)) {
+    } else if (open.length > 0 && isOp(node.op, "If") && node.inputs[0] && cases.settleBranch(node)) {
       changed.add(node.id);
     }
   }
