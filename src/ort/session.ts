@@ -3,7 +3,8 @@ import { InputError, quote } from "../errors.ts";
 import type { Session } from "../runtime/session.ts";
 import { openNative } from "../runtime/stored/open.ts";
 import { choices } from "../suggest.ts";
-import type { Value } from "../tensor/value.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { withEmptyFeedsSized } from "./empty-feeds.ts";
 import { metadataOf } from "./metadata.ts";
 import { compileOptionsOf } from "./options.ts";
 import { copyOf, isRemote, loadable, readExternalData } from "./sources.ts";
@@ -84,11 +85,16 @@ export class InferenceSession implements Ort {
   async run(feeds: Ort.FeedsType, fetches?: Ort.FetchesType | Ort.RunOptions): Promise<Ort.ReturnType> {
     if (typeof feeds !== "object" || feeds === null) throw new InputError("feeds must be an object of tensors by name");
     const wanted = fetches && this.fetched(fetches);
-    const values = new Map<string, Value>();
+    const values = new Map<string, Tensor>();
     for (const name of Object.keys(feeds)) {
       if (feeds[name] !== undefined) values.set(name, fromOrt(name, feeds[name], this.scalars.has(name)));
     }
-    const results = await this.session.run(values);
+    const results = await this.session.run(values).catch((error: unknown) => {
+      // Only after a refusal, as a model that can run on the shapes as given may read them.
+      const sized = error instanceof InputError && withEmptyFeedsSized(this.session.inputs, values);
+      if (!sized) throw error;
+      return this.session.run(sized);
+    });
     return Object.fromEntries(
       (wanted ? [...wanted.keys()] : this.outputNames).map((name) => {
         const [result, target] = [toOrt(name, results[name]), wanted?.get(name)];

@@ -64,6 +64,16 @@ test("a scalar input takes one element in any shape, but not two", async () => {
   await expect(session.run({ x: floats(2, 3) })).rejects.toThrow("wrong shape");
 });
 
+test("an empty cache may have a batch of 0, which a model that can run so still sees", async () => {
+  const inputs = { past: ["batch", "before"], x: ["batch", 1] };
+  const [x, empty] = [new Tensor("float32", [1, 2], [2, 1]), (...dims) => new Tensor("float32", [], dims)];
+  const joins = await open(inputs, (g, { past, x }) => g.op("Concat", [past, x], { axis: 1 }));
+  expect(await joins.run({ past: empty(0, 0), x })).toEqual({ y0: x });
+  await expect(joins.run({ past: empty(0, 3), x })).rejects.toThrow("Concat");
+  const reads = await open(inputs, (g, { past, x }) => [g.op("Shape", [past]), g.op("Neg", [x])]);
+  expect((await reads.run({ past: empty(0, 0), x })).y0.data).toEqual(BigInt64Array.of(0n, 0n));
+});
+
 test("a result outlives later runs", async () => {
   const session = await pair();
   const { y0 } = await session.run({ x: floats(1, 2) });
