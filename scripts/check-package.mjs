@@ -1,0 +1,63 @@
+/** Installs the package from its tarball and from the last commit's git URL, in new projects, and uses all of it. */
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
+
+const root = fileURLToPath(new URL("..", import.meta.url));
+const scratch = mkdtempSync(join(tmpdir(), "tgc-package-"));
+
+const MAX_BYTES = 15e6;
+
+const run = (cwd, program, ...args) => execFileSync(program, args, { cwd, encoding: "utf8" }).trim();
+const npm = (cwd, ...args) => run(cwd, "npm", ...args, "--prefer-offline", "--no-audit", "--loglevel=error");
+const writeManifest = (folder, manifest) => writeFileSync(join(folder, "package.json"), JSON.stringify(manifest));
+
+const bytesIn = (folder) =>
+  readdirSync(folder, { recursive: true, withFileTypes: true })
+    .filter((entry) => entry.isFile())
+    .reduce((sum, { parentPath, name }) => sum + statSync(join(parentPath, name)).size, 0);
+
+function checkInstall(name, spec) {
+  const cwd = join(scratch, name);
+  cpSync(join(root, "scripts/consumer"), cwd, { recursive: true });
+  cpSync(join(root, "fixtures/digits"), cwd, { recursive: true });
+  writeManifest(cwd, { dependencies: { tgc: spec } });
+  npm(cwd, "install");
+  const bytes = bytesIn(join(cwd, "node_modules"));
+  assert.ok(bytes < MAX_BYTES, `the install takes ${bytes} bytes`);
+
+  const { exports } = JSON.parse(readFileSync(join(cwd, "node_modules/tgc/package.json"), "utf8"));
+  for (const file of JSON.stringify(exports).match(/(?<=:")\.\/[^"]+/g)) statSync(join(cwd, "node_modules/tgc", file));
+
+  const tgc = (...args) => run(cwd, join(cwd, "node_modules/.bin/tgc"), ...args);
+  assert.match(tgc("--help"), /Examples:/);
+  tgc("optimize", "model.onnx");
+  assert.match(tgc("run", "model.opt.onnx", "--input", "seven.npy", "--output", "out.npz"), /float32\[1, 10\]/);
+
+  // The compiler checks tgc's declarations too, with none of the packages that tgc was built with.
+  run(cwd, join(root, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", "import.mts", "require.cts");
+  for (const program of ["import.mjs", "require.cjs"]) assert.equal(run(cwd, "node", program), "1,10");
+  assert.equal(run(cwd, "node", "--import", "tgc/register", "client/index.cjs"), "1,10");
+
+  // The client asks for versions that do not exist, so the install works only if the overrides do.
+  const { dependencies, overrides } = JSON.parse(tgc("shim", "--json"));
+  mkdirSync(join(cwd, "vendor"));
+  const needs = { "onnxruntime-node": "0.0.0-absent", "onnxruntime-web": "0.0.0-absent" };
+  writeManifest(join(cwd, "client"), { name: "client", version: "1.0.0", main: "index.cjs", dependencies: needs });
+  const client = `file:vendor/${npm(join(cwd, "vendor"), "pack", "../client")}`;
+  writeManifest(cwd, { dependencies: { tgc: spec, client, ...dependencies }, overrides });
+  npm(cwd, "install");
+  assert.equal(run(cwd, "node", "--require", "client", "--eval", ";"), "1,10");
+  console.log(`from ${name}: everything works, in ${(bytes / 1e6).toFixed(1)} MB`);
+}
+
+try {
+  const tarball = npm(root, "pack", "--pack-destination", scratch).split("\n").at(-1);
+  checkInstall("tarball", `file:${join(scratch, tarball)}`);
+  checkInstall("git", `git+${pathToFileURL(root)}#${run(root, "git", "rev-parse", "HEAD")}`);
+} finally {
+  rmSync(scratch, { recursive: true });
+}
