@@ -23,3 +23,9 @@ export function modelCommand(
     .option("--json", "print the result as JSON")
     .addHelpText("after", ["\nExamples:", ...examples.map((example) => `  tgc ${name} ${example}`)].join("\n"));
 }
+
+/** Parses an option that takes names with commas between them, and may be repeated. */
+export const collectNames = (text: string, earlier: string[] = []) => [
+  ...earlier,
+  ...text.split(",").map((name) => name.trim()),
+];

@@ -16,6 +16,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["test", () => import("./commands/test.ts")],
   ["bench", () => import("./commands/bench.ts")],
   ["compile", () => import("./commands/compile.ts")],
+  ["grad", () => import("./commands/grad.ts")],
   ["convert", () => import("./commands/convert.ts")],
   ["shim", () => import("./commands/shim.ts")],
 ]);

@@ -8,6 +8,7 @@ export type { Dim } from "./dims/index.ts";
 export { InputError, InvalidModelError, TgcError, UnsupportedError } from "./errors.ts";
 export { type LoadOptions, load } from "./formats/load.ts";
 export { type Saved, save, toOnnx } from "./formats/save.ts";
+export { type GradOptions, grad } from "./grad/grad.ts";
 export { Fact } from "./graph/fact.ts";
 export { InletId, OutletId } from "./graph/ids.ts";
 export { Model, type Port } from "./graph/model.ts";

@@ -11,7 +11,7 @@ import { explanationData, formatExplanation, formatRules, ruleData } from "../..
 import { formatVerification, verificationData } from "../../src/report/verification.ts";
 import type { Verification } from "../../src/verify/verify.ts";
 import { type ComparisonOptions, readComparison, withComparisonOptions } from "../comparison.ts";
-import { modelCommand } from "../define.ts";
+import { collectNames, modelCommand } from "../define.ts";
 import { sourceOf, write, writeText } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
 import { tuneForShortRun } from "../start-up.ts";
@@ -25,11 +25,6 @@ interface Options extends ModelOptions, ComparisonOptions, Omit<RuleSelection, "
   readonly check?: boolean;
   readonly verify?: boolean;
 }
-
-const collectNames = (text: string, earlier: string[] = []) => [
-  ...earlier,
-  ...text.split(",").map((name) => name.trim()),
-];
 
 function defaultOutput(input: string): string {
   const { dir, name } = parse(input);

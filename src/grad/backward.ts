@@ -7,8 +7,7 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isStructural } from "../graph/op.ts";
 import { known } from "../ops/context.ts";
-import type { Backward, Flow } from "../ops/definition.ts";
-import { definitionOf } from "../ops/registry.ts";
+import type { Backward } from "../ops/definition.ts";
 import { range } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { restated } from "./opset.ts";
@@ -16,7 +15,7 @@ import { type Holder, writeSizes } from "./sizes.ts";
 
 export class BackwardBuilder extends Builder implements Backward {
   /** The node being differentiated. */
-  current?: { readonly node: Node; readonly flow: Flow };
+  current?: Node;
   /** The nodes that `inline` has copied, in order. */
   readonly copies: Node[] = [];
   /** For each dim, the first tensor that has it. */
@@ -34,7 +33,9 @@ export class BackwardBuilder extends Builder implements Backward {
 
   /** A composition is written in the newest opset, and a file can hold only one. */
   override copy(node: Node, inputs: readonly (OutletId | undefined)[], captures = node.captures): OutletId[] {
-    const isKept = isStructural(node.op) || node.op.domain !== "";
+    const { domain, version } = node.op;
+    if (!isStructural(node.op) && !this.model.opsets.has(domain)) this.model.opsets.set(domain, version);
+    const isKept = isStructural(node.op) || domain !== "";
     const form = isKept ? { op: node.op, inputs } : restated(this, node, inputs, known(this.model.opsets.get("")));
     const outputs = this.add(form.op, form.inputs, node.outputs.findLastIndex(({ name }) => name) + 1, captures);
     const twin = this.node(outputs[0].node);
@@ -77,22 +78,16 @@ export class BackwardBuilder extends Builder implements Backward {
     return this.reshape(sum, shape);
   }
 
-  /** Runs the op on the positions of the input's elements, from 1, and adds each gradient where its element was. */
-  traced(slot: number): OutletId {
-    const { node, flow } = known(this.current);
-    const [x, moves] = [node.input(slot), definitionOf(node.op)?.moves ?? [0, 2]];
-    const end = this.op("Add", [this.op("Size", [x]), 1]);
-    const positions = this.reshape(this.op("Range", [1, end, 1]), this.shape(x));
-    const inputs = node.inputs.map((input, other) => {
-      if (other === slot) return positions;
-      const isMoved = input && (moves === "all" || moves.includes(other));
-      return isMoved ? this.op("Expand", [0, this.op("Shape", [input])]) : input;
-    });
-    const [sources] = this.add(node.op, inputs);
-    const flat = (y: OutletId) => this.reshape(y, [D.product(this.shape(flow.outputs[0]))]);
-    const zeros = this.op("Expand", [Tensor.scalar(0, known(this.fact(x).dtype)), this.op("Unsqueeze", [end, [0]])]);
-    const sums = this.op("ScatterElements", [zeros, flat(sources), flat(flow.dy)], { reduction: "add" });
-    return this.reshape(this.op("Slice", [sums, [1], [Number.MAX_SAFE_INTEGER]]), this.shape(x));
+  /** Broadcasts `x` to the shape of `like`, whose dims it then has. */
+  shapedLike(x: OutletId, like: OutletId): OutletId {
+    const [from, to] = [this.fact(x).shape, this.fact(like).shape];
+    if (from && to && D.sameDims(from, to)) return x;
+    const expanded = this.op("Expand", [x, this.op("Shape", [like])]);
+    return to ? this.reshape(expanded, to) : expanded;
+  }
+
+  again(inputs: readonly (OutletId | undefined)[]): OutletId {
+    return this.add(known(this.current).op, inputs)[0];
   }
 
   private remember(node: Node): void {

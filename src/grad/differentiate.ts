@@ -5,16 +5,13 @@ import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { formulaOf } from "../ops/apply.ts";
 import { ifDetermined, OpContext } from "../ops/context.ts";
-import type { Definition, Flow, Gradients } from "../ops/definition.ts";
-import { castTo } from "../ops/elementwise/operands.ts";
+import type { Flow } from "../ops/definition.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { isFloat } from "../tensor/dtype.ts";
-import * as F from "../tensor/formula.ts";
 import { BackwardBuilder } from "./backward.ts";
-import { derivative, writeFormula } from "./formula.ts";
 import { raiseOpset } from "./opset.ts";
+import { shortFormGradients } from "./short-forms.ts";
 
 /** An outlet, and one term of its gradient. */
 type Share = readonly [OutletId, OutletId];
@@ -70,37 +67,24 @@ class Differentiation {
       },
       gradientOf,
     };
-    graph.current = { node, flow };
+    graph.current = node;
     const [definition, applied] = [definitionOf(node.op), applicationOf(node, (outlet) => graph.fact(outlet))];
-    const gradients = definition && applied && this.gradientsOf(definition, new OpContext(applied), flow);
-    if (!gradients) return this.throughExpansion(node, dys, wanted);
+    if (!definition || !applied) return this.throughExpansion(node, dys, wanted);
+    const op = new OpContext(applied);
+    const [own, implied] = [definition.gradient?.(op, graph, flow), shortFormGradients(definition, op, graph, flow)];
+    if (!own && !implied) return this.throughExpansion(node, dys, wanted);
     return node.inputs.flatMap((input, slot): Share[] => {
       if (!input || !wanted.includes(input)) return [];
-      const build = gradients[slot] ?? refuse(node, `it has no gradient for input ${slot}`);
+      const build = own?.[slot] ?? implied?.[slot] ?? refuse(node, `it has no gradient for input ${slot}`);
       return [[input, graph.reshape(build(), graph.shape(input))]];
-    });
-  }
-
-  private gradientsOf(definition: Definition, op: OpContext, flow: Flow): Gradients | undefined {
-    const { graph } = this;
-    if (definition.gradient) return definition.gradient(op, graph, flow);
-    if (definition.reshape) return [() => flow.dy];
-    if (definition.moves) return flow.inputs.map((_, slot) => () => graph.traced(slot));
-    if (!definition.formula) return undefined;
-    const [formula, given] = [formulaOf(definition, op), flow.inputs.filter(Boolean)];
-    const [seed, written] = [F.input(given.length, formula.dtype), new Map([[formula, flow.outputs[0]]])];
-    return flow.inputs.map((input, slot) => () => {
-      const change = derivative(formula, flow.inputs.slice(0, slot).filter(Boolean).length, seed);
-      if (!change) return graph.filled(input, 0);
-      const spread = writeFormula(graph, change, [...given, flow.dy], written);
-      return graph.sumTo(castTo(graph, spread, op.dtype(slot)), op.shape(slot));
     });
   }
 
   private throughExpansion(node: Node, dys: readonly (OutletId | undefined)[], wanted: readonly OutletId[]): Share[] {
     const { graph } = this;
     const { body } =
-      this.analysis.expand(node, (outlet) => graph.fact(outlet)) ?? refuse(node, "tgc has no gradient for this op");
+      this.analysis.expand(node, (outlet) => graph.fact(outlet)) ??
+      refuse(node, "tgc has no gradient for this op, or for these settings of it");
     try {
       const results = graph.inline(body, node.inputs);
       const produced = node.outputs.filter(({ name }) => name !== undefined).map(({ id }) => dys[id.slot]);
@@ -126,7 +110,7 @@ export function differentiate(model: Model, of: OutletId, wrt: readonly OutletId
   }
   raiseOpset(model);
   const pass = new Differentiation(model);
-  const totals = pass.pullBack(model.order("all"), [[of, seed]], wrt);
+  const totals = pass.pullBack(model.order("all"), [[of, pass.graph.shapedLike(seed, of)]], wrt);
   const gradients = wrt.map((outlet) => totals.get(outlet) ?? pass.graph.filled(outlet, 0));
   pass.graph.commit();
   return gradients;

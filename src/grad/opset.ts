@@ -21,9 +21,7 @@ const BREAKS = new Map([
   ["DFT", 20],
   ["GridSample", 20],
   ["GroupNormalization", 21],
-  ["Resize", 11],
   ["Scan", 9],
-  ["Upsample", 10],
 ]);
 
 /** A Cast has these for the 8-bit floats alone, which its signature admits in the same opsets. */
@@ -47,6 +45,20 @@ function refuse(node: Node, version: number): never {
   );
 }
 
+/** Before opset 11, the nearest entry was found by rounding down when enlarging, and up when shrinking. */
+function adaptFirstResize(op: OpContext, draft: Draft): boolean {
+  const scales = ifDetermined(() => op.floats("scales"));
+  const shrinks = scales?.some((scale) => scale < 1);
+  draft.type = "Resize";
+  draft.inputs.splice(1, 0, undefined);
+  draft.attributes.set("coordinate_transformation_mode", { kind: "string", value: "asymmetric" });
+  draft.attributes.set("nearest_mode", { kind: "string", value: shrinks ? "ceil" : "floor" });
+  return (
+    op.string("mode") === "linear" ||
+    (op.string("mode") === "nearest" && scales !== undefined && !(shrinks && scales.some((scale) => scale > 1)))
+  );
+}
+
 /** Keeps the meaning of the ops whose defaults or names changed. False where that cannot be done. */
 function adapt(op: OpContext, draft: Draft, version: number): boolean {
   const { type, attributes, inputs } = draft;
@@ -64,6 +76,8 @@ function adapt(op: OpContext, draft: Draft, version: number): boolean {
     attributes.delete("spatial");
     return op.outputCount === 1 && op.int("spatial", 1) === 1;
   }
+  if (type === "Dropout" && crosses(10)) return !op.wants(1);
+  if (type === "Upsample" || (type === "Resize" && crosses(11))) return adaptFirstResize(op, draft);
   if (type === "Resize" && crosses(13)) {
     for (const slot of [1, 2]) if (op.has(slot) && op.fact(slot).shape?.includes(0)) inputs[slot] = undefined;
     return op.string("coordinate_transformation_mode") !== "tf_half_pixel_for_nn";
@@ -82,7 +96,8 @@ export function restated(graph: Builder, node: Node, sources: Form["inputs"], ve
     if (signature.attributes.has(name)) continue;
     const slot = inputNamed(signature, type === "Pad" && name === "value" ? "constant_value" : name);
     if (slot < 0) refuse(node, version);
-    const dtype = kind === "float" ? (applied.inputs[0]?.dtype ?? refuse(node, version)) : "int64";
+    const dtype =
+      kind === "float" ? (applied.inputs[0]?.dtype ?? refuse(node, version)) : kind === "floats" ? "float32" : "int64";
     const numbers = [value].flat() as number[];
     if (numbers.length > 0)
       inputs[slot] = graph.constant(Tensor.from(numbers, kind === "float" ? [] : undefined, dtype));

@@ -53,7 +53,7 @@ export interface Definition {
   runs?(op: InferContext, body: Model): Dim | undefined;
   /** Arithmetic operations, a multiply-add being two. Elementwise ops and compositions need none. */
   flops?(op: OpContext, outputs: readonly Fact[]): Dim;
-  /** A short form needs none, nor does an op that `moves`. Undefined leaves it to `compose`. */
+  /** A short form needs none, nor does an op that `moves`. They also serve for what this leaves undefined. */
   gradient?(op: OpContext, graph: Backward, flow: Flow): Gradients | undefined;
 }
 
@@ -98,6 +98,6 @@ export interface Backward extends Composer {
   filled(like: OutletId, value: number): OutletId;
   /** Undoes the broadcast of a tensor of this shape, by summing. */
   sumTo(dy: OutletId, shape: readonly Dim[]): OutletId;
-  /** The gradient of an input whose elements the op only rearranges. It is slow, but serves any such op. */
-  traced(slot: number): OutletId;
+  /** The op being differentiated, on other inputs. */
+  again(inputs: readonly (OutletId | undefined)[]): OutletId;
 }

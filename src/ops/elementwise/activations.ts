@@ -3,10 +3,11 @@
  * x·gate(x) give NaN at -∞, as that product does, so fusing the product into one op changes no value.
  */
 import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
 import type { OpContext } from "../context.ts";
-import type { Definition } from "../definition.ts";
+import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 
 /** x·sigmoid(-z) = x / (1 + e^z) */
 const gated = (x: F.Operand, z: F.Formula) => F.div(x, F.add(1, F.exp(z)));
@@ -48,6 +49,13 @@ function clip(op: OpContext, x: F.Formula, low?: F.Formula, high?: F.Formula): F
   return op.has("max") ? F.min(raised, high ?? op.float("max")) : raised;
 }
 
+/** It reads the output, so that the op before can still clip as it writes. */
+function clipGradient(_: OpContext, g: Backward, { inputs: [, low, high], outputs: [y], dy }: Flow): Gradients {
+  const within = (d: OutletId, side: string, bound?: OutletId) =>
+    bound ? g.op("Where", [g.op(side, [y, bound]), d, 0]) : d;
+  return [() => within(within(dy, "Greater", low), "Less", high)];
+}
+
 function clippedShape(op: OpContext): readonly D.Dim[] {
   for (const { shape } of op.facts().slice(1)) {
     for (const dim of shape ?? []) op.equal(dim, 1, (size) => `a bound must be one value, but has an axis of ${size}`);
@@ -66,7 +74,7 @@ export const activations: Definition[] = [
   { type: "LeakyRelu", formula: (op, x) => belowZero(x, F.mul(x, op.float("alpha"))) },
   { type: "PRelu", formula: (_, x, slope) => belowZero(x, F.mul(x, slope)), infer: (op) => [slopedShape(op)] },
   { type: "ThresholdedRelu", formula: (op, x) => F.select(F.lt(op.float("alpha"), x), x, 0) },
-  { type: "Clip", formula: clip, infer: (op) => [clippedShape(op)] },
+  { type: "Clip", formula: clip, infer: (op) => [clippedShape(op)], gradient: clipGradient },
   { type: "Shrink", formula: shrink },
   { type: "Elu", formula: (op, x) => exponentialUnit(x, op.float("alpha")) },
   { type: "Selu", formula: (op, x) => F.mul(exponentialUnit(x, op.float("alpha")), op.float("gamma")) },

@@ -1,9 +1,11 @@
 /** Ops that read where indices say. */
+import { product } from "../../dims/index.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import type { EvalContext } from "../context.ts";
-import type { Definition } from "../definition.ts";
+import type { EvalContext, OpContext } from "../context.ts";
+import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { copyRun, take } from "../layout/copy.ts";
 import {
+  addedAt,
   checkElementIndices,
   checkIndices,
   elementOffsets,
@@ -19,9 +21,21 @@ function gathered(op: EvalContext, offsets: Int32Array, run: number): Tensor {
   return result;
 }
 
+/** ScatterND would need smaller indices, but onnxruntime may add its repeated ones in parallel. */
+function gatherGradient(op: OpContext, g: Backward, { inputs: [x, indices], dy }: Flow): Gradients {
+  const [axis, count] = [indexedAxis(op), product(op.shape(1))];
+  const shape = op.shape(0).with(axis, count);
+  const line = g.reshape(
+    indices,
+    shape.map((_, other) => (other === axis ? count : 1)),
+  );
+  return [() => addedAt(g, x, g.op("Expand", [line, g.sizes(shape)]), g.reshape(dy, shape), axis)];
+}
+
 export const gathers: Definition[] = [
   {
     type: "Gather",
+    gradient: gatherGradient,
     moves: [0],
     infer(op) {
       const [shape, axis] = [op.shape(0), indexedAxis(op)];
@@ -47,6 +61,7 @@ export const gathers: Definition[] = [
   },
   {
     type: "GatherElements",
+    gradient: (op, g, { inputs: [x, indices], dy }) => [() => addedAt(g, x, indices, dy, indexedAxis(op))],
     moves: [0],
     infer: (op) => [op.fact(0).shape ? checkElementIndices(op) : op.shape(1)],
     evaluate: (op) => [gathered(op, elementOffsets(op), 1)],

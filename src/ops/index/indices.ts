@@ -1,8 +1,11 @@
 /** Indices into an axis: they lie in [-size, size), and a negative one counts from the back. */
+
 import * as D from "../../dims/index.ts";
 import { dependsOnData } from "../../graph/fact.ts";
+import type { OutletId } from "../../graph/ids.ts";
 import { forEachIndex, offsetOf, sizeOf, stridesOf } from "../../tensor/shape.ts";
 import { concrete, type Key, type OpContext } from "../context.ts";
+import type { Backward } from "../definition.ts";
 
 const outOfRange = (index: D.Dim, size: D.Dim | string) =>
   `index ${D.format(index)} is out of range for an axis of size ${size}`;
@@ -95,3 +98,7 @@ export function tupleOffsets(op: OpContext, batchRank: number): { offsets: Int32
   });
   return { offsets, run: sizeOf(shape.slice(batchRank + width)) };
 }
+
+/** The gradient of taking elements of `x` along an axis. */
+export const addedAt = (g: Backward, x: OutletId, indices: OutletId, dy: OutletId, axis: number): OutletId =>
+  g.op("ScatterElements", [g.filled(x, 0), indices, dy], { axis, reduction: "add" });

@@ -66,7 +66,16 @@ function likeData(op: OpContext, check: () => void): (readonly D.Dim[])[] {
 
 const mayMove = (op: OpContext) => (reductionOf(op) === "none" ? [0, 2] : undefined);
 
+/** Of a scatter that adds. One that overwrites only moves elements. */
+const gatheringBy =
+  (type: string): Definition["gradient"] =>
+  (op, g, { inputs, dy }) => {
+    const axis = op.has("axis") ? op.int("axis") : undefined;
+    return reductionOf(op) === "add" ? [() => dy, undefined, () => g.op(type, [dy, inputs[1]], { axis })] : undefined;
+  };
+
 const elementScatter: Omit<Definition, "type"> = {
+  gradient: gatheringBy("GatherElements"),
   mayMove,
   infer: (op) => likeData(op, () => requireShape(op, "updates", checkElementIndices(op))),
   evaluate: (op) => [scattered(op, op.tensor(2), elementOffsets(op), 1)],
@@ -103,6 +112,7 @@ export const scatters: Definition[] = [
   { type: "ScatterElements", ...elementScatter },
   {
     type: "ScatterND",
+    gradient: gatheringBy("GatherND"),
     mayMove,
     infer: (op) => likeData(op, () => requireShape(op, "updates", tupleSlicesShape(op, 0))),
     evaluate(op) {

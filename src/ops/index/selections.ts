@@ -7,7 +7,7 @@ import { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { take } from "../layout/copy.ts";
-import { indexedAxis } from "./indices.ts";
+import { addedAt, indexedAxis } from "./indices.ts";
 
 /** Ascending, with NaN above everything and equal to itself. */
 function compare(a: Scalar, b: Scalar): number {
@@ -144,5 +144,10 @@ export const selections: Definition[] = [
     },
     evaluate: unique,
   },
-  { type: "TopK", infer: (op) => new Array(2).fill(topShape(op)), evaluate: top },
+  {
+    type: "TopK",
+    infer: (op) => new Array(2).fill(topShape(op)),
+    evaluate: top,
+    gradient: (op, g, { inputs: [x], outputs, dy }) => [() => addedAt(g, x, outputs[1], dy, indexedAxis(op))],
+  },
 ];

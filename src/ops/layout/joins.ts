@@ -55,7 +55,7 @@ export const joins: Definition[] = [
     type: "Tile",
     gradient(op, g, { dy }) {
       const [shape, repeats] = [op.shape(0), op.dims("repeats")];
-      if (repeats.some(dependsOnData)) return [() => g.traced(0)];
+      if (repeats.some(dependsOnData)) return undefined;
       const split = (counts: readonly D.Dim[]) => shape.flatMap((size, axis) => [counts[axis], size]);
       return [() => g.sumTo(g.reshape(dy, split(repeats)), split(shape.map(() => 1)))];
     },

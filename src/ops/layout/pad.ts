@@ -103,6 +103,16 @@ const centred = (op: EvalContext): Tensor =>
   }, op.tensor(0));
 
 export const pads: Definition[] = [
-  { type: "Pad", moves: [0, 2], infer: (op) => [paddedShape(op)], evaluate: (op) => [padded(op)] },
+  {
+    type: "Pad",
+    moves: [0, 2],
+    infer: (op) => [paddedShape(op)],
+    evaluate: (op) => [padded(op)],
+    gradient(op, g, { dy }) {
+      const { mode, before, after } = padsOf(op);
+      const undone = [...before, ...after].map(D.neg);
+      return mode !== "constant" || undone.some(dependsOnData) ? undefined : [() => g.op("Pad", [dy, g.sizes(undone)])];
+    },
+  },
   { type: "CenterCropPad", infer: (op) => [centredShape(op)], evaluate: (op) => [centred(op)] },
 ];

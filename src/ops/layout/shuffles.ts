@@ -42,6 +42,14 @@ const blockShuffle = (type: string, shuffleOf: (op: OpContext) => BlockShuffle):
   type,
   moves: [0],
   infer: (op) => [shuffleOf(op).shape],
+  gradient(op, g, { dy }) {
+    const { split, perm } = shuffleOf(op);
+    const blocks = g.reshape(
+      dy,
+      perm.map((axis) => split[axis]),
+    );
+    return [() => g.op("Transpose", [blocks], { perm: perm.map((_, axis) => perm.indexOf(axis)) })];
+  },
   evaluate(op) {
     const { split, perm } = shuffleOf(op);
     return [op.tensor(0).reshape(concrete(split)).transpose(perm).reshape(op.outputShape())];

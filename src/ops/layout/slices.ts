@@ -103,7 +103,7 @@ export const slices: Definition[] = [
     type: "Slice",
     gradient(op, g, { dy }) {
       const ranges = sliceRanges(op);
-      if (ranges.some(({ start, step }) => step !== 1 || dependsOnData(start))) return [() => g.traced(0)];
+      if (ranges.some(({ start, step }) => step !== 1 || dependsOnData(start))) return undefined;
       const after = ranges.map(({ axis, start, count }) => D.sub(op.shape(0)[axis], D.add(start, count)));
       const pads = g.sizes([...ranges.map(({ start }) => start), ...after]);
       return [() => g.op("Pad", [dy, pads], { axes: ranges.map(({ axis }) => axis) })];

@@ -1,13 +1,15 @@
 /** y = (x - mean) / √(variance + ε) · scale + bias, with the statistics taken over the last axes. */
 import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
 import { dtypeOfCode, isFloat } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { EvalContext, OpContext } from "../context.ts";
-import type { Definition } from "../definition.ts";
+import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
+import { castTo, perElement, withTrailingAxes, workingFloat } from "../elementwise/operands.ts";
 import { evaluateFormula } from "../formula/evaluate.ts";
-import { reducedShape } from "../reduce/reductions.ts";
+import { reduce, reducedShape } from "../reduce/reductions.ts";
 import { asRows } from "../reduce/rows.ts";
 import { standardRows } from "../signature.ts";
 
@@ -87,6 +89,33 @@ function standardise(op: EvalContext): (Tensor | undefined)[] {
   ];
 }
 
+/** With n = (x - mean)·r and d = dy·scale, dx = r·(d - mean(d) - n·mean(d·n)). */
+function gradient(op: OpContext, g: Backward, { inputs, dy, gradientOf }: Flow): Gradients {
+  const { axes, epsilon, centred, trailingAxes } = normalisationOf(op);
+  const widened = (value: OutletId) => castTo(g, value, workingFloat(op.dtype(0)));
+  const mean = (value: OutletId) => reduce(g, "ReduceMean", value, { axes, keepDims: true });
+  const centre = (value: OutletId) => (centred ? g.op("Sub", [value, mean(value)]) : value);
+  const times = (a: OutletId, b: OutletId) => g.op("Mul", [a, b]);
+  const [x, seed] = [centre(widened(inputs[0])), widened(dy)];
+  const r = g.op("Reciprocal", [g.op("Sqrt", [g.op("Add", [mean(times(x, x)), epsilon])])]);
+  const n = times(x, r);
+  const ofStatistic = (slot: number) =>
+    perElement(
+      g,
+      widened(gradientOf(slot)),
+      axes.map((axis) => op.shape(0)[axis]),
+    );
+  const ofInput = () => {
+    const d = times(seed, withTrailingAxes(g, widened(inputs[1]), 1, trailingAxes));
+    const along = op.wants(2) ? g.op("Add", [mean(times(d, n)), times(ofStatistic(2), r)]) : mean(times(d, n));
+    const dx = times(r, g.op("Sub", [centre(d), times(n, along)]));
+    return castTo(g, op.wants(1) ? g.op("Add", [dx, ofStatistic(1)]) : dx, op.dtype(0));
+  };
+  const ofParameter = (slot: number, terms: OutletId) =>
+    castTo(g, g.sumTo(terms, [...op.shape(slot), ...range(trailingAxes).fill(1)]), op.dtype(slot));
+  return [ofInput, () => ofParameter(1, times(seed, n)), () => ofParameter(2, seed)];
+}
+
 const flops = (each: number) => (op: OpContext) => D.product([each, ...op.shape(0)]);
 
 export const standardisations: Definition[] = [
@@ -97,6 +126,7 @@ export const standardisations: Definition[] = [
     dtypes: (op) => [undefined, stashType(op), stashType(op)],
     infer: inferOverLastAxes,
     evaluate: standardise,
+    gradient,
     flops: flops(7),
   },
   {
@@ -106,6 +136,7 @@ export const standardisations: Definition[] = [
       return inferOverLastAxes(op);
     },
     evaluate: standardise,
+    gradient,
     flops: flops(4),
   },
   {
@@ -115,6 +146,7 @@ export const standardisations: Definition[] = [
       return [op.shape(0)];
     },
     evaluate: standardise,
+    gradient,
     flops: flops(7),
   },
 ];

@@ -102,5 +102,11 @@ export const sampling: Definition[] = [
   sampler("RandomUniformLike", inputShape, even),
   sampler("Bernoulli", inputShape, coin),
   sampler("Multinomial", sampledShape, categorical),
-  { type: "Dropout", random: true, infer: (op) => [op.shape(0), op.shape(0)], evaluate: dropout },
+  {
+    type: "Dropout",
+    random: true,
+    infer: (op) => [op.shape(0), op.shape(0)],
+    evaluate: dropout,
+    gradient: (op, _, { dy }) => (isInferenceDropout(op) ? [() => dy] : undefined),
+  },
 ];

@@ -7,7 +7,7 @@ import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Backward, Composer, Definition } from "../definition.ts";
-import { castTo, workingFloat } from "../elementwise/operands.ts";
+import { castTo, perElement, workingFloat } from "../elementwise/operands.ts";
 import { accumulation, type Fold, MAX, MIN, PRODUCT, SUM } from "./folds.ts";
 import { asRows } from "./rows.ts";
 
@@ -75,10 +75,12 @@ const spreading =
     return [() => g.op("Expand", [spread(g, { x, y: kept(outputs[0]), dy: kept(dy) }, over), g.sizes(op.shape(0))])];
   };
 
-const evenly: Spread = (g, { x, dy }, { axes }) => {
-  const count = g.op("Squeeze", [g.sizes([D.product(axes.map((axis) => g.shape(x)[axis]))]), [0]]);
-  return g.op("Div", [dy, castTo(g, count, known(g.fact(dy).dtype))]);
-};
+const evenly: Spread = (g, { x, dy }, { axes }) =>
+  perElement(
+    g,
+    dy,
+    axes.map((axis) => g.shape(x)[axis]),
+  );
 
 /** Ties share the gradient equally. */
 const toWinners: Spread = (g, { x, y, dy }, over) => {

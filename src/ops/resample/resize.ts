@@ -1,11 +1,13 @@
 /** Resize and Upsample, as one pass along each axis that changes. */
 import * as D from "../../dims/index.ts";
 import type { Fact } from "../../graph/fact.ts";
+import type { OutletId } from "../../graph/ids.ts";
 import { allocate, type Elements } from "../../tensor/dtype.ts";
 import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
-import type { Definition } from "../definition.ts";
+import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
+import { castTo, positionsBelow } from "../elementwise/operands.ts";
 import { doubles } from "../product/multiply.ts";
 import { ratiosOf, relyOn } from "../ratios.ts";
 import { interpolated } from "./filters.ts";
@@ -191,4 +193,35 @@ function flops(op: OpContext, [y]: readonly Fact[]): D.Dim {
   return D.product([4 * taps, ...known(y.shape)]);
 }
 
-export const resizes: Definition[] = ["Resize", "Upsample"].map((type) => ({ type, infer, evaluate, flops }));
+/** Along each axis the op is a matrix, which resizing the identity shows. The gradient multiplies by its transpose. */
+function gradient(op: OpContext, g: Backward, { dy }: Flow): Gradients | undefined {
+  if (op.string("keep_aspect_ratio_policy") !== "stretch") return undefined;
+  const { output, scales, region, ...resize } = resizeOf(op);
+  const floats = (...values: number[]) => Tensor.from(values, [values.length], "float32");
+  const back = (d: OutletId, size: D.Dim, axis: number, shape: readonly D.Dim[]) => {
+    const [start, end] = region?.[axis] ?? [0, 1];
+    if (D.equals(size, output[axis]) && (scales?.[axis] ?? 1) === 1 && start === 0 && end === 1) return d;
+    const positions = positionsBelow(g, size);
+    const eye = castTo(g, g.op("Equal", [g.op("Unsqueeze", [positions, [1]]), positions]), op.dtype(0));
+    const target = scales ? [floats(1, scales[axis])] : [undefined, g.sizes([size, output[axis]])];
+    const matrix = g.op("Resize", [eye, region && floats(0, start, 1, end), ...target], {
+      mode: resize.mode,
+      coordinate_transformation_mode: resize.transform,
+      nearest_mode: resize.rounding,
+      cubic_coeff_a: resize.cubicA,
+      antialias: resize.antialias,
+      exclude_outside: resize.excludeOutside,
+    });
+    const last = shape.length - 1;
+    const swapped = (x: OutletId) =>
+      g.op("Transpose", [x], {
+        perm: range(last + 1)
+          .with(axis, last)
+          .with(last, axis),
+      });
+    return swapped(g.op("MatMul", [swapped(d), g.op("Transpose", [matrix])]));
+  };
+  return [() => op.shape(0).reduce(back, dy)];
+}
+
+export const resizes: Definition[] = ["Resize", "Upsample"].map((type) => ({ type, infer, evaluate, flops, gradient }));

@@ -66,6 +66,7 @@ export const patterns: Definition[] = [
   },
   {
     type: "Trilu",
+    gradient: (_, g, { inputs, dy }) => [() => g.again(inputs.with(0, dy))],
     infer(op) {
       if (op.has("k")) requireCount(op, "k", 1);
       if (op.rank(0) < 2) op.fail(`its input must have at least 2 axes, not ${op.rank(0)}`);

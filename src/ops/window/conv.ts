@@ -7,6 +7,7 @@ import { concrete, type EvalContext, known, type OpContext } from "../context.ts
 import type { Definition } from "../definition.ts";
 import { doubles, multiplyPanel, PANEL } from "../product/multiply.ts";
 import { imageShape, tapFinder, transposedWindowOf, type Window, windowOf } from "./geometry.ts";
+import { convGradient, convTransposeGradient } from "./gradients.ts";
 
 /** The shapes of the input and the weight, of which either may settle the rank. */
 function operandShapes(op: OpContext): (readonly D.Dim[])[] {
@@ -146,11 +147,13 @@ export const convolutions: Definition[] = [
     infer: (op) => [convShape(op)],
     evaluate: (op) => [op.result(convolve(op, op.tensor(0), op.tensor(1)))],
     flops: convFlops,
+    gradient: (op, g, flow) => convGradient(op, g, flow, convWindowOf(op)),
   },
   {
     type: "ConvTranspose",
     infer: (op) => [convTransposeShape(op)],
     evaluate: (op) => [op.result(convolveTransposed(op))],
     flops: (op) => convFlops(op, [op.fact(0)]),
+    gradient: (op, g, flow) => convTransposeGradient(op, g, flow, convTransposeWindowOf(op)),
   },
 ];

@@ -7,6 +7,7 @@ import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { imageShape, tapFinder, type Window, windowOf } from "./geometry.ts";
+import { averagePoolGradient, lpPoolGradient, maxPoolGradient } from "./gradients.ts";
 
 const powerOf = (op: OpContext) => (op.float("p") > 0 ? op.float("p") : op.fail("p must be above 0"));
 
@@ -110,15 +111,23 @@ export const pools: Definition[] = [
       return [shape, shape];
     },
     evaluate: maxPool,
+    gradient: maxPoolGradient,
     flops: poolFlops,
   },
   {
     type: "AveragePool",
     infer: (op) => [pooledShape(op)],
     evaluate: (op) => [op.result(averagePool(op))],
+    gradient: averagePoolGradient,
     flops: poolFlops,
   },
-  { type: "LpPool", infer: (op) => [pooledShape(op)], evaluate: (op) => [op.result(lpPool(op))], flops: poolFlops },
+  {
+    type: "LpPool",
+    infer: (op) => [pooledShape(op)],
+    evaluate: (op) => [op.result(lpPool(op))],
+    gradient: lpPoolGradient,
+    flops: poolFlops,
+  },
   { type: "GlobalMaxPool", infer: globalShape, compose: (op, g, x) => [g.op("ReduceMax", [x], overPlanes(op))] },
   { type: "GlobalAveragePool", infer: globalShape, compose: (op, g, x) => [g.op("ReduceMean", [x], overPlanes(op))] },
   {

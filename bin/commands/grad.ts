@@ -1,0 +1,34 @@
+import { quote } from "../../src/errors.ts";
+import { grad } from "../../src/grad/grad.ts";
+import { formatWritten } from "../../src/report/optimization.ts";
+import { collectNames, modelCommand } from "../define.ts";
+import { sourceOf, write } from "../files.ts";
+import { type ModelOptions, openModel } from "../open-model.ts";
+import { report } from "../terminal.ts";
+
+interface Options extends ModelOptions {
+  readonly of?: string;
+  readonly wrt: string[];
+  readonly output: string;
+}
+
+export const command = modelCommand("grad", "write a model that also gives gradients", [
+  "model.onnx --of logits --wrt image -o saliency.onnx",
+  "model.onnx --of loss --wrt fc.weight,fc.bias -o step.onnx",
+])
+  .option("--of <tensor>", "what to differentiate (default: the only output)")
+  .requiredOption("--wrt <names>", "the inputs and weights to differentiate by", collectNames)
+  .requiredOption("-o, --output <file>", "an .onnx or .json file")
+  .action(async (path: string, options: Options) => {
+    const source = await openModel(path, options);
+    const input = sourceOf(source, path);
+    const model = grad(source, options);
+    const output = await write(model, options.output);
+    const [seed] = model.inputs.slice(-1).map(({ name }) => name);
+    const gradients = model.outputs.slice(source.outputs.length).map(({ name }) => name);
+    report(
+      options,
+      () => ({ input, output, seed, gradients }),
+      () => `Added the input ${quote(seed)}, which gives ${gradients.map(quote).join(", ")}.\n${formatWritten(output)}`,
+    );
+  });

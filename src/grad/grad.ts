@@ -1,0 +1,85 @@
+/** A model that also gives gradients, for people who name its tensors. */
+import { optimize } from "../../passes/optimize.ts";
+import * as D from "../dims/index.ts";
+import { InputError, quote } from "../errors.ts";
+import { Fact } from "../graph/fact.ts";
+import type { OutletId } from "../graph/ids.ts";
+import { type Model, type Port, requireModel } from "../graph/model.ts";
+import { known } from "../ops/context.ts";
+import { choices } from "../suggest.ts";
+import type { Weight } from "../tensor/weight.ts";
+import { differentiate } from "./differentiate.ts";
+
+export interface GradOptions {
+  /** An output, or any other tensor. A model with one output needs none. */
+  readonly of?: string;
+  /** Inputs and weights. */
+  readonly wrt: readonly string[];
+}
+
+const gradName = (name: string) => `grad_${name}`;
+const namesOf = (ports: readonly Port[]) => ports.map(({ name }) => name);
+const outletAt = (ports: readonly Port[], name: string) => known(ports.find((port) => port.name === name)).outlet;
+
+function chooseResult(model: Model, name: string | undefined): string {
+  const outputs = namesOf(model.outputs);
+  if (name === undefined && outputs.length === 1) return outputs[0];
+  if (name === undefined) throw new InputError(`say which output to differentiate${choices("", outputs)}`);
+  if (!model.findOutlet(name)) throw new InputError(`the model has no tensor ${quote(name)}${choices(name, outputs)}`);
+  return name;
+}
+
+/** Makes a weight an input, so that no rule folds it into others or merges it with an equal one. */
+function expose(model: Model, name: string): Weight {
+  const isWeight = (outlet: OutletId) => model.fact(outlet).constant && model.node(outlet.node).inputs.length === 0;
+  const outlet = model.findOutlet(name);
+  if (!outlet || !isWeight(outlet)) {
+    const weights = model.nodes.flatMap(({ outputs }) => outputs).filter(({ id }) => isWeight(id));
+    const names = [...namesOf(model.inputs), ...weights.flatMap((weight) => weight.name ?? [])];
+    throw new InputError(`the model has no input or weight ${quote(name)}${choices(name, names)}`);
+  }
+  const weight = known(model.fact(outlet).constant);
+  model.reroute(outlet, model.addInput(name, Fact.tensor(weight.dtype, weight.shape)));
+  return weight;
+}
+
+/** An input's axis is a number or a name, so a computed size gets a name of its own. */
+function addSeed(model: Model, name: string, like: OutletId): OutletId {
+  const { dtype, shape } = model.fact(like);
+  const declarable = (dim: D.Dim, axis: number) =>
+    typeof dim === "number" || D.asSymbol(dim)?.kind === "input" ? dim : D.symbol(`${name}_${axis}`);
+  return model.addInput(name, Fact.tensor(dtype, shape?.map(declarable)));
+}
+
+/**
+ * An optimised model with one more input, `grad_Y`, shaped like the tensor `of`, and an output `grad_X` for each of
+ * `wrt`: the gradient of Σ Y·grad_Y. The argument stays as it was.
+ */
+export function grad(source: Model, options: GradOptions): Model {
+  const forward = requireModel(source).clone().analyse();
+  const [of, wrt] = [chooseResult(forward, options.of), [...new Set(options.wrt)]];
+  if (wrt.length === 0) throw new InputError("name at least one input or weight to differentiate by");
+  const taken = new Set([...namesOf(forward.inputs), ...namesOf(forward.outputs), ...wrt]);
+  for (const name of [of, ...wrt].map(gradName)) {
+    if (taken.has(name)) throw new InputError(`the name ${quote(name)} would be used twice; rename that tensor first`);
+    taken.add(name);
+  }
+  const inputs = namesOf(forward.inputs);
+  const weights = wrt.filter((name) => !inputs.includes(name)).map((name) => [name, expose(forward, name)] as const);
+  if (!namesOf(forward.outputs).includes(of)) forward.addOutput(of, known(forward.findOutlet(of)));
+
+  // Optimising first inlines functions, settles branches, and fuses what has a shorter gradient than its parts.
+  const { model } = optimize(forward);
+  const result = outletAt(model.outputs, of);
+  const sources = wrt.map((name) => outletAt(model.inputs, name));
+  const gradients = differentiate(model, result, sources, addSeed(model, gradName(of), result));
+  model.outputs = model.outputs.slice(0, source.outputs.length);
+  for (const [index, name] of wrt.entries()) model.addOutput(gradName(name), gradients[index]);
+  for (const [name, weight] of weights) {
+    const input = outletAt(model.inputs, name);
+    model.reroute(input, model.addConstant(name, weight));
+    model.inputs = model.inputs.filter(({ outlet }) => outlet !== input);
+    model.removeNode(model.node(input.node));
+  }
+  return optimize(model).model;
+}

@@ -1,0 +1,142 @@
+/** The gradients of convolutions and pools. They share two steps: reading every tap, and adding taps back. */
+import * as D from "../../dims/index.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import { range, sizeOf } from "../../tensor/shape.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import { concrete, type OpContext } from "../context.ts";
+import type { Backward, Flow, Gradients } from "../definition.ts";
+import { castTo, positionsBelow } from "../elementwise/operands.ts";
+import { type Window, windowOf } from "./geometry.ts";
+
+type Dims = readonly D.Dim[];
+
+const spatialAxes = ({ kernel }: Window) => kernel.map((_, i) => i + 2);
+
+/** How far the last window reaches beyond an image of these sizes. It is negative where entries go unread. */
+const overhangs = ({ kernel, strides, dilations, padsBefore, output }: Window, sizes: Dims) =>
+  output.map((count, i) => {
+    const end = D.add(D.mul(D.sub(count, 1), strides[i]), (kernel[i] - 1) * dilations[i] + 1);
+    return D.sub(end, D.add(padsBefore[i], sizes[i]));
+  });
+
+/** The image, padded and cropped to just what the windows cover. */
+function covered(g: Backward, image: OutletId, window: Window, fill?: number): OutletId {
+  const pads = [0, 0, ...window.padsBefore, 0, 0, ...overhangs(window, g.shape(image).slice(2))];
+  return pads.every((pad) => pad === 0) ? image : g.op("Pad", [image, g.sizes(pads), fill]);
+}
+
+/** Every tap of every window, as [batch, channels, ...kernel, ...windows]. */
+function unfolded(g: Backward, image: OutletId, window: Window, fill?: number): OutletId {
+  const { kernel, strides, dilations, output } = window;
+  const interleaved = kernel.reduceRight(
+    (x, size, i) => {
+      if (size === 1 && strides[i] === 1) return g.op("Unsqueeze", [x, [i + 2]]);
+      const taps = Tensor.from(
+        range(size).map((tap) => tap * dilations[i]),
+        [size, 1],
+        "int64",
+      );
+      const starts = g.op("Mul", [positionsBelow(g, output[i]), strides[i]]);
+      return g.op("Gather", [x, g.op("Add", [starts, taps])], { axis: i + 2 });
+    },
+    covered(g, image, window, fill),
+  );
+  const perm = [0, 1, ...kernel.map((_, i) => 2 * i + 2), ...kernel.map((_, i) => 2 * i + 3)];
+  return g.op("Transpose", [interleaved], { perm });
+}
+
+/** Adds each window's value, weighted, to its taps in an image of these sizes. */
+function spread(g: Backward, values: OutletId, weight: OutletId, group: number, window: Window, sizes: Dims): OutletId {
+  const { strides, dilations, padsBefore } = window;
+  const transposed = (output_padding: number[], pads?: number[]) =>
+    g.op("ConvTranspose", [values, weight], { group, strides, dilations, pads, output_padding });
+  const after: Dims = overhangs(window, sizes);
+  if (D.isStatic(padsBefore) && D.isStatic(after)) {
+    const unread = after.map((pad) => Math.max(-pad, 0));
+    return transposed(unread, [...padsBefore, ...after.map((pad) => Math.max(pad, 0))]);
+  }
+  // How many entries go unread depends on the size, but it is less than a stride.
+  const ends = sizes.map((size, i) => D.add(size, padsBefore[i]));
+  const whole = transposed(strides.map((stride) => stride - 1));
+  return g.op("Slice", [whole, g.sizes(padsBefore), g.sizes(ends), spatialAxes(window)]);
+}
+
+/** For each group, the product of the windows' values and their taps, over all samples and windows. */
+function correlated(g: Backward, values: OutletId, image: OutletId, group: number, window: Window): OutletId {
+  const [[batch, filters], channels] = [g.shape(values), g.shape(image)[1]];
+  const windows = D.product(window.output);
+  const byGroup = (x: OutletId, rows: D.Dim) => {
+    const perGroup = D.floorDiv(rows, group);
+    const moved = g.op("Transpose", [g.reshape(x, [batch, group, perGroup, windows])], { perm: [1, 2, 0, 3] });
+    return g.reshape(moved, [group, perGroup, D.mul(batch, windows)]);
+  };
+  const taps = byGroup(unfolded(g, image, window), D.mul(channels, sizeOf(window.kernel)));
+  return g.op("MatMul", [byGroup(values, filters), g.op("Transpose", [taps], { perm: [0, 2, 1] })]);
+}
+
+const perChannel = (g: Backward, dy: OutletId, window: Window) =>
+  g.op("ReduceSum", [dy, [0, ...spatialAxes(window)]], { keepdims: 0 });
+
+export function convGradient(op: OpContext, g: Backward, { inputs: [x, w], dy }: Flow, window: Window): Gradients {
+  const group = op.int("group");
+  return [
+    () => spread(g, dy, w, group, window, op.shape(0).slice(2)),
+    () => correlated(g, dy, x, group, window),
+    () => perChannel(g, dy, window),
+  ];
+}
+
+/** ConvTranspose is the adjoint of a Conv that has a window for each position of its input. */
+export function convTransposeGradient(op: OpContext, g: Backward, flow: Flow, transposed: Window): Gradients {
+  const {
+    inputs: [x, w],
+    dy,
+  } = flow;
+  const [window, group] = [{ ...transposed, output: op.shape(0).slice(2) }, op.int("group")];
+  return [
+    () => g.op("Conv", [covered(g, dy, window), w], { group, strides: window.strides, dilations: window.dilations }),
+    () => correlated(g, x, dy, group, window),
+    () => perChannel(g, dy, window),
+  ];
+}
+
+const ones = (op: OpContext, g: Backward, shape: Dims) =>
+  g.op("Expand", [Tensor.scalar(1, op.dtype(0)), g.sizes(shape)]);
+
+/** Adds each window's value to all its taps. */
+function spreadEvenly(op: OpContext, g: Backward, values: OutletId): OutletId {
+  const [window, [channels]] = [windowOf(op), concrete([op.shape(0)[1]])];
+  return spread(g, values, ones(op, g, [channels, 1, ...window.kernel]), channels, window, op.shape(0).slice(2));
+}
+
+/** The pool of a plane of ones is the number of taps inside the image, over the divisor. */
+export function averagePoolGradient(op: OpContext, g: Backward, { dy }: Flow): Gradients {
+  const window = windowOf(op);
+  const { kernel, strides, dilations } = window;
+  const plane = ones(op, g, [1, 1, ...op.shape(0).slice(2)]);
+  const inside = g.op("Conv", [covered(g, plane, window), ones(op, g, [1, 1, ...kernel])], { strides, dilations });
+  const shares = g.op("Div", [g.again([plane]), g.op("Max", [inside, 1])]);
+  return [() => spreadEvenly(op, g, g.op("Mul", [dy, g.reshape(shares, [1, 1, ...window.output])]))];
+}
+
+/** ∂y/∂x = sign(x) · (|x| / y)^(p - 1) */
+export function lpPoolGradient(op: OpContext, g: Backward, { inputs: [x], outputs: [y], dy }: Flow): Gradients {
+  const power = (base: OutletId) =>
+    g.op("Pow", [g.op("Where", [g.op("Equal", [base, 0]), 1, base]), Tensor.scalar(op.float("p") - 1, op.dtype(0))]);
+  const slope = g.op("Mul", [g.op("Sign", [x]), power(g.op("Abs", [x]))]);
+  return [() => g.op("Mul", [slope, spreadEvenly(op, g, g.op("Div", [dy, power(y)]))])];
+}
+
+/** Ties share the gradient equally. Each tap is a channel, which a kernel with a single 1 puts back in its place. */
+export function maxPoolGradient(op: OpContext, g: Backward, { inputs: [x], outputs: [y], dy }: Flow): Gradients {
+  const [window, [batch, depth, ...sizes]] = [windowOf(op), op.shape(0)];
+  const [[channels], count] = [concrete([depth]), sizeOf(window.kernel)];
+  const taps = g.reshape(unfolded(g, x, window, -Infinity), [batch, channels, count, ...window.output]);
+  const wins = castTo(g, g.op("Equal", [taps, g.op("Unsqueeze", [y, [2]])]), op.dtype(0));
+  const share = g.op("Div", [g.op("Unsqueeze", [dy, [2]]), g.op("ReduceSum", [wins, [2]])]);
+  const values = g.reshape(g.op("Mul", [wins, share]), [batch, channels * count, ...window.output]);
+  const picks = range(count * count).map((at) => Number(at % (count + 1) === 0));
+  const eye = Tensor.from(picks, [count, 1, ...window.kernel], op.dtype(0));
+  const weight = g.op("Tile", [eye, [channels, 1, ...sizes.map(() => 1)]]);
+  return [() => spread(g, values, weight, channels, window, sizes)];
+}
