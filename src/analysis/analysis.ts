@@ -44,6 +44,8 @@ export function applicationOf(node: Node, factOf: FactOf): Application | undefin
 }
 
 interface AnalysisOptions {
+  /** Tells a node of the top-level graph whose outputs need not be known, as it is about to be replaced. */
+  readonly skips?: (node: Node, factOf: FactOf) => boolean;
   /** Without it nothing is inferred backwards, which is much quicker where Ifs nest. */
   readonly triesCases: boolean;
   /**
@@ -221,6 +223,7 @@ export class Analysis {
       const facts = declaredFacts(node, model).map((fact, slot) => (fact.kind ? fact : types[slot]));
       return { facts, unsupported: "tgc has no definition of it" };
     }
+    if (this.depth <= 1 && this.options.skips?.(node, factOf)) return { facts: [] };
     const captures = node.captures.map(factOf);
     const own = inferOutputs(definition, applied, (body, inputs) =>
       this.inferBody(this.isSupposing ? body.clone() : body, inputs, captures),

@@ -1,5 +1,4 @@
 /** Runs one graph on kernels, for whatever inputs it is given. */
-import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
 import { inputFacts } from "../analysis/inputs.ts";
 import * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
@@ -10,7 +9,7 @@ import type { Value } from "../tensor/value.ts";
 import type { Inputs } from "./feeds.ts";
 import { Dispatcher, isSwitch, type Route, sizesFor } from "./routes.ts";
 import type { Sizes } from "./sizes.ts";
-import { type Engine, Variant } from "./variant.ts";
+import { analysisUpToForks, type Engine, Variant } from "./variant.ts";
 
 /** What a value's fact would be, had the model declared its type and rank and given each dynamic axis its own name. */
 function generalised(fact: Fact, value: Value, slot: number): Fact {
@@ -80,7 +79,7 @@ export class Runner {
       if (!facts[slot] && fallback) node.op = initializerOp(fallback);
     }
     model.inputs = model.inputs.filter((_, slot) => facts[slot]);
-    if (!isAsAnalysed) analyseForRunning(model.compact());
+    if (!isAsAnalysed) analysisUpToForks(model).run(model.compact());
     const root = { facts, variant: new Variant(model, this.engine) };
     this.roots.set(key, root);
     return root;

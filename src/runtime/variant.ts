@@ -1,8 +1,10 @@
 /** A graph made ready to run. Ifs that the inputs' sizes or switches decide give one variant for each way they go. */
-import { analyseForRunning, rewriteForRunning } from "../../passes/runtime/pipeline.ts";
+import { rewriteForRunning } from "../../passes/runtime/pipeline.ts";
 import { Analysis } from "../analysis/index.ts";
+import { inputFacts } from "../analysis/inputs.ts";
 import type * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
+import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp } from "../graph/op.ts";
@@ -25,11 +27,32 @@ interface Fork {
   readonly condition: D.Dim;
 }
 
+const inputSymbols = (model: Model) =>
+  new Set(inputFacts(model).flatMap((fact) => Fact.symbolsOf(fact).map(({ key }) => key)));
+
+/** The condition of an If that these symbols decide. */
+function forkCondition(
+  node: Node,
+  factOf: (outlet: OutletId) => Fact,
+  symbols: ReadonlySet<string>,
+): D.Dim | undefined {
+  const source = isOp(node.op, "If") ? node.inputs[0] : undefined;
+  const [condition] = (source && Fact.valuesOf(factOf(source))) ?? [];
+  return condition !== undefined && isBoundBy(symbols, condition) ? condition : undefined;
+}
+
 function forksOf(model: Model, symbols: ReadonlySet<string>): Fork[] {
   return model.order().flatMap((node) => {
-    const [condition] = (isOp(node.op, "If") && Fact.valuesOf(model.fact(node.input()))) || [];
-    return condition !== undefined && isBoundBy(symbols, condition) ? [{ node, condition }] : [];
+    const condition = forkCondition(node, (outlet) => model.fact(outlet), symbols);
+    return condition === undefined ? [] : [{ node, condition }];
   });
+}
+
+/** An analysis that does not enter the branches of a fork, as a variant will take just one, and analyse that. */
+export function analysisUpToForks(model: Model): Analysis {
+  const symbols = inputSymbols(model);
+  const skips = (node: Node, factOf: (outlet: OutletId) => Fact) => forkCondition(node, factOf, symbols) !== undefined;
+  return new Analysis(model.functions, { triesCases: false, skips });
 }
 
 export class Variant {
@@ -44,9 +67,7 @@ export class Variant {
     private readonly model: Model,
     private readonly engine: Engine,
   ) {
-    const symbols = new Set(
-      model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet)).map(({ key }) => key)),
-    );
+    const symbols = inputSymbols(model);
     this.guards = distinct(model.order().flatMap((node) => guardsOf(node, symbols)));
     this.forks = forksOf(model, symbols);
     if (this.forks.length > 0) return;
@@ -81,13 +102,13 @@ export class Variant {
 /** A copy of a compact model, with a branch in place of each of these Ifs. */
 function withBranches(source: Model, forks: readonly Fork[], taken: readonly number[]): Model {
   const model = source.clone();
-  const analysis = new Analysis(model.functions, { triesCases: false });
+  const analysis = analysisUpToForks(model);
   for (const [index, node] of forks.map(({ node }) => model.node(node.id)).entries()) {
     if (!model.has(node)) continue;
     const patch = analysis.builder(model, () => node.label);
     const branch = contextOf(model, node).body(taken[index] ? "then_branch" : "else_branch");
     patch.replace(node, ...patch.inline(branch, [], node.captures)).apply();
   }
-  analyseForRunning(model.compact());
+  analysis.run(model.compact());
   return model;
 }
