@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import * as g from "../../src/builder/index.ts";
-import { compile, Fact, load, Model, op, Tensor, toOnnx, UnsupportedError } from "../../src/index.ts";
-import { DIGITS } from "../bin/process.js";
+import { compile, Fact, load, Model, op, Tensor, toOnnx, UnsupportedError, verify } from "../../src/index.ts";
+import { DIGITS, fixture } from "../bin/process.js";
 import { assertClose } from "../support/close.js";
 
 const reloaded = (model) => load(toOnnx(model));
@@ -54,6 +54,17 @@ test("a loaded model is called twice, with processing around it", async () => {
   expect(() => g.call(digits, { imag: x })).toThrow(/no input "imag".*"image"/);
   expect(() => g.call(digits, {})).toThrow('no value was given for the input "image"');
   expect(() => g.call(digits, { image: wave(8, 8) })).toThrow("but was given float32[8, 8]");
+});
+
+test.each(["local_functions_ts17", "script_if_loop_ts13"])("%s is the same when called", async (name) => {
+  const original = (await load(fixture(`exports/${name}/model.onnx`))).analyse();
+  const placeholders = original.inputs.map(({ name, outlet, type }) => {
+    const shape = type.shape.map(({ value }) => value);
+    return [name, g.placeholder(name, original.fact(outlet).dtype, shape)];
+  });
+  const model = await reloaded(g.toModel(g.call(original, new Map(placeholders))));
+  expect([model.opsets.get(""), model.functions]).toEqual([21, []]);
+  expect(await verify(original, model)).toMatchObject({ same: true });
 });
 
 test("a body is a model", async () => {
