@@ -38,7 +38,11 @@ function checkInstall(name, spec) {
   assert.match(tgc("run", "model.opt.onnx", "--input", "seven.npy", "--output", "out.npz"), /float32\[1, 10\]/);
 
   // The compiler checks tgc's declarations too, with none of the packages that tgc was built with.
-  run(cwd, join(root, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", "import.mts", "require.cts");
+  const entries = Object.keys(exports).filter((path) => !path.endsWith(".json"));
+  writeFileSync(join(cwd, "all.mts"), entries.map((path) => `import "tgc${path.slice(1)}";`).join("\n"));
+  const sources = ["all.mts", "import.mts", "require.cts"];
+  run(cwd, join(root, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", ...sources);
+  run(cwd, "node", "all.mjs");
   for (const program of ["import.mjs", "require.cjs"]) assert.equal(run(cwd, "node", program), "1,10");
   assert.equal(run(cwd, "node", "--import", "tgc/register", "client/index.cjs"), "1,10");
 

@@ -1,6 +1,5 @@
 import { compile, load, type Model, optimize, Tensor } from "tgc";
 import ort, { type InferenceSession } from "tgc/ort";
-import "tgc/register";
 
 const options: InferenceSession.SessionOptions = { freeDimensionOverrides: { batch: 1 } };
 const dropIn: InferenceSession = await ort.InferenceSession.create("model.onnx", options);
