@@ -4,7 +4,7 @@ import { formatWritten } from "../../src/report/optimization.ts";
 import { collectNames, modelCommand } from "../define.ts";
 import { sourceOf, write } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
-import { report } from "../terminal.ts";
+import { note, report } from "../terminal.ts";
 
 interface Options extends ModelOptions {
   readonly of?: string;
@@ -22,10 +22,11 @@ export const command = modelCommand("grad", "write a model that also gives gradi
   .action(async (path: string, options: Options) => {
     const source = await openModel(path, options);
     const input = sourceOf(source, path);
-    const model = grad(source, options);
+    const { model, notes } = grad(source, options);
     const output = await write(model, options.output);
     const [seed] = model.inputs.slice(-1).map(({ name }) => name);
     const gradients = model.outputs.slice(source.outputs.length).map(({ name }) => name);
+    notes.forEach(note);
     report(
       options,
       () => ({ input, output, seed, gradients }),

@@ -19,6 +19,16 @@ type Share = readonly [OutletId, OutletId];
 /** Integers have no gradient. What is not known to be one stays on the path, so that nothing is lost silently. */
 const mayVary = ({ dtype }: Fact) => dtype === undefined || isFloat(dtype);
 
+/** The outlets that floats lead to from `wrt`, through nodes that are in evaluation order. */
+export function varyingWith(nodes: readonly Node[], wrt: readonly OutletId[]): Set<OutletId> {
+  const varying = new Set(wrt);
+  for (const node of nodes) {
+    if (!node.sources().some((source) => varying.has(source))) continue;
+    for (const { id, fact } of node.outputs) if (mayVary(fact)) varying.add(id);
+  }
+  return varying;
+}
+
 function refuse(node: Node, reason: string): never {
   throw new UnsupportedError(`cannot differentiate ${node}: ${reason}`);
 }
@@ -34,11 +44,7 @@ class Differentiation {
 
   /** Takes the seeds back through `nodes`, which are in evaluation order. Gives each of `wrt` that they reach. */
   pullBack(nodes: readonly Node[], seeds: readonly Share[], wrt: readonly OutletId[]): Map<OutletId, OutletId> {
-    const varying = new Set(wrt);
-    for (const node of nodes) {
-      if (!node.sources().some((source) => varying.has(source))) continue;
-      for (const { id, fact } of node.outputs) if (mayVary(fact)) varying.add(id);
-    }
+    const varying = varyingWith(nodes, wrt);
     const totals = new Map<OutletId, OutletId>();
     const collect = ([outlet, term]: Share) => {
       const earlier = totals.get(outlet);

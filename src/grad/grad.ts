@@ -8,7 +8,7 @@ import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { known } from "../ops/context.ts";
 import { choices } from "../suggest.ts";
 import type { Weight } from "../tensor/weight.ts";
-import { differentiate } from "./differentiate.ts";
+import { differentiate, varyingWith } from "./differentiate.ts";
 
 export interface GradOptions {
   /** An output, or any other tensor. A model with one output needs none. */
@@ -17,7 +17,6 @@ export interface GradOptions {
   readonly wrt: readonly string[];
 }
 
-const gradName = (name: string) => `grad_${name}`;
 const namesOf = (ports: readonly Port[]) => ports.map(({ name }) => name);
 const outletAt = (ports: readonly Port[], name: string) => known(ports.find((port) => port.name === name)).outlet;
 
@@ -27,6 +26,17 @@ function chooseResult(model: Model, name: string | undefined): string {
   if (name === undefined) throw new InputError(`say which output to differentiate${choices("", outputs)}`);
   if (!model.findOutlet(name)) throw new InputError(`the model has no tensor ${quote(name)}${choices(name, outputs)}`);
   return name;
+}
+
+/** A name that is taken, as it is in a second derivative, gets a number. */
+function gradientNames(model: Model, tensors: readonly string[]): string[] {
+  const taken = new Set([...namesOf(model.inputs), ...namesOf(model.outputs), ...tensors]);
+  return tensors.map((tensor) => {
+    let name = `grad_${tensor}`;
+    for (let count = 2; taken.has(name); count++) name = `grad_${tensor}_${count}`;
+    taken.add(name);
+    return name;
+  });
 }
 
 /** Makes a weight an input, so that no rule folds it into others or merges it with an equal one. */
@@ -53,17 +63,13 @@ function addSeed(model: Model, name: string, like: OutletId): OutletId {
 
 /**
  * An optimised model with one more input, `grad_Y`, shaped like the tensor `of`, and an output `grad_X` for each of
- * `wrt`: the gradient of Σ Y·grad_Y. The argument stays as it was.
+ * `wrt`: the gradient of Σ Y·grad_Y. The notes name those that are always 0. The argument stays as it was.
  */
-export function grad(source: Model, options: GradOptions): Model {
+export function grad(source: Model, options: GradOptions): { model: Model; notes: string[] } {
   const forward = requireModel(source).clone().analyse();
   const [of, wrt] = [chooseResult(forward, options.of), [...new Set(options.wrt)]];
   if (wrt.length === 0) throw new InputError("name at least one input or weight to differentiate by");
-  const taken = new Set([...namesOf(forward.inputs), ...namesOf(forward.outputs), ...wrt]);
-  for (const name of [of, ...wrt].map(gradName)) {
-    if (taken.has(name)) throw new InputError(`the name ${quote(name)} would be used twice; rename that tensor first`);
-    taken.add(name);
-  }
+  const [seed, ...results] = gradientNames(forward, [of, ...wrt]);
   const inputs = namesOf(forward.inputs);
   const weights = wrt.filter((name) => !inputs.includes(name)).map((name) => [name, expose(forward, name)] as const);
   if (!namesOf(forward.outputs).includes(of)) forward.addOutput(of, known(forward.findOutlet(of)));
@@ -72,14 +78,18 @@ export function grad(source: Model, options: GradOptions): Model {
   const { model } = optimize(forward);
   const result = outletAt(model.outputs, of);
   const sources = wrt.map((name) => outletAt(model.inputs, name));
-  const gradients = differentiate(model, result, sources, addSeed(model, gradName(of), result));
+  const order = model.order();
+  const notes = wrt
+    .filter((_, index) => !varyingWith(order, [sources[index]]).has(result))
+    .map((name) => `${quote(of)} depends on ${quote(name)} through integers or not at all, so that gradient is 0`);
+  const gradients = differentiate(model, result, sources, addSeed(model, seed, result));
   model.outputs = model.outputs.slice(0, source.outputs.length);
-  for (const [index, name] of wrt.entries()) model.addOutput(gradName(name), gradients[index]);
+  for (const [index, name] of results.entries()) model.addOutput(name, gradients[index]);
   for (const [name, weight] of weights) {
     const input = outletAt(model.inputs, name);
     model.reroute(input, model.addConstant(name, weight));
     model.inputs = model.inputs.filter(({ outlet }) => outlet !== input);
     model.removeNode(model.node(input.node));
   }
-  return optimize(model).model;
+  return { model: optimize(model).model, notes };
 }

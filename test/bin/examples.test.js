@@ -29,19 +29,24 @@ test("the demo analyses, optimises and runs", () => {
   expect(commands.map((args) => run(BIN, ...args)).at(-1)).toContain("probabilities: float32[1, 10]");
 });
 
-test.each(["README.md", "docs/command.md", "docs/lint.md", "docs/optimizing.md", "docs/pictures.md"])(
-  "the commands in %s succeed",
-  (page) => {
-    const lines = blocks(page, "sh").flatMap((code) => code.match(/(?<=^tgc ).*/gm) ?? []);
-    expect(lines).not.toEqual([]);
-    const run = project();
-    for (const line of lines) run(BIN, ...line.split(" "));
-  },
-);
+test.each([
+  "README.md",
+  "docs/command.md",
+  "docs/gradients.md",
+  "docs/lint.md",
+  "docs/optimizing.md",
+  "docs/pictures.md",
+])("the commands in %s succeed", (page) => {
+  const lines = blocks(page, "sh").flatMap((code) => code.match(/(?<=^tgc ).*/gm) ?? []);
+  expect(lines).not.toEqual([]);
+  const run = project();
+  for (const line of lines) run(BIN, ...line.split(" "));
+});
 
 test.each([
   "README.md",
   "docs/builder.md",
+  "docs/gradients.md",
   "docs/library.md",
   "docs/onnxruntime.md",
   "docs/lint.md",
