@@ -85,6 +85,7 @@ const windows = [
     { opset: 11 },
   ],
   ["Conv", [IMAGE, [3, 2, 1, 1]]],
+  ["Conv", [IMAGE, [2, 1, 3, 2]], { group: 2, strides: [2, 1], dilations: [1, 2], pads: [1, 0, 1, 1] }],
   ["ConvTranspose", [IMAGE, [2, 3, 2, 2], [3]], { strides: [2, 2] }],
   [
     "ConvTranspose",

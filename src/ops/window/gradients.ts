@@ -1,7 +1,7 @@
 /** The gradients of convolutions and pools. They share two steps: reading every tap, and adding taps back. */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
-import { range, sizeOf } from "../../tensor/shape.ts";
+import { forEachIndex, range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Backward, Flow, Gradients } from "../definition.ts";
@@ -9,6 +9,9 @@ import { castTo, positionsBelow } from "../elementwise/operands.ts";
 import { type Window, windowOf } from "./geometry.ts";
 
 type Dims = readonly D.Dim[];
+
+/** Each costs a few nodes. */
+const MAX_SUMS = 25;
 
 const spatialAxes = ({ kernel }: Window) => kernel.map((_, i) => i + 2);
 
@@ -61,9 +64,24 @@ function spread(g: Backward, values: OutletId, weight: OutletId, group: number, 
   return g.op("Slice", [whole, g.sizes(padsBefore), g.sizes(ends), spatialAxes(window)]);
 }
 
+/** With one channel and one filter to a group, each tap's product is a sum, which needs no copy of the taps. */
+function correlatedByChannel(g: Backward, values: OutletId, image: OutletId, window: Window): OutletId {
+  const { kernel, strides, dilations, output } = window;
+  const [padded, sums]: [OutletId, OutletId[]] = [covered(g, image, window), []];
+  forEachIndex(kernel, (tap) => {
+    const starts = tap.map((at, i) => at * dilations[i]);
+    const ends = g.sizes(output.map((count, i) => D.add(D.mul(count, strides[i]), starts[i])));
+    const taps = g.reshape(g.op("Slice", [padded, starts, ends, spatialAxes(window), strides]), g.shape(values));
+    sums.push(g.op("Unsqueeze", [perChannel(g, g.op("Mul", [values, taps]), window), [1]]));
+  });
+  return g.op("Concat", sums, { axis: 1 });
+}
+
 /** For each group, the product of the windows' values and their taps, over all samples and windows. */
 function correlated(g: Backward, values: OutletId, image: OutletId, group: number, window: Window): OutletId {
   const [[batch, filters], channels] = [g.shape(values), g.shape(image)[1]];
+  const isDepthwise = filters === group && channels === group;
+  if (isDepthwise && sizeOf(window.kernel) <= MAX_SUMS) return correlatedByChannel(g, values, image, window);
   const windows = D.product(window.output);
   const byGroup = (x: OutletId, rows: D.Dim) => {
     const perGroup = D.floorDiv(rows, group);
