@@ -4,6 +4,7 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     env: { XDG_CACHE_HOME: fileURLToPath(new URL("node_modules/.cache", import.meta.url)) },
+    maxWorkers: "100%",
     include: ["test/**/*.test.js"],
     setupFiles: ["test/support/setup.js"],
     testTimeout: 120_000,

@@ -141,6 +141,6 @@ describe("backwards", () => {
     expect(outputs(model)).toEqual(["float32[n, 2]"]);
     const session = await compile(model);
     expect([...(await session.run({ x: ones(1, 3, 1), w: ones(3, 2) })).y0.data]).toEqual([3, 3]);
-    await expect(session.run({ x: ones(1, 3, 2), w: ones(3, 2) })).rejects.toThrow("its condition is false");
+    await expect(session.run({ x: ones(1, 3, 2), w: ones(3, 2) })).rejects.toThrow("input A must have 2 axes, not 3");
   });
 });

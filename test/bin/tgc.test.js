@@ -25,6 +25,7 @@ test("each command is listed once, and its help has an example", () => {
     "test",
     "bench",
     "compile",
+    "grad",
     "convert",
     "shim",
   ]);

@@ -5,9 +5,12 @@ import { load } from "../../src/formats/load.ts";
 import { save, toOnnx } from "../../src/formats/save.ts";
 import { hex, loadGraph, readBack, scratch, utf8, valuesOf } from "./files.js";
 
-const EXAMPLE = /```json\n(.*?)```/s.exec(
-  fs.readFileSync(new URL("../../docs/json-format.md", import.meta.url), "utf8"),
-)[1];
+// The formatter of the docs pads braces, and the writer does not.
+const EXAMPLE = /```json\n(.*?)```/s
+  .exec(fs.readFileSync(new URL("../../docs/json-format.md", import.meta.url), "utf8"))[1]
+  .replace(/\{ "/g, '{"')
+  .replace(/(\S) \}/g, "$1}")
+  .replaceAll("} }", "}}");
 
 test("the schema file is the reader's own (vitest -u rewrites it)", () =>
   expect(graphSchema()).toMatchFileSnapshot("../../schema/graph.schema.json"));

@@ -13,7 +13,7 @@ test("a stored weight reads only what is asked for", () => {
   const { weight, source } = stored(Tensor.from([1, 2, 3, 4], [4], "int16"));
   const square = weight.reshape([2, 2]);
   expect([...square.read(2, 4)]).toEqual([2, 0, 3, 0]);
-  expect(source.mock.calls).toEqual([[2, 4]]);
+  expect(source).toHaveBeenCalledExactlyOnceWith(2, 4, undefined);
   expect(square.tensor().get(1, 0)).toBe(3);
 });
 
