@@ -38,9 +38,25 @@ const { metafile } = await build({
   logLevel: "warning",
 });
 
-const bundled = new Set(
-  Object.keys(metafile.inputs).flatMap((file) => file.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []),
-);
+// These import nothing from outside, so a page or a worker needs no bundler and no import map.
+rmSync(join(root, "dist/browser"), { recursive: true, force: true });
+const browser = await build({
+  absWorkingDir: root,
+  entryPoints: { index: "src/index.ts", ort: "src/ort/index.ts" },
+  outdir: "dist/browser",
+  chunkNames: "chunks/[name]-[hash]",
+  bundle: true,
+  splitting: true,
+  format: "esm",
+  platform: "browser",
+  target: "es2023",
+  minify: true,
+  metafile: true,
+  logLevel: "warning",
+});
+
+const inputs = Object.keys({ ...metafile.inputs, ...browser.metafile.inputs });
+const bundled = new Set(inputs.flatMap((file) => file.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []));
 const licences = [...bundled].sort().map((folder) => {
   const file = readdirSync(join(root, folder)).find((name) => /^licen[cs]e/i.test(name));
   return `${folder.split("node_modules/").at(-1)}\n\n${readFileSync(join(root, folder, file), "utf8")}`;

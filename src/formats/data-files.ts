@@ -46,6 +46,7 @@ export class DataFiles {
       const isInside = data.buffer === modelBytes?.buffer && offset >= 0 && offset + data.length <= modelBytes.length;
       return isInside ? { path: modelPath, offset } : undefined;
     }
+    if (this.paths.length === 0) return undefined;
     const path = host.beside(modelPath, inside(data.location) ?? "");
     const file = this.files.get(data.location) as FileRanges;
     return this.paths.includes(path) ? { path, offset: data.offset, file } : undefined;

@@ -1,18 +1,70 @@
 import { InputError, quote, UnsupportedError } from "../errors.ts";
+import { progress } from "../progress.ts";
 import { type Host, rangesOf } from "./host.ts";
 
-async function readFile(url: string | URL): Promise<Uint8Array> {
+const escapePath = (name: string) => name.split("/").map(encodeURIComponent).join("/");
+const baseName = (url: string) => url.replace(/[?#].*/s, "").replace(/.*\//s, "");
+
+function resolve(url: string | URL): string {
+  const base = globalThis.location?.href;
+  if (URL.canParse(url, base)) return new URL(url, base).href;
+  throw new InputError(`cannot fetch ${quote(String(url))}: give a whole URL, as in https://…`);
+}
+
+function beside(url: string, name: string): string {
+  const base = resolve(url);
+  if (URL.canParse(".", base)) return new URL(escapePath(name), base).href;
+  throw new InputError(`no file lies beside a blob: or data: URL, so pass ${quote(name)} in externalData`);
+}
+
+function reportingProgress({ headers }: Response, activity: string): TransformStream<Uint8Array, Uint8Array> {
+  // The length is that of the compressed bytes, and another origin may hide that they are compressed.
+  const length = headers.has("Content-Encoding") ? 0 : Number(headers.get("Content-Length"));
+  let received = 0;
+  return new TransformStream({
+    transform(chunk, controller) {
+      received += chunk.length;
+      progress(activity, received <= length ? received / length : undefined);
+      controller.enqueue(chunk);
+    },
+  });
+}
+
+async function readFile(source: string | URL): Promise<Uint8Array> {
+  const url = resolve(source);
   try {
     const response = await fetch(url);
     if (!response.ok) throw new Error(`the server answered ${response.status}`);
-    return new Uint8Array(await response.arrayBuffer());
+    const body = response.body?.pipeThrough(reportingProgress(response, `fetching ${baseName(url)}`));
+    const bytes = new Uint8Array(await new Response(body).arrayBuffer());
+    // Many servers answer any unknown path with the application's page, which must not pass for weights.
+    if (/^\s*<(!doctype html|html|!--)/i.test(new TextDecoder().decode(bytes.subarray(0, 64)))) {
+      throw new Error("the server answered with a web page, so the file may be missing");
+    }
+    return bytes;
   } catch (error) {
-    throw new InputError(`cannot fetch ${quote(String(url))}: ${(error as Error).message}`, { cause: error });
+    throw new InputError(`cannot fetch ${quote(String(source))}: ${(error as Error).message}`, { cause: error });
   }
 }
 
-const resolve = (url: string | URL) => new URL(url, globalThis.location?.href).href;
-const escapePath = (name: string) => name.split("/").map(encodeURIComponent).join("/");
+/** A worker that the page's policy forbids never starts. It has taken no work, so that is no death. */
+function startWorker<Data>(program: (data: Data) => void, data: Data, onDeath: () => void): void {
+  const source = `onmessage = (event) => { (${program})(event.data); close(); };`;
+  const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+  try {
+    const worker = new Worker(url);
+    // Only a script that ran gives an ErrorEvent.
+    worker.onerror = (event) => {
+      if (event instanceof ErrorEvent) onDeath();
+    };
+    worker.postMessage(data);
+  } catch (error) {
+    // Trusted Types refuse with a TypeError, and some browsers refuse a worker's source with a SecurityError.
+    if (!(error instanceof TypeError || error instanceof DOMException)) throw error;
+  } finally {
+    URL.revokeObjectURL(url);
+  }
+}
 
 export const host: Host = {
   readFile,
@@ -24,8 +76,8 @@ export const host: Host = {
   },
   resolve,
   join: (folder, name) => `${folder.replace(/\/$/, "")}/${escapePath(name)}`,
-  beside: (url, name) => new URL(escapePath(name), resolve(url)).href,
-  baseName: (url) => url.slice(url.lastIndexOf("/") + 1),
+  beside,
+  baseName,
   async writeFiles() {
     throw new UnsupportedError("a browser cannot write files: get the model's bytes with toOnnx");
   },
@@ -33,14 +85,7 @@ export const host: Host = {
   cores: () => navigator.hardwareConcurrency,
   canShareMemory: globalThis.crossOriginIsolated === true,
   canBlock: globalThis.document === undefined,
-  startWorker(program, data, onDeath) {
-    const source = `onmessage = (event) => { (${program})(event.data); close(); };`;
-    const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
-    const worker = new Worker(url);
-    URL.revokeObjectURL(url);
-    worker.onerror = onDeath;
-    worker.postMessage(data);
-  },
+  startWorker,
   get compiler(): never {
     throw new UnsupportedError("a browser has no native engine: use the wasm engine");
   },

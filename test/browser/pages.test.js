@@ -1,0 +1,61 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect } from "vitest";
+import { Fact, load, optimize, toOnnx } from "../../src/index.ts";
+import { DIGITS, fixture, saved, scratch, tgcJson } from "../bin/process.js";
+import { buildModel } from "../support/graphs.js";
+import { browserTest, visit } from "./chromium.js";
+
+const EXAMPLE = "/examples/browser/index.html";
+const LOUD = '"><img src=x></svg>';
+const loudModel = () => buildModel({ [LOUD]: Fact.tensor("float32", [2]) }, (g, x) => g.op("Relu", [x[LOUD]]));
+
+function drop(page, name, bytes) {
+  const dispatch = ([name, bytes]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([Uint8Array.from(bytes)], name));
+    document.querySelector("#drop").dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+  };
+  return page.evaluate(dispatch, [name, [...bytes]]);
+}
+
+browserTest("the example shows a dropped model, and gives the optimised file", async () => {
+  const { page } = await visit(EXAMPLE);
+  await drop(page, "digits.onnx", readFileSync(DIGITS));
+  expect(await page.locator("#picture svg").textContent()).toContain("float32[batch, 10]");
+  expect(await page.locator("#ports").innerText()).toMatch(/image\s+float32\[batch, 8, 8\]/);
+  const [download] = await Promise.all([page.waitForEvent("download"), page.click("#result a")]);
+  expect(download.suggestedFilename()).toBe("digits.opt.onnx");
+  expect(readFileSync(await download.path()).equals(toOnnx(optimize(await load(DIGITS)).model))).toBe(true);
+
+  await page.fill("form input", "imagee");
+  await page.press("form input", "Enter");
+  expect(await page.locator("#picture", { hasText: "no node" }).innerText()).toContain('did you mean "image"');
+});
+
+browserTest("the example tells what is wrong with a model, and takes another", async () => {
+  const { page } = await visit(EXAMPLE);
+  await page.setInputFiles("#drop input", fixture("faulty/conv_channels.onnx"));
+  expect(await page.locator("#status .error").innerText()).toContain("channels");
+  expect(await page.locator("#findings").innerText()).toMatch(/error .*channels/);
+  expect(await page.locator("#result").isVisible()).toBe(false);
+
+  await drop(page, "loud.onnx", toOnnx(loudModel()));
+  expect(await page.locator("#picture svg").textContent()).toContain(LOUD);
+  expect(await page.locator("#ports").innerText()).toContain(LOUD);
+  expect(await page.locator("img").count()).toBe(0);
+});
+
+browserTest("the report and the picture show names as text, and the report fetches nothing", async () => {
+  const [model, report, picture] = [await saved(loudModel()), join(scratch(), "r.html"), join(scratch(), "p.svg")];
+  tgcJson("optimize", model, "--report", report);
+  tgcJson("analyse", model, "--graph", picture);
+  const files = { "/r.html": readFileSync(report), "/p.svg": readFileSync(picture) };
+  const { page } = await visit("/r.html", { files });
+  expect(await page.evaluate(() => performance.getEntriesByType("resource").length)).toBe(0);
+  for (const path of ["/r.html", "/p.svg"]) {
+    await page.goto(new URL(path, page.url()).href);
+    expect(await page.locator("svg text").allTextContents()).toContain(LOUD);
+    expect(await page.locator("img, script, parsererror").count()).toBe(0);
+  }
+});
