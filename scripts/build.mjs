@@ -59,6 +59,9 @@ const inputs = Object.keys({ ...metafile.inputs, ...browser.metafile.inputs });
 const bundled = new Set(inputs.flatMap((file) => file.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []));
 const licences = [...bundled].sort().map((folder) => {
   const file = readdirSync(join(root, folder)).find((name) => /^licen[cs]e/i.test(name));
-  return `${folder.split("node_modules/").at(-1)}\n\n${readFileSync(join(root, folder, file), "utf8")}`;
+  const read = (name) => readFileSync(join(root, folder, name), "utf8");
+  // onnxruntime-common has no licence file, but starts each source file with its notice.
+  const text = file ? read(file) : read("lib/index.ts").split("\n\n")[0];
+  return `${folder.split("node_modules/").at(-1)}\n\n${text}`;
 });
 writeFileSync(join(root, "dist/third-party-licences.txt"), licences.join("\n\n"));

@@ -17,7 +17,7 @@ const MAX_CHARACTERS = 44;
 const MAX_CONSTANTS = 5;
 
 /** Beyond this extent, layout takes more than some seconds. */
-const MAX_EXTENT = 12_000;
+const MAX_EXTENT = 35_000;
 
 const GREY = "#667085";
 const AMBER = "#b54708";
