@@ -42,7 +42,7 @@ const { metafile } = await build({
 rmSync(join(root, "dist/browser"), { recursive: true, force: true });
 const browser = await build({
   absWorkingDir: root,
-  entryPoints: { index: "src/index.ts", ort: "src/ort/index.ts" },
+  entryPoints: { index: "src/index.ts", ort: "src/ort/index.ts", builder: "src/builder/index.ts" },
   outdir: "dist/browser",
   chunkNames: "chunks/[name]-[hash]",
   bundle: true,
