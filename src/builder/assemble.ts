@@ -1,10 +1,12 @@
 /** From values to the nodes of a model, and back. */
+
+import { unifyOpsets } from "../../passes/upgrade/unify.ts";
 import type { OutletId } from "../graph/ids.ts";
 import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isStructural, mapBodies, storedValue } from "../graph/op.ts";
+import BASE_OPSETS from "./base-opsets.json" with { type: "json" };
 import { ancestry, applyOp, type Expression, type Step } from "./expression.ts";
-import { unifyOpsets } from "./opsets.ts";
 import { constantOf } from "./sources.ts";
 
 export interface Assembly {
@@ -39,7 +41,7 @@ export function assemble(outputs: readonly Expression[], listed: readonly Expres
     nodes.set(step, node);
   }
   for (const output of outputs) model.addOutput(portName(output.name), outletOf(output));
-  unifyOpsets(model.analyse());
+  unifyOpsets(model.analyse(), BASE_OPSETS);
   return { model, sources, values: new Map([...sources, ...needed].map((value) => [outletOf(value), value])) };
 }
 

@@ -1,4 +1,6 @@
 /** Values as a model that can be saved, and a model as a function of values. */
+
+import { unifyOpsets } from "../../passes/upgrade/unify.ts";
 import { freezeInitializers } from "../analysis/index.ts";
 import { inputFacts } from "../analysis/inputs.ts";
 import { InputError, quote, UnsupportedError } from "../errors.ts";
@@ -10,10 +12,10 @@ import { inputOp, isStructural, storedValue } from "../graph/op.ts";
 import { choices } from "../suggest.ts";
 import { Weight } from "../tensor/weight.ts";
 import { adopt, assemble } from "./assemble.ts";
+import BASE_OPSETS from "./base-opsets.json" with { type: "json" };
 import { ancestry, Expression, requireExpression } from "./expression.ts";
 import { requireFit } from "./literals.ts";
 import { isOptions, type Operand } from "./operator.ts";
-import { unifyOpsets } from "./opsets.ts";
 import { constant, Variable } from "./sources.ts";
 
 type Named<T> = Readonly<Record<string, T>> | ReadonlyMap<string, T>;
@@ -81,7 +83,7 @@ export function call(callee: Model, inputs: Named<Operand>): Record<string, Expr
     given.set(outlet, value);
   }
   freezeInitializers(model);
-  unifyOpsets(model.analyse());
+  unifyOpsets(model.analyse(), BASE_OPSETS);
   const values = adopt(model, given);
   return Object.fromEntries(model.outputs.map(({ name }, slot) => [name, values[slot]]));
 }

@@ -1,16 +1,18 @@
 /** The builder that an op's gradient writes to. */
+
+import { restate } from "../../passes/upgrade/restate.ts";
 import type { Analysis } from "../analysis/analysis.ts";
 import { Builder } from "../analysis/builder.ts";
 import * as D from "../dims/index.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { isStructural } from "../graph/op.ts";
+import { isStructural, type Op } from "../graph/op.ts";
 import { known } from "../ops/context.ts";
 import type { Backward } from "../ops/definition.ts";
+import { createOp } from "../ops/registry.ts";
 import { range } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { restated } from "./opset.ts";
 import { type Holder, writeSizes } from "./sizes.ts";
 
 export class BackwardBuilder extends Builder implements Backward {
@@ -18,6 +20,7 @@ export class BackwardBuilder extends Builder implements Backward {
   current?: Node;
   /** The nodes that `inline` has copied, in order. */
   readonly copies: Node[] = [];
+  private readonly added: Node[] = [];
   /** For each dim, the first tensor that has it. */
   private readonly holders = new Map<string, Holder>();
 
@@ -31,17 +34,31 @@ export class BackwardBuilder extends Builder implements Backward {
     for (const node of model.order("all")) this.remember(node);
   }
 
+  override add(
+    op: Op,
+    inputs: readonly (OutletId | undefined)[],
+    outputCount?: number,
+    captures?: readonly OutletId[],
+  ): OutletId[] {
+    const outputs = super.add(op, inputs, outputCount, captures);
+    this.added.push(this.node(outputs[0].node));
+    return outputs;
+  }
+
   /** A composition is written in the newest opset, and a file can hold only one. */
   override copy(node: Node, inputs: readonly (OutletId | undefined)[], captures = node.captures): OutletId[] {
     const { domain, version } = node.op;
     if (!isStructural(node.op) && !this.model.opsets.has(domain)) this.model.opsets.set(domain, version);
     const isKept = isStructural(node.op) || domain !== "";
-    const form = isKept ? { op: node.op, inputs } : restated(this, node, inputs, known(this.model.opsets.get("")));
-    const outputs = this.add(form.op, form.inputs, node.outputs.findLastIndex(({ name }) => name) + 1, captures);
-    const twin = this.node(outputs[0].node);
-    this.copies.push(twin);
-    this.remember(twin);
-    return outputs;
+    const target = isKept ? version : known(this.model.opsets.get(""));
+    const op = isKept ? node.op : createOp({ ...node.op, version: target });
+    const [first, count] = [this.added.length, node.outputs.findLastIndex(({ name }) => name) + 1];
+    const outputs = restate(node, this, target, inputs) ?? this.add(op, inputs, count, captures);
+    for (const twin of this.added.slice(first)) {
+      this.copies.push(twin);
+      this.remember(twin);
+    }
+    return [...outputs];
   }
 
   shape(x: OutletId): readonly D.Dim[] {

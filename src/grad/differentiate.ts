@@ -1,4 +1,6 @@
 /** Reverse-mode differentiation, as a transformation of the graph. */
+
+import { raiseOpsets } from "../../passes/upgrade/raise.ts";
 import { Analysis, applicationOf } from "../analysis/analysis.ts";
 import { InputError, quote, UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
@@ -10,8 +12,10 @@ import type { Flow } from "../ops/definition.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { BackwardBuilder } from "./backward.ts";
-import { raiseOpset } from "./opset.ts";
 import { shortFormGradients } from "./short-forms.ts";
+
+/** Gradients are written in this opset or a later one. It has the scatters that add, and axes as inputs. */
+const LEAST_OPSET = 18;
 
 /** An outlet, and one term of its gradient. */
 type Share = readonly [OutletId, OutletId];
@@ -31,6 +35,16 @@ export function varyingWith(nodes: readonly Node[], wrt: readonly OutletId[]): S
 
 function refuse(node: Node, reason: string): never {
   throw new UnsupportedError(`cannot differentiate ${node}: ${reason}`);
+}
+
+function requireLeastOpset(model: Model): void {
+  if ((model.opsets.get("") ?? 0) >= LEAST_OPSET) return;
+  // Inlining a call would void the ids of its outlets.
+  if (model.functions.length > 0) {
+    throw new UnsupportedError(`a model with functions needs opset ${LEAST_OPSET} for gradients; optimise it first`);
+  }
+  raiseOpsets(model, new Map([["", LEAST_OPSET]]), "all");
+  model.irVersion = Math.max(model.irVersion, 8);
 }
 
 class Differentiation {
@@ -114,7 +128,7 @@ export function differentiate(model: Model, of: OutletId, wrt: readonly OutletId
       throw new InputError(`${quote(name)} is ${Fact.format(fact)}, but only a tensor of floats has a gradient`);
     }
   }
-  raiseOpset(model);
+  requireLeastOpset(model);
   const pass = new Differentiation(model);
   const totals = pass.pullBack(model.order("all"), [[of, pass.graph.shapedLike(seed, of)]], wrt);
   const gradients = wrt.map((outlet) => totals.get(outlet) ?? pass.graph.filled(outlet, 0));

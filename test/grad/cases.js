@@ -39,6 +39,7 @@ const elementwise = [
   ["Clip", [ROWS, _, []]],
   ["Clip", [ROWS, [], double(1)]],
   ["Clip", [ROWS], { min: -1, max: 1 }, { opset: 10 }],
+  ["Exp", [ROWS], {}, { opset: 6 }],
 ];
 
 const products = [

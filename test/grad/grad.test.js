@@ -84,6 +84,8 @@ test("integers, an open choice of output, and what opset 18 cannot say are refus
   const two = buildModel({ x: [2], i: Fact.tensor("int64", [1]) }, (g, { x, i }) => [g.op("Gather", [x, i]), x]);
   expect(() => grad(two, { wrt: ["x"] })).toThrow(/say which output.*"y0", "y1"/);
   expect(() => grad(two, { of: "y0", wrt: ["i"] })).toThrow(/"i" is int64\[1\], but only a tensor of floats/);
-  const old = buildModel({ x: [2] }, (g, { x }) => g.op("Exp", [x]), { opset: 6 });
-  expect(() => grad(old, { wrt: ["x"] })).toThrow(/cannot restate node "n_Exp" \(Exp\) of opset 6/);
+  const old = buildModel({ x: [2] }, (g, { x }) => g.op("Dropout", [x]), { opset: 6 });
+  expect(() => grad(old, { wrt: ["x"] })).toThrow(
+    /node "n_Dropout" \(Dropout\) of opset 6 cannot be written in opset 18/,
+  );
 });

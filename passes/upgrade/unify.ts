@@ -1,0 +1,47 @@
+/** Writes all the nodes of a model in one opset for each domain. */
+import { calledFunction, instantiate } from "../../src/analysis/functions.ts";
+import { Analysis } from "../../src/analysis/index.ts";
+import type { Model } from "../../src/graph/model.ts";
+import { graphsOf, isStructural } from "../../src/graph/op.ts";
+import { raiseOpsets } from "./raise.ts";
+
+/** The IR version that came with each standard opset, from the base one on. */
+const IR_VERSIONS = [
+  { since: 25, irVersion: 13 },
+  { since: 24, irVersion: 12 },
+  { since: 23, irVersion: 11 },
+];
+
+function inlineCalls(model: Model): void {
+  const analysis = new Analysis(model.functions);
+  const findCalls = () =>
+    graphsOf(model).flatMap((graph) =>
+      graph.order().flatMap((node) => {
+        const callee = calledFunction(model.functions, node.op);
+        return callee ? [{ graph, node, callee }] : [];
+      }),
+    );
+  // Another round is for the calls that the last one brought in.
+  for (let calls = findCalls(); calls.length > 0; calls = findCalls()) {
+    for (const { graph, node, callee } of calls) {
+      if (!graph.has(node)) continue;
+      const patch = analysis.builder(graph, () => node.label);
+      const body = instantiate(callee, node.op, node.inputs.map(Boolean), node.outputs.length);
+      patch.replace(node, ...patch.inline(body, node.inputs)).apply();
+    }
+  }
+  model.functions = [];
+}
+
+/** Inlines functions, and raises each op of an analysed model to the newest opset among them, or to the base one. */
+export function unifyOpsets(model: Model, baseOpsets: { readonly "": number }): void {
+  inlineCalls(model);
+  const base = new Map(Object.entries(baseOpsets));
+  const opsets = new Map([["", baseOpsets[""]]]);
+  for (const { op } of graphsOf(model).flatMap((graph) => graph.order())) {
+    const { domain, version } = op;
+    if (!isStructural(op)) opsets.set(domain, Math.max(version, opsets.get(domain) ?? base.get(domain) ?? 0));
+  }
+  raiseOpsets(model, opsets, "needed");
+  model.irVersion = IR_VERSIONS.find(({ since }) => since <= (opsets.get("") ?? 0))?.irVersion ?? 10;
+}
