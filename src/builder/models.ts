@@ -4,7 +4,7 @@ import { unifyOpsets } from "../../passes/upgrade/unify.ts";
 import { freezeInitializers } from "../analysis/index.ts";
 import { inputFacts } from "../analysis/inputs.ts";
 import { InputError, quote, UnsupportedError } from "../errors.ts";
-import { typeOfFact } from "../graph/declared.ts";
+import { type DeclaredType, typeOfFact } from "../graph/declared.ts";
 import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import { type Model, requireModel } from "../graph/model.ts";
@@ -27,6 +27,20 @@ function entriesOf<T>(named: Named<T>, role: string): [string, T][] {
 }
 
 const isPlaceholder = (value: Expression) => isStructural(value.step.op, "Input") && !(value instanceof Variable);
+
+/** What called models declare of their outputs. It may be stale, so it never becomes a fact. */
+const declarations = new WeakMap<Expression, DeclaredType | undefined>();
+
+/** A declaration fills in the type and rank. Its sizes were for the called model's own inputs, and are left out. */
+function outputType(name: string, fact: Fact, declared: DeclaredType | undefined): DeclaredType {
+  const found = typeOfFact(fact);
+  if (found && found.kind !== "tensor") return found;
+  const claimed = declared?.kind === "tensor" ? declared : undefined;
+  const [dtype, shape] = [found?.dtype ?? claimed?.dtype, found?.shape ?? claimed?.shape?.map(() => ({}))];
+  if (dtype && shape) return { kind: "tensor", dtype, shape };
+  const why = `ONNX needs the type and rank of the output ${quote(name)}, which is ${Fact.format(fact)}`;
+  throw new UnsupportedError(`${why}: cast or reshape it`);
+}
 
 /**
  * A model that computes the outputs, with the present contents of variables as its weights. Its inputs are `inputs`,
@@ -51,12 +65,8 @@ export function toModel(outputs: Named<Expression>, inputs: readonly Expression[
   }
   freezeInitializers(model);
   model.outputs = model.outputs.map(({ outlet }, slot) => {
-    const [[name], fact] = [named[slot], model.fact(outlet)];
-    if (!fact.kind || (fact.kind === "tensor" && !(fact.dtype && fact.shape))) {
-      const why = `ONNX needs the type and rank of the output ${quote(name)}, which is ${Fact.format(fact)}`;
-      throw new UnsupportedError(`${why}: cast or reshape it`);
-    }
-    return { name, outlet, type: typeOfFact(fact) };
+    const [name, value] = named[slot];
+    return { name, outlet, type: outputType(name, model.fact(outlet), declarations.get(value)) };
   });
   return model.analyse();
 }
@@ -85,5 +95,6 @@ export function call(callee: Model, inputs: Named<Operand>): Record<string, Expr
   freezeInitializers(model);
   unifyOpsets(model.analyse(), BASE_OPSETS);
   const values = adopt(model, given);
+  for (const [slot, { type }] of callee.outputs.entries()) declarations.set(values[slot], type);
   return Object.fromEntries(model.outputs.map(({ name }, slot) => [name, values[slot]]));
 }

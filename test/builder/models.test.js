@@ -1,16 +1,9 @@
 import { expect, test } from "vitest";
 import * as g from "../../src/builder/index.ts";
-import { compile, load, Tensor, toOnnx, verify } from "../../src/index.ts";
+import { load, Tensor, toOnnx, verify } from "../../src/index.ts";
 import { DIGITS, fixture } from "../bin/process.js";
 import { assertClose } from "../support/close.js";
-
-const reloaded = (model) => load(toOnnx(model));
-const run = async (model, feeds) => (await compile(model, { engine: "reference" })).run(feeds);
-const wave = (...shape) =>
-  Tensor.from(
-    Array.from({ length: shape.reduce((a, b) => a * b) }, (_, i) => Math.sin(i)),
-    shape,
-  );
+import { reloaded, run, wave } from "../support/saved-models.js";
 
 test("variables are saved as weights, with the contents that they had", async () => {
   const [x, w] = [g.placeholder("x", "float32", ["n"]), g.variable("y", [1])];
@@ -72,4 +65,17 @@ test("a body is a model", async () => {
   const flag = g.placeholder("flag", "bool", []);
   const [y] = g.if_(flag, { then_branch, else_branch });
   expect((await run(await reloaded(g.toModel({ y })), { flag: Tensor.scalar(false) })).y.get()).toBe(-2);
+});
+
+test("an output has the rank that the called model declares, where no other is known", async () => {
+  const [x, s] = [g.placeholder("x", "float32", [4]), g.placeholder("s", "int64", ["rank"])];
+  const callee = g.toModel({ y: g.reshape(x, g.placeholder("s", "int64", [2])) });
+  const [data, sizes] = callee.inputs;
+  callee.inputs = [data, { ...sizes, type: { ...sizes.type, shape: [{ value: "rank" }] } }];
+  callee.setFact(sizes.outlet, s.fact);
+  const { y } = g.call(callee, { x, s });
+  expect(y.fact.shape).toBeUndefined();
+  const model = await reloaded(g.toModel({ y }));
+  expect(model.outputs[0].type.shape).toHaveLength(2);
+  expect((await run(model, { x: wave(4), s: Tensor.from([1n, 4n]) })).y.shape).toEqual([1, 4]);
 });

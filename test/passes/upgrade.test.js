@@ -1,16 +1,9 @@
 import { expect, test } from "vitest";
 import { raiseOpsets } from "../../passes/upgrade/raise.ts";
 import * as g from "../../src/builder/index.ts";
-import { compile, Fact, load, Model, op, Tensor, toOnnx, UnsupportedError } from "../../src/index.ts";
+import { Fact, Model, op, Tensor, toOnnx, UnsupportedError } from "../../src/index.ts";
 import { assertClose } from "../support/close.js";
-
-const reloaded = (model) => load(toOnnx(model));
-const run = async (model, feeds) => (await compile(model, { engine: "reference" })).run(feeds);
-const wave = (...shape) =>
-  Tensor.from(
-    Array.from({ length: shape.reduce((a, b) => a * b) }, (_, i) => Math.sin(i)),
-    shape,
-  );
+import { reloaded, run, wave } from "../support/saved-models.js";
 
 const INPUT = wave(1, 2, 4, 4);
 
