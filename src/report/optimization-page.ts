@@ -27,7 +27,8 @@ const formatAmount = (amount: number) =>
 function change(before: number, after: number): Content {
   if (before === after) return markup`<span class="soft">no change</span>`;
   const percent = (100 * Math.abs(after - before)) / before;
-  const text = before === 0 ? "new" : `${after < before ? "−" : "+"}${percent < 0.1 ? "<0.1" : +percent.toFixed(1)}%`;
+  if (percent < 0.05) return markup`<span class="soft">nearly the same</span>`;
+  const text = before === 0 ? "new" : `${after < before ? "−" : "+"}${+percent.toFixed(1)}%`;
   return markup`<span class="${after < before ? "better" : "worse"}">${text}</span>`;
 }
 

@@ -93,6 +93,8 @@ function dotOf({ boxes, arrows, focus }: Diagram): string {
   return ["digraph model {", ...indented([...DEFAULTS, ...linesOf(), ...edges]), "}", ""].join("\n");
 }
 
+const sizeOf = ({ boxes, arrows }: Diagram) => `${plural(boxes.length, "node")} and ${plural(arrows.length, "edge")}`;
+
 /** Undefined if the diagram's extent is over the limit. */
 export async function svgOf(diagram: Diagram, maxExtent: number): Promise<string | undefined> {
   if (extentOf(diagram) > maxExtent) return undefined;
@@ -112,7 +114,8 @@ export async function svgOf(diagram: Diagram, maxExtent: number): Promise<string
     .replace(/<!--.*?-->\n/g, "")
     .replace(/<title>(.*?)<\/title>/g, (_, id) =>
       titles.get(id) ? markup`<title>${titles.get(id)}</title>`.source : "",
-    );
+    )
+    .replace(">", `>\n<title>A graph of ${sizeOf(diagram)}</title>`);
 }
 
 function chosenDiagram(model: Model, { around }: PictureOptions): Diagram {
@@ -128,8 +131,7 @@ export async function toSvg(model: Model, options: PictureOptions = {}): Promise
   const diagram = chosenDiagram(model, options);
   const svg = await svgOf(diagram, MAX_EXTENT);
   if (svg !== undefined) return svg;
-  const size = `${plural(diagram.boxes.length, "node")} and ${plural(diagram.arrows.length, "edge")}`;
   throw new UnsupportedError(
-    `a graph of ${size} would take too long to lay out: draw a part of it with --around NODE, or write it as .dot`,
+    `a graph of ${sizeOf(diagram)} would take too long to lay out: draw a part of it with --around NODE, or write it as .dot`,
   );
 }
