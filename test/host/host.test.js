@@ -57,7 +57,10 @@ test("the system's refusals are put in plain words", async () => {
 });
 
 test("a browser fetches, and refuses to write", async () => {
-  vi.stubGlobal("fetch", async (url) => (url === "data" ? new Response("abc") : new Response("", { status: 404 })));
+  vi.stubGlobal("location", { href: "http://localhost/app/" });
+  vi.stubGlobal("fetch", async (url) =>
+    url === "http://localhost/app/data" ? new Response("abc") : new Response("", { status: 404 }),
+  );
   expect((await browser.openFile("data")).read(1, 2)).toEqual(utf8("bc"));
   await expect(browser.readFile("absent")).rejects.toThrow("404");
   await expect(browser.writeFiles([])).rejects.toThrow("cannot write files");
