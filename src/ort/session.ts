@@ -12,6 +12,10 @@ import { fromOrt, toOrt, writeInto } from "./tensors.ts";
 
 type Options = Ort.SessionOptions;
 
+/** Inherited fields count, but not those that every object has. */
+const fieldOf = <T>(object: Readonly<Record<string, T>>, name: string): T | undefined =>
+  Object.hasOwn(object, name) || !(name in Object.prototype) ? object[name] : undefined;
+
 /** The types that programs name through the class. */
 export declare namespace InferenceSession {
   type OnnxValueMapType = Ort.OnnxValueMapType;
@@ -31,11 +35,7 @@ export declare namespace InferenceSession {
 }
 
 export class InferenceSession implements Ort {
-  private readonly scalars: ReadonlySet<string>;
-
-  private constructor(private readonly session: Session) {
-    this.scalars = new Set(session.inputs.filter(({ fact }) => fact.shape?.length === 0).map(({ name }) => name));
-  }
+  private constructor(private readonly session: Session) {}
 
   static create(model: string | URL | Uint8Array | ArrayBufferLike, options?: Options): Promise<InferenceSession>;
   static create(buffer: ArrayBufferLike, offset: number, length?: number, options?: Options): Promise<InferenceSession>;
@@ -86,8 +86,10 @@ export class InferenceSession implements Ort {
     if (typeof feeds !== "object" || feeds === null) throw new InputError("feeds must be an object of tensors by name");
     const wanted = fetches && this.fetched(fetches);
     const values = new Map<string, Tensor>();
-    for (const name of Object.keys(feeds)) {
-      if (feeds[name] !== undefined) values.set(name, fromOrt(name, feeds[name], this.scalars.has(name)));
+    // As in onnxruntime-node, other feeds are passed over: a tokenizer may give more than the model takes.
+    for (const { name, fact } of this.session.inputs) {
+      const feed = fieldOf(feeds, name);
+      if (feed !== undefined) values.set(name, fromOrt(name, feed, fact.shape?.length === 0));
     }
     const results = await this.session.run(values).catch((error: unknown) => {
       // Only after a refusal, as a model that can run on the shapes as given may read them.
@@ -96,10 +98,12 @@ export class InferenceSession implements Ort {
       return this.session.run(sized);
     });
     return Object.fromEntries(
-      (wanted ? [...wanted.keys()] : this.outputNames).map((name) => {
-        const [result, target] = [toOrt(name, results[name]), wanted?.get(name)];
-        return [name, target ? writeInto(name, target, result) : result];
-      }),
+      this.outputNames
+        .filter((name) => wanted?.has(name) ?? true)
+        .map((name) => {
+          const [result, target] = [toOrt(name, results[name]), wanted?.get(name)];
+          return [name, target ? writeInto(name, target, result) : result];
+        }),
     );
   }
 
@@ -114,14 +118,16 @@ export class InferenceSession implements Ort {
   /** As in onnxruntime, an object that names no output holds run options, and asks for every output. */
   private fetched(fetches: Ort.FetchesType | Ort.RunOptions): Map<string, OrtTensor | null> | undefined {
     const names = this.outputNames;
-    const entries: [string, unknown][] = Array.isArray(fetches)
-      ? fetches.map((name) => [name, null])
-      : Object.entries(fetches).filter(([, value]) => value === null || value?.dims !== undefined);
-    if (!Array.isArray(fetches) && !entries.some(([name]) => names.includes(name))) return undefined;
-    if (entries.length === 0) throw new InputError("fetches is empty: name an output, or leave it out to get all");
-    for (const [name] of entries) {
+    if (!Array.isArray(fetches)) {
+      const named = Object.entries(fetches).filter(
+        ([name, value]) => names.includes(name) && (value === null || value?.dims),
+      );
+      return named.length > 0 ? new Map(named) : undefined;
+    }
+    if (fetches.length === 0) throw new InputError("fetches is empty: name an output, or leave it out to get all");
+    for (const name of fetches) {
       if (!names.includes(name)) throw new InputError(`the model has no output ${quote(name)}${choices(name, names)}`);
     }
-    return new Map(entries as [string, OrtTensor | null][]);
+    return new Map(fetches.map((name) => [name, null]));
   }
 }

@@ -30,6 +30,7 @@ function dataOf(tensor: Tensor) {
 const ORT_TYPES = /^(float(16|32|64)|u?int(4|8|16|32|64)|bool|string)$/;
 
 export function toOrt(name: string, value: Value): OrtTensor {
+  if (!(value instanceof Tensor) && value.kind === "optional" && value.value) return toOrt(name, value.value);
   if (!(value instanceof Tensor) || !ORT_TYPES.test(value.dtype)) {
     throw new UnsupportedError(
       `the output ${quote(name)} is ${describeValue(value)}, which onnxruntime's Tensor cannot hold: fetch only the other outputs, or use compile from "tgc"`,

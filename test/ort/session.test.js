@@ -48,6 +48,18 @@ test("external data comes from the options", async () => {
   await expect(InferenceSession.create(readFileSync(model))).rejects.toThrow("weights.bin");
 });
 
+test("feeds and fetches that the model lacks are passed over, and feeds may be inherited", async () => {
+  const [session, x] = [await pair(), floats(-1, 2)];
+  const feeds = Object.assign(Object.create({ x }), { token_type_ids: x, text: "no tensor" });
+  expect(await session.run(feeds, { y0: null, y9: null })).toEqual({ y0: floats(1, -2) });
+  expect(Object.keys(await session.run({ x }, ["y1", "y0"]))).toEqual(["y0", "y1"]);
+});
+
+test("an optional output that has a value is that tensor", async () => {
+  const session = await open({ x: ["n"] }, (g, { x }) => [g.op("Optional", [x])]);
+  expect(await session.run({ x: floats(3) })).toEqual({ y0: floats(3) });
+});
+
 test("fetches choose the outputs, and run options do not", async () => {
   const [session, x] = [await pair(), floats(-1, 2)];
   expect(await session.run({ x }, ["y1"])).toEqual({ y1: floats(0, 2) });
