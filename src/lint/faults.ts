@@ -1,13 +1,17 @@
 /** Which of the errors that analysis met are faults of the model. One in a branch that cannot be taken is none. */
 import { calledFunction } from "../analysis/functions.ts";
 import { places } from "../analysis/locate.ts";
+import * as D from "../dims/index.ts";
 import { type FaultKind, InvalidModelError, printable, quote, type TgcError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, captureSlot, isOp } from "../graph/op.ts";
+import { ifDetermined } from "../ops/context.ts";
 import { isStandard } from "../ops/registry.ts";
+import { needsEmptyInput } from "./equations.ts";
+import { atNode } from "./rule.ts";
 import type { KnownFault } from "./subject.ts";
 
 /** A runtime refuses these when it loads the model, whether or not the node would ever run. */
@@ -20,7 +24,7 @@ interface Scope {
   readonly runs: boolean;
   /** Whether each capture is computed from a size. */
   readonly captures: readonly boolean[];
-  /** The function that the graph is part of. */
+  /** The calls that lead to the graph. */
   readonly prefix: string;
 }
 
@@ -42,6 +46,23 @@ function isReached(graph: Model, node: Node, body: Model, fromSizes: ReadonlySet
   return body === node.op.attributes.get(condition ? "then_branch" : "else_branch")?.value;
 }
 
+/** Analysis lets a symbol be 0, so it accepts sizes that contradict each other at every other value. */
+function contradictionAt({ requirements }: Node): InvalidModelError | undefined {
+  const unmet = requirements.find((requirement) => ifDetermined(() => needsEmptyInput(requirement)));
+  return (
+    unmet && new InvalidModelError(unmet.complaint(D.format(unmet.left), D.format(unmet.right)), { kind: "shape" })
+  );
+}
+
+/** Analysis goes by the function alone, but a runtime looks a call's domain up among the imports first. */
+export const unimportedCalls = (model: Model, nodes: readonly Node[]): KnownFault[] =>
+  nodes
+    .filter(({ op }) => op.version === 0 && calledFunction(model.functions, op))
+    .map((node) => ({
+      ...atNode(node, `the model does not import its domain ${quote(node.op.domain)}`, node.op.domain),
+      kind: "opset",
+    }));
+
 export function certainFaults(model: Model, errors: ReadonlyMap<Node, TgcError>): KnownFault[] {
   const faults: KnownFault[] = [];
 
@@ -51,19 +72,25 @@ export function certainFaults(model: Model, errors: ReadonlyMap<Node, TgcError>)
     const isFault = error instanceof InvalidModelError || (kind === "attribute" && isStandard(node.op));
     if (!isFault || !(runs || AT_LOAD.includes(kind))) return;
     const inputs = kind === "opset" || kind === "attribute" ? "" : describeInputs(graph, node);
-    const message = `${prefix}${node}: ${places.get(error)?.reason ?? error.message}${inputs}`;
-    // The same operands do not fit wherever they meet, and a function's node is at fault in each call.
-    const operands = kind === "type" || kind === "shape" ? inputs : "";
-    const shared = origin ?? (prefix ? prefix + node : operands);
+    const reason = places.get(error)?.reason ?? error.message;
+    const message = `${prefix}${node}: ${reason}${inputs}`;
+    // A wrong type, size or opset gives the same complaint wherever it reaches, and a function's node is at fault in
+    // each call.
+    const shared = origin ?? (prefix ? String(node) : reason);
     faults.push({ kind: kind ?? "invalid", message, node: node.label, origin: shared });
   }
 
   function visit(graph: Model, scope: Scope): void {
     const fromSizes = new Set<OutletId>();
+    const misshapen = new Set<number>();
     for (const node of graph.order("all")) {
       const isSized = scope.captures[captureSlot(node.op) ?? -1] || node.sources().some((id) => fromSizes.has(id));
       if (isSized || isOp(node.op, "Shape", "Size")) for (const { id } of node.outputs) fromSizes.add(id);
-      const error = errors.get(node);
+      const isMisled = node.sources().some((id) => misshapen.has(id.node));
+      const contradiction = graph === model && !isMisled ? contradictionAt(node) : undefined;
+      if (isMisled || contradiction) misshapen.add(node.id);
+      const error = contradiction ?? errors.get(node);
+      if (isMisled && error?.fault.kind === "shape") continue;
       const place = error && places.get(error);
       const inner = place && place.node !== node ? place.model : undefined;
       const before = faults.length;
@@ -72,12 +99,12 @@ export function certainFaults(model: Model, errors: ReadonlyMap<Node, TgcError>)
         visit(body, { ...scope, runs, captures: node.captures.map((id) => fromSizes.has(id)) });
       }
       if (inner && calledFunction(model.functions, node.op)) {
-        visit(inner, { ...scope, captures: [], prefix: `function ${quote(node.op.type)}: ` });
+        visit(inner, { ...scope, captures: [], prefix: `${scope.prefix}${node}, in its function: ` });
       }
       if (error && !(inner && faults.length > before)) report(graph, node, error, scope);
     }
   }
 
-  if (errors.size > 0) visit(model, { runs: true, captures: [], prefix: "" });
+  visit(model, { runs: true, captures: [], prefix: "" });
   return faults;
 }

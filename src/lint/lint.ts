@@ -16,8 +16,8 @@ const MAX_NAMED = 3;
 function byOrigin(breaches: readonly Breach[]): Breach[] {
   const groups = new Map<string | Breach, Breach[]>();
   for (const breach of breaches) {
-    const group = groups.get(breach.origin || breach) ?? [];
-    groups.set(breach.origin || breach, group);
+    const group = groups.get(breach.origin ?? breach) ?? [];
+    groups.set(breach.origin ?? breach, group);
     group.push(breach);
   }
   const nameOf = ({ node, tensor }: Breach) => quote(node ?? tensor ?? "");

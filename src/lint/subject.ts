@@ -9,7 +9,7 @@ import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { faultOp, graphsOf, isStructural } from "../graph/op.ts";
 import { evaluationOrder } from "../graph/order.ts";
-import { certainFaults } from "./faults.ts";
+import { certainFaults, unimportedCalls } from "./faults.ts";
 import type { Breach } from "./rule.ts";
 
 export interface KnownFault extends Breach {
@@ -80,8 +80,8 @@ export async function examine(source: ModelSource | Model, { externalData }: Loa
   const hasStructure = faults.every(({ kind }) => kind === "weight" || kind === "data-file");
   const errors = new Map<Node, TgcError>();
   const failure = await attempt(() => new Analysis(model.functions, { triesCases: true, faults: errors }).run(model));
-  faults = faults.concat(failure ? known(failure) : [], certainFaults(model, errors));
   const graphs = allGraphs(model);
   const nodes = graphs.flatMap((graph) => graph.nodes).filter(({ op }) => !isStructural(op));
+  faults = faults.concat(failure ? known(failure) : [], certainFaults(model, errors), unimportedCalls(model, nodes));
   return { model, graphs, nodes, faults, hasStructure, bytes: await bytesOf(source, model) };
 }

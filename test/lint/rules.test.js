@@ -29,6 +29,7 @@ const local = (nodes) => ({
   functions: [{ name: "F", domain: "local", inputs: ["a"], outputs: ["b"], opsets: { "ai.onnx": 17 }, nodes }],
 });
 const call = (input, output) => n("F", input, output, {}, { domain: "local" });
+const absolute = local([n("Abs", "a", "b")]);
 const ones = (name) => weight(name, "float32[256]", new Array(256).fill(1));
 const vendor = [[n("Magic", "x", "y", {}, { domain: "acme" })], { opsets: { acme: 1 } }];
 
@@ -127,6 +128,76 @@ test.each([
   ],
   ["equal weights", [n("Add", "a b", "y")], { inputs: [], initializers: [ones("a"), ones("b")] }, "duplicate-weight b"],
   ["Dropout in training mode", [n("Dropout", "x  w", "y")], w([true], "bool[]"), "training-mode y"],
+  [
+    "heads that do not divide the width, and what follows",
+    [n("Reshape", "x to", "a"), n("MatMul", "a w", "y")],
+    { initializers: [...to(0, 3).initializers, weight("w", "float32[2]", [1, 2])] },
+    "shape-mismatch a",
+  ],
+  [
+    "an axis that meets its double",
+    [n("Concat", "x x", "a", { axis: 0 }), n("Concat", "a x", "y", { axis: 1 })],
+    {},
+    "shape-mismatch y",
+  ],
+  [
+    "one attribute of an older opset, on two ops",
+    [n("ReduceMean", "x", "a", { axes: [0] }), n("ReduceMax", "x", "b", { axes: [1] }), n("Add", "a b", "y")],
+    { opset: 18 },
+    "invalid-attribute a",
+  ],
+  [
+    "an input of the wrong type for two weights",
+    [n("Add", "x a", "p"), n("Mul", "x b", "q"), n("Add", "p q", "y")],
+    { ...taking("float16[256]"), initializers: [ones("a"), weight("b", "float32[]", [2])] },
+    "type-mismatch p",
+  ],
+  ["a scalar for a list", [n("Reshape", "x w", "y")], w([-1], "int64[]"), "refused-node y"],
+  [
+    "pads beside auto_pad",
+    [n("Conv", "x w", "y", { pads: [0, 0], auto_pad: "VALID" })],
+    { ...taking("float32[1, 1, 4]"), ...w([1], "float32[1, 1, 1]") },
+    "refused-node y",
+  ],
+  [
+    "a window of nothing but padding",
+    [n("MaxPool", "x", "y", { kernel_shape: [2], pads: [0, 2] })],
+    taking("float32[1, 1, 4]"),
+    "refused-node y",
+  ],
+  ["a reflection past the axis", [n("Pad", "x to", "y", { mode: "reflect" })], to(0, 2, 0, 0), "refused-node y"],
+  ["PyTorch's name of a mode", [n("Resize", "x  w", "y", { mode: "bilinear" })], w([1, 2]), "refused-node y"],
+  ["an even LRN", [n("LRN", "x", "y", { size: 2 })], taking("float32[1, 3, 2, 2]"), "refused-node y"],
+  ["an RNN of no size", [n("RNN", "x x x", "y")], taking("float32[1, 1, 1]"), "refused-node y"],
+  ["Mod of floats", [n("Mod", "x x", "y")], {}, "refused-node y"],
+  ["integers over 0", [n("Div", "x to", "y")], { ...taking("int64[2]"), ...to(1, 0) }, "refused-node y"],
+  ["a ratio in percent", [n("Dropout", "x w", "y")], w([50], "float32[]"), "refused-node y"],
+  ["floats over 0", [n("Div", "x w", "y")], w([1, 0]), "degenerate-node y"],
+  ["a scale of 0", [n("QuantizeLinear", "x w", "y")], w([1, 0]), "degenerate-node y"],
+  ["a negative variance", [n("BatchNormalization", "x w w w w", "y")], w([1, -1]), "degenerate-node y"],
+  ["bounds in the wrong order", [n("Clip", "x", "y", { min: 6, max: 0 })], { opset: 10 }, "degenerate-node y"],
+  [
+    "a branch without a node",
+    [n("If", "c", "y", { then_branch: body([], ["x"]), else_branch: body([], ["x"]) })],
+    flagged,
+    "outer-output y",
+  ],
+  [
+    "the type of a loop's state",
+    [n("Loop", "c  x", "y", { body: body([n("Abs", "s", "t")], ["go", "t"], ["i", "go", value("s", "int32")]) })],
+    taking("float32[2]", "int64[]"),
+    "declared-type s",
+  ],
+  ["a misspelt call", [{ ...call("x", "y"), op: "G" }], absolute, "undefined-function y"],
+  ["a call whose domain is not imported", [call("x", "y")], { ...absolute, opsets: {} }, "missing-opset y"],
+  ["a call's stray attribute", [{ ...call("x", "y"), attributes: { k: 1 } }], absolute, "unknown-argument y"],
+  [
+    "a function defined twice",
+    [call("x", "y")],
+    { ...absolute, functions: [...absolute.functions, ...absolute.functions] },
+    "duplicate-function",
+  ],
+  ["a function of another opset", [call("x", "y")], { ...absolute, opset: 12 }, "function-opset b"],
   ["a stretch of float64", [n("Cast", "x", "a", { to: 11 }), n("Abs", "a", "y")], {}, "accidental-float64 a"],
 ])("finds %s", async (_, nodes, parts, expected) =>
   expect((await found(graph(nodes, parts))).join(", ")).toBe(expected),
@@ -139,6 +210,10 @@ test.each([
   ["an infinite bound", [n("Min", "x w", "y")], w([1, "Infinity"])],
   ["a vendor's op", ...vendor],
   ["a Reshape that keeps the batch", [n("Reshape", "x to", "y")], to(-1, 2, 1)],
+  ["a Reshape for even batches", [n("Reshape", "x to", "y")], to(-1, 4)],
+  ["the longest reflection", [n("Pad", "x to", "y", { mode: "reflect" })], to(0, 1, 0, 1)],
+  ["a vendor's op beside its function", [call("x", "p"), { ...call("p", "y"), op: "G" }], absolute],
+  ["a function of another opset, with the same ops", [call("x", "y")], { ...absolute, opset: 18 }],
   ["a model that is all float64", [relu], taking("float64[2]")],
   ["a branch for other sizes", [...sizeTest, branch([n("Add", "x w", "t")], "some")], three],
   [
@@ -151,6 +226,19 @@ test.each([
 test.each(["gpt2_kv_ts17", "local_functions_ts17", "script_if_loop_ts13"])("%s has no error", async (name) => {
   const findings = await lint(fixture(`exports/${name}/model.onnx`), { config: { policy: { target: "wasm" } } });
   expect(findings.filter(({ severity }) => severity === "error")).toEqual([]);
+});
+
+test("a fault in a function names the call that meets it", async () => {
+  const calls = [n("Cast", "x", "flags", { to: 9 }), call("flags", "fine"), call("x", "y")];
+  const [{ message }] = await lint(graph(calls, local([n("Not", "a", "b")])));
+  expect(message).toMatch(/^node "y" \(local.F\), in its function: node "b" \(Not\)/);
+});
+
+test("a model that imports no opset, or has an IR version from the future, gives one finding", async () => {
+  const document = JSON.parse(graph([n("Abs", "x", "a"), n("Relu", "a", "y")]));
+  const changed = (changes) => found(Buffer.from(JSON.stringify({ ...document, ...changes })));
+  expect(await changed({ opsets: {} })).toEqual(["missing-opset a"]);
+  expect(await changed({ irVersion: 99 })).toEqual(["unknown-ir-version"]);
 });
 
 test("the weights of one missing file are one finding", async () => {

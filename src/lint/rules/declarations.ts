@@ -2,11 +2,12 @@
 import * as D from "../../dims/index.ts";
 import { printable, quote } from "../../errors.ts";
 import { type DeclaredType, factOfType } from "../../graph/declared.ts";
-import { Fact, type Requirement } from "../../graph/fact.ts";
+import { Fact } from "../../graph/fact.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { isOp, isStructural, storedValue } from "../../graph/op.ts";
 import { ifDetermined } from "../../ops/context.ts";
+import { pinned } from "../equations.ts";
 import { atNode, atTensor, type Breach, type LintRule } from "../rule.ts";
 import type { Subject } from "../subject.ts";
 
@@ -31,6 +32,8 @@ function* misdeclared({ model, graphs }: Subject, differ: (claim: Fact, fact: Fa
   for (const graph of graphs.filter(({ contradiction }) => contradiction === undefined)) {
     const origins = new Map<number, string>();
     const outputs = new Map(graph.outputs.map((port) => [port.outlet, port]));
+    // A body's inputs are given their types, and may take other shapes from turn to turn.
+    const inputs = new Map(graph === model ? [] : graph.inputs.map(({ outlet, type }) => [outlet, type]));
     for (const node of graph.order("all")) {
       let origin = node
         .sources()
@@ -40,6 +43,7 @@ function* misdeclared({ model, graphs }: Subject, differ: (claim: Fact, fact: Fa
         const port = outputs.get(id);
         const claim = [port?.type, declared?.type]
           .flatMap((type) => (type ? [claimOf(type)] : []))
+          .concat(inputs.has(id) ? typeOnly(claimOf(inputs.get(id))) : [])
           .find((one) => differ(one, fact));
         if (!claim) continue;
         origin ??= name;
@@ -88,26 +92,6 @@ const inputType: LintRule = {
     }
   },
 };
-
-const PROBES = [1024, 3000];
-
-/** The inputs' symbols that a requirement ties to a number, as the equation that says so. */
-function pinned({ relation, left, right }: Requirement): { dim: D.Dim; size: number } | undefined {
-  if (relation !== "equal" || left === 0 || right === 0) return undefined;
-  // What the sides share cancels: 64*batch*seq = 1024*batch says that seq = 16.
-  const terms = [left, right].flatMap((side) =>
-    typeof side === "number" ? [{ coefficient: side, atoms: [] }] : side.terms,
-  );
-  const common = D.ofTerms([D.commonFactor(terms)]);
-  const [a, b] = [left, right].map((side) => D.exactDiv(side, common) ?? side);
-  const [dim, size] = typeof a === "number" ? [b, a] : [a, b];
-  const symbols = D.symbolsOf(dim);
-  const isPinned = typeof size === "number" && symbols.length > 0 && symbols.every(({ kind }) => kind === "input");
-  if (!isPinned) return undefined;
-  // An equation that analysis cannot prove may still hold at every size, but for the very smallest.
-  const holdsAt = (probe: number) => D.evaluate(dim, new Map(symbols.map(({ key }) => [key, probe]))) === size;
-  return PROBES.every(holdsAt) ? undefined : { dim, size };
-}
 
 const MAX_STEPS = 8;
 

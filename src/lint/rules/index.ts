@@ -2,6 +2,8 @@ import type { LintRule } from "../rule.ts";
 import { CHANGE_RULES } from "./changes.ts";
 import { DECLARATION_RULES } from "./declarations.ts";
 import { FAULT_RULES } from "./faults.ts";
+import { FUNCTION_RULES } from "./functions.ts";
+import { NODE_RULES } from "./nodes.ts";
 import { OPERATOR_RULES } from "./operators.ts";
 import { POLICY_RULES } from "./policies.ts";
 import { STRUCTURE_RULES } from "./structure.ts";
@@ -12,6 +14,8 @@ export const LINT_RULES: readonly LintRule[] = [
   ...FAULT_RULES,
   ...STRUCTURE_RULES,
   ...OPERATOR_RULES,
+  ...NODE_RULES,
+  ...FUNCTION_RULES,
   ...DECLARATION_RULES,
   ...WEIGHT_RULES,
   ...WASTE_RULES,

@@ -23,6 +23,19 @@ const isInvented = (op: Op) =>
 const operators = ({ model, nodes }: Subject) =>
   nodes.filter(({ op }) => op.version > 0 && !calledFunction(model.functions, op));
 
+const NEWEST_IR_VERSION = 13;
+
+const unknownIrVersion: LintRule = {
+  id: "unknown-ir-version",
+  severity: "error",
+  description: `The model has an IR version after ${NEWEST_IR_VERSION}, the newest that tgc knows.`,
+  fix: "Save it with an IR version that your runtime has. If this one has been released, update tgc.",
+  *check({ model: { irVersion } }) {
+    if (irVersion <= NEWEST_IR_VERSION) return;
+    yield { message: `the model has IR version ${irVersion}, but the newest is ${NEWEST_IR_VERSION}` };
+  },
+};
+
 const unknownOpset: LintRule = {
   id: "unknown-opset",
   severity: "error",
@@ -103,4 +116,4 @@ const trainingMode: LintRule = {
       .map((node) => atNode(node, "it is in training mode", "export")),
 };
 
-export const OPERATOR_RULES = [unknownOpset, unknownOp, removedOp, vendorOp, trainingMode];
+export const OPERATOR_RULES = [unknownIrVersion, unknownOpset, unknownOp, removedOp, vendorOp, trainingMode];

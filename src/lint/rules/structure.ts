@@ -53,6 +53,22 @@ const shadowedTensor: LintRule = {
   check: ({ model }) => shadows(model, () => false),
 };
 
+const outerOutput: LintRule = {
+  id: "outer-output",
+  severity: "error",
+  description: "A body returns a tensor of a graph around it, with no node between, which onnxruntime refuses.",
+  fix: "Pass the tensor through an Identity in the body. `tgc convert` does that.",
+  *check({ nodes }) {
+    for (const node of nodes) {
+      for (const body of bodiesOf(node.op)) {
+        const port = body.outputs.find(({ outlet }) => isStructural(body.node(outlet.node).op, "Capture"));
+        if (!port) continue;
+        yield { ...atNode(node, `its body returns ${quote(port.name)}, an outer tensor`, "outer"), tensor: port.name };
+      }
+    }
+  },
+};
+
 const unsortedNodes: LintRule = {
   id: "unsorted-nodes",
   severity: "warning",
@@ -123,6 +139,7 @@ export const STRUCTURE_RULES = [
   noOutputs,
   duplicateNodeName,
   shadowedTensor,
+  outerOutput,
   unsortedNodes,
   unusedInput,
   unusedWeight,
