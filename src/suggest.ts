@@ -36,8 +36,11 @@ export function didYouMean(name: string, known: Iterable<string>): string {
   return guess === undefined ? "" : `; did you mean ${quote(guess)}?`;
 }
 
+/** The first few names, quoted. */
+export const listNames = (names: readonly string[]): string =>
+  [...names.slice(0, MAX_LISTED).map(quote), ...(names.length > MAX_LISTED ? ["…"] : [])].join(", ");
+
 /** The end of a message: a suggestion, or else what there is to choose from. */
 export function choices(name: string, known: readonly string[]): string {
-  const listed = [...known.slice(0, MAX_LISTED).map(quote), ...(known.length > MAX_LISTED ? ["…"] : [])];
-  return didYouMean(name, known) || (known.length > 0 ? `; choose from ${listed.join(", ")}` : "; there is none");
+  return didYouMean(name, known) || (known.length > 0 ? `; choose from ${listNames(known)}` : "; there is none");
 }

@@ -1,6 +1,7 @@
 import { quote } from "../../src/errors.ts";
 import { grad } from "../../src/grad/grad.ts";
 import { formatWritten } from "../../src/report/optimization.ts";
+import { listNames } from "../../src/suggest.ts";
 import { collectNames, modelCommand } from "../define.ts";
 import { sourceOf, write } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
@@ -30,6 +31,6 @@ export const command = modelCommand("grad", "write a model that also gives gradi
     report(
       options,
       () => ({ input, output, seed, gradients }),
-      () => `Added the input ${quote(seed)}, which gives ${gradients.map(quote).join(", ")}.\n${formatWritten(output)}`,
+      () => `Added the input ${quote(seed)}, which gives ${listNames(gradients)}.\n${formatWritten(output)}`,
     );
   });
