@@ -29,10 +29,13 @@ function fromFront(position: D.Dim, size: D.Dim): D.Dim {
   return position < 0 ? D.add(position, size) : position;
 }
 
+/** Some exporters write the greatest int32 or int64 for "to the end" on a backward walk too, which onnxruntime honours. */
+const isOpenEnd = (end: D.Dim) => end === D.MAX_SIZE || end === Number.MAX_SAFE_INTEGER;
+
 function rangeAlong(axis: number, size: D.Dim, starts: D.Dim, ends: D.Dim, step: D.Dim): SliceRange {
   const forwards = D.knownAtMost(0, step);
   if ([starts, ends, step].some(dependsOnData) || !(forwards || D.knownAtMost(step, 0))) return decidedByData(axis);
-  const [first, end] = [D.max(fromFront(starts, size), 0), fromFront(ends, size)];
+  const [first, end] = [D.max(fromFront(starts, size), 0), !forwards && isOpenEnd(ends) ? -1 : fromFront(ends, size)];
   // The walk covers [low, high) within [0, size). As one minimum, equal lengths get equal forms.
   const [low, high] = forwards ? [fromFront(starts, size), end] : [D.add(end, 1), D.add(first, 1)];
   const span = D.max(D.min(D.sub(high, low), high, D.sub(size, low), size), 0);

@@ -7,11 +7,12 @@ import { counting, inferred, ints, listOf, outputFacts, sizeOfAxis } from "../li
 
 const [MAX, MIN] = [2n ** 63n - 1n, -(2n ** 63n)];
 
-/** The indices that the specification selects. */
+/** The indices that the specification selects, but that the greatest integer ends a walk in either direction. */
 function walk(size, ...bounds) {
   const [start, end, step] = bounds.map(Number);
   const clamp = (at, low) => Math.min(Math.max(at < 0 ? at + size : at, low), step > 0 ? size : size - 1);
-  const [kept, stop] = [[], clamp(end, step > 0 ? 0 : -1)];
+  const isOpen = step < 0 && [MAX, 2 ** 31 - 1].includes(bounds[1]);
+  const [kept, stop] = [[], isOpen ? -1 : clamp(end, step > 0 ? 0 : -1)];
   for (let at = clamp(start, 0); step > 0 ? at < stop : at > stop; at += step) kept.push(at);
   return kept;
 }
@@ -44,6 +45,7 @@ describe("Slice", () => {
   test.each([
     [0, MAX, 1, "n"],
     [-1, MIN, -1, "n"],
+    [-1, MAX, -1, "n"],
     [0, 512, 1, "min(n, 512)"],
     [-512, MAX, 1, "min(n, 512)"],
     [1, MAX, 1, "max(n - 1, 0)"],
