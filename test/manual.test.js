@@ -1,0 +1,41 @@
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, test } from "vitest";
+import { ROOT } from "./bin/process.js";
+
+const PAGES = readdirSync(join(ROOT, "docs"))
+  .filter((name) => name.endsWith(".md"))
+  .map((name) => `docs/${name}`);
+
+const proseOf = (page) => readFileSync(join(ROOT, page), "utf8").replace(/^```.*?^```/gms, "");
+const linksOf = (page) =>
+  proseOf(page)
+    .replace(/`.*?`/g, "")
+    .match(/(?<=\]\()(?!https?:)[^)]+/g) ?? [];
+
+/** As GitHub names a heading. */
+const anchorOf = (heading) =>
+  heading
+    .toLowerCase()
+    .replace(/[^\w -]/g, "")
+    .replaceAll(" ", "-");
+
+test.each(["README.md", ...PAGES])("each link in %s leads somewhere", (page) => {
+  const isBroken = (link) => {
+    const [file, anchor] = link.split("#");
+    const target = file ? join(dirname(page), file) : page;
+    if (!existsSync(join(ROOT, target))) return true;
+    return (
+      anchor !== undefined &&
+      !proseOf(target)
+        .match(/(?<=^#+ ).*/gm)
+        .map(anchorOf)
+        .includes(anchor)
+    );
+  };
+  expect(linksOf(page).filter(isBroken)).toEqual([]);
+});
+
+test("the README lists every page", () => {
+  expect(linksOf("README.md")).toEqual(expect.arrayContaining(PAGES));
+});
