@@ -3,6 +3,7 @@ import { costOf, countParameters, type Figure } from "../analysis/cost.ts";
 import * as D from "../dims/index.ts";
 import { printable } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
+import { ifDetermined } from "../ops/context.ts";
 import { formatBytes, formatCount, type Style, table } from "./text.ts";
 
 interface FigureData {
@@ -19,10 +20,23 @@ export interface CostData {
 /** A longer formula tells a reader nothing. */
 const MAX_FORMULA = 160;
 
-const figureData = ({ value, isLowerBound }: Figure): FigureData => ({
-  value: typeof value === "number" ? value : D.format(value),
-  lowerBound: isLowerBound,
-});
+/** No one sizes a run on empty inputs, and allowing for them would keep every rival in a max. */
+function forFullInputs(value: D.Dim): D.Dim {
+  const atom = typeof value === "number" ? undefined : value.terms[0].atoms[0];
+  if (atom?.kind !== "max" || !D.equals(value, D.ofAtom(atom))) return value;
+  const fromOne = (dim: D.Dim) => D.substitute(dim, ({ name }) => D.add(D.symbol(name), 1));
+  const isBelow = (a: D.Dim, b: D.Dim) => a !== b && ifDetermined(() => D.knownAtMost(fromOne(a), fromOne(b)));
+  let rivals = atom.args;
+  for (const rival of atom.args) {
+    if (rivals.some((other) => isBelow(rival, other))) rivals = rivals.filter((other) => other !== rival);
+  }
+  return D.max(...rivals);
+}
+
+function figureData({ value, isLowerBound }: Figure): FigureData {
+  const simple = forFullInputs(value);
+  return { value: typeof simple === "number" ? simple : D.format(simple), lowerBound: isLowerBound };
+}
 
 export function costData(model: Model): CostData {
   const { flops, peakBytes } = costOf(model);

@@ -11,12 +11,14 @@ export interface Hotspot {
   readonly amount: number;
 }
 
+export interface Amount extends Pick<Figure, "isLowerBound"> {
+  readonly amount: number;
+}
+
 /** Each list has the greatest first. */
 export interface Hotspots {
-  readonly flops: number;
-  readonly peakBytes: number;
-  /** A part that is unknown, or that data decides, has been left out. */
-  readonly isLowerBound: boolean;
+  readonly flops: Amount;
+  readonly peakBytes: Amount;
   readonly flopsByOp: readonly Hotspot[];
   readonly flopsByNode: readonly Hotspot[];
   readonly weights: readonly Hotspot[];
@@ -70,9 +72,8 @@ export function hotspotsOf(model: Model, sizes: Sizes): Hotspots {
     amount: amountOf(cost.bytes),
   }));
   return {
-    flops: amountOf(flops),
-    peakBytes: amountOf(peakBytes),
-    isLowerBound: flops.isLowerBound || peakBytes.isLowerBound,
+    flops: { amount: amountOf(flops), isLowerBound: flops.isLowerBound },
+    peakBytes: { amount: amountOf(peakBytes), isLowerBound: peakBytes.isLowerBound },
     flopsByOp: ranked([...byOp].map(([name, amount]) => ({ name, detail: "", amount }))),
     flopsByNode: ranked(flopsByNode),
     weights: ranked(weightsOf(model)),

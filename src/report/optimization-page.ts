@@ -4,7 +4,7 @@ import { openings } from "../analysis/open.ts";
 import { quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
 import { diagramOf } from "./diagram.ts";
-import { type Hotspot, type Hotspots, hotspotsOf, type Sizes, usualSizes } from "./hotspots.ts";
+import { type Amount, type Hotspot, type Hotspots, hotspotsOf, type Sizes, usualSizes } from "./hotspots.ts";
 import { type Content, Markup, markup } from "./markup.ts";
 import type { Optimization } from "./optimization.ts";
 import { bar, card, page, pageTable } from "./page.ts";
@@ -33,11 +33,16 @@ function change(before: number, after: number): Content {
 }
 
 function tiles({ input, output, report }: Optimization, before: Hotspots, after: Hotspots): Content {
-  const tile = (title: string, old: number, current: number, format: (amount: number) => string) =>
-    card(
-      undefined,
-      markup`<small>${title}</small><b>${format(current)}</b><small>from ${format(old)} · ${change(old, current)}</small>`,
+  const tile = (title: string, old: number | Amount, current: number | Amount, format: (amount: number) => string) => {
+    const [from, to] = [old, current].map((figure) =>
+      typeof figure === "number" ? { amount: figure, isLowerBound: false } : figure,
     );
+    const text = ({ amount, isLowerBound }: Amount) => `${isLowerBound ? "≥\u00a0" : ""}${format(amount)}`;
+    return card(
+      undefined,
+      markup`<small>${title}</small><b>${text(to)}</b><small>from ${text(from)} · ${change(from.amount, to.amount)}</small>`,
+    );
+  };
   return markup`<div class="tiles">${[
     tile("Nodes", total(report.before), total(report.after), formatCount),
     tile("Weights", input.weightBytes, output.weightBytes, formatBytes),
@@ -51,7 +56,8 @@ function assumptions(sizes: Sizes, isLowerBound: boolean): Content {
   const listed = [...sizes.values()].map(({ name, size }) => `${name} = ${size}`).join(", ");
   return markup`<p class="soft">${[
     listed && markup`FLOPs and activations are counted at ${listed}; <code>--set</code> chooses other sizes. `,
-    isLowerBound && "They are lower bounds, as a part of the work is unknown or depends on the data.",
+    isLowerBound &&
+      "A figure with ≥ is a lower bound: a part of it is unknown, depends on the data, or was too involved to keep.",
   ]}</p>`;
 }
 
@@ -143,7 +149,10 @@ export async function optimizationPage(
   return page(`Optimising ${input.path}`, [
     markup`<p class="soft">${verdict}</p>`,
     tiles(optimization, before, after),
-    assumptions(sizes, before.isLowerBound || after.isLowerBound),
+    assumptions(
+      sizes,
+      [before, after].some(({ flops, peakBytes }) => flops.isLowerBound || peakBytes.isLowerBound),
+    ),
     section("Before and after", card(undefined, opsTable(report))),
     section("What each rule did", card(undefined, rulesTable(report))),
     section(
