@@ -9,6 +9,9 @@ export class LimitError extends TgcError {
 /** Of a model, with its inputs, constants and bodies. Those of a function count for each call. */
 export const MAX_NODES = 1_000_000;
 
+/** The bytes of JavaScript heap that a node takes while its model is optimised. */
+export const HEAP_PER_NODE = 6000;
+
 /** Messages in an ONNX file, or values in a JSON one. Each becomes an object, however few bytes it takes. */
 export const MAX_RECORDS = 16_000_000;
 

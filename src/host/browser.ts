@@ -82,6 +82,7 @@ export const host: Host = {
     throw new UnsupportedError("a browser cannot write files: get the model's bytes with toOnnx");
   },
   enableRelaxedSimd() {},
+  heapLimit: () => Number.POSITIVE_INFINITY,
   cores: () => navigator.hardwareConcurrency,
   canShareMemory: globalThis.crossOriginIsolated === true,
   canBlock: globalThis.document === undefined,

@@ -22,6 +22,8 @@ export interface Host {
   writeFiles(files: readonly (FileToWrite | FileToRepeat)[]): Promise<void>;
   /** Turns on WebAssembly's relaxed SIMD where the engine has it behind a flag. */
   enableRelaxedSimd(): void;
+  /** The bytes to which the JavaScript heap may grow. Infinite where the platform does not say. */
+  heapLimit(): number;
   /** How many threads can run at once. */
   cores(): number;
   /** Whether workers can share memory with this thread. A page has to be cross-origin isolated for that. */

@@ -134,6 +134,8 @@ async function writeChunks(path: string, descriptor: number, chunks: Iterable<Ui
       await heedSignals();
       heeded = performance.now();
     }
+    // Or else a power cut could keep the rename and lose the contents. A pipe or a device has nothing to sync.
+    if (fs.fstatSync(descriptor).isFile()) fs.fsyncSync(descriptor);
   } catch (error) {
     throw explained("write", path, error);
   } finally {

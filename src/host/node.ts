@@ -28,6 +28,7 @@ export const host: Host = {
     if (major > 11 || minor >= 4) return;
     process.getBuiltinModule("node:v8").setFlagsFromString("--experimental-wasm-relaxed-simd");
   },
+  heapLimit: () => process.getBuiltinModule("node:v8").getHeapStatistics().heap_size_limit,
   cores: () => process.getBuiltinModule("node:os").availableParallelism(),
   canShareMemory: true,
   canBlock: true,

@@ -9,6 +9,7 @@ import { known } from "../../ops/context.ts";
 import { createOp } from "../../ops/registry.ts";
 import { progress } from "../../progress.ts";
 import type { DataFiles } from "../data-files.ts";
+import { checkHeap } from "../heap.ts";
 import { classified, placed, within } from "../within.ts";
 import { importAttributes } from "./attributes.ts";
 import type { Proto } from "./messages.ts";
@@ -64,6 +65,7 @@ class GraphImporter {
     const { count } = this.context;
     count.nodes += [graph.node, graph.input, graph.initializer].reduce((sum, list) => sum + (list?.length ?? 0), 0);
     checkLimit(count.nodes, MAX_NODES, "the number of its nodes");
+    checkHeap(count.nodes);
     this.addSources(graph);
     // Every tensor is named before any is looked up, so the order of the nodes does not matter.
     const nodes = (graph.node ?? []).map((proto) => [proto, this.addNode(proto)] as const);
