@@ -2,6 +2,18 @@ import { Command } from "commander";
 
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
+export const MODEL_FIRST = "--input takes every path after it, so name the model first";
+
+/** What to add to a message of Commander's about the operands. */
+function adviceOn(message: string, command: Command, examples: readonly string[]): string {
+  if (message.includes("missing required argument") && command.opts().input) return `  ${MODEL_FIRST}\n`;
+  if (!/too many arguments|required option/.test(message)) return "";
+  return `${exampleText(command.name(), examples)}\n`;
+}
+
+const exampleText = (name: string, examples: readonly string[]) =>
+  ["\nExamples:", ...examples.map((example) => `  tgc ${name} ${example}`)].join("\n");
+
 /** A command that reads one model, with the options that mean the same everywhere. `openModel` applies them. */
 export function modelCommand(
   name: string,
@@ -9,7 +21,8 @@ export function modelCommand(
   examples: readonly string[],
   operand = "<model>",
 ): Command {
-  return new Command(name)
+  const command: Command = new Command(name);
+  return command
     .description(description)
     .usage("<model> [options]")
     .argument(operand, "an .onnx file or a JSON graph")
@@ -21,7 +34,8 @@ export function modelCommand(
     .option("--freeze-initializers", "treat the inputs that have a default as constants")
     .optionsGroup("Options:")
     .option("--json", "print the result as JSON")
-    .addHelpText("after", ["\nExamples:", ...examples.map((example) => `  tgc ${name} ${example}`)].join("\n"));
+    .configureOutput({ outputError: (message, write) => write(message + adviceOn(message, command, examples)) })
+    .addHelpText("after", exampleText(name, examples));
 }
 
 /** Parses an option that takes names with commas between them, and may be repeated. */

@@ -1,18 +1,30 @@
 /** Models' files, with the sizes that reports give. */
 import { statSync } from "node:fs";
+import { join, parse } from "node:path";
 import { host } from "#host";
 import { countWeights } from "../passes/census.ts";
+import { InputError, quote } from "../src/errors.ts";
 import type { FileProperties } from "../src/formats/onnx/notes.ts";
 import { save } from "../src/formats/save.ts";
 import type { Model } from "../src/graph/model.ts";
 import type { ModelFile } from "../src/report/optimization.ts";
 
-/** The files that a model was loaded from. Ask before anything is written, as that may replace them. */
+/** The files that a model was loaded from. */
 export function sourceOf(model: Model, path: string): ModelFile {
   const { origin }: FileProperties = model.properties;
-  const files = new Set([origin?.path ?? path, ...(origin?.dataFiles ?? [])]);
-  const bytes = [...files].reduce((sum, file) => sum + statSync(file).size, 0);
-  return { path, dataFiles: origin?.dataFiles ?? [], bytes, weightBytes: countWeights(model).bytes };
+  return {
+    path,
+    dataFiles: origin?.dataFiles ?? [],
+    bytes: origin?.bytes ?? 0,
+    weightBytes: countWeights(model).bytes,
+  };
+}
+
+/** A place beside the model for a result that `-o` does not name. */
+export function besideModel(path: string, suffix: string): string {
+  const { dir, name } = parse(path);
+  if (!statSync(path).isFile()) throw new InputError(`${quote(path)} is not a plain file, so name the output with -o`);
+  return join(dir, name + suffix);
 }
 
 export async function write(model: Model, path: string): Promise<ModelFile> {

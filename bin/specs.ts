@@ -39,7 +39,10 @@ export function parseNames(option: string, text: string, known: ReadonlySet<stri
     const last = runs.findLastIndex((run) => known.has(run) || known.has(run.trim()));
     if (last < 0) {
       const name = pieces[0].trim();
-      throw new InputError(`${option}: the model has no tensor or node named ${quote(name)}${didYouMean(name, known)}`);
+      const hint = /\.(np[yz]|pb|onnx|json)$/i.test(name)
+        ? `; it cuts the graph, and files go with ${option.slice(0, -1)}`
+        : didYouMean(name, known);
+      throw new InputError(`${option}: the model has no tensor or node named ${quote(name)}${hint}`);
     }
     names.push(known.has(runs[last]) ? runs[last] : runs[last].trim());
     pieces.splice(0, last + 1);

@@ -1,4 +1,4 @@
-import { dirname, join, parse } from "node:path";
+import { join } from "node:path";
 import { InvalidArgumentError, Option } from "commander";
 import { host } from "#host";
 import { printable } from "../../src/errors.ts";
@@ -6,6 +6,7 @@ import { lengthOf } from "../../src/formats/bytes.ts";
 import { formatBytes, table } from "../../src/report/text.ts";
 import { buildStandalone, TARGETS } from "../../src/standalone/build.ts";
 import { modelCommand } from "../define.ts";
+import { besideModel } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
 import { report } from "../terminal.ts";
 
@@ -30,8 +31,10 @@ export const command = modelCommand("compile", "write a model as code that needs
   .option("-o, --output <folder>", "where to write (default: NAME-TARGET beside the model)")
   .option("--name <identifier>", "names the files, and what the C file exports", parseName, "model")
   .action(async (path: string, options: Options) => {
-    const { target, name, output = join(dirname(path), `${parse(path).name}-${target}`) } = options;
-    const built = buildStandalone(await openModel(path, options), target, name);
+    const { target, name } = options;
+    const model = await openModel(path, options);
+    const output = options.output ?? besideModel(path, `-${target}`);
+    const built = buildStandalone(model, target, name);
     await host.writeFiles(built.map(({ name, chunks }) => ({ path: join(output, name), chunks })));
     const files = built.map(({ name, role, chunks }) => ({ path: join(output, name), role, bytes: lengthOf(chunks) }));
     report(

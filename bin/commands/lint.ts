@@ -1,4 +1,4 @@
-import { Command, InvalidArgumentError, Option } from "commander";
+import { Command, Option } from "commander";
 import { host } from "#host";
 import { InputError, quote } from "../../src/errors.ts";
 import { toUtf8 } from "../../src/formats/bytes.ts";
@@ -10,6 +10,7 @@ import type { Finding } from "../../src/lint/rule.ts";
 import { countOf, FINDING_FORMATS } from "../../src/report/findings.ts";
 import { plural } from "../../src/report/text.ts";
 import { findModels } from "../find-models.ts";
+import { parseCount } from "../specs.ts";
 import { answerNo, note, print } from "../terminal.ts";
 
 interface Options extends Pick<Policy, "target">, Pick<Config, "maxWarnings"> {
@@ -19,11 +20,6 @@ interface Options extends Pick<Policy, "target">, Pick<Config, "maxWarnings"> {
   readonly baseline?: string;
   readonly updateBaseline?: boolean;
   readonly init?: boolean;
-}
-
-function parseCount(text: string): number {
-  if (!/^\d+$/.test(text)) throw new InvalidArgumentError("It must be a whole number, 0 or more.");
-  return Number(text);
 }
 
 async function writeStartingConfig(path: string): Promise<void> {

@@ -1,18 +1,18 @@
 import { existsSync, realpathSync } from "node:fs";
-import { format, parse } from "node:path";
 import { Option } from "commander";
 import { countWeights } from "../../passes/census.ts";
 import { type OptimizeReport, optimize } from "../../passes/optimize.ts";
 import { listRules, type RuleSelection } from "../../passes/select.ts";
 import { InputError, printable, quote } from "../../src/errors.ts";
+import { encoderFor } from "../../src/formats/save.ts";
 import type { Model } from "../../src/graph/model.ts";
 import { formatOptimization, formatWritten, optimizationData } from "../../src/report/optimization.ts";
 import { explanationData, formatExplanation, formatRules, ruleData } from "../../src/report/rules.ts";
 import { formatVerification, verificationData } from "../../src/report/verification.ts";
 import type { Verification } from "../../src/verify/verify.ts";
 import { type ComparisonOptions, readComparison, withComparisonOptions } from "../comparison.ts";
-import { collectNames, modelCommand } from "../define.ts";
-import { sourceOf, write, writeText } from "../files.ts";
+import { collectNames, MODEL_FIRST, modelCommand } from "../define.ts";
+import { besideModel, sourceOf, write, writeText } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
 import { tuneForShortRun } from "../start-up.ts";
 import { answerNo, note, report } from "../terminal.ts";
@@ -27,8 +27,7 @@ interface Options extends ModelOptions, ComparisonOptions, Omit<RuleSelection, "
 }
 
 function defaultOutput(input: string): string {
-  const { dir, name } = parse(input);
-  const output = format({ dir, name, ext: ".opt.onnx" });
+  const output = besideModel(input, ".opt.onnx");
   if (existsSync(output) && realpathSync(output) === realpathSync(input)) {
     throw new InputError(`the default output ${quote(output)} is linked to the input; name the output with -o`);
   }
@@ -52,6 +51,7 @@ async function optimizeFile(path: string, options: Options): Promise<void> {
   if (options.report !== undefined && !/\.html?$/i.test(options.report)) {
     throw new InputError(`--report writes a web page, so end ${quote(options.report)} in .html`);
   }
+  if (options.output !== undefined) encoderFor(options.output);
   if (!options.verify) tuneForShortRun();
   const source = await openModel(path, options);
   const input = sourceOf(source, path);
@@ -129,6 +129,7 @@ export const command = withComparisonOptions(
         (style) => formatRules(rules, style),
       );
     }
-    if (path === undefined) throw new InputError("missing required argument 'model'");
+    if (path === undefined)
+      throw new InputError(`missing required argument 'model'${options.input ? `\n  ${MODEL_FIRST}` : ""}`);
     await optimizeFile(path, options);
   });

@@ -1,4 +1,3 @@
-import type { Command } from "commander";
 import { host } from "#host";
 import { InputError, quote } from "../../src/errors.ts";
 import { writeNpz } from "../../src/formats/values/npz.ts";
@@ -22,12 +21,14 @@ interface Options extends ModelOptions, RunOptions, Tolerance {
   readonly dumpAll?: string;
 }
 
-function checkOptions({ seed, random, atol, rtol, expect, dumpAll }: Options): void {
+function checkOptions({ seed, random, atol, rtol, expect, dumpAll, output }: Options): void {
   if (seed !== undefined && !random) throw new InputError("--seed has no effect without --random");
   if ((atol ?? rtol) !== undefined && expect === undefined)
     throw new InputError("--atol and --rtol have no effect without --expect");
   if (dumpAll !== undefined && !/\.npz$/i.test(dumpAll))
     throw new InputError("--dump-all writes an archive: end its name in .npz");
+  if (dumpAll && output && host.resolve(dumpAll) === host.resolve(output))
+    throw new InputError("-o and --dump-all name one file; the dump has the outputs too");
 }
 
 async function dump(path: string, values: ReadonlyMap<string, Value>): Promise<void> {
@@ -39,7 +40,7 @@ async function dump(path: string, values: ReadonlyMap<string, Value>): Promise<v
   await host.writeFiles([{ path, chunks: [await writeNpz(arrays)] }]);
 }
 
-export const command: Command = modelCommand("run", "run a model, and print or save its outputs", [
+export const command = modelCommand("run", "run a model, and print or save its outputs", [
   "model.onnx --input image=seven.npy",
   "model.onnx --input test_data_set_0 -o outputs/",
   "model.onnx --input x.npy --expect reference.npz",
@@ -55,12 +56,6 @@ export const command: Command = modelCommand("run", "run a model, and print or s
   .option("--atol <number>", "the absolute tolerance of --expect (default: 1e-4)", parseTolerance)
   .option("--rtol <number>", "the relative tolerance of --expect (default: 1e-3)", parseTolerance)
   .option("--dump-all <path>", "save the inputs and every computed tensor in an .npz file")
-  .configureOutput({
-    outputError(message, write) {
-      const isSwallowed = message.includes("missing required argument") && command.opts<Options>().input;
-      write(isSwallowed ? `${message}  --input takes every path after it, so name the model first\n` : message);
-    },
-  })
   .action(async (path: string, options: Options) => {
     const { output, expect, dumpAll } = options;
     checkOptions(options);

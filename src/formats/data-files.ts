@@ -28,6 +28,8 @@ function inside(location: string): string | undefined {
 export class DataFiles {
   /** Those that were found beside the model. */
   readonly paths: string[] = [];
+  /** Their size, all together. */
+  bytes = 0;
   /** A failure waits for the tensor that needs the file, so that the message can name it. */
   private readonly files = new Map<string, FileRanges | Error>();
 
@@ -90,7 +92,9 @@ export class DataFiles {
       if (error instanceof InputError) error.message += "; the model needs this data file beside it";
       throw error;
     });
+    if (this.paths.includes(path)) return file;
     this.paths.push(path);
+    if (path !== this.modelPath) this.bytes += file.size;
     return file;
   }
 }

@@ -61,7 +61,7 @@ async function read(bytes: Uint8Array, path: string | undefined, options: ReadOp
   const properties: FileProperties = {
     ...model.properties,
     hadExternalData: tensors.some(({ storage, dataLocation }) => (storage ? storage === "external" : !!dataLocation)),
-    origin: path === undefined ? undefined : { path, dataFiles: files.paths },
+    origin: path === undefined ? undefined : { path, dataFiles: files.paths, bytes: bytes.length + files.bytes },
   };
   return Object.assign(model, { properties });
 }

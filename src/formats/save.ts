@@ -36,11 +36,17 @@ const ENCODERS = new Map([
   ["json", encodeJson],
 ]);
 
+/** It throws if the extension names no format, so call it before long work too. */
+export function encoderFor(path: string) {
+  const encode = ENCODERS.get(path.slice(path.lastIndexOf(".") + 1).toLowerCase());
+  if (encode) return encode;
+  throw new InputError(`cannot tell what format ${quote(path)} is to have: end it in .onnx or .json`);
+}
+
 /** Writes ONNX or a JSON graph, as the extension says. `path` may be the file that the model was loaded from. */
 export async function save(model: Model, path: string): Promise<Saved> {
   requireModel(model);
-  const encode = ENCODERS.get(path.slice(path.lastIndexOf(".") + 1).toLowerCase());
-  if (!encode) throw new InputError(`cannot tell what format ${quote(path)} is to have: end it in .onnx or .json`);
+  const encode = encoderFor(path);
   const { name, interimName } = await chooseDataFile(model, path);
   progress("writing", 0);
   const data = new DataFileWriter(name);

@@ -59,7 +59,7 @@ const opPattern = adapted(
 
 /** A count, which may be written as "50 MB", "1.5 GiB" or "2 GFLOP". */
 function amount(unit: string): Codec<number> {
-  const pattern = `^(\\d+(?:\\.\\d+)?) ?(?:([kKMGT])(i?))?(?:${unit}s?)?$`;
+  const pattern = `^(\\d+(?:\\.\\d+)?)\\s?(?:([kKMGT])(i?))?(?:${unit}s?)?$`;
   const written: Codec<number> = {
     read(at) {
       const [, figure, prefix = "", binary] =

@@ -1,5 +1,4 @@
 /** A model as the rules see it: read and analysed to the end, whatever its faults. */
-import { host } from "#host";
 import { countWeights } from "../../passes/census.ts";
 import { Analysis } from "../analysis/index.ts";
 import { type FaultKind, TgcError } from "../errors.ts";
@@ -55,13 +54,10 @@ function breakCycles(graph: Model, faults: KnownFault[]): void {
   }
 }
 
-async function bytesOf(source: ModelSource | Model, model: Model): Promise<number> {
+function bytesOf(source: ModelSource | Model, model: Model): number {
   const { origin }: FileProperties = model.properties;
-  if (source instanceof Model || !origin) {
-    return Math.max(countWeights(model).bytes, ArrayBuffer.isView(source) ? source.byteLength : 0);
-  }
-  const files = await Promise.all([...new Set([origin.path, ...origin.dataFiles])].map((path) => host.openFile(path)));
-  return files.reduce((sum, { size }) => sum + size, 0);
+  if (origin && !(source instanceof Model)) return origin.bytes;
+  return Math.max(countWeights(model).bytes, ArrayBuffer.isView(source) ? source.byteLength : 0);
 }
 
 const allGraphs = (model: Model) => [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf);
@@ -83,5 +79,5 @@ export async function examine(source: ModelSource | Model, { externalData }: Loa
   const graphs = allGraphs(model);
   const nodes = graphs.flatMap((graph) => graph.nodes).filter(({ op }) => !isStructural(op));
   faults = faults.concat(failure ? known(failure) : [], certainFaults(model, errors), unimportedCalls(model, nodes));
-  return { model, graphs, nodes, faults, hasStructure, bytes: await bytesOf(source, model) };
+  return { model, graphs, nodes, faults, hasStructure, bytes: bytesOf(source, model) };
 }

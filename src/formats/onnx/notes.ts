@@ -30,8 +30,8 @@ export interface FileTensor extends StoredTensor {
 export interface FileProperties extends Properties {
   /** Whether the file kept weights as external data. */
   readonly hadExternalData?: boolean;
-  /** Where the model was loaded from, and the files that its weights lie in. */
-  readonly origin?: { readonly path: string; readonly dataFiles: readonly string[] };
+  /** Where the model was loaded from, the files that its weights lie in, and the size of them all. */
+  readonly origin?: { readonly path: string; readonly dataFiles: readonly string[]; readonly bytes: number };
 }
 
 /** The fields that messages have in common. */
