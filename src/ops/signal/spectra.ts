@@ -21,13 +21,14 @@ export const oneSidedBins = (length: D.Dim): D.Dim => D.add(D.floorDiv(length, 2
 
 interface Spectrum {
   readonly length: D.Dim;
+  /** Of each sample: 1 for a real signal, 2 for a complex one. */
+  readonly parts: D.Dim;
   readonly isInverse: boolean;
   readonly isOneSided: boolean;
 }
 
 /** The count of values in the result, and of the parts of each. */
-function resultSizes(op: OpContext, { length, isInverse, isOneSided }: Spectrum): D.Dim[] {
-  const parts = op.shape(0)[op.rank(0) - 1];
+function resultSizes(op: OpContext, { length, parts, isInverse, isOneSided }: Spectrum): D.Dim[] {
   const complaint = () => `the last axis holds ${D.format(parts)} parts of a number; it can hold 1 or 2`;
   op.atMost(1, parts, complaint);
   op.atMost(parts, 2, complaint);
@@ -78,7 +79,8 @@ function signalAxis(op: OpContext): number {
 function dftSpectrum(op: OpContext, axis: number): Spectrum {
   const [given, isInverse, isOneSided] = [op.shape(0)[axis], op.flag("inverse"), op.flag("onesided")];
   const implied = isInverse && isOneSided ? D.mul(2, D.sub(given, 1)) : given;
-  return { length: op.has("dft_length") ? sizeIn(op, "dft_length") : implied, isInverse, isOneSided };
+  const length = op.has("dft_length") ? sizeIn(op, "dft_length") : implied;
+  return { length, parts: op.shape(0)[op.rank(0) - 1], isInverse, isOneSided };
 }
 
 function dftShape(op: OpContext): D.Dim[] {
@@ -89,15 +91,19 @@ function dftShape(op: OpContext): D.Dim[] {
   return shape.with(axis, bins).with(-1, parts);
 }
 
+/** [batch, samples, parts]. PyTorch leaves out the last axis of a real signal, and onnxruntime accepts that. */
+const signalShape = (op: OpContext) => (op.rank(0) === 2 ? [...op.shape(0), 1] : op.shape(0, 3));
+
 function frameSpectrum(op: OpContext): Spectrum {
+  const [, samples, parts] = signalShape(op);
   const window = op.has("window") ? op.shape("window", 1)[0] : undefined;
-  const asked = op.has("frame_length") ? sizeIn(op, "frame_length") : (window ?? op.shape(0, 3)[1]);
+  const asked = op.has("frame_length") ? sizeIn(op, "frame_length") : (window ?? samples);
   const length = op.equal(window ?? asked, asked, (a, b) => `the window has ${a} values, but frame_length is ${b}`);
-  return { length, isInverse: false, isOneSided: op.flag("onesided") };
+  return { length, parts, isInverse: false, isOneSided: op.flag("onesided") };
 }
 
 function stftShape(op: OpContext): D.Dim[] {
-  const [[batch, samples], spectrum] = [op.shape(0, 3), frameSpectrum(op)];
+  const [[batch, samples], spectrum] = [signalShape(op), frameSpectrum(op)];
   op.atMost(spectrum.length, samples, (frame, all) => `a frame has ${frame} samples, but the signal has ${all}`);
   const frames = D.add(D.floorDiv(D.sub(samples, spectrum.length), sizeIn(op, "frame_step", 1)), 1);
   return [batch, frames, ...resultSizes(op, spectrum)];
@@ -105,7 +111,8 @@ function stftShape(op: OpContext): D.Dim[] {
 
 /** A view in which the frames overlap. */
 function framesOf(op: EvalContext, length: D.Dim): Tensor {
-  const [{ dtype, shape, storage, strides, offset }, [batch, frames]] = [op.tensor(0), op.outputShape()];
+  const { dtype, shape, storage, strides, offset } = op.tensor(0).reshape(concrete(signalShape(op)));
+  const [batch, frames] = op.outputShape();
   const steps = strides.toSpliced(1, 0, strides[1] * op.int("frame_step"));
   return new Tensor(dtype, concrete([batch, frames, length, shape[2]]), storage, steps, offset);
 }

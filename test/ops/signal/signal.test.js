@@ -62,6 +62,34 @@ test("STFT transforms each frame under the window", () => {
   expect(() => runOp("STFT", [counting(1, 4, 1), 0, undefined, 2])).toThrow("frame_step is 0");
 });
 
+test("STFT takes a real signal without its last axis", () => {
+  const [y] = runOp("STFT", [
+    doubles([
+      [1, 2, 3, 5],
+      [0, 1, 1, 0],
+    ]),
+    2,
+    undefined,
+    2,
+  ]);
+  const sumsAndDifferences = [
+    [
+      [3, -1],
+      [8, -2],
+    ],
+    [
+      [1, -1],
+      [1, 1],
+    ],
+  ];
+  assertClose(
+    y,
+    doubles(sumsAndDifferences.map((frames) => frames.map((bins) => bins.map((bin) => [bin, 0])))),
+    exactly,
+  );
+  expect(() => runOp("STFT", [counting(4), 2, undefined, 2])).toThrow("must have 3 axes");
+});
+
 test.each([
   ["HannWindow", {}, [0, 0.5, 1, 0.5]],
   ["HannWindow", {}, []],
