@@ -31,6 +31,7 @@ import { quantisedRecurrents } from "./microsoft/lstm.ts";
 import { fusedNormalisations } from "./microsoft/normalisations.ts";
 import { qlinearOps } from "./microsoft/qlinear.ts";
 import { fusedRotations } from "./microsoft/rotary.ts";
+import { tokenizers } from "./microsoft/tokenizer.ts";
 import { encoders } from "./ml/encoders.ts";
 import { featureOps } from "./ml/features.ts";
 import { linearModels } from "./ml/linear.ts";
@@ -118,6 +119,7 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   groupQueryAttentions,
   quantisedRecurrents,
   fusedRotations,
+  tokenizers,
   suppressions,
   regionPools,
   conditionals,

@@ -42,22 +42,43 @@ function automaton(whole: Regex, end: State): State {
   return build(whole, end);
 }
 
+/** The leftmost match at or after `from`, and of those the longest. It counts code points. */
+export type Search = (characters: readonly string[], from: number) => { start: number; end: number } | undefined;
+
+export function compileSearch(regex: Regex): Search {
+  const last: State = { next: [] };
+  const first = automaton(regex, last);
+  return (characters, from) => {
+    let found: ReturnType<Search>;
+    // For each state, where the earliest path to it began. They are in the order of those starts.
+    let paths = new Map<State, number>();
+    for (let at = from; at <= characters.length && (!found || paths.size > 0); at++) {
+      const [before, character] = [characters[at - 1] ?? "", characters[at] ?? ""];
+      const [seen, moved] = [new Set<State>(), new Map<State, number>()];
+      for (const [origin, start] of found ? paths : [...paths, [first, at] as const]) {
+        if (found && start > found.start) break;
+        const pending = [origin];
+        for (let state = pending.pop(); state; state = pending.pop()) {
+          if (seen.has(state)) continue;
+          seen.add(state);
+          const { accepts, holds, next } = state;
+          if (state === last) found = { start, end: at };
+          else if (!accepts) for (const to of (holds?.(before, character) ?? true) ? next : []) pending.push(to);
+          else if (character !== "" && accepts(character) && !moved.has(next[0])) moved.set(next[0], start);
+        }
+      }
+      paths = moved;
+    }
+    return found;
+  };
+}
+
 /** Gives a test of whether a whole text matches. */
 export function compileMatcher(regex: Regex): (text: string) => boolean {
-  const end: State = { next: [] };
-  const start = automaton(regex, end);
+  const search = compileSearch(regex);
   return (text) => {
-    let [states, before] = [new Set([start]), ""];
-    for (const character of [...text, ""]) {
-      const moved = new Set<State>();
-      // A set's loop also visits what is added to it on the way.
-      for (const { accepts, holds, next } of states) {
-        const reached = accepts ? moved : states;
-        const passes = accepts ? character !== "" && accepts(character) : (holds?.(before, character) ?? true);
-        if (passes) for (const state of next) reached.add(state);
-      }
-      if (character !== "") [states, before] = [moved, character];
-    }
-    return states.has(end);
+    const characters = [...text];
+    const found = search(characters, 0);
+    return found?.start === 0 && found.end === characters.length;
   };
 }

@@ -1,6 +1,7 @@
 /** Ops that join, split, clean and match text. */
 import * as D from "../../dims/index.ts";
 import { quote } from "../../errors.ts";
+import type { Shape } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
@@ -8,7 +9,7 @@ import { oncePerOp } from "../tables.ts";
 import { compileMatcher } from "./regex-machine.ts";
 import { parseRegex } from "./regex-syntax.ts";
 
-const textsOf = (tensor: Tensor) => tensor.data as readonly string[];
+export const textsOf = (tensor: Tensor) => tensor.data as readonly string[];
 
 const concat: Definition = {
   type: "StringConcat",
@@ -30,6 +31,13 @@ function splitText(whole: string, delimiter: string, limit: number): string[] {
   return [...kept, kept.reduce(after, text)];
 }
 
+/** A list of texts for each element of a shape, along a new last axis that is as long as the longest. */
+export function paddedRows(rows: readonly (readonly string[])[], shape: Shape, padding: string): Tensor {
+  const width = rows.reduce((most, { length }) => Math.max(most, length), 0);
+  const padded = rows.flatMap((row) => Array.from({ length: width }, (_, i) => row[i] ?? padding));
+  return Tensor.from(padded, [...shape, width], "string");
+}
+
 const split: Definition = {
   type: "StringSplit",
   infer: (op) => [[...op.shape(0), D.fresh("data")], op.shape(0)],
@@ -37,9 +45,7 @@ const split: Definition = {
     const [x, delimiter, limit] = [op.tensor(0), op.string("delimiter", ""), op.int("maxsplit", -1)];
     const rows = textsOf(x).map((text) => splitText(text, delimiter, limit));
     const counts = rows.map(({ length }) => length);
-    const width = counts.reduce((most, count) => Math.max(most, count), 0);
-    const padded = rows.flatMap((row) => Array.from({ length: width }, (_, i) => row[i] ?? ""));
-    return [Tensor.from(padded, [...x.shape, width], "string"), op.result(counts, 1)];
+    return [paddedRows(rows, x.shape, ""), op.result(counts, 1)];
   },
 };
 
