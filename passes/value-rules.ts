@@ -10,8 +10,11 @@ import {
 import { mergeCasts, resolveCastLike, skipCast, skipRequantise } from "./clean/casts.ts";
 import { mergeClamps } from "./clean/clamps.ts";
 import { skipDecided, skipDropout, skipNeutral, skipZeroAddend } from "./clean/neutral.ts";
+import { deferBroadcast } from "./clean/repeats.ts";
+import { shareSigns } from "./clean/signs.ts";
 import { foldPad } from "./fold/pads.ts";
 import { foldAffineDown, foldAffineUp, moveFactor } from "./fold/scales.ts";
+import { sumBranches } from "./fold/sums.ts";
 import { ACTIVATION_FUSIONS } from "./fuse/activations.ts";
 import { NORMALISATION_FUSIONS } from "./fuse/normalisations.ts";
 import { fuseGemm, mergeSiblings } from "./fuse/products.ts";
@@ -32,6 +35,8 @@ export const SIMPLIFY_RULES: readonly Rule[] = [
   absorbReciprocal,
   mergeIntegerConstants,
   mergeClamps,
+  deferBroadcast,
+  shareSigns,
 ];
 
 export const FUSE_RULES: readonly Rule[] = [
@@ -42,7 +47,7 @@ export const FUSE_RULES: readonly Rule[] = [
 ];
 
 /** These come after the fusions, whose constants they would move. */
-export const WEIGHT_RULES: readonly Rule[] = [foldAffineUp, foldAffineDown, moveFactor, foldPad, fuseGemm];
+export const WEIGHT_RULES: readonly Rule[] = [foldAffineUp, foldAffineDown, moveFactor, foldPad, sumBranches, fuseGemm];
 
 /** These come last, as a merged layer is harder to fold into. */
 export const SIBLING_RULES: readonly Rule[] = [mergeSiblings];

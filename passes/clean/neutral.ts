@@ -8,13 +8,18 @@ import { rule } from "../../src/rewrite/rule.ts";
 import { isFloat } from "../../src/tensor/dtype.ts";
 import { dimsTensor } from "../shapes/emit.ts";
 import { fillOf } from "./fills.ts";
+import { leaveNarrow } from "./repeats.ts";
 
 /** Replaces an elementwise node by one operand, which the others may have broadcast. */
 function keep(patch: Rewriter, node: Node, kept: OutletId): Rewriter | undefined {
   const others = node.sources().filter((source) => source !== kept);
   if (others.every((other) => patch.fact(other).shape?.length === 0)) return patch.replace(node, kept);
   if (D.sameDims(patch.shape(kept), patch.shape(node.output()))) return patch.replace(node, kept);
-  // An Expand pays only if the nodes that compute the fill go too.
+  return expanded(patch, node, kept, others) ?? leaveNarrow(patch, node.output(), kept);
+}
+
+/** An Expand pays only if the nodes that compute the fill go too. */
+function expanded(patch: Rewriter, node: Node, kept: OutletId, others: readonly OutletId[]): Rewriter | undefined {
   const [fill] = others;
   if (others.length > 1 || patch.constantAt(fill) || !patch.isReadOnce(fill)) return undefined;
   if (patch.fact(node.output()).values) return undefined;
@@ -25,9 +30,11 @@ function keep(patch: Rewriter, node: Node, kept: OutletId): Rewriter | undefined
 
 /** The operand beside a fill that passes the test. Only a commutative op may have the fill on the left. */
 function besideFill(patch: Rewriter, node: Node, test: (fill: number | undefined) => boolean): OutletId | undefined {
-  if (test(fillOf(patch, node.input(1)))) return node.input(0);
   const commutes = !["Sub", "Div", "Pow"].includes(node.op.type);
-  return commutes && test(fillOf(patch, node.input(0))) ? node.input(1) : undefined;
+  const slots = (commutes ? [0, 1] : [0]).filter((slot) => test(fillOf(patch, node.input(1 - slot))));
+  // Of two fills, the constant is the one to drop: the other has the shape.
+  const operands = slots.map((slot) => node.input(slot));
+  return operands.find((operand) => !patch.constantAt(operand)) ?? operands[0];
 }
 
 /** Adding -0 keeps the sign of every zero; adding 0 does not. */

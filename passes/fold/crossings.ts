@@ -14,7 +14,10 @@ const RECTIFIERS = ["Relu", "LeakyRelu", "PRelu"];
 
 const POOLS = ["MaxPool", "GlobalMaxPool", "AveragePool", "GlobalAveragePool"];
 
-export const CROSSED_OPS = ["Transpose", ...RESHAPES, ...RECTIFIERS, ...POOLS];
+/** These move each element of their input to another place, across the channels. */
+const SHUFFLES = ["DepthToSpace", "SpaceToDepth"];
+
+export const CROSSED_OPS = ["Transpose", ...RESHAPES, ...SHUFFLES, ...RECTIFIERS, ...POOLS];
 
 /** The same map of the same elements under another shape, if one axis of that decides the channel. */
 function reshaped(map: Affine, from: readonly D.Dim[], to: readonly D.Dim[]): Affine | undefined {
@@ -46,6 +49,7 @@ export function cross(patch: Rewriter, node: Node, map: Affine, direction: "up" 
     const [input, output] = [node.input(), node.output()].map((outlet) => patch.shape(outlet));
     return direction === "up" ? reshaped(map, output, input) : reshaped(map, input, output);
   }
+  if (isOp(node.op, ...SHUFFLES)) return map.axis === undefined ? map : undefined;
   if (shifts(map) || !map.scale.every((value) => value > 0)) return undefined;
   return isOp(node.op, ...RECTIFIERS) || (isOp(node.op, ...POOLS) && (map.axis ?? 1) === 1) ? map : undefined;
 }

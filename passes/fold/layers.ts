@@ -2,6 +2,7 @@
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
+import { indexedAxis } from "../../src/ops/index/indices.ts";
 import { gemmOf } from "../../src/ops/product/matmul.ts";
 import { convWindowOf } from "../../src/ops/window/conv.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
@@ -58,7 +59,7 @@ export function isOwnWeight(patch: Rewriter, outlet: OutletId): boolean {
   return isOwn || (patch.constantAt(outlet)?.byteLength ?? Infinity) <= SMALL;
 }
 
-function vector(patch: Rewriter, like: OutletId, length: number, values: Channels): OutletId {
+export function vector(patch: Rewriter, like: OutletId, length: number, values: Channels): OutletId {
   const full = range(length).map((channel) => at(values, channel));
   return patch.constant(Tensor.from(full, [length], patch.dtype(like)));
 }
@@ -106,8 +107,18 @@ function normThen(patch: Rewriter, node: Node, map: Affine): OutletId | undefine
   return patch.copy(node, [node.input(), ...parameters, ...node.inputs.slice(3)])[0];
 }
 
+/** A table of embeddings is the weight of a product with one-hot rows. */
+function lookUpThen(patch: Rewriter, node: Node, map: Affine): OutletId | undefined {
+  const [weight, last] = [storedAt(patch, node.input()), patch.shape(node.output()).length - 1];
+  if (weight?.shape.length !== 2 || weight.size === 0 || indexedAxis(patch.read(node)) !== 0) return undefined;
+  if (shifts(map) || last !== (map.axis ?? last) || !isOwnWeight(patch, node.input())) return undefined;
+  const table = scaleFilter({ weight, groups: 1, rows: "input" }, "output", map.scale);
+  return table && patch.copy(node, [patch.constant(table), node.input(1)])[0];
+}
+
 /** map(node(x)), from that node with other parameters and at most `budget` more nodes. */
 export function layerThen(patch: Rewriter, node: Node, map: Affine, budget: number): OutletId | undefined {
+  if (isOp(node.op, "Gather")) return lookUpThen(patch, node, map);
   const layer = linearOf(node, patch);
   if (!layer) return normThen(patch, node, map);
   if (layer.axis !== (map.axis ?? layer.axis)) return undefined;

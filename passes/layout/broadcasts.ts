@@ -1,5 +1,6 @@
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
+import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
 import { concrete } from "../../src/ops/context.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
@@ -35,20 +36,25 @@ function unbroadcast(patch: Rewriter, value: OutletId): OutletId | undefined {
 /** The first input of these sets the shape of the result. */
 const ONE_WAY = ["PRelu", "Clip", "CastLike"];
 
+/** Whether a node broadcasts the operand in a slot, so that it could take `x`, of which that is a broadcast. */
+export function broadcastsAt(patch: Rewriter, node: Node, slot: number, x: OutletId): boolean {
+  if (node.unsupported !== undefined) return false;
+  if (isOp(node.op, "MatMul")) return D.sameDims(patch.shape(x).slice(-2), patch.shape(node.input(slot)).slice(-2));
+  if (isOp(node.op, "Expand")) return slot === 0;
+  // Max, Min, Sum and Mean broadcast from opset 8 on.
+  return isElementwise(node) && node.op.version >= 8 && !isOp(node.op, ...ONE_WAY);
+}
+
 export const broadcastImplicitly = rule({
   name: "broadcast-implicitly",
   equation: "f(expand(x), y) = f(x, y), where f broadcasts x to the same shape anyway",
   exact: true,
   on: "any",
   rewrite(node, patch) {
-    const isProduct = isOp(node.op, "MatMul");
-    // Max, Min, Sum and Mean broadcast from opset 8 on.
-    const broadcasts = isElementwise(node) && node.op.version >= 8 && !isOp(node.op, ...ONE_WAY);
-    if (!(broadcasts || isProduct || isOp(node.op, "Expand")) || node.unsupported !== undefined) return;
+    if (!isElementwise(node) && !isOp(node.op, "MatMul", "Expand")) return;
     for (const [slot, input] of node.inputs.entries()) {
-      const x = input && (slot === 0 || !isOp(node.op, "Expand")) ? unbroadcast(patch, input) : undefined;
-      if (!input || !x) continue;
-      if (isProduct && !D.sameDims(patch.shape(x).slice(-2), patch.shape(input).slice(-2))) continue;
+      const x = input && unbroadcast(patch, input);
+      if (!x || !broadcastsAt(patch, node, slot, x)) continue;
       const [result] = patch.add(node.op, node.inputs.with(slot, x));
       if (D.sameDims(patch.shape(result), patch.shape(node.output()))) return patch.replace(node, result);
     }

@@ -11,6 +11,7 @@ import { roundingOf } from "../support/programs.js";
 import { feedsFor, opCounts, VALUE_RULES } from "../support/rules.js";
 import {
   batchNorm,
+  branch,
   byRms,
   chainOf,
   conv,
@@ -20,6 +21,7 @@ import {
   llamaNorm,
   MOTIFS,
   pointwise,
+  rotated,
   standardised,
   valueModel,
 } from "../support/value-graphs.js";
@@ -116,6 +118,28 @@ const NEAR_MISSES = {
   "padding with ones": [(g, x) => pointwise(g, g.Pad(x, [0, 0, 1, 1, 0, 0, 1, 1], 1))],
   "a Pad that crops": [(g, x) => pointwise(g, g.Pad(x, [0, 0, -1, 0, 0, 0, 0, 0]))],
   "an addend with more rows": [(g, x) => g.Add(g.MatMul(x, g.w([4, 4])), g.w([3, 4])), { input: [1, 4] }],
+  "a Tile of a longer axis": [(g, x) => g.Add(x, g.Abs(g.Tile(g.Slice(x, [0], [2], [1]), [1, 2, 1, 1])))],
+  "an Expand that a reduction counts": [
+    (g, x) =>
+      second(g.Abs(g.Expand(g.ReduceMax(x, { axes: [1] }), [4, 1, 1])), (y) => g.Add(x, y)).map((y) => g.ReduceSum(y)),
+  ],
+  "a rotation alone": [(g, x) => g.Mul(rotated(g, x), x)],
+  "rotations with other signs": [(g, x) => [g.Mul(rotated(g, x), x), g.Mul(rotated(g, x, [1, 3]), x)]],
+  "a scale for each row that is looked up": [
+    (g, x) => g.Mul(g.Gather(g.w([5, 4]), g.ArgMax(x, { axis: 3, keepdims: 0 })), g.w([3, 1])),
+  ],
+  "a scale for each channel after a pixel shuffle": [
+    (g, x) => g.Mul(g.DepthToSpace(g.Conv(x, g.w([8, 4, 1, 1])), { blocksize: 2 }), g.w([2, 1, 1])),
+  ],
+  "Convs whose windows cross": [
+    (g, x) => g.Add(branch(g, x, [1, 3], { pads: [0, 1, 0, 1] }), branch(g, x, [3, 1], { pads: [1, 0, 1, 0] })),
+  ],
+  "a skip between a Conv's taps": [(g, x) => g.Add(x, branch(g, x, [1, 2], { pads: [0, 1, 0, 1], dilations: [1, 2] }))],
+  "a skip around a Conv with a stride": [
+    (g, x) => g.Add(x, branch(g, x, [1, 1], { pads: [0, 0, 0, 3], strides: [1, 2] })),
+  ],
+  "Convs in other groups": [(g, x) => g.Add(conv(g, x), g.Conv(x, g.w([4, 4, 1, 1])))],
+  "a branch that broadcasts": [(g, x) => g.Add(branch(g, x, [3, 4]), x)],
   "two siblings without biases": [(g, x) => [g.MatMul(x, g.w([4, 4])), g.MatMul(x, g.w([4, 4]))]],
 };
 

@@ -88,6 +88,25 @@ const ZERO_POINT = Tensor.scalar(128, "uint8");
 const requantised = (g, x) => g.DequantizeLinear(g.QuantizeLinear(x, 0.5, ZERO_POINT), 0.5, ZERO_POINT);
 const ATTENTION = "MatMul MatMul MatMul Split Transpose";
 
+/** Where every channel is small, repeated for each of them. */
+const spreadMask = (g, x) => {
+  const first = mask(g, g.ReduceMax(x, { axes: [1] }));
+  return g.pick(
+    () => g.Expand(first, [1, 4, 1, 1]),
+    () => g.Tile(first, [1, 4, 1, 1]),
+    () => g.And(Tensor.from([true, true, true, true], CHANNELS), first),
+  )();
+};
+
+/** The halves of the last axis, swapped, with the first of them negated. */
+export function rotated(g, x, split = [2, 2]) {
+  const [a, b] = g.graph.ops("Split", [x], { axis: 3, split }, 2);
+  return g.Concat(g.Neg(b), a, { axis: -1 });
+}
+
+export const branch = (g, x, kernel, attributes) =>
+  g.Conv(x, g.w([4, 2, ...kernel]), g.pick(undefined, g.w([4])), { group: 2, ...attributes });
+
 /** For each: the ops that the value rules leave of it, and how it is built. */
 export const MOTIFS = {
   "x·1 and x + 0": ["Abs", (g, x) => g.Add(0, g.Pow(g.Mul(Tensor.from([1, 1, 1, 1]), g.Abs(x)), 1))],
@@ -103,6 +122,25 @@ export const MOTIFS = {
   "a reciprocal": ["Cosh Div", (g, x) => g.Mul(g.Reciprocal(g.Cosh(x)), x)],
   "integer constants": ["Add Cast Cast Sign", (g, x) => ofIntegers(g, x, (i) => g.Add(g.Add(2, i), -3))],
   clamps: ["Clip", (g, x) => g.Min(g.Clip(g.Relu(x), -1, 1.5), 1)],
+  "a mask that is spread early": [
+    "Add Cast Less ReduceMax Sqrt",
+    (g, x) => g.Add(x, g.Sqrt(g.Cast(spreadMask(g, x), { to: FLOAT }))),
+  ],
+  "a mask beside one that is always true": [
+    "Add Cast Less ReduceMax",
+    (g, x) => {
+      const everywhere = g.And(Tensor.scalar(true), g.GreaterOrEqual(g.Range(0, g.Gather(g.Shape(x), 0), 1), 0));
+      const small = mask(g, g.ReduceMax(x, { axes: [0] }));
+      return g.Add(x, g.Cast(g.And(g.Unsqueeze(everywhere, [1, 2, 3]), small), { to: FLOAT }));
+    },
+  ],
+  "rotary embeddings": [
+    "Abs Add Concat Concat Mul Mul Mul Sin Split Split",
+    (g, x) => {
+      const sines = g.Sin(x);
+      return g.Add(g.Mul(rotated(g, x), sines), g.Mul(sines, rotated(g, g.Abs(x))));
+    },
+  ],
   Gelu: ["Gelu", (g, x) => gelu(g, x)],
   "Gelu by tanh": [
     "Gelu",
@@ -160,6 +198,33 @@ export const MOTIFS = {
     (g, x) => g.Conv(swapped(g, g.Pad(g.Mul(x, g.w([4])), [0, 2, 0, 0, 0, 0, 1, 0])), g.w([4, 4, 2, 3])),
   ],
   "Pad, then AveragePool": ["AveragePool", (g, x) => g.AveragePool(padded(g, x), pool)],
+  "a scale after a lookup": [
+    "Add Cast Gather ReduceMin Sign",
+    (g, x) =>
+      g.Add(
+        x,
+        g.Mul(
+          g.Gather(g.w([5, 4]), g.Cast(g.Sign(g.ReduceMin(x, { axes: [3], keepdims: 0 })), { to: INT })),
+          g.pick(3, g.w([4])),
+        ),
+      ),
+  ],
+  "a scale after a pixel shuffle": [
+    "Conv DepthToSpace SpaceToDepth",
+    (g, x) => g.SpaceToDepth(g.Sub(g.DepthToSpace(conv(g, x), { blocksize: 2 }), 0.4), { blocksize: 2 }),
+  ],
+  "parallel Convs": [
+    "Conv",
+    (g, x) => batchNorm(g, g.Add(g.Add(pointwise(g, x), conv(g, x)), g.pick(x, batchNorm(g, x)))),
+  ],
+  "parallel Convs with uneven windows": [
+    "Conv",
+    (g, x) =>
+      g.Add(
+        branch(g, x, [3, 4], { pads: [2, 1, 0, 2] }),
+        branch(g, x, [1, 2], { pads: [0, 0, 0, 2], dilations: [1, 2] }),
+      ),
+  ],
   "sibling MatMuls": ["Add MatMul Split Sum", (g, x) => g.Sum(linear(g, x), g.MatMul(x, g.w([4, 1])), linear(g, x))],
   "sibling Convs": [
     "Conv Split Sum Transpose Transpose Transpose",
