@@ -98,15 +98,31 @@ test("exp, erf and tanh reach their limits exactly", () => {
   }
 });
 
-test.each([0, 1, 2, 3, 0.5, -0.5, 0.75, -1.5, -1, -2])("pow takes the exponent %d", (exponent) => {
-  const plain = (x) => x ** exponent;
-  check((x) => F.pow(x, exponent), plain, [FLOATS], FEW_ULPS);
-});
+test.each([0, 1, 2, 3, 0.5, -0.5, 0.75, -1.5, -1, -2, 0.3125, -2.203125, 9, -40])(
+  "pow takes the exponent %d",
+  (exponent) => {
+    const plain = (x) => x ** exponent;
+    check((x) => F.pow(x, exponent), plain, [FLOATS], FEW_ULPS);
+  },
+);
 
 const pairsOf = (values) => {
   const square = values.broadcastTo([values.size, values.size]);
   return [square, square.transpose([1, 0])];
 };
+
+const pow = (x, y) => (x === 1 || (x === -1 && Math.abs(y) === Infinity) ? 1 : x ** y);
+
+test.each(ROUNDINGS)("pow is right to a few ulps for any exponent, and on special values (%j)", (style) => {
+  check(F.pow, pow, pairsOf(bothSigns([...SPECIAL, 2, 3, 1e-45, 2 ** 23 + 1, 2 ** 24 + 2])), FEW_ULPS, style);
+  const bases = range(6000).map((i) =>
+    Math.fround([2 ** (i / 22 - 148), 0.5 + i / 4000, 1 + (i - 3000) * 2 ** -23][i % 3]),
+  );
+  // Results from the least float to the greatest.
+  const exponents = bases.map((x, i) => (((i * 0.618034) % 1) * 191 - 103) / Math.log(x));
+  check(F.pow, pow, [Tensor.from(bases), Tensor.from(exponents)], FEW_ULPS, style);
+});
+
 const COMPARISONS = { eq: (a, b) => a === b, lt: (a, b) => a < b, le: (a, b) => a <= b };
 const ARITHMETIC = { add: (a, b) => a + b, sub: (a, b) => a - b, mul: (a, b) => a * b, ...COMPARISONS };
 const LOGIC = { and: (a, b) => a & b, or: (a, b) => a | b, xor: (a, b) => a ^ b };
@@ -186,6 +202,6 @@ test.each(["float32", "float16", "bfloat16", "bool", "int8", "uint8", "int32", "
 
 test("what the kernels cannot compute exactly is declined", () => {
   const [x, n] = [F.input(0, "float32"), F.input(0, "int64")];
-  const declined = [F.unary("tan")(x), F.pow(x, x), F.pow(x, 0.3), F.div(n, n), F.div(n, 0), F.cast(x, "float64")];
+  const declined = [F.unary("tan")(x), F.pow(x, n), F.pow(n, x), F.div(n, n), F.div(n, 0), F.cast(x, "float64")];
   expect(declined.filter(supportsFormula)).toEqual([]);
 });

@@ -79,7 +79,8 @@ const constantOf = (formula: Formula) => (formula.op === "constant" ? Number(for
 
 function powerRule(exponent: number): Rule | undefined {
   const size = Math.abs(exponent);
-  if (!Number.isInteger(4 * size) || size > MAX_EXPONENT) return undefined;
+  if (!Number.isInteger(4 * size) || size > MAX_EXPONENT)
+    return Math.fround(exponent) === exponent ? (k, x) => math.power(k, x, math.floats(exponent)) : undefined;
   if (!Number.isInteger(size)) {
     const ofRoot = powerRule(2 * exponent);
     return ofRoot && ((k, x) => ofRoot(k, k.let(math.halfPower(x))));
@@ -90,7 +91,10 @@ function powerRule(exponent: number): Rule | undefined {
 /** The rule for a part that is neither a leaf, a cast nor a choice. */
 function ruleFor({ op, args: [first, second] }: Extract<Formula, { args: unknown }>): Rule | undefined {
   const kind = kindOf(first.dtype);
-  if (kind === "float" && op === "pow" && second) return powerRule(constantOf(second));
+  if (kind === "float" && op === "pow" && second) {
+    if (second.op === "constant") return powerRule(constantOf(second));
+    return kindOf(second.dtype) === "float" ? math.power : undefined;
+  }
   // Dividing by 0 must be reported, and the least int64 over -1 traps.
   if (kind === "integer" && DIVISIONS.includes(op) && !(second && constantOf(second) > 0)) return undefined;
   return kind && RULES[kind][op];
@@ -177,7 +181,8 @@ function emitPart(k: Builder, part: Formula, args: readonly Elements[], inputAt:
   const rule = ruleFor(part);
   if (!rule) throw new TypeError(`no kernel computes ${part.op} of ${part.args[0].dtype}; ask supportsFormula first`);
   if (args[0] instanceof Value && !(isInteger(dtype) && DIVISIONS.includes(part.op))) {
-    const vector = rule(k, ...(part.op === "pow" ? [args[0]] : args.map(asVector)));
+    const holdsExponent = part.op === "pow" && part.args[1].op === "constant";
+    const vector = rule(k, ...(holdsExponent ? [args[0]] : args.map(asVector)));
     return isInteger(dtype) ? wrap(vector, dtype) : vector;
   }
   const scalars = args.map((arg) => asScalars(k, arg));

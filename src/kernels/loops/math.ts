@@ -59,19 +59,79 @@ export function expm1(k: Builder, x: Value): Value {
   return isSmall.select(polynomial(x, [1, ...EXP_REMAINDER]).mul(x), exp(k, x).sub(1));
 }
 
-/** ln x = e ln 2 + 2 atanh((m - 1) / (m + 1)), where x = 2^e * m and √½ <= m < √2. */
-export function log(k: Builder, x: Value): Value {
+/** The e and m for which a positive x is 2^e * m, and √½ <= m < √2. */
+function decomposed(k: Builder, x: Value): [e: Value, m: Value] {
   const ROOT_HALF_BITS = 0x3f3504f3;
   const isSubnormal = k.let(x.lt(2 ** -126));
   const bits = k.let(isSubnormal.select(x.mul(2 ** MANTISSA_BITS), x).bitcast("vi32"));
   const exponent = k.let(bits.sub(ROOT_HALF_BITS).shr(MANTISSA_BITS));
   const m = k.let(bits.sub(exponent.shl(MANTISSA_BITS)).bitcast("vf32"));
-  const e = k.let(exponent.convert("vf32").sub(isSubnormal.select(floats(MANTISSA_BITS), 0)));
-  const s = k.let(m.sub(1).div(m.add(1)));
-  const series = polynomial(k.let(s.mul(s)), [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]);
-  const finite = e.fma(LN2_HIGH, s.fma(series, e.mul(LN2_LOW)));
+  return [k.let(exponent.convert("vf32").sub(isSubnormal.select(floats(MANTISSA_BITS), 0))), m];
+}
+
+/** (2 atanh s - 2s) / s³, in powers of s². */
+const ATANH_REMAINDER = [2 / 3, 2 / 5, 2 / 7, 2 / 9];
+
+/** `finite`, unless x is one of the numbers whose logarithm is not. */
+function atLimitsOfLog(x: Value, finite: Value): Value {
   const limit = x.eq(0).select(floats(-Infinity), x.lt(0).select(floats(Number.NaN), x));
   return floats(0).lt(x).and(x.lt(Infinity)).select(finite, limit);
+}
+
+/** ln(2^e * m) = e ln 2 + 2 atanh s, where s = (m - 1) / (m + 1). */
+export function log(k: Builder, x: Value): Value {
+  const [e, m] = decomposed(k, x);
+  const s = k.let(m.sub(1).div(m.add(1)));
+  const series = polynomial(k.let(s.mul(s)), [2, ...ATANH_REMAINDER]);
+  return atLimitsOfLog(x, e.fma(LN2_HIGH, s.fma(series, e.mul(LN2_LOW))));
+}
+
+/** The first 12 bits of a number. The product of two such is exact. */
+const leading = (k: Builder, x: Value) => k.let(x.bitcast("vi32").and(-0x1000).bitcast("vf32"));
+
+/** ln x of a positive x as a sum, which is good to some 28 bits. The first part has 12. */
+function longLog(k: Builder, x: Value): [high: Value, low: Value] {
+  const [e, m] = decomposed(k, x);
+  const [above, below] = [k.let(m.sub(1)), k.let(m.add(1))];
+  const s = k.let(above.div(below));
+  const [sHigh, belowHigh] = [leading(k, s), leading(k, below)];
+  const sLow = above
+    .sub(sHigh.mul(belowHigh))
+    .sub(sHigh.mul(m.sub(belowHigh.sub(1))))
+    .div(below);
+  const square = k.let(s.mul(s));
+  const series = polynomial(square, [...ATANH_REMAINDER, 2 / 11]);
+  const [first, second] = [k.let(e.mul(LN2_HIGH)), k.let(sHigh.add(sHigh))];
+  const rest = k.let(s.mul(square).fma(series, sLow.fma(2, e.mul(LN2_LOW))));
+  const high = leading(k, first.add(second).add(rest));
+  return [high, k.let(first.sub(high).add(second).add(rest))];
+}
+
+/** C's pow: ±e^(y ln |x|). An error of 2^-24 in that exponent would be a hundred ulps, so it is kept as a sum. */
+export function power(k: Builder, x: Value, y: Value): Value {
+  const size = k.let(apply("abs", x));
+  const [high, low] = longLog(k, size);
+  const yHigh = leading(k, y);
+  const [first, second] = [k.let(yHigh.mul(high)), k.let(y.sub(yHigh).fma(high, y.mul(low)))];
+  const rough = k.let(y.mul(atLimitsOfLog(size, high)));
+  const isInRange = k.let(apply("abs", rough).lt(-2 * UNDERFLOW));
+  const exponent = k.let(isInRange.select(first.add(second), rough));
+  const lost = isInRange.select(first.sub(exponent).add(second), 0);
+  const magnitude = k.let(
+    size
+      .eq(1)
+      .or(y.eq(0))
+      .select(floats(1), exp(k, exponent).mul(lost.add(1))),
+  );
+
+  const half = k.let(y.mul(0.5));
+  const isFraction = k.let(apply("floor", y).ne(y));
+  const sign = apply("floor", half)
+    .eq(half)
+    .or(isFraction)
+    .select(constant(0, "vi32"), x.bitcast("vi32").and(SIGN_BIT));
+  const hasNoRoot = isFraction.and(x.lt(0)).and(x.ne(-Infinity));
+  return hasNoRoot.select(floats(Number.NaN), magnitude.bitcast("vi32").or(sign).bitcast("vf32"));
 }
 
 /** ln(1 + x) = ln(u) * x / (u - 1), where u is 1 + x as it rounds. */
