@@ -15,6 +15,7 @@ import { mergeReshapes, skipReshape } from "../layout/reshapes.ts";
 import { mergeTransposes, skipTranspose } from "../layout/transposes.ts";
 import { expandCompositions } from "./expand.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
+import { rotateHalf } from "./rotary.ts";
 
 /** A loop runs its body through the interpreter's values, which is worth this many more nodes to avoid. */
 const UNROLLED_NODES = 256;
@@ -29,7 +30,7 @@ const CONTROL = [unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES];
 const RUNTIME_PASSES: readonly Pass[] = [
   { name: "quantised", rules: QUANTISED_RULES },
   { name: "clean", rules: [removeDead, removeIdentity, expandCompositions, foldConstants({ keepViews: true })] },
-  { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, ...CONTROL] },
+  { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, ...CONTROL] },
 ];
 
 /** A run knows its inputs, so it needs no inference backwards. */

@@ -42,14 +42,26 @@ export class Schedule {
   private readonly emitted = new Map<unknown, Map<string, { launch: Launch; regions: Region[] }>>();
   private readonly packings = new WeakMap<Region, Map<string, View>>();
 
+  private isAtLoad = false;
+
   constructor(readonly target: Target) {}
+
+  /** All that `work` allocates is constant, so its launches run at load. They must read only constant regions. */
+  atLoad<T>(work: () => T): T {
+    this.isAtLoad = true;
+    try {
+      return work();
+    } finally {
+      this.isAtLoad = false;
+    }
+  }
 
   allocate(
     dtype: DType,
     shape: readonly D.Dim[],
     { order, constant = false }: { order?: readonly number[]; constant?: boolean } = {},
   ): View {
-    const region = { bytes: D.mul(D.product(shape), widthOf(dtype)), constant };
+    const region = { bytes: D.mul(D.product(shape), widthOf(dtype)), constant: constant || this.isAtLoad };
     return { ...D.denseLayout(shape, order), region, dtype };
   }
 

@@ -101,3 +101,47 @@ test.each([
     expect(await stepsOfRun(model, { q, k, v, bias })).toContain("attention");
   }
 });
+
+describe("heads that are merged with the batch", () => {
+  const inputs = { q: ["b", 3, "m", 8], k: ["b", 3, "n", 8], v: ["b", 3, "n", 6], bias: ["b", 1, "m", "n"] };
+  const sizes = (g, x, start, end) => g.op("Shape", [x], { start, end });
+  const reshaped = (g, x, batch) => g.op("Reshape", [x, g.op("Concat", [batch, sizes(g, x, -2)], { axis: 0 })]);
+
+  /** The products see one batch axis, and the bias sees it as `split`. */
+  function merging(split, isSoftmaxMerged) {
+    return buildModel(inputs, (g, x) => {
+      const merged = (value) => reshaped(g, value, g.op("Mul", [sizes(g, x.q, 0, 1), [3]]));
+      const scores = g.op("Mul", [g.op("MatMul", [merged(x.q), merged(turned(g, x.k))]), 0.3]);
+      const biased = g.op("Add", split(g, scores, x));
+      const softmax = (value) => g.op("Softmax", [value], { axis: -1 });
+      const weights = isSoftmaxMerged ? softmax(merged(biased)) : merged(softmax(biased));
+      return g.op("Tanh", [g.op("MatMul", [weights, merged(x.v)])]);
+    });
+  }
+  const feedsFor = (b, m) => {
+    const shapeOf = (dims) => dims.map((dim) => ({ b, m, n: 5 })[dim] ?? dim);
+    return Object.fromEntries(
+      Object.entries(inputs).map(([name, dims], seed) => [name, seededTensor(shapeOf(dims), { seed })]),
+    );
+  };
+
+  test.each([true, false])("are split again in one kernel (Softmax on merged heads: %s)", async (isSoftmaxMerged) => {
+    const model = merging((g, scores, x) => [reshaped(g, scores, sizes(g, x.q, 0, 2)), x.bias], isSoftmaxMerged);
+    for (const [b, m] of [
+      [1, 1],
+      [2, 1],
+      [3, 19],
+    ]) {
+      const steps = await stepsOfRun(model, feedsFor(b, m));
+      expect(steps.filter((step) => step !== "copy")).toEqual(["attention"]);
+    }
+  });
+
+  test("are right when split with the heads first", async () => {
+    const headsFirst = (g, scores, x) => [
+      reshaped(g, scores, g.op("Concat", [[3], sizes(g, x.q, 0, 1)], { axis: 0 })),
+      g.op("Transpose", [x.bias], { perm: [1, 0, 2, 3] }),
+    ];
+    expect(await stepsOfRun(merging(headsFirst, true), feedsFor(2, 19))).toContain("attention");
+  });
+});

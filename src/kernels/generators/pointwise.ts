@@ -21,18 +21,17 @@ const STRIP = 16;
 
 type Run = (streams: readonly Stream[], extent: D.Dim, count: Value) => void;
 
-/** A task's part of some views: `rowCount` rows from `corner`, each of `count` elements. */
+/** A part of some views: `rowCount` rows from `corner`, each of `count` elements. */
 interface Block {
   readonly corner: readonly Pointer[];
   readonly rows: Axes.Axis;
   readonly rowCount: Value;
   readonly inner: Axes.Axis;
   readonly count: Value;
-  readonly tasks: D.Dim;
 }
 
-/** Cuts views, the output first, into blocks whose rows run along the output's innermost axis. */
-function blockOfTask(k: Builder, views: readonly View[]): Block {
+/** Visits views, the output first, in blocks whose rows run along the output's innermost axis. Gives the task count. */
+function forEachBlock(k: Builder, views: readonly View[], body: (block: Block) => void): D.Dim {
   const [others, inner] = Axes.splitLast(Axes.coalesce(views, D.axisOrder(views[0])), views.length);
   const across = others.findLast(
     ({ extent, strides }) =>
@@ -40,27 +39,35 @@ function blockOfTask(k: Builder, views: readonly View[]): Block {
       strides.some((stride, i) => stride === 1 && inner.strides[i] !== 0 && inner.strides[i] !== 1),
   );
   const ordered = across ? [...others.filter((axis) => axis !== across), across] : others;
-  const [outer, rows] = Axes.splitLast(ordered, views.length);
+  const [rest, rows] = Axes.splitLast(ordered, views.length);
+  const [outer, planes] = Axes.splitLast(rest, views.length);
   const width = across ? STRIP : Axes.TASK_ELEMENTS;
   const height = Axes.itemsPerTask(Math.min(Axes.estimate(inner.extent), width));
-  const grid = [Axes.countOf(outer), D.ceilDiv(rows.extent, height), D.ceilDiv(inner.extent, width)];
+  // Finding its place would be most of the work of a task with one small block.
+  const depth = Math.ceil(Axes.TASK_ELEMENTS / 4 / (Axes.estimate(rows.extent) * Axes.estimate(inner.extent)));
+  const blocks = [D.ceilDiv(planes.extent, depth), D.ceilDiv(rows.extent, height), D.ceilDiv(inner.extent, width)];
+  const grid = [Axes.countOf(outer), ...blocks];
 
-  const [position, rowBlock, columnBlock] = Axes.unravel(k, k.task, grid);
+  const [position, planeBlock, rowBlock, columnBlock] = Axes.unravel(k, k.task, grid);
+  const [firstPlane, planeCount] = Axes.blockOf(k, planes.extent, depth, planeBlock);
   const [firstRow, rowCount] = Axes.blockOf(k, rows.extent, height, rowBlock);
   const [firstColumn, count] = Axes.blockOf(k, inner.extent, width, columnBlock);
   const origins = views.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));
   const top = Axes.advance(k, Axes.locate(k, origins, outer, position), rows, firstRow);
-  return { corner: Axes.advance(k, top, inner, firstColumn), rows, rowCount, inner, count, tasks: D.product(grid) };
+  const first = Axes.advance(k, Axes.advance(k, top, inner, firstColumn), planes, firstPlane);
+  k.for(0, depth === 1 ? 1 : planeCount, 1, (plane) =>
+    body({ corner: Axes.advance(k, first, planes, plane), rows, rowCount, inner, count }),
+  );
+  return D.product(grid);
 }
 
-function forEachRow(k: Builder, { corner, rows, rowCount, inner, count, tasks }: Block, run: Run): D.Dim {
+function forEachRow(k: Builder, { corner, rows, rowCount, inner, count }: Block, run: Run): void {
   k.for(0, rowCount, 1, (row) => run(streamsAlong(k, Axes.advance(k, corner, rows, row), inner), inner.extent, count));
-  return tasks;
 }
 
 /** Visits views, the output first, in runs along the output's innermost axis. Gives the number of tasks. */
 export const forEachRun = (k: Builder, views: readonly View[], run: Run): D.Dim =>
-  forEachRow(k, blockOfTask(k, views), run);
+  forEachBlock(k, views, (block) => forEachRow(k, block, run));
 
 function emitPointwise(k: Builder, { formula, inputs, output }: PointwiseSpec): Work {
   const tasks = forEachRun(k, [output, ...inputs], (streams, extent, count) =>
@@ -98,18 +105,20 @@ export function emitCopyRun(k: Builder, [to, from]: readonly Stream[], extent: D
   k.for(whole, count, 1, move("i64"));
 }
 
-function emitCopy(k: Builder, views: readonly View[]): Work {
-  const block = blockOfTask(k, views);
-  const { corner, rows, rowCount, inner, count, tasks } = block;
+function copyBlock(k: Builder, block: Block): void {
+  const { corner, rows, rowCount, inner, count } = block;
   const isTransposed = rows.strides[1] === 1 && inner.strides[1] !== 0 && inner.strides[1] !== 1;
   const isThin = [rows, inner].some(({ extent }) => Axes.estimate(extent) < STRIP / 2);
-  if (views[0].dtype === "float32" && !isThin && inner.strides[0] === 1 && isTransposed) {
+  if (corner[0].dtype === "float32" && !isThin && inner.strides[0] === 1 && isTransposed) {
     const [to, from] = corner.map(({ address }) => address);
     const [toStride, fromStride] = [k.size(rows.strides[0]), k.size(inner.strides[1])];
     transposeBlock(k, { to, toStride, from, fromStride, rows: rowCount, columns: count });
   } else forEachRow(k, block, (...run) => emitCopyRun(k, ...run));
-  return { tasks };
 }
+
+const emitCopy = (k: Builder, views: readonly View[]): Work => ({
+  tasks: forEachBlock(k, views, (block) => copyBlock(k, block)),
+});
 
 /** Copies elements between views of one shape and width. */
 export function copy(s: Schedule, from: View, to: View): void {

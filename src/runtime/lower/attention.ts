@@ -1,6 +1,7 @@
 /**
  * Attention is not matched as a pattern of ops. It is any two products with a Softmax between them, where the scales,
- * masks and guards on either side of the Softmax are whatever elementwise groups stand there.
+ * masks and guards on either side of the Softmax are whatever elementwise groups stand there. Reshapes may split and
+ * merge the batch axes on the way.
  */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
@@ -12,7 +13,8 @@ import { known } from "../../ops/context.ts";
 import { softmaxAxes } from "../../ops/reduce/softmax.ts";
 import * as F from "../../tensor/formula.ts";
 import { range, sameShape } from "../../tensor/shape.ts";
-import { contextOf, type Group, readersOf } from "./groups.ts";
+import type { Bridge } from "./bridges.ts";
+import { contextOf, type Frame, type Group, isRelabelling, lastOf, nodesOf, readersOf } from "./groups.ts";
 import { isSingle, type Producer, rearranged } from "./lowering.ts";
 import type { Surveyed } from "./survey.ts";
 import type { Values } from "./values.ts";
@@ -24,16 +26,34 @@ export interface Attention {
   readonly weights: Required<Group>;
   /** The product of weights and values. */
   readonly mix: Node;
+  /** If there are Reshapes: batch axes that split those of every node. */
+  readonly batch?: readonly D.Dim[];
 }
 
 /** Wider heads are no attention, and their products are better done with blocking. */
 const MAX_HEAD_SIZE = 512;
 
 /** The nodes whose work an attention does before its last product. */
-export const innerNodes = ({ scores, weights }: Attention): Node[] =>
-  [scores, weights].flatMap(({ head, members }) => [head, ...members]);
+export const innerNodes = ({ scores, weights }: Attention): Node[] => [scores, weights].flatMap(nodesOf);
 
-const lastOf = ({ head, members }: Required<Group>) => members.at(-1) ?? head;
+const shapeOf = (model: Model, outlet: OutletId) => known(model.fact(outlet).shape);
+const batchOf = (model: Model, node: Node) => shapeOf(model, node.output()).slice(0, -2);
+
+/** The run of `fine` that multiplies to each of `coarse`, if there are such runs. */
+function splitInto(coarse: readonly D.Dim[], fine: readonly D.Dim[]): D.Dim[][] | undefined {
+  const rest = [...fine];
+  const runs = coarse.map((extent) => {
+    const length = range(rest.length + 1).find((count) => D.equals(D.product(rest.slice(0, count)), extent));
+    return length === undefined ? undefined : rest.splice(0, length);
+  });
+  return rest.length === 0 && runs.every((run) => run !== undefined) ? runs : undefined;
+}
+
+/** The batch axes of one of these nodes, if they split those of all the others. */
+function finestBatch(model: Model, nodes: readonly Node[]): readonly D.Dim[] | undefined {
+  const batches = nodes.map((node) => batchOf(model, node).filter((extent) => extent !== 1));
+  return batches.find((fine) => batches.every((coarse) => splitInto(coarse, fine)));
+}
 
 /** Each attention, under the node that ends it. */
 export function findAttentions(
@@ -41,7 +61,6 @@ export function findAttentions(
   nodes: ReadonlyMap<Node, Surveyed>,
   groups: ReadonlyMap<Node, Group>,
 ): Map<Node, Attention> {
-  const shapeOf = (outlet: OutletId) => known(model.fact(outlet).shape);
   const isPlanned = (node: Node | undefined, type: string): node is Node =>
     node !== undefined &&
     isOp(node.op, type) &&
@@ -49,17 +68,22 @@ export function findAttentions(
     isSingle(known(node.outputs[0].fact.dtype));
   const isProduct = (node: Node | undefined): node is Node =>
     isPlanned(node, "MatMul") &&
-    node.sources().every((x) => shapeOf(x).length > 1) &&
+    node.sources().every((x) => shapeOf(model, x).length > 1) &&
     !model.fact(node.input(1)).constant;
   const ledBy = (head: Node) => ({ head, members: groups.get(head)?.members ?? [] });
   const readers = (group: Required<Group>) =>
     model.isOutput(lastOf(group).output()) ? [] : readersOf(model, nodes, lastOf(group).output());
   const soleReader = (group: Required<Group>) => (readers(group).length === 1 ? readers(group)[0] : undefined);
+  const matrixOf = (outlet: OutletId) => shapeOf(model, outlet).slice(-2);
+  const keepsMatrices = (node: Node | undefined): node is Node =>
+    isPlanned(node, "Reshape") && D.sameDims(matrixOf(node.input()), matrixOf(node.output()));
   /** A mask whose sizes have other names than the scores' may broadcast them, and so starts a group of its own. */
   const extended = (group: Required<Group>): Required<Group> => {
-    const [next, ...others] = readers(group).map((reader) => groups.get(reader));
-    const follows = next && !next.head && others.every((other) => other === next);
-    return follows ? extended({ ...group, members: [...group.members, ...next.members] }) : group;
+    const joined = (...more: Node[]) => extended({ ...group, members: [...group.members, ...more] });
+    const reader = soleReader(group);
+    if (keepsMatrices(reader)) return joined(reader);
+    const [next, ...others] = readers(group).map((node) => groups.get(node));
+    return next && !next.head && others.every((other) => other === next) ? joined(...next.members) : group;
   };
   const isHeadSize = (size: D.Dim | undefined) => typeof size === "number" && size > 0 && size <= MAX_HEAD_SIZE;
 
@@ -69,17 +93,22 @@ export function findAttentions(
     const scores = extended(ledBy(product));
     const softmax = soleReader(scores);
     if (!isPlanned(softmax, "Softmax")) continue;
-    const weights = ledBy(softmax);
+    const weights = extended(ledBy(softmax));
     const mix = soleReader(weights);
     if (!isProduct(mix) || mix.input(0) !== lastOf(weights).output()) continue;
-    const [shape, mixed] = [shapeOf(softmax.output()), shapeOf(mix.output())];
+    const [shape, mixed] = [softmax, mix].map((node) => shapeOf(model, node.output()));
+    const all = [...innerNodes({ scores, weights, mix }), mix];
+    const isReshaped = all.some(isRelabelling);
+    const batch = isReshaped ? finestBatch(model, all) : undefined;
+    // Values that broadcast the weights would have them computed many times over.
+    const isOnce = () =>
+      shape.length === mixed.length && shape.slice(0, -2).every((extent, axis) => extent !== 1 || mixed[axis] === 1);
     const fits =
       sameShape(softmaxAxes(contextOf(model, softmax)), [shape.length - 1]) &&
-      // Values that broadcast the weights would have them computed many times over.
-      shape.length === mixed.length &&
-      shape.slice(0, -2).every((extent, axis) => extent !== 1 || mixed[axis] === 1) &&
-      [shapeOf(product.input(0)).at(-1), mixed.at(-1)].every(isHeadSize);
-    if (fits) found.set(mix, { scores, weights, mix });
+      D.sameDims(matrixOf(softmax.output()), matrixOf(mix.input(0))) &&
+      (isReshaped ? batch !== undefined : isOnce()) &&
+      [shapeOf(model, product.input(0)).at(-1), mixed.at(-1)].every(isHeadSize);
+    if (fits) found.set(mix, { scores, weights, mix, batch });
   }
   return found;
 }
@@ -90,19 +119,20 @@ export interface Surroundings {
   readonly schedule: Schedule;
   readonly nodes: ReadonlyMap<Node, Surveyed>;
   readonly groups: ReadonlyMap<Node, Group>;
+  readonly bridges: ReadonlyMap<Group, Bridge>;
   readonly values: Values;
   /** A group as the epilogue of its head. */
-  workOf(group: Group, tail?: Producer["tail"]): Epilogue;
+  workOf(group: Group, tail?: Producer["tail"], frame?: Frame): Epilogue;
 }
 
 /** A factor within this much of 1 can move across a product without making it overflow or vanish. */
 const MAX_SCALE = 2 ** 12;
 
 /** x and s, for x·s that would take a pass of its own. The plan drops that pass once nothing reads its result. */
-function unscaled({ model, groups }: Surroundings, outlet: OutletId): [OutletId, number] {
+function unscaled({ model, groups, bridges }: Surroundings, outlet: OutletId): [OutletId, number] {
   const node = model.node(outlet.node);
   const group = groups.get(node);
-  if (!isOp(node.op, "Mul", "Div") || !group || group.head || group.members.length > 1) return [outlet, 1];
+  if (!isOp(node.op, "Mul", "Div") || !group || nodesOf(group).length > 1 || bridges.has(group)) return [outlet, 1];
   const isDivision = isOp(node.op, "Div");
   const slot = (isDivision ? [1] : [1, 0]).find((i) => model.fact(node.input(i)).constant?.size === 1);
   if (slot === undefined) return [outlet, 1];
@@ -179,28 +209,44 @@ function withSharedHeads(spec: AttentionSpec, sources: readonly Source[]): Atten
 }
 
 export function lowerAttention(around: Surroundings, found: Attention): Producer {
-  const [[q, queryScale], [k, keyScale]] = [0, 1].map((slot) => unscaled(around, found.scores.head.input(slot)));
-  const [v, scale] = [found.mix.input(1), queryScale * keyScale];
-  const scores = around.workOf(found.scores, (product) => (scale === 1 ? product : F.mul(product, scale)));
-  const weights = around.workOf(found.weights);
-  const queries = around.values.view(q);
-  const [keys, values] = [k, v].map((x) => ({ view: around.values.view(x), original: originalOf(around, x) }));
-  const shapeOf = (outlet: OutletId) => known(around.model.fact(outlet).shape);
-  const [queryCount, keyCount] = shapeOf(found.mix.input(0)).slice(-2);
-  const [features] = shapeOf(found.scores.head.input(0)).slice(-1);
+  const { model } = around;
+  const { mix, batch } = found;
+  const product = found.scores.head;
+  const [queryCount, keyCount] = shapeOf(model, mix.input(0)).slice(-2);
+  const [features] = shapeOf(model, product.input(0)).slice(-1);
+  /** An operand or the output of a node, with the batch axes that the kernel runs over. */
+  function show(view: View, node: Node): View {
+    if (!batch) return view;
+    const [own, matrix] = [batchOf(model, node), [1, 1, ...view.shape].slice(-2)];
+    const parts = [...known(splitInto(own, batch)), ...matrix.map((extent) => [extent])];
+    return D.splitLayout(D.broadcastLayout(view, [...own, ...matrix]), parts);
+  }
+  const frame = batch && { shape: [...batch, queryCount, keyCount], show };
+
+  const [[q, queryScale], [k, keyScale]] = [0, 1].map((slot) => unscaled(around, product.input(slot)));
+  const [v, scale] = [mix.input(1), queryScale * keyScale];
+  const scores = around.workOf(found.scores, (sum) => (scale === 1 ? sum : F.mul(sum, scale)), frame);
+  const weights = around.workOf(found.weights, undefined, frame);
+  const queries = show(around.values.view(q), product);
+  const sourceOf = (x: OutletId, reader: Node) => ({
+    view: show(around.values.view(x), reader),
+    original: originalOf(around, x),
+  });
+  const [keys, values] = [sourceOf(k, product), sourceOf(v, mix)];
   return {
-    emit(output, epilogue) {
+    emit(result, epilogue) {
+      const output = show(result, mix);
       const spread = (view: View, ...matrix: D.Dim[]) =>
         D.broadcastLayout(view, [...output.shape.slice(0, -2), ...matrix]);
       const perScore = (work: Epilogue) => rearranged(work, (view) => spread(view, queryCount, keyCount));
       const spec = {
         queries: spread(queries, queryCount, features),
         keys: spread(keys.view, features, keyCount),
-        values: spread(values.view, ...shapeOf(v).slice(-2)),
+        values: spread(values.view, ...shapeOf(model, v).slice(-2)),
         scores: perScore(scores),
         weights: perScore(weights),
         output,
-        epilogue,
+        epilogue: rearranged(epilogue, (view) => show(view, mix)),
       };
       attention(around.schedule, withSharedHeads(spec, [keys, values]));
     },

@@ -4,7 +4,8 @@ import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { supportsFormula } from "../../kernels/index.ts";
+import { isOp } from "../../graph/op.ts";
+import { supportsFormula, type View } from "../../kernels/index.ts";
 import { ifDetermined, known, OpContext } from "../../ops/context.ts";
 import { definitionOf } from "../../ops/registry.ts";
 import * as F from "../../tensor/formula.ts";
@@ -19,6 +20,19 @@ export interface Group {
   /** A node whose result only the members read. */
   head?: Node;
 }
+
+/** The shape in which a group with Reshapes or Transposes among its members runs, and its operands in that shape. */
+export interface Frame {
+  readonly shape: readonly D.Dim[];
+  show(operand: View, reader: Node): View;
+}
+
+export const nodesOf = ({ head, members }: Group): Node[] => (head ? [head, ...members] : members);
+export const lastOf = ({ head, members }: Group): Node => known(members.at(-1) ?? head);
+
+/** Whether a node gives each element of its input once, under another index. */
+export const isRelabelling = ({ op }: Node): boolean =>
+  isOp(op, "Transpose") || definitionOf(op)?.reshape !== undefined;
 
 export const contextOf = (model: Model, node: Node): OpContext =>
   new OpContext(known(applicationOf(node, (outlet) => model.fact(outlet))));

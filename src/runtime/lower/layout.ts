@@ -9,7 +9,7 @@ import { fillValueOf } from "../../ops/source/constants.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { alongAxes } from "./indexing.ts";
-import { isFixed, type Lowering, type Lowerings } from "./lowering.ts";
+import type { Lowering, Lowerings } from "./lowering.ts";
 
 /** The same elements under another shape, copied only where no strides can give them. */
 export function reshaped(schedule: Schedule, view: View, shape: readonly D.Dim[]): View {
@@ -35,14 +35,11 @@ export const asView: Lowering = ({ op, schedule, input, outputShape }) => {
 const sameMemory = (a: View, b: View) =>
   a.region === b.region && D.equals(a.offset, b.offset) && D.sameDims(a.strides, b.strides);
 
-/** Weights are joined at load, so that what reads them can pack them then too. */
-const concat: Lowering = ({ op, schedule, input, output, outputShape }) => {
+const concat: Lowering = ({ op, schedule, input, output }) => {
   const axis = concatAxis(op);
   const parts = range(op.inputCount).map(input);
   const order = D.axisOrder(parts.find(({ region }) => !region.constant) ?? parts[0]);
-  const result = parts.every(isFixed)
-    ? schedule.allocate(op.dtype(0), outputShape(), { order, constant: true })
-    : output(order);
+  const result = output(order);
   let start: D.Dim = 0;
   for (const part of parts) {
     const place = { ...D.sliceLayout(result, axis, start, part.shape[axis]), shape: part.shape };

@@ -33,11 +33,16 @@ export class Placement {
     return view;
   }
 
+  /** Memory that is the outlet's alone. */
+  apart(outlet: OutletId, order?: readonly number[]): View {
+    const { dtype, shape } = this.model.fact(outlet);
+    return this.schedule.allocate(known(dtype), known(shape), { order });
+  }
+
   /** Memory for a value from outside. It goes straight to its place if that takes long runs, as a cache's past does. */
   placeUpload(outlet: OutletId): View {
-    const { fact, successors } = this.model.outlet(outlet);
-    const apart = () => this.schedule.allocate(known(fact.dtype), known(fact.shape));
-    if (!successors.some((inlet) => isOp(this.model.node(inlet.node).op, "Concat"))) return apart();
+    const { successors } = this.model.outlet(outlet);
+    if (!successors.some((inlet) => isOp(this.model.node(inlet.node).op, "Concat"))) return this.apart(outlet);
     const place = this.place(outlet);
     const { shape, strides } = place;
     const dense = D.denseLayout(shape).strides;
@@ -45,7 +50,7 @@ export class Placement {
       1 + strides.findLastIndex((stride, axis) => shape[axis] !== 1 && !D.equals(stride, dense[axis])),
     );
     const isLong = sizeOf(run.map((extent) => (typeof extent === "number" ? extent : LEAST_TYPICAL))) >= MIN_RUN;
-    return isLong || D.isDense(place) ? place : apart();
+    return isLong || D.isDense(place) ? place : this.apart(outlet);
   }
 
   private choose(outlet: OutletId, order: readonly number[] | undefined, depth: number): View {
@@ -67,6 +72,6 @@ export class Placement {
     // Likewise an output of the model leaves without a copy if it is row-major.
     const wanted = model.isOutput(outlet) ? range(shape.length) : perm;
     const suits = wanted && wanted.at(-1) === (order?.at(-1) ?? shape.length - 1);
-    return this.schedule.allocate(known(fact.dtype), shape, { order: suits ? wanted : order });
+    return this.apart(outlet, suits ? wanted : order);
   }
 }

@@ -10,6 +10,7 @@ import type { Value } from "../../tensor/value.ts";
 import type { Machine } from "../machine.ts";
 import { isBoundBy } from "../sizes.ts";
 import type { Segment, Step, SymbolSource } from "../steps.ts";
+import { isFixed } from "./lowering.ts";
 import type { Placement } from "./placement.ts";
 
 const originOf = ({ label, op }: Node) => ({ name: label, op: opName(op) });
@@ -55,6 +56,12 @@ export class Values {
     this.views.set(outlet, view);
   }
 
+  /** Whether a kernel can read a value at load. */
+  isFixed(outlet: OutletId): boolean {
+    const view = this.views.get(outlet);
+    return view ? isFixed(view) : this.model.fact(outlet).constant !== undefined;
+  }
+
   /** A value in the device's memory. */
   view(outlet: OutletId): View {
     const placed = this.views.get(outlet);
@@ -73,7 +80,7 @@ export class Values {
   bringOut(outlet: OutletId): void {
     if (this.outside.has(outlet)) return;
     const source = this.model.fact(outlet).constant ? undefined : this.views.get(outlet);
-    this.outside.set(outlet, source === undefined);
+    this.outside.set(outlet, !source || isFixed(source));
     if (!source) {
       this.add({ kind: "known", outlet, fact: this.model.fact(outlet) });
       return;
