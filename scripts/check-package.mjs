@@ -58,10 +58,19 @@ function checkInstall(name, spec) {
   console.log(`from ${name}: everything works, in ${(bytes / 1e6).toFixed(1)} MB`);
 }
 
+/** As pre-commit installs a hook. */
+function checkGlobalInstall(spec) {
+  const prefix = join(scratch, "global");
+  npm(scratch, "install", "--global", "--install-links", "--prefix", prefix, spec);
+  assert.match(run(scratch, join(prefix, "bin/tgc"), "lint", join(root, "fixtures/digits")), /0 errors/);
+}
+
 try {
   const tarball = npm(root, "pack", "--pack-destination", scratch).split("\n").at(-1);
   checkInstall("tarball", `file:${join(scratch, tarball)}`);
-  checkInstall("git", `git+${pathToFileURL(root)}#${run(root, "git", "rev-parse", "HEAD")}`);
+  const url = `git+${pathToFileURL(root)}#${run(root, "git", "rev-parse", "HEAD")}`;
+  checkInstall("git", url);
+  checkGlobalInstall(url);
 } finally {
   rmSync(scratch, { recursive: true });
 }
