@@ -91,7 +91,7 @@ function rulesTable(report: OptimizeReport): Content {
       markup`<b>${rule.name}</b><small>${kindOf(rule)}</small>`,
       formatCount(nodes.length),
       markup`<code>${rule.equation}</code><details><summary>Where</summary>${list(nodes)}</details>`,
-      effects.join(", ") || "none",
+      effects.join(", ") || (net.get("Constant") ? "only constants" : "none"),
     ];
   });
   return rows.length > 0 ? pageTable(["Rule", "Times", "Equation", "Change in ops"], "wrll", rows) : "No rule fired.";

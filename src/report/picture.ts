@@ -19,6 +19,9 @@ const MAX_CONSTANTS = 5;
 /** Beyond this extent, layout takes more than some seconds. */
 const MAX_EXTENT = 35_000;
 
+/** Graphviz sizes the boxes for this font. Systems that lack it have DejaVu Sans, which is as wide, or narrower ones. */
+const FONT = "Verdana";
+
 const GREY = "#667085";
 const AMBER = "#b54708";
 
@@ -34,9 +37,9 @@ const LAYER = 'fillcolor="#dfeafd" color="#86a9e8"';
 const isLayer = ({ kind, constants }: Box) => kind === "op" && constants.some((fact) => /^b?float\w+\[\d/.test(fact));
 
 const DEFAULTS = [
-  'graph [fontname="Helvetica" fontsize=10 ranksep=0.22 nodesep=0.3 pad=0.15 nslimit=4 mclimit=0.5]',
-  'node [fontname="Helvetica" fontsize=11 shape=box style="rounded,filled" margin="0.12,0.03" height=0.3 fontcolor="#101828"]',
-  `edge [fontname="Helvetica" fontsize=9 arrowsize=0.6 color="#98a2b3" fontcolor="${GREY}"]`,
+  `graph [fontname="${FONT}" fontsize=10 ranksep=0.22 nodesep=0.3 pad=0.15 nslimit=4 mclimit=0.5]`,
+  `node [fontname="${FONT}" fontsize=11 shape=box style="rounded,filled" margin="0.12,0.03" height=0.3 fontcolor="#101828"]`,
+  `edge [fontname="${FONT}" fontsize=9 arrowsize=0.6 color="#98a2b3" fontcolor="${GREY}"]`,
 ];
 
 /** Names differ at their ends more than in the middle. */
@@ -111,6 +114,7 @@ export async function svgOf(diagram: Diagram, maxExtent: number): Promise<string
   const titles = new Map([...facts, ...diagram.boxes.map(({ names }, index) => [`n${index}`, names[0]] as const)]);
   return svg
     .slice(svg.indexOf("<svg"))
+    .replaceAll(`font-family="${FONT}"`, `font-family="${FONT},DejaVu Sans,sans-serif"`)
     .replace(/<!--.*?-->\n/g, "")
     .replace(/<title>(.*?)<\/title>/g, (_, id) =>
       titles.get(id) ? markup`<title>${titles.get(id)}</title>`.source : "",

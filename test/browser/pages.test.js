@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { Fact, load, optimize, toOnnx } from "../../src/index.ts";
-import { DIGITS, fixture, saved, scratch, tgcJson } from "../bin/process.js";
+import { Fact, load, optimize, toOnnx, toSvg } from "../../src/index.ts";
+import { DIGITS, fixture, ROOT, saved, scratch, tgcJson } from "../bin/process.js";
 import { buildModel } from "../support/graphs.js";
 import { browserTest, visit } from "./chromium.js";
 
@@ -31,6 +31,32 @@ browserTest("the example shows a dropped model, and gives the optimised file", a
   await page.fill("form input", "imagee");
   await page.press("form input", "Enter");
   expect(await page.locator("#picture", { hasText: "no node" }).innerText()).toContain('did you mean "image"');
+});
+
+browserTest("the manual's program runs, and reports its progress", async () => {
+  const [, program] = readFileSync(join(ROOT, "docs/browser.md"), "utf8").match(/^```js\n(.*?)^```/ms);
+  const html = `<!doctype html><script type="importmap">{"imports": {"tgc": "/dist/browser/index.js"}}</script>`;
+  const files = {
+    "/app.html": html,
+    "/app.js": `${program}\nexport const { shape } = probabilities;`,
+    "/models/digits.onnx": readFileSync(DIGITS),
+  };
+  const { page } = await visit("/app.html", { files });
+  const logged = page.waitForEvent("console", (message) => message.text().startsWith("analysing"));
+  expect(await page.evaluate('import("/app.js").then(({ shape }) => shape)')).toEqual([1, 10]);
+  await logged;
+});
+
+browserTest("a picture's text stays inside its boxes, in the fonts at hand", async () => {
+  const { page } = await visit("/digits.svg", { files: { "/digits.svg": await toSvg(await load(DIGITS)) } });
+  const overhangs = await page.evaluate(() =>
+    Array.from(document.querySelectorAll(".node text"), (text) => {
+      const [inner, outer] = [text, text.closest(".node").querySelector("path")].map((part) => part.getBBox());
+      return inner.x + inner.width - outer.x - outer.width;
+    }),
+  );
+  expect(overhangs.length).toBeGreaterThan(100);
+  expect(Math.max(...overhangs)).toBeLessThan(0);
 });
 
 browserTest("the example tells what is wrong with a model, and takes another", async () => {

@@ -113,6 +113,14 @@ test("costs are ranked at a batch of 1 and a usual length", () => {
   ]);
 });
 
+test("the report marks only the figures that are lower bounds", async () => {
+  const path = join(scratch(), "report.html");
+  const model = buildModel({ x: [4] }, (g, { x }) => [g.op("Neg", [x]), g.op("NonZero", [x])]);
+  tgcJson("optimize", await saved(model), "--report", path);
+  const [flops, peak] = within("b", readFileSync(path, "utf8")).slice(3);
+  expect([flops, peak]).toEqual(["4", expect.stringMatching(/^≥/)]);
+});
+
 test("the report tells of each rule that fired, with --check too", () => {
   const path = join(scratch(), "report.html");
   const { status, stdout } = tgc("optimize", DIGITS, "--check", "--report", path, "--json");
