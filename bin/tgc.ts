@@ -1,46 +1,20 @@
 #!/usr/bin/env node
-import { Command } from "commander";
-import manifest from "../package.json" with { type: "json" };
-import { showProgress } from "./progress.ts";
-import { fail, watchStreams } from "./terminal.ts";
+/**
+ * Starts `main.ts`, which the build turns into one script and compiles ahead of time. Node cannot start a module from
+ * bytecode, and compiling would otherwise take much of a short run.
+ */
 
-const analyse = () => import("./commands/analyse.ts");
+// Importing these would also load every part of Node that they export lazily.
+const { existsSync, readFileSync } = process.getBuiltinModule("node:fs");
+const { createRequire } = process.getBuiltinModule("node:module");
+const { fileURLToPath } = process.getBuiltinModule("node:url");
+const { Script } = process.getBuiltinModule("node:vm");
 
-const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
-  ["analyse", analyse],
-  ["analyze", analyse],
-  ["optimize", () => import("./commands/optimize.ts")],
-  ["lint", () => import("./commands/lint.ts")],
-  ["verify", () => import("./commands/verify.ts")],
-  ["run", () => import("./commands/run.ts")],
-  ["test", () => import("./commands/test.ts")],
-  ["bench", () => import("./commands/bench.ts")],
-  ["compile", () => import("./commands/compile.ts")],
-  ["grad", () => import("./commands/grad.ts")],
-  ["convert", () => import("./commands/convert.ts")],
-  ["shim", () => import("./commands/shim.ts")],
-]);
-
-/** A command brings much of the library with it. Only help and suggestions need them all. */
-function loadersFor(word: string) {
-  if (word === "--version" || word === "-V") return [];
-  const named = COMMANDS.get(word);
-  return named ? [named] : new Set(COMMANDS.values());
-}
-
-async function main(): Promise<void> {
-  const program = new Command("tgc")
-    .description(manifest.description)
-    .version(manifest.version)
-    .addHelpText("after", "\nExamples:\n  tgc analyse model.onnx\n  tgc optimize --help")
-    .exitOverride();
-  for (const load of loadersFor(process.argv[2])) program.addCommand((await load()).command.exitOverride());
-  await program.parseAsync();
-}
-
-watchStreams();
-showProgress();
-process.on("uncaughtException", (error) => process.exit(fail(error)));
-main().catch((error) => {
-  process.exitCode = fail(error);
+const url = new URL("command/main.js", import.meta.url);
+// Bytecode suits only the Node that made it. Any other compiles the script, as does one with other V8 flags.
+const bytecode = new URL(`${process.version}-${process.platform}-${process.arch}.bytecode`, url);
+const script = new Script(readFileSync(url, "utf8"), {
+  filename: fileURLToPath(url),
+  cachedData: existsSync(bytecode) ? readFileSync(bytecode) : undefined,
 });
+script.runInThisContext()(createRequire(url), url.href);

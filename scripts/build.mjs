@@ -1,14 +1,36 @@
-/** Builds the command and the library into dist. They share chunks, so there is one copy of each class. */
+/** Builds the library, the command and the library for browsers into dist. */
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { setFlagsFromString } from "node:v8";
+import { Script } from "node:vm";
 import { build } from "esbuild";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 
-rmSync(join(root, "dist/chunks"), { recursive: true, force: true });
-const { metafile } = await build({
+const forNode = {
   absWorkingDir: root,
+  bundle: true,
+  platform: "node",
+  target: "node20.19",
+  // What every command loads is bundled, which shortens start-up. fflate is loaded on demand, and onnxruntime-common's
+  // classes have to be the application's own.
+  external: ["@hpcc-js/wasm-graphviz", "fflate", "onnxruntime-common"],
+  // Less text is parsed sooner. Names stay, for stack traces.
+  minifySyntax: true,
+  minifyWhitespace: true,
+  // Node prints the line of source at which an uncaught error was thrown.
+  lineLimit: 120,
+  metafile: true,
+  logLevel: "warning",
+};
+
+for (const folder of ["chunks", "command", "browser"])
+  rmSync(join(root, "dist", folder), { recursive: true, force: true });
+
+// The library's entry points share chunks, so there is one copy of each class.
+const library = await build({
+  ...forNode,
   entryPoints: {
     tgc: "bin/tgc.ts",
     index: "src/index.ts",
@@ -19,27 +41,33 @@ const { metafile } = await build({
   },
   outdir: "dist",
   chunkNames: "chunks/[name]-[hash]",
-  bundle: true,
   splitting: true,
   format: "esm",
-  platform: "node",
-  target: "node20.19",
-  // What every command loads is bundled, which shortens start-up. fflate is loaded on demand, and onnxruntime-common's
-  // classes have to be the application's own.
-  external: ["@hpcc-js/wasm-graphviz", "fflate", "onnxruntime-common"],
   // The bundled CommonJS packages require Node's own modules.
   banner: { js: "const require = process.getBuiltinModule;" },
-  // Less text is parsed sooner. Names stay, for stack traces.
-  minifySyntax: true,
-  minifyWhitespace: true,
-  // Node prints the line of source at which an uncaught error was thrown.
-  lineLimit: 120,
-  metafile: true,
-  logLevel: "warning",
 });
 
+// The script that bin/tgc.ts starts. Its value is a function, which is handed what a script lacks.
+const main = join(root, "dist/command/main.js");
+const command = await build({
+  ...forNode,
+  entryPoints: ["bin/main.ts"],
+  outfile: main,
+  format: "cjs",
+  banner: { js: '(function (require, scriptUrl) { "use strict";' },
+  footer: { js: "})" },
+  define: { "import.meta.url": "scriptUrl" },
+  supported: { "dynamic-import": false },
+});
+
+// V8 would compile each function only when it is first called. It accepts bytecode only under the flags that saved it.
+setFlagsFromString("--no-lazy");
+const script = new Script(readFileSync(main, "utf8"));
+setFlagsFromString("--lazy");
+const bytecode = `dist/command/${process.version}-${process.platform}-${process.arch}.bytecode`;
+writeFileSync(join(root, bytecode), script.createCachedData());
+
 // These import nothing from outside, so a page or a worker needs no bundler and no import map.
-rmSync(join(root, "dist/browser"), { recursive: true, force: true });
 const browser = await build({
   absWorkingDir: root,
   entryPoints: { index: "src/index.ts", ort: "src/ort/index.ts", builder: "src/builder/index.ts" },
@@ -55,7 +83,7 @@ const browser = await build({
   logLevel: "warning",
 });
 
-const inputs = Object.keys({ ...metafile.inputs, ...browser.metafile.inputs });
+const inputs = [library, command, browser].flatMap(({ metafile }) => Object.keys(metafile.inputs));
 const bundled = new Set(inputs.flatMap((file) => file.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []));
 const licences = [...bundled].sort().map((folder) => {
   const file = readdirSync(join(root, folder)).find((name) => /^licen[cs]e/i.test(name));

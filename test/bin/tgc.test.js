@@ -14,6 +14,24 @@ test("--version prints the package's version", () => {
   expect(tgc("--version")).toMatchObject({ status: 0, stdout: `${version}\n`, stderr: "" });
 });
 
+test.each([
+  ["the Node that built it starts the command from bytecode", "", {}, "false"],
+  ["other V8 flags refuse the bytecode", "", { NODE_OPTIONS: "--stack-trace-limit=7" }, "true"],
+  [
+    "another Node leaves the bytecode unread",
+    'Object.defineProperty(process, "version", { value: "v1" })',
+    {},
+    "undefined",
+  ],
+])("%s", (_, change, env, isRejected) => {
+  const spy = `const vm = process.getBuiltinModule("vm");
+    vm.Script = class extends vm.Script {
+      constructor(...args) { process.stderr.write(String(super(...args).cachedDataRejected)); }
+    };`;
+  const { stdout } = tgc("analyse", DIGITS);
+  expect(after(spy + change, ["analyse", DIGITS], env)).toMatchObject({ status: 0, stdout, stderr: isRejected });
+});
+
 test("each command is listed once, and its help has an example", () => {
   const names = [...tgc("--help").stdout.matchAll(/^ {2}(\w+)\S* \[options\]/gm)].map(([, name]) => name);
   expect(names).toEqual([

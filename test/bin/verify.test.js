@@ -1,10 +1,10 @@
 /** The commands and flags with which a user checks the optimiser's work. */
 import { copyFileSync, existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { pathToFileURL } from "node:url";
+import { build } from "esbuild";
 import { expect, test } from "vitest";
 import { buildModel } from "../support/graphs.js";
-import { BIN, DIGITS, fixture, node, ROOT, refusal, saved, scratch, tgc, tgcJson } from "./process.js";
+import { DIGITS, fixture, node, ROOT, refusal, saved, scratch, tgc, tgcJson } from "./process.js";
 
 const CHAIN = fixture("layout/transpose_chain/model.onnx");
 const unary = (type) => saved(buildModel({ x: ["n", 3] }, (g, { x }) => g.op(type, [x])));
@@ -43,12 +43,14 @@ test("two processes write the same bytes", () => {
 });
 
 test("a wrong rule is named, and no file is written", async () => {
-  const planted = `import { defaultPasses } from "${pathToFileURL(join(ROOT, "dist/index.js"))}";
+  const contents = `import { defaultPasses } from "./src/index.ts";
     const rewrite = (node, patch) => patch.replace(node, node.input());
-    defaultPasses.push({ name: "planted", rules: [{ name: "drop-relu", exact: true, on: ["Relu"], rewrite }] });`;
-  const output = join(scratch(), "out.onnx");
-  const preload = ["--import", `data:text/javascript,${encodeURIComponent(planted)}`];
-  const { status, stdout } = node([...preload, BIN, "optimize", await unary("Relu"), "--verify", "-o", output]);
+    defaultPasses.push({ name: "planted", rules: [{ name: "drop-relu", exact: true, on: ["Relu"], rewrite }] });
+    import("./bin/main.ts");`;
+  const [planted, output] = ["planted.cjs", "out.onnx"].map((name) => join(scratch(), name));
+  const stdin = { contents, resolveDir: ROOT };
+  await build({ stdin, outfile: planted, bundle: true, platform: "node", logLevel: "error" });
+  const { status, stdout } = node([planted, "optimize", await unary("Relu"), "--verify", "-o", output]);
   expect([status, existsSync(output)]).toEqual([1, false]);
   expect(stdout).toMatch(/drop-relu is at fault, in patch 1 at node ".*" \(Relu\).*\n\nNo file was written/);
 });

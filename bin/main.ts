@@ -1,0 +1,45 @@
+import { Command } from "commander";
+import manifest from "../package.json" with { type: "json" };
+import { showProgress } from "./progress.ts";
+import { fail, watchStreams } from "./terminal.ts";
+
+const analyse = () => import("./commands/analyse.ts");
+
+const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
+  ["analyse", analyse],
+  ["analyze", analyse],
+  ["optimize", () => import("./commands/optimize.ts")],
+  ["lint", () => import("./commands/lint.ts")],
+  ["verify", () => import("./commands/verify.ts")],
+  ["run", () => import("./commands/run.ts")],
+  ["test", () => import("./commands/test.ts")],
+  ["bench", () => import("./commands/bench.ts")],
+  ["compile", () => import("./commands/compile.ts")],
+  ["grad", () => import("./commands/grad.ts")],
+  ["convert", () => import("./commands/convert.ts")],
+  ["shim", () => import("./commands/shim.ts")],
+]);
+
+/** A command brings much of the library with it. Only help and suggestions need them all. */
+function loadersFor(word: string) {
+  if (word === "--version" || word === "-V") return [];
+  const named = COMMANDS.get(word);
+  return named ? [named] : new Set(COMMANDS.values());
+}
+
+async function main(): Promise<void> {
+  const program = new Command("tgc")
+    .description(manifest.description)
+    .version(manifest.version)
+    .addHelpText("after", "\nExamples:\n  tgc analyse model.onnx\n  tgc optimize --help")
+    .exitOverride();
+  for (const load of loadersFor(process.argv[2])) program.addCommand((await load()).command.exitOverride());
+  await program.parseAsync();
+}
+
+watchStreams();
+showProgress();
+process.on("uncaughtException", (error) => process.exit(fail(error)));
+main().catch((error) => {
+  process.exitCode = fail(error);
+});
