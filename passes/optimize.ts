@@ -57,13 +57,19 @@ function adviseOnDefaults(model: Model): string[] {
 /** A smaller model that computes the same. The argument stays as it was. */
 export function optimize(source: Model, options: OptimizeOptions = {}): { model: Model; report: OptimizeReport } {
   const model = requireModel(source).clone();
-  if (options.freezeInitializers) freezeInitializers(model);
+  return { model, report: optimizeInPlace(model, options) };
+}
+
+/** For a caller that has no more use for the model as it was. */
+export function optimizeInPlace(model: Model, options: OptimizeOptions): OptimizeReport {
   const passes = selectPasses(options);
+  const [before, bytesBefore] = [countOps(model), countWeights(model).bytes];
+  if (options.freezeInitializers) freezeInitializers(model);
   const { patches, refusals } = rewrite(model, passes, options.maxPatches);
   refreshDeclarations(model);
-  const [before, after] = [countOps(source), countOps(model)];
+  const after = countOps(model);
   const hasSameOps = before.size === after.size && [...before].every(([type, count]) => after.get(type) === count);
-  const improved = !hasSameOps || countWeights(model).bytes < countWeights(source).bytes;
+  const improved = !hasSameOps || countWeights(model).bytes < bytesBefore;
   const [rules, notes] = [rulesOf(passes), adviseOnDefaults(model)];
-  return { model, report: { before, after, improved, rules, patches, refusals: [...refusals.values()], notes } };
+  return { before, after, improved, rules, patches, refusals: [...refusals.values()], notes };
 }

@@ -1,7 +1,7 @@
 import { existsSync, realpathSync } from "node:fs";
 import { Option } from "commander";
 import { countWeights } from "../../passes/census.ts";
-import { type OptimizeReport, optimize } from "../../passes/optimize.ts";
+import { type OptimizeReport, optimizeInPlace } from "../../passes/optimize.ts";
 import { listRules, type RuleSelection } from "../../passes/select.ts";
 import { InputError, printable, quote } from "../../src/errors.ts";
 import { encoderFor } from "../../src/formats/save.ts";
@@ -39,7 +39,11 @@ async function rewrite(
   options: Options,
 ): Promise<{ model: Model; report: OptimizeReport; verification?: Verification }> {
   const { only, skip, exact } = options;
-  if (!options.verify) return optimize(source, { only, skip, exact });
+  if (!options.verify) {
+    // The report's page draws the model as it was.
+    const model = options.report ? source.clone() : source;
+    return { model, report: optimizeInPlace(model, { only, skip, exact }) };
+  }
   // The engines are loaded only when they are needed.
   const { optimizeAndVerify } = await import("../../src/verify/blame.ts");
   return optimizeAndVerify(source, { only, skip, exact, ...(await readComparison(source, options)) });
