@@ -18,7 +18,7 @@ function isDefault({ kind, value }: Attribute, fallback: AttributeDefault | unde
 }
 
 function withoutDefaults(op: Op): Op {
-  if (op.attributes.size === 0 || isStructural(op)) return op;
+  if (op.attributes.size === 0) return op;
   const specs = signatureOf(op)?.attributes;
   const kept = [...op.attributes].filter(([name, attribute]) => !isDefault(attribute, specs?.get(name)?.fallback));
   return { ...op, attributes: new Map(kept) };
@@ -28,6 +28,7 @@ const byId = (a?: OutletId, b?: OutletId) => (a && b ? a.node - b.node || a.slot
 
 /** A stand-in for a node, outside the graph, that is written the same way as every node that means the same. */
 function canonical(node: Node, patch: Rewriter): Node {
+  if (isStructural(node.op)) return node;
   const given = node.inputs.slice(0, node.inputs.findLastIndex(Boolean) + 1);
   const inputs = given.map((source) => source && patch.source(source));
   if (isOp(node.op, ...COMMUTATIVE)) inputs.sort(byId);
@@ -36,9 +37,10 @@ function canonical(node: Node, patch: Rewriter): Node {
 }
 
 function keyOf({ op, inputs }: Node): string {
-  const attributes = [...op.attributes].map(
-    ([name, { kind, value }]) => `${name}=${kind === "tensor" ? fingerprint(value.weight) : value}`,
-  );
+  const attributes: string[] = [];
+  op.attributes.forEach(({ kind, value }, name) => {
+    attributes.push(`${name}=${kind === "tensor" ? fingerprint(value.weight) : value}`);
+  });
   return `${opName(op)}(${inputs}) ${attributes.sort()}`;
 }
 
@@ -64,7 +66,8 @@ export const mergeEqual = rule({
     // Seen through Identity, an Identity equals the one that it reads, and merging those could close a cycle.
     if (!op.deterministic || node.unsupported !== undefined || isOp(op, "Identity") || isCostlyToCompare(op)) return;
     const own = canonical(node, patch);
-    const [index, key] = [patch.shared(nodesByKey), keyOf(own)];
+    const index = patch.shared(nodesByKey);
+    const key = keyOf(own);
     const others = (index.get(key) ?? []).filter((other) => other !== node && patch.model.has(other));
     const twin = others.find((other) => patch.model.computeSame(own, canonical(other, patch)));
     if (twin) return patch.replace(node, ...twin.outputs.map(({ id }) => id));

@@ -4,7 +4,7 @@ import type { Analysis } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
-import { isOp, isStructural } from "../../src/graph/op.ts";
+import { isOp, isStructural, opName } from "../../src/graph/op.ts";
 import { concrete, ifDetermined, known } from "../../src/ops/context.ts";
 import { permOf } from "../../src/ops/layout/views.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
@@ -29,8 +29,9 @@ export const withoutLeadingOnes = (shape: Dims): Dims => (shape[0] === 1 ? witho
 
 /** What a node does to its first input, if it only reshapes or transposes it. */
 export function stepOf(patch: Rewriter, node: Node): Step | undefined {
-  if (!isOp(node.op, ...VIEWS) || node.unsupported !== undefined) return undefined;
-  const [from, shape] = [patch.fact(node.input()).shape, patch.fact(node.output()).shape];
+  if (!VIEWS.includes(opName(node.op)) || node.unsupported !== undefined) return undefined;
+  const from = patch.fact(node.input()).shape;
+  const { shape } = node.outputs[0].fact;
   if (!from || !shape) return undefined;
   if (isOp(node.op, "Transpose")) return { perm: permOf(patch.read(node)) };
   return isOp(node.op, "Expand") && !D.sameDims(withoutLeadingOnes(from), withoutLeadingOnes(shape))
@@ -69,13 +70,15 @@ export function chainsTo(patch: Rewriter, x: OutletId, steps: readonly Step[]): 
 /** Layers repeat, and so do their chains. This lasts as long as one rewriting of a model. */
 const searches = new WeakMap<Analysis, Map<string, readonly Step[]>>();
 
+const keyOf = (step: Step) => ("perm" in step ? step.perm.join() : `[${step.shape.map(D.keyOf).join()}]`);
+
 export function shortened(patch: Rewriter, from: Dims, steps: readonly Step[]): readonly Step[] {
   if (steps.every((step) => "shape" in step)) return shortest(from, steps);
   const found = searches.get(patch.sweep.analysis) ?? new Map<string, readonly Step[]>();
-  const key = [{ shape: from }, ...steps]
-    .map((step) => ("perm" in step ? step.perm : `[${step.shape.map(D.keyOf)}]`))
-    .join(" ");
-  const result = found.get(key) ?? shortest(from, steps);
+  const key = steps.reduce((text, step) => `${text} ${keyOf(step)}`, keyOf({ shape: from }));
+  const earlier = found.get(key);
+  if (earlier) return earlier;
+  const result = shortest(from, steps);
   searches.set(patch.sweep.analysis, found.set(key, result));
   return result;
 }
@@ -83,7 +86,7 @@ export function shortened(patch: Rewriter, from: Dims, steps: readonly Step[]): 
 /** The ways to do `steps` on `x`, each as short as can be, from the cheapest. Of two alike, the longer reach wins. */
 export const plansFor = (patch: Rewriter, x: OutletId, steps: readonly Step[]): Chain[] =>
   chainsTo(patch, x, steps)
-    .map((chain) => ({ ...chain, steps: shortened(patch, patch.shape(chain.source), chain.steps) }))
+    .map(({ source, steps, freed }) => ({ source, steps: shortened(patch, patch.shape(source), steps), freed }))
     .reverse()
     .sort((a, b) => netCost(a) - netCost(b) || a.steps.length - b.steps.length);
 

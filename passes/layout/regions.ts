@@ -25,7 +25,8 @@ type Region = Map<Node, Restatement>;
 /** Which way a region grows from its seed: to the ops that read it, to those that make it, or both. */
 type Reach = "readers" | "makers" | "both";
 
-const padded = (shape: Dims, rank: number): Dims => [...new Array<number>(rank - shape.length).fill(1), ...shape];
+const padded = (shape: Dims, rank: number): Dims =>
+  shape.length === rank ? shape : [...new Array<number>(rank - shape.length).fill(1), ...shape];
 
 const operandsOf = (node: Node, { slots = [0] }: Restatement) => slots.flatMap((slot) => node.inputs[slot] ?? []);
 

@@ -59,6 +59,7 @@ export const ifCheaper = (patch: Rewriter): Rewriter | undefined => (savingsOf(p
 /** The nodes that read a value, each once. None where they are too many to look at. */
 export function readersOf(patch: Rewriter, outlet: OutletId): Node[] {
   const { successors } = patch.outlet(outlet);
+  if (successors.length === 1) return [patch.node(successors[0].node)];
   const ids = successors.length > MAX_READERS ? [] : successors.map(({ node }) => node);
   return [...new Set(ids)].sort((a, b) => a - b).map((id) => patch.node(id));
 }

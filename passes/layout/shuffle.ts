@@ -38,16 +38,20 @@ function quotient(whole: D.Dim, part: D.Dim): D.Dim | undefined {
 
 /** The coarsest factors of which both lists are runs. There are none for [2, 3] and [3, 2]. */
 function commonFactors(left: Dims, right: Dims): Piece[] | undefined {
-  const [a, b, pieces] = [[...left], [...right], [] as Piece[]];
+  const a = left.slice();
+  const b = right.slice();
+  const pieces: Piece[] = [];
   for (let l = 0, r = 0; ; ) {
     while (a[l] === 1) l++;
     while (b[r] === 1) r++;
     if (l === a.length || r === b.length) return l === a.length && r === b.length ? pieces : undefined;
-    const size = quotient(a[l], b[r]) === undefined ? a[l] : b[r];
-    const [restA, restB] = [quotient(a[l], size), quotient(b[r], size)];
-    if (restA === undefined || restB === undefined) return undefined;
+    const restA = quotient(a[l], b[r]);
+    const restB = restA === undefined ? quotient(b[r], a[l]) : 1;
+    const size = restA === undefined ? a[l] : b[r];
+    if (restB === undefined) return undefined;
     pieces.push({ size, l, r });
-    [a[l], b[r]] = [restA, restB];
+    a[l] = restA ?? 1;
+    b[r] = restB;
   }
 }
 
@@ -56,8 +60,9 @@ function coalesced(factors: readonly { size: D.Dim; place: number }[]): Shuffle 
   const places = factors.map(({ place }) => place).sort((a, b) => a - b);
   const runs: { size: D.Dim; last: number }[] = [];
   for (const { size, place } of factors) {
-    const [run, last] = [runs.at(-1), places.indexOf(place)];
-    if (run?.last === last - 1) Object.assign(run, { size: D.mul(run.size, size), last });
+    const run = runs.at(-1);
+    const last = places.indexOf(place);
+    if (run?.last === last - 1) runs[runs.length - 1] = { size: D.mul(run.size, size), last };
     else runs.push({ size, last });
   }
   const sorted = runs.toSorted((a, b) => a.last - b.last);

@@ -43,6 +43,10 @@ export function applicationOf(node: Node, factOf: FactOf): Application | undefin
   return signature && { op: node.op, signature, inputs, outputs: node.outputs.map(({ name }) => name !== undefined) };
 }
 
+function forgetFacts({ outputs }: Node): void {
+  for (let slot = 0; slot < outputs.length; slot++) outputs[slot].fact = outputs[slot].given ?? Fact.unknown;
+}
+
 interface AnalysisOptions {
   /** Tells a node of the top-level graph whose outputs need not be known, as it is about to be replaced. */
   readonly skips?: (node: Node, factOf: FactOf) => boolean;
@@ -75,21 +79,22 @@ export class Analysis {
     const inputs = given ?? inputFacts(model);
     this.checkLimits(model);
     const order = model.order("all");
-    for (const outlet of order.flatMap(({ outputs }) => outputs)) outlet.fact = outlet.given ?? Fact.unknown;
+    for (const node of order) forgetFacts(node);
     for (const [index, { outlet }] of model.inputs.entries()) model.outlet(outlet).fact = inputs[index] ?? Fact.unknown;
     if (this.depth++ === 0) this.trials = TRIALS + TRIALS_PER_NODE * order.length;
     try {
       let done = 0;
+      const factOf = (outlet: OutletId) => model.fact(outlet);
       for (const node of order) {
         if (!given) progress("analysing", done++ / order.length);
         const slot = captureSlot(node.op);
         if (slot !== undefined) node.outputs[0].fact = captures[slot] ?? Fact.unknown;
-        else this.update(node, (outlet) => model.fact(outlet), model);
+        else this.update(node, factOf, model);
       }
       if (this.isSupposing) return;
       if (this.depth > 1) this.throwFirstFault(order);
       if (this.options.triesCases) settleCases(model, order, this.inferrer(model), given === undefined);
-      solveEqualities(model, order, (node) => this.update(node, (outlet) => model.fact(outlet), model));
+      solveEqualities(model, order, (node) => this.update(node, factOf, model));
     } finally {
       this.depth--;
     }
@@ -130,7 +135,7 @@ export class Analysis {
         }
       },
       infer: (node, factOf) => {
-        for (const outlet of node.outputs) outlet.fact = outlet.given ?? Fact.unknown;
+        forgetFacts(node);
         this.update(node, factOf, model);
       },
     };
@@ -145,9 +150,10 @@ export class Analysis {
       node.unsupported = unsupported;
       const isOwn = foreignTo(() => node.sources().map(factOf));
       let changed = false;
-      for (const outlet of node.outputs) {
+      for (let slot = 0; slot < node.outputs.length; slot++) {
+        const outlet = node.outputs[slot];
         const before = outlet.fact;
-        outlet.fact = refine(before, facts[outlet.id.slot] ?? Fact.unknown, isOwn);
+        outlet.fact = refine(before, facts[slot] ?? Fact.unknown, isOwn);
         changed ||= !Fact.equals(before, outlet.fact);
       }
       return changed;

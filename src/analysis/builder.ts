@@ -41,7 +41,8 @@ export class Builder extends Patch implements Composer {
     const signature = signatureAt(type, version);
     const terms = [...inputs];
     const attributes: Record<string, Parameter> = {};
-    for (const [name, value] of Object.entries(parameters)) {
+    for (const name of Object.keys(parameters)) {
+      const value = parameters[name];
       const slot = signature.attributes.has(name) ? -1 : inputNamed(signature, name);
       if (slot < 0) attributes[name] = value;
       else if (value !== undefined) terms[slot] = value as Term;

@@ -3,13 +3,13 @@
 import * as D from "../dims/index.ts";
 import { Fact, MAX_VALUES } from "../graph/fact.ts";
 import { MAX_FOLD_WORK } from "../limits.ts";
-import { evaluateOutputs, formulaOf, isPrimitive } from "../ops/apply.ts";
+import { evaluateInferred, evaluateOutputs, formulaOf, isPrimitive } from "../ops/apply.ts";
 import { type Application, concrete, ifDetermined, known, type OpContext } from "../ops/context.ts";
 import type { Definition } from "../ops/definition.ts";
 import { EXACT_BELOW, type Ratio, type Ratios, ratiosOf, relyOn, withRatios } from "../ops/ratios.ts";
 import { isFloat, isInteger } from "../tensor/dtype.ts";
 import { range, sizeOf, spanOf } from "../tensor/shape.ts";
-import { Tensor } from "../tensor/tensor.ts";
+import { mapElements, Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { formulaOnRatios } from "./dim-formula.ts";
 
@@ -41,7 +41,7 @@ function evaluated(definition: Definition, op: OpContext, outputs: readonly Fact
   if (!outputs.every((fact, slot) => !applied.outputs[slot] || countOf(fact) <= MAX_EVALUATED)) return undefined;
   if (Number(ifDetermined(() => definition.flops?.(op, outputs))) > MAX_FOLD_WORK) return undefined;
   const values = applied.inputs.map((fact) => fact?.constant?.tensor());
-  const results = evaluateOutputs(definition, applied, values);
+  const results = evaluateInferred(definition, applied, values, outputs);
   return outputs.map((fact, slot) => (results[slot] instanceof Tensor ? Fact.of(results[slot]) : fact));
 }
 
@@ -68,7 +68,7 @@ function moved(definition: Definition, applied: Application, data: ReadonlySet<n
     (fact, slot) => fact && (data.has(slot) ? positionsOf(fact) : known(fact.constant).tensor()),
   );
   return evaluateOutputs(definition, applied, values).map((positions) =>
-    positions instanceof Tensor ? Array.from(positions.numbers(), (position) => pool[position]) : [],
+    positions instanceof Tensor ? mapElements(positions.numbers(), (position) => pool[position]) : [],
   );
 }
 
@@ -84,7 +84,12 @@ function computed(definition: Definition, op: OpContext, output: Fact): Ratios[]
 
 function ratiosOut(definition: Definition, op: OpContext, outputs: readonly Fact[]): Ratios[] | undefined {
   if (definition.formula) return computed(definition, op, outputs[0]);
-  const moves = definition.moves ?? (definition.reshape || definition.view ? [0] : definition.mayMove?.(op));
+  const input = op.applied.inputs[0];
+  if (definition.reshape && input) {
+    const ratios = isTracked(input) ? ratiosOf(input) : undefined;
+    return ratios && [ratios];
+  }
+  const moves = definition.moves ?? (definition.view ? [0] : definition.mayMove?.(op));
   return moves && moved(definition, op.applied, new Set(moves === "all" ? range(op.inputCount) : moves));
 }
 

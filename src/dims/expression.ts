@@ -58,7 +58,7 @@ export class Expression {
   readonly key: string;
 
   constructor(readonly terms: readonly Term[]) {
-    this.key = terms.map(termKey).join("+");
+    this.key = terms.length === 1 ? termKey(terms[0]) : terms.map(termKey).join("+");
     if (terms.length > MAX_TERMS || this.key.length > MAX_EXPRESSION_LENGTH) {
       throw new DimOverflow(`a symbolic size has over ${MAX_TERMS} terms or ${MAX_EXPRESSION_LENGTH} characters`);
     }
@@ -70,7 +70,7 @@ export class Expression {
 }
 
 function termKey({ coefficient, atoms }: Term): string {
-  const product = atoms.map((atom) => atom.key).join("*");
+  const product = atoms.length === 1 ? atoms[0].key : atoms.map((atom) => atom.key).join("*");
   if (product === "") return String(coefficient);
   return coefficient === 1 ? product : `${coefficient}*${product}`;
 }
@@ -82,7 +82,7 @@ export const equals = (a: Dim, b: Dim): boolean =>
   a === b || (typeof a !== "number" && typeof b !== "number" && a.key === b.key);
 
 export const sameDims = (as: readonly Dim[], bs: readonly Dim[]): boolean =>
-  as.length === bs.length && as.every((a, i) => equals(a, bs[i]));
+  as === bs || (as.length === bs.length && as.every((a, i) => equals(a, bs[i])));
 
 export const isStatic = (dims: readonly Dim[]): dims is readonly number[] => dims.every((d) => typeof d === "number");
 
@@ -98,7 +98,7 @@ export const ofAtom = (atom: Atom): Expression => new Expression([{ coefficient:
 
 export function asAtom(d: Dim): Atom | undefined {
   if (typeof d === "number" || d.terms.length > 1) return undefined;
-  const [{ coefficient, atoms }] = d.terms;
+  const { coefficient, atoms } = d.terms[0];
   return coefficient === 1 && atoms.length === 1 ? atoms[0] : undefined;
 }
 

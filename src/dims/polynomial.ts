@@ -55,11 +55,11 @@ function scaled(d: Dim, factor: number): Dim {
 function times(a: Dim, b: Dim): Dim {
   if (typeof b === "number") return scaled(a, b);
   if (typeof a === "number") return scaled(b, a);
-  const [left, right] = [a.terms, b.terms];
-  if (left.length * right.length > 20 * MAX_TERMS) throw new DimOverflow("a product of symbolic sizes is too long");
+  if (a.terms.length * b.terms.length > 20 * MAX_TERMS)
+    throw new DimOverflow("a product of symbolic sizes is too long");
   return ofTerms(
-    left.flatMap((x) =>
-      right.map((y) => ({
+    a.terms.flatMap((x) =>
+      b.terms.map((y) => ({
         coefficient: x.coefficient * y.coefficient,
         atoms: [...x.atoms, ...y.atoms].sort(compareAtoms),
       })),
@@ -121,6 +121,8 @@ export function exactDiv(a: Dim, b: Dim): Dim | undefined {
   if (b === 0) return undefined;
   if (typeof a === "number" && typeof b === "number") return a % b === 0 ? checked(a / b) : undefined;
   if (equals(a, b)) return 1;
+  if (b === 1) return a;
+  if (typeof a === "number") return a === 0 ? 0 : undefined;
   const divisor = termsOf(b);
   const leading = divisor[0];
   if (divisor.length === 1) {
@@ -128,7 +130,7 @@ export function exactDiv(a: Dim, b: Dim): Dim | undefined {
     return rest === 0 ? quotient : undefined;
   }
   const quotient: Term[] = [];
-  for (let rest = a; rest !== 0; ) {
+  for (let rest: Dim = a; rest !== 0; ) {
     const term = divideTerm(termsOf(rest)[0], leading);
     if (!term || quotient.length === MAX_TERMS) return undefined;
     quotient.push(term);

@@ -13,8 +13,10 @@ export function checkEdges(model: Model, captureCount = Number.POSITIVE_INFINITY
   }
   const listed = new Uint8Array(inlets);
   for (const node of nodes) {
-    for (const { id, successors } of node.outputs) {
-      for (const inlet of successors) {
+    for (let slot = 0; slot < node.outputs.length; slot++) {
+      const { id, successors } = node.outputs[slot];
+      for (let place = 0; place < successors.length; place++) {
+        const inlet = successors[place];
         const reader = model.node(inlet.node);
         if ((inlet.captured ? reader.captures : reader.inputs)[inlet.slot] !== id) {
           throw new Error(`broken edge: ${node} lists ${inlet} of ${reader} as a successor, but that does not read it`);
@@ -25,14 +27,15 @@ export function checkEdges(model: Model, captureCount = Number.POSITIVE_INFINITY
     }
   }
   for (const node of nodes) {
-    for (let index = 0; index < node.inputs.length + node.captures.length; index++) {
-      const source = index < node.inputs.length ? node.inputs[index] : node.captures[index - node.inputs.length];
-      if (source && !listed[firstInlet[node.id] + index]) {
+    const { id, op, inputs, captures } = node;
+    for (let index = 0; index < inputs.length + captures.length; index++) {
+      const source = index < inputs.length ? inputs[index] : captures[index - inputs.length];
+      if (source && !listed[firstInlet[id] + index]) {
         throw new Error(`broken edge: ${node} reads ${source}, which does not list it as a successor`);
       }
     }
-    if ((captureSlot(node.op) ?? -1) >= captureCount) throw new Error(`broken edge: ${node} captures nothing`);
-    for (const body of bodiesOf(node.op)) checkEdges(body, node.captures.length);
+    if ((captureSlot(op) ?? -1) >= captureCount) throw new Error(`broken edge: ${node} captures nothing`);
+    for (const body of bodiesOf(op)) checkEdges(body, captures.length);
   }
   for (const { outlet } of model.outputs) model.outlet(outlet);
   for (const { name, outlet } of model.inputs) {

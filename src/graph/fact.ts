@@ -1,6 +1,6 @@
 import * as D from "../dims/index.ts";
-import { type DType, isInteger } from "../tensor/dtype.ts";
-import { Tensor } from "../tensor/tensor.ts";
+import { type DType, isInteger, type Scalar } from "../tensor/dtype.ts";
+import { mapElements, Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
 
@@ -61,7 +61,7 @@ function valuesOf(fact: Fact): readonly D.Dim[] | undefined {
   const { constant, values } = fact;
   if (!constant) return values;
   if (constant.size > MAX_VALUES || !(isInteger(constant.dtype) || constant.dtype === "bool")) return undefined;
-  const numbers = Array.from(constant.tensor().numbers());
+  const numbers = mapElements<Scalar, number>(constant.tensor().data, Number);
   return numbers.every(Number.isSafeInteger) ? numbers : undefined;
 }
 

@@ -82,7 +82,7 @@ export class Model {
 
   /** A new list of the nodes, by id. */
   get nodes(): Node[] {
-    return this.slots.filter((node) => node !== undefined);
+    return this.slots.filter(Boolean) as Node[];
   }
 
   /** The id that the next node will get. Ids stay valid until `compact`. */
@@ -132,7 +132,7 @@ export class Model {
     const node = new Node(this.slots.length, name, op, outputNames);
     this.slots.push(node);
     this.places.push({ inputs: [], captures: [] });
-    for (const [slot, source] of inputs.entries()) this.addEdge(source, InletId.of(node.id, slot));
+    for (let slot = 0; slot < inputs.length; slot++) this.addEdge(inputs[slot], InletId.of(node.id, slot));
     return node;
   }
 
@@ -171,11 +171,12 @@ export class Model {
 
   /** Disconnects the op's own inputs. What its bodies capture stays. */
   clearInputs(node: Node): void {
-    for (const [slot, source] of node.inputs.entries()) this.unhook(source, InletId.of(node.id, slot));
+    for (let slot = 0; slot < node.inputs.length; slot++) this.unhook(node.inputs[slot], InletId.of(node.id, slot));
     edit(node.inputs).length = 0;
   }
 
   setCaptures(node: Node, sources: readonly OutletId[]): void {
+    if (node.captures.length + sources.length === 0) return;
     for (const [slot, source] of node.captures.entries()) this.unhook(source, InletId.capture(node.id, slot));
     edit(node.captures).length = 0;
     for (const [slot, source] of sources.entries()) this.addEdge(source, InletId.capture(node.id, slot));
@@ -311,7 +312,10 @@ export class Model {
     }
     const moved = ({ node, slot }: OutletId) => OutletId.of(ids[node], slot);
     for (const { id, inputs, captures } of nodes) {
-      for (const [slot, source] of inputs.entries()) copy.addEdge(source && moved(source), InletId.of(ids[id], slot));
+      for (let slot = 0; slot < inputs.length; slot++) {
+        const source = inputs[slot];
+        copy.addEdge(source && moved(source), InletId.of(ids[id], slot));
+      }
       copy.setCaptures(copy.node(ids[id]), captures.map(moved));
     }
     copy.inputs = this.inputPorts.map((port) => ({ ...port, outlet: moved(port.outlet) }));
@@ -320,7 +324,8 @@ export class Model {
   }
 
   private placesOf(inlet: InletId): number[] {
-    return this.places[inlet.node][inlet.captured ? "captures" : "inputs"];
+    const places = this.places[inlet.node];
+    return inlet.captured ? places.captures : places.inputs;
   }
 
   private unhook(source: OutletId | undefined, inlet: InletId): void {

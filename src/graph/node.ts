@@ -54,7 +54,7 @@ export class Node {
 
   /** Every outlet that the node reads, captures included. */
   sources(): OutletId[] {
-    const sources = this.inputs.filter((source) => source !== undefined);
+    const sources = this.inputs.filter(Boolean) as OutletId[];
     return this.captures.length > 0 ? sources.concat(this.captures) : sources;
   }
 
@@ -63,8 +63,9 @@ export class Node {
     this.notes = original.notes;
     this.requirements = original.requirements;
     this.unsupported = original.unsupported;
-    for (const outlet of this.outputs) {
-      const { fact, given, declared } = original.outputs[outlet.id.slot];
+    for (let slot = 0; slot < this.outputs.length; slot++) {
+      const outlet = this.outputs[slot];
+      const { fact, given, declared } = original.outputs[slot];
       outlet.fact = fact;
       outlet.given = given;
       outlet.declared = declared;

@@ -63,8 +63,10 @@ export interface Op {
 /** The domain of the nodes that are part of a graph's structure, and that ONNX does not write as nodes. */
 export const STRUCTURAL = "tgc.graph";
 
-function structural(type: string, deterministic: boolean, attributes: [string, Attribute][]): Op {
-  return { domain: STRUCTURAL, type, version: 1, attributes: new Map(attributes), deterministic };
+/** It has the fields of every other op, in their order, which keeps reading them quick. */
+function structural(type: string, deterministic: boolean, entries: [string, Attribute][]): Op {
+  const attributes = new Map(entries);
+  return { domain: STRUCTURAL, type, version: 1, overload: undefined, attributes, deterministic, isOldForm: false };
 }
 
 /** A value that the caller gives. With `fallback`, the caller may leave it out. */
@@ -99,17 +101,18 @@ export function captureSlot(op: Op): number | undefined {
 
 export function bodiesOf(op: Op): Model[] {
   const bodies: Model[] = [];
-  for (const { kind, value } of op.attributes.values()) {
+  if (op.attributes.size === 0) return bodies;
+  op.attributes.forEach(({ kind, value }) => {
     if (kind === "graph") bodies.push(value);
     else if (kind === "graphs") bodies.push(...value);
-  }
+  });
   return bodies;
 }
 
 /** A graph and the bodies in it, at any depth. */
 export const graphsOf = (model: Model): Model[] => [
   model,
-  ...model.nodes.flatMap(({ op }) => bodiesOf(op).flatMap(graphsOf)),
+  ...model.nodes.flatMap(({ op }) => bodiesOf(op)).flatMap(graphsOf),
 ];
 
 /** The op with each body replaced. An op without bodies is returned as it is. */

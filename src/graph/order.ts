@@ -35,8 +35,13 @@ export function evaluationOrder(
     state[node.id] = OPEN;
     path.push({ node, sources: node.sources(), next: 0 });
   };
+  const isDone = (source: OutletId | undefined) => !source || state[source.node] === DONE;
   for (const root of roots) {
-    if (!state[root.id]) enter(root);
+    if (state[root.id]) continue;
+    if (root.inputs.every(isDone) && root.captures.every(isDone)) {
+      state[root.id] = DONE;
+      order.push(root);
+    } else enter(root);
     while (path.length > 0) {
       const top = path[path.length - 1];
       const source = top.sources[top.next++];

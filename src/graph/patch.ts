@@ -73,9 +73,10 @@ export class Patch {
     return this;
   }
 
-  /** Whether nothing has been staged or asked for. */
+  /** Whether the patch is as a new one would be: nothing has been staged or asked for, nor added to the model. */
   get isBlank(): boolean {
-    return this.staged.length + this.unwanted.length + this.replacements.size === 0;
+    const { staged, unwanted, replacements, firstId, model } = this;
+    return staged.length + unwanted.length + replacements.size === 0 && firstId === model.nextId;
   }
 
   /** Whether applying the patch would leave the model as it is. */
@@ -98,7 +99,8 @@ export class Patch {
       inlets: [...model.outlet(from).successors],
     }));
     const added = this.commit();
-    const [rewired, informed]: Node[][] = [[], []];
+    const rewired: Node[] = [];
+    const informed: Node[] = [];
     const sources = new Set([...added, ...this.unwanted]);
     for (const { from, to, inlets } of moves) {
       this.passOnName(from, to);
@@ -116,8 +118,9 @@ export class Patch {
       if (!model.has(node) || isStructural(node.op, "Input") || node.outputs.some(({ id }) => model.isRead(id)))
         continue;
       for (const source of node.sources()) {
-        sources.add(model.node(source.node));
-        pending.push(model.node(source.node));
+        const maker = model.node(source.node);
+        sources.add(maker);
+        pending.push(maker);
       }
       model.removeNode(node);
       if (node.id < this.firstId) removed.push(node);

@@ -47,15 +47,16 @@ export function inferOutputs(
 ): { facts: Fact[]; requirements: Requirement[] } {
   const types = checkSignature(applied, definition.mixedTypes);
   const op = new InferContext(applied, inferBody);
-  const dtypes = ifDetermined(() => definition.dtypes?.(op)) ?? [];
+  const dtypes = (definition.dtypes && ifDetermined(() => definition.dtypes?.(op))) ?? [];
   const inferred = ifDetermined(() => inferShapes(definition, op)) ?? [];
   const facts = types.map((type, slot): Fact => {
     const found = inferred[slot];
-    const fact = isShape(found) ? { shape: found } : found;
-    checkLimit(fact?.shape?.length ?? 0, MAX_RANK, "the rank of its result");
-    if (fact?.kind && fact.kind !== "tensor") return fact;
-    const dtype = fact?.dtype ?? dtypes[slot] ?? type.dtype;
-    return { ...fact, kind: fact?.shape || dtype ? "tensor" : (fact?.kind ?? type.kind), dtype };
+    checkLimit((isShape(found) ? found : found?.shape)?.length ?? 0, MAX_RANK, "the rank of its result");
+    const dtype = dtypes[slot] ?? type.dtype;
+    if (isShape(found)) return { kind: "tensor", dtype, shape: found };
+    if (found?.kind && (found.kind !== "tensor" || found.constant)) return found;
+    const own = found?.dtype ?? dtype;
+    return { ...found, kind: found?.shape || own ? "tensor" : (found?.kind ?? type.kind), dtype: own };
   });
   return { facts, requirements: op.requirements };
 }
@@ -82,16 +83,25 @@ const noBody = (): never => {
 /** Runs a primitive op. */
 export function evaluateOutputs(
   definition: Definition,
-  node: Omit<Application, "inputs">,
+  { op, signature, outputs }: Omit<Application, "inputs">,
   values: readonly (Value | undefined)[],
   evalBody: EvalBody = noBody,
   inferBody: InferBody = noBody,
 ): readonly (Value | undefined)[] {
-  const applied = { ...node, inputs: values.map((value) => value && Fact.of(value)) };
-  const hasBody = bodiesOf(node.op).length > 0;
-  const inferred = hasBody ? [] : inferOutputs(definition, applied, noBody).facts;
-  const results = compute(definition, new EvalContext(applied, values, inferred, evalBody, inferBody));
-  if (hasBody || !definition.evaluate || definition.moves) return results;
+  const applied = { op, signature, inputs: values.map((value) => value && Fact.of(value)), outputs };
+  if (bodiesOf(op).length > 0) return compute(definition, new EvalContext(applied, values, [], evalBody, inferBody));
+  return evaluateInferred(definition, applied, values, inferOutputs(definition, applied, noBody).facts);
+}
+
+/** Runs a primitive op without a body, whose outputs have been inferred from these very values. */
+export function evaluateInferred(
+  definition: Definition,
+  applied: Application,
+  values: readonly (Value | undefined)[],
+  inferred: readonly Fact[],
+): readonly (Value | undefined)[] {
+  const results = compute(definition, new EvalContext(applied, values, inferred, noBody, noBody));
+  if (!definition.evaluate || definition.moves) return results;
   return results.map((result) =>
     result instanceof Tensor && isNarrow(result.dtype) ? Tensor.from(result.data, result.shape, result.dtype) : result,
   );

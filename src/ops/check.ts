@@ -17,40 +17,48 @@ function typeName({ kind, dtype, element }: Fact): string | undefined {
   return inner && `${kind === "sequence" ? "seq" : kind}(${inner})`;
 }
 
-function checkArity(slots: readonly Slot[], present: readonly boolean[], role: string): void {
-  const count = present.lastIndexOf(true) + 1;
+/** An entry of `given` is falsy where its slot is left out. */
+function checkArity(slots: readonly Slot[], given: readonly unknown[], role: string): void {
+  const count = given.findLastIndex(Boolean) + 1;
   if (count > 0 && !slotAt(slots, count - 1))
     fail("arity", `it has ${count} ${role}s, but takes at most ${slots.length}`);
-  // A variadic slot may be empty only after others, as a Loop's carried values are.
-  const isRequired = ({ optional, variadic }: Slot) => (variadic ? role === "input" && slots.length === 1 : !optional);
-  const missing = slots.find((slot, position) => isRequired(slot) && !present[position]);
-  if (missing) fail("arity", `the required ${role} ${missing.name} is missing`);
+  for (let position = 0; position < slots.length; position++) {
+    if (given[position]) continue;
+    const { name, optional, variadic } = slots[position];
+    // A variadic slot may be empty only after others, as a Loop's carried values are.
+    const isRequired = variadic ? role === "input" && slots.length === 1 : !optional;
+    if (isRequired) fail("arity", `the required ${role} ${name} is missing`);
+  }
 }
 
 function checkAttributes({ op, signature }: Application): void {
-  for (const [name, { kind }] of op.attributes) {
+  op.attributes.forEach(({ kind }, name) => {
     const spec =
       signature.attributes.get(name) ?? fail("attribute", `it has no attribute ${quote(name)} in opset ${op.version}`);
     if (kind === "bytes") throw new UnsupportedError(`attribute ${name} is not UTF-8 text`);
     if (kind !== spec.kind) fail("attribute", `attribute ${name} must be of type ${spec.kind}, not ${kind}`);
-  }
-  for (const [name, { required }] of signature.attributes) {
-    if (required && !op.attributes.has(name)) fail("attribute", `the required attribute ${name} is missing`);
-  }
+  });
+  const missing = signature.requiredAttributes.find((name) => !op.attributes.has(name));
+  if (missing) fail("attribute", `the required attribute ${missing} is missing`);
+}
+
+/** A type variable, with the first input that gives it a type. */
+interface Binding {
+  readonly variable: string;
+  readonly type: string;
+  readonly position: number;
 }
 
 /** Throws if the node does not fit its signature. Gives what that says of each output: its kind and element type. */
 export function checkSignature(applied: Application, mixedTypes = false): Fact[] {
   const { op, signature, inputs, outputs } = applied;
-  checkArity(
-    signature.inputs,
-    inputs.map((fact) => fact !== undefined),
-    "input",
-  );
+  checkArity(signature.inputs, inputs, "input");
   checkArity(signature.outputs, outputs, "output");
   checkAttributes(applied);
-  const bound = new Map<string, { type: string; position: number }>();
-  for (const [position, fact] of inputs.entries()) {
+  const bindings: Binding[] = [];
+  const bindingOf = (slot: Slot) => bindings.find(({ variable }) => variable === slot.variable);
+  for (let position = 0; position < inputs.length; position++) {
+    const fact = inputs[position];
     const slot = slotAt(signature.inputs, position);
     if (!fact && slot?.variadic && !mixedTypes) fail("arity", `input ${position} is missing`);
     const type = fact && typeName(fact);
@@ -59,15 +67,15 @@ export function checkSignature(applied: Application, mixedTypes = false): Fact[]
       fail("type", `input ${slot.name} is ${type}, but opset ${op.version} allows ${[...slot.types].join(", ")}`);
     }
     if (mixedTypes && slot.variadic) continue;
-    const first = bound.get(slot.variable) ?? { type, position };
-    if (first.type !== type)
+    const first = bindingOf(slot);
+    if (!first) bindings.push({ variable: slot.variable, type, position });
+    else if (first.type !== type)
       fail("type", `inputs ${first.position} and ${position} must have one type: ${first.type} meets ${type}`);
-    bound.set(slot.variable, first);
   }
   return outputs.map((_, position): Fact => {
     const slot = slotAt(signature.outputs, position);
     if (!slot) return {};
-    const type = slot.onlyType ?? bound.get(slot.variable)?.type;
+    const type = slot.onlyType ?? bindingOf(slot)?.type;
     if (type !== undefined) return isDType(type) ? { kind: "tensor", dtype: type } : {};
     return slot.isTensor ? { kind: "tensor" } : {};
   });

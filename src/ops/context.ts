@@ -5,8 +5,8 @@ import { type Complaint, dependsOnData, type Fact, isOpen, MAX_VALUES, type Requ
 import type { Model } from "../graph/model.ts";
 import type { AttributeKind, AttributeValues, Op } from "../graph/op.ts";
 import type { DType } from "../tensor/dtype.ts";
-import { range, sizeOf } from "../tensor/shape.ts";
-import { Tensor } from "../tensor/tensor.ts";
+import { sizeOf } from "../tensor/shape.ts";
+import { mapElements, Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { inputNamed, type Signature } from "./signature.ts";
 
@@ -18,12 +18,15 @@ export function known<T>(value: T | undefined): T {
   return value;
 }
 
-/** The result, or `undefined` where it needs a fact that is not known or a dim too large to hold. */
+/** Whether an error stands for a fact that is not known, or a dim too large to hold. */
+export const isUndetermined = (error: unknown): boolean => error === UNDETERMINED || error instanceof D.DimOverflow;
+
+/** The result, or `undefined` where it is undetermined. */
 export function ifDetermined<T>(compute: () => T): T | undefined {
   try {
     return compute();
   } catch (error) {
-    if (error === UNDETERMINED || error instanceof D.DimOverflow) return undefined;
+    if (isUndetermined(error)) return undefined;
     throw error;
   }
 }
@@ -106,7 +109,7 @@ export class OpContext {
 
   /** Integers that may be computed from sizes. An entry that depends on data is a fresh "value" symbol. */
   dims(key: Key): readonly D.Dim[] {
-    if (this.attributeValue(key) !== undefined || this.fact(key).constant) return this.list(key).map(saturate);
+    if (this.attributeValue(key) !== undefined || this.fact(key).constant) return this.list(key, saturate);
     const count = sizeOf(concrete(this.shape(key)));
     if (count > MAX_VALUES) throw UNDETERMINED;
     return this.fact(key).values ?? Array.from({ length: count }, () => D.fresh("value"));
@@ -117,11 +120,11 @@ export class OpContext {
   }
 
   floats(key: Key, fallback?: readonly number[]): readonly number[] {
-    return fallback && !this.has(key) ? fallback : this.list(key).map(Number);
+    return fallback && !this.has(key) ? fallback : this.list(key, Number);
   }
 
   strings(key: Key, fallback?: readonly string[]): readonly string[] {
-    return fallback && !this.has(key) ? fallback : this.list(key).map(String);
+    return fallback && !this.has(key) ? fallback : this.list(key, String);
   }
 
   int(key: Key, fallback?: number): number {
@@ -207,8 +210,9 @@ export class OpContext {
     const complaint: Complaint = (a, b) =>
       `shapes ${shapes.map(D.formatShape).join(" and ")} do not broadcast: ${a} meets ${b}`;
     for (const shape of shapes) {
-      for (const [index, right] of shape.entries()) {
+      for (let index = 0; index < shape.length; index++) {
         const axis = index + result.length - shape.length;
+        const right = shape[index];
         const left = result[axis];
         if (right === 1 || D.equals(left, right)) continue;
         if (left !== 1) {
@@ -256,11 +260,9 @@ export class OpContext {
     return this.applied.op.attributes.get(key)?.value ?? this.applied.signature.attributes.get(key)?.fallback;
   }
 
-  private list(key: Key): readonly unknown[] {
+  private list<T>(key: Key, change: (item: unknown) => T): T[] {
     const value = this.attributeValue(key);
-    if (value !== undefined) return Array.isArray(value) ? value : [value];
-    const { data } = this.tensor(key);
-    return range(data.length).map((i) => data[i]);
+    return mapElements(value === undefined ? this.tensor(key).data : Array.isArray(value) ? value : [value], change);
   }
 
   private single<T>(key: Key, values: readonly T[]): T {

@@ -23,8 +23,10 @@ export const signatureRows = (op: Named): readonly SignatureRow[] =>
   definitionOf(op)?.signatures ?? standardRows(nameOf(op)) ?? [];
 
 export function signatureOf(op: Named & Pick<Op, "version">): Signature | undefined {
-  const row = signatureRows(op).findLast(([since]) => since <= op.version);
-  return row && parseSignature(row);
+  const rows = signatureRows(op);
+  let index = rows.length - 1;
+  while (index >= 0 && rows[index][0] > op.version) index--;
+  return index < 0 ? undefined : parseSignature(rows[index]);
 }
 
 /** Whether the ONNX standard has the op at this version. tgc also runs some that only onnxruntime defines. */
@@ -40,7 +42,17 @@ export function createOp({ domain, type, version, overload, attributes }: OpSpel
   const isOldForm = domain === "" && oldForms.get(type)?.applies({ version, attributes });
   const definition = definitionOf({ domain, type, isOldForm });
   // What a body does may change, so an op with one is never taken to be deterministic.
-  const hasBody = [...attributes.values()].some(({ kind }) => kind === "graph" || kind === "graphs");
+  const hasBody =
+    attributes.size > 0 && [...attributes.values()].some(({ kind }) => kind === "graph" || kind === "graphs");
   const deterministic = definition !== undefined && !definition.random && !hasBody;
-  return { domain, type, version, overload, attributes, deterministic, isOldForm };
+  // A string from a file is compared character by character, and the same one from the source by its address.
+  return {
+    domain,
+    type: definition?.type === type ? definition.type : type,
+    version,
+    overload,
+    attributes,
+    deterministic,
+    isOldForm,
+  };
 }

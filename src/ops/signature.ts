@@ -41,15 +41,17 @@ export interface AttributeSpec {
 export interface Signature {
   readonly since: number;
   readonly inputs: readonly Slot[];
+  /** In lower case. */
+  readonly inputNames: readonly string[];
   readonly outputs: readonly Slot[];
   readonly attributes: ReadonlyMap<string, AttributeSpec>;
+  readonly requiredAttributes: readonly string[];
 }
 
-const standard = table.operators as unknown as Record<string, readonly SignatureRow[]>;
+const standard = new Map(Object.entries(table.operators as unknown as Record<string, readonly SignatureRow[]>));
 
 /** The rows of a standard operator, oldest first, by its `opName`. */
-export const standardRows = (name: string): readonly SignatureRow[] | undefined =>
-  Object.hasOwn(standard, name) ? standard[name] : undefined;
+export const standardRows = (name: string): readonly SignatureRow[] | undefined => standard.get(name);
 
 const parsed = new Map<SignatureRow, Signature>();
 
@@ -76,17 +78,26 @@ export function parseSignature(row: SignatureRow): Signature {
     const [kind, fallback] = typeof spec === "string" ? [spec] : spec;
     return [name, { kind: kind.replace("!", "") as AttributeKind, required: kind.endsWith("!"), fallback }];
   });
-  const signature = { since, inputs: slots(inputs), outputs: slots(outputs), attributes: new Map(specs) };
+  const inputSlots = slots(inputs);
+  const signature = {
+    since,
+    inputs: inputSlots,
+    inputNames: inputSlots.map(({ name }) => name.toLowerCase()),
+    outputs: slots(outputs),
+    attributes: new Map(specs),
+    requiredAttributes: specs.filter(([, { required }]) => required).map(([name]) => name),
+  };
   parsed.set(row, signature);
   return signature;
 }
 
 /** The slot at a position, where a variadic last slot takes all that follow. */
 export function slotAt(slots: readonly Slot[], position: number): Slot | undefined {
-  const last = slots[slots.length - 1];
-  return slots[position] ?? (last?.variadic ? last : undefined);
+  if (position < slots.length) return slots[position];
+  const last = slots.at(-1);
+  return last?.variadic ? last : undefined;
 }
 
 /** The position of the input of that name, or -1. Case is ignored, as TopK's `k` became `K`. */
 export const inputNamed = (signature: Signature, name: string): number =>
-  signature.inputs.findIndex((slot) => slot.name.toLowerCase() === name.toLowerCase());
+  signature.inputNames.indexOf(name.toLowerCase());

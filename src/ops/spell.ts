@@ -17,7 +17,8 @@ export function splitName(name: string): { domain: string; type: string } {
 }
 
 export function signatureAt(name: string, version: number): Signature {
-  const signature = signatureOf({ ...splitName(name), version });
+  const { domain, type } = splitName(name);
+  const signature = signatureOf({ domain, type, version });
   if (!signature) throw new UnsupportedError(`opset ${version} has no operator ${quote(name)}`);
   return signature;
 }
@@ -37,11 +38,13 @@ function attributeOf(kind: AttributeKind, parameter: Parameter): Attribute {
 export function makeOp(name: string, attributes: Parameters = {}, version = NEWEST_OPSET): Op {
   const signature = signatureAt(name, version);
   const written = new Map<string, Attribute>();
-  for (const [key, value] of Object.entries(attributes)) {
+  for (const key of Object.keys(attributes)) {
+    const value = attributes[key];
     if (value === undefined) continue;
     const spec = signature.attributes.get(key);
     if (!spec) throw new InputError(`${name} has no attribute ${quote(key)} in opset ${version}`);
     written.set(key, attributeOf(spec.kind, value));
   }
-  return createOp({ ...splitName(name), version, attributes: written });
+  const { domain, type } = splitName(name);
+  return createOp({ domain, type, version, attributes: written });
 }

@@ -10,7 +10,7 @@ import type { Node } from "../graph/node.ts";
 import { bodiesOf, isStructural, opName } from "../graph/op.ts";
 import { pruneCaptures } from "../graph/order.ts";
 import type { Patch, PatchEffect } from "../graph/patch.ts";
-import { ifDetermined } from "../ops/context.ts";
+import { isUndetermined } from "../ops/context.ts";
 import { progress } from "../progress.ts";
 import { Rewriter, type Sweep } from "./rewriter.ts";
 import type { Pass, Rule } from "./rule.ts";
@@ -46,6 +46,7 @@ export class Driver {
   readonly refusals = new Map<string, Refusal>();
   private readonly budget: number;
   private activity = "";
+  private rewriter?: Rewriter;
 
   constructor(
     private readonly model: Model,
@@ -73,18 +74,16 @@ export class Driver {
 
   private sweep(model: Model, order: readonly Node[], rulesFor: RuleIndex, entersBodies = true): void {
     const sweep: Sweep = { model, root: this.model, analysis: this.analysis, state: new Map() };
-    // A Set iterates over what is added meanwhile, so it serves as a queue without duplicates.
-    const queue = new Set(order);
+    const queue = new Worklist(order, model.nextId);
     const stale = new Set<Node>();
     const revisit = (node: Node) => {
       stale.add(node);
       queue.add(node);
     };
-    for (const node of queue) {
-      queue.delete(node);
+    for (let node = queue.next(); node; node = queue.next()) {
       progress(this.activity);
       if (!model.has(node)) continue;
-      if (stale.delete(node) && this.analysis.update(node, (outlet) => model.fact(outlet), model)) {
+      if (stale.size > 0 && stale.delete(node) && this.analysis.update(node, (outlet) => model.fact(outlet), model)) {
         for (const { successors } of node.outputs) for (const inlet of successors) revisit(model.node(inlet.node));
       }
       const rules = rulesFor(node);
@@ -116,12 +115,9 @@ export class Driver {
   }
 
   private rewrite(node: Node, rules: readonly Rule[], sweep: Sweep): PatchEffect | undefined {
-    let rewriter: Rewriter | undefined;
-    for (const rule of rules) {
-      if (this.patches.length >= this.limit) return undefined;
-      // Most rules decline before they stage anything, and the next can have the same patch.
-      if (!rewriter?.isBlank) rewriter = new Rewriter(sweep, node);
-      const patch = attempt(rule, node, rewriter);
+    for (let index = 0; index < rules.length && this.patches.length < this.limit; index++) {
+      const rule = rules[index];
+      const patch = attempt(rule, node, this.blankPatch(sweep, node));
       if (!patch || patch.isEmpty) continue;
       const label = node.label;
       const reason = contradiction(patch);
@@ -141,6 +137,37 @@ export class Driver {
       return effect;
     }
     return undefined;
+  }
+
+  /** Most rules decline before they stage anything, and the next can have the same patch. */
+  private blankPatch(sweep: Sweep, start: Node): Rewriter {
+    if (this.rewriter?.sweep === sweep && this.rewriter.isBlank) this.rewriter.start = start;
+    else this.rewriter = new Rewriter(sweep, start);
+    return this.rewriter;
+  }
+}
+
+/** A queue that holds no node twice. */
+class Worklist {
+  private readonly nodes: Node[];
+  private readonly isWaiting: boolean[];
+  private taken = 0;
+
+  /** `all` are the nodes of a graph, and `ids` is above their ids. */
+  constructor(all: readonly Node[], ids: number) {
+    this.nodes = all.slice();
+    this.isWaiting = new Array<boolean>(ids).fill(true);
+  }
+
+  add(node: Node): void {
+    if (!this.isWaiting[node.id]) this.nodes.push(node);
+    this.isWaiting[node.id] = true;
+  }
+
+  next(): Node | undefined {
+    const node = this.nodes.at(this.taken++);
+    if (node) this.isWaiting[node.id] = false;
+    return node;
   }
 }
 
@@ -163,9 +190,9 @@ function attempt(rule: Rule, node: Node, rewriter: Rewriter): Patch | undefined 
   // The meaning of an op with an attribute that tgc does not support is not sure.
   if (node.unsupported !== undefined && rule.on !== "any" && node.op.deterministic) return undefined;
   try {
-    return ifDetermined(() => rule.rewrite(node, rewriter));
+    return rule.rewrite(node, rewriter);
   } catch (error) {
-    if (error instanceof TgcError) return undefined;
+    if (isUndetermined(error) || error instanceof TgcError) return undefined;
     throw error;
   }
 }

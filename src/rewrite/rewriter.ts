@@ -23,12 +23,13 @@ export interface Sweep {
 export class Rewriter extends Builder {
   constructor(
     readonly sweep: Sweep,
-    root: Node,
+    /** The node that the rule starts from. */
+    public start: Node,
   ) {
     super(
       sweep.model,
       (node, factOf) => sweep.analysis.update(node, factOf),
-      () => root.label.slice(0, 96),
+      () => this.start.label.slice(0, 96),
     );
   }
 

@@ -4,12 +4,12 @@ export type Shape = readonly number[];
 
 export function sizeOf(shape: Shape): number {
   let size = 1;
-  for (const extent of shape) size *= extent;
+  for (let axis = 0; axis < shape.length; axis++) size *= shape[axis];
   return size;
 }
 
 /** The size without the empty axes. A loop over an empty tensor may still take this many turns. */
-export const spanOf = (shape: Shape): number => sizeOf(shape.filter((extent) => extent > 0));
+export const spanOf = (shape: Shape): number => sizeOf(shape) || sizeOf(shape.filter((extent) => extent > 0));
 
 /** Row-major strides, in elements. */
 export function stridesOf(shape: Shape): number[] {

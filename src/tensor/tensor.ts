@@ -86,7 +86,10 @@ export class Tensor {
   numbers(): NumberStorage {
     const { data } = this;
     const isWide = Array.isArray(data) || data instanceof BigInt64Array || data instanceof BigUint64Array;
-    return isWide ? Float64Array.from(data as ArrayLike<Scalar>, Number) : data;
+    if (!isWide) return data;
+    const numbers = new Float64Array(data.length);
+    for (let i = 0; i < data.length; i++) numbers[i] = Number(data[i]);
+    return numbers;
   }
 
   /** The element at an index; with none, the first. */
@@ -99,12 +102,10 @@ export class Tensor {
     const { shape, strides, storage, offset, size, dtype } = this;
     if (this.isContiguous) return new Tensor(dtype, shape, storage.slice(offset, offset + size));
     const copied = allocate(dtype, size);
-    const to: Elements = copied;
     const [width, step] = [shape[this.rank - 1], strides[this.rank - 1]];
-    forEachIndex(shape.slice(0, -1), (index, row) => {
-      let from = offset + offsetOf(index, strides);
-      for (let at = row * width, end = at + width; at < end; at++, from += step) to[at] = storage[from];
-    });
+    forEachIndex(shape.slice(0, -1), (index, row) =>
+      copyRow(copied, row * width, width, storage, offset + offsetOf(index, strides), step),
+    );
     return new Tensor(dtype, shape, copied);
   }
 
@@ -144,6 +145,17 @@ export class Tensor {
   toString(): string {
     return `${this.dtype}[${this.shape.join(", ")}]`;
   }
+}
+
+function copyRow(to: Elements, start: number, width: number, from: Elements, first: number, step: number): void {
+  for (let i = 0; i < width; i++) to[start + i] = from[first + i * step];
+}
+
+/** `Array.from(elements, change)`, which takes many times as long. */
+export function mapElements<T, U>(elements: ArrayLike<T>, change: (element: T) => U): U[] {
+  const list: U[] = [];
+  for (let i = 0; i < elements.length; i++) list.push(change(elements[i]));
+  return list;
 }
 
 function dtypeOf(values: ArrayLike<ScalarLike>): DType {

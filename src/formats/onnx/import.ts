@@ -188,12 +188,13 @@ class GraphImporter {
 
   private connect(proto: Proto<"Node">, node: Node): void {
     const { model, context } = this;
-    const [type, domain] = [proto.opType, plainDomain(proto.domain)];
+    const { opType: type, input = [] } = proto;
+    const domain = plainDomain(proto.domain);
     if (!type) throw new InvalidModelError("it names no operator", { kind: "structure" });
     if (domain === STRUCTURAL)
       throw new UnsupportedError(`the domain ${STRUCTURAL} is tgc's own`, { kind: "structure" });
-    for (const [slot, name] of (proto.input ?? []).entries()) {
-      model.addEdge(name ? this.read(name, proto, node) : undefined, InletId.of(node.id, slot));
+    for (let slot = 0; slot < input.length; slot++) {
+      model.addEdge(input[slot] ? this.read(input[slot], proto, node) : undefined, InletId.of(node.id, slot));
     }
     let slots: Map<OutletId, number> | undefined;
     const capture: Capture = (name) => {

@@ -60,14 +60,13 @@ function readLong(reader: Reader): Int {
   return Number.isSafeInteger(value) ? value : (BigInt(high) << 32n) | BigInt(low >>> 0);
 }
 
-/** Runs `read` on a length-prefixed stretch. */
-function delimited(reader: Reader, read: () => void): void {
+/** Confines the reader to a length-prefixed stretch. Gives the end to go back to afterwards. */
+function enterStretch(reader: Reader): number {
   const outer = reader.len;
   const end = reader.size() + reader.pos;
   if (end > outer) throw new RangeError("a field runs past its message");
   reader.len = end;
-  read();
-  reader.len = outer;
+  return outer;
 }
 
 function readItem(reader: Reader, type: Row[1], earlier: unknown, depth: number): unknown {
@@ -88,7 +87,9 @@ function readItem(reader: Reader, type: Row[1], earlier: unknown, depth: number)
     default: {
       // A message that is given twice is merged.
       const message = (earlier ?? {}) as Fields;
-      delimited(reader, () => readFields(reader, type, message, depth + 1));
+      const outer = enterStretch(reader);
+      readFields(reader, type, message, depth + 1);
+      reader.len = outer;
       return message;
     }
   }
@@ -103,23 +104,26 @@ function readField(reader: Reader, field: Field, wire: number, message: Fields, 
     return value !== undefined;
   }
   if (wire !== field.wire && wire !== DELIMITED) return false;
-  message[name] ??= [];
-  const items = message[name] as unknown[];
-  const add = () =>
-    checkLimit(items.push(readItem(reader, type, undefined, depth)), MAX_LIST_LENGTH, "a list's length");
-  if (wire === field.wire) add();
+  let items = message[name] as unknown[] | undefined;
+  if (!items) message[name] = items = [];
+  if (wire === field.wire) addItem(reader, type, items, depth);
   else {
-    delimited(reader, () => {
-      while (reader.pos < reader.len) add();
-    });
+    const outer = enterStretch(reader);
+    while (reader.pos < reader.len) addItem(reader, type, items, depth);
+    reader.len = outer;
   }
   return true;
+}
+
+function addItem(reader: Reader, type: Row[1], items: unknown[], depth: number): void {
+  checkLimit(items.push(readItem(reader, type, undefined, depth)), MAX_LIST_LENGTH, "a list's length");
 }
 
 function readFields(reader: Reader, type: string, message: Fields, depth: number): void {
   if (depth > MAX_DEPTH) throw new InvalidModelError(`it nests deeper than the limit of ${MAX_DEPTH} messages`);
   checkLimit(++reader.messages, MAX_RECORDS, "the number of its messages");
   progress("reading");
+  const fields = FIELDS[type];
   let runs: Map<string, Uint8Array[]> | undefined;
   const append = (name: string, bytes: Uint8Array) => {
     runs ??= new Map();
@@ -129,8 +133,10 @@ function readFields(reader: Reader, type: string, message: Fields, depth: number
   while (reader.pos < reader.len) {
     const start = reader.pos;
     const tag = reader.tag();
-    const [id, wire, at] = [tag >>> 3, tag & 7, reader.pos];
-    const field = FIELDS[type].get(id);
+    const at = reader.pos;
+    const id = tag >>> 3;
+    const wire = tag & 7;
+    const field = fields.get(id);
     const isRun = field?.type === "raw32" || field?.type === "raw64";
     if (isRun && wire === DELIMITED) append(field.name, reader.bytes());
     else if (isRun && wire === field.wire) append(field.name, reader.raw(at, reader.skipType(wire).pos));
@@ -204,13 +210,22 @@ export function encode<N extends MessageName>(type: N, message: Proto<N>): Part[
   return parts;
 }
 
+/** Each message's fields that may hold a tensor. */
+const HOLDERS = Object.fromEntries(
+  Object.entries(FIELDS).map(([message, fields]) => [
+    message,
+    [...fields.values()].filter(({ type }) => isMessage(type) && type !== "ValueInfo" && type !== "Entry"),
+  ]),
+);
+
 /** Every tensor in a message, at any depth. */
-export function tensorsIn(type: MessageName, message: object, found: Proto<"Tensor">[] = []): Proto<"Tensor">[] {
+export function tensorsIn(type: Row[1], message: object, found: Proto<"Tensor">[] = []): Proto<"Tensor">[] {
   if (type === "Tensor") found.push(message);
-  for (const { name, type: item, rule } of FIELDS[type].values()) {
+  HOLDERS[type].forEach(({ name, type: item, rule }) => {
     const value = (message as Fields)[name];
-    if (value === undefined || item === "ValueInfo" || !isMessage(item)) continue;
-    for (const inner of (rule ? value : [value]) as object[]) tensorsIn(item, inner, found);
-  }
+    if (value === undefined) return;
+    if (!rule) tensorsIn(item, value as object, found);
+    else for (const inner of value as object[]) tensorsIn(item, inner, found);
+  });
   return found;
 }
