@@ -80,6 +80,26 @@ export const pruneIfOutputs = rule({
   },
 });
 
+/** A runtime fuses such a pair, but only within one graph. */
+const isFused = (maker: Node, reader: Node) =>
+  isOp(maker.op, "DequantizeLinear") ||
+  isOp(reader.op, "QuantizeLinear") ||
+  (isOp(maker.op, "Conv", "Gemm", "MatMul") && definitionOf(reader.op)?.formula !== undefined);
+
+const readersIn = (body: Model, { outputs }: Node) =>
+  outputs.flatMap(({ successors }) => successors.map((inlet) => body.node(inlet.node)));
+
+/** Whether hoisting two twins would leave behind the readers with which one of them is fused. */
+function wouldPart(branches: Branches, twins: Node[], captures: readonly OutletId[]): boolean {
+  const [yes, no] = branches;
+  const [ours, theirs] = twins.map((node, i) => readersIn(branches[i], node).slice(0, MAX_CANDIDATES));
+  const mayAgree = (a: OutletId | undefined, b: OutletId | undefined) =>
+    sameOuter(branches, a, b, captures) || (a && b && !isOuter(yes, a) && !isOuter(no, b));
+  const follow = (a: Node, b: Node) => areTwins(a, b) && a.inputs.every((input, i) => mayAgree(input, b.inputs[i]));
+  const isHeld = (readers: Node[], i: number) => readers.length > 0 && readers.every((node) => isFused(twins[i], node));
+  return [ours, theirs].some(isHeld) && !ours.some((a) => theirs.some((b) => follow(a, b)));
+}
+
 /** Pairs of nodes that do the same to the same outer values. Lazy, so it sees the captures that the caller makes. */
 function* commonHeads(branches: Branches, captures: readonly OutletId[]): Generator<[Node, Node]> {
   const [yes, no] = branches;
@@ -101,20 +121,14 @@ function* commonHeads(branches: Branches, captures: readonly OutletId[]): Genera
         (other) =>
           areTwins(node, other) && node.inputs.every((a, i) => sameOuter(branches, a, other.inputs[i], captures)),
       );
-    if (!twin) continue;
-    const readers = twin.outputs.flatMap(({ successors }) => successors.map((inlet) => no.node(inlet.node)));
+    if (!twin || wouldPart(branches, [node, twin], captures)) continue;
+    const readers = readersIn(no, twin);
     yield [node, twin];
     readers.forEach(file);
   }
 }
 
 const MAX_CANDIDATES = 16;
-
-/** A runtime fuses such a pair, but only within one graph. */
-const isFused = (maker: Node, reader: Node) =>
-  isOp(maker.op, "DequantizeLinear") ||
-  isOp(reader.op, "QuantizeLinear") ||
-  (isOp(maker.op, "Conv", "Gemm", "MatMul") && definitionOf(reader.op)?.formula !== undefined);
 
 export const hoistCommonHeads = rule({
   name: "hoist-common-heads",

@@ -45,6 +45,16 @@ describe("an If", () => {
     expect(opCounts(model)).toEqual({ ...CONDITION, If: 1, Neg: 1, Relu: 1, Abs: 1, Exp: 1 });
   });
 
+  test("keeps a product with its activation", () => {
+    const layer =
+      (...types) =>
+      (g, x) =>
+        chain(...types)(g, g.op("MatMul", [Tensor.from([1, 2], [1, 2]), x]));
+    expect(opCounts(choice(layer("Relu"), layer("Abs")))).toEqual({ ...CONDITION, If: 1, MatMul: 2, Relu: 1, Abs: 1 });
+    const shared = choice(layer("Relu", "Neg"), layer("Relu", "Abs"));
+    expect(opCounts(shared)).toEqual({ ...CONDITION, If: 1, MatMul: 1, Relu: 1, Neg: 1, Abs: 1 });
+  });
+
   test("keeps one op on different constants apart", () => {
     const [yes, no] = [2, 3].map((factor) => (g, x) => g.op("Mul", [x, g.constant(Tensor.scalar(factor))]));
     expect(opCounts(choice(yes, no))).toEqual({ ...CONDITION, If: 1, Mul: 2 });
