@@ -16,6 +16,7 @@ import { foldPad } from "./fold/pads.ts";
 import { foldAffineDown, foldAffineUp, moveFactor } from "./fold/scales.ts";
 import { sumBranches } from "./fold/sums.ts";
 import { ACTIVATION_FUSIONS } from "./fuse/activations.ts";
+import { packHeads, shareHeads } from "./fuse/attention.ts";
 import { NORMALISATION_FUSIONS } from "./fuse/normalisations.ts";
 import { fuseGemm, mergeSiblings } from "./fuse/products.ts";
 import { fuseSoftmax, fuseVectorNorm } from "./fuse/reductions.ts";
@@ -44,6 +45,8 @@ export const FUSE_RULES: readonly Rule[] = [
   ...NORMALISATION_FUSIONS,
   fuseSoftmax,
   fuseVectorNorm,
+  shareHeads,
+  packHeads,
 ];
 
 /** These come after the fusions, whose constants they would move. */

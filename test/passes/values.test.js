@@ -16,10 +16,12 @@ import {
   chainOf,
   conv,
   gelu,
+  groupedAttention,
   IMAGE,
   linear,
   llamaNorm,
   MOTIFS,
+  packedAttention,
   pointwise,
   rotated,
   standardised,
@@ -140,6 +142,9 @@ const NEAR_MISSES = {
   ],
   "Convs in other groups": [(g, x) => g.Add(conv(g, x), g.Conv(x, g.w([4, 4, 1, 1])))],
   "a branch that broadcasts": [(g, x) => g.Add(branch(g, x, [3, 4]), x)],
+  "heads that take turns": [(g, x) => groupedAttention(g, x, [0, 1, 0, 1])],
+  "values from other heads than the keys": [(g, x) => groupedAttention(g, x, [0, 0, 1, 1], [1, 1, 0, 0])],
+  "heads that are packed another way": [(g, x) => packedAttention(g, x, [0, 2, 3, 1])],
   "two siblings without biases": [(g, x) => [g.MatMul(x, g.w([4, 4])), g.MatMul(x, g.w([4, 4]))]],
 };
 

@@ -107,6 +107,21 @@ export function rotated(g, x, split = [2, 2]) {
 export const branch = (g, x, kernel, attributes) =>
   g.Conv(x, g.w([4, 2, ...kernel]), g.pick(undefined, g.w([4])), { group: 2, ...attributes });
 
+/** Attention on four heads of queries, and on keys and values that take these heads of two. */
+export function groupedAttention(g, x, keyHeads, valueHeads = keyHeads) {
+  const shared = g.Slice(x, [0], [2], [1]);
+  return g.Attention(x, g.Gather(shared, keyHeads, { axis: 1 }), g.Gather(g.Abs(shared), valueHeads, { axis: 1 }));
+}
+
+/** Attention on two heads, which are packed before and after it. */
+export function packedAttention(g, x, perm = [0, 2, 1, 3]) {
+  const rows = g.Reshape(x, [0, 4, 12]);
+  const [q, k, v] = [rows, g.Abs(rows), g.Sin(rows)].map((y) =>
+    g.Transpose(g.Reshape(y, [0, 4, 2, 6]), { perm: [0, 2, 1, 3] }),
+  );
+  return g.Reshape(g.Transpose(g.Attention(q, k, v, { is_causal: 1 }), { perm }), [0, 4, 12]);
+}
+
 /** For each: the ops that the value rules leave of it, and how it is built. */
 export const MOTIFS = {
   "x·1 and x + 0": ["Abs", (g, x) => g.Add(0, g.Pow(g.Mul(Tensor.from([1, 1, 1, 1]), g.Abs(x)), 1))],
@@ -161,6 +176,11 @@ export const MOTIFS = {
   "layer norm": ["LayerNormalization", (g, x) => g.Add(g.Mul(standardised(g, x, [-1]), g.w([4])), g.w([4]))],
   "instance norm": ["InstanceNormalization", (g, x) => g.Mul(standardised(g, x, [2, 3]), g.w(CHANNELS))],
   "RMS norm": ["RMSNormalization", (g, x) => g.Mul(g.w([3, 4]), byRms(g, x, [2, 3]))],
+  "shared heads": ["Abs Attention Slice", (g, x) => groupedAttention(g, x, [0, 0, 1, 1])],
+  "packed heads": [
+    "Abs Attention Cos Reshape Reshape Sin",
+    (g, x) => g.Reshape(g.Cos(packedAttention(g, x)), [0, 4, 3, 4]),
+  ],
   "a chain of constants": ["Add Mul", (g, x) => g.Sub(1, g.Div(g.Add(g.Mul(g.Neg(x), g.w([4])), 0.5), 2))],
   "Conv, then maps": ["Conv", (g, x) => g.Sub(g.w(CHANNELS), g.Mul(batchNorm(g, conv(g, x)), 0.7))],
   "ConvTranspose between maps": ["ConvTranspose", (g, x) => batchNorm(g, deconv(g, g.Mul(x, g.w(CHANNELS))))],

@@ -4,7 +4,7 @@ import type { OutletId } from "../../graph/ids.ts";
 import { concrete, known, type OpContext } from "../context.ts";
 import type { Composer, Term } from "../definition.ts";
 
-const SWAP_HEADS = [0, 2, 1, 3];
+export const SWAP_HEADS = [0, 2, 1, 3];
 
 /** An input's shape with its heads apart. If it is packed, `attribute` counts them. */
 export function headsShape(op: OpContext, name: string, attribute: string, rank = op.rank(name)): readonly D.Dim[] {
