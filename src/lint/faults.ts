@@ -10,6 +10,7 @@ import type { Node } from "../graph/node.ts";
 import { bodiesOf, captureSlot, isOp } from "../graph/op.ts";
 import { ifDetermined } from "../ops/context.ts";
 import { isStandard } from "../ops/registry.ts";
+import { isFloat } from "../tensor/dtype.ts";
 import { needsEmptyInput } from "./equations.ts";
 import { atNode } from "./rule.ts";
 import type { KnownFault } from "./subject.ts";
@@ -33,6 +34,17 @@ function describeInputs(graph: Model, node: Node): string {
   const typed = inputs.filter(({ fact }) => fact.kind).slice(0, MAX_INPUTS);
   const parts = typed.map(({ name = "", fact }) => `${quote(name)} ${printable(Fact.format(fact))}`);
   return parts.length > 0 ? `; its inputs are ${parts.join(", ")}` : "";
+}
+
+/** The float types that meet at a node, in any order, if there are several. */
+function mixedFloats(graph: Model, node: Node): string | undefined {
+  const types = new Set(
+    node
+      .sources()
+      .flatMap((source) => graph.fact(source).dtype ?? [])
+      .filter(isFloat),
+  );
+  return types.size > 1 ? [...types].sort().join() : undefined;
 }
 
 /** An exporter writes both sides of a test on sizes, although the declared sizes may never reach one of them. */
@@ -76,7 +88,8 @@ export function certainFaults(model: Model, errors: ReadonlyMap<Node, TgcError>)
     const message = `${prefix}${node}: ${reason}${inputs}`;
     // A wrong type, size or opset gives the same complaint wherever it reaches, and a function's node is at fault in
     // each call.
-    const shared = origin ?? (prefix ? String(node) : reason);
+    const shared =
+      origin ?? (kind === "type" ? mixedFloats(graph, node) : undefined) ?? (prefix ? String(node) : reason);
     faults.push({ kind: kind ?? "invalid", message, node: node.label, origin: shared });
   }
 

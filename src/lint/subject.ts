@@ -8,6 +8,7 @@ import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { faultOp, graphsOf, isStructural } from "../graph/op.ts";
 import { evaluationOrder } from "../graph/order.ts";
+import { withCommonCauses } from "./causes.ts";
 import { certainFaults, unimportedCalls } from "./faults.ts";
 import type { Breach } from "./rule.ts";
 
@@ -79,5 +80,5 @@ export async function examine(source: ModelSource | Model, { externalData }: Loa
   const graphs = allGraphs(model);
   const nodes = graphs.flatMap((graph) => graph.nodes).filter(({ op }) => !isStructural(op));
   faults = faults.concat(failure ? known(failure) : [], certainFaults(model, errors), unimportedCalls(model, nodes));
-  return { model, graphs, nodes, faults, hasStructure, bytes: bytesOf(source, model) };
+  return { model, graphs, nodes, faults: withCommonCauses(model, faults), hasStructure, bytes: bytesOf(source, model) };
 }

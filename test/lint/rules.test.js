@@ -152,6 +152,36 @@ test.each([
     { ...taking("float16[256]"), initializers: [ones("a"), weight("b", "float32[]", [2])] },
     "type-mismatch p",
   ],
+  [
+    "an opset that was only renumbered",
+    [
+      n("Unsqueeze", "x", "a", { axes: [0] }),
+      n("Split", "x", "b c", { axis: 1, split: [1, 1] }),
+      n("Sum", "a b c", "y"),
+    ],
+    { opset: 13 },
+    "missing-opset a",
+  ],
+  [
+    "two slips that no opset explains",
+    [n("Relu", "x x", "a"), n("Abs", "x", "b", { k: 1 }), n("Add", "a b", "y")],
+    {},
+    "wrong-arity a, invalid-attribute b",
+  ],
+  ["a model without its weights", [n("Gemm", "x w b", "a"), n("Add", "a c", "y")], {}, "undefined-tensor a"],
+  ["two misspelt names", [n("Abs", "p", "a"), n("Add", "a q", "y")], {}, "undefined-tensor a, undefined-tensor y"],
+  [
+    "a node that was pasted twice",
+    [1, 2].map(() => n("TopK", "x to", "y i", {}, { name: "top" })),
+    to(1),
+    "duplicate-tensor top",
+  ],
+  [
+    "a float64 weight, and what follows from it",
+    [n("Add", "x w", "a"), n("Mul", "w x", "b"), n("Sum", "w a b", "y")],
+    { ...w([1, 2], "float64[2]"), outputs: [value("y", "float32")] },
+    "type-mismatch a",
+  ],
   ["a scalar for a list", [n("Reshape", "x w", "y")], w([-1], "int64[]"), "refused-node y"],
   [
     "pads beside auto_pad",
@@ -226,6 +256,11 @@ test.each([
 test.each(["gpt2_kv_ts17", "local_functions_ts17", "script_if_loop_ts13"])("%s has no error", async (name) => {
   const findings = await lint(fixture(`exports/${name}/model.onnx`), { config: { policy: { target: "wasm" } } });
   expect(findings.filter(({ severity }) => severity === "error")).toEqual([]);
+});
+
+test("a finding names the nearest opset that all the nodes fit", async () => {
+  const [{ message }] = await lint(graph([n("ReduceMean", "x to", "y")], to(0)));
+  expect(message).toContain("fit opset 18, and not its 17");
 });
 
 test("a fault in a function names the call that meets it", async () => {

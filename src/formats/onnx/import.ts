@@ -166,7 +166,8 @@ class GraphImporter {
           op === PENDING ? `node ${quote(label)}` : `an ${op.type.toLowerCase()}`,
         );
         const message = `the tensor ${quote(name)} is defined twice: by ${first} and by ${second}`;
-        this.replace(name, message, { kind: "duplicate-tensor", node: node.op === PENDING ? node.label : undefined });
+        const at = node.op === PENDING ? node.label : undefined;
+        this.replace(name, message, { kind: "duplicate-tensor", node: at, origin: node.outputs[0].name ?? name });
       } else this.outlets.set(name, id);
     }
     return node;

@@ -27,14 +27,24 @@ const shapesDiffer = ({ shape: claimed }: Fact, { shape }: Fact) =>
 const contrast = (claim: Fact, fact: Fact) =>
   printable(`is declared ${Fact.format(claim)}, but is ${Fact.format(fact)}`);
 
-/** A wrong declaration of what is computed from a wrongly declared tensor has the same origin. */
-function* misdeclared({ model, graphs }: Subject, differ: (claim: Fact, fact: Fact) => boolean): Iterable<Breach> {
+/**
+ * A wrong declaration of what is computed from a wrongly declared tensor has the same origin, and so has each that
+ * mistakes one type for the same other. What follows a faulty node proves nothing.
+ */
+function* misdeclared(subject: Subject, differ: (claim: Fact, fact: Fact) => boolean): Iterable<Breach> {
+  const { model, graphs, faults } = subject;
+  const atFault = new Set(faults.map(({ node }) => node));
   for (const graph of graphs.filter(({ contradiction }) => contradiction === undefined)) {
     const origins = new Map<number, string>();
     const outputs = new Map(graph.outputs.map((port) => [port.outlet, port]));
     // A body's inputs are given their types, and may take other shapes from turn to turn.
     const inputs = new Map(graph === model ? [] : graph.inputs.map(({ outlet, type }) => [outlet, type]));
+    const unsound = new Set<number>();
     for (const node of graph.order("all")) {
+      if (atFault.has(node.label) || node.sources().some((source) => unsound.has(source.node))) {
+        unsound.add(node.id);
+        continue;
+      }
       let origin = node
         .sources()
         .map((source) => origins.get(source.node))
@@ -46,7 +56,7 @@ function* misdeclared({ model, graphs }: Subject, differ: (claim: Fact, fact: Fa
           .concat(inputs.has(id) ? typeOnly(claimOf(inputs.get(id))) : [])
           .find((one) => differ(one, fact));
         if (!claim) continue;
-        origin ??= name;
+        origin ??= typesDiffer(claim, fact) ? `${claim.dtype} ${fact.dtype}` : name;
         yield atTensor(
           port && graph === model ? "output" : "tensor",
           port?.name ?? name,

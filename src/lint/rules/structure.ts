@@ -19,6 +19,7 @@ const duplicateNodeName: LintRule = {
   severity: "error",
   description: "Two nodes of a graph have one name, which onnxruntime refuses.",
   fix: "Rename one. `tgc convert` numbers names that repeat.",
+  needs: "structure",
   *check({ graphs }) {
     for (const graph of graphs) {
       const names = new Set<string>();

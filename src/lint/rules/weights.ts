@@ -145,7 +145,8 @@ const accidentalFloat64: LintRule = {
   severity: "warning",
   description: "A part of a model of narrower floats is in float64, which is slow, and which many runtimes lack.",
   fix: "Convert the array that brings it in to float32 before export. NumPy's default type is the usual source.",
-  *check({ model }) {
+  *check({ model, faults }) {
+    if (faults.some(({ kind }) => kind === "type")) return;
     const outlets = model.order().flatMap(({ outputs }) => outputs.filter(({ fact }) => isData(fact)));
     if (outlets.every(({ fact }) => fact.dtype === "float64")) return;
     for (const { id, name = "", fact } of outlets) {
