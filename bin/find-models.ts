@@ -3,17 +3,15 @@ import { readdirSync } from "node:fs";
 import { posix } from "node:path";
 import { host } from "#host";
 import { InputError, quote } from "../src/errors.ts";
+import { attempt } from "../src/host/node-files.ts";
 import { isGlob, pathPattern, withSlashes } from "../src/lint/glob.ts";
 
 const isSkipped = (folder: string) => folder.startsWith(".") || folder === "node_modules";
 
-function entriesOf(folder: string) {
-  try {
-    return readdirSync(folder, { withFileTypes: true }).sort((a, b) => (a.name < b.name ? -1 : 1));
-  } catch (error) {
-    throw new InputError(`cannot search ${quote(folder)}: ${(error as Error).message}`);
-  }
-}
+const entriesOf = (folder: string) =>
+  attempt("read", folder, () => readdirSync(folder, { withFileTypes: true })).sort((a, b) =>
+    a.name < b.name ? -1 : 1,
+  );
 
 /** What lies in a folder, down to `depth` levels. Links to folders are not followed, as they may lead in a circle. */
 function pathsIn(folder: string, depth = Number.POSITIVE_INFINITY): string[] {

@@ -5,7 +5,7 @@ import type { Model } from "../graph/model.ts";
 import { load, mayBeModel } from "./load.ts";
 import type { FileProperties } from "./onnx/notes.ts";
 
-const originOf = ({ properties }: { properties: FileProperties }) => properties.origin;
+export const originOf = ({ properties }: { properties: FileProperties }) => properties.origin;
 
 /** Enough of a file to tell whether it could be a model. */
 const START = 256;

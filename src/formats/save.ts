@@ -4,7 +4,7 @@ import { type Model, requireModel } from "../graph/model.ts";
 import { progress } from "../progress.ts";
 import { chunksOf, joinBytes, lengthOf, type Part } from "./bytes.ts";
 import { DataFileWriter } from "./data-files.ts";
-import { chooseDataFile } from "./data-names.ts";
+import { chooseDataFile, originOf } from "./data-names.ts";
 import { encodeJson } from "./json/document.ts";
 import { encodeModel } from "./onnx/encode.ts";
 
@@ -53,14 +53,19 @@ export async function save(model: Model, path: string): Promise<Saved> {
   const parts = encode(model, data);
   const [modelFile, dataFile] = [fileOf(path, parts), fileOf(host.beside(path, name), data.parts)];
   const files = data.parts.length > 0 ? [modelFile, dataFile] : [modelFile];
+  // Waiting for the disk can take longer than optimising, and any file but the source can be made again.
+  const options = { durable: originOf(model)?.path === host.resolve(path) };
   // After each rename, the file at `path` is a whole model beside its own data. So data comes before the model that
   // names it, and the old model's data is replaced only while an interim model names another file.
   if (data.parts.length > 0 && interimName !== undefined) {
     const interimData = { ...dataFile, path: host.beside(path, interimName), isInterim: true };
     const interimModel = fileOf(path, encode(model, new DataFileWriter(interimName)));
-    await host.writeFiles([interimData, interimModel, { path: dataFile.path, sameAs: interimData }, modelFile]);
+    await host.writeFiles(
+      [interimData, interimModel, { path: dataFile.path, sameAs: interimData }, modelFile],
+      options,
+    );
   } else {
-    await host.writeFiles(files.toReversed());
+    await host.writeFiles(files.toReversed(), options);
   }
   return { bytes: lengthOf(parts) + lengthOf(data.parts), files: files.map(({ path }) => path) };
 }

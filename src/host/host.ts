@@ -18,8 +18,9 @@ export interface Host {
   /**
    * Writes each file under a temporary name, then renames them all, in order. A failure or Ctrl-C before that changes no file.
    * Missing folders are made. A file that is replaced stays readable through what `openFile` gave for it.
+   * With `durable`, the contents reach the disk before any rename, so that a power cut cannot lose both old and new.
    */
-  writeFiles(files: readonly (FileToWrite | FileToRepeat)[]): Promise<void>;
+  writeFiles(files: readonly (FileToWrite | FileToRepeat)[], options?: { durable?: boolean }): Promise<void>;
   /** Turns on WebAssembly's relaxed SIMD where the engine has it behind a flag. */
   enableRelaxedSimd(): void;
   /** The bytes to which the JavaScript heap may grow. Infinite where the platform does not say. */

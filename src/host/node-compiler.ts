@@ -37,7 +37,12 @@ function cachePath(key: string, extension: string): string {
 /** Another process may be making the same file. Each writes its own, and a rename is atomic. */
 function publish(path: string, write: (temporary: string) => void): void {
   const temporary = `${path}.${builtin("node:crypto").randomUUID()}.tmp`;
-  attempt("write", cacheFolder(), () => fs.mkdirSync(cacheFolder(), { recursive: true, mode: 0o700 }));
+  try {
+    attempt("write", cacheFolder(), () => fs.mkdirSync(cacheFolder(), { recursive: true, mode: 0o700 }));
+  } catch (error) {
+    (error as Error).message += "; set XDG_CACHE_HOME to a folder for the native engine's cache";
+    throw error;
+  }
   try {
     attempt("write", path, () => write(temporary));
     attempt("write", path, () => fs.renameSync(temporary, path));

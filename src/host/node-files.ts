@@ -25,7 +25,9 @@ const REASONS: Record<string, string> = {
 function explained(verb: "read" | "write", path: string, error: unknown): unknown {
   const { code = "", syscall, message } = error as NodeJS.ErrnoException;
   if (!syscall && !REASONS[code]) return error;
-  return new InputError(`cannot ${verb} ${quote(path)}: ${REASONS[code] ?? message}`, { cause: error });
+  const isDangling = code === "ENOENT" && fs.lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink();
+  const reason = isDangling ? `it is a link to ${quote(fs.readlinkSync(path))}, which is not there` : REASONS[code];
+  return new InputError(`cannot ${verb} ${quote(path)}: ${reason ?? message}`, { cause: error });
 }
 
 export function attempt<T>(verb: "read" | "write", path: string, action: () => T): T {
@@ -123,7 +125,12 @@ export function openFile(path: string): FileRanges {
 /** Writing looks for Ctrl-C this often. */
 const HEED_MS = 50;
 
-async function writeChunks(path: string, descriptor: number, chunks: Iterable<Uint8Array>): Promise<void> {
+async function writeChunks(
+  path: string,
+  descriptor: number,
+  chunks: Iterable<Uint8Array>,
+  syncs: boolean,
+): Promise<void> {
   try {
     let heeded = performance.now();
     for (const chunk of chunks) {
@@ -134,8 +141,7 @@ async function writeChunks(path: string, descriptor: number, chunks: Iterable<Ui
       await heedSignals();
       heeded = performance.now();
     }
-    // Or else a power cut could keep the rename and lose the contents. A pipe or a device has nothing to sync.
-    if (fs.fstatSync(descriptor).isFile()) fs.fsyncSync(descriptor);
+    if (syncs) fs.fsyncSync(descriptor);
   } catch (error) {
     throw explained("write", path, error);
   } finally {
@@ -152,7 +158,10 @@ function linkOrCopy(from: string, to: string): void {
   }
 }
 
-export async function writeFiles(files: readonly (FileToWrite | FileToRepeat)[]): Promise<void> {
+export async function writeFiles(
+  files: readonly (FileToWrite | FileToRepeat)[],
+  { durable = false } = {},
+): Promise<void> {
   const staged = new Map<FileToWrite | FileToRepeat, string>();
   /** The descriptor to write to, if there is anything to write. */
   const stage = (file: FileToWrite | FileToRepeat): number | undefined => {
@@ -176,7 +185,8 @@ export async function writeFiles(files: readonly (FileToWrite | FileToRepeat)[])
   try {
     for (const file of files) {
       const descriptor = attempt("write", file.path, () => stage(file));
-      if (descriptor !== undefined) await writeChunks(file.path, descriptor, "chunks" in file ? file.chunks : []);
+      if (descriptor !== undefined)
+        await writeChunks(file.path, descriptor, "chunks" in file ? file.chunks : [], durable && staged.has(file));
     }
     await heedSignals();
     for (const [{ path }, temporary] of staged) attempt("write", path, () => fs.renameSync(temporary, path));

@@ -6,7 +6,7 @@ import { Fact } from "../../src/graph/fact.ts";
 import { Model } from "../../src/graph/model.ts";
 import { makeOp } from "../../src/ops/spell.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
-import { bytesOf, loadGraph, readBack, scratch, throughJson, valuesOf } from "./files.js";
+import { bytesOf, fixture, loadGraph, readBack, scratch, throughJson, valuesOf } from "./files.js";
 
 const graphOf = (model) => readBack(toOnnx(model)).graph;
 const linesOf = ({ node = [] }) => node.map(({ opType, input = [], output }) => `${output} = ${opType}(${input})`);
@@ -164,4 +164,16 @@ test.each([
   const versions = models.map((model) => `${valuesOf(model, "inside")}${valuesOf(model, "w")[0]}`);
   expect(versions).toEqual(["33", "44", "44", "44", "44"]);
   expect(fs.readdirSync(at())).toEqual([name, `${name}.data`]);
+});
+
+test("only a save over the model's source waits for the disk, and does so before the rename", async () => {
+  const at = scratch();
+  fs.copyFileSync(fixture("digits/model.onnx"), at("model.onnx"));
+  const model = await load(at("model.onnx"));
+  const [sync, rename] = ["fsyncSync", "renameSync"].map((name) => vi.spyOn(fs, name));
+  onTestFinished(() => vi.restoreAllMocks());
+  await save(model, at("other.onnx"));
+  expect(sync).not.toHaveBeenCalled();
+  await save(model, at("model.onnx"));
+  expect(sync.mock.invocationCallOrder[0]).toBeLessThan(rename.mock.invocationCallOrder.at(-1));
 });

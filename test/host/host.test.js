@@ -56,6 +56,12 @@ test("the system's refusals are put in plain words", async () => {
   await expect(host.writeFiles([{ path: at(), chunks: [] }])).rejects.toThrow("it is a folder");
 });
 
+test("a link that leads nowhere is called that", async () => {
+  const link = scratch()("model.onnx");
+  fs.symlinkSync("blobs/a1", link);
+  await expect(host.readFile(link)).rejects.toThrow('it is a link to "blobs/a1", which is not there');
+});
+
 test("a browser fetches, and refuses to write", async () => {
   vi.stubGlobal("location", { href: "http://localhost/app/" });
   vi.stubGlobal("fetch", async (url) =>

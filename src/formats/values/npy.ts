@@ -72,7 +72,9 @@ export function readNpy(bytes: Uint8Array): Tensor {
   const { descr, isFortran, shape, data } = readHeader(bytes);
   const [, endian, letter, digits] = /^([<>|=]?)([A-Za-z])(\d*)$/.exec(descr) ?? [];
   if (letter === "O") {
-    throw new InputError("it holds pickled Python objects, not numbers: save a rectangular array with a numeric dtype");
+    throw new InputError(
+      "it holds pickled Python objects, not numbers: save a rectangular array of numbers, or of strings with dtype=str",
+    );
   }
   const dtype = (letter === "U" || letter === "S") && Number(digits) > 0 ? "string" : TYPES.get(letter + digits);
   if (!dtype) throw new InputError(`tgc cannot read arrays of NumPy's type ${quote(descr)}`);
