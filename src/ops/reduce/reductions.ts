@@ -110,7 +110,7 @@ const folding = (type: string, fold: Fold, spread: Spread): Definition => ({
 
 /** Adds a Reduce op to a composition. */
 export const reduce = (graph: Composer, type: string, x: OutletId, { axes, keepDims }: Reduction): OutletId =>
-  graph.op(type, [x], { axes, keepdims: keepDims, noop_with_empty_axes: axes.length === 0 });
+  graph.op(type, [x], { axes, keepdims: keepDims, noop_with_empty_axes: axes.length === 0 || undefined });
 
 type Steps = (graph: Composer, x: OutletId, reduction: Reduction) => OutletId;
 
