@@ -2,7 +2,7 @@
 import type { Rule } from "../../src/rewrite/rule.ts";
 import { broadcastImplicitly, gatherRepeats, skipExpand } from "./broadcasts.ts";
 import { gatherParts, joinParts, mergeConcats, skipConcat, takeFromConcat } from "./concats.ts";
-import { sliceGrid } from "./grids.ts";
+import { assignBlock, sliceGrid } from "./grids.ts";
 import { swapOperands, transposeInEinsum, transposeInGemm } from "./products.ts";
 import { absorbIntoKeepdims, flattenGlobalPool } from "./reductions.ts";
 import { cancelReshapes, cancelTransposes } from "./regions.ts";
@@ -21,7 +21,7 @@ export const LAYOUT_RULES: readonly Rule[] = [
 
 /** These weigh all the readers of a value, or hide a layout op in another op, so they suit a graph that is clean. */
 export const REARRANGING_RULES: readonly Rule[] = [
-  ...[sliceGrid, cancelTransposes, cancelReshapes, reshapeBeforeSplit, splitSiblings],
+  ...[sliceGrid, assignBlock, cancelTransposes, cancelReshapes, reshapeBeforeSplit, splitSiblings],
   ...[transposeInGemm, swapOperands, transposeInEinsum, flattenGlobalPool],
   ...[fuseBlockShuffle, gatherShuffledAxis, gatherRepeats, gatherParts, gatherSqueezedSlice],
 ];

@@ -45,7 +45,7 @@ export function partOf(patch: Rewriter, outlet: OutletId): Part | undefined {
   return range && ![range.start, range.count].some(isOpen) ? { ...range, source: node.input() } : undefined;
 }
 
-export const endOf = ({ start, count }: Part): D.Dim => D.add(start, count);
+export const endOf = ({ start, count }: Pick<Part, "start" | "count">): D.Dim => D.add(start, count);
 
 /** Stages a part, if it is the whole source or its bounds are a fixed way from the ends of the axis. */
 export function sliced(patch: Rewriter, part: Part): OutletId | undefined {

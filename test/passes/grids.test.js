@@ -56,3 +56,40 @@ describe("slice-grid", () => {
     expect(hasRange(like, build, [sizes])).toBe(true);
   });
 });
+
+describe("assign-block", () => {
+  const vector = (...values) => Tensor.from(values, undefined, "int64");
+  const rows = (g, x) => count(g, size(g, x, 0));
+
+  /** x[lines…] = y, as PyTorch writes it. */
+  function hasScatter(lines, block, attributes) {
+    const source = buildModel({ x: ["a", 4, 5], y: ["a", ...block] }, (g, { x, y }) => {
+      const given = [rows(g, x), ...lines(g, x)];
+      const parts = given.map((line, axis) => g.op("Reshape", [line, given.map((_, at) => (at === axis ? -1 : 1))]));
+      const shape = g.op("Shape", [parts.reduce((a, b) => g.op("Add", [a, b]))]);
+      const full = parts.map((part) => g.op("Unsqueeze", [g.op("Expand", [part, shape]), [-1]]));
+      return g.op("ScatterND", [x, g.op("Concat", full, { axis: -1 }), y], attributes);
+    });
+    return "ScatterND" in opCounts(rewritten(source, undefined, [{ a: 0 }, { a: 1 }, { a: 3 }]));
+  }
+
+  const columns = (g, x, ...bounds) => g.op("Slice", [count(g, size(g, x, 2)), ...bounds.map((bound) => [bound])]);
+
+  test.each([
+    ["the first entries of an axis", () => [vector(0, 1)], [2, 5]],
+    ["the last entry, counted from the end", () => [vector(-1)], [1, 5]],
+    ["a block inside two axes", (g, x) => [vector(1, 2), columns(g, x, 1, -1)], [2, 3]],
+    ["all of the tensor", (g, x) => [vector(0, 1, 2, 3), columns(g, x, 0, 9)], [4, 5]],
+  ])("joins %s", (_, lines, block) => {
+    expect(hasScatter(lines, block)).toBe(false);
+  });
+
+  test.each([
+    ["entries with gaps", (g, x) => [vector(1), columns(g, x, 0, 5, 0, 2)], [1, 3]],
+    ["entries in reverse", () => [vector(2, 1)], [2, 5]],
+    ["entries that wrap around the end", () => [vector(-1, 0)], [2, 5]],
+    ["entries that are added to", () => [vector(0, 1)], [2, 5], { reduction: "add" }],
+  ])("leaves %s", (_, lines, block, attributes) => {
+    expect(hasScatter(lines, block, attributes)).toBe(true);
+  });
+});

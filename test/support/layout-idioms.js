@@ -73,6 +73,14 @@ const IDIOMS = [
     return g.op("Gather", [g.op("Flatten", [x], { axis: 2 }), places]);
   },
   (g, x, d) => {
+    if (!(d.shape(x)[1] > 1)) return undefined;
+    const [column, count] = [d.pick(0, 1, -1), g.op("Gather", [g.op("Shape", [x]), 0])];
+    const rows = g.op("Unsqueeze", [g.op("Range", [Tensor.scalar(0n), count, Tensor.scalar(1n)]), [1]]);
+    const columns = g.op("Expand", [Tensor.scalar(BigInt(column)), g.op("Shape", [rows])]);
+    const changed = g.op("Neg", [g.op("Gather", [x, column], { axis: 1 })]);
+    return g.op("ScatterND", [x, g.op("Concat", [rows, columns], { axis: 1 }), changed]);
+  },
+  (g, x, d) => {
     const [shape, axis] = [d.shape(x), d.axis(x)];
     const at = d.pick(axis, axis + 1, d.axis(x));
     const wide = g.op("Expand", [g.op("Unsqueeze", [x], { axes: [at] }), shape.map(() => 1).toSpliced(at, 0, 2)]);
