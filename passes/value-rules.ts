@@ -12,6 +12,7 @@ import { mergeClamps } from "./clean/clamps.ts";
 import { skipDecided, skipDropout, skipNeutral, skipZeroAddend } from "./clean/neutral.ts";
 import { deferBroadcast } from "./clean/repeats.ts";
 import { shareSigns } from "./clean/signs.ts";
+import { stackOperands } from "./clean/stacks.ts";
 import { foldPad } from "./fold/pads.ts";
 import { foldAffineDown, foldAffineUp, moveFactor } from "./fold/scales.ts";
 import { sumBranches } from "./fold/sums.ts";
@@ -38,6 +39,7 @@ export const SIMPLIFY_RULES: readonly Rule[] = [
   mergeClamps,
   deferBroadcast,
   shareSigns,
+  stackOperands,
 ];
 
 export const FUSE_RULES: readonly Rule[] = [

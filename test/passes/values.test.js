@@ -15,6 +15,7 @@ import {
   byRms,
   chainOf,
   conv,
+  extremes,
   gelu,
   groupedAttention,
   IMAGE,
@@ -63,6 +64,10 @@ describe("what is left of", () => {
 
   test("HardSwish before opset 14", () => {
     expect(opsOf(checked(valueModel(MOTIFS.HardSwish[1], { opset: 11 }), PASSES))).toBe("HardSigmoid Mul");
+  });
+
+  test.each([11, 13, 17])("ReduceL2 at opset %i", (opset) => {
+    expect(opsOf(checked(valueModel(MOTIFS.ReduceL2[1], { opset }), PASSES))).toBe("Add ReduceL2");
   });
 
   test("Llama's RMS norm", () => {
@@ -125,6 +130,8 @@ const NEAR_MISSES = {
     (g, x) =>
       second(g.Abs(g.Expand(g.ReduceMax(x, { axes: [1] }), [4, 1, 1])), (y) => g.Add(x, y)).map((y) => g.ReduceSum(y)),
   ],
+  "other steps on each of two numbers": [(g, x) => extremes(g, x, g.Floor, g.Ceil)],
+  "one op with other attributes on each": [(g, x) => extremes(g, x, g.Elu, (y) => g.Elu(y, { alpha: 2 }))],
   "a rotation alone": [(g, x) => g.Mul(rotated(g, x), x)],
   "rotations with other signs": [(g, x) => [g.Mul(rotated(g, x), x), g.Mul(rotated(g, x, [1, 3]), x)]],
   "a scale for each row that is looked up": [

@@ -122,6 +122,12 @@ export function packedAttention(g, x, perm = [0, 2, 1, 3]) {
   return g.Reshape(g.Transpose(g.Attention(q, k, v, { is_causal: 1 }), { perm }), [0, 4, 12]);
 }
 
+/** [first(the least element), second(the greatest)] */
+export function extremes(g, x, first, second = first) {
+  const [least, greatest] = ["ReduceMin", "ReduceMax"].map((type) => g[type](x, { keepdims: 0 }));
+  return g.Concat(g.Unsqueeze(first(least), [0]), g.Unsqueeze(second(greatest), [0]), { axis: 0 });
+}
+
 /** For each: the ops that the value rules leave of it, and how it is built. */
 export const MOTIFS = {
   "x·1 and x + 0": ["Abs", (g, x) => g.Add(0, g.Pow(g.Mul(Tensor.from([1, 1, 1, 1]), g.Abs(x)), 1))],
@@ -154,6 +160,19 @@ export const MOTIFS = {
     (g, x) => {
       const sines = g.Sin(x);
       return g.Add(g.Mul(rotated(g, x), sines), g.Mul(sines, rotated(g, g.Abs(x))));
+    },
+  ],
+  "the same steps on two numbers": [
+    "Add Concat Mul ReduceMax ReduceMin Reshape Reshape Tanh Tile",
+    (g, x) => {
+      const factor = g.graph.constant(Tensor.scalar(0.6));
+      return g.Add(
+        x,
+        g.Tile(
+          extremes(g, x, (y) => g.Tanh(g.Mul(y, factor))),
+          [2],
+        ),
+      );
     },
   ],
   Gelu: ["Gelu", (g, x) => gelu(g, x)],
