@@ -12,16 +12,18 @@ import type { FileProperties } from "./onnx/notes.ts";
 import { decode, tensorsIn } from "./onnx/wire.ts";
 import { placed } from "./within.ts";
 
+type Bytes = Uint8Array | ArrayBuffer;
+
 export interface LoadOptions {
   /** The contents of the model's data files, by the location that the model gives each. */
-  readonly externalData?: ReadonlyMap<string, Uint8Array>;
+  readonly externalData?: ReadonlyMap<string, Bytes> | Readonly<Record<string, Bytes>>;
 }
 
 interface ReadOptions extends LoadOptions {
   readonly onFault?: OnFault;
 }
 
-export type ModelSource = string | URL | Uint8Array | ArrayBuffer;
+export type ModelSource = string | URL | Bytes | Blob;
 
 /** The tag of `ir_version`, which every writer puts first. */
 const ONNX_START = 0x08;
@@ -52,10 +54,22 @@ function decodeModel(bytes: Uint8Array): Proto<"Model"> {
   throw fault ?? new InvalidModelError("it has no graph: it may be truncated");
 }
 
+function bytesOf(given: Bytes, complaint: string): Uint8Array {
+  if (ArrayBuffer.isView(given)) return new Uint8Array(given.buffer, given.byteOffset, given.byteLength);
+  if (given?.byteLength === undefined) throw new InputError(complaint);
+  return new Uint8Array(given);
+}
+
+function givenFiles({ externalData = {} }: LoadOptions): Map<string, Uint8Array> {
+  const entries: [string, Bytes][] = externalData instanceof Map ? [...externalData] : Object.entries(externalData);
+  const complaint = "externalData must give a Uint8Array or an ArrayBuffer for each location";
+  return new Map(entries.map(([location, data]) => [location, bytesOf(data, complaint)]));
+}
+
 async function read(bytes: Uint8Array, path: string | undefined, options: ReadOptions): Promise<Model> {
   const proto = isJson(bytes) ? decodeJson(bytes) : decodeModel(bytes);
   const tensors = tensorsIn("Model", proto);
-  const files = new DataFiles(path, options.externalData, bytes);
+  const files = new DataFiles(path, givenFiles(options), bytes);
   await files.open(locationsOf(tensors));
   const model = importModel(proto, files, options.onFault);
   const properties: FileProperties = {
@@ -73,10 +87,8 @@ export const load = (source: ModelSource, { externalData }: LoadOptions = {}): P
 /** With `onFault`, the model may have stand-ins for its faulty parts, and is fit only to be looked at. */
 export async function loadWith(source: ModelSource, options: ReadOptions): Promise<Model> {
   if (typeof source !== "string" && !(source instanceof URL)) {
-    const bytes = ArrayBuffer.isView(source)
-      ? new Uint8Array(source.buffer, source.byteOffset, source.byteLength)
-      : new Uint8Array(source);
-    return read(bytes, undefined, options);
+    const given = source instanceof Blob ? await source.arrayBuffer() : source;
+    return read(bytesOf(given, "expected a model's path, URL, bytes or Blob"), undefined, options);
   }
   const [path, name] = [host.resolve(source), quote(String(source))];
   if (host.stat(path) === "folder") {

@@ -43,9 +43,10 @@ export function encoderFor(path: string) {
   throw new InputError(`cannot tell what format ${quote(path)} is to have: end it in .onnx or .json`);
 }
 
-/** Writes ONNX or a JSON graph, as the extension says. `path` may be the file that the model was loaded from. */
-export async function save(model: Model, path: string): Promise<Saved> {
+/** Writes ONNX or a JSON graph, as the extension says. `target` may be the file that the model was loaded from. */
+export async function save(model: Model, target: string | URL): Promise<Saved> {
   requireModel(model);
+  const path = target instanceof URL ? host.resolve(target) : String(target);
   const encode = encoderFor(path);
   const { name, interimName } = await chooseDataFile(model, path);
   progress("writing", 0);

@@ -3,7 +3,7 @@ import { pathToFileURL } from "node:url";
 import { expect, test } from "vitest";
 import { TgcError } from "../../src/errors.ts";
 import { load } from "../../src/formats/load.ts";
-import { toOnnx } from "../../src/formats/save.ts";
+import { save, toOnnx } from "../../src/formats/save.ts";
 import { bytesOf, fixture, loadGraph, onnxOf, scratch, utf8, valuesOf } from "./files.js";
 
 const FAULTS = JSON.parse(fs.readFileSync(fixture("faulty/index.json")));
@@ -114,3 +114,17 @@ test("nesting past the limit is refused", async () => {
   await expect(load(onnxOf(graph))).rejects.toThrow("nests deeper");
   await expect(load(utf8("[".repeat(100_000)))).rejects.toThrow("nests deeper");
 });
+
+test("a model may be a Blob, its data a plain object of buffers, and its target a URL", async () => {
+  const weight = { name: "w", type: "float32[2]", file: { location: "w.bin", offset: 0 } };
+  const text = JSON.stringify({ version: 1, opsets: { "": 17 }, graph: { initializers: [weight], outputs: ["w"] } });
+  const model = await load(new Blob([text]), { externalData: { "w.bin": Float32Array.of(3, 4).buffer } });
+  const path = scratch()("saved.onnx");
+  await save(model, pathToFileURL(path));
+  const [{ op }] = (await load(path)).nodes;
+  expect([...op.attributes.get("value").value.weight.tensor().data]).toEqual([3, 4]);
+});
+
+test.each([undefined, 42, Promise.resolve(new Uint8Array(1))])("%s is no source of a model", (source) =>
+  expect(load(source)).rejects.toThrow("expected a model's path"),
+);
