@@ -3,6 +3,7 @@ import { InputError } from "../../src/errors.ts";
 import { casesData, formatCases } from "../../src/report/cases.ts";
 import type { CompileOptions } from "../../src/runtime/options.ts";
 import type { Tolerance } from "../../src/verify/compare.ts";
+import { requireEngine } from "../../src/verify/engine.ts";
 import { type CaseResult, findCases, runCase } from "../../src/verify/recorded.ts";
 import { engineOption, threadsOption } from "../running.ts";
 import { parseTolerance } from "../specs.ts";
@@ -41,6 +42,7 @@ export const command = new Command("test")
     if (paths.every((path) => matches(path, options.skip))) {
       throw new InputError("--only and --skip leave no case to run");
     }
+    await requireEngine(options);
     const cases: CaseResult[] = [];
     for (const path of paths) {
       cases.push(matches(path, options.skip) ? { path, status: "skipped" } : await runCase(path, options));

@@ -1,4 +1,5 @@
 /** Finds, by bisection, the patch or the node at which outputs begin to differ. */
+
 import { type OptimizeOptions, type OptimizeReport, optimize } from "../../passes/optimize.ts";
 import { freezeInitializers } from "../analysis/index.ts";
 import { TgcError, UnsupportedError } from "../errors.ts";
@@ -6,9 +7,10 @@ import { joinBytes, lengthOf } from "../formats/bytes.ts";
 import { DataFileWriter } from "../formats/data-files.ts";
 import { load } from "../formats/load.ts";
 import { encodeModel } from "../formats/onnx/encode.ts";
-import type { Model } from "../graph/model.ts";
+import { type Model, requireModel } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isStructural, opName } from "../graph/op.ts";
+import { requireEngine } from "./engine.ts";
 import { attempt, type EngineName, Subject } from "./subject.ts";
 import { Trial } from "./trial.ts";
 import { compareSubjects, refuseInterface, type Verification, type VerifyOptions, withSubjects } from "./verify.ts";
@@ -83,7 +85,13 @@ function upTo(source: Model, order: readonly Node[], last: number): Model {
 }
 
 /** Whether an engine computes what the reference does. A difference names the first node that shows it. */
-export function verifyEngine(source: Model, engine: EngineName, options: VerifyOptions = {}): Promise<Verification> {
+export async function verifyEngine(
+  source: Model,
+  engine: EngineName,
+  options: VerifyOptions = {},
+): Promise<Verification> {
+  requireModel(source);
+  await requireEngine({ engine });
   return withSubjects(
     [source, source],
     async (original, other) => {

@@ -1,7 +1,7 @@
 /** Runs two models on the same inputs, and compares their outputs. */
 
 import { InputError, quote } from "../errors.ts";
-import type { Model } from "../graph/model.ts";
+import { type Model, requireModel } from "../graph/model.ts";
 import { progress } from "../progress.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
@@ -110,6 +110,7 @@ export async function compareSubjects(
   { samples = [], seed = 0, atol, rtol }: VerifyOptions,
 ): Promise<{ verification: Verification; failed?: Trial }> {
   if (![atol ?? 0, rtol ?? 0].every((bound) => bound >= 0)) throw new InputError("a tolerance must be 0 or more");
+  if (!Array.isArray(samples)) throw new InputError("samples must be a list of feeds, as in [{ x }]");
   const { model } = original;
   const depths = repeatableDepths(model);
   const tallies = model.outputs.map(({ name }, slot) => new Tally(name, depths[slot] !== "values"));
@@ -158,7 +159,7 @@ export function refuseInterface(original: Model, other: Model): Verification | u
 /** Whether `other` computes what `original` does. Throws if no run could be compared. */
 export async function verify(original: Model, other: Model, options: VerifyOptions = {}): Promise<Verification> {
   return (
-    refuseInterface(original, other) ??
+    refuseInterface(requireModel(original), requireModel(other)) ??
     withSubjects([original, other], async (a, b) => (await compareSubjects(a, b, options)).verification)
   );
 }

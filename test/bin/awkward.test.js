@@ -46,3 +46,12 @@ test("a graph that the heap cannot hold is refused, and runs with the size that 
 test("the peak is a formula for inputs that are not empty", () => {
   expect(tgcJson("analyse", DIGITS).peakActivationBytes.value).toBe("14336*batch + 40");
 });
+
+test.each([
+  ["verify", DIGITS],
+  ["test", fixture("digits")],
+])("%s does not blame the model for a missing compiler", (...args) => {
+  const { status, stdout, stderr } = node([BIN, ...args, "--engine", "native"], { env: { CC: "/absent/cc" } });
+  expect({ status, stdout }).toEqual({ status: 2, stdout: "" });
+  expect(stderr).toContain("the native engine");
+});

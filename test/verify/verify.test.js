@@ -40,6 +40,12 @@ test("failing is a difference in the second model, and a skip in the first", asy
   await expect(verify(capped, open, { samples: samples.slice(1) })).rejects.toThrow(/no run could be.*Reshape/);
 });
 
+test("a path for a model, or one sample for a list, is refused", async () => {
+  const model = buildModel({ x: [1] }, (g, { x }) => g.op("Neg", [x]));
+  await expect(verify(model, "other.onnx")).rejects.toThrow("expected a Model");
+  await expect(verify(model, model, { samples: { x: Tensor.from([1]) } })).rejects.toThrow("a list of feeds");
+});
+
 test("NaN proves nothing", async () => {
   const acosh = (g, { x }, factor) => g.op("Mul", [g.op("Acosh", [g.op("ReduceMin", [x])]), factor]);
   expect((await compare({ x: [64] }, acosh, [1, 2])).same).toBe(false);
