@@ -19,8 +19,7 @@ function wholeOf(patch: Rewriter, part: OutletId, half: 0 | 1, size: number): Ou
   const whole = D.denseLayout(patch.shape(node.input()));
   const taken = known(definitionOf(node.op)?.view)(patch.read(node), whole)[patch.source(part).slot];
   const wanted = D.sliceLayout(whole, whole.shape.length - 1, half * size, size);
-  const numbersOf = ({ shape, strides, offset }: D.Layout) => [...shape, ...strides, offset];
-  return D.sameDims(numbersOf(taken), numbersOf(wanted)) ? node.input() : undefined;
+  return D.sameLayout(taken, wanted) ? node.input() : undefined;
 }
 
 /** The result is a view times a sign, which joins the elementwise ops that follow. */

@@ -29,6 +29,7 @@ export {
   isDense,
   permuteLayout,
   reshapeLayout,
+  sameLayout,
   sliceLayout,
   splitLayout,
 } from "./layout.ts";

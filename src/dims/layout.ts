@@ -2,7 +2,7 @@
 import { range } from "../tensor/shape.ts";
 import { isEqual, select } from "./choice.ts";
 import { evaluate } from "./evaluate.ts";
-import { type Dim, equals, symbolsOf } from "./expression.ts";
+import { type Dim, equals, sameDims, symbolsOf } from "./expression.ts";
 import { add, mul } from "./polynomial.ts";
 
 /** The element at `index` lies at offset + Σ index[axis] * strides[axis], counted in elements. */
@@ -24,6 +24,10 @@ export function isDense({ shape, strides }: Layout, order?: readonly number[]): 
   if (shape.includes(0)) return true;
   return denseLayout(shape, order).strides.every((stride, axis) => shape[axis] === 1 || equals(stride, strides[axis]));
 }
+
+/** Whether two layouts are provably the same. */
+export const sameLayout = (a: Layout, b: Layout): boolean =>
+  sameDims(a.shape, b.shape) && sameDims(a.strides, b.strides) && equals(a.offset, b.offset);
 
 /** Axis `i` of the result is axis `perm[i]` of the layout. */
 export function permuteLayout<L extends Layout>(layout: L, perm: readonly number[]): L {

@@ -90,6 +90,17 @@ test.each(["sin", "cos"])("%s is right for angles of any size", (op) => {
   }
 });
 
+test("1 + exp is right to a few ulps, and at its limits", () => {
+  for (const style of ROUNDINGS)
+    check(
+      (x) => F.add(1, F.exp(x)),
+      (x) => 1 + Math.exp(x),
+      [FLOATS],
+      FEW_ULPS,
+      style,
+    );
+});
+
 test("exp, erf and tanh reach their limits exactly", () => {
   for (const style of ROUNDINGS) {
     check(F.exp, Math.exp, [Tensor.from([0, -200, -Infinity, 200])], EXACT, style);

@@ -1,15 +1,16 @@
 import * as D from "../../dims/index.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
-import type { Epilogue, View } from "../contract.ts";
+import type { Epilogue, Target, View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { type Finish, type Sliding, slideWindow } from "../loops/windows.ts";
 import type { Schedule, Work } from "../schedule.ts";
-import { channelsLast, channelsLastOrder } from "./channels-last.ts";
+import { allocateInside, channelsLast, channelsLastOrder, hasMargins, type Margins, padded } from "./channels-last.ts";
 import { copy } from "./pointwise.ts";
 import { product } from "./product.ts";
 import { winograd, winogradSide } from "./winograd.ts";
+import type { OutputSide } from "./winograd-transforms.ts";
 
 export interface ConvSpec extends Omit<Sliding, "window"> {
   /** [N, C, ...spatial] */
@@ -23,15 +24,21 @@ export interface ConvSpec extends Omit<Sliding, "window"> {
 
 type Plan = Required<ConvSpec> & Sliding;
 
+/** The padded input must reach as far as the last window. */
+function marginsOf(spec: ConvShape): Margins {
+  const { output, strides, dilations, padsBefore } = spec;
+  const { window } = sizesOf(spec);
+  const reach = (extent: D.Dim, i: number) =>
+    D.add(D.mul(D.sub(extent, 1), strides[i]), (window[i] - 1) * dilations[i], 1);
+  return { before: padsBefore, atLeast: output.shape.slice(2).map(reach) };
+}
+
 /** Each group is a product, whose A is a view of the padded input in which neighbouring rows overlap. */
 function implicitProduct(s: Schedule, plan: Plan): void {
   const { weights, output, groups, epilogue, window, strides, dilations } = plan;
   const [batch, , ...extents] = output.shape;
   const [outputsPerGroup, inputsPerGroup] = [D.floorDiv(weights.shape[0], groups), weights.shape[1]];
-  const reach = extents.map((extent, i) =>
-    D.add(D.mul(D.sub(extent, 1), strides[i]), (window[i] - 1) * dilations[i], 1),
-  );
-  const input = channelsLast(s, plan.input, plan.padsBefore, reach);
+  const input = padded(s, plan.input, marginsOf(plan));
 
   const [imageStep, channelStep, ...steps] = input.strides;
   const scaled = (factors: readonly number[]) => steps.map((step, axis) => D.mul(step, factors[axis]));
@@ -116,21 +123,45 @@ function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): vo
   });
 }
 
-export function conv(s: Schedule, spec: ConvSpec): void {
-  const { input, weights, output, strides, dilations, padsBefore, groups, epilogue = NO_EPILOGUE } = spec;
+/** What chooses a convolution's method. */
+export interface ConvShape extends Omit<ConvSpec, "input" | "weights" | "output" | "epilogue"> {
+  readonly input: Pick<View, "dtype" | "shape">;
+  readonly weights: Pick<View, "shape">;
+  readonly output: Pick<View, "shape">;
+}
+
+function sizesOf({ weights, groups }: ConvShape) {
   if (!D.isStatic(weights.shape)) throw new TypeError("a convolution's weights must have a static shape");
   const [outputs, inputsPerGroup, ...window] = weights.shape;
-  const plan = { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window };
-  const hasFloats = isFloat(input.dtype);
+  return { outputs, inputsPerGroup, outputsPerGroup: outputs / groups, window };
+}
+
+/** A number is the side of Winograd's patches. */
+function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean): OutputSide | "depthwise" | "product" {
+  const { input, output, strides, dilations, groups } = spec;
+  const { outputs, inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
+  if (!isFloat(input.dtype)) return "product";
   const isDense3x3 = groups === 1 && `${window}` === "3,3" && [...strides, ...dilations].every((step) => step === 1);
-  const side =
-    hasFloats && isDense3x3 && weights.region.constant && winogradSide(s.target, outputs, inputsPerGroup, output);
+  const side = isDense3x3 && hasConstantWeights && winogradSide(target, outputs, inputsPerGroup, output.shape);
   // A product leaves lanes empty if a group has fewer outputs than a vector holds, but each further input costs a copy.
-  const outputsPerGroup = outputs / groups;
   const isNarrow =
-    inputsPerGroup === 1 ? outputsPerGroup < s.target.lanes : Math.max(inputsPerGroup, outputsPerGroup) < 4;
-  const isDepthwise = groups > 1 && outputs * inputsPerGroup > 0 && isNarrow;
-  if (side) winograd(s, { input, weights, output, padsBefore, epilogue, side });
-  else if (hasFloats && isDepthwise) depthwise(s, plan, inputsPerGroup, outputsPerGroup);
-  else implicitProduct(s, plan);
+    inputsPerGroup === 1 ? outputsPerGroup < target.lanes : Math.max(inputsPerGroup, outputsPerGroup) < 4;
+  return side || (groups > 1 && outputs * inputsPerGroup > 0 && isNarrow ? "depthwise" : "product");
+}
+
+/** Memory for an input that would otherwise be copied into its padding, if the weights are constant. */
+export function allocateConvInput(s: Schedule, spec: ConvShape): View | undefined {
+  const [{ dtype, shape }, margins] = [spec.input, marginsOf(spec)];
+  const isCopied = methodOf(s.target, spec, true) === "product" && hasMargins(shape, margins);
+  return isCopied ? allocateInside(s, dtype, shape, margins) : undefined;
+}
+
+export function conv(s: Schedule, spec: ConvSpec): void {
+  const { input, weights, output, strides, dilations, padsBefore, groups, epilogue = NO_EPILOGUE } = spec;
+  const { inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
+  const plan = { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window };
+  const method = methodOf(s.target, spec, weights.region.constant);
+  if (method === "product") implicitProduct(s, plan);
+  else if (method === "depthwise") depthwise(s, plan, inputsPerGroup, outputsPerGroup);
+  else winograd(s, { input, weights, output, padsBefore, epilogue, side: method });
 }

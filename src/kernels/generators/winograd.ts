@@ -46,7 +46,7 @@ const MAX_BLOCK_COLUMNS = 128;
 const TASK_ELEMENTS = 96 * 1024;
 const MIN_TASKS = 8;
 
-const patchGrid = ({ shape: [batch, , ...extents] }: View, side: number) => [
+const patchGrid = ([batch, , ...extents]: readonly D.Dim[], side: number) => [
   batch,
   ...extents.map((extent) => D.ceilDiv(extent, side)),
 ];
@@ -56,12 +56,12 @@ export function winogradSide(
   { lanes }: Target,
   outputs: number,
   channels: number,
-  output: View,
+  outputShape: readonly D.Dim[],
 ): OutputSide | undefined {
   if (Math.min(outputs, channels) < MIN_CHANNELS || channels % lanes !== 0) return undefined;
   return ([4, 2] as const).find((side) => {
-    const [, height, width] = patchGrid(output, side);
-    const fills = output.shape.slice(2).every((extent) => estimate(extent) >= side);
+    const [, height, width] = patchGrid(outputShape, side);
+    const fills = outputShape.slice(2).every((extent) => estimate(extent) >= side);
     const patches = estimate(height) * estimate(width);
     return fills && patches >= MIN_PATCHES && (side + 2) ** 2 * outputs * channels <= MAX_TRANSFORMED;
   });
@@ -113,7 +113,7 @@ function emitWinograd(k: Builder, plan: WinogradSpec & { transformed: View; outp
     extent: output.shape[axis],
     strides: results.map(({ strides }) => strides[axis]),
   });
-  const places = patchGrid(output, side);
+  const places = patchGrid(output.shape, side);
   const patches = D.product(places);
   const { height, width } = blockShape(k.target, estimate(patches), channels, outputs, n * n);
   const grid = [D.ceilDiv(outputs, width), D.ceilDiv(patches, height)];

@@ -190,6 +190,13 @@ function emitPart(k: Builder, part: Formula, args: readonly Elements[], inputAt:
   return dtype === "bool" ? maskOf(lanes) : fromLanes(lanes, dtype);
 }
 
+/** The x of 1 + e^x. */
+function exponentBesideOne(part: Formula): Formula | undefined {
+  if (part.op !== "add") return undefined;
+  const [one, power] = part.args[0].op === "exp" ? part.args.toReversed() : part.args;
+  return constantOf(one) === 1 && power.op === "exp" ? power.args[0] : undefined;
+}
+
 /** formula(...inputs) for one vector of each stream. `result` is one more input, after the streams, as an epilogue expects. */
 export function computeFormula(
   k: Builder,
@@ -200,14 +207,18 @@ export function computeFormula(
 ): Elements {
   const inputAt = (i: number) => (i === inputs.length && result ? result : read(k, inputs[i], lanes));
   const computed = new Map<Formula, Elements>();
-  let last: Elements = [];
-  for (const part of partsOf(formula)) {
-    const args = "args" in part ? part.args.map((arg) => computed.get(arg) ?? []) : [];
-    const elements = emitPart(k, part, args, inputAt);
-    last = elements instanceof Value ? k.let(elements) : elements.map((lane) => k.let(lane));
-    computed.set(part, last);
+  function compute(part: Formula): Elements {
+    const known = computed.get(part);
+    if (known) return known;
+    const exponent = exponentBesideOne(part);
+    const elements = exponent
+      ? math.onePlusExp(k, asVector(compute(exponent)))
+      : emitPart(k, part, "args" in part ? part.args.map(compute) : [], inputAt);
+    const held = elements instanceof Value ? k.let(elements) : elements.map((lane) => k.let(lane));
+    computed.set(part, held);
+    return held;
   }
-  return last;
+  return compute(formula);
 }
 
 /** Computes a formula into the first stream, from the others. */

@@ -25,12 +25,17 @@ const [UNDERFLOW, OVERFLOW] = [-104, 89];
 /** Adding this rounds to an integer, and leaves that in the low bits. */
 export const ROUNDER = 1.5 * 2 ** MANTISSA_BITS;
 
-/** e^x = 2^n * e^r, where x = n ln 2 + r. */
+/** For x = n ln 2 + r: a float with n + `bias` in its low bits, and r. */
+function reduced(k: Builder, x: Value, bias: number): [rounded: Value, r: Value] {
+  const rounded = k.let(x.fma(Math.LOG2E, ROUNDER + bias));
+  const n = k.let(rounded.sub(ROUNDER + bias));
+  return [rounded, k.let(n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x)))];
+}
+
+/** e^x = 2^n * e^r */
 export function exp(k: Builder, x: Value): Value {
   const clamped = k.let(x.max(UNDERFLOW).min(OVERFLOW));
-  const rounded = k.let(clamped.fma(Math.LOG2E, ROUNDER));
-  const n = k.let(rounded.sub(ROUNDER));
-  const r = k.let(n.fma(-LN2_LOW, n.fma(-LN2_HIGH, clamped)));
+  const [rounded, r] = reduced(k, clamped, 0);
   // 2^n may not be a normal float, but both halves of it are.
   const half = k.let(rounded.bitcast("vi32").shr(1));
   const powerOfTwo = (bits: Value) => bits.shl(MANTISSA_BITS).add(ONE_BITS).bitcast("vf32");
@@ -46,12 +51,20 @@ export const RAISE = 32;
 
 /** 2^RAISE * e^x, for x <= 0. That is always a normal float or 0, so it takes fewer steps than e^x does. */
 export function raisedExp(k: Builder, x: Value): Value {
-  const biased = ROUNDER + (ONE_BITS >> MANTISSA_BITS) + RAISE;
-  const rounded = k.let(x.fma(Math.LOG2E, biased));
-  const n = k.let(rounded.sub(biased));
-  const r = k.let(n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x)));
+  const [rounded, r] = reduced(k, x, (ONE_BITS >> MANTISSA_BITS) + RAISE);
   const power = polynomial(r, [1, 1, ...EXP_REMAINDER]).mul(rounded.bitcast("vi32").shl(MANTISSA_BITS).bitcast("vf32"));
   return x.lt(UNDERFLOW).select(floats(0), power);
+}
+
+/** Below this, e^x is lost beside 1. */
+const NEGLIGIBLE = -20;
+
+/** 1 + e^x, the heart of a sigmoid. As small powers do not matter, one normal float 2^(n - 1) serves to scale by. */
+export function onePlusExp(k: Builder, x: Value): Value {
+  const clamped = k.let(x.max(NEGLIGIBLE).min(OVERFLOW));
+  const [rounded, r] = reduced(k, clamped, (ONE_BITS >> MANTISSA_BITS) - 1);
+  const doubled = [1, 1, ...EXP_REMAINDER].map((coefficient) => 2 * coefficient);
+  return polynomial(r, doubled).fma(rounded.bitcast("vi32").shl(MANTISSA_BITS).bitcast("vf32"), 1);
 }
 
 export function expm1(k: Builder, x: Value): Value {

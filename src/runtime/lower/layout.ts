@@ -32,8 +32,7 @@ export const asView: Lowering = ({ op, schedule, input, outputShape }) => {
     .map(({ shape, strides, offset }) => ({ ...input(0), shape, strides, offset }));
 };
 
-const sameMemory = (a: View, b: View) =>
-  a.region === b.region && D.equals(a.offset, b.offset) && D.sameDims(a.strides, b.strides);
+const sameMemory = (a: View, b: View) => a.region === b.region && D.sameLayout(a, b);
 
 const concat: Lowering = ({ op, schedule, input, output }) => {
   const axis = concatAxis(op);

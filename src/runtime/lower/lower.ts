@@ -108,7 +108,7 @@ class Lowerer implements Surroundings {
     const isReady = (node: Node) =>
       nodes.get(node)?.role === "planned" &&
       [...node.sources(), node.output()].every((outlet) => this.values.areBound(model.fact(outlet).shape ?? []));
-    this.placement = new Placement(model, machine.schedule, isReady);
+    this.placement = new Placement(model, nodes, machine.schedule, isReady);
     this.values = new Values(model, machine, interpreter, this.placement, binds);
   }
 

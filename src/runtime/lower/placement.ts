@@ -5,11 +5,13 @@ import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { isOp } from "../../graph/op.ts";
 import type { Schedule, View } from "../../kernels/index.ts";
-import { known } from "../../ops/context.ts";
+import { ifDetermined, known } from "../../ops/context.ts";
 import { concatAxis } from "../../ops/layout/joins.ts";
 import { permOf } from "../../ops/layout/views.ts";
-import { range, sizeOf } from "../../tensor/shape.ts";
-import { contextOf } from "./groups.ts";
+import { range, sameShape, sizeOf } from "../../tensor/shape.ts";
+import { contextOf, readersOf } from "./groups.ts";
+import type { Surveyed } from "./survey.ts";
+import { channelsLast, paddedInputOf } from "./windows.ts";
 
 /** Shorter runs of elements are not worth a call each to write. */
 const MIN_RUN = 256;
@@ -21,6 +23,7 @@ export class Placement {
 
   constructor(
     private readonly model: Model,
+    private readonly nodes: ReadonlyMap<Node, Surveyed>,
     private readonly schedule: Schedule,
     /** Whether kernels will run a node, and its output's size is known by now. */
     private readonly isReady: (node: Node) => boolean,
@@ -66,12 +69,44 @@ export class Placement {
       const start = D.sum(range(joined.slot).map((slot) => op.shape(slot)[axis]));
       return { ...D.sliceLayout(this.place(concat.output(), order, depth + 1), axis, start, shape[axis]), shape };
     }
-    // A Transpose that keeps the innermost axis costs nothing if its output, and not its input, is the row-major one.
     const reader = readers.length === 1 ? model.node(readers[0].node) : undefined;
+    const within =
+      this.withinLongerConcat(outlet, order, depth) ?? (reader && this.withinPadding(outlet, order, reader));
+    if (within) return within;
+    // A Transpose that keeps the innermost axis costs nothing if its output, and not its input, is the row-major one.
     const perm = reader && isOp(reader.op, "Transpose") ? permOf(contextOf(model, reader)) : undefined;
     // Likewise an output of the model leaves without a copy if it is row-major.
     const wanted = model.isOutput(outlet) ? range(shape.length) : perm;
     const suits = wanted && wanted.at(-1) === (order?.at(-1) ?? shape.length - 1);
     return this.apart(outlet, suits ? wanted : order);
+  }
+
+  /** A channels-last image that only a convolution reads is written between the margins that this needs. */
+  private withinPadding(outlet: OutletId, order: readonly number[] | undefined, reader: Node): View | undefined {
+    const { model } = this;
+    const isImage = isOp(reader.op, "Conv") && reader.input() === outlet && !model.isOutput(outlet);
+    if (!isImage || !order || !sameShape(order, channelsLast(order.length))) return undefined;
+    if (readersOf(model, this.nodes, outlet).length > 1) return undefined;
+    const shape = known(reader.outputs[0].fact.shape);
+    return ifDetermined(() => paddedInputOf(this.schedule, contextOf(model, reader), shape));
+  }
+
+  /** A Concat whose inputs are the first of another's, as in a DenseNet, is the start of that one. */
+  private withinLongerConcat(outlet: OutletId, order: readonly number[] | undefined, depth: number): View | undefined {
+    const { model } = this;
+    const own = model.node(outlet.node);
+    if (!isOp(own.op, "Concat") || model.isOutput(outlet)) return undefined;
+    const axis = concatAxis(contextOf(model, own));
+    const continues = (other: Node) =>
+      isOp(other.op, "Concat") &&
+      other.inputs.length > own.inputs.length &&
+      own.inputs.every((input, slot) => other.inputs[slot] === input) &&
+      this.isReady(other) &&
+      concatAxis(contextOf(model, other)) === axis;
+    const others = model.outlet(own.input()).successors.map((inlet) => model.node(inlet.node));
+    const [longest] = others.filter(continues).sort((a, b) => b.inputs.length - a.inputs.length);
+    if (!longest) return undefined;
+    const shape = known(model.fact(outlet).shape);
+    return { ...D.sliceLayout(this.place(longest.output(), order, depth + 1), axis, 0, shape[axis]), shape };
   }
 }

@@ -1,12 +1,22 @@
 /** Convolutions and pools. Their outputs lie channels-last, and the elementwise ops after them follow suit. */
-import { conv, pool } from "../../kernels/index.ts";
-import { concrete } from "../../ops/context.ts";
+import * as D from "../../dims/index.ts";
+import { allocateConvInput, conv, pool, type Schedule, type View } from "../../kernels/index.ts";
+import { concrete, type OpContext } from "../../ops/context.ts";
 import { windowOf } from "../../ops/window/geometry.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
 import { isSingle, type Lowering, type Lowerings, perChannel } from "./lowering.ts";
 
 export const channelsLast = (rank: number) => [0, ...range(rank).slice(2), 1];
+
+/** Memory for a Conv's input with room for its padding, if that saves a copy. */
+export function paddedInputOf(schedule: Schedule, op: OpContext, outputShape: readonly D.Dim[]): View | undefined {
+  const [dtype, weights] = [op.dtype(0), op.shape(1)];
+  if (!isSingle(dtype) || !D.isStatic(weights)) return undefined;
+  const { strides, dilations, padsBefore } = windowOf(op, weights.slice(2));
+  const shapes = { input: { dtype, shape: op.shape(0) }, weights: { shape: weights }, output: { shape: outputShape } };
+  return allocateConvInput(schedule, { ...shapes, strides, dilations, padsBefore, groups: op.int("group") });
+}
 
 const convolution: Lowering = ({ op, schedule, input }) => {
   if (!isSingle(op.dtype(0))) return undefined;
