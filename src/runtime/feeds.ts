@@ -20,46 +20,61 @@ export interface SessionPort {
 
 const KINDS = ["sequence", "optional", "map"];
 
-function checked({ name, fact }: SessionPort, given: Value): Value {
-  const refuse = (what: string, is: string): never => {
-    throw new InputError(
-      `input ${quote(name)} has the wrong ${what}: it is ${is}, but the model needs ${Fact.format(fact)}`,
-    );
-  };
-  if (!(given instanceof Tensor || KINDS.includes(given?.kind))) refuse("type", "not a Tensor of tgc");
+function refuse({ name, fact }: SessionPort, what: string, is: string): never {
+  throw new InputError(
+    `input ${quote(name)} has the wrong ${what}: it is ${is}, but the model needs ${Fact.format(fact)}`,
+  );
+}
+
+function hasShape({ shape }: Fact, tensor: Tensor): boolean {
+  if (!shape) return true;
+  for (let axis = 0; axis < shape.length; axis++)
+    if (typeof shape[axis] === "number" && shape[axis] !== tensor.shape[axis]) return false;
+  return shape.length === tensor.rank;
+}
+
+function checked(port: SessionPort, given: Value): Value {
+  const { name, fact } = port;
+  if (!(given instanceof Tensor || KINDS.includes(given?.kind))) refuse(port, "type", "not a Tensor of tgc");
   const isBare = fact.kind === "optional" && (given instanceof Tensor || given.kind !== "optional");
   const value: Value = isBare ? { kind: "optional", value: given } : given;
   if (fact.kind && fact.kind !== (value instanceof Tensor ? "tensor" : value.kind))
-    refuse("type", describeValue(value));
+    refuse(port, "type", describeValue(value));
   if (!(value instanceof Tensor)) {
     const items =
       value.kind === "sequence" ? value.items : value.kind === "optional" && value.value ? [value.value] : [];
     for (const item of items) checked({ name, fact: fact.element ?? {} }, item);
     return value.kind === "sequence" ? { ...value, dtype: fact.element?.dtype ?? value.dtype } : value;
   }
-  if (fact.dtype && fact.dtype !== value.dtype) refuse("type", describeValue(value));
-  const { shape = value.shape } = fact;
-  if (shape.length !== value.rank || shape.some((dim, axis) => typeof dim === "number" && dim !== value.shape[axis])) {
-    refuse("shape", describeValue(value));
-  }
+  if (fact.dtype && fact.dtype !== value.dtype) refuse(port, "type", describeValue(value));
+  if (!hasShape(fact, value)) refuse(port, "shape", describeValue(value));
   return value;
+}
+
+/** Says which feed has no input, or which inputs have no feed. */
+function refuseNames(inputs: readonly SessionPort[], given: readonly string[]): never {
+  const names = inputs.map(({ name }) => name);
+  const stray = given.find((name) => !names.includes(name));
+  if (stray !== undefined)
+    throw new InputError(`the model has no input ${quote(stray)}; it has ${names.map(quote).join(", ") || "none"}`);
+  const missing = inputs.filter(({ name, optional }) => !optional && !given.includes(name));
+  const wanted = missing.map(({ name, fact }) => `${quote(name)} (${Fact.format(fact)})`);
+  throw new InputError(`no value was given for the input${missing.length > 1 ? "s" : ""} ${wanted.join(", ")}`);
 }
 
 /** The feeds in the order of the inputs. */
 export function arrangeFeeds(inputs: readonly SessionPort[], feeds: Feeds): Inputs {
-  const given: ReadonlyMap<string, Value> = feeds instanceof Map ? feeds : new Map(Object.entries(feeds));
-  const values = inputs.map((port) =>
-    given.has(port.name) ? checked(port, given.get(port.name) as Value) : undefined,
-  );
-  if (given.size > values.filter(Boolean).length) {
-    const names = inputs.map(({ name }) => name);
-    const stray = [...given.keys()].find((name) => !names.includes(name)) as string;
-    throw new InputError(`the model has no input ${quote(stray)}; it has ${names.map(quote).join(", ") || "none"}`);
+  const values = new Array<Value | undefined>(inputs.length).fill(undefined);
+  const record = feeds as Readonly<Record<string, Value>>;
+  let unmatched = feeds instanceof Map ? feeds.size : Object.keys(feeds).length;
+  let isComplete = true;
+  for (let slot = 0; slot < inputs.length; slot++) {
+    const { name, optional = false } = inputs[slot];
+    if (feeds instanceof Map ? feeds.has(name) : Object.hasOwn(feeds, name)) {
+      values[slot] = checked(inputs[slot], feeds instanceof Map ? feeds.get(name) : record[name]);
+      unmatched--;
+    } else isComplete &&= optional;
   }
-  const missing = inputs.filter(({ optional }, slot) => !optional && !values[slot]);
-  if (missing.length > 0) {
-    const wanted = missing.map(({ name, fact }) => `${quote(name)} (${Fact.format(fact)})`);
-    throw new InputError(`no value was given for the input${missing.length > 1 ? "s" : ""} ${wanted.join(", ")}`);
-  }
+  if (unmatched > 0 || !isComplete) refuseNames(inputs, feeds instanceof Map ? [...feeds.keys()] : Object.keys(feeds));
   return values;
 }

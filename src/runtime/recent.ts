@@ -1,21 +1,41 @@
-/** A cache that keeps its latest entries. */
+type Part = number | bigint | string | undefined;
+
+/** A place in a cache. A key is followed a part at a time, so looking one up allocates nothing. */
+export class Entry<T> {
+  value?: T;
+  private readonly later = new Map<Part, Entry<T>>();
+
+  after(part: Part): Entry<T> {
+    let entry = this.later.get(part);
+    if (!entry) {
+      entry = new Entry();
+      this.later.set(part, entry);
+    }
+    return entry;
+  }
+}
+
+const CAPACITY = 32;
+
+/** A cache that starts afresh when it is full. */
 export class Recent<T> {
-  private readonly entries = new Map<string, T>();
+  private root = new Entry<T>();
+  private count = 0;
 
-  constructor(private readonly capacity = 32) {}
-
-  get(key: string): T | undefined {
-    return this.entries.get(key);
+  /** The entry of the empty key. */
+  start(): Entry<T> {
+    if (this.count > CAPACITY) this.clear();
+    return this.root;
   }
 
-  set(key: string, value: T): T {
-    const [oldest] = this.entries.keys();
-    if (this.entries.size >= this.capacity) this.entries.delete(oldest);
-    this.entries.set(key, value);
-    return value;
+  /** Gives an entry its value. It counts even if `make` throws, as its key takes memory. */
+  fill(entry: Entry<T>, make: () => T): T {
+    this.count++;
+    entry.value = make();
+    return entry.value;
   }
 
   clear(): void {
-    this.entries.clear();
+    [this.root, this.count] = [new Entry(), 0];
   }
 }

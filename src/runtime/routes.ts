@@ -6,7 +6,7 @@ import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import type { Inputs } from "./feeds.ts";
 import type { Program } from "./program.ts";
-import { Recent } from "./recent.ts";
+import { type Entry, Recent } from "./recent.ts";
 import { Sizes } from "./sizes.ts";
 import type { Condition } from "./steps.ts";
 
@@ -52,13 +52,20 @@ export class Dispatcher {
 
   /** Gives nothing if no program is found. */
   run(inputs: Inputs): Value[] | undefined {
-    let key = "";
+    let entry = this.programs.start();
     for (const value of inputs) {
-      const isTensor = value instanceof Tensor;
-      key += isTensor ? `${value.dtype}${value.shape};` : `${value?.kind};`;
-      if (isTensor && this.hasSwitches && value.size === 1 && isSwitch(value)) key += `=${value.get()};`;
+      if (!(value instanceof Tensor)) entry = entry.after(value?.kind);
+      else {
+        entry = entry.after(value.dtype);
+        for (const extent of value.shape) entry = entry.after(extent);
+        if (this.hasSwitches && value.size === 1 && isSwitch(value)) entry = entry.after("=").after(value.get());
+      }
     }
-    const program = this.programs.get(key) ?? this.programs.set(key, this.find(inputs));
-    return program?.run(inputs.filter((value) => value !== undefined));
+    const program = entry.value ?? this.learn(entry, inputs);
+    return program?.run(inputs.includes(undefined) ? inputs.filter((value) => value !== undefined) : inputs);
+  }
+
+  private learn(entry: Entry<Program | undefined>, inputs: Inputs): Program | undefined {
+    return this.programs.fill(entry, () => this.find(inputs));
   }
 }

@@ -46,7 +46,7 @@ export class Session {
     const pending = this.backend.run(arrangeFeeds(this.inputs, feeds));
     const outputs = Array.isArray(pending) ? pending : await pending;
     const results: Record<string, Output> = Object.create(null);
-    for (const [slot, name] of this.outputNames.entries()) results[name] = outputs[slot] as Output;
+    for (let slot = 0; slot < outputs.length; slot++) results[this.outputNames[slot]] = outputs[slot] as Output;
     return results;
   }
 

@@ -55,7 +55,7 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
   const memory = new WebAssembly.Memory({ initial: 1, maximum: MAX_PAGES, shared });
   const crew = shared ? new Crew(memory, threads) : undefined;
   let { buffer } = memory;
-  let halves = new Int32Array(buffer);
+  let [contents, halves] = [new Uint8Array(buffer), new Int32Array(buffer)];
   return {
     target: { lanes: LANES, accumulators: ACCUMULATORS },
     threads: shared ? threads : 1,
@@ -75,9 +75,9 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
         throw new UnsupportedError(refusal("the system would not give that much"), { cause });
       }
       ({ buffer } = memory);
-      halves = new Int32Array(buffer);
+      [contents, halves] = [new Uint8Array(buffer), new Int32Array(buffer)];
     },
-    write: (address, bytes) => new Uint8Array(buffer, address, bytes.length).set(bytes),
+    write: (address, bytes) => contents.set(bytes, address),
     read: (address, into) => into.set(new Uint8Array(buffer, address, into.length)),
     load(kernels) {
       const bytes = encodeKernels(kernels, fusedMultiplyAdd, shared);

@@ -55,11 +55,17 @@ export class Heap {
     const bytes = bytesOf(data);
     if (bytes.length === 0) return;
     const width = bytes.length / data.length;
-    let [axis, run] = [shape.length, 1];
+    let axis = shape.length;
+    let run = 1;
     while (axis > 0 && (shape[axis - 1] === 1 || strides[axis - 1] === run)) run *= shape[--axis];
-    forEachIndex(shape.slice(0, axis), (index, position) => {
-      const start = position * run * width;
-      this.device.write(address + width * offsetOf(index, strides), bytes.subarray(start, start + run * width));
+    if (axis === 0) this.device.write(address, bytes);
+    else this.writeRuns(address, bytes, width, shape.slice(0, axis), strides);
+  }
+
+  private writeRuns(address: number, bytes: Uint8Array, width: number, runs: Shape, strides: Shape): void {
+    const length = bytes.length / sizeOf(runs);
+    forEachIndex(runs, (index, run) => {
+      this.device.write(address + width * offsetOf(index, strides), bytes.subarray(run * length, (run + 1) * length));
     });
   }
 
