@@ -72,6 +72,7 @@ function checkConv(style, axes, batch, [groups, inputs, outputs], constant, { sp
 test.each([
   ["dense and grouped", fc.tuple(upTo(3), upTo(4), upTo(11))],
   ["depthwise, with a multiplier,", fc.tuple(upTo(5), fc.constant(1), upTo(5))],
+  ["in groups that lie in a vector,", fc.tuple(upTo(5), fc.constantFrom(2, 4, 8)).map(([n, size]) => [n, size, size])],
   ["depthwise", upTo(13).map((channels) => [channels + 1, 1, 1])],
 ])("%s convolution equals the plain loops", (_, channels) => {
   fc.assert(

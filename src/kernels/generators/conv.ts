@@ -68,11 +68,11 @@ function implicitProduct(s: Schedule, plan: Plan): void {
   });
 }
 
-/** `weights` lie as [...window, C]. */
-function emitDepthwise(k: Builder, plan: Plan): Work {
-  const { input, weights, output, epilogue } = plan;
+/** `weights` lie as [group, ...window, C]. */
+function emitDepthwise(k: Builder, plan: Plan & { group: number }): Work {
+  const { input, weights, output, epilogue, group } = plan;
   const finish: Finish = (streams, lanes, sum) => emitFormula(k, epilogue.formula, streams, lanes, sum);
-  return slideWindow(k, input, [output, ...epilogue.inputs], plan, { kind: "weighted", weights }, () => finish);
+  return slideWindow(k, input, [output, ...epilogue.inputs], plan, { kind: "weighted", weights, group }, () => finish);
 }
 
 /** [N, groups * inputs, ...spatial] as [N, groups * outputs, inputs, ...spatial]: what each output channel reads. */
@@ -96,7 +96,13 @@ function inputsOfOutputs(s: Schedule, input: View, groups: number, inputs: numbe
   return result;
 }
 
-/** Lanes run across the groups. The inputs of a group are one more axis of the window, with a single position. */
+/** Whether a vector holds whole groups, with their outputs in the lanes of their inputs. */
+const liesInLanes = ({ lanes }: Target, inputs: number, outputs: number) => inputs === outputs && lanes % inputs === 0;
+
+/**
+ * Lanes run across the groups. A group's inputs are shuffled within the vector if it holds them, and are otherwise one
+ * more axis of the window, with a single position.
+ */
 function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): void {
   const { groups, window, strides, dilations, padsBefore, output, epilogue } = plan;
   const { shape } = plan.weights;
@@ -105,6 +111,10 @@ function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): vo
     copy(s, plan.weights, packed);
     return packed;
   });
+  if (liesInLanes(s.target, inputs, outputs)) {
+    s.launch("depthwise", emitDepthwise, { ...plan, input: channelsLast(s, plan.input), weights, group: inputs });
+    return;
+  }
   const deepened = (view: View): View => ({
     ...view,
     shape: view.shape.toSpliced(2, 0, 1),
@@ -116,6 +126,7 @@ function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): vo
     output: deepened(output),
     epilogue: { formula: epilogue.formula, inputs: epilogue.inputs.map(deepened) },
     groups,
+    group: 1,
     window: [inputs, ...window],
     strides: [1, ...strides],
     dilations: [1, ...dilations],
@@ -146,7 +157,8 @@ function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean):
   // A product leaves lanes empty if a group has fewer outputs than a vector holds, but each further input costs a copy.
   const isNarrow =
     inputsPerGroup === 1 ? outputsPerGroup < target.lanes : Math.max(inputsPerGroup, outputsPerGroup) < 4;
-  return side || (groups > 1 && outputs * inputsPerGroup > 0 && isNarrow ? "depthwise" : "product");
+  const suitsLanes = isNarrow || liesInLanes(target, inputsPerGroup, outputsPerGroup);
+  return side || (groups > 1 && outputs * inputsPerGroup > 0 && suitsLanes ? "depthwise" : "product");
 }
 
 /** Memory for an input that would otherwise be copied into its padding, if the weights are constant. */

@@ -4,7 +4,7 @@ import { range, sizeOf } from "../../tensor/shape.ts";
 import type { View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
-import { apply, lift, type Value } from "../ir/value.ts";
+import { apply, lift, shuffle, type Value } from "../ir/value.ts";
 import type { Work } from "../schedule.ts";
 import { type Axis, advance, blockOf, estimate, evenPart, itemsPerTask, unravel } from "./axes.ts";
 import { forEachVector, type Lanes, type Stream, streamsAlong } from "./lanes.ts";
@@ -27,8 +27,12 @@ export interface Span {
   readonly to: Value;
 }
 
-/** What is made of the taps that are inside the input. Weights lie as [...window, C]. */
-export type Fold = { readonly kind: "sum" | "max" } | { readonly kind: "weighted"; readonly weights: View };
+/**
+ * What is made of the taps that are inside the input. A weighted channel sums over all of its `group` of neighbouring
+ * channels, which divides the lanes. Weights lie as [group, ...window, C].
+ */
+export type Fold =
+  { readonly kind: "sum" | "max" } | { readonly kind: "weighted"; readonly weights: View; readonly group: number };
 
 /** Stores one vector of folded channels. `streams` are the output and the views that go with it. */
 export type Finish = (streams: readonly Stream[], lanes: Lanes, total: Value) => void;
@@ -58,6 +62,7 @@ interface Step {
   readonly pixels: number;
   readonly taps: number;
   readonly shift: number;
+  readonly group: number;
 }
 
 const columnsOf = ({ pixels, taps, shift }: Step) => (pixels - 1) * shift + taps;
@@ -68,9 +73,21 @@ const columnsOf = ({ pixels, taps, shift }: Step) => (pixels - 1) * shift + taps
  * for each: a bit for each column that is inside the input, and the offset of the first. Offsets and strides are in bytes.
  */
 const foldStep = routine(
-  ["input", "columnStride", "weights", "tapStride", "lines", "lineCount", "masks", "pieces", "channels", "totals"],
+  [
+    "input",
+    "columnStride",
+    "weights",
+    "tapStride",
+    "memberStride",
+    "lines",
+    "lineCount",
+    "masks",
+    "pieces",
+    "channels",
+    "totals",
+  ],
   (k, given, step: Step) => {
-    const { kind, pixels, taps, shift } = step;
+    const { kind, pixels, taps, shift, group } = step;
     const vectorAt = (address: Value) => new Pointer("float32", address).load("vf32");
     const [lines, masks] = [new IndexTable(given.lines), new IndexTable(given.masks)];
     k.for(0, given.channels.mul(4), 4 * k.target.lanes, (channel) => {
@@ -79,8 +96,10 @@ const foldStep = routine(
         const mask = k.let(masks.get(piece.mul(2)));
         const input = k.let(given.input.add(channel).add(masks.get(piece.mul(2).add(1))));
         const filter = k.let(given.weights.add(channel).add(piece.mul(taps).mul(given.tapStride)));
-        k.for(0, given.lineCount.mul(2), 2, (line) => {
-          const at = k.variable(filter.add(lines.get(line.add(1))));
+        /** Every lane takes the input channel that is this member of its group. */
+        function foldLine(line: Value, member: number): void {
+          const picks = range(k.target.lanes).map((lane) => lane - (lane % group) + member);
+          const at = k.variable(filter.add(given.memberStride.mul(member)).add(lines.get(line.add(1))));
           const weights = range(kind === "weighted" ? taps : 0).map(() => {
             const weight = k.let(vectorAt(at));
             k.set(at, at.add(given.tapStride));
@@ -91,7 +110,8 @@ const foldStep = routine(
           k.set(at, input.add(lines.get(line)));
           for (const column of range(columnsOf(step))) {
             k.if(mask.and(1 << column).ne(0), () => {
-              const x = k.let(vectorAt(at));
+              const loaded = k.let(vectorAt(at));
+              const x = group === 1 ? loaded : k.let(shuffle(loaded, loaded, picks));
               for (const [pixel, total] of totals.entries()) {
                 const tap = column - pixel * shift;
                 if (tap >= 0 && tap < taps) k.set(total, folded(total, x, tap));
@@ -99,7 +119,8 @@ const foldStep = routine(
               k.set(at, at.add(given.columnStride));
             });
           }
-        });
+        }
+        for (const member of range(group)) k.for(0, given.lineCount.mul(2), 2, (line) => foldLine(line, member));
       });
       const first = new Pointer("float32", given.totals.add(channel)).pin(k);
       for (const [pixel, total] of totals.entries()) first.plus(pixel * MAX_BLOCK_CHANNELS).store(k, total);
@@ -108,12 +129,13 @@ const foldStep = routine(
 );
 
 /** Taps go together only where neighbouring pixels share columns. */
-function stepFor(kind: Fold["kind"], window: number, stride: number, dilation: number, extent: D.Dim): Step {
+function stepFor(fold: Fold, window: number, stride: number, dilation: number, extent: D.Dim): Step {
   const divisor = range(MAX_HELD_TAPS + 1).findLast((taps) => window % taps === 0) ?? 1;
   const taps = dilation === 1 && stride <= Math.min(divisor, 2) ? divisor : 1;
   const most = Math.min(MAX_PIXELS, REGISTERS - taps);
   const pixels = typeof extent === "number" ? evenPart(estimate(extent), most) : most;
-  return { kind, pixels, taps, shift: taps > 1 ? stride : 1 };
+  const group = fold.kind === "weighted" ? fold.group : 1;
+  return { kind: fold.kind, pixels, taps, shift: taps > 1 ? stride : 1, group };
 }
 
 /**
@@ -144,7 +166,7 @@ export function slideWindow(
     return { origin, from, to: k.let(tapsBefore(inputSize(axis), origin, sliding, axis)) };
   }
 
-  const step = stepFor(fold.kind, window[last], strides[last], dilations[last], extents[last]);
+  const step = stepFor(fold, window[last], strides[last], dilations[last], extents[last]);
   const [pieces, spacing] = [window[last] / step.taps, strides[last] / step.shift];
   const { lanes } = k.target;
   const depth = lanes * evenPart(Math.ceil(estimate(channels) / lanes), MAX_BLOCK_CHANNELS / lanes);
@@ -196,7 +218,8 @@ export function slideWindow(
     });
     const tables = { lines: lines.address, lineCount, masks: masks.address, pieces };
     const columns = { input: source.address, columnStride: inputStep(last).mul(spacing) };
-    foldStep(k, { ...tables, ...columns, weights, tapStride, channels: channelCount, totals: totals.address }, step);
+    const filter = { weights, tapStride, memberStride: tapStride.mul(sizeOf(window)) };
+    foldStep(k, { ...tables, ...columns, ...filter, channels: channelCount, totals: totals.address }, step);
 
     k.for(first, end.min(first.add(step.pixels)), 1, (x) => {
       const streams = streamsAlong(k, advance(k, resultRows, axisOf(last + 2), x), axisOf(1));
@@ -208,6 +231,6 @@ export function slideWindow(
   return {
     tasks: D.product(grid),
     scratchBytes: totalsBytes + IndexTable.bytes(2 * pieces + 2 * sizeOf(window.slice(0, last))),
-    flops: D.mul(fold.kind === "weighted" ? 2 : 1, sizeOf(window), D.product(results[0].shape)),
+    flops: D.mul(fold.kind === "weighted" ? 2 * fold.group : 1, sizeOf(window), D.product(results[0].shape)),
   };
 }

@@ -23,6 +23,8 @@ test.each([
   [1, 3],
   [2, 1],
   [3, 2],
+  [2, 2],
+  [4, 4],
 ])("groups of %i inputs and %i outputs need no direct product", (inputs, outputs) =>
   convolve(true, seededTensor([2, 5 * inputs, 6, 11]), [5 * outputs, inputs, 3, 3], 5),
 );
