@@ -7,7 +7,8 @@ import { definitionOf } from "../../src/ops/registry.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { type Rule, rule } from "../../src/rewrite/rule.ts";
 import { isFloat } from "../../src/tensor/dtype.ts";
-import { bytesOf, growsFile, isStreamed, SMALL } from "./growth.ts";
+import { foldChain } from "./chains.ts";
+import { bytesOf, growsFile, isDequantiser, isStreamed, SMALL } from "./growth.ts";
 import { computeOutputs } from "./recipes.ts";
 
 /** With neither option, folding suits a file: it never makes that grow much, and keeps weights quantised. */
@@ -18,8 +19,6 @@ export interface FoldPolicy {
   readonly keepViews?: boolean;
 }
 
-const DEQUANTISERS = ["DequantizeLinear", "com.microsoft.DequantizeLinear", "com.microsoft.GatherBlockQuantized"];
-
 const dequantisedNodes = () => new Set<number>();
 
 /** Whether a node dequantises a constant, or computes floats from one. Nodes come in evaluation order. */
@@ -27,7 +26,7 @@ function dequantises(node: Node, patch: Rewriter): boolean {
   const found = patch.shared(dequantisedNodes);
   const follows = node.sources().some((source) => found.has(source.node));
   const givesFloats = node.outputs.some(({ fact }) => fact.dtype && isFloat(fact.dtype));
-  if (!DEQUANTISERS.includes(opName(node.op)) && !(follows && givesFloats)) return false;
+  if (!isDequantiser(node) && !(follows && givesFloats)) return false;
   found.add(node.id);
   return true;
 }
@@ -59,8 +58,8 @@ export const foldConstants = ({ mayGrow = [], keepViews = false }: FoldPolicy = 
       // An engine holds every weight in memory anyway.
       if (!isKnown && !keepViews && node.sources().some((source) => isStreamed(patch.constantAt(source)))) return;
 
-      const isTooLarge = (results: Fact[]) => !mayGrow.includes(opName(node.op)) && growsFile(model, node, results);
-      if (isTooLarge(facts.filter(({ shape }) => shape && D.isStatic(shape)))) return;
+      const isTooLarge = (results: Fact[]) => !mayGrow.includes(opName(node.op)) && growsFile(model, [node], results);
+      if (isTooLarge(facts.filter(({ shape }) => shape && D.isStatic(shape)))) return foldChain(patch, node);
       const all = isKnown ? node.outputs.map(({ fact }) => fact.constant) : computeOutputs(model, node, sweep.analysis);
       const weights = read.map(({ id }) => known(all?.[id.slot]));
       // Where data decides a size, it is known only now.

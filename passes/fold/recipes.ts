@@ -3,6 +3,7 @@
 import { type Analysis, applicationOf } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
 import { Fact } from "../../src/graph/fact.ts";
+import type { OutletId } from "../../src/graph/ids.ts";
 import { Model } from "../../src/graph/model.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isStructural } from "../../src/graph/op.ts";
@@ -55,8 +56,13 @@ function workOf(model: Model, node: Node, analysis: Analysis): number {
 }
 
 /** The outputs of a deterministic node whose inputs are all constant. Undefined where they would take long. */
-export function computeOutputs(model: Model, node: Node, analysis: Analysis): (Weight | undefined)[] | undefined {
-  const weights = node.inputs.map((source) => source && known(model.fact(source).constant));
+export function computeOutputs(
+  model: Model,
+  node: Node,
+  analysis: Analysis,
+  weightAt = (source: OutletId) => known(model.fact(source).constant),
+): (Weight | undefined)[] | undefined {
+  const weights = node.inputs.map((source) => source && weightAt(source));
   if (!node.outputs.every(({ name, fact }) => name === undefined || (fact.shape && Fact.isComplete(fact)))) return;
   const work = workOf(model, node, analysis);
   if (work > MAX_FOLD_WORK) return;

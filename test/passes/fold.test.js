@@ -19,12 +19,14 @@ const leftUnrun = (build) => opCounts(optimize(buildModel({}, build)).model);
 
 const dequantised = (weight) => (g) => g.op("Transpose", [g.op("DequantizeLinear", [weight, Tensor.scalar(0.5)])]);
 const cast = (from, to) => (g) => g.op("Cast", [large(from)], { to: DTYPES[to].code });
+const widened = (g) => g.op("Relu", [g.op("MatMul", [seededTensor([72, 2]), seededTensor([2, 72])])]);
 const withWeight = (build) => (g, inputs) => build(g, g.constant(large()), inputs);
 
 test.each([
   ["a size that is fixed", (g, { x }) => g.op("Gather", [g.op("Shape", [x]), 1])],
   ["a chain on a large weight", (g) => g.op("Neg", [g.op("Transpose", [large()])])],
   ["a product", (g) => g.op("MatMul", [large(), large()])],
+  ["a large step towards a small result", (g) => g.op("MatMul", [widened(g), seededTensor([72, 3])])],
   ["a narrowing Cast", cast("float32", "float16")],
   ["a small fill", (g) => g.op("ConstantOfShape", [[4, 4]])],
   [
@@ -44,6 +46,12 @@ describe("the file does not grow by", () => {
   test.each([
     ["a large fill", (g) => g.op("ConstantOfShape", [[72, 72]]), { ConstantOfShape: 1 }],
     ["a broadcast", (g) => g.op("Add", [seededTensor([72, 1]), seededTensor([72])]), { Add: 1 }],
+    ["a large step that an input meets", (g, { x }) => g.op("MatMul", [x, widened(g)]), { MatMul: 2, Relu: 1 }],
+    [
+      "a large step that is also an output",
+      (g) => [widened(g)].flatMap((y) => [y, g.op("ReduceSum", [y])]),
+      { MatMul: 1, Relu: 1, ReduceSum: 1 },
+    ],
     ["a widening Cast", cast("float16", "float32"), { Cast: 1 }],
     ["dequantised weights", dequantised(large("int8")), { DequantizeLinear: 1, Transpose: 1 }],
     ["even tiny ones", dequantised(seededTensor([2, 2], { dtype: "int8" })), { DequantizeLinear: 1, Transpose: 1 }],
