@@ -9,6 +9,7 @@ import {
 } from "./clean/arithmetic.ts";
 import { mergeCasts, resolveCastLike, skipCast, skipRequantise } from "./clean/casts.ts";
 import { mergeClamps } from "./clean/clamps.ts";
+import { gatherRows } from "./clean/lookups.ts";
 import { skipDecided, skipDropout, skipNeutral, skipZeroAddend } from "./clean/neutral.ts";
 import { deferBroadcast } from "./clean/repeats.ts";
 import { shareSigns } from "./clean/signs.ts";
@@ -40,6 +41,7 @@ export const SIMPLIFY_RULES: readonly Rule[] = [
   deferBroadcast,
   shareSigns,
   stackOperands,
+  gatherRows,
 ];
 
 export const FUSE_RULES: readonly Rule[] = [

@@ -132,6 +132,14 @@ const NEAR_MISSES = {
   ],
   "other steps on each of two numbers": [(g, x) => extremes(g, x, g.Floor, g.Ceil)],
   "one op with other attributes on each": [(g, x) => extremes(g, x, g.Elu, (y) => g.Elu(y, { alpha: 2 }))],
+  "a Gather that reorders": [(g, x) => g.Add(x, g.Gather(x, [1, 0, 3, 2], { axis: 1 }))],
+  "repeats that a product sums": [(g, x) => g.MatMul(g.Tile(g.ReduceMax(x, { axes: [3] }), [1, 1, 1, 4]), g.w([4, 4]))],
+  "a GatherND for each of a batch": [
+    (g, x) =>
+      g.GatherND(x, g.Unsqueeze(g.ArgMax(g.Flatten(g.Slice(x, [0, 0], [1, 1], [2, 3])), { axis: 1 }), [-1]), {
+        batch_dims: 1,
+      }),
+  ],
   "a rotation alone": [(g, x) => g.Mul(rotated(g, x), x)],
   "rotations with other signs": [(g, x) => [g.Mul(rotated(g, x), x), g.Mul(rotated(g, x, [1, 3]), x)]],
   "a scale for each row that is looked up": [

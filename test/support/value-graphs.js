@@ -6,7 +6,7 @@ import { seededTensor } from "./tensors.js";
 
 export const IMAGE = ["n", 4, 3, 4];
 const CHANNELS = [4, 1, 1];
-const [FLOAT, BYTE, INT, BOOL, HALF, DOUBLE] = [1, 2, 6, 9, 10, 11];
+const [FLOAT, BYTE, INT, LONG, BOOL, HALF, DOUBLE] = [1, 2, 6, 7, 9, 10, 11];
 
 /** `g.Add(x, 1)` for `g.op("Add", [x, 1])`, with attributes last. `g.w(shape)` is a new seeded weight. */
 function notation(graph, seed) {
@@ -154,6 +154,17 @@ export const MOTIFS = {
       const small = mask(g, g.ReduceMax(x, { axes: [0] }));
       return g.Add(x, g.Cast(g.And(g.Unsqueeze(everywhere, [1, 2, 3]), small), { to: FLOAT }));
     },
+  ],
+  "one head of keys for all queries": [
+    "MatMul MatMul ReduceMax Tanh Transpose",
+    (g, x) => {
+      const keys = g.Gather(g.ReduceMax(x, { axes: [1] }), [0, 0, 0, 0], { axis: 1 });
+      return g.MatMul(g.Tanh(g.MatMul(x, g.Transpose(keys, { perm: [0, 1, 3, 2] }))), keys);
+    },
+  ],
+  "rows by GatherND": [
+    "Cast Gather Sign",
+    (g, x) => g.GatherND(g.w([3]), g.Unsqueeze(g.Cast(g.Sign(x), { to: LONG }), [-1])),
   ],
   "rotary embeddings": [
     "Abs Add Concat Concat Mul Mul Mul Sin Split Split",
