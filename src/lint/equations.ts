@@ -24,10 +24,11 @@ export function needsEmptyInput(requirement: Requirement): boolean {
 
 const PROBES = [1024, 3000];
 
-/** The inputs' symbols that it ties to a number, as the equation that says so. */
+/** The inputs' symbols that it ties to a number, as the equation that says so. One that broadcasts may be 1 too. */
 export function pinned(requirement: Requirement): { dim: D.Dim; size: number } | undefined {
-  if (requirement.relation !== "equal" || requirement.left === 0 || requirement.right === 0) return undefined;
-  const [a, b] = cancelled(requirement);
+  const { relation, left, right } = requirement;
+  if (relation === "atMost" || left === 0 || right === 0) return undefined;
+  const [a, b] = relation === "equal" ? cancelled(requirement) : [left, right];
   const [dim, size] = typeof a === "number" ? [b, a] : [a, b];
   const symbols = D.symbolsOf(dim);
   if (typeof size !== "number" || symbols.length === 0 || !isAboutInputs(dim) || D.knownDifferent(a, b))

@@ -75,7 +75,12 @@ export const unimportedCalls = (model: Model, nodes: readonly Node[]): KnownFaul
       kind: "opset",
     }));
 
-export function certainFaults(model: Model, errors: ReadonlyMap<Node, TgcError>): KnownFault[] {
+/** Also gives the graphs that some input is sure to reach. */
+export function certainFaults(
+  model: Model,
+  errors: ReadonlyMap<Node, TgcError>,
+): { faults: KnownFault[]; reached: Model[] } {
+  const reached: Model[] = [];
   const faults: KnownFault[] = [];
 
   function report(graph: Model, node: Node, error: TgcError, { runs, prefix }: Scope): void {
@@ -94,13 +99,14 @@ export function certainFaults(model: Model, errors: ReadonlyMap<Node, TgcError>)
   }
 
   function visit(graph: Model, scope: Scope): void {
+    if (scope.runs) reached.push(graph);
     const fromSizes = new Set<OutletId>();
     const misshapen = new Set<number>();
     for (const node of graph.order("all")) {
       const isSized = scope.captures[captureSlot(node.op) ?? -1] || node.sources().some((id) => fromSizes.has(id));
       if (isSized || isOp(node.op, "Shape", "Size")) for (const { id } of node.outputs) fromSizes.add(id);
       const isMisled = node.sources().some((id) => misshapen.has(id.node));
-      const contradiction = graph === model && !isMisled ? contradictionAt(node) : undefined;
+      const contradiction = scope.runs && !isMisled ? contradictionAt(node) : undefined;
       if (isMisled || contradiction) misshapen.add(node.id);
       const error = contradiction ?? errors.get(node);
       if (isMisled && error?.fault.kind === "shape") continue;
@@ -119,5 +125,5 @@ export function certainFaults(model: Model, errors: ReadonlyMap<Node, TgcError>)
   }
 
   visit(model, { runs: true, captures: [], prefix: "" });
-  return faults;
+  return { faults, reached };
 }

@@ -21,7 +21,9 @@ export interface Subject {
   readonly model: Model;
   /** The top-level graph, the functions, and all the bodies in them. */
   readonly graphs: readonly Model[];
-  /** The operators of all those graphs, without inputs and initializers. */
+  /** The top-level graph, and the bodies that some input is sure to reach. */
+  readonly reached: readonly Model[];
+  /** The operators of all the graphs, without inputs and initializers. */
   readonly nodes: readonly Node[];
   readonly faults: readonly KnownFault[];
   /** Whether every node and edge is as its author meant. A weight that cannot be read leaves that so. */
@@ -71,14 +73,27 @@ export async function examine(source: ModelSource | Model, { externalData }: Loa
   );
   if (model instanceof TgcError) {
     faults = [{ kind: "file", message: model.message }];
-    return { model: new Model(), graphs: [], nodes: [], faults, hasStructure: false, bytes: 0 };
+    return { model: new Model(), graphs: [], reached: [], nodes: [], faults, hasStructure: false, bytes: 0 };
   }
   for (const graph of allGraphs(model)) breakCycles(graph, faults);
   const hasStructure = faults.every(({ kind }) => kind === "weight" || kind === "data-file");
   const errors = new Map<Node, TgcError>();
   const failure = await attempt(() => new Analysis(model.functions, { triesCases: true, faults: errors }).run(model));
+  const { faults: certain, reached } = certainFaults(model, errors);
+  // Each call was analysed in a copy. The rules get what holds for any call, such as the values of constants.
+  for (const { body } of model.functions) {
+    await attempt(() => new Analysis([], { triesCases: false, faults: new Map() }).run(body));
+  }
   const graphs = allGraphs(model);
   const nodes = graphs.flatMap((graph) => graph.nodes).filter(({ op }) => !isStructural(op));
-  faults = faults.concat(failure ? known(failure) : [], certainFaults(model, errors), unimportedCalls(model, nodes));
-  return { model, graphs, nodes, faults: withCommonCauses(model, faults), hasStructure, bytes: bytesOf(source, model) };
+  faults = faults.concat(failure ? known(failure) : [], certain, unimportedCalls(model, nodes));
+  return {
+    model,
+    graphs,
+    reached,
+    nodes,
+    faults: withCommonCauses(model, faults),
+    hasStructure,
+    bytes: bytesOf(source, model),
+  };
 }

@@ -50,7 +50,7 @@ const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?/y;
 const WORD = /true|false|null/y;
 
 const HINTS: readonly (readonly [RegExp, string])[] = [
-  [/^\/[/*]|^#/, 'JSON has no comments: use a "doc" key'],
+  [/^\/[/*]|^#/, 'JSON has no comments, but the objects of a graph take a "doc" key'],
   [/^['“”‘’]/, "JSON needs straight double quotes"],
   [/^(NaN|-?Infinity)/, "write it in quotes"],
   [/^[\]}]/, "look for a comma too many, or a missing bracket"],

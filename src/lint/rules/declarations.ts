@@ -17,12 +17,15 @@ const claimOf = (type: DeclaredType | undefined): Fact =>
 const typeOnly = ({ kind, dtype }: Fact): Fact => ({ kind, dtype });
 const typesDiffer = (claim: Fact, fact: Fact) => Fact.conflicts(typeOnly(claim), typeOnly(fact));
 
+/** A number is wrong for a size that callers choose, too. */
+const contradicts = (size: number, dim: D.Dim) => D.knownDifferent(size, dim) || D.asSymbol(dim)?.kind === "input";
+
 /** A declared name need not be the input's symbol of that name, so only ranks and numbers are compared. */
 const shapesDiffer = ({ shape: claimed }: Fact, { shape }: Fact) =>
   !!claimed &&
   !!shape &&
   (claimed.length !== shape.length ||
-    claimed.some((dim, axis) => typeof dim === "number" && D.knownDifferent(dim, shape[axis])));
+    claimed.some((dim, axis) => typeof dim === "number" && contradicts(dim, shape[axis])));
 
 const contrast = (claim: Fact, fact: Fact) =>
   printable(`is declared ${Fact.format(claim)}, but is ${Fact.format(fact)}`);
@@ -121,7 +124,7 @@ const bakedAxis: LintRule = {
   severity: "warning",
   description: "An input's axis is declared dynamic, but a Reshape or a weight works at only one size of it.",
   fix: "Compute the Reshape's target from its input's shape, or use 0 or -1 there. Or else declare the axis as fixed.",
-  *check({ model }) {
+  *check({ model, reached }) {
     const declared = new Set(model.inputs.filter(({ type }) => type?.shape).map(({ outlet }) => outlet));
     const inputOf = new Map(
       model.inputs
@@ -129,16 +132,20 @@ const bakedAxis: LintRule = {
         .flatMap(({ name, outlet }) => Fact.symbolsOf(model.fact(outlet)).map(({ key }) => [key, name] as const))
         .reverse(),
     );
-    for (const node of model.order()) {
-      for (const requirement of node.requirements) {
+    for (const [graph, node] of reached.flatMap((graph) => graph.order().map((node) => [graph, node] as const))) {
+      // What an If requires is the condition of its one sound branch, which the author meant.
+      for (const requirement of isOp(node.op, "If") ? [] : node.requirements) {
         const pin = ifDetermined(() => pinned(requirement));
         const keys = pin ? D.symbolsOf(pin.dim).map(({ key }) => key) : [];
         const tensor = keys.map((key) => inputOf.get(key)).find(Boolean);
-        if (!pin || tensor === undefined) continue;
+        // A body that needs one frame after some strides takes a range of sizes, and may be meant for no other.
+        if (!pin || tensor === undefined || (graph !== model && !D.asSymbol(pin.dim))) continue;
         for (const key of keys) inputOf.delete(key);
-        const equation = printable(`${D.format(pin.dim)} = ${pin.size}`);
-        const complaint = `the model runs only where ${equation}, though input ${quote(tensor)} leaves that open`;
-        yield { ...atNode(fixedReshape(model, node) ?? node, complaint), tensor };
+        const equation = printable(
+          `${D.format(pin.dim)} = ${pin.size}${requirement.relation === "equal" ? "" : " or 1"}`,
+        );
+        const complaint = `${graph === model ? "the model" : "this body"} runs only where ${equation}, though input ${quote(tensor)} leaves that open`;
+        yield { ...atNode(fixedReshape(graph, node) ?? node, complaint), tensor };
       }
     }
   },

@@ -5,11 +5,12 @@ import type { Fact } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { isOp, isStructural, storedValue } from "../../graph/op.ts";
+import { graphsOf, isOp, isStructural, storedValue } from "../../graph/op.ts";
 import { DTYPES, isFloat } from "../../tensor/dtype.ts";
 import type { Weight } from "../../tensor/weight.ts";
 import { extremesOf } from "../extremes.ts";
 import { formatAmount } from "../measures.ts";
+import { readersOf } from "../readers.ts";
 import { atNode, atTensor, type LintRule } from "../rule.ts";
 
 /** What an initializer, a default, a Constant or a fill holds. Of a sparse tensor, the values that it lists. */
@@ -40,20 +41,21 @@ const nonFiniteWeight: LintRule = {
   severity: "warning",
   description: "A weight holds NaN or an infinity. A mask's -inf, and a bound that is only compared, do not count.",
   fix: "Export from a checkpoint that has not diverged, or in a type that can hold the values.",
-  *check({ graphs }) {
+  *check({ model, graphs }) {
     for (const { graph, weight, outlet, name } of weightsIn(graphs)) {
       if (!isFloat(weight.dtype)) continue;
       const { nan, positiveInfinity, negativeInfinity } = extremesOf(weight);
       if (!nan && !positiveInfinity && !negativeInfinity) continue;
-      const readers = outlet.successors.map(({ node }) => graph.node(node).op.type);
+      const readers = readersOf(graph, outlet.id, model.functions);
       const isMarker = weight.size === 1 && !readers.some((type) => MULTIPLIERS.test(type) || /^(Add|Sub)$/.test(type));
-      const isBound = readers.every((type) => SELECTORS.test(type) && !(type === "Cast" && weight.size > 1));
+      const isBound =
+        readers.length > 0 && readers.every((type) => SELECTORS.test(type) && !(type === "Cast" && weight.size > 1));
       const held = [
         nan && !isMarker && "NaN",
         positiveInfinity && !isMarker && !isBound && "inf",
         negativeInfinity && readers.some((type) => MULTIPLIERS.test(type)) && "-inf",
       ].filter(Boolean);
-      if (held.length > 0) yield atTensor("weight", name, `holds ${held.join(" and ")}`);
+      if (held.length > 0) yield atTensor("weight", name, `holds ${held.join(" and ")}`, "checkpoint");
     }
   },
 };
@@ -73,7 +75,7 @@ function* overflows(graph: Model) {
       if (!source || seen.has(source) || graph.fact(source).dtype === "float16") continue;
       seen.add(source);
       const node = graph.node(source.node);
-      const weight = weightOf(node);
+      const weight = isStructural(node.op, "Capture") ? graph.fact(source).constant : weightOf(node);
       const largest = weight && weight.dtype !== "string" && DTYPES[weight.dtype].storage && extremesOf(weight).largest;
       const { name: tensor = "" } = graph.outlet(source);
       if (largest && Math.abs(largest) >= FLOAT16_OVERFLOW) yield { cast, tensor, largest };
@@ -147,14 +149,21 @@ const accidentalFloat64: LintRule = {
   fix: "Convert the array that brings it in to float32 before export. NumPy's default type is the usual source.",
   *check({ model, faults }) {
     if (faults.some(({ kind }) => kind === "type")) return;
-    const outlets = model.order().flatMap(({ outputs }) => outputs.filter(({ fact }) => isData(fact)));
+    const outlets = graphsOf(model).flatMap((graph) =>
+      graph
+        .order()
+        .flatMap(({ outputs }) =>
+          outputs
+            .filter(({ fact }) => isData(fact))
+            .map((outlet) => ({ graph, id: outlet.id, name: outlet.name, fact: outlet.fact })),
+        ),
+    );
     if (outlets.every(({ fact }) => fact.dtype === "float64")) return;
-    for (const { id, name = "", fact } of outlets) {
-      const node = model.node(id.node);
-      const isInherited = node
-        .sources()
-        .some((source) => model.fact(source).dtype === "float64" && isData(model.fact(source)));
-      if (fact.dtype !== "float64" || isInherited) continue;
+    const isWide = (fact: Fact) => fact.dtype === "float64" && isData(fact);
+    for (const { graph, id, name = "", fact } of outlets) {
+      const node = graph.node(id.node);
+      const isHanded = isStructural(node.op) && graph !== model && !storedValue(node.op);
+      if (!isWide(fact) || isHanded || node.sources().some((source) => isWide(graph.fact(source)))) continue;
       const breach = atTensor("tensor", name, "is float64, in a model that otherwise has narrower floats", "float64");
       yield { ...breach, node: isStructural(node.op) ? undefined : node.label };
     }
