@@ -22,24 +22,25 @@ function wholeOf(patch: Rewriter, part: OutletId, half: 0 | 1, size: number): Ou
   return D.sameLayout(taken, wanted) ? node.input() : undefined;
 }
 
-/** The result is a view times a sign, which joins the elementwise ops that follow. */
+/** The result is a view times a sign, which joins the elementwise ops that follow. An optimised model has no Neg. */
 export const rotateHalf = rule({
   name: "rotate-half",
-  equation: "concat(-x[..., h:], x[..., :h]) = reshape(reshape(x, [..., 2, h])[..., ::-1, :] · [[-1], [1]])",
+  equation: "concat(±x[..., h:], x[..., :h]) = reshape(reshape(x, [..., 2, h])[..., ::-1, :] · [[±1], [1]])",
   exact: true,
   on: ["Concat"],
   rewrite(node, patch) {
+    if (node.inputs.length !== 2) return;
     const negated = patch.producer(node, 0, "Neg");
-    if (!negated || node.inputs.length !== 2) return;
-    const [shape, dtype] = [patch.shape(negated.output()), patch.dtype(negated.output())];
+    const upper = (negated ?? node).input();
+    const [shape, dtype] = [patch.shape(upper), patch.dtype(upper)];
     const [axis, size] = [shape.length - 1, shape.at(-1)];
     if (concatAxis(patch.read(node)) !== axis || typeof size !== "number" || size < MIN_HALF || !isFloat(dtype)) return;
-    const x = wholeOf(patch, negated.input(), 1, size);
+    const x = wholeOf(patch, upper, 1, size);
     if (!x || x !== wholeOf(patch, node.input(1), 0, size)) return;
     const kept = new Array<number>(axis).fill(0);
     const halves = patch.op("Reshape", [x, [...kept, 2, size]]);
     const swapped = patch.op("Slice", [halves, [1], [-3], [axis], [-1]]);
-    const signed = patch.op("Mul", [swapped, Tensor.from([-1, 1], [2, 1], dtype)]);
+    const signed = patch.op("Mul", [swapped, Tensor.from([negated ? -1 : 1, 1], [2, 1], dtype)]);
     return patch.replace(node, patch.op("Reshape", [signed, [...kept, 2 * size]]));
   },
 });

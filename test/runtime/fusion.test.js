@@ -69,11 +69,11 @@ describe("elementwise ops behind Reshapes and Transposes", () => {
 
 describe("a rotary embedding", () => {
   const sliced = (g, x, start, end) => g.op("Slice", [x, [start], [end], [-1]]);
-  function stepsOf(halvesOf, length = 3) {
+  function stepsOf(halvesOf, length = 3, sign = "Neg") {
     const model = buildModel({ x: ["b", "s", 2, 16], cos: ["s", 16], sin: ["s", 16] }, (g, { x, cos, sin }) => {
       const heads = g.op("Transpose", [x], { perm: [0, 2, 1, 3] });
       const [lower, upper] = halvesOf(g, heads);
-      const turned = g.op("Concat", [g.op("Neg", [upper]), lower], { axis: -1 });
+      const turned = g.op("Concat", [g.op(sign, [upper]), lower], { axis: -1 });
       return g.op("Add", [g.op("Mul", [heads, cos]), g.op("Mul", [turned, sin])]);
     });
     const [x, cos, sin] = [
@@ -89,6 +89,10 @@ describe("a rotary embedding", () => {
     expect(await stepsOf(halves)).toEqual(["pointwise"]);
     expect(await stepsOf((g, x) => g.ops("Split", [x, [8, 8]], { axis: 3 }, 2))).toEqual(["pointwise"]);
     expect(await stepsOf(halves, 0)).toEqual([]);
+  });
+
+  test("is one loop too where the sines carry the sign", async () => {
+    expect(await stepsOf(halves, 3, "Identity")).toEqual(["pointwise"]);
   });
 
   test("is not mistaken for other slices", async () => {
