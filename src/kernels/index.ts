@@ -8,7 +8,7 @@ export { copy, pointwise } from "./generators/pointwise.ts";
 export { pool } from "./generators/pool.ts";
 export { matmul } from "./generators/product.ts";
 export { progression } from "./generators/progression.ts";
-export { recurrence } from "./generators/recurrence.ts";
+export { type RecurrenceSpec, recurrence } from "./generators/recurrence.ts";
 export { normalise, reduce, softmax } from "./generators/reduce.ts";
 export { blend, filterSamples, nearestSamples, type Samples } from "./generators/resample.ts";
 export { rank, type ScanSpec, scan } from "./generators/scan.ts";

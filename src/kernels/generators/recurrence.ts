@@ -7,7 +7,7 @@ import type { Builder } from "../ir/builder.ts";
 import { lift, type Value } from "../ir/value.ts";
 import { blockOf, unravel } from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
-import { forEachVector, type Stream } from "../loops/lanes.ts";
+import { acrossLanes, forEachVector, padded, type Stream } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
@@ -30,6 +30,8 @@ export interface RecurrenceSpec {
   /** Shaped like the output. */
   readonly operands: readonly View[];
   readonly stages: readonly Stage[];
+  /** Sets a state before each step, from state 0, its least element in the whole batch, and its greatest. */
+  readonly ranged?: { readonly state: number; readonly formula: Formula };
   /** [batch]. A length that is negative, or more than the steps, fails the run. */
   readonly lengths?: View;
   /** [directions, batch, steps, hidden]: state 0 after each step, and 0 past the end of a sequence. */
@@ -85,14 +87,15 @@ function emitSums(k: Builder, weights: Pointer, packed: View, vectors: readonly 
 }
 
 /** The weights of each stage are packed. */
-function emitRecurrence(k: Builder, { backwards, states, operands, stages, lengths, output }: RecurrenceSpec): Work {
+function emitRecurrence(k: Builder, spec: RecurrenceSpec): Work {
+  const { backwards, states, operands, stages, ranged, lengths, output } = spec;
   const [directions, batch, steps] = output.shape;
   const hidden = output.shape[3] as number;
   const { lanes } = k.target;
   const rowsOf = ({ weights }: Stage) => (weights.shape[1] as number) * panelWidth(k.target);
   const stateSize = lanes * Math.ceil(hidden / lanes);
   const perSequence = states.length * stateSize + Math.max(...stages.map(rowsOf)) + lanes;
-  const together = typeof batch === "number" && batch < TOGETHER ? 1 : TOGETHER;
+  const together = ranged ? D.max(batch, 1) : typeof batch === "number" && batch < TOGETHER ? 1 : TOGETHER;
   const grid = [directions, D.ceilDiv(batch, together)];
 
   const [direction, block] = unravel(k, k.task, grid);
@@ -139,7 +142,27 @@ function emitRecurrence(k: Builder, { backwards, states, operands, stages, lengt
     }
   });
 
+  function setRanged({ state, formula }: NonNullable<RecurrenceSpec["ranged"]>): void {
+    // The sums of the last step are spent, and their room holds the two bounds.
+    const bounds = (["min", "max"] as const).map((extreme, i): Stream => {
+      const identity = extreme === "min" ? Infinity : -Infinity;
+      const bound = k.variable(floats(identity));
+      k.for(0, count, 1, (sequence) =>
+        forEachVector(k, hidden, lift(hidden), (vector) =>
+          k.set(bound, bound[extreme](padded(k, slot(sequence, 0).plus(vector.start).load("vf32"), vector, identity))),
+        ),
+      );
+      const first = slot(lift(0), states.length).plus(i);
+      first.store(k, acrossLanes(k, bound, (a, b) => a[extreme](b)).lane(0));
+      return { first, stride: lift(0) };
+    });
+    k.for(0, count, 1, (sequence) =>
+      compute(formula, [held(slot(sequence, state)), held(slot(sequence, 0)), ...bounds]),
+    );
+  }
+
   k.for(0, longest, 1, (done) => {
+    if (ranged) setRanged(ranged);
     for (const stage of stages) {
       const weights = at("read", stage.weights, [direction]).pin(k);
       const multiply = (sequences: readonly Value[]) => {
@@ -174,7 +197,7 @@ function emitRecurrence(k: Builder, { backwards, states, operands, stages, lengt
   });
   return {
     tasks: D.product(grid),
-    scratchBytes: 4 * together * perSequence,
+    scratchBytes: D.mul(4 * perSequence, together),
     flops: D.mul(2, D.product(output.shape), D.sum(stages.map(rowsOf))),
   };
 }

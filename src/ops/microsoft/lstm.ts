@@ -7,15 +7,20 @@ import { doubles, multiplyDoubles } from "../product/multiply.ts";
 import { type Recurrence, recurrenceOf } from "../recurrent/recurrence.ts";
 import { microsoft, signed } from "./domain.ts";
 
-/** That of an LSTM whose weights are the transposes of these. Scales are for each direction, or each of its columns. */
-function quantisedRecurrence(op: OpContext): Recurrence {
+/** The LSTM whose weights are floats, and the transposes of these. */
+export function plainLstmOf(op: OpContext): OpContext {
   const { applied } = op;
   const transposed = (slot: number) => {
     const [directions, rows, columns] = op.shape(slot, 3);
     return Fact.tensor("float32", [directions, columns, rows]);
   };
   const inputs = applied.inputs.with(1, transposed(1)).with(2, transposed(2));
-  const plain = new OpContext({ ...applied, op: { ...applied.op, type: "LSTM" }, inputs });
+  return new OpContext({ ...applied, op: { ...applied.op, type: "LSTM" }, inputs });
+}
+
+/** Scales are for each direction, or each of its columns. */
+function quantisedRecurrence(op: OpContext): Recurrence {
+  const plain = plainLstmOf(op);
   const recurrence = recurrenceOf(plain);
   op.requirements.push(...plain.requirements);
   const perColumn = [recurrence.backwards.length, D.mul(recurrence.hidden, 4)];

@@ -10,7 +10,7 @@ import { imageShape } from "../window/geometry.ts";
 import { clamp, cubic, interpolated, LINEAR } from "./filters.ts";
 import { Stencil } from "./stencil.ts";
 
-function samplingOf(op: OpContext) {
+export function samplingOf(op: OpContext) {
   const mode = op.choice("mode", ["linear", "bilinear", "nearest", "cubic", "bicubic"]).replace(/^bi/, "");
   const padding = op.choice("padding_mode", ["zeros", "border", "reflection"]);
   const margin = op.flag("align_corners") ? 0 : 0.5;
@@ -20,6 +20,8 @@ function samplingOf(op: OpContext) {
   };
   return {
     mode,
+    padding,
+    margin,
     place: (x: number, size: number) => ((x + 1) / 2) * (size - 1 + 2 * margin) - margin,
     confine: (x: number, size: number) =>
       padding === "zeros" ? x : clamp(padding === "border" ? x : reflect(x, size), 0, size - 1),

@@ -14,6 +14,7 @@ import { distinct } from "../sizes.ts";
 import type { Plan } from "../steps.ts";
 import { type Attention, findAttentions, innerNodes, lowerAttention, type Surroundings } from "./attention.ts";
 import { type Bridge, backwards, findBridges, forwards } from "./bridges.ts";
+import { GRIDS } from "./grids.ts";
 import {
   contextOf,
   type Frame,
@@ -53,6 +54,7 @@ const LOWERINGS = new Map<string, Lowering>([
     ...PATTERNS,
     ...RECURRENT,
     ...RESIZES,
+    ...GRIDS,
     ...SCANS,
     ...REDUCTIONS,
     ...POOLS,

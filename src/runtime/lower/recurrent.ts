@@ -1,12 +1,13 @@
 /** LSTM, GRU and RNN: one product for W·x at every step, and then the cell as formulas. */
 import * as D from "../../dims/index.ts";
-import { matmul, recurrence, type View } from "../../kernels/index.ts";
+import { matmul, pointwise, type RecurrenceSpec, recurrence, reduce, type View } from "../../kernels/index.ts";
 import { concrete, known, type OpContext } from "../../ops/context.ts";
+import { plainLstmOf } from "../../ops/microsoft/lstm.ts";
 import type { Activation } from "../../ops/recurrent/activations.ts";
 import { recurrenceOf } from "../../ops/recurrent/recurrence.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
-import { isSingle, type Lowering, type Lowerings, withUnitAxes } from "./lowering.ts";
+import { isFixed, isSingle, type Lowering, type Lowerings, withUnitAxes } from "./lowering.ts";
 
 type Unary = (x: F.Formula) => F.Formula;
 
@@ -46,6 +47,7 @@ interface Part {
 
 interface Cell {
   readonly states: number;
+  readonly ranged?: RecurrenceSpec["ranged"];
   parts(terms: Terms): Part[];
 }
 
@@ -88,7 +90,25 @@ const lstm: Cell = {
   },
 };
 
-const SLOTS = { X: 0, W: 1, R: 2, B: 3, lengths: 4, initial: 5, P: 7 };
+/** x as it comes back from DynamicQuantizeLinear and DequantizeLinear, given the bounds of its tensor. */
+function coarsened([x, least, greatest]: readonly F.Formula[]): F.Formula {
+  const [low, high] = [F.min(least, 0), F.max(greatest, 0)];
+  const scale = F.select(F.eq(high, low), 1, F.div(F.sub(high, low), 255));
+  const steps = (value: F.Formula) => F.unary("round")(F.div(value, scale));
+  const zero = steps(F.neg(low));
+  return F.mul(F.min(F.max(steps(x), F.neg(zero)), F.sub(255, zero)), scale);
+}
+
+const COARSENED = coarsened(range(3).map((i) => F.input(i, "float32")));
+const COARSE_H = 2;
+
+const quantisedLstm: Cell = {
+  states: 3,
+  ranged: { state: COARSE_H, formula: COARSENED },
+  parts: (terms) => lstm.parts(terms).map((part) => ({ ...part, source: COARSE_H })),
+};
+
+const SLOTS = { X: 0, W: 1, R: 2, B: 3, lengths: 4, initial: 5, P: 7, scales: 8 };
 
 const spelling = (activations: readonly Activation[]) => JSON.stringify(activations);
 
@@ -146,8 +166,10 @@ const recurrent =
     recurrence(schedule, {
       backwards,
       operands,
+      ranged: cell.ranged,
       states: range(cell.states).map((n) => ({
-        initial: op.has(SLOTS.initial + n) ? byDirection(sized(SLOTS.initial + n, layer.stateShape)) : undefined,
+        initial:
+          n <= C && op.has(SLOTS.initial + n) ? byDirection(sized(SLOTS.initial + n, layer.stateShape)) : undefined,
         final: op.wants(1 + n) ? byDirection(results[1 + n]) : undefined,
       })),
       stages: parts.map(({ source, gates: [first, end], updates }) => ({
@@ -161,4 +183,37 @@ const recurrent =
     return results;
   };
 
-export const RECURRENT: Lowerings = { RNN: recurrent(rnn), GRU: recurrent(gru), LSTM: recurrent(lstm) };
+/** An LSTM in floats, on operands that have been through their quantising. */
+const dynamicQuantizeLstm: Lowering = (site) => {
+  const { op, schedule, input } = site;
+  if (op.has(SLOTS.lengths)) return undefined;
+  const x = input(SLOTS.X);
+  const [axes, coarse] = [range(x.shape.length), schedule.allocate("float32", x.shape)];
+  const bounds = (["min", "max"] as const).map((kind) => {
+    const output = schedule.allocate(
+      "float32",
+      axes.map(() => 1),
+    );
+    reduce(schedule, { kind, input: x, axes, output });
+    return D.broadcastLayout(output, x.shape);
+  });
+  pointwise(schedule, { formula: COARSENED, inputs: [x, ...bounds], output: coarse });
+  const weights = [SLOTS.W, SLOTS.R].map((slot, i) => {
+    const bytes = input(slot);
+    const perColumn = (view: View) => D.broadcastLayout(withUnitAxes(view, 1, 3 - view.shape.length), bytes.shape);
+    const inputs = [bytes, ...[0, 1].map((part) => perColumn(input(SLOTS.scales + 2 * i + part)))];
+    const [value, scale, zero] = inputs.map(({ dtype }, n) => F.cast(F.input(n, dtype), "float32"));
+    const output = schedule.allocate("float32", bytes.shape, { constant: inputs.every(isFixed) });
+    pointwise(schedule, { formula: F.mul(F.sub(value, zero), scale), inputs, output });
+    return D.permuteLayout(output, [0, 2, 1]);
+  });
+  const given = [coarse, ...weights];
+  return recurrent(quantisedLstm)({ ...site, op: plainLstmOf(op), input: (slot) => given[slot] ?? input(slot) });
+};
+
+export const RECURRENT: Lowerings = {
+  RNN: recurrent(rnn),
+  GRU: recurrent(gru),
+  LSTM: recurrent(lstm),
+  "com.microsoft.DynamicQuantizeLSTM": dynamicQuantizeLstm,
+};

@@ -25,7 +25,7 @@ export const settings = fc.record({
 export const fed = (tensor, fixed = []) => ({ tensor, fixed });
 
 /** A fed input reaches the op through a Transpose, which gives it other strides. */
-function modelOf({ symbolic, channelsLast }, type, inputs, parameters, { outputs = 1, opset }) {
+function modelOf({ symbolic, channelsLast }, type, inputs, parameters, { outputs = 1, opset, opsets }) {
   const [facts, feeds, orders] = [{}, {}, []];
   for (const [slot, input] of inputs.entries()) {
     if (!input?.fixed) continue;
@@ -42,7 +42,7 @@ function modelOf({ symbolic, channelsLast }, type, inputs, parameters, { outputs
     const terms = inputs.map((input, slot) => (orders[slot] ? turned(slot, orders[slot]) : input));
     return typeof type === "function" ? type(g, ...terms) : g.ops(type, terms, parameters, outputs);
   };
-  return { model: buildModel(facts, build, { opset }), feeds };
+  return { model: buildModel(facts, build, { opset, opsets }), feeds };
 }
 
 /**

@@ -73,3 +73,41 @@ test("weights whose gates a Concat reorders are packed at load", async () => {
   const inputs = [fed(seededTensor([1, 1, hidden]))];
   await expectOnKernels({ engine: "wasm" }, build, inputs, {}, { tolerance: 2e-5, without: "copy" });
 });
+
+// Fixed cases, as a value that lies midway between two steps of the quantising may round to either.
+test.each([
+  ["forward", 1, "int8", false, false],
+  ["reverse", 4, "uint8", true, false],
+  ["bidirectional", 5, "int8", true, true],
+  ["forward", 0, "uint8", false, true],
+])(
+  "DynamicQuantizeLSTM %s over %i sequences equals the reference",
+  (direction, batch, dtype, isPerColumn, symbolic) => {
+    const [directions, hidden] = [direction === "bidirectional" ? 2 : 1, 5];
+    const each = isPerColumn ? [directions, 4 * hidden] : [directions];
+    const bytes = (shape, seed) => seededTensor(shape, { dtype, low: 0, high: 120, seed });
+    const scaling = (seed) => [seededTensor(each, { low: 0.004, high: 0.01, seed }), bytes(each, seed)];
+    const [w, r] = [3, hidden].map((depth) => bytes([directions, depth, 4 * hidden], depth));
+    const [h, c] = [1, 2].map((seed) => fed(seededTensor([directions, batch, hidden], { seed }), [0, 2]));
+    const [bias, peepholes] = [8, 3].map((count) => seededTensor([directions, count * hidden], { seed: count }));
+    const inputs = [
+      fed(seededTensor([3, batch, 3]), [2]),
+      w,
+      r,
+      bias,
+      undefined,
+      h,
+      c,
+      peepholes,
+      ...scaling(1),
+      ...scaling(2),
+    ];
+    const setting = { engine: "wasm", symbolic, channelsLast: isPerColumn };
+    const parameters = { direction, hidden_size: hidden };
+    return expectOnKernels(setting, "com.microsoft.DynamicQuantizeLSTM", inputs, parameters, {
+      opsets: [["com.microsoft", 1]],
+      outputs: 3,
+      tolerance: 1e-5,
+    });
+  },
+);

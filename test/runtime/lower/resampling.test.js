@@ -89,3 +89,26 @@ test("ConvTranspose equals the reference, with what follows it", async () => {
     }),
   );
 });
+
+test("a linear GridSample equals the reference, also for points that are outside or not finite", async () => {
+  const samplings = fc.record({ padding_mode: fc.constantFrom("zeros", "border"), align_corners: fc.nat(1) });
+  const axes = fc.array(pair(between(1, 5)), { minLength: 2, maxLength: 3 });
+  await fc.assert(
+    fc.asyncProperty(
+      settings,
+      samplings,
+      between(1, 9),
+      axes,
+      fc.nat(),
+      (setting, sampling, channels, spatial, seed) => {
+        const [sizes, points] = [0, 1].map((i) => spatial.map((axis) => axis[i]));
+        const grid = withSpecialValues(
+          seededTensor([2, ...points, sizes.length], { low: -1.6, high: 1.6, seed }),
+          seed,
+        );
+        const inputs = [fed(seededTensor([2, channels, ...sizes]), [2, 3, 4]), fed(grid)];
+        return expectOnKernels(setting, "GridSample", inputs, sampling, { opset: 20, tolerance: 1e-5 });
+      },
+    ),
+  );
+});
