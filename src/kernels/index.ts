@@ -1,6 +1,7 @@
 export * from "./contract.ts";
 export { type AttentionSpec, attention } from "./generators/attention.ts";
 export { blockProduct } from "./generators/block-product.ts";
+export { channelsLast as withChannelsLast } from "./generators/channels-last.ts";
 export { allocateConvInput, conv } from "./generators/conv.ts";
 export { gather, type Indexed, scatter } from "./generators/gather.ts";
 export { centredPairs, offsetOfBytes, signedPairs } from "./generators/pairs.ts";

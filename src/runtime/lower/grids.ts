@@ -1,6 +1,6 @@
 /** Linear GridSample: a gather for each corner of the cell that a point lies in, and a formula that blends them. */
 import * as D from "../../dims/index.ts";
-import { gather, pointwise, type View } from "../../kernels/index.ts";
+import { gather, pointwise, type View, withChannelsLast } from "../../kernels/index.ts";
 import { concrete } from "../../ops/context.ts";
 import { samplingOf } from "../../ops/resample/grids.ts";
 import * as F from "../../tensor/formula.ts";
@@ -37,7 +37,9 @@ const gridSample: Lowering = ({ op, schedule, input, output, outputShape }) => {
   const isLinear = sampling.mode === "linear" && sampling.padding !== "reflection";
   const isSmall = sizes.length <= 3 && sizes.every((size) => size > 0 && size <= MAX_SIZE);
   if (!isLinear || !isSmall || !isSingle(op.dtype(0)) || !isSingle(op.dtype(1))) return undefined;
-  const [image, grid] = [input(0), input(1)];
+  // A gather then moves all the channels of a sample at once.
+  const isDeep = D.knownAtMost(schedule.target.lanes, shape[1]);
+  const [image, grid] = [isDeep ? withChannelsLast(schedule, input(0)) : input(0), input(1)];
   const last = sizes.length + 1;
   const order = D.axisOrder(image);
   /** [N, 1, ...points] for each axis. The grid lists the last axis first. */
