@@ -1,7 +1,7 @@
 import * as D from "../../dims/index.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
-import type { Epilogue, Target, View } from "../contract.ts";
+import { CACHE_LINE, type Epilogue, type Target, type View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { type Finish, type Sliding, slideWindow } from "../loops/windows.ts";
@@ -107,7 +107,11 @@ function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): vo
   const { groups, window, strides, dilations, padsBefore, output, epilogue } = plan;
   const { shape } = plan.weights;
   const weights = s.packed(plan.weights, "depthwise", (constant) => {
-    const packed = s.allocate("float32", shape, { order: [...range(shape.length).slice(1), 0], constant });
+    // An odd number of cache lines from one tap to the next spreads a channel's weights over the cache's sets.
+    const perLine = CACHE_LINE / 4;
+    const pitch = perLine * (Math.ceil((groups * outputs) / perLine) | 1);
+    const rows = s.allocate("float32", shape.with(0, pitch), { order: [...range(shape.length).slice(1), 0], constant });
+    const packed = { ...rows, shape };
     copy(s, plan.weights, packed);
     return packed;
   });
@@ -147,6 +151,9 @@ function sizesOf({ weights, groups }: ConvShape) {
   return { outputs, inputsPerGroup, outputsPerGroup: outputs / groups, window };
 }
 
+/** For each tap. Shuffling reads the input once for each member of a group, and beyond this a product with full lanes wins. */
+const MAX_SHUFFLED_WEIGHTS = 4096;
+
 /** A number is the side of Winograd's patches. */
 function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean): OutputSide | "depthwise" | "product" {
   const { input, output, strides, dilations, groups } = spec;
@@ -157,7 +164,8 @@ function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean):
   // A product leaves lanes empty if a group has fewer outputs than a vector holds, but each further input costs a copy.
   const isNarrow =
     inputsPerGroup === 1 ? outputsPerGroup < target.lanes : Math.max(inputsPerGroup, outputsPerGroup) < 4;
-  const suitsLanes = isNarrow || liesInLanes(target, inputsPerGroup, outputsPerGroup);
+  const isWorthIt = outputsPerGroup < target.lanes || outputs * inputsPerGroup < MAX_SHUFFLED_WEIGHTS;
+  const suitsLanes = isNarrow || (liesInLanes(target, inputsPerGroup, outputsPerGroup) && isWorthIt);
   return side || (groups > 1 && outputs * inputsPerGroup > 0 && suitsLanes ? "depthwise" : "product");
 }
 

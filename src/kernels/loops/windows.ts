@@ -29,7 +29,7 @@ export interface Span {
 
 /**
  * What is made of the taps that are inside the input. A weighted channel sums over all of its `group` of neighbouring
- * channels, which divides the lanes. Weights lie as [group, ...window, C].
+ * channels, which divides the lanes. Weights lie as [group, ...window, C], with any gap after C.
  */
 export type Fold =
   { readonly kind: "sum" | "max" } | { readonly kind: "weighted"; readonly weights: View; readonly group: number };
@@ -184,8 +184,9 @@ export function slideWindow(
   const source = Pointer.to(k, "read", input)
     .plus(image.mul(k.size(input.strides[0])).add(firstChannel))
     .pin(k);
-  const weights = fold.kind === "weighted" ? Pointer.to(k, "read", fold.weights).plus(firstChannel).address : 0;
-  const tapStride = k.size(channels).mul(4);
+  const packed = fold.kind === "weighted" ? fold.weights : undefined;
+  const weights = packed ? Pointer.to(k, "read", packed).plus(firstChannel).address : 0;
+  const tapStride = k.size(packed?.strides.at(-1) ?? 0).mul(4);
   const origins = results.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));
   const corners = advance(k, advance(k, origins, axisOf(0), image), axisOf(1), firstChannel);
   const resultRows = range(last).reduce((at, axis) => advance(k, at, axisOf(axis + 2), index[axis]), corners);
