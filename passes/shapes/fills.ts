@@ -80,6 +80,10 @@ function filledResult(node: Node, scalars: readonly (OutletId | undefined)[], pa
   return maker && value?.size === 1 ? fill(patch, maker.input(), value.tensor()) : undefined;
 }
 
+/** Weights stay, dequantised ones too. A fill may be known like them, and yet too large to be folded. */
+const isWeight = (patch: Rewriter, outlet: OutletId) =>
+  patch.constantAt(outlet) && !patch.maker(outlet, "ConstantOfShape", "Expand");
+
 export const narrowFill = rule({
   name: "narrow-fill",
   equation: "f(x, fill(s, c)) = f(x, c), where x has the shape of the result; f(fill(s, c)) = fill(s, f(c))",
@@ -88,7 +92,7 @@ export const narrowFill = rule({
   rewrite(node, patch) {
     if (node.unsupported !== undefined || !definitionOf(node.op)?.formula || !node.op.deterministic) return;
     const values = node.inputs.map((input) =>
-      input && !patch.constantAt(input) ? repeatedValue(input, patch) : undefined,
+      input && !isWeight(patch, input) ? repeatedValue(input, patch) : undefined,
     );
     if (!values.some(Boolean) || opName(node.op) === "CastLike") return;
     const scalars = node.inputs.map((input, slot) => (values[slot] ? patch.constant(values[slot]) : input));

@@ -109,3 +109,8 @@ test("a Constant becomes an initializer, unless it is sparse", () => {
   expect(model.outputs.map(({ outlet }) => model.node(outlet.node).op.type)).toEqual(["Initializer", "Constant"]);
   expect(Fact.valuesOf(model.fact(model.outputs[0].outlet))).toEqual([1, 2]);
 });
+
+test("a known fill that is too large to store becomes a scalar", () => {
+  const source = buildModel({ x: [24, 24] }, (g, { x }) => g.op("Max", [x, g.op("ConstantOfShape", [[24, 24]])]));
+  expect(opCounts(rewritten(source))).toEqual({ Max: 1 });
+});
