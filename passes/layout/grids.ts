@@ -25,8 +25,8 @@ interface Corner {
 
 /** gather(flatten(x), i·columns + j) */
 function flatCorner(patch: Rewriter, node: Node): Corner | undefined {
-  const ramp = indexedAxis(patch.read(node)) === 0 ? rampOf(patch, node.input(1)) : undefined;
   const source = patch.producer(node, 0, ...RESHAPES)?.input();
+  const ramp = source && indexedAxis(patch.read(node)) === 0 ? rampOf(patch, node.input(1)) : undefined;
   if (ramp?.start !== 0 || !source || patch.shape(node.input()).some((dim, axis) => axis > 0 && dim !== 1))
     return undefined;
   const [sizes, grid] = [source, node.input(1)].map((value) => withoutOnes(patch.shape(value)));
@@ -70,7 +70,7 @@ export const sliceGrid = rule({
   exact: true,
   on: ["Gather", "GatherND"],
   rewrite(node, patch) {
-    if (patch.fact(node.output()).values || patch.constantAt(node.input(1))) return;
+    if (patch.fact(node.output()).values) return;
     const corner = (isOp(node.op, "Gather") ? flatCorner : stackedCorner)(patch, node);
     if (!corner) return;
     const { source, extents } = corner;

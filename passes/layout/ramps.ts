@@ -7,6 +7,7 @@ import { isOp } from "../../src/graph/op.ts";
 import { known } from "../../src/ops/context.ts";
 import { sliceRanges } from "../../src/ops/layout/slices.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
+import { sizeOf } from "../../src/tensor/shape.ts";
 import type { Weight } from "../../src/tensor/weight.ts";
 import { fillOf } from "../clean/fills.ts";
 import { RESHAPES } from "./chains.ts";
@@ -29,13 +30,15 @@ function soleValue(patch: Rewriter, outlet: OutletId): D.Dim | undefined {
   return values?.length === 1 && !dependsOnData(values[0]) ? values[0] : undefined;
 }
 
-/** Of a constant that runs along one axis. */
-function storedRamp(weight: Weight): Ramp | undefined {
-  if (withoutOnes(weight.shape).length !== 1 || weight.size === 0 || weight.size > MAX_SCANNED) return undefined;
-  const values = Array.from(weight.tensor().numbers());
-  const [start, step] = [values[0], values[1] - values[0]];
-  const isEven = values.every((value, i) => Number.isSafeInteger(value) && value === start + step * i);
-  return isEven ? { start, slopes: [step] } : undefined;
+function constantRamp(weight: Weight): Ramp | undefined {
+  if (weight.size === 0 || weight.size > MAX_SCANNED) return undefined;
+  const [values, sizes] = [weight.tensor().numbers(), weight.shape.filter((size) => size !== 1)];
+  const strides = sizes.map((_, axis) => sizeOf(sizes.slice(axis + 1)));
+  const [start, slopes] = [values[0], strides.map((stride) => values[stride] - values[0])];
+  const expected = (at: number) =>
+    slopes.reduce((sum, slope, axis) => sum + slope * (Math.floor(at / strides[axis]) % sizes[axis]), start);
+  const isEven = values.every((value, at) => Number.isSafeInteger(value) && value === expected(at));
+  return isEven ? { start, slopes } : undefined;
 }
 
 /** An operand's ramp, over the axes of the node's result. */
@@ -58,7 +61,7 @@ export function rampOf(patch: Rewriter, value: OutletId, depth = 0): Ramp | unde
   const line = (start: D.Dim, step: D.Dim) => ({ start, slopes: axes.map(() => step) });
   const fill = fillOf(patch, value);
   if (fill !== undefined) return Number.isSafeInteger(fill) ? line(fill, 0) : undefined;
-  if (weight) return storedRamp(weight);
+  if (weight) return constantRamp(weight);
   if (isOp(node.op, "Range"))
     return line(known(soleValue(patch, node.input(0))), known(soleValue(patch, node.input(2))));
   if (isOp(node.op, ...RESHAPES)) {

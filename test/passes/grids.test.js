@@ -47,6 +47,17 @@ describe("slice-grid", () => {
     expect(hasRange(like, build, SIZES)).toBe(false);
   });
 
+  test("takes a corner by constant indices, but no other entries", () => {
+    const left = (indices) => {
+      const source = buildModel({ x: [2, 3] }, (g, { x }) =>
+        g.op("Gather", [g.op("Flatten", [x], { axis: 2 }), Tensor.from(indices, [2, 3], "int64")]),
+      );
+      return opCounts(rewritten(source));
+    };
+    expect(left([0, 1, 2, 3, 4, 5])).not.toHaveProperty("Gather");
+    expect(left([0, 1, 2, 3, 5, 4])).toHaveProperty("Gather");
+  });
+
   test.each([
     ["rows that may run on into the next", ["m", "n"], flat, { a: 3, b: 2, m: 2, n: 3 }],
     ["another stride", ["a", "b"], (g, x, like) => flat(g, x, like, { stride: int(1) })],
@@ -62,8 +73,8 @@ describe("assign-block", () => {
   const rows = (g, x) => count(g, size(g, x, 0));
 
   /** x[lines…] = y, as PyTorch writes it. */
-  function hasScatter(lines, block, attributes) {
-    const source = buildModel({ x: ["a", 4, 5], y: ["a", ...block] }, (g, { x, y }) => {
+  function hasScatter(lines, block, attributes, batch = "a") {
+    const source = buildModel({ x: [batch, 4, 5], y: [batch, ...block] }, (g, { x, y }) => {
       const given = [rows(g, x), ...lines(g, x)];
       const parts = given.map((line, axis) => g.op("Reshape", [line, given.map((_, at) => (at === axis ? -1 : 1))]));
       const shape = g.op("Shape", [parts.reduce((a, b) => g.op("Add", [a, b]))]);
@@ -82,6 +93,10 @@ describe("assign-block", () => {
     ["all of the tensor", (g, x) => [vector(0, 1, 2, 3), columns(g, x, 0, 9)], [4, 5]],
   ])("joins %s", (_, lines, block) => {
     expect(hasScatter(lines, block)).toBe(false);
+  });
+
+  test("joins a block whose indices are known, but too large to store", () => {
+    expect(hasScatter((g, x) => [vector(1, 2), columns(g, x, 0, 9)], [2, 5], {}, 40)).toBe(false);
   });
 
   test.each([
