@@ -113,7 +113,7 @@ export function iterate(op: InferContext, iteration: Iteration): Iterated {
     const widened = state.map((fact, i) => {
       const next = outside(firstState + i);
       if (fact.dtype && next.dtype && fact.dtype !== next.dtype) {
-        op.fail(`state ${i} enters the body as ${fact.dtype}, but leaves it as ${next.dtype}`);
+        op.fail(`state ${i} enters the body as ${fact.dtype}, but leaves it as ${next.dtype}`, "type");
       }
       return join(fact, carriedFact(initial[i], next), merge);
     });

@@ -16,22 +16,25 @@ function indexInto(op: OpContext, index: number, size: number): number {
   return index < 0 ? index + size : index;
 }
 
-function extremesOf(indices: ArrayLike<number>): number[] {
-  let [low, high] = [indices[0], indices[0]];
-  for (let i = 1; i < indices.length; i++) {
+function extremesOf(indices: ArrayLike<number>, first: number, step: number): number[] {
+  let [low, high] = [indices[first], indices[first]];
+  for (let i = first; i < indices.length; i += step) {
     if (indices[i] < low) low = indices[i];
     else if (indices[i] > high) high = indices[i];
   }
   return indices.length === 0 ? [] : [low, high];
 }
 
-/** Requires the indices that are known to lie within an axis. */
-export function checkIndices(op: OpContext, key: Key, size: D.Dim): void {
+/** Requires the indices that are known to lie within an axis. With several sizes, they are tuples with one for each. */
+export function checkIndices(op: OpContext, key: Key, ...sizes: readonly D.Dim[]): void {
   const { constant, values = [] } = op.fact(key);
-  for (const index of constant ? extremesOf(constant.tensor().numbers()) : values) {
-    if (dependsOnData(index)) continue;
-    const needed = typeof index === "number" ? Math.max(index + 1, -index) : D.max(D.add(index, 1), D.neg(index));
-    op.atMost(needed, size, (_, actual) => outOfRange(index, actual), "index");
+  const numbers = constant?.tensor().numbers();
+  for (const [axis, size] of sizes.entries()) {
+    const own = numbers ? extremesOf(numbers, axis, sizes.length) : values.filter((_, i) => i % sizes.length === axis);
+    for (const index of own.filter((index) => !dependsOnData(index))) {
+      const needed = typeof index === "number" ? Math.max(index + 1, -index) : D.max(D.add(index, 1), D.neg(index));
+      op.atMost(needed, size, (_, actual) => outOfRange(index, actual), "index");
+    }
   }
 }
 
@@ -71,6 +74,7 @@ export function tupleSlicesShape(op: OpContext, batchRank: number): D.Dim[] {
   if (batchRank + width > data.length) {
     op.fail(`tuples of ${width} indices after ${batchRank} batch axes are too long for ${data.length} axes`);
   }
+  checkIndices(op, 1, ...data.slice(batchRank, batchRank + width));
   const outer = indices
     .slice(0, -1)
     .map((dim, axis) =>

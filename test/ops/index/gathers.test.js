@@ -38,3 +38,20 @@ test("constant indices are checked by analysis", () => {
   const requirements = gather(["n"]).nodes.flatMap((node) => node.requirements);
   expect(requirements.map(({ left, right }) => `${left} <= ${right}`)).toContain("5 <= n");
 });
+
+test("analysis holds each part of a constant tuple against its own axis", () => {
+  const gather = (tuples) => buildModel({ x: [2, 6] }, (g, { x }) => g.op("GatherND", [x, ints(tuples)])).analyse();
+  expect(() =>
+    gather([
+      [1, 5],
+      [-2, -6],
+    ]),
+  ).not.toThrow();
+  expect(() =>
+    gather([
+      [0, 0],
+      [2, 1],
+    ]),
+  ).toThrow("index 2 is out of range for an axis of size 2");
+  expect(() => gather([[0, -7]])).toThrow("index -7 is out of range for an axis of size 6");
+});
