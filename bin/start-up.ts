@@ -4,5 +4,5 @@
  */
 export function tuneForShortRun(): void {
   if (!process.versions.v8.startsWith("11.3.")) return;
-  process.getBuiltinModule("node:v8").setFlagsFromString("--interrupt-budget=1500000");
+  process.getBuiltinModule("node:v8").setFlagsFromString("--interrupt-budget=500000");
 }

@@ -165,7 +165,7 @@ class Worklist {
   }
 
   next(): Node | undefined {
-    const node = this.nodes.at(this.taken++);
+    const node = this.taken < this.nodes.length ? this.nodes[this.taken++] : undefined;
     if (node) this.isWaiting[node.id] = false;
     return node;
   }

@@ -57,11 +57,21 @@ export function scalarAt(patch: Rewriter, outlet: OutletId | undefined): number 
   return weight?.size === 1 && weight.dtype !== "string" ? Number(weight.tensor().get()) : undefined;
 }
 
+/** `items.flatMap(find)`, which takes several times as long where, as nearly always, there is one item or no match. */
+function gathered<T>(items: readonly T[], find: (item: T) => Match[]): Match[] {
+  let matches: Match[] = [];
+  for (let i = 0; i < items.length; i++) {
+    const found = find(items[i]);
+    if (found.length > 0) matches = matches.concat(found);
+  }
+  return matches;
+}
+
 /** Any value, or one that fits `pattern`. Each use of a name must meet the same value. */
 export const named =
   (name: string, pattern?: Pattern): Pattern =>
   (outlet, match) =>
-    (pattern ? pattern(outlet, match) : [match]).flatMap((found) => found.bind(name, outlet));
+    pattern ? gathered(pattern(outlet, match), (found) => found.bind(name, outlet)) : match.bind(name, outlet);
 
 /** Any constant with one element. */
 export const scalar = (name: string): Pattern =>
@@ -82,7 +92,7 @@ export const constant = (value: number): Pattern => Object.assign(equalTo(value)
 export const either =
   (...patterns: Pattern[]): Pattern =>
   (outlet, match) =>
-    patterns.flatMap((pattern) => pattern(outlet, match));
+    gathered(patterns, (pattern) => pattern(outlet, match));
 
 /** What fits `pattern` and is computed by a node that passes a test. */
 export const such =
@@ -93,13 +103,13 @@ export const such =
 const COMMUTATIVE = ["Add", "Mul", "Min", "Max", "And", "Or", "Equal"];
 
 function operandsFit(inputs: Node["inputs"], operands: readonly Pattern[], match: Match): Match[] {
-  return operands.reduce(
-    (matches, operand, slot) => {
-      const input = inputs[slot];
-      return input ? matches.flatMap((found) => operand(input, found)) : [];
-    },
-    [match],
-  );
+  let matches = [match];
+  for (let slot = 0; slot < operands.length && matches.length > 0; slot++) {
+    const input = inputs[slot];
+    if (!input) return [];
+    matches = gathered(matches, (found) => operands[slot](input, found));
+  }
+  return matches;
 }
 
 /** A standard op whose first inputs fit. A commutative op must have just these two, in either order. */
@@ -109,8 +119,9 @@ export function op(type: string, ...operands: Pattern[]): Pattern {
     const node = match.patch.node(outlet.node);
     if (!isOp(node.op, type) || outlet.slot > 0 || node.unsupported !== undefined) return [];
     if (commutes && node.inputs.length !== operands.length) return [];
-    const orders = commutes ? [node.inputs, node.inputs.toReversed()] : [node.inputs];
-    return orders.flatMap((inputs) => operandsFit(inputs, operands, match.cover(node)));
+    const covering = match.cover(node);
+    const matches = operandsFit(node.inputs, operands, covering);
+    return commutes ? matches.concat(operandsFit(node.inputs.toReversed(), operands, covering)) : matches;
   };
 }
 
