@@ -48,6 +48,12 @@ export class InputError extends TgcError {
   override name = "InputError";
 }
 
+/** Asserts that a value exists. Its absence is a bug, so nothing catches the error. */
+export function present<T>(value: T | undefined): T {
+  if (value === undefined) throw new Error("a value that must exist is missing");
+  return value;
+}
+
 /** Text from a model as it goes into a message: quoted, with control and direction characters made visible. */
 export function quote(text: string): string {
   return printable(JSON.stringify(text));

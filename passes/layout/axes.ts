@@ -1,5 +1,7 @@
 /** How each op that can work in any layout is restated in another frame. */
+
 import * as D from "../../src/dims/index.ts";
+import { present } from "../../src/errors.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp, opName } from "../../src/graph/op.ts";
@@ -148,7 +150,7 @@ const RESTATEMENTS = new Map<string, Restate>([
       if (transA || alpha !== 1 || !addsRow || frame.newRank <= 2 || !keepsTail(frame, 1)) return undefined;
       return {
         stage(patch, [x, w, bias]) {
-          const product = patch.op("MatMul", [x, transB ? rearranged(patch, known(w), [{ perm: [1, 0] }]) : w]);
+          const product = patch.op("MatMul", [x, transB ? rearranged(patch, present(w), [{ perm: [1, 0] }]) : w]);
           return bias ? patch.op("Add", [product, bias]) : product;
         },
       };

@@ -4,6 +4,7 @@
  */
 
 import * as D from "../../src/dims/index.ts";
+import { present } from "../../src/errors.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
@@ -125,9 +126,9 @@ function move(patch: Rewriter, region: Region, frame: Frame): Rewriter | undefin
   function resultsOf(node: Node): OutletId[] {
     const found = done.get(node);
     if (found) return found;
-    const { slots = [0], parameters, stage } = known(region.get(node));
+    const { slots = [0], parameters, stage } = present(region.get(node));
     const inputs = node.inputs.map((value, slot) => (value && slots.includes(slot) ? enter(value) : value));
-    if (isOp(node.op, "QuantizeLinear") && isNewOp(known(inputs[0]))) partsGroup = true;
+    if (isOp(node.op, "QuantizeLinear") && isNewOp(present(inputs[0]))) partsGroup = true;
     const results = stage ? [stage(patch, inputs)] : restated(patch, node, inputs, parameters);
     done.set(node, results);
     return results;

@@ -1,5 +1,7 @@
 /** Rules on the sibling ops that share out one axis of a tensor. */
+
 import * as D from "../../src/dims/index.ts";
+import { present } from "../../src/errors.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
@@ -63,7 +65,7 @@ export const splitSiblings = rule({
     const branches = SPLIT_TYPES.includes(patch.dtype(node.input())) ? branchesOf(patch, node) : undefined;
     const values = branches?.map(({ value }) => value);
     if (!values?.every((value) => patch.shape(value).length === patch.shape(node.input()).length)) return;
-    return splitInto(patch, node.input(), known(branches)[0].axis, values);
+    return splitInto(patch, node.input(), present(branches)[0].axis, values);
   },
 });
 

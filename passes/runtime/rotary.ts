@@ -1,7 +1,8 @@
 /** Rotary position embeddings, as they are exported: x·cos + concat(-upper half of x, lower half of x)·sin. */
+
 import * as D from "../../src/dims/index.ts";
+import { present } from "../../src/errors.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
-import { known } from "../../src/ops/context.ts";
 import { concatAxis } from "../../src/ops/layout/joins.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
@@ -17,7 +18,7 @@ function wholeOf(patch: Rewriter, part: OutletId, half: 0 | 1, size: number): Ou
   const node = patch.maker(part, "Slice", "Split");
   if (!node || patch.shape(node.input()).at(-1) !== 2 * size) return undefined;
   const whole = D.denseLayout(patch.shape(node.input()));
-  const taken = known(definitionOf(node.op)?.view)(patch.read(node), whole)[patch.source(part).slot];
+  const taken = present(definitionOf(node.op)?.view)(patch.read(node), whole)[patch.source(part).slot];
   const wanted = D.sliceLayout(whole, whole.shape.length - 1, half * size, size);
   return D.sameLayout(taken, wanted) ? node.input() : undefined;
 }

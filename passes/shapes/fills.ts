@@ -1,9 +1,10 @@
 /** Tensors that repeat one value, in a shape that is computed. */
+
 import * as D from "../../src/dims/index.ts";
+import { present } from "../../src/errors.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp, opName } from "../../src/graph/op.ts";
-import { known } from "../../src/ops/context.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
 import { fillValueOf } from "../../src/ops/source/constants.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
@@ -42,7 +43,7 @@ function repeatedValue(outlet: OutletId, patch: Rewriter): Tensor | undefined {
       const [first, ...rest] = weight.tensor().data;
       return rest.every((value) => Object.is(value, first)) ? Tensor.scalar(first, weight.dtype) : undefined;
     }
-    const node = known(patch.maker(source));
+    const node = present(patch.maker(source));
     if (isOp(node.op, "ConstantOfShape")) return fillValueOf(patch.read(node));
     if (!isOp(node.op, ...MOVERS)) return undefined;
     source = node.input();

@@ -1,6 +1,6 @@
 /** Says in another opset what a node says in its own. */
 import { applicationOf, type Builder } from "../../src/analysis/index.ts";
-import { printable, TgcError, UnsupportedError } from "../../src/errors.ts";
+import { present, printable, TgcError, UnsupportedError } from "../../src/errors.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
@@ -140,7 +140,7 @@ const REMOVED_IN = new Map([
 const HINTS = { consumed_inputs: undefined, broadcast: undefined, output_sequence: undefined };
 
 function rewrite(node: Node, graph: Builder, version: number, inputs: Inputs): readonly OutletId[] | undefined {
-  const factOf = (outlet: OutletId) => graph.fact(known(inputs[node.inputs.indexOf(outlet)]));
+  const factOf = (outlet: OutletId) => graph.fact(present(inputs[node.inputs.indexOf(outlet)]));
   const applied = applicationOf(node, factOf) ?? refuse("tgc does not know this operator");
   const from = node.op.version;
   const name = opName({ ...node.op, isOldForm: false });

@@ -4,6 +4,7 @@ import { restate } from "../../passes/upgrade/restate.ts";
 import type { Analysis } from "../analysis/analysis.ts";
 import { Builder } from "../analysis/builder.ts";
 import * as D from "../dims/index.ts";
+import { present } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -50,7 +51,7 @@ export class BackwardBuilder extends Builder implements Backward {
     const { domain, version } = node.op;
     if (!isStructural(node.op) && !this.model.opsets.has(domain)) this.model.opsets.set(domain, version);
     const isKept = isStructural(node.op) || domain !== "";
-    const target = isKept ? version : known(this.model.opsets.get(""));
+    const target = isKept ? version : present(this.model.opsets.get(""));
     const op = isKept ? node.op : createOp({ ...node.op, version: target });
     const [first, count] = [this.added.length, node.outputs.findLastIndex(({ name }) => name) + 1];
     const outputs = restate(node, this, target, inputs) ?? this.add(op, inputs, count, captures);
@@ -104,7 +105,7 @@ export class BackwardBuilder extends Builder implements Backward {
   }
 
   again(inputs: readonly (OutletId | undefined)[]): OutletId {
-    return this.add(known(this.current).op, inputs)[0];
+    return this.add(present(this.current).op, inputs)[0];
   }
 
   private remember(node: Node): void {

@@ -1,6 +1,6 @@
 /** Differentiates the formulas of elementwise ops, and writes formulas as ONNX ops. */
+import { present } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
-import { known } from "../ops/context.ts";
 import type { Composer } from "../ops/definition.ts";
 import { castTo } from "../ops/elementwise/operands.ts";
 import { isFloat } from "../tensor/dtype.ts";
@@ -54,7 +54,7 @@ const BINARY: Partial<Record<Formula["op"], BinaryRule>> = {
   add: plus,
   sub: minus,
   mul: (da, db, a, b) => plus(times(da, b), times(db, a)),
-  div: (da, db, _, b, y) => F.div(known(minus(da, times(db, y))), b),
+  div: (da, db, _, b, y) => F.div(present(minus(da, times(db, y))), b),
   rem: remainder,
   mod: remainder,
   min: (da, db, _, b, y) => either(F.lt(y, b), da, db),

@@ -1,11 +1,10 @@
 /** A model that also gives gradients, for people who name its tensors. */
 import { optimize } from "../../passes/optimize.ts";
 import * as D from "../dims/index.ts";
-import { InputError, quote } from "../errors.ts";
+import { InputError, present, quote } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import { type Model, type Port, requireModel } from "../graph/model.ts";
-import { known } from "../ops/context.ts";
 import { choices } from "../suggest.ts";
 import type { Weight } from "../tensor/weight.ts";
 import { differentiate, varyingWith } from "./differentiate.ts";
@@ -18,7 +17,7 @@ export interface GradOptions {
 }
 
 const namesOf = (ports: readonly Port[]) => ports.map(({ name }) => name);
-const outletAt = (ports: readonly Port[], name: string) => known(ports.find((port) => port.name === name)).outlet;
+const outletAt = (ports: readonly Port[], name: string) => present(ports.find((port) => port.name === name)).outlet;
 
 function chooseResult(model: Model, name: string | undefined): string {
   const outputs = namesOf(model.outputs);
@@ -48,7 +47,7 @@ function expose(model: Model, name: string): Weight {
     const names = [...namesOf(model.inputs), ...weights.flatMap((weight) => weight.name ?? [])];
     throw new InputError(`the model has no input or weight ${quote(name)}${choices(name, names)}`);
   }
-  const weight = known(model.fact(outlet).constant);
+  const weight = present(model.fact(outlet).constant);
   model.reroute(outlet, model.addInput(name, Fact.tensor(weight.dtype, weight.shape)));
   return weight;
 }
@@ -72,7 +71,7 @@ export function grad(source: Model, options: GradOptions): { model: Model; notes
   const [seed, ...results] = gradientNames(forward, [of, ...wrt]);
   const inputs = namesOf(forward.inputs);
   const weights = wrt.filter((name) => !inputs.includes(name)).map((name) => [name, expose(forward, name)] as const);
-  if (!namesOf(forward.outputs).includes(of)) forward.addOutput(of, known(forward.findOutlet(of)));
+  if (!namesOf(forward.outputs).includes(of)) forward.addOutput(of, present(forward.findOutlet(of)));
 
   // Optimising first inlines functions, settles branches, and fuses what has a shorter gradient than its parts.
   const { model } = optimize(forward);

@@ -1,6 +1,7 @@
 /** Applies a definition: to facts, or to values. This is where the short forms get their meaning. */
 
 import * as D from "../dims/index.ts";
+import { present } from "../errors.ts";
 import { Fact, type Requirement } from "../graph/fact.ts";
 import { bodiesOf } from "../graph/op.ts";
 import { checkLimit, MAX_RANK } from "../limits.ts";
@@ -27,7 +28,7 @@ import { evaluateFormula } from "./formula/evaluate.ts";
 export function formulaOf(definition: Definition, op: OpContext): F.Formula {
   let index = 0;
   const inputs = op.applied.inputs.map((fact) => fact && F.input(index++, known(fact.dtype)));
-  return known(definition.formula)(op, ...(inputs as F.Formula[]));
+  return present(definition.formula)(op, ...(inputs as F.Formula[]));
 }
 
 function inferShapes(definition: Definition, op: InferContext): readonly Inferred[] {
@@ -70,7 +71,7 @@ function compute(definition: Definition, op: EvalContext): readonly (Value | und
   if (definition.formula) return [evaluateFormula(formulaOf(definition, op), op.tensors(), op.outputShape())];
   const input = op.tensor(0);
   if (definition.reshape) return [input.reshape(op.outputShape())];
-  return known(definition.view)(op, input).map(
+  return present(definition.view)(op, input).map(
     ({ shape, strides, offset }) =>
       new Tensor(input.dtype, concrete(shape), input.storage, concrete(strides), concrete([offset])[0]),
   );

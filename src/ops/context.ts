@@ -13,6 +13,10 @@ import { inputNamed, type Signature } from "./signature.ts";
 /** Thrown on reading what is not known. Whoever applies the definition catches it, and makes do without. */
 export const UNDETERMINED = Object.freeze(new Error("a fact that this needs is not known"));
 
+/**
+ * A value that the work in hand needs, and that may not be known. Without it the work is given up in silence: a rule
+ * declines, or a fact stays open. For a value that must exist, use `present`.
+ */
 export function known<T>(value: T | undefined): T {
   if (value === undefined) throw UNDETERMINED;
   return value;

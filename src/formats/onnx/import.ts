@@ -1,11 +1,10 @@
 /** A ModelProto as a Model. Nodes are numbered in the file's order, sorted or not. */
-import { type Fault, InvalidModelError, printable, quote, TgcError, UnsupportedError } from "../../errors.ts";
+import { type Fault, InvalidModelError, present, printable, quote, TgcError, UnsupportedError } from "../../errors.ts";
 import { InletId, type OutletId } from "../../graph/ids.ts";
 import { type LocalFunction, Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { type Attribute, captureOp, faultOp, initializerOp, inputOp, type Op, STRUCTURAL } from "../../graph/op.ts";
 import { checkLimit, MAX_NODES } from "../../limits.ts";
-import { known } from "../../ops/context.ts";
 import { createOp } from "../../ops/registry.ts";
 import { progress } from "../../progress.ts";
 import type { DataFiles } from "../data-files.ts";
@@ -141,7 +140,7 @@ class GraphImporter {
     }
     this.model.inputs = [...inputs].map(([name, { type, notes }]) => ({
       name,
-      outlet: known(this.outlets.get(name)),
+      outlet: present(this.outlets.get(name)),
       type,
       notes,
     }));

@@ -1,4 +1,5 @@
 /** Conversions between element types. */
+import { present } from "../../errors.ts";
 import { DTYPES, type DType, dtypeOfCode, isFloat } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
 import { exponentOf, SMALL_FLOATS } from "../../tensor/small-floats.ts";
@@ -28,7 +29,7 @@ const ROUND_EXPONENT = {
 
 /** What `saturate` and `round_mode` do to a value, ahead of the plain conversion to an 8-bit float. */
 function towardsFloat8(op: OpContext, to: DType): (x: number) => number {
-  const { max } = known(SMALL_FLOATS[to]);
+  const { max } = present(SMALL_FLOATS[to]);
   const saturates = op.flag("saturate");
   if (to !== "float8_e8m0fnu") return (x) => (saturates ? Math.min(Math.max(x, -max), max) : x);
   const round = ROUND_EXPONENT[op.choice("round_mode", ["up", "down", "nearest"])];

@@ -1,5 +1,7 @@
 /** Einsum, as diagonals, sums and one matrix product for each further operand. */
+
 import * as D from "../../dims/index.ts";
+import { present } from "../../errors.ts";
 import { OutletId } from "../../graph/ids.ts";
 import { DTYPES, isFloat } from "../../tensor/dtype.ts";
 import { range, sizeOf } from "../../tensor/shape.ts";
@@ -134,7 +136,7 @@ export const einsums: Definition[] = [
     type: "Einsum",
     infer(op) {
       const { output, sizes } = equationOf(op);
-      return [output.map((label) => known(sizes.get(label)))];
+      return [output.map((label) => present(sizes.get(label)))];
     },
     compose,
   },

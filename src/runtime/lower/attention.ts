@@ -3,7 +3,9 @@
  * masks and guards on either side of the Softmax are whatever elementwise groups stand there. Reshapes may split and
  * merge the batch axes on the way.
  */
+
 import * as D from "../../dims/index.ts";
+import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
@@ -218,7 +220,7 @@ export function lowerAttention(around: Surroundings, found: Attention): Producer
   function show(view: View, node: Node): View {
     if (!batch) return view;
     const [own, matrix] = [batchOf(model, node), [1, 1, ...view.shape].slice(-2)];
-    const parts = [...known(splitInto(own, batch)), ...matrix.map((extent) => [extent])];
+    const parts = [...present(splitInto(own, batch)), ...matrix.map((extent) => [extent])];
     return D.splitLayout(D.broadcastLayout(view, [...own, ...matrix]), parts);
   }
   const frame = batch && { shape: [...batch, queryCount, keyCount], show };

@@ -1,6 +1,8 @@
 /** Gathers elementwise nodes into groups that run as one loop, or as the epilogue of the node before them. */
+
 import { applicationOf } from "../../analysis/index.ts";
 import * as D from "../../dims/index.ts";
+import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
@@ -28,7 +30,7 @@ export interface Frame {
 }
 
 export const nodesOf = ({ head, members }: Group): Node[] => (head ? [head, ...members] : members);
-export const lastOf = ({ head, members }: Group): Node => known(members.at(-1) ?? head);
+export const lastOf = ({ head, members }: Group): Node => present(members.at(-1) ?? head);
 
 /** Whether a node gives each element of its input once, under another index. */
 export const isRelabelling = ({ op }: Node): boolean =>
@@ -43,7 +45,7 @@ export function formulaOfNode(model: Model, node: Node, leaf: (outlet: OutletId)
     const constant = source && model.fact(source).constant;
     return constant?.size === 1 ? F.constant(constant.tensor().get(), constant.dtype) : source && leaf(source);
   });
-  return known(definitionOf(node.op)?.formula)(contextOf(model, node), ...(inputs as F.Formula[]));
+  return present(definitionOf(node.op)?.formula)(contextOf(model, node), ...(inputs as F.Formula[]));
 }
 
 function isPointwise(model: Model, node: Node): boolean {

@@ -1,5 +1,7 @@
 /** Turns an analysed graph into steps. */
+
 import * as D from "../../dims/index.ts";
+import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
@@ -204,7 +206,7 @@ class Lowerer implements Surroundings {
     const place = this.placement.place(outlet, D.axisOrder(seen));
     const output = moved(place);
     if (!output) return false;
-    const show = (view: View, reader: Node) => (after.members.includes(reader) ? known(moved(view)) : view);
+    const show = (view: View, reader: Node) => (after.members.includes(reader) ? present(moved(view)) : view);
     this.emit(whole, this.workOf(whole, producer?.tail, { shape, show }), output);
     values.define(outlet, place);
     return true;
@@ -231,7 +233,7 @@ class Lowerer implements Surroundings {
       const leaf = (outlet: OutletId) => formulas.get(outlet) ?? operands.of(shown(this.values.view(outlet)));
       formulas.set(node.output(), isRelabelling(node) ? leaf(node.input()) : formulaOfNode(this.model, node, leaf));
     }
-    return { formula: known(formulas.get(lastOf(group).output())), inputs: operands.views };
+    return { formula: present(formulas.get(lastOf(group).output())), inputs: operands.views };
   }
 
   /** Lowers a node, unless it is a producer: that is given back, for its group to finish. */

@@ -1,5 +1,7 @@
 /** Resize: a gather for the nearest sample, and otherwise a blend along each axis in turn. */
+
 import * as D from "../../dims/index.ts";
+import { present } from "../../errors.ts";
 import { blend, filterSamples, gather, nearestSamples, type Samples, type View } from "../../kernels/index.ts";
 import { known } from "../../ops/context.ts";
 import { ratioOfNumber } from "../../ops/ratios.ts";
@@ -107,7 +109,7 @@ const resize: Lowering = (site) => {
     const [axis, { indices, weights }] = [axes[i], tables[i]];
     const grown = from.shape.with(axis, shape[axis]);
     const to = i === axes.length - 1 ? result : schedule.allocate(x.dtype, grown, { order });
-    blend(schedule, { input: from, axis, indices, weights: known(weights), output: to });
+    blend(schedule, { input: from, axis, indices, weights: present(weights), output: to });
     return to;
   }, x);
   return [result];
