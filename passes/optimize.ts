@@ -2,12 +2,13 @@ import { Analysis, analyse, freezeInitializers } from "../src/analysis/index.ts"
 import { quote } from "../src/errors.ts";
 import { type Model, requireModel } from "../src/graph/model.ts";
 import { storedValue } from "../src/graph/op.ts";
+import { checkOptions, type OptionTable } from "../src/options.ts";
 import { Driver, type PatchRecord, type Refusal } from "../src/rewrite/driver.ts";
 import type { Pass, Rule } from "../src/rewrite/rule.ts";
 import { countOps, countWeights } from "./census.ts";
 import { dropUnusedFunctions, importForFunctions } from "./control/imports.ts";
 import { refreshDeclarations } from "./declarations.ts";
-import { type RuleSelection, rulesOf, selectPasses } from "./select.ts";
+import { RULE_SELECTION, type RuleSelection, rulesOf, selectPasses } from "./select.ts";
 
 export interface OptimizeOptions extends RuleSelection {
   /** Stops after this many patches. The same patches come in the same order on every run. */
@@ -15,6 +16,12 @@ export interface OptimizeOptions extends RuleSelection {
   /** Turns the inputs that have defaults into constants, so that they fold. Callers can then no longer feed them. */
   readonly freezeInitializers?: boolean;
 }
+
+export const OPTIMIZE_OPTIONS: OptionTable<OptimizeOptions> = {
+  ...RULE_SELECTION,
+  maxPatches: "number",
+  freezeInitializers: "boolean",
+};
 
 export interface OptimizeReport {
   /** Nodes by op type, through bodies and function calls. Constants are data, and do not count. */
@@ -56,6 +63,7 @@ function adviseOnDefaults(model: Model): string[] {
 
 /** A smaller model that computes the same. The argument stays as it was. */
 export function optimize(source: Model, options: OptimizeOptions = {}): { model: Model; report: OptimizeReport } {
+  checkOptions("optimize", options, OPTIMIZE_OPTIONS);
   const model = requireModel(source).clone();
   return { model, report: optimizeInPlace(model, options) };
 }

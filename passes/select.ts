@@ -1,5 +1,6 @@
 /** Choosing which rules run. */
 import { InputError, quote } from "../src/errors.ts";
+import { checkOptions, type OptionTable } from "../src/options.ts";
 import type { Pass, Rule } from "../src/rewrite/rule.ts";
 import { didYouMean } from "../src/suggest.ts";
 import { PORTABLE_PASSES } from "./pipelines.ts";
@@ -14,6 +15,13 @@ export interface RuleSelection {
   /** Leaves out the rules after which floats may round differently. */
   readonly exact?: boolean;
 }
+
+export const RULE_SELECTION: OptionTable<RuleSelection> = {
+  passes: "list",
+  only: "list",
+  skip: "list",
+  exact: "boolean",
+};
 
 /** Each rule once, in the order in which they first run. */
 export const rulesOf = (passes: readonly Pass[]): Rule[] => [
@@ -39,4 +47,7 @@ export function selectPasses({ passes = PORTABLE_PASSES, only, skip = [], exact 
 }
 
 /** The rules that `optimize` would run. */
-export const listRules = (selection: RuleSelection = {}): Rule[] => rulesOf(selectPasses(selection));
+export function listRules(selection: RuleSelection = {}): Rule[] {
+  checkOptions("listRules", selection, RULE_SELECTION);
+  return rulesOf(selectPasses(selection));
+}

@@ -7,6 +7,7 @@ import { expect, test } from "vitest";
 const ROWS = [
   ["src/errors.ts"],
   ["src/suggest.ts", "src/limits.ts", "src/progress.ts"],
+  ["src/options.ts"],
   ["src/host"],
   ["src/tensor"],
   ["src/dims"],

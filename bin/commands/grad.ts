@@ -23,7 +23,7 @@ export const command = modelCommand("grad", "write a model that also gives gradi
   .action(async (path: string, options: Options) => {
     const source = await openModel(path, options);
     const input = sourceOf(source, path);
-    const { model, notes } = grad(source, options);
+    const { model, notes } = grad(source, { of: options.of, wrt: options.wrt });
     const output = await write(model, options.output);
     const [seed] = model.inputs.slice(-1).map(({ name }) => name);
     const gradients = model.outputs.slice(source.outputs.length).map(({ name }) => name);

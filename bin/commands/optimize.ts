@@ -125,7 +125,7 @@ export const command = withComparisonOptions(
   )
   .action(async (path: string | undefined, options: Options) => {
     // This refuses a mistyped name before any model is read.
-    const rules = listRules(options);
+    const rules = listRules({ only: options.only, skip: options.skip, exact: options.exact });
     if (options.listRules) {
       return report(
         options,

@@ -64,7 +64,10 @@ export const command = modelCommand("run", "run a model, and print or save its o
     const { expected, notes = [] } = expect === undefined ? {} : await readExpected(model, expect);
     notes.forEach(note);
     const shown = dumpAll === undefined ? [...(expected?.keys() ?? [])] : computedNames(model);
-    const session = await compile(shown.length > 0 ? exposing(model, shown) : model, options);
+    const session = await compile(shown.length > 0 ? exposing(model, shown) : model, {
+      engine: options.engine,
+      threads: options.threads,
+    });
     const { feeds, results } = await runFirst(model, session, options);
     const named = (names: readonly string[]) => new Map(names.map((name) => [name, results[name]]));
     const outputs = named(model.outputs.map(({ name }) => name));

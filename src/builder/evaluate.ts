@@ -1,7 +1,8 @@
 /** Runs values on the engines, and keeps the sessions that were used last. */
 import { InputError } from "../errors.ts";
+import { checkOptions } from "../options.ts";
 import { compileParts } from "../runtime/compile.ts";
-import { type CompileOptions, settled } from "../runtime/options.ts";
+import { COMPILE_OPTIONS, type CompileOptions, settled } from "../runtime/options.ts";
 import { Session } from "../runtime/session.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
@@ -45,6 +46,7 @@ export async function evaluate<Output extends Value = Tensor>(
   feed = new Feed(),
   options: CompileOptions = {},
 ): Promise<Output[]> {
+  checkOptions("evaluate", options, COMPILE_OPTIONS);
   if (!Array.isArray(values)) throw new InputError("evaluate takes a list of values; for one, call `value.eval(feed)`");
   if (!(feed instanceof Feed)) throw new InputError("expected a Feed, as `new Feed().add(x, tensor)` gives");
   for (const [index, value] of values.entries()) requireExpression(value, `item ${index} of what is evaluated`);

@@ -4,6 +4,7 @@ import { InputError, printable, quote } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import { Model } from "../graph/model.ts";
 import { isStructural, type Op, opName } from "../graph/op.ts";
+import { checkOptions } from "../options.ts";
 import type { CompileOptions } from "../runtime/options.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
@@ -62,7 +63,9 @@ export class Expression {
   }
 
   /** Visits this value and its ancestors, each before its inputs are: once, or once for every path that leads to it. */
-  visit(visitor: (value: Expression) => void, { everyPath = false } = {}): void {
+  visit(visitor: (value: Expression) => void, options: { everyPath?: boolean } = {}): void {
+    checkOptions("visit", options, { everyPath: "boolean" });
+    const { everyPath = false } = options;
     if (!everyPath) {
       for (const value of ancestry([this]).reverse()) visitor(value);
       return;

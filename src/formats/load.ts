@@ -1,6 +1,7 @@
 import { host } from "#host";
 import { InputError, InvalidModelError, quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
+import { checkOptions, type OptionTable } from "../options.ts";
 import { progress } from "../progress.ts";
 import { DataFiles } from "./data-files.ts";
 import { identify } from "./identify.ts";
@@ -18,6 +19,8 @@ export interface LoadOptions {
   /** The contents of the model's data files, by the location that the model gives each. */
   readonly externalData?: ReadonlyMap<string, Bytes> | Readonly<Record<string, Bytes>>;
 }
+
+export const LOAD_OPTIONS: OptionTable<LoadOptions> = { externalData: "object" };
 
 interface ReadOptions extends LoadOptions {
   readonly onFault?: OnFault;
@@ -81,8 +84,10 @@ async function read(bytes: Uint8Array, path: string | undefined, options: ReadOp
 }
 
 /** Reads an ONNX model or a JSON graph. Weights stay where they are, so given bytes must not change afterwards. */
-export const load = (source: ModelSource, { externalData }: LoadOptions = {}): Promise<Model> =>
-  loadWith(source, { externalData });
+export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
+  checkOptions("load", options, LOAD_OPTIONS);
+  return loadWith(source, options);
+}
 
 /** With `onFault`, the model may have stand-ins for its faulty parts, and is fit only to be looked at. */
 export async function loadWith(source: ModelSource, options: ReadOptions): Promise<Model> {

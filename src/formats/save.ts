@@ -1,6 +1,7 @@
 import { host } from "#host";
 import { InputError, quote } from "../errors.ts";
 import { type Model, requireModel } from "../graph/model.ts";
+import { checkOptions } from "../options.ts";
 import { progress } from "../progress.ts";
 import { chunksOf, joinBytes, lengthOf, type Part } from "./bytes.ts";
 import { DataFileWriter } from "./data-files.ts";
@@ -44,7 +45,9 @@ export function encoderFor(path: string) {
 }
 
 /** Writes ONNX or a JSON graph, as the extension says. `target` may be the file that the model was loaded from. */
-export async function save(model: Model, target: string | URL): Promise<Saved> {
+export async function save(model: Model, target: string | URL, options: Record<string, never> = {}): Promise<Saved> {
+  // It has none, but a caller who expects one, such as another tool's, must learn that.
+  checkOptions("save", options, {});
   requireModel(model);
   const path = target instanceof URL ? host.resolve(target) : String(target);
   const encode = encoderFor(path);
@@ -55,7 +58,7 @@ export async function save(model: Model, target: string | URL): Promise<Saved> {
   const [modelFile, dataFile] = [fileOf(path, parts), fileOf(host.beside(path, name), data.parts)];
   const files = data.parts.length > 0 ? [modelFile, dataFile] : [modelFile];
   // Waiting for the disk can take longer than optimising, and any file but the source can be made again.
-  const options = { durable: originOf(model)?.path === host.resolve(path) };
+  const how = { durable: originOf(model)?.path === host.resolve(path) };
   // After each rename, the file at `path` is a whole model beside its own data. So data comes before the model that
   // names it, and the old model's data is replaced only while an interim model names another file.
   if (data.parts.length > 0 && interimName !== undefined) {
@@ -66,7 +69,7 @@ export async function save(model: Model, target: string | URL): Promise<Saved> {
       options,
     );
   } else {
-    await host.writeFiles(files.toReversed(), options);
+    await host.writeFiles(files.toReversed(), how);
   }
   return { bytes: lengthOf(parts) + lengthOf(data.parts), files: files.map(({ path }) => path) };
 }

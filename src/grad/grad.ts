@@ -5,6 +5,7 @@ import { InputError, present, quote } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import { type Model, type Port, requireModel } from "../graph/model.ts";
+import { checkOptions } from "../options.ts";
 import { choices } from "../suggest.ts";
 import type { Weight } from "../tensor/weight.ts";
 import { differentiate, varyingWith } from "./differentiate.ts";
@@ -65,6 +66,7 @@ function addSeed(model: Model, name: string, like: OutletId): OutletId {
  * `wrt`: the gradient of Σ Y·grad_Y. The notes name those that are always 0. The argument stays as it was.
  */
 export function grad(source: Model, options: GradOptions): { model: Model; notes: string[] } {
+  checkOptions("grad", options, { of: "string", wrt: "list" });
   const forward = requireModel(source).clone().analyse();
   const [of, wrt] = [chooseResult(forward, options.of), [...new Set(options.wrt)]];
   if (wrt.length === 0) throw new InputError("name at least one input or weight to differentiate by");

@@ -1,4 +1,5 @@
 import { InputError, quote } from "../errors.ts";
+import { checkOptions } from "../options.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { Weight } from "../tensor/weight.ts";
 import { checkEdges } from "./check-edges.ts";
@@ -74,7 +75,9 @@ export class Model {
   private outputPorts: Port[] = [];
   private outputsByOutlet = new Map<OutletId, number[]>();
 
-  constructor({ name = "main", irVersion = 10, opsets = [["", 21]] }: ModelOptions = {}) {
+  constructor(options: ModelOptions = {}) {
+    checkOptions("Model", options, { name: "string", irVersion: "number", opsets: "object" });
+    const { name = "main", irVersion = 10, opsets = [["", 21]] } = options;
     this.name = name;
     this.irVersion = irVersion;
     this.opsets = new Map(opsets);
@@ -304,7 +307,12 @@ export class Model {
 
   private copyOf(nodes: readonly Node[], copyOp: (op: Op) => Op): Model {
     const { functions, properties, notes, contradiction } = this;
-    const copy = Object.assign(new Model(this), { functions, properties, notes, contradiction });
+    const copy = Object.assign(new Model({ name: this.name, irVersion: this.irVersion, opsets: this.opsets }), {
+      functions,
+      properties,
+      notes,
+      contradiction,
+    });
     const ids = new Int32Array(this.nextId);
     for (const node of nodes) {
       const names = node.outputs.map(({ name }) => name);

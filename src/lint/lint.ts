@@ -1,7 +1,8 @@
 /** Holds a model against every rule. */
 import { InputError, printable, quote } from "../errors.ts";
-import type { LoadOptions, ModelSource } from "../formats/load.ts";
+import { LOAD_OPTIONS, type LoadOptions, type ModelSource } from "../formats/load.ts";
 import type { Model } from "../graph/model.ts";
+import { checkOptions } from "../options.ts";
 import type { Baseline } from "./baseline.ts";
 import { type Config, configOf, type Ignore } from "./config.ts";
 import { namePattern, pathPattern } from "./glob.ts";
@@ -93,6 +94,7 @@ export interface LintOptions extends LoadOptions {
 
 /** Every finding in a model, errors first. A file that is no model is a finding too. */
 export async function lint(source: ModelSource | Model, options: LintOptions = {}): Promise<Finding[]> {
+  checkOptions("lint", options, { ...LOAD_OPTIONS, config: "other", against: "other" });
   const against = options.against === undefined ? undefined : await examineOld(options.against);
   return new Linter(configOf(options.config ?? {}), against).lint(source, options);
 }

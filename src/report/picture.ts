@@ -2,6 +2,7 @@
 import { UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import { type Model, requireModel } from "../graph/model.ts";
+import { checkOptions } from "../options.ts";
 import { progress } from "../progress.ts";
 import { type Arrow, type Box, type Cluster, type Diagram, diagramOf, extentOf, neighbourhood } from "./diagram.ts";
 import { describeFact } from "./facts.ts";
@@ -122,17 +123,20 @@ export async function svgOf(diagram: Diagram, maxExtent: number): Promise<string
     .replace(">", `>\n<title>A graph of ${sizeOf(diagram)}</title>`);
 }
 
-function chosenDiagram(model: Model, { around }: PictureOptions): Diagram {
+function chosenDiagram(caller: string, model: Model, options: PictureOptions): Diagram {
+  checkOptions(caller, options, { around: "string" });
+  const { around } = options;
   const whole = diagramOf(requireModel(model).clone().analyse());
   return around === undefined ? whole : neighbourhood(whole, around);
 }
 
 /** The graph in Graphviz's language, with facts on its edges. It may be of any size. */
-export const toDot = (model: Model, options: PictureOptions = {}): string => dotOf(chosenDiagram(model, options));
+export const toDot = (model: Model, options: PictureOptions = {}): string =>
+  dotOf(chosenDiagram("toDot", model, options));
 
 /** The graph, laid out, with facts on its edges. One that would take too long is refused. */
 export async function toSvg(model: Model, options: PictureOptions = {}): Promise<string> {
-  const diagram = chosenDiagram(model, options);
+  const diagram = chosenDiagram("toSvg", model, options);
   const svg = await svgOf(diagram, MAX_EXTENT);
   if (svg !== undefined) return svg;
   throw new UnsupportedError(

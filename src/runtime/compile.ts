@@ -3,11 +3,12 @@ import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
 import { createNativeDevice, createWasmDevice } from "../kernels/index.ts";
+import { checkOptions } from "../options.ts";
 import { copyValue } from "../tensor/value.ts";
 import { createEngine } from "./bodies.ts";
 import type { SessionPort } from "./feeds.ts";
 import { Machine } from "./machine.ts";
-import { type CompileOptions, settled } from "./options.ts";
+import { COMPILE_OPTIONS, type CompileOptions, settled } from "./options.ts";
 import { Runner } from "./runner.ts";
 import { type Backend, type Ports, Session } from "./session.ts";
 import { requireSupport } from "./support.ts";
@@ -65,6 +66,7 @@ export function compileParts(source: Model, options: CompileOptions): Compiled {
 
 /** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
 export async function compile(model: Model, options: CompileOptions = {}): Promise<Session> {
+  checkOptions("compile", options, COMPILE_OPTIONS);
   const { ports, backend } = compileParts(model, options);
   return new Session(ports, backend);
 }

@@ -1,5 +1,6 @@
 import { host } from "#host";
 import { InputError, quote } from "../errors.ts";
+import type { OptionTable } from "../options.ts";
 
 export const ENGINES = ["wasm", "native", "reference"] as const;
 
@@ -9,6 +10,8 @@ export interface CompileOptions {
   /** By default, as many as the machine offers. The results are the same for any number. */
   readonly threads?: number;
 }
+
+export const COMPILE_OPTIONS: OptionTable<CompileOptions> = { engine: "string", threads: "other" };
 
 export function settled({ engine = "wasm", threads = host.cores() }: CompileOptions): Required<CompileOptions> {
   if (!ENGINES.includes(engine)) throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(", ")}`);

@@ -1,6 +1,6 @@
 /** Finds, by bisection, the patch or the node at which outputs begin to differ. */
 
-import { type OptimizeOptions, type OptimizeReport, optimize } from "../../passes/optimize.ts";
+import { OPTIMIZE_OPTIONS, type OptimizeOptions, type OptimizeReport, optimize } from "../../passes/optimize.ts";
 import { freezeInitializers } from "../analysis/index.ts";
 import { TgcError, UnsupportedError } from "../errors.ts";
 import { joinBytes, lengthOf } from "../formats/bytes.ts";
@@ -10,10 +10,18 @@ import { encodeModel } from "../formats/onnx/encode.ts";
 import { type Model, requireModel } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isStructural, opName } from "../graph/op.ts";
+import { checkOptions, pickOptions } from "../options.ts";
 import { requireEngine } from "./engine.ts";
 import { attempt, type EngineName, Subject } from "./subject.ts";
 import { Trial } from "./trial.ts";
-import { compareSubjects, refuseInterface, type Verification, type VerifyOptions, withSubjects } from "./verify.ts";
+import {
+  compareSubjects,
+  refuseInterface,
+  VERIFY_OPTIONS,
+  type Verification,
+  type VerifyOptions,
+  withSubjects,
+} from "./verify.ts";
 
 /** The longest array that Node 20 allows. */
 const MAX_BYTES = 2 ** 32;
@@ -46,14 +54,16 @@ export async function optimizeAndVerify(
   given: Model,
   options: OptimizeOptions & VerifyOptions = {},
 ): Promise<{ model: Model; report: OptimizeReport; verification: Verification }> {
+  checkOptions("optimizeAndVerify", options, { ...OPTIMIZE_OPTIONS, ...VERIFY_OPTIONS });
+  const optimizing = pickOptions<OptimizeOptions>(options, OPTIMIZE_OPTIONS);
   const source = given.clone();
   if (options.freezeInitializers) freezeInitializers(source);
-  const { model, report } = optimize(source, options);
+  const { model, report } = optimize(source, optimizing);
   const saved = await asSaved(model);
 
   async function isWrongAfter(maxPatches: number, trial: Trial): Promise<boolean> {
     const partial = await attempt(
-      async () => new Subject(await asSaved(optimize(source, { ...options, maxPatches }).model)),
+      async () => new Subject(await asSaved(optimize(source, { ...optimizing, maxPatches }).model)),
     );
     if (partial instanceof TgcError) return true;
     const { status } = await trial.judge(partial).finally(() => partial.release());
@@ -90,6 +100,7 @@ export async function verifyEngine(
   engine: EngineName,
   options: VerifyOptions = {},
 ): Promise<Verification> {
+  checkOptions("verifyEngine", options, VERIFY_OPTIONS);
   requireModel(source);
   await requireEngine({ engine });
   return withSubjects(

@@ -111,7 +111,7 @@ async function checkCase(folder: string, options: CompileOptions & Tolerance): P
   const stated = await statedTolerance(folder);
   const toleranceFor = (expected: Value) => recordedTolerance(expected, options, stated);
   const model = await load(host.join(folder, MODEL));
-  const session = await compile(model, options);
+  const session = await compile(model, { engine: options.engine, threads: options.threads });
   try {
     for (const name of dataSets) {
       await checkDataSet(model, session, host.join(folder, name), toleranceFor).catch((error: unknown) => {

@@ -2,6 +2,7 @@
 
 import { InputError, quote } from "../errors.ts";
 import { type Model, requireModel } from "../graph/model.ts";
+import { checkOptions, type OptionTable } from "../options.ts";
 import { progress } from "../progress.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
@@ -19,6 +20,13 @@ export interface VerifyOptions extends Tolerance {
   /** Of the made-up inputs. 0 by default. */
   readonly seed?: number;
 }
+
+export const VERIFY_OPTIONS: OptionTable<VerifyOptions> = {
+  atol: "number",
+  rtol: "number",
+  samples: "list",
+  seed: "number",
+};
 
 export interface OutputComparison {
   readonly name: string;
@@ -158,6 +166,7 @@ export function refuseInterface(original: Model, other: Model): Verification | u
 
 /** Whether `other` computes what `original` does. Throws if no run could be compared. */
 export async function verify(original: Model, other: Model, options: VerifyOptions = {}): Promise<Verification> {
+  checkOptions("verify", options, VERIFY_OPTIONS);
   return (
     refuseInterface(requireModel(original), requireModel(other)) ??
     withSubjects([original, other], async (a, b) => (await compareSubjects(a, b, options)).verification)

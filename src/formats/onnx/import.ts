@@ -55,7 +55,7 @@ class GraphImporter {
     private readonly context: Context,
     private readonly capture?: Capture,
   ) {
-    this.model = new Model(context);
+    this.model = new Model({ irVersion: context.irVersion, opsets: context.opsets });
   }
 
   run(graph: Proto<"Graph">, notes = notesOf("Graph", graph)): Model {
