@@ -16,6 +16,13 @@ export const FLAVOURS = [
   ...[4, 8, 16].map((lanes) => ({ flavour: { target: { lanes, accumulators: 24 }, flags: [] } })),
 ];
 
+/** With and without fused multiply-add, which standalone builds lack, and on the native engine. */
+export const ROUNDINGS = [
+  { fusedMultiplyAdd: true },
+  { fusedMultiplyAdd: false },
+  ...(hasCompiler ? [{ native: {} }] : []),
+];
+
 /** A C build takes as long as a hundred wasm ones, so few cases get one. NATIVE=100 gives all of them one. */
 const NATIVE_PERCENT = hasCompiler ? Number(process.env.NATIVE ?? 2) : 0;
 

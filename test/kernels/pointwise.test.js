@@ -10,7 +10,7 @@ import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { hasCompiler } from "../support/native.js";
 import { seededTensor, shapes, shapesBroadcastingTo } from "../support/tensors.js";
-import { Bench, FLAVOURS, styles, tabulate } from "./harness.js";
+import { Bench, FLAVOURS, ROUNDINGS, styles, tabulate } from "./harness.js";
 
 const EXACT = { rtol: 0, atol: 0 };
 const FEW_ULPS = { rtol: 4 * 2 ** -23, atol: 2 ** -148 };
@@ -73,7 +73,6 @@ function erf(x) {
   return (2 / Math.sqrt(Math.PI)) * Math.exp(-x * x) * sum;
 }
 
-const ROUNDINGS = [{ fusedMultiplyAdd: true }, { fusedMultiplyAdd: false }, ...(hasCompiler ? [{ native: {} }] : [])];
 const UNARY = { erf, neg: (x) => -x, round: roundHalfEven };
 test.each(["neg", "abs", "floor", "ceil", "round", "sqrt", "exp", "expm1", "log", "log1p", "erf", "tanh"])(
   "%s is right to a few ulps, and at its limits",

@@ -3,6 +3,7 @@ import { range } from "../../tensor/shape.ts";
 import type { Builder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import type { Operand, Value } from "../ir/value.ts";
+import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 
 type Matrix = number[][];
@@ -62,6 +63,17 @@ function emitCombination(
   });
 }
 
+function emitEnergies(k: Builder, sources: readonly Pointer[], to: Pointer, count: Value): void {
+  const totals = sources.map(() => k.variable(floats(0)));
+  k.for(0, count, k.target.lanes, (i) => {
+    for (const [j, total] of totals.entries()) {
+      const value = k.let(sources[j].plus(i).load("vf32"));
+      k.set(total, value.fma(value, total));
+    }
+  });
+  for (const [j, total] of totals.entries()) to.plus(j * k.target.lanes).store(k, total);
+}
+
 const combination = routine(["from", "fromStride", "to", "toStride", "count"], (k, given, matrix: Matrix) => {
   const sources = matrix[0].map((_, j) => floatsAt(given.from).plus(given.fromStride.mul(j)).pin(k));
   emitCombination(k, matrix, sources, floatsAt(given.to), given.toStride, given.count);
@@ -81,10 +93,13 @@ export function combine(
   combination(k, { from: from.address, fromStride, to: to.address, toStride, count }, matrix);
 }
 
-/** Combines the pixels along each row of a square patch of an image, which has `zeros` outside, into [y, x, channel]. */
+/**
+ * Combines the pixels along each row of a square patch of an image, which has `zeros` outside, into [y, x, channel].
+ * `energies` gets a vector for each pixel, whose lanes add up to the sum of the squares of its channels.
+ */
 export const combinePatchRows = routine(
-  ["image", "top", "left", "ySize", "xSize", "yStride", "xStride", "channels", "zeros", "to"],
-  (k, { image, top, left, ySize, xSize, yStride, xStride, channels, zeros, to }, matrix: Matrix) => {
+  ["image", "top", "left", "ySize", "xSize", "yStride", "xStride", "channels", "zeros", "to", "energies"],
+  (k, { image, top, left, ySize, xSize, yStride, xStride, channels, zeros, to, energies }, matrix: Matrix) => {
     const n = matrix.length;
     const isInside = (place: Value, size: Value) => place.lt(size).and(k.size(0).le(place));
     k.for(0, n, 1, (i) => {
@@ -96,6 +111,14 @@ export const combinePatchRows = routine(
         return floatsAt(k.let(isInside(x, extent).select(row.plus(x.mul(xStride)).address, zeros)));
       });
       emitCombination(k, matrix, sources, floatsAt(to).plus(i.mul(n).mul(channels)).pin(k), channels, channels);
+      emitEnergies(
+        k,
+        sources,
+        floatsAt(energies)
+          .plus(i.mul(n * k.target.lanes))
+          .pin(k),
+        channels,
+      );
     });
   },
 );

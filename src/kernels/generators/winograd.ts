@@ -1,9 +1,9 @@
 /**
  * 3 by 3 convolutions in fewer multiplications. A patch d of n by n inputs gives m by m outputs, n = m + 2, as
  * Aᵀ [Σ over channels (G g Gᵀ) ⊙ (Bᵀ d B)] A, which is one matrix product for each of the patch's n² cells.
+ * The outputs that `winograd-checks.ts` doubts are then computed again, as plain sums.
  */
 import * as D from "../../dims/index.ts";
-import { range } from "../../tensor/shape.ts";
 import { CACHE_LINE, type Epilogue, type Target, type View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { constant, lift, type Operand, type Value } from "../ir/value.ts";
@@ -16,6 +16,14 @@ import type { Schedule, Work } from "../schedule.ts";
 import { channelsLast } from "./channels-last.ts";
 import { packPanels } from "./product.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth, tileShape } from "./product-tile.ts";
+import {
+  emitIsTrained,
+  isDoubtful,
+  MARGINS,
+  type MeasuredPatch,
+  measureNoise,
+  windowMargins,
+} from "./winograd-checks.ts";
 import {
   combine,
   combinePatchRows,
@@ -101,11 +109,19 @@ function blockShape(target: Target, patches: number, channels: number, outputs: 
   return { height: rows * tilesPerBlock, width: widthUpTo(isFew ? MAX_BLOCK_COLUMNS / 2 : MAX_BLOCK_COLUMNS) };
 }
 
-/** `weights` are in panels, and `transformed` is what `emitWeights` makes of them. */
-function emitWinograd(k: Builder, plan: WinogradSpec & { transformed: View; outputs: number }): Work {
+/** `weights` are in panels. */
+interface Plan extends WinogradSpec {
+  /** What `emitWeights` makes of the weights. */
+  readonly transformed: View;
+  /** What `emitIsTrained` says of them. */
+  readonly isTrained: View;
+  readonly outputs: number;
+}
+
+function emitWinograd(k: Builder, plan: Plan): Work {
   const { input, weights, transformed, output, padsBefore, epilogue, side } = plan;
   const { lanes } = k.target;
-  const { rows: tileRows } = tileShape(k.target);
+  const { rows: tileRows, columns: tileColumns } = tileShape(k.target);
   const transforms = transformsFor(side);
   const [n, channels, outputs] = [side + 2, estimate(weights.shape[3]), plan.outputs];
   const results = [output, ...epilogue.inputs];
@@ -123,6 +139,9 @@ function emitWinograd(k: Builder, plan: WinogradSpec & { transformed: View; outp
   const zeros = new Pointer("float32", k.scratch, ROW_TABLE_BYTES + CACHE_LINE);
   const spectra = zeros.plus(channels);
   const sums = spectra.plus(height * patchSize);
+  const margins = sums.plus(height * sumsSize);
+  const noise = margins.plus(height * MARGINS);
+  const energies = noise.plus(width);
   const depthTable = k.scratch.add(ROW_TABLE_BYTES);
 
   const [columnBlock, patchBlock] = unravel(k, k.task, grid);
@@ -130,6 +149,7 @@ function emitWinograd(k: Builder, plan: WinogradSpec & { transformed: View; outp
   const [firstColumn, count] = blockOf(k, outputs, width, columnBlock);
   const vectors = k.let(count.add(lanes - 1).and(-lanes));
   const images = Pointer.to(k, "read", input);
+  const isTrained = k.let(Pointer.to(k, "read", plan.isTrained).load("i32").ne(0));
   const origins = results.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));
   const corners = advance(k, origins, axisOf(1), firstColumn);
   const combineInPlace = (matrix: number[][], runs: Runs, size: Operand) => combine(k, matrix, runs, runs, size);
@@ -138,83 +158,101 @@ function emitWinograd(k: Builder, plan: WinogradSpec & { transformed: View; outp
     const [imageStride, , yStride, xStride] = input.strides.map((stride) => k.size(stride));
     const [, , ySize, xSize] = input.shape.map((extent) => k.size(extent));
     const [top, left] = [y, x].map((place, axis) => place.mul(side).sub(k.size(padsBefore[axis])));
-    const pointers = { image: images.plus(image.mul(imageStride)).address, zeros: zeros.address, to: to.address };
+    const pointers = {
+      image: images.plus(image.mul(imageStride)).address,
+      zeros: zeros.address,
+      to: to.address,
+      energies: energies.address,
+    };
     combinePatchRows(k, { ...pointers, top, left, ySize, xSize, yStride, xStride, channels }, matrix);
   }
 
-  function isSpoilt(patch: Pointer): Value {
-    // x - x has no bit set, unless x is NaN or infinite.
-    const bits = k.variable(constant(0, "vi32"));
-    k.for(0, side, 1, (y) =>
-      k.for(0, vectors, lanes, (column) => {
-        const at = patch.plus(y.mul(n * width).add(column)).pin(k);
-        const values = range(side).map((x) => k.let(at.plus(x * width).load("vf32")));
-        k.set(
-          bits,
-          values.reduce((all, value) => all.or(value.sub(value).bitcast("vi32")), bits),
-        );
-      }),
-    );
-    return range(lanes)
-      .map((lane) => bits.lane(lane))
-      .reduce((a, b) => a.or(b))
-      .ne(0);
-  }
-
-  /** The transforms would spread an infinity over its whole patch, as NaN. The plain sums put it where it belongs. */
-  function convolveDirectly(place: Value[], patch: Pointer): void {
+  /** Replaces the doubtful outputs of a patch, or all if the weights are not trained, by rows and panels. */
+  function convolveDirectly(place: Value[], patch: MeasuredPatch, rows: Value): void {
     readPatch(place, identity(n), spectra);
     const window = [
       { extent: 3, strides: [n * channels] },
       { extent: 3 * channels, strides: [1] },
     ];
     const depth = tabulateDepth(k, window, depthTable);
-    const b = Pointer.to(k, "read", weights).plus(firstColumn.mul(9 * channels));
-    k.for(0, side, 1, (y) => {
-      const rowOfA = (x: Value) => spectra.plus(y.mul(n).add(x).mul(channels));
-      multiplyRows(k, { rows: side, rowOfA, depth, b, count, sums: patch.plus(y.mul(n * width)), sumsStride: width });
+    k.for(0, count, tileColumns, (column) => {
+      const end = k.let(column.add(tileColumns).min(count));
+      const b = Pointer.to(k, "read", weights).plus(firstColumn.add(column).mul(9 * channels));
+      k.for(0, rows, 1, (y) => {
+        const isWanted = k.variable(constant(1, "bool"));
+        k.if(isTrained, () => k.set(isWanted, isDoubtful(k, patch, [y, y.add(1)], [column, end])));
+        const rowOfA = (x: Value) => spectra.plus(y.mul(n).add(x).mul(channels));
+        const to = patch.outputs.plus(y.mul(n * width).add(column));
+        k.if(isWanted, () =>
+          multiplyRows(k, { rows: side, rowOfA, depth, b, count: end.sub(column), sums: to, sumsStride: width }),
+        );
+      });
+    });
+  }
+
+  function transformPatches(): void {
+    k.for(0, patchCount, 1, (p) => {
+      const patch = spectra.plus(p.mul(patchSize)).pin(k);
+      readPatch(unravel(k, firstPatch.add(p), places), transforms.input, patch);
+      windowMargins(k, { energies: energies.address, margins: margins.plus(p.mul(MARGINS)).address }, side);
+      combineInPlace(transforms.input, [patch, n * channels], n * channels);
+    });
+  }
+
+  function multiplyCells(): void {
+    const depth = tabulateDepth(k, [{ extent: channels, strides: [1] }], depthTable);
+    const cellSize = k.size(transformed.strides[1]);
+    const panels = Pointer.to(k, "read", transformed).plus(firstColumn.mul(channels)).pin(k);
+    const parts = k.let(patchCount.add(tileRows - 1).div(tileRows));
+    k.for(0, n * n, 1, (cell) => {
+      const b = panels.plus(cell.mul(cellSize)).pin(k);
+      k.for(0, patchCount, tileRows, (p) =>
+        multiplyRows(k, {
+          rows: k.let(patchCount.sub(p).min(tileRows)),
+          rowOfA: (i) => spectra.plus(p.add(i).mul(patchSize).add(cell.mul(channels))),
+          depth,
+          b,
+          count,
+          sums: sums.plus(p.mul(sumsSize).add(cell.mul(width))),
+          sumsStride: sumsSize,
+          next: { b: b.plus(cellSize), part: p.div(tileRows), parts },
+        }),
+      );
     });
   }
 
   k.for(0, channels, lanes, (channel) => zeros.plus(channel).store(k, floats(0)));
-  k.for(0, patchCount, 1, (p) => {
-    const patch = spectra.plus(p.mul(patchSize)).pin(k);
-    readPatch(unravel(k, firstPatch.add(p), places), transforms.input, patch);
-    combineInPlace(transforms.input, [patch, n * channels], n * channels);
-  });
-
-  const depth = tabulateDepth(k, [{ extent: channels, strides: [1] }], depthTable);
-  const cellSize = k.size(transformed.strides[1]);
-  const panels = Pointer.to(k, "read", transformed).plus(firstColumn.mul(channels)).pin(k);
-  const parts = k.let(patchCount.add(tileRows - 1).div(tileRows));
-  k.for(0, n * n, 1, (cell) => {
-    const b = panels.plus(cell.mul(cellSize)).pin(k);
-    k.for(0, patchCount, tileRows, (p) =>
-      multiplyRows(k, {
-        rows: k.let(patchCount.sub(p).min(tileRows)),
-        rowOfA: (i) => spectra.plus(p.add(i).mul(patchSize).add(cell.mul(channels))),
-        depth,
-        b,
-        count,
-        sums: sums.plus(p.mul(sumsSize).add(cell.mul(width))),
-        sumsStride: sumsSize,
-        next: { b: b.plus(cellSize), part: p.div(tileRows), parts },
-      }),
-    );
+  k.if(isTrained, () => {
+    transformPatches();
+    multiplyCells();
   });
 
   k.for(0, patchCount, 1, (p) => {
     const patch = sums.plus(p.mul(sumsSize)).pin(k);
     const rowAt = (y: Value) => patch.plus(y.mul(n * width)).pin(k);
-    combineInPlace(transforms.output, [patch, n * width], n * width);
-    k.for(0, side, 1, (y) => combineInPlace(transforms.output, [rowAt(y), width], vectors));
     const place = unravel(k, firstPatch.add(p), places);
-    k.if(isSpoilt(patch), () => convolveDirectly(place, patch));
+    const inside = (axis: number) => k.let(lift(side).min(k.size(output.shape[axis]).sub(place[axis - 1].mul(side))));
+    const rows = inside(2);
+    const measured = {
+      side,
+      width,
+      outputs: patch,
+      pixels: inside(3),
+      margins: margins.plus(p.mul(MARGINS)).pin(k),
+      noise,
+    };
+    const needsPlainSums = k.variable(constant(1, "bool"));
+    k.if(isTrained, () => {
+      measureNoise(k, { sums: patch.address, stride: width, count: vectors, noise: noise.address }, n);
+      combineInPlace(transforms.output, [patch, n * width], n * width);
+      k.for(0, side, 1, (y) => combineInPlace(transforms.output, [rowAt(y), width], vectors));
+      k.set(needsPlainSums, isDoubtful(k, measured, [0, rows], [0, vectors]));
+    });
+    k.if(needsPlainSums, () => convolveDirectly(place, measured, rows));
 
     const eachPixel = (axis: number, at: Pointer[], body: (i: Value, at: Pointer[]) => void) => {
       const first = k.let(place[axis - 1].mul(side));
-      const inside = lift(side).min(k.size(output.shape[axis]).sub(first));
-      k.for(0, inside, 1, (i) => body(i, advance(k, at, axisOf(axis), first.add(i))));
+      k.for(0, inside(axis), 1, (i) => body(i, advance(k, at, axisOf(axis), first.add(i))));
     };
     eachPixel(2, advance(k, corners, axisOf(0), place[0]), (y, row) =>
       eachPixel(3, row, (x, pixel) => {
@@ -227,7 +265,8 @@ function emitWinograd(k: Builder, plan: WinogradSpec & { transformed: View; outp
   });
   return {
     tasks: D.product(grid),
-    scratchBytes: ROW_TABLE_BYTES + CACHE_LINE + 4 * (channels + height * (patchSize + sumsSize)),
+    scratchBytes:
+      ROW_TABLE_BYTES + CACHE_LINE + 4 * (channels + height * (patchSize + sumsSize + MARGINS) + width + n * n * lanes),
     flops: D.mul(2 * n * n * channels * outputs, patches),
   };
 }
@@ -241,5 +280,11 @@ export function winograd(s: Schedule, spec: WinogradSpec): void {
     s.launch("winograd weights", emitWeights, { from: weights, to, side });
     return to;
   });
-  s.launch("winograd", emitWinograd, { ...spec, input: channelsLast(s, spec.input), weights, transformed, outputs });
+  const isTrained = s.packed(weights, "is trained", (constant) => {
+    const flag = s.allocate("int32", [], { constant });
+    s.launch("winograd weights", emitIsTrained, { weights, flag });
+    return flag;
+  });
+  const input = channelsLast(s, spec.input);
+  s.launch("winograd", emitWinograd, { ...spec, input, weights, transformed, isTrained, outputs });
 }

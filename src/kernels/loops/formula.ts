@@ -79,13 +79,15 @@ const constantOf = (formula: Formula) => (formula.op === "constant" ? Number(for
 
 function powerRule(exponent: number): Rule | undefined {
   const size = Math.abs(exponent);
-  if (!Number.isInteger(4 * size) || size > MAX_EXPONENT)
+  // A power of a reciprocal would multiply its rounding error, and 10^-2 would not be 0.01.
+  const isChain = exponent >= 0 ? Number.isInteger(4 * size) && size <= MAX_EXPONENT : size === 1 || size === 0.5;
+  if (!isChain)
     return Math.fround(exponent) === exponent ? (k, x) => math.power(k, x, math.floats(exponent)) : undefined;
   if (!Number.isInteger(size)) {
     const ofRoot = powerRule(2 * exponent);
     return ofRoot && ((k, x) => ofRoot(k, k.let(math.halfPower(x))));
   }
-  return (k, x) => math.wholePower(k, exponent < 0 ? k.let(math.floats(1).div(x)) : x, size);
+  return (k, x) => (exponent < 0 ? math.floats(1).div(x) : math.wholePower(k, x, size));
 }
 
 /** The rule for a part that is neither a leaf, a cast nor a choice. */

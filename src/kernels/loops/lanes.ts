@@ -71,6 +71,12 @@ export function acrossLanes(k: Builder, vector: Value, combine: (a: Value, b: Va
   return folded;
 }
 
+/** Whether a mask is true in some lane. */
+export const anyLane = (k: Builder, mask: Value): Value =>
+  acrossLanes(k, mask.select(constant(1, "vf32"), 0), (a, b) => a.add(b))
+    .lane(0)
+    .ne(0);
+
 /** Lane i of the result is the sum of the lanes of vector i. There are as many vectors as lanes. */
 export function sumsOfEach(k: Builder, vectors: readonly Value[]): Value {
   if (vectors.length === 1) return vectors[0];

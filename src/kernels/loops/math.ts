@@ -32,18 +32,41 @@ function reduced(k: Builder, x: Value, bias: number): [rounded: Value, r: Value]
   return [rounded, k.let(n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x)))];
 }
 
-/** e^x = 2^n * e^r */
-export function exp(k: Builder, x: Value): Value {
-  const clamped = k.let(x.max(UNDERFLOW).min(OVERFLOW));
-  const [rounded, r] = reduced(k, clamped, 0);
+/** `fraction` * 2^n, for the e^x whose n `reduced` has put in `rounded`. */
+function scaled(k: Builder, fraction: Value, rounded: Value, x: Value): Value {
   // 2^n may not be a normal float, but both halves of it are.
   const half = k.let(rounded.bitcast("vi32").shr(1));
   const powerOfTwo = (bits: Value) => bits.shl(MANTISSA_BITS).add(ONE_BITS).bitcast("vf32");
   // A product that underflows is slow on some processors, and masked attention scores all would.
   const first = floats(UNDERFLOW).lt(x).select(powerOfTwo(half), 0);
-  return polynomial(r, [1, 1, ...EXP_REMAINDER])
-    .mul(first)
-    .mul(powerOfTwo(rounded.bitcast("vi32").sub(half)));
+  return fraction.mul(first).mul(powerOfTwo(rounded.bitcast("vi32").sub(half)));
+}
+
+/** e^x = 2^n * e^r */
+export function exp(k: Builder, x: Value): Value {
+  const clamped = k.let(x.max(UNDERFLOW).min(OVERFLOW));
+  const [rounded, r] = reduced(k, clamped, 0);
+  return scaled(k, polynomial(r, [1, 1, ...EXP_REMAINDER]), rounded, x);
+}
+
+/** (e^a - 1 - a - a²/2) / a³, as Taylor's series. */
+const EXP_TAIL = [1 / 6, 1 / 24, 1 / 120, 1 / 720, 1 / 5040, 1 / 40320];
+
+/** e^(high + low), where `low` is far the smaller. Only the last addition rounds by as much as a tenth of an ulp. */
+function expOfSum(k: Builder, high: Value, low: Value): Value {
+  const rounded = k.let(high.add(low).fma(Math.LOG2E, ROUNDER));
+  const n = k.let(rounded.sub(ROUNDER));
+  const rHigh = k.let(n.fma(-LN2_HIGH, high));
+  const rLow = k.let(n.fma(-LN2_LOW, low));
+  // r = a + b, where a is a multiple of 2^-11, so that 1 + a + a²/2 is exact.
+  const grid = ROUNDER * 2 ** -11;
+  const a = k.let(rHigh.add(rLow).add(grid).sub(grid));
+  const b = k.let(rHigh.sub(a).add(rLow));
+  const square = k.let(a.mul(a));
+  const head = k.let(square.fma(0.5, a.add(1)));
+  const tail = k.let(polynomial(a, EXP_TAIL).mul(square.mul(a)));
+  const fraction = head.add(head.add(tail).fma(b.mul(b).fma(0.5, b), tail));
+  return scaled(k, fraction, rounded, high.add(low));
 }
 
 /** How many powers of two `raisedExp` is above `exp`. */
@@ -83,7 +106,7 @@ function decomposed(k: Builder, x: Value): [e: Value, m: Value] {
 }
 
 /** (2 atanh s - 2s) / s³, in powers of s². */
-const ATANH_REMAINDER = [2 / 3, 2 / 5, 2 / 7, 2 / 9];
+const ATANH_REMAINDER = [2 / 3, 2 / 5, 2 / 7, 2 / 9, 2 / 11];
 
 /** `finite`, unless x is one of the numbers whose logarithm is not. */
 function atLimitsOfLog(x: Value, finite: Value): Value {
@@ -91,18 +114,13 @@ function atLimitsOfLog(x: Value, finite: Value): Value {
   return floats(0).lt(x).and(x.lt(Infinity)).select(finite, limit);
 }
 
-/** ln(2^e * m) = e ln 2 + 2 atanh s, where s = (m - 1) / (m + 1). */
-export function log(k: Builder, x: Value): Value {
-  const [e, m] = decomposed(k, x);
-  const s = k.let(m.sub(1).div(m.add(1)));
-  const series = polynomial(k.let(s.mul(s)), [2, ...ATANH_REMAINDER]);
-  return atLimitsOfLog(x, e.fma(LN2_HIGH, s.fma(series, e.mul(LN2_LOW))));
-}
-
 /** The first 12 bits of a number. The product of two such is exact. */
 const leading = (k: Builder, x: Value) => k.let(x.bitcast("vi32").and(-0x1000).bitcast("vf32"));
 
-/** ln x of a positive x as a sum, which is good to some 28 bits. The first part has 12. */
+/**
+ * ln x of a positive x as a sum, which is good to some 28 bits. The first part has 12.
+ * ln(2^e * m) = e ln 2 + 2 atanh s, where s = (m - 1) / (m + 1).
+ */
 function longLog(k: Builder, x: Value): [high: Value, low: Value] {
   const [e, m] = decomposed(k, x);
   const [above, below] = [k.let(m.sub(1)), k.let(m.add(1))];
@@ -113,29 +131,33 @@ function longLog(k: Builder, x: Value): [high: Value, low: Value] {
     .sub(sHigh.mul(m.sub(belowHigh.sub(1))))
     .div(below);
   const square = k.let(s.mul(s));
-  const series = polynomial(square, [...ATANH_REMAINDER, 2 / 11]);
+  const series = polynomial(square, ATANH_REMAINDER);
   const [first, second] = [k.let(e.mul(LN2_HIGH)), k.let(sHigh.add(sHigh))];
   const rest = k.let(s.mul(square).fma(series, sLow.fma(2, e.mul(LN2_LOW))));
   const high = leading(k, first.add(second).add(rest));
   return [high, k.let(first.sub(high).add(second).add(rest))];
 }
 
-/** C's pow: ±e^(y ln |x|). An error of 2^-24 in that exponent would be a hundred ulps, so it is kept as a sum. */
+/** Nearly always the nearest float, as libm's is. Models take floor(log(x) / log(10)), which one ulp can change. */
+export function log(k: Builder, x: Value): Value {
+  const [high, low] = longLog(k, x);
+  return atLimitsOfLog(x, high.add(low));
+}
+
+/**
+ * C's pow: ±e^(y ln |x|). Each step is kept as a sum of two floats, so that the error before the last rounding is under
+ * half an ulp wherever the true result is a float. Such a result, as 3² or 10⁷ is, therefore comes out exactly.
+ */
 export function power(k: Builder, x: Value, y: Value): Value {
   const size = k.let(apply("abs", x));
   const [high, low] = longLog(k, size);
   const yHigh = leading(k, y);
-  const [first, second] = [k.let(yHigh.mul(high)), k.let(y.sub(yHigh).fma(high, y.mul(low)))];
   const rough = k.let(y.mul(atLimitsOfLog(size, high)));
-  const isInRange = k.let(apply("abs", rough).lt(-2 * UNDERFLOW));
-  const exponent = k.let(isInRange.select(first.add(second), rough));
-  const lost = isInRange.select(first.sub(exponent).add(second), 0);
-  const magnitude = k.let(
-    size
-      .eq(1)
-      .or(y.eq(0))
-      .select(floats(1), exp(k, exponent).mul(lost.add(1))),
-  );
+  const isInRange = k.let(apply("abs", rough).lt(1 - UNDERFLOW));
+  const first = k.let(isInRange.select(yHigh.mul(high), rough.max(UNDERFLOW).min(OVERFLOW)));
+  const second = k.let(isInRange.select(y.sub(yHigh).fma(high, y.mul(low)), 0));
+  const isOne = size.eq(1).or(y.eq(0));
+  const magnitude = k.let(isOne.select(floats(1), expOfSum(k, first, second)));
 
   const half = k.let(y.mul(0.5));
   const isFraction = k.let(apply("floor", y).ne(y));
@@ -154,21 +176,25 @@ export function log1p(k: Builder, x: Value): Value {
   return isOwnResult.select(x, log(k, u).mul(x.div(u.sub(1))));
 }
 
-/** x P(x²) / Q(x²), held to ±1. Each fit is past 1 at its `limit`, so that large arguments give exactly ±1. */
+/** x P(x²) / Q(x²), held to ±1. From `limit` on, ±1 is the nearest float to the function, and is given exactly. */
 const sigmoidal = (limit: number, p: readonly number[], q: readonly number[]) => (k: Builder, x: Value) => {
-  const clamped = k.let(x.max(-limit).min(limit));
-  const square = k.let(clamped.mul(clamped));
-  return polynomial(square, p).mul(clamped).div(polynomial(square, q)).max(-1).min(1);
+  const square = k.let(x.mul(x));
+  const ratio = polynomial(square, p).mul(x).div(polynomial(square, q));
+  return floats(limit ** 2)
+    .le(square)
+    .select(x, ratio)
+    .max(-1)
+    .min(1);
 };
 
 export const erf = sigmoidal(
-  4.3,
+  3.9192,
   [1.1283791, 0.18966731, 0.05266815, 0.0037383677, 0.00028506276, 2.0664709e-6],
   [1, 0.50142103, 0.11381916, 0.014914321, 0.0011573816, 3.8270024e-5],
 );
 
 export const tanh = sigmoidal(
-  10,
+  9.0109,
   [1, 0.13381028, 0.003495591, 2.0609124e-5, 1.3354715e-8],
   [1, 0.46714345, 0.025876993, 0.00032856394, 7.7765816e-7],
 );

@@ -2,7 +2,7 @@
 import { range } from "../../tensor/shape.ts";
 import type { Builder } from "../ir/builder.ts";
 import { apply, constant, pack, type Value } from "../ir/value.ts";
-import { acrossLanes } from "./lanes.ts";
+import { anyLane } from "./lanes.ts";
 import { floats, MANTISSA_BITS, polynomial, ROUNDER, SIGN_BIT } from "./math.ts";
 
 /** Up to here, n has at most 12 bits. */
@@ -36,8 +36,7 @@ function reduced(k: Builder, angle: Value): [n: Value, r: Value] {
   const n = k.variable(rounded.bitcast("vi32"));
   const r = k.variable(HALF_PI.reduce((rest, part) => whole.fma(-part, rest), angle));
   const isLarge = k.let(floats(SMALL_ANGLE).lt(angle).and(angle.lt(Infinity)));
-  const largeCount = acrossLanes(k, isLarge.select(floats(1), 0), (a, b) => a.add(b));
-  k.if(largeCount.lane(0).ne(0), () => {
+  k.if(anyLane(k, isLarge), () => {
     const turns = range(k.target.lanes).map((lane) =>
       turnsOf(k, k.let(angle.bitcast("vi32").lane(lane).convert("i64"))),
     );

@@ -19,6 +19,15 @@ function erf(x: number): number {
 const floatUnary = (op: Exclude<UnaryPrimitive, "not">): ((x: number) => number) =>
   op === "neg" ? (x) => -x : op === "round" ? roundHalfEven : op === "erf" ? erf : Math[op];
 
+/** C's pow. */
+function power(a: number, b: number): number {
+  // IEEE 754 makes 1 of these, where JavaScript makes NaN.
+  if (a === 1 || (a === -1 && Math.abs(b) === Number.POSITIVE_INFINITY)) return 1;
+  // V8 misses 10 ** -4 by an ulp. The reciprocal of an exact power rounds only once.
+  const isOfWholeNumbers = b < 0 && Number.isInteger(a) && Number.isInteger(b);
+  return isOfWholeNumbers && Number.isSafeInteger(a ** -b) ? 1 / a ** -b : a ** b;
+}
+
 type Table<T> = Partial<Record<BinaryPrimitive, (a: T, b: T) => T>>;
 
 const FLOAT_BINARY: Table<number> = {
@@ -28,8 +37,7 @@ const FLOAT_BINARY: Table<number> = {
   div: (a, b) => a / b,
   rem: (a, b) => a % b,
   mod: (a, b) => (a % b !== 0 && a % b < 0 !== b < 0 ? (a % b) + b : a % b),
-  // IEEE 754 makes 1 of these, where JavaScript makes NaN.
-  pow: (a, b) => (a === 1 || (a === -1 && Math.abs(b) === Number.POSITIVE_INFINITY) ? 1 : a ** b),
+  pow: power,
   min: Math.min,
   max: Math.max,
 };
