@@ -1,6 +1,6 @@
 /** Models' files, with the sizes that reports give. */
 import { statSync } from "node:fs";
-import { join, parse } from "node:path";
+import { parse } from "node:path";
 import { host } from "#host";
 import { countWeights } from "../passes/census.ts";
 import { InputError, quote } from "../src/errors.ts";
@@ -8,6 +8,7 @@ import type { FileProperties } from "../src/formats/onnx/notes.ts";
 import { save } from "../src/formats/save.ts";
 import type { Model } from "../src/graph/model.ts";
 import type { ModelFile } from "../src/report/optimization.ts";
+import { note } from "./terminal.ts";
 
 /** The files that a model was loaded from. */
 export function sourceOf(model: Model, path: string): ModelFile {
@@ -22,15 +23,19 @@ export function sourceOf(model: Model, path: string): ModelFile {
 
 /** A place beside the model for a result that `-o` does not name. */
 export function besideModel(path: string, suffix: string): string {
-  const { dir, name } = parse(path);
+  const { name } = parse(path);
   if (!statSync(path).isFile()) throw new InputError(`${quote(path)} is not a plain file, so name the output with -o`);
-  return join(dir, name + suffix);
+  return host.beside(path, name + suffix);
 }
 
 export async function write(model: Model, path: string): Promise<ModelFile> {
-  const { bytes, files } = await save(model, path);
+  const { bytes, files, unneeded } = await save(model, path);
+  for (const file of unneeded) {
+    note(`${quote(path)} no longer needs ${quote(file)}: delete that file, unless a backup or another model uses it`);
+  }
   return { path, dataFiles: files.slice(1), bytes, weightBytes: countWeights(model).bytes };
 }
 
-export const writeText = (path: string, text: string): Promise<void> =>
-  host.writeFiles([{ path, chunks: [new TextEncoder().encode(text)] }]);
+export async function writeText(path: string, text: string): Promise<void> {
+  await host.writeFiles([{ path, chunks: [new TextEncoder().encode(text)] }]);
+}

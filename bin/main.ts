@@ -1,5 +1,6 @@
 import { Command } from "commander";
 import manifest from "../package.json" with { type: "json" };
+import { protectFilesInUse } from "../src/host/node-protection.ts";
 import { showProgress } from "./progress.ts";
 import { fail, watchStreams } from "./terminal.ts";
 
@@ -37,6 +38,7 @@ async function main(): Promise<void> {
   await program.parseAsync();
 }
 
+protectFilesInUse();
 watchStreams();
 showProgress();
 process.on("uncaughtException", (error) => process.exit(fail(error)));

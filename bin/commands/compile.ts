@@ -1,4 +1,3 @@
-import { join } from "node:path";
 import { InvalidArgumentError, Option } from "commander";
 import { host } from "#host";
 import { printable } from "../../src/errors.ts";
@@ -6,7 +5,7 @@ import { lengthOf } from "../../src/formats/bytes.ts";
 import { formatBytes, table } from "../../src/report/text.ts";
 import { buildStandalone, TARGETS } from "../../src/standalone/build.ts";
 import { modelCommand } from "../define.ts";
-import { besideModel } from "../files.ts";
+import { besideModel, sourceOf } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
 import { report } from "../terminal.ts";
 
@@ -34,9 +33,10 @@ export const command = modelCommand("compile", "write a model as code that needs
     const { target, name } = options;
     const model = await openModel(path, options);
     const output = options.output ?? besideModel(path, `-${target}`);
-    const built = buildStandalone(model, target, name);
-    await host.writeFiles(built.map(({ name, chunks }) => ({ path: join(output, name), chunks })));
-    const files = built.map(({ name, role, chunks }) => ({ path: join(output, name), role, bytes: lengthOf(chunks) }));
+    const sources = [path, ...sourceOf(model, path).dataFiles];
+    const built = buildStandalone(model, target, name).map((file) => ({ ...file, path: host.join(output, file.name) }));
+    await host.writeFiles(built.map(({ path, chunks }) => ({ path, chunks, sources })));
+    const files = built.map(({ path, role, chunks }) => ({ path, role, bytes: lengthOf(chunks) }));
     report(
       options,
       () => ({ target, files }),

@@ -25,10 +25,10 @@ const FILES = new Map([
 ]);
 
 /** A folder of the user's own may well have a package.json or an index.js. */
-async function requireFree(folder: string): Promise<void> {
+function requireFree(folder: string): void {
   const taken = [...FILES.keys()].find((name) => host.stat(host.join(folder, name)));
   if (!taken) return;
-  const manifest = taken === "package.json" ? await host.readFile(host.join(folder, taken)) : undefined;
+  const manifest = taken === "package.json" ? host.peek(host.join(folder, taken)) : undefined;
   if (new TextDecoder().decode(manifest).includes(MANIFEST.description)) return;
   throw new InputError(`${quote(folder)} already has its own ${taken}: name a new folder for the shim`);
 }
@@ -39,7 +39,7 @@ export const command = new Command("shim")
   .option("--json", "print the result as JSON")
   .addHelpText("after", "\nExamples:\n  tgc shim vendor/onnxruntime")
   .action(async (folder: string, options: { json?: boolean }) => {
-    await requireFree(folder);
+    requireFree(folder);
     await host.writeFiles(
       Array.from(FILES, ([name, text]) => ({
         path: host.join(folder, name),

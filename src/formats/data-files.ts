@@ -13,8 +13,8 @@ export interface Reference {
   readonly length?: number;
 }
 
-/** The location's plain spelling, unless it leaves the folder. Only the text is judged, as caches link files elsewhere. */
-function inside(location: string): string | undefined {
+/** The location's plain spelling, unless its text leaves the folder. */
+export function inside(location: string): string | undefined {
   if (/^([/\\]|[a-z]:)|\0/i.test(location)) return undefined;
   const steps: string[] = [];
   for (const step of location.split(/[/\\]/)) {
@@ -22,6 +22,20 @@ function inside(location: string): string | undefined {
     if (step !== ".." && step !== "." && step !== "") steps.push(step);
   }
   return steps.join("/") || undefined;
+}
+
+/**
+ * Where a data file really is. It must be under the model's folder, or a link could make tgc read any file, and copy it
+ * into an output. A cache such as Hugging Face's links the model and its data into one store, so the folder that the
+ * model really lies in counts too.
+ */
+function realDataPath(path: string, modelPath: string, location: string): string {
+  const real = host.realPath(path);
+  const folders = [modelPath, host.realPath(modelPath)].map((file) => host.realPath(host.beside(file, ".")));
+  if (folders.some((folder) => host.isUnder(real, folder))) return real;
+  throw new InvalidModelError(
+    `its data file ${quote(location)} is reached through a link to ${quote(real)}, which is not inside the model's folder: if you trust that file, copy it there in place of the link`,
+  );
 }
 
 /** The data files of a model that is being read. */
@@ -88,7 +102,9 @@ export class DataFiles {
       throw new InputError(`its data is in ${quote(location)}: load the model by its path, or pass externalData`);
     }
     const path = host.beside(this.modelPath, plain);
-    const file = await host.openFile(path).catch((error: unknown) => {
+    // Opening a file that is not there says what is wrong with it.
+    const real = host.stat(path) ? realDataPath(path, this.modelPath, location) : path;
+    const file = await host.openFile(real).catch((error: unknown) => {
       if (error instanceof InputError) error.message += "; the model needs this data file beside it";
       throw error;
     });

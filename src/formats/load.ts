@@ -57,6 +57,10 @@ function decodeModel(bytes: Uint8Array): Proto<"Model"> {
   throw fault ?? new InvalidModelError("it has no graph: it may be truncated");
 }
 
+/** An ONNX file or a JSON graph, as ONNX's message. */
+export const decodeFile = (bytes: Uint8Array): Proto<"Model"> =>
+  isJson(bytes) ? decodeJson(bytes) : decodeModel(bytes);
+
 function bytesOf(given: Bytes, complaint: string): Uint8Array {
   if (ArrayBuffer.isView(given)) return new Uint8Array(given.buffer, given.byteOffset, given.byteLength);
   if (given?.byteLength === undefined) throw new InputError(complaint);
@@ -69,11 +73,23 @@ function givenFiles({ externalData = {} }: LoadOptions): Map<string, Uint8Array>
   return new Map(entries.map(([location, data]) => [location, bytesOf(data, complaint)]));
 }
 
-async function read(bytes: Uint8Array, path: string | undefined, options: ReadOptions): Promise<Model> {
-  const proto = isJson(bytes) ? decodeJson(bytes) : decodeModel(bytes);
+/** A model's file as a message, with its data files found. */
+interface Opened {
+  readonly bytes: Uint8Array;
+  readonly proto: Proto<"Model">;
+  readonly tensors: readonly Proto<"Tensor">[];
+  readonly files: DataFiles;
+}
+
+async function open(bytes: Uint8Array, path: string | undefined, options: ReadOptions): Promise<Opened> {
+  const proto = decodeFile(bytes);
   const tensors = tensorsIn("Model", proto);
   const files = new DataFiles(path, givenFiles(options), bytes);
   await files.open(locationsOf(tensors));
+  return { bytes, proto, tensors, files };
+}
+
+function modelOf({ bytes, proto, tensors, files }: Opened, path: string | undefined, options: ReadOptions): Model {
   const model = importModel(proto, files, options.onFault);
   const properties: FileProperties = {
     ...model.properties,
@@ -93,7 +109,8 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
 export async function loadWith(source: ModelSource, options: ReadOptions): Promise<Model> {
   if (typeof source !== "string" && !(source instanceof URL)) {
     const given = source instanceof Blob ? await source.arrayBuffer() : source;
-    return read(bytesOf(given, "expected a model's path, URL, bytes or Blob"), undefined, options);
+    const bytes = bytesOf(given, "expected a model's path, URL, bytes or Blob");
+    return modelOf(await open(bytes, undefined, options), undefined, options);
   }
   const [path, name] = [host.resolve(source), quote(String(source))];
   if (host.stat(path) === "folder") {
@@ -103,7 +120,15 @@ export async function loadWith(source: ModelSource, options: ReadOptions): Promi
     );
   }
   progress("reading");
-  return read(await host.readFile(source), path, options).catch((error: unknown) => {
-    throw placed(error, name);
-  });
+  for (;;) {
+    const identity = host.identityOf(path);
+    const bytes = await host.readFile(source);
+    try {
+      const opened = await open(bytes, path, options);
+      // If the model has been replaced meanwhile, the data files may be the new one's, so it is read again.
+      if (host.identityOf(path) === identity) return modelOf(opened, path, options);
+    } catch (error) {
+      throw placed(error, name);
+    }
+  }
 }

@@ -69,6 +69,10 @@ function startWorker<Data>(program: (data: Data) => void, data: Data, onDeath: (
 export const host: Host = {
   readFile,
   openFile: async (url) => rangesOf(await readFile(url)),
+  peek: () => undefined,
+  identityOf: () => undefined,
+  realPath: resolve,
+  isUnder: (url, folder) => url.startsWith(folder),
   stat: () => undefined,
   versionOf: () => undefined,
   list(folder) {

@@ -3,6 +3,17 @@ export interface Host {
   readFile(path: string | URL): Promise<Uint8Array>;
   /** A file whose parts are read on demand. It needs no closing. */
   openFile(path: string | URL): Promise<FileRanges>;
+  /**
+   * The contents of a file, or its first `length` bytes, to decide whether to replace it or a file that it names. That
+   * does not make it an input. Undefined if there is no plain file that can be read.
+   */
+  peek(path: string, length?: number): Uint8Array | undefined;
+  /** Text that is the same for every name of one file: links, hard links and other spellings. Undefined if there is none. */
+  identityOf(path: string): string | undefined;
+  /** The path with every link followed. One that leads nowhere is given back as it is. */
+  realPath(path: string): string;
+  /** Whether a path lies in a folder or below it, going by their text. */
+  isUnder(path: string, folder: string): boolean;
   /** What is at a path, following links. */
   stat(path: string): "file" | "folder" | undefined;
   /** Text that changes whenever a file does. Undefined if that cannot be vouched for. */
@@ -17,10 +28,11 @@ export interface Host {
   baseName(path: string): string;
   /**
    * Writes each file under a temporary name, then renames them all, in order. A failure or Ctrl-C before that changes no file.
+   * Writers to one folder take turns at renaming, so the files of two never mix.
    * Missing folders are made. A file that is replaced stays readable through what `openFile` gave for it.
-   * With `durable`, the contents reach the disk before any rename, so that a power cut cannot lose both old and new.
+   * Returns false, having changed nothing, if `isStillValid` said no.
    */
-  writeFiles(files: readonly (FileToWrite | FileToRepeat)[], options?: { durable?: boolean }): Promise<void>;
+  writeFiles(files: readonly (FileToWrite | FileToRepeat)[], options?: WriteOptions): Promise<boolean>;
   /** Turns on WebAssembly's relaxed SIMD where the engine has it behind a flag. */
   enableRelaxedSimd(): void;
   /** The bytes to which the JavaScript heap may grow. Infinite where the platform does not say. */
@@ -61,8 +73,21 @@ export interface FileToWrite {
   readonly path: string;
   /** Taken one at a time, so a file may be larger than memory. */
   readonly chunks: Iterable<Uint8Array>;
-  /** It is removed once all the files are in place. */
-  readonly isInterim?: boolean;
+  /** The files whose permissions it takes over. By default, the one at its path. */
+  readonly predecessors?: readonly string[];
+  /** The files that its contents come from. Without a predecessor, it is no more readable than these. */
+  readonly sources?: readonly string[];
+  /** An input that the user asked to have replaced by it. */
+  readonly mayReplace?: string;
+}
+
+export interface WriteOptions {
+  /** The contents reach the disk before any rename, so that a power cut cannot lose both old and new. */
+  readonly durable?: boolean;
+  /** Files to delete once all the others are in place. */
+  readonly obsolete?: readonly string[];
+  /** Asked just before the renames, while no other writer can change the folder. */
+  readonly isStillValid?: () => boolean;
 }
 
 /** A second name for a file that comes earlier in the same write. */

@@ -1,8 +1,9 @@
 import fs from "node:fs";
-import { dirname, resolve } from "node:path";
+import { resolve } from "node:path";
 import { InputError, quote } from "../errors.ts";
-import type { FileRanges, FileToRepeat, FileToWrite } from "./host.ts";
-import { discard, heedSignals, temporaryBeside } from "./node-temporaries.ts";
+import type { FileRanges } from "./host.ts";
+import { realPath } from "./node-paths.ts";
+import { protect } from "./node-protection.ts";
 
 const REASONS: Record<string, string> = {
   ENOENT: "there is no such file",
@@ -22,7 +23,7 @@ const REASONS: Record<string, string> = {
 };
 
 /** The error, saying in plain words why the system refused. Any other is left as it is. */
-function explained(verb: "read" | "write", path: string, error: unknown): unknown {
+export function explained(verb: "read" | "write", path: string, error: unknown): unknown {
   const { code = "", syscall, message } = error as NodeJS.ErrnoException;
   if (!syscall && !REASONS[code]) return error;
   const isDangling = code === "ENOENT" && fs.lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink();
@@ -38,7 +39,7 @@ export function attempt<T>(verb: "read" | "write", path: string, action: () => T
   }
 }
 
-const statOf = (path: string) => fs.statSync(path, { throwIfNoEntry: false });
+export const statOf = (path: string) => fs.statSync(path, { throwIfNoEntry: false });
 
 export function stat(path: string): "file" | "folder" | undefined {
   const stats = attempt("read", path, () => statOf(path));
@@ -50,11 +51,23 @@ export const list = (folder: string): string[] => attempt("read", folder, () => 
 export function readFile(path: string): Uint8Array {
   // A Buffer's `slice` shares memory, so it does not leave here.
   const { buffer, byteOffset, length } = attempt("read", path, () => fs.readFileSync(path));
+  protect(path, "reads");
   return new Uint8Array(buffer, byteOffset, length);
 }
 
+export function peek(path: string, length?: number): Uint8Array | undefined {
+  try {
+    // Opening a pipe would wait for its writer.
+    const stats = fs.statSync(path);
+    if (!stats.isFile() || (length ?? stats.size) >= 2 ** 31) return undefined;
+    return new OpenFile(path, versionOf(stats), stats.size).read(0, Math.min(length ?? stats.size, stats.size));
+  } catch {
+    return undefined;
+  }
+}
+
 /** The most bytes in one system call. */
-const STEP = 1 << 30;
+export const STEP = 1 << 30;
 
 const versionOf = ({ dev, ino, size, mtimeMs }: fs.Stats) => `${dev}:${ino}:${size}:${mtimeMs}`;
 
@@ -64,7 +77,7 @@ const TIME_GRAIN_MS = 2000;
 export function settledVersion(path: string): string | undefined {
   const stats = attempt("read", path, () => statOf(path));
   if (!stats?.isFile() || Date.now() - stats.ctimeMs < TIME_GRAIN_MS) return undefined;
-  return `${versionOf(stats)}:${stats.ctimeMs}:${resolve(path)}`;
+  return `${versionOf(stats)}:${stats.ctimeMs}:${resolve(path)}:${realPath(path)}`;
 }
 
 /** Holds no descriptor between reads, until its file is mapped or about to be replaced. */
@@ -112,6 +125,7 @@ export function openFile(path: string): FileRanges {
   const real = attempt("read", path, () => fs.realpathSync(path));
   const stats = attempt("read", path, () => fs.statSync(real));
   if (!stats.isFile()) throw new InputError(`cannot read ${quote(path)}: it is not a plain file`);
+  protect(path, "reads");
   const version = versionOf(stats);
   const key = `${version}:${real}`;
   const known = openFiles.get(key)?.deref();
@@ -122,80 +136,9 @@ export function openFile(path: string): FileRanges {
   return file;
 }
 
-/** Writing looks for Ctrl-C this often. */
-const HEED_MS = 50;
-
-async function writeChunks(
-  path: string,
-  descriptor: number,
-  chunks: Iterable<Uint8Array>,
-  syncs: boolean,
-): Promise<void> {
-  try {
-    let heeded = performance.now();
-    for (const chunk of chunks) {
-      for (let done = 0; done < chunk.length; ) {
-        done += fs.writeSync(descriptor, chunk, done, Math.min(chunk.length - done, STEP));
-      }
-      if (performance.now() - heeded < HEED_MS) continue;
-      await heedSignals();
-      heeded = performance.now();
-    }
-    if (syncs) fs.fsyncSync(descriptor);
-  } catch (error) {
-    throw explained("write", path, error);
-  } finally {
-    attempt("write", path, () => fs.closeSync(descriptor));
-  }
-}
-
-function linkOrCopy(from: string, to: string): void {
-  try {
-    fs.linkSync(from, to);
-  } catch {
-    // FAT and some network file systems have no hard links.
-    fs.copyFileSync(from, to);
-  }
-}
-
-export async function writeFiles(
-  files: readonly (FileToWrite | FileToRepeat)[],
-  { durable = false } = {},
-): Promise<void> {
-  const staged = new Map<FileToWrite | FileToRepeat, string>();
-  /** The descriptor to write to, if there is anything to write. */
-  const stage = (file: FileToWrite | FileToRepeat): number | undefined => {
-    const { path } = file;
-    const old = statOf(path);
-    // A device or a pipe is written to, never replaced. Opening a folder fails.
-    if (old && !old.isFile()) return fs.openSync(path, "w");
-    if (old)
-      openFiles
-        .get(`${versionOf(old)}:${fs.realpathSync(path)}`)
-        ?.deref()
-        ?.hold();
-    fs.mkdirSync(dirname(path), { recursive: true });
-    const temporary = temporaryBeside(path);
-    staged.set(file, temporary);
-    if ("chunks" in file) return fs.openSync(temporary, "wx", old?.mode);
-    linkOrCopy(staged.get(file.sameAs) ?? file.sameAs.path, temporary);
-    if (old) fs.chmodSync(temporary, old.mode);
-    return undefined;
-  };
-  try {
-    for (const file of files) {
-      const descriptor = attempt("write", file.path, () => stage(file));
-      if (descriptor !== undefined)
-        await writeChunks(file.path, descriptor, "chunks" in file ? file.chunks : [], durable && staged.has(file));
-    }
-    await heedSignals();
-    for (const [{ path }, temporary] of staged) attempt("write", path, () => fs.renameSync(temporary, path));
-    for (const file of files) {
-      if ("chunks" in file && file.isInterim) attempt("write", file.path, () => fs.rmSync(file.path));
-    }
-    // A signal that came during the renames would be lost with its listener.
-    await heedSignals();
-  } finally {
-    for (const temporary of staged.values()) discard(temporary);
-  }
+/** Call it before a file is replaced or deleted, so that what `openFile` gave for it can still be read. */
+export function keepReadable(path: string): void {
+  const stats = statOf(path);
+  const file = stats && openFiles.get(`${versionOf(stats)}:${fs.realpathSync(path)}`);
+  file?.deref()?.hold();
 }

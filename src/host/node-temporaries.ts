@@ -1,6 +1,6 @@
 /** Files that are not to outlast the process, though Ctrl-C ends it. */
 import fs from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, sep } from "node:path";
 
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
@@ -25,7 +25,7 @@ function watch(method: "on" | "off"): void {
 
 /** An unused name in the folder of `path`. The caller discards it. */
 export function temporaryBeside(path: string): string {
-  const temporary = join(dirname(path), `.tgc-${process.pid}-${Math.random().toString(36).slice(2)}.tmp`);
+  const temporary = `${dirname(path)}${sep}.tgc-${process.pid}-${Math.random().toString(36).slice(2)}.tmp`;
   if (temporaries.size === 0) watch("on");
   temporaries.add(temporary);
   return temporary;

@@ -1,9 +1,11 @@
-import { basename, dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 import { InputError, quote } from "../errors.ts";
 import type { Host } from "./host.ts";
 import { compiler } from "./node-compiler.ts";
-import { list, openFile, readFile, settledVersion, stat, writeFiles } from "./node-files.ts";
+import { list, openFile, peek, readFile, settledVersion, stat } from "./node-files.ts";
+import { identityOf, realPath, safeToNormalize } from "./node-paths.ts";
+import { writeFiles } from "./node-writing.ts";
 
 function pathOf(source: string | URL): string {
   if (typeof source === "string" && !/^(file|https?):\/\//.test(source)) return source;
@@ -14,12 +16,16 @@ function pathOf(source: string | URL): string {
 export const host: Host = {
   readFile: async (path) => readFile(pathOf(path)),
   openFile: async (path) => openFile(pathOf(path)),
+  peek,
+  identityOf,
+  realPath,
+  isUnder: (path, folder) => path.startsWith(join(folder, sep)),
   stat,
   versionOf: (path) => settledVersion(pathOf(path)),
   list,
-  resolve: (path) => resolve(pathOf(path)),
-  join,
-  beside: (path, name) => join(dirname(path), name),
+  resolve: (path) => resolve(safeToNormalize(pathOf(path))),
+  join: (folder, name) => join(safeToNormalize(folder), name),
+  beside: (path, name) => join(safeToNormalize(dirname(path)), name),
   baseName: basename,
   writeFiles,
   enableRelaxedSimd() {

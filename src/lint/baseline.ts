@@ -69,7 +69,8 @@ export class Baseline {
     const files = new Set(linted.map((file) => this.nameOf(file)));
     const accepted = [...this.entries.filter(({ file }) => !files.has(file)), ...this.met];
     accepted.sort((a, b) => Number(a.file > b.file) - Number(a.file < b.file));
-    await host.writeFiles([{ path: this.path, chunks: [toUtf8(`${printJson({ version: VERSION, accepted })}\n`)] }]);
+    const chunks = [toUtf8(`${printJson({ version: VERSION, accepted })}\n`)];
+    await host.writeFiles([{ path: this.path, chunks, mayReplace: this.path }]);
   }
 
   private nameOf(file: string): string {

@@ -39,11 +39,11 @@ test.each([
 });
 
 test("__proto__ goes through ONNX, an archive and JSON reports", () => {
-  const [model, arrays] = ["model.onnx", "arrays.npz"].map((name) => join(scratch(), name));
+  const [model, arrays, dump] = ["model.onnx", "arrays.npz", "dump.npz"].map((name) => join(scratch(), name));
   tgcJson("optimize", modelWith("constructor", "__proto__"), "-o", model);
   expect(Object.keys(tgcJson("analyse", model, "--facts").facts)).toContain("__proto__");
   tgcJson("run", model, "--random", "-o", arrays);
-  const { outputs } = tgcJson("run", modelWith("__proto__", "y"), "--input", arrays, "--dump-all", arrays);
+  const { outputs } = tgcJson("run", modelWith("__proto__", "y"), "--input", arrays, "--dump-all", dump);
   expect(outputs).toEqual(tgcJson("run", modelWith("__proto__", "y"), "--input", arrays).outputs);
 });
 

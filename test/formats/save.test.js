@@ -105,18 +105,17 @@ test("external weights go to an aligned data file, with new large ones", async (
   expect(valuesOf(await load(toOnnx(await load(files[0]))), "w")).toEqual([3, 3]);
 });
 
-test("a model may replace its own files, and the loaded one stays right", async () => {
+test("a model may replace its own file, and the loaded one stays right", async () => {
   const at = scratch();
   await savedWithData(at("a.onnx"), 3);
-  const first = await load(at("a.onnx"));
-  await save(first, at("a.onnx"));
-  expect(valuesOf(await load(at("a.onnx")), "w")).toEqual([3, 3]);
+  await save(await load(at("a.onnx")), at("a.onnx"));
+  const loaded = await load(at("a.onnx"));
   await savedWithData(at("a.onnx"), 4);
-  expect([valuesOf(first, "w"), valuesOf(await load(at("a.onnx")), "w")]).toEqual([
+  expect([valuesOf(loaded, "w"), valuesOf(await load(at("a.onnx")), "w")]).toEqual([
     [3, 3],
     [4, 4],
   ]);
-  expect(fs.readdirSync(at())).toEqual(["a.onnx", "a.onnx.data"]);
+  expect(fs.readdirSync(at())).toEqual(["a.onnx", "a.onnx.1.data", "a.onnx.data"]);
 });
 
 test("the data file of another model is never overwritten", async () => {

@@ -7,6 +7,23 @@ import { readNpy, writeNpy } from "./npy.ts";
 
 export const isNpz = (bytes: Uint8Array): boolean => bytes[0] === 0x50 && bytes[1] === 0x4b;
 
+/**
+ * A name that would take an unpacked file elsewhere: with a leading or doubled slash, a step of dots, a drive, a
+ * backslash or a control character. `dense/BiasAdd:0` is harmless, and is kept so that NumPy finds it by that name.
+ */
+const PATH_LIKE = /(^|\/)[. ]*\/|^[a-z]:\/|[\\\p{Cc}]/iu;
+
+const percentEncoded = (name: string) => name.replace(/[%/\\:\p{Cc}]/gu, encodeURIComponent);
+
+/** The name that a key stands for. Only what `keyOf` would have encoded is decoded. */
+function nameOf(key: string): string {
+  const name = key.replace(/%(25|2F|5C|3A|7F|[01][\dA-F]|C2%[89][\dA-F])/g, decodeURIComponent);
+  return name !== key && keyOf(name) === key ? name : key;
+}
+
+/** The key of an array in the archive. A name that looks like the key of another is encoded too. */
+const keyOf = (name: string): string => (PATH_LIKE.test(name) || nameOf(name) !== name ? percentEncoded(name) : name);
+
 /** Deflate shrinks data by at most this factor, so a larger stated size is false, and is never allocated. */
 const MAX_RATIO = 1032;
 
@@ -60,7 +77,7 @@ export async function readNpz(bytes: Uint8Array): Promise<Map<string, () => Tens
   };
   const arrays = new Map<string, () => Tensor>();
   for (const [index, file] of files.entries()) {
-    const key = file.slice(0, -".npy".length);
+    const key = nameOf(file.slice(0, -".npy".length));
     const read = () => readNpy(orDamaged(() => unpack(file, checksums[index])));
     if (file.endsWith(".npy")) arrays.set(key, () => within(() => `array ${quote(key)}`, read));
   }
@@ -70,7 +87,7 @@ export async function readNpz(bytes: Uint8Array): Promise<Map<string, () => Tens
 
 export async function writeNpz(arrays: ReadonlyMap<string, Tensor>): Promise<Uint8Array> {
   const { zipSync } = await import("fflate");
-  const files = Object.fromEntries([...arrays].map(([key, tensor]) => [`${key}.npy`, writeNpy(tensor)]));
+  const files = Object.fromEntries([...arrays].map(([name, tensor]) => [`${keyOf(name)}.npy`, writeNpy(tensor)]));
   // A fixed date keeps the bytes the same from run to run.
   return zipSync(files, { level: 0, mtime: new Date(2000, 0, 1) });
 }

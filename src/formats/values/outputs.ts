@@ -35,9 +35,10 @@ export async function writeOutputs(path: string, model: Model, outputs: Readonly
   });
   if (format === "npz") {
     const arrays = new Map(results.map(({ name, value }) => [name, asArray(name, value)]));
-    return host.writeFiles([{ path, chunks: [await writeNpz(arrays)] }]);
+    await host.writeFiles([{ path, chunks: [await writeNpz(arrays)] }]);
+    return;
   }
-  return host.writeFiles(
+  await host.writeFiles(
     results.map(({ name, type, value }, index) => ({
       path: format === "folder" ? host.join(path, `output_${index}.pb`) : path,
       chunks: [format === "npy" ? writeNpy(asArray(name, value)) : writePb(name, value, type)],
