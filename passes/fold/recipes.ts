@@ -2,6 +2,7 @@
 
 import { type Analysis, applicationOf } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
+import { TgcError } from "../../src/errors.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import { Model } from "../../src/graph/model.ts";
@@ -55,6 +56,16 @@ function workOf(model: Model, node: Node, analysis: Analysis): number {
   return 1 + inputCount + outputCount + concrete([definition.flops?.(op, outputs) ?? 0])[0];
 }
 
+/** A node that fails on its constants stays in the model, and fails in the runs that reach it. */
+function unlessItFails<T>(run: () => T): T | undefined {
+  try {
+    return run();
+  } catch (error) {
+    if (error instanceof TgcError) return undefined;
+    throw error;
+  }
+}
+
 /** The outputs of a deterministic node whose inputs are all constant. Undefined where they would take long. */
 export function computeOutputs(
   model: Model,
@@ -83,7 +94,7 @@ export function computeOutputs(
     );
   const steps = weights.reduce((total, weight) => total + ((weight && stepsOf.get(weight)) ?? 0), 1);
   if (work > 0 || steps > MAX_STEPS)
-    return run().map((value) => (value instanceof Tensor ? Weight.of(value) : undefined));
+    return unlessItFails(run)?.map((value) => (value instanceof Tensor ? Weight.of(value) : undefined));
   return node.outputs.map(({ id, name, fact }) => {
     if (name === undefined) return undefined;
     const weight = Weight.ofRecipe(known(fact.dtype), concrete(known(fact.shape)), () => run()[id.slot] as Tensor);

@@ -49,6 +49,8 @@ export const fuseBlockShuffle = rule({
       const [up, down] = [D.exactDiv(to[2], from[2]), D.exactDiv(from[2], to[2])];
       const blocksize = up ?? down;
       if (typeof blocksize !== "number" || blocksize < 2) return undefined;
+      const [narrow, wide] = up ? [from[3], to[3]] : [to[3], from[3]];
+      if (D.knownDifferent(D.mul(narrow, blocksize), wide)) return undefined;
       const candidates = up
         ? [undefined, "CRD"].map((mode) => () => patch.op("DepthToSpace", [x], { blocksize, mode }))
         : [() => patch.op("SpaceToDepth", [x], { blocksize })];

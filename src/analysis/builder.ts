@@ -7,8 +7,9 @@ import { captureSlot, initializerOp, isStructural, mapBodies, type Op } from "..
 import { Patch } from "../graph/patch.ts";
 import { known } from "../ops/context.ts";
 import type { Composer, Parameter, Parameters, Term } from "../ops/definition.ts";
+import { splitName } from "../ops/registry.ts";
 import { inputNamed, type Signature, slotAt } from "../ops/signature.ts";
-import { makeOp, signatureAt, splitName } from "../ops/spell.ts";
+import { makeOp, signatureAt } from "../ops/spell.ts";
 import { type DType, isDType } from "../tensor/dtype.ts";
 import { range } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";

@@ -9,6 +9,12 @@ type Named = Pick<Op, "domain" | "type" | "isOldForm">;
 
 const nameOf = ({ domain = "", type }: Definition) => opName({ domain, type });
 
+/** "com.microsoft.Gelu" as its domain and type. */
+export function splitName(name: string): { domain: string; type: string } {
+  const dot = name.lastIndexOf(".");
+  return { domain: name.slice(0, Math.max(dot, 0)), type: name.slice(dot + 1) };
+}
+
 export const DEFINITIONS: ReadonlyMap<string, Definition> = new Map(
   FAMILIES.flat().map((definition) => [nameOf(definition), definition]),
 );

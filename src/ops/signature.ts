@@ -53,6 +53,8 @@ const standard = new Map(Object.entries(table.operators as unknown as Record<str
 /** The rows of a standard operator, oldest first, by its `opName`. */
 export const standardRows = (name: string): readonly SignatureRow[] | undefined => standard.get(name);
 
+export const standardNames = (): Iterable<string> => standard.keys();
+
 const parsed = new Map<SignatureRow, Signature>();
 
 export function parseSignature(row: SignatureRow): Signature {

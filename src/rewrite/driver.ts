@@ -3,17 +3,18 @@
 import { inlinedSize } from "../analysis/functions.ts";
 import type { Analysis } from "../analysis/index.ts";
 import { refine } from "../analysis/refine.ts";
-import { InputError, InvalidModelError, TgcError } from "../errors.ts";
+import { InputError, InvalidModelError, quote, UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, isStructural, opName } from "../graph/op.ts";
 import { pruneCaptures } from "../graph/order.ts";
-import type { Patch, PatchEffect } from "../graph/patch.ts";
+import { Patch, type PatchEffect } from "../graph/patch.ts";
 import { isUndetermined } from "../ops/context.ts";
 import { progress } from "../progress.ts";
 import { Rewriter, type Sweep } from "./rewriter.ts";
 import type { Pass, Rule } from "./rule.ts";
+import { Vocabulary } from "./vocabulary.ts";
 
 /** A patch that was applied. */
 export interface PatchRecord {
@@ -28,7 +29,7 @@ export interface PatchRecord {
   readonly removed: readonly string[];
 }
 
-/** A patch that was not applied, as it contradicts a fact. */
+/** A patch that was not applied, as it contradicts a fact or has an invalid node. */
 export interface Refusal {
   readonly rule: string;
   readonly node: string;
@@ -45,6 +46,7 @@ export class Driver {
   readonly patches: PatchRecord[] = [];
   readonly refusals = new Map<string, Refusal>();
   private readonly budget: number;
+  private readonly vocabulary: Vocabulary;
   private activity = "";
   private rewriter?: Rewriter;
 
@@ -55,10 +57,12 @@ export class Driver {
     private readonly limit = Number.POSITIVE_INFINITY,
   ) {
     this.budget = PATCHES_PER_NODE * (inlinedSize(model, model.functions) + 200);
+    this.vocabulary = new Vocabulary(model);
   }
 
   /** Runs the passes in turn until none of them changes anything, and checks the edges after each one that does. */
   toFixedPoint(passes: readonly Pass[], { entersBodies = true } = {}): void {
+    for (const rule of passes.flatMap(({ rules }) => rules)) checkHeading(rule, this.vocabulary);
     const indexes = passes.map(rulesByType);
     let order = this.model.order("all");
     for (let turn = 0, idle = 0; idle < passes.length; turn++) {
@@ -73,7 +77,8 @@ export class Driver {
   }
 
   private sweep(model: Model, order: readonly Node[], rulesFor: RuleIndex, entersBodies = true): void {
-    const sweep: Sweep = { model, root: this.model, analysis: this.analysis, state: new Map() };
+    const { analysis, vocabulary } = this;
+    const sweep: Sweep = { model, root: this.model, analysis, vocabulary, state: new Map() };
     const queue = new Worklist(order, model.nextId);
     const stale = new Set<Node>();
     const revisit = (node: Node) => {
@@ -118,13 +123,17 @@ export class Driver {
     for (let index = 0; index < rules.length && this.patches.length < this.limit; index++) {
       const rule = rules[index];
       const patch = attempt(rule, node, this.blankPatch(sweep, node));
-      if (!patch || patch.isEmpty) continue;
-      const label = node.label;
-      const reason = contradiction(patch);
-      if (reason) {
-        this.refusals.set(`${rule.name} ${label}`, { rule: rule.name, node: label, reason });
+      if (patch instanceof InvalidModelError) {
+        this.refuse(rule, node, `it would build an invalid node: ${patch.message}`);
         continue;
       }
+      if (!patch || patch.isEmpty) continue;
+      const reason = contradiction(patch);
+      if (reason) {
+        this.refuse(rule, node, reason);
+        continue;
+      }
+      const label = node.label;
       carryFacts(patch);
       const effect = patch.apply();
       const [added, removed] = [work(effect.added), work(effect.removed)];
@@ -137,6 +146,10 @@ export class Driver {
       return effect;
     }
     return undefined;
+  }
+
+  private refuse(rule: Rule, { label }: Node, reason: string): void {
+    this.refusals.set(`${rule.name} ${label}`, { rule: rule.name, node: label, reason });
   }
 
   /** Most rules decline before they stage anything, and the next can have the same patch. */
@@ -186,14 +199,34 @@ function rulesByType({ rules }: Pass): RuleIndex {
   };
 }
 
-function attempt(rule: Rule, node: Node, rewriter: Rewriter): Patch | undefined {
+/** Adds the rule's name to an error that is its author's to mend. */
+function blamed(rule: Rule, error: unknown, node?: Node): unknown {
+  if (!(error instanceof InputError)) return error;
+  return new InputError(`rule ${quote(rule.name)}${node ? `, at ${node}` : ""}: ${error.message}`, { cause: error });
+}
+
+function checkHeading(rule: Rule, vocabulary: Vocabulary): void {
+  try {
+    if (rule.on === "any") return;
+    if (!Array.isArray(rule.on)) throw new InputError('`on` must be a list of op types, or "any"');
+    for (const type of rule.on) vocabulary.check(type);
+  } catch (error) {
+    throw blamed(rule, error);
+  }
+}
+
+/** The rule's patch, nothing if it declines, or the error of a node that it staged and that contradicts its inputs. */
+function attempt(rule: Rule, node: Node, rewriter: Rewriter): Patch | InvalidModelError | undefined {
   // The meaning of an op with an attribute that tgc does not support is not sure.
   if (node.unsupported !== undefined && rule.on !== "any" && node.op.deterministic) return undefined;
   try {
-    return rule.rewrite(node, rewriter);
+    const patch = rule.rewrite(node, rewriter);
+    if (!patch || patch instanceof Patch) return patch;
+    throw new InputError("it must return a patch, as `patch.replace(node, value)` does, or nothing");
   } catch (error) {
-    if (isUndetermined(error) || error instanceof TgcError) return undefined;
-    throw error;
+    if (isUndetermined(error) || error instanceof UnsupportedError) return undefined;
+    if (error instanceof InvalidModelError) return error;
+    throw blamed(rule, error, node);
   }
 }
 

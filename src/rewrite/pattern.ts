@@ -1,9 +1,11 @@
 /** Declarative patterns over the nodes that compute a value, so that a fusion reads as its equation. */
 import * as D from "../dims/index.ts";
+import { InputError, quote } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp } from "../graph/op.ts";
 import { known } from "../ops/context.ts";
+import { choices } from "../suggest.ts";
 import { converterTo } from "../tensor/convert.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import type { Rewriter } from "./rewriter.ts";
@@ -21,7 +23,9 @@ export class Match {
   }
 
   value(name: string): OutletId {
-    return known(this.bound.get(name));
+    const outlet = this.bound.get(name);
+    if (outlet) return outlet;
+    throw new InputError(`its pattern binds no value ${quote(name)}${choices(name, [...this.bound.keys()])}`);
   }
 
   node(name: string): Node {
@@ -116,6 +120,7 @@ function operandsFit(inputs: Node["inputs"], operands: readonly Pattern[], match
 export function op(type: string, ...operands: Pattern[]): Pattern {
   const commutes = COMMUTATIVE.includes(type);
   return (outlet, match) => {
+    match.patch.sweep.vocabulary.check(type);
     const node = match.patch.node(outlet.node);
     if (!isOp(node.op, type) || outlet.slot > 0 || node.unsupported !== undefined) return [];
     if (commutes && node.inputs.length !== operands.length) return [];

@@ -1,14 +1,17 @@
-import { type Analysis, applicationOf, Builder } from "../analysis/index.ts";
+import { Analysis, applicationOf, Builder } from "../analysis/index.ts";
 import type { Dim } from "../dims/index.ts";
+import { InputError, type TgcError, UnsupportedError } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp, opName } from "../graph/op.ts";
-import { known, OpContext } from "../ops/context.ts";
-import { isStandard, signatureOf } from "../ops/registry.ts";
-import { splitName } from "../ops/spell.ts";
+import { known, type OpContext } from "../ops/context.ts";
+import type { Parameters, Term } from "../ops/definition.ts";
+import { checkSpelling, misfit, type Spelling } from "../ops/mistakes.ts";
+import { isStandard, signatureOf, splitName } from "../ops/registry.ts";
 import type { DType } from "../tensor/dtype.ts";
 import type { Weight } from "../tensor/weight.ts";
+import { CheckedContext, type Vocabulary } from "./vocabulary.ts";
 
 /** What lasts while one pass runs over one graph. */
 export interface Sweep {
@@ -16,6 +19,7 @@ export interface Sweep {
   /** The whole model, which has the functions. It is another than `model` in a body of If, Loop or Scan. */
   readonly root: Model;
   readonly analysis: Analysis;
+  readonly vocabulary: Vocabulary;
   readonly state: Map<unknown, unknown>;
 }
 
@@ -33,6 +37,34 @@ export class Rewriter extends Builder {
     );
   }
 
+  override ops(type: string, inputs: readonly Term[], parameters: Parameters, outputCount: number): OutletId[] {
+    const names = Object.keys(parameters).filter((name) => parameters[name] !== undefined);
+    const inputCount = inputs.findLastIndex((term) => term !== undefined) + 1;
+    this.requireFit(type, { inputCount, parameters: names, outputCount });
+    const outlets = super.ops(type, inputs, parameters, outputCount);
+    if (Object.values(parameters).some((value) => typeof value === "string"))
+      this.checkModes(this.node(outlets[0].node));
+    return outlets;
+  }
+
+  /** A node that fits no opset is a mistake. One that only fits other opsets than the model's makes the rule decline. */
+  private requireFit(type: string, spelling: Spelling): void {
+    const name = splitName(type);
+    const version = this.model.opsets.get(name.domain);
+    const signature = version === undefined ? undefined : signatureOf({ ...name, version });
+    if (signature && !misfit(signature, spelling)) return;
+    checkSpelling(type, spelling, version);
+    throw new UnsupportedError(`the model's opsets have no ${type} of this form`);
+  }
+
+  /** Analysis takes a node with an unknown mode for an opaque one, which would then be written to the file. */
+  private checkModes(node: Node): void {
+    const faults = new Map<Node, TgcError>();
+    new Analysis([], { triesCases: false, faults }).update(node, (outlet) => this.fact(outlet));
+    const error = faults.get(node);
+    if (error?.fault.kind === "attribute") throw new InputError(`${opName(node.op)}: ${error.message}`);
+  }
+
   /** Where a value comes from, seen through Identity. */
   source(outlet: OutletId): OutletId {
     let source = outlet;
@@ -42,6 +74,7 @@ export class Rewriter extends Builder {
 
   /** The node that computes a value, seen through Identity, if it is of one of these types. */
   maker(outlet: OutletId | undefined, ...types: string[]): Node | undefined {
+    for (const type of types) this.sweep.vocabulary.check(type);
     const node = outlet && this.node(this.source(outlet).node);
     return node && (types.length === 0 || types.includes(opName(node.op))) ? node : undefined;
   }
@@ -58,7 +91,7 @@ export class Rewriter extends Builder {
 
   /** A node's attributes and inputs, as its definition reads them. */
   read(node: Node): OpContext {
-    return new OpContext(known(applicationOf(node, (outlet) => this.fact(outlet))));
+    return new CheckedContext(known(applicationOf(node, (outlet) => this.fact(outlet))));
   }
 
   shape(outlet: OutletId): readonly Dim[] {
@@ -75,6 +108,7 @@ export class Rewriter extends Builder {
 
   /** Whether the model's opsets have an operator. */
   offers(type: string): boolean {
+    this.sweep.vocabulary.check(type);
     const name = splitName(type);
     const op = { ...name, version: this.model.opsets.get(name.domain) ?? 0 };
     return name.domain === "" ? isStandard(op) : signatureOf(op) !== undefined;

@@ -53,6 +53,52 @@ test("a rule declines by reading an unknown fact, or by staging an op that the o
   expect(optimize(modelOf(localOp("Mystery"), "Neg"), { passes }).report.patches).toEqual([]);
 });
 
+const building = (build) => on("Neg", "mine", (node, p) => p.replace(node, build(p, node.input(), node)));
+
+test.each([
+  ["an op", building((p, x) => p.op("Rleu", [x])), 'there is no operator "Rleu"; did you mean "Relu"?'],
+  ["a vendor's op", building((p, x) => p.op("com.microsoft.Gleu", [x])), 'did you mean "com.microsoft.Gelu"?'],
+  ["an op made apart", building((p, x) => p.add(makeOp("Rleu"), [x])[0]), 'did you mean "Relu"?'],
+  ["an attribute", building((p, x) => p.op("Elu", [x], { alhpa: 1 })), 'no attribute "alhpa"; did you mean "alpha"?'],
+  ["an attribute of an op that the opset lacks", building((p, x) => p.op("Swish", [x], { alhpa: 1 })), '"alpha"?'],
+  ["an attribute's type", building((p, x) => p.op("Softmax", [x], { axis: "last" })), "must be of type int"],
+  ["a mode", building((p, x) => p.op("Gelu", [x], { approximate: "tnah" })), "it can be none, tanh"],
+  ["a missing attribute", building((p, x) => p.op("Concat", [x])), "Concat needs the attribute axis"],
+  ["too few inputs", building((p, x) => p.op("Add", [x])), "Add needs the input B"],
+  ["too many inputs", building((p, x) => p.op("Relu", [x, x])), "Relu takes at most 1 inputs, but is given 2"],
+  ["too many outputs", building((p, x) => p.ops("Relu", [x], {}, 2)[0]), "at most 1 outputs"],
+  ["a producer", building((p, _, node) => p.producer(node, 0, "Sofmax")?.input()), 'did you mean "Softmax"?'],
+  ["an offer", building((p, x) => (p.offers("Gleu") ? x : undefined)), 'did you mean "Gelu"?'],
+  ["a required read", building((p, x) => p.read(p.maker(x)).ints("axes") && x), 'did you mean "axis"?'],
+  ["an optional read", building((p, x) => p.read(p.maker(x)).int("axsi", 1) && x), 'did you mean "axis"?'],
+  ["a constant", building((p) => p.constant(Tensor.from([1], [2]))), "[2]"],
+  ["its result", on("Neg", "mine", (node, p) => p.op("Abs", [node.input()])), "it must return a patch"],
+  ["`on`", on("Ngeg", "mine", () => {}), 'there is no operator "Ngeg"; did you mean "Neg"?'],
+  ["the domain in `on`", on("com.microsft.Gelu", "mine", () => {}), 'did you mean "com.microsoft.Gelu"?'],
+])("a mistake in %s is an error that names the rule", (_, mistaken, message) => {
+  const run = () => optimize(modelOf("Softmax", "Neg"), { passes: [mistaken] });
+  expect(run).toThrow(/^rule "mine"/);
+  expect(run).toThrow(message);
+});
+
+test.each([
+  ["an attribute of an older opset", building((p, x) => p.op("Relu", [x], { consumed_inputs: [0] }))],
+  ["an op of a newer opset", building((p, x) => p.op("Attention", [x, x, x]))],
+  ["a domain that is not imported", building((p, x) => p.op("com.microsoft.Gelu", [x]))],
+  ["a custom op that this model lacks", on("my.company.Special", "mine", () => {})],
+  ["a question about another op's attribute", building((p, x) => (p.read(p.maker(x)).has("axes") ? x : undefined))],
+])("%s is a silent decline", (_, declining) => {
+  const { report } = optimize(modelOf("Softmax", "Neg"), { passes: [declining] });
+  expect([report.patches, report.refusals]).toEqual([[], []]);
+});
+
+test("a node that contradicts its inputs is refused, with the reason", () => {
+  const { report } = optimize(modelOf("Neg"), { passes: [building((p, x) => p.op("Add", [x, Tensor.scalar(1n)]))] });
+  expect(report.refusals).toEqual([
+    { rule: "mine", node: "n0", reason: expect.stringContaining("float32 meets int64") },
+  ]);
+});
+
 test("a bug in a rule is not taken for a decline", () => {
   expect(() => optimize(modelOf("Neg"), { passes: [on("Neg", "buggy", (node) => node.no.such)] })).toThrow(TypeError);
 });
