@@ -32,6 +32,7 @@ export function modelCommand(
     .option("--inputs <names>", "start the graph at these tensors or nodes", collect)
     .option("--outputs <names>", "end the graph at these tensors or nodes", collect)
     .option("--freeze-initializers", "treat the inputs that have a default as constants")
+    .option("--tie-axes", "promise that axes of the inputs with one name always have one size")
     .optionsGroup("Options:")
     .option("--json", "print the result as JSON")
     .configureOutput({ outputError: (message, write) => write(message + adviceOn(message, command, examples)) })

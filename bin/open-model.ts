@@ -1,6 +1,13 @@
 /** Loads a model and applies the options that every command shares. */
 import { refreshDeclarations } from "../passes/declarations.ts";
-import { analyse, freezeInitializers, setSwitch, setSymbols } from "../src/analysis/index.ts";
+import {
+  analyse,
+  analyseForRewriting,
+  freezeInitializers,
+  setSwitch,
+  setSymbols,
+  tieAxes,
+} from "../src/analysis/index.ts";
 import { inputFacts } from "../src/analysis/inputs.ts";
 import { InputError, InvalidModelError, quote } from "../src/errors.ts";
 import { load } from "../src/formats/load.ts";
@@ -16,6 +23,7 @@ export interface ModelOptions {
   readonly inputs?: readonly string[];
   readonly outputs?: readonly string[];
   readonly freezeInitializers?: boolean;
+  readonly tieAxes?: boolean;
   readonly json?: boolean;
   /** A size in `set` that the model lacks is no error, as in a copy that was saved with it fixed. */
   readonly sizesMayBeFixed?: boolean;
@@ -28,6 +36,7 @@ const symbolsOf = (model: Model) =>
 export async function openModel(path: string, options: ModelOptions): Promise<Model> {
   const model = await load(path);
   if (options.freezeInitializers) freezeInitializers(model);
+  if (options.tieAxes) tieAxes(model);
   const { set = [], inputFact = [], inputs, outputs } = options;
   if (set.length + inputFact.length === 0 && !inputs && !outputs) return model;
 
@@ -54,9 +63,11 @@ export async function openModel(path: string, options: ModelOptions): Promise<Mo
     if (!fixed.has(name) && !options.sizesMayBeFixed)
       throw new InputError(`--set: no input has a size named ${quote(name)}${choices(name, names)}`);
   }
-  analyse(model);
+  if (options.tieAxes) tieAxes(model);
+  analyseForRewriting(model);
   model.outputs = model.outputs.map((port) => ({ ...port, type: port.type ?? typeOfFact(model.fact(port.outlet)) }));
   refreshDeclarations(model);
+  analyse(model);
   return model;
 }
 

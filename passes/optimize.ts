@@ -1,4 +1,4 @@
-import { Analysis, analyse, freezeInitializers } from "../src/analysis/index.ts";
+import { analyse, analyseForRewriting, freezeInitializers, tieAxes } from "../src/analysis/index.ts";
 import { quote } from "../src/errors.ts";
 import { type Model, requireModel } from "../src/graph/model.ts";
 import { storedValue } from "../src/graph/op.ts";
@@ -15,12 +15,15 @@ export interface OptimizeOptions extends RuleSelection {
   readonly maxPatches?: number;
   /** Turns the inputs that have defaults into constants, so that they fold. Callers can then no longer feed them. */
   readonly freezeInitializers?: boolean;
+  /** Promises that axes of the inputs with one name always have one size, which lets more rules fire. */
+  readonly tieAxes?: boolean;
 }
 
 export const OPTIMIZE_OPTIONS: OptionTable<OptimizeOptions> = {
   ...RULE_SELECTION,
   maxPatches: "number",
   freezeInitializers: "boolean",
+  tieAxes: "boolean",
 };
 
 export interface OptimizeReport {
@@ -39,13 +42,13 @@ export interface OptimizeReport {
 
 /** Rewrites a model in place: analyse, run the passes to a fixed point, compact, check, and analyse again. */
 export function rewrite(model: Model, passes: readonly Pass[], maxPatches?: number): Driver {
-  analyse(model);
+  const analysis = analyseForRewriting(model);
   const addedImports = importForFunctions(model);
-  const driver = new Driver(model, new Analysis(model.functions), maxPatches);
+  const driver = new Driver(model, analysis, maxPatches);
   driver.toFixedPoint(passes);
   model.compact().checkEdges();
   dropUnusedFunctions(model, addedImports);
-  analyse(model);
+  analysis.run(model);
   return driver;
 }
 
@@ -73,8 +76,11 @@ export function optimizeInPlace(model: Model, options: OptimizeOptions): Optimiz
   const passes = selectPasses(options);
   const [before, bytesBefore] = [countOps(model), countWeights(model).bytes];
   if (options.freezeInitializers) freezeInitializers(model);
+  if (options.tieAxes) tieAxes(model);
   const { patches, refusals } = rewrite(model, passes, options.maxPatches);
   refreshDeclarations(model);
+  // The facts so far assume nothing, and so have other symbols than the file's names for its axes.
+  analyse(model);
   const after = countOps(model);
   const hasSameOps = before.size === after.size && [...before].every(([type, count]) => after.get(type) === count);
   const improved = !hasSameOps || countWeights(model).bytes < bytesBefore;

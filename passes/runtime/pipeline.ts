@@ -1,4 +1,5 @@
 import { Analysis } from "../../src/analysis/index.ts";
+import { CheckedPremises } from "../../src/analysis/premises.ts";
 import type { Model } from "../../src/graph/model.ts";
 import { NEWEST_OPSET } from "../../src/ops/spell.ts";
 import { Driver } from "../../src/rewrite/driver.ts";
@@ -34,16 +35,21 @@ const RUNTIME_PASSES: readonly Pass[] = [
 ];
 
 /** A run knows its inputs, so it needs no inference backwards. */
-const analysisOf = (model: Model) => new Analysis(model.functions, { triesCases: false });
+const analysisOf = (model: Model, premises: CheckedPremises) =>
+  new Analysis(model.functions, { premises, triesCases: false });
 
-export const analyseForRunning = (model: Model): void => analysisOf(model).run(model);
+/** Returns the premises, which hold what a run must check before it relies on the facts. */
+export function analyseForRunning(model: Model, premises = new CheckedPremises()): CheckedPremises {
+  analysisOf(model, premises).run(model);
+  return premises;
+}
 
 /**
  * Rewrites an analysed model in place for running. New nodes are in the newest opset, so the result is not for saving.
  * Bodies stay as they are: each is rewritten when it is compiled, after its requirements have been taken.
  */
-export function rewriteForRunning(model: Model): void {
+export function rewriteForRunning(model: Model, premises = new CheckedPremises()): void {
   model.opsets.set("", NEWEST_OPSET).set("com.microsoft", 1);
-  new Driver(model, analysisOf(model)).toFixedPoint(RUNTIME_PASSES, { entersBodies: false });
-  analyseForRunning(model.compact());
+  new Driver(model, analysisOf(model, premises)).toFixedPoint(RUNTIME_PASSES, { entersBodies: false });
+  analyseForRunning(model.compact(), premises);
 }

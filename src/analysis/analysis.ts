@@ -21,8 +21,9 @@ import { type Inferrer, settleCases } from "./cases.ts";
 import { withContents } from "./contents.ts";
 import { solveEqualities } from "./equalities.ts";
 import { calledFunction, checkCalls, inlinedSize, instantiate } from "./functions.ts";
-import { inputFacts } from "./inputs.ts";
+import { inputFacts, separateAxes } from "./inputs.ts";
 import { locate } from "./locate.ts";
+import { type Premises, ProvedPremises, TRUSTED } from "./premises.ts";
 import { foreignTo, refine } from "./refine.ts";
 
 /** Inferences that trials of cases may make: this many, and some more for each node. */
@@ -37,10 +38,11 @@ interface Inference {
 type FactOf = (outlet: OutletId) => Fact;
 
 /** The node as a definition sees it. Undefined for an op without a signature at its version. */
-export function applicationOf(node: Node, factOf: FactOf): Application | undefined {
+export function applicationOf(node: Node, factOf: FactOf, grants?: Application["grants"]): Application | undefined {
   const signature = signatureOf(node.op);
   const inputs = node.inputs.map((source) => source && factOf(source));
-  return signature && { op: node.op, signature, inputs, outputs: node.outputs.map(({ name }) => name !== undefined) };
+  const outputs = node.outputs.map(({ name }) => name !== undefined);
+  return signature && { op: node.op, signature, inputs, outputs, grants };
 }
 
 function forgetFacts({ outputs }: Node): void {
@@ -48,10 +50,12 @@ function forgetFacts({ outputs }: Node): void {
 }
 
 interface AnalysisOptions {
+  /** What may be taken for granted. The default is only what can be proved. */
+  readonly premises?: Premises;
   /** Tells a node of the top-level graph whose outputs need not be known, as it is about to be replaced. */
   readonly skips?: (node: Node, factOf: FactOf) => boolean;
-  /** Without it nothing is inferred backwards, which is much quicker where Ifs nest. */
-  readonly triesCases: boolean;
+  /** If false, nothing is inferred backwards, which is much quicker where Ifs nest. */
+  readonly triesCases?: boolean;
   /**
    * Takes the error of each node that is invalid or unsupported. Analysis then goes on, knowing nothing of an invalid
    * node's outputs. A body or call with such a node still fails as a whole, once all of it has been seen.
@@ -66,17 +70,42 @@ export class Analysis {
   private trials = 0;
   private isSupposing = false;
   private rounds = new WeakMap<Model, number>();
+  private readonly premises: Premises;
+  private readonly grants = (left: D.Dim, right: D.Dim) => this.premises.grants(left, right);
 
   constructor(
     private readonly functions: readonly LocalFunction[] = [],
-    private readonly options: AnalysisOptions = { triesCases: true },
+    private readonly options: AnalysisOptions = {},
   ) {
+    this.premises = options.premises ?? new ProvedPremises();
     checkCalls(functions);
   }
 
-  /** Infers every fact of a graph afresh. One pass goes forwards; more follow only where later nodes tell of earlier. */
-  run(model: Model, given?: readonly Fact[], captures: readonly Fact[] = []): void {
-    const inputs = given ?? inputFacts(model);
+  /** Infers every fact of a model afresh. Where axes with one name cannot all have one size, each gets its own symbol. */
+  run(model: Model): void {
+    const inputs = this.premises.inputFacts(model);
+    const fault = this.firstFault(model, inputs);
+    if (!fault) return;
+    const separate = separateAxes(model).facts;
+    const sharesNames = separate.some((fact, slot) => !D.sameDims(fact.shape ?? [], inputs[slot].shape ?? []));
+    if (sharesNames && !this.firstFault(model, separate)) return;
+    // The fault is told with the file's own names.
+    if (sharesNames || !this.faults) this.runGraph(model, inputs);
+  }
+
+  private firstFault(model: Model, inputs: readonly Fact[]): TgcError | undefined {
+    try {
+      this.runGraph(model, inputs);
+    } catch (error) {
+      if (this.faults || !(error instanceof InvalidModelError)) throw error;
+      return error;
+    }
+    return model.nodes.map((node) => this.faults?.get(node)).find((error) => error instanceof InvalidModelError);
+  }
+
+  /** One pass goes forwards; more follow only where later nodes tell of earlier. A body or a call has `captures`. */
+  private runGraph(model: Model, inputs: readonly Fact[], captures?: readonly Fact[]): void {
+    const isRoot = captures === undefined;
     this.checkLimits(model);
     const order = model.order("all");
     for (const node of order) forgetFacts(node);
@@ -86,15 +115,17 @@ export class Analysis {
       let done = 0;
       const factOf = (outlet: OutletId) => model.fact(outlet);
       for (const node of order) {
-        if (!given) progress("analysing", done++ / order.length);
+        if (isRoot) progress("analysing", done++ / order.length);
         const slot = captureSlot(node.op);
-        if (slot !== undefined) node.outputs[0].fact = captures[slot] ?? Fact.unknown;
+        if (slot !== undefined) node.outputs[0].fact = captures?.[slot] ?? Fact.unknown;
         else this.update(node, factOf, model);
+        if (isRoot) this.premises.learn?.(node);
       }
       if (this.isSupposing) return;
       if (this.depth > 1) this.throwFirstFault(order);
-      if (this.options.triesCases) settleCases(model, order, this.inferrer(model), given === undefined);
+      if (this.options.triesCases ?? true) settleCases(model, order, this.inferrer(model), isRoot);
       solveEqualities(model, order, (node) => this.update(node, factOf, model));
+      if (isRoot) for (const node of order) this.premises.learn?.(node);
     } finally {
       this.depth--;
     }
@@ -184,11 +215,11 @@ export class Analysis {
       const body = instantiate(callee, node.op, inputs.map(Boolean), node.outputs.length);
       body.outputs = body.outputs.filter((_, slot) => node.outputs[slot].name !== undefined);
       const facts = inputs.map((fact) => fact ?? Fact.unknown);
-      this.run(body, facts);
+      this.runGraph(body, facts, []);
       return { body, requirements: [] };
     }
     const compose = definitionOf(node.op)?.compose;
-    const applied = applicationOf(node, factOf);
+    const applied = applicationOf(node, factOf, this.grants);
     if (!compose || !applied) return undefined;
     const body = new Model({ opsets: [[node.op.domain, node.op.version], ...COMPOSITION_OPSETS] });
     const sources = inputs.map((fact, slot) => [body.addInput(`input${slot}`, fact), fact] as const);
@@ -216,17 +247,17 @@ export class Analysis {
     } catch (error) {
       if (!(error instanceof UnsupportedError)) throw error;
       this.faults?.set(node, error);
-      return { facts: declaredFacts(node, model), unsupported: error.message };
+      return { facts: declaredFacts(node, model, this.premises), unsupported: error.message };
     }
   }
 
   private inferOp(node: Node, factOf: FactOf, model?: Model): Inference {
     const definition = definitionOf(node.op);
-    const applied = applicationOf(node, factOf);
+    const applied = applicationOf(node, factOf, this.grants);
     if (!applied) return refuseUnknown(node);
     if (!definition) {
       const types = checkSignature(applied, true);
-      const facts = declaredFacts(node, model).map((fact, slot) => (fact.kind ? fact : types[slot]));
+      const facts = declaredFacts(node, model, this.premises).map((fact, slot) => (fact.kind ? fact : types[slot]));
       return { facts, unsupported: "tgc has no definition of it" };
     }
     if (this.depth <= 1 && this.options.skips?.(node, factOf)) return { facts: [] };
@@ -264,7 +295,7 @@ export class Analysis {
     }
     body.contradiction = undefined;
     try {
-      this.run(body, inputs, captures);
+      this.runGraph(body, inputs, captures);
     } catch (error) {
       if (!(error instanceof InvalidModelError)) throw error;
       body.contradiction = error.message;
@@ -288,9 +319,9 @@ function refuseUnknown({ op }: Node): never {
   throw new UnsupportedError("tgc does not know this operator");
 }
 
-/** What the file claims of a node's outputs. A name means something only if it is that of an input's axis. */
-function declaredFacts(node: Node, model?: Model): Fact[] {
-  const symbols = model?.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet))) ?? [];
+/** What the file claims of a node's outputs. A name can mean something only if it is that of an input's axis. */
+function declaredFacts(node: Node, model: Model | undefined, { trustsNames }: Premises): Fact[] {
+  const symbols = model && trustsNames ? model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet))) : [];
   const dynamic = (name: string | undefined) =>
     name !== undefined && symbols.some(({ key }) => key === name) ? D.symbol(name) : D.fresh("unknown");
   return node.outputs.map(({ id, declared }) => {
@@ -299,15 +330,28 @@ function declaredFacts(node: Node, model?: Model): Fact[] {
   });
 }
 
-/** Infers every fact of a model afresh. */
+/** Infers every fact of a model afresh, as its author meant it. Such facts are for people to read. */
 export function analyse(model: Model): void {
-  new Analysis(model.functions).run(model);
+  new Analysis(model.functions, { premises: TRUSTED }).run(model);
+}
+
+/** Each analysis after the first follows one that proved something. Stopping early loses detail, never truth. */
+const MAX_PROOF_ROUNDS = 4;
+
+/** Infers facts that rest on no assumption, and returns the analysis, with which to infer the nodes of a rewrite. */
+export function analyseForRewriting(model: Model): Analysis {
+  const premises = new ProvedPremises();
+  const analysis = new Analysis(model.functions, { premises });
+  analysis.run(model);
+  for (let round = 1; round < MAX_PROOF_ROUNDS && premises.isWorthRepeating; round++) analysis.run(model);
+  return analysis;
 }
 
 /** Improves one node's facts from those of its inputs, and says whether any changed. */
 export function analyseNode(model: Model, node: Node): boolean {
   const index = model.inputs.findIndex(({ outlet }) => outlet.node === node.id);
-  if (index < 0) return new Analysis(model.functions).update(node, (outlet) => model.fact(outlet), model);
+  const analysis = new Analysis(model.functions, { premises: TRUSTED });
+  if (index < 0) return analysis.update(node, (outlet) => model.fact(outlet), model);
   const before = node.outputs[0].fact;
   node.outputs[0].fact = inputFacts(model)[index];
   return !Fact.equals(before, node.outputs[0].fact);

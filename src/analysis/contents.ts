@@ -6,7 +6,7 @@ import { MAX_FOLD_WORK } from "../limits.ts";
 import { evaluateInferred, evaluateOutputs, formulaOf, isPrimitive } from "../ops/apply.ts";
 import { type Application, concrete, ifDetermined, known, type OpContext } from "../ops/context.ts";
 import type { Definition } from "../ops/definition.ts";
-import { EXACT_BELOW, type Ratio, type Ratios, ratiosOf, relyOn, withRatios } from "../ops/ratios.ts";
+import { EXACT_BELOW, mayRelyOn, type Ratio, type Ratios, ratiosOf, withRatios } from "../ops/ratios.ts";
 import { isFloat, isInteger } from "../tensor/dtype.ts";
 import { range, sizeOf, spanOf } from "../tensor/shape.ts";
 import { mapElements, Tensor } from "../tensor/tensor.ts";
@@ -93,11 +93,11 @@ function ratiosOut(definition: Definition, op: OpContext, outputs: readonly Fact
   return moves && moved(definition, op.applied, new Set(moves === "all" ? range(op.inputCount) : moves));
 }
 
-/** Floats keep their provisos. Where they become integers, those become requirements of the node. */
+/** Floats keep their provisos. An integer is known only if its provisos can be assumed. */
 function filled(op: OpContext, fact: Fact, ratios: Ratios): Fact {
   if (fact.dtype && isFloat(fact.dtype)) return withRatios(fact, ratios);
-  for (const ratio of ratios) if (ratio) relyOn(op, ratio);
-  return settle({ ...fact, values: ratios.map((ratio) => ratio?.top ?? D.fresh("value")) });
+  const values = ratios.map((ratio) => (ratio && mayRelyOn(op, ratio) ? ratio.top : D.fresh("value")));
+  return settle({ ...fact, values });
 }
 
 /** The outputs' facts, with their contents where those follow from the inputs'. `op` gains what that requires. */

@@ -13,6 +13,7 @@ import { definitionOf } from "../ops/registry.ts";
 import { DTYPES, isFloat, isInteger } from "../tensor/dtype.ts";
 import { partsOf } from "../tensor/formula.ts";
 import { Analysis, applicationOf } from "./analysis.ts";
+import { TRUSTED } from "./premises.ts";
 
 /** A count in terms of the inputs' sizes. */
 export interface Figure {
@@ -169,7 +170,8 @@ class Meter {
   }
 }
 
-export const costOf = (model: Model): Cost => new Meter(new Analysis(model.functions)).graph(model, false);
+export const costOf = (model: Model): Cost =>
+  new Meter(new Analysis(model.functions, { premises: TRUSTED })).graph(model, false);
 
 /** The stored floats but for scalars, and quantised weights: integers of up to 8 bits, in 2 or more axes. */
 export function countParameters(model: Model): number {

@@ -1,4 +1,5 @@
 import * as D from "../dims/index.ts";
+import { dependsOnData } from "../graph/fact.ts";
 import { type Proviso, type Ratio, type Ratios, ratioOfNumber, whole } from "../ops/ratios.ts";
 import { DTYPES, type DType, integerRange, isFloat, isInteger } from "../tensor/dtype.ts";
 import { type Formula, partsOf } from "../tensor/formula.ts";
@@ -35,15 +36,12 @@ const ON_BOOLEANS: Partial<Record<Formula["op"], Binary>> = {
   xor: (a, b) => D.sub(1, D.isEqual(a, b)),
 };
 
-/** Whether a type holds a dim without wrapping. What is computed from sizes is taken to fit 32 bits, as sizes do. */
-function fits(dim: D.Dim, dtype: DType): boolean {
-  if (dtype === "int64") return true;
-  if (dtype === "int32" && typeof dim !== "number" && D.symbolsOf(dim).every(({ kind }) => kind !== "value")) {
-    const atOnes = D.substitute(dim, () => 1);
-    return typeof atOnes === "number" && Math.abs(atOnes) < 2 ** 24;
-  }
+/** What must hold for an integer type to hold a dim without wrapping. Undefined if that is too much to ask. */
+function provisosToFit(dim: D.Dim, dtype: DType): Proviso[] | undefined {
   const [[low, high], [least, greatest]] = [D.bounds(dim), integerRange(dtype)];
-  return low >= least && high <= greatest;
+  if (dtype === "int64" || (low >= least && high <= greatest)) return [];
+  if (dtype !== "int32" || typeof dim === "number" || dependsOnData(dim)) return undefined;
+  return [dim, D.neg(dim)].filter((side) => !D.knownAtMost(side, D.MAX_SIZE)).map((side) => [side, D.MAX_SIZE]);
 }
 
 function integerStep(part: Formula, [a, b, c]: readonly D.Dim[]): D.Dim | undefined {
@@ -72,8 +70,9 @@ export function formulaOnRatios(formula: Formula, inputs: Ratios): Ratio | undef
     const args = "args" in part ? part.args.map((arg) => results.get(arg) as Ratio) : [];
     const result = step(part, args, inputs);
     if (!result || DTYPES[part.dtype].kind === "string") return undefined;
-    if (isInteger(part.dtype) && !fits(result.top, part.dtype)) return undefined;
-    for (const proviso of result.provisos) provisos.set(proviso.map(D.keyOf).join(" "), proviso);
+    const toFit = isInteger(part.dtype) ? provisosToFit(result.top, part.dtype) : [];
+    if (!toFit) return undefined;
+    for (const proviso of [...result.provisos, ...toFit]) provisos.set(proviso.map(D.keyOf).join(" "), proviso);
     results.set(part, result);
   }
   return { ...(results.get(formula) as Ratio), provisos: [...provisos.values()] };

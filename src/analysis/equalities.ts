@@ -1,6 +1,6 @@
 /** Simplifies a graph's facts by what its nodes require. The requirements stay as they were, to guard each run. */
 import * as D from "../dims/index.ts";
-import { Fact, type Requirement } from "../graph/fact.ts";
+import { conditionKey, Fact, type Requirement } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -11,8 +11,6 @@ import { foreignTo } from "./refine.ts";
 
 /** A round follows only one that brought a new requirement. Stopping early loses detail, never truth. */
 const MAX_ROUNDS = 4;
-
-const keyOf = ({ relation, left, right }: Requirement) => `${relation} ${D.keyOf(left)} ${D.keyOf(right)}`;
 
 const freshIn = (...dims: D.Dim[]) => dims.flatMap(D.symbolsOf).filter(({ kind }) => kind !== "input");
 
@@ -48,8 +46,8 @@ class Solver {
           if (!fresh.every(({ key }) => measured?.has(key))) continue;
           if (this.canRun) for (const source of node.sources()) this.checked.add(source);
         }
-        if (!this.learnt.has(keyOf(requirement))) news.push(requirement);
-        this.learnt.add(keyOf(requirement));
+        if (!this.learnt.has(conditionKey(requirement))) news.push(requirement);
+        this.learnt.add(conditionKey(requirement));
       }
     }
     // Bounds go first, as they tell which factors of an equation may be cancelled.
@@ -71,7 +69,9 @@ class Solver {
       if (earlier.size > 0 && node.sources().some((source) => earlier.has(source)) && mayImprove(node)) {
         const { requirements } = node;
         this.update(node);
-        node.requirements = [...new Map([...requirements, ...node.requirements].map((r) => [keyOf(r), r])).values()];
+        node.requirements = [
+          ...new Map([...requirements, ...node.requirements].map((r) => [conditionKey(r), r])).values(),
+        ];
         inferred = true;
       }
       this.simplify(node, (source) => earlier.get(source) ?? this.model.fact(source));

@@ -24,14 +24,50 @@ export function inputSymbol(model: Model, input: string): (axis: number) => D.Di
   return (axis) => D.symbol(axisName(taken, input, axis));
 }
 
-/** The facts of a model's inputs: as set, else as declared, with a symbol of its own for each nameless axis. */
-export function inputFacts(model: Model): Fact[] {
+/** Gives the name of the symbol for an axis that the file names. `unique` makes a name that no other axis has. */
+type NameAxis = (name: string, unique: () => string) => string;
+
+function factsOfInputs(model: Model, nameAxis: NameAxis): Fact[] {
   const taken = new Set(model.inputs.flatMap(({ type }) => type?.shape?.map(dimName) ?? []));
   return model.inputs.map(({ name: input, outlet, type }) => {
-    const fact = factOfType(type, (name, axis) => D.symbol(name ?? axisName(taken, input, axis)));
+    const { given } = model.outlet(outlet);
+    if (given) return given;
+    const fact = factOfType(type, (name, axis) => {
+      const unique = () => axisName(taken, input, axis);
+      return D.symbol(name === undefined ? unique() : nameAxis(name, unique));
+    });
     const fallback = storedValue(model.node(outlet.node).op)?.weight;
-    return model.outlet(outlet).given ?? (fact.kind || !fallback ? fact : { kind: "tensor", dtype: fallback.dtype });
+    return fact.kind || !fallback ? fact : { kind: "tensor", dtype: fallback.dtype };
   });
+}
+
+/** The facts of a model's inputs: as set, else as declared, with a symbol of its own for each nameless axis. */
+export const inputFacts = (model: Model): Fact[] => factsOfInputs(model, (name) => name);
+
+/**
+ * As `inputFacts`, but only the first axis that the file gives a name keeps it, and each other gets a symbol of its own.
+ * Names in facts that the user has set stay as they are. `tiedTo` may put one symbol in place of another. `fileNames`
+ * tells the file's name for each symbol.
+ */
+export function separateAxes(
+  model: Model,
+  tiedTo = (symbol: string) => symbol,
+): { facts: Fact[]; fileNames: Map<string, string> } {
+  const set = model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.outlet(outlet).given ?? Fact.unknown));
+  const fileNames = new Map(set.map(({ name }) => [name, name]));
+  const facts = factsOfInputs(model, (name, unique) => {
+    const symbol = fileNames.has(name) ? unique() : name;
+    fileNames.set(symbol, name);
+    return tiedTo(symbol);
+  });
+  return { facts, fileNames };
+}
+
+/** States that axes of the inputs with one name always have one size, so that rewrites may rely on it. */
+export function tieAxes(model: Model): void {
+  for (const [slot, fact] of inputFacts(model).entries()) {
+    if (fact.shape) model.outlet(model.inputs[slot].outlet).given = fact;
+  }
 }
 
 function checkSizes(facts: readonly Fact[], sizes: ReadonlyMap<string, number>): void {

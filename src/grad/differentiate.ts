@@ -1,7 +1,7 @@
 /** Reverse-mode differentiation, as a transformation of the graph. */
 
 import { raiseOpsets } from "../../passes/upgrade/raise.ts";
-import { Analysis, applicationOf } from "../analysis/analysis.ts";
+import { type Analysis, analyseForRewriting, applicationOf } from "../analysis/analysis.ts";
 import { InputError, quote, UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
@@ -52,7 +52,7 @@ class Differentiation {
   readonly graph: BackwardBuilder;
 
   constructor(model: Model) {
-    this.analysis = new Analysis(model.functions);
+    this.analysis = analyseForRewriting(model);
     this.graph = new BackwardBuilder(model, this.analysis);
   }
 

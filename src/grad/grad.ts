@@ -1,5 +1,6 @@
 /** A model that also gives gradients, for people who name its tensors. */
 import { optimize } from "../../passes/optimize.ts";
+import { analyseForRewriting } from "../analysis/index.ts";
 import * as D from "../dims/index.ts";
 import { InputError, present, quote } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
@@ -77,6 +78,9 @@ export function grad(source: Model, options: GradOptions): { model: Model; notes
 
   // Optimising first inlines functions, settles branches, and fuses what has a shorter gradient than its parts.
   const { model } = optimize(forward);
+  analyseForRewriting(model);
+  // The seed shares symbols with the inputs, so their axes must keep the symbols that they have now.
+  for (const { outlet } of model.inputs) model.outlet(outlet).given = model.fact(outlet);
   const result = outletAt(model.outputs, of);
   const sources = wrt.map((name) => outletAt(model.inputs, name));
   const order = model.order();

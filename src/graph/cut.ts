@@ -34,7 +34,10 @@ function cutAt(model: Model, name: string, outlet: OutletId): Port {
     typeof dim === "number" || D.asSymbol(dim)?.kind === "input" ? dim : D.symbol(`${name}_${axis}`);
   const fact: Fact = { kind, dtype, shape: shape?.map(lone), element: element && Fact.tensor(element.dtype) };
   model.outlet(outlet).name = `${name}_cut`;
-  model.reroute(outlet, model.addInput(name, fact));
+  const input = model.addInput(name, fact);
+  // The names of its axes come from the file's, so they are declared, and not stated by the user.
+  model.outlet(input).given = undefined;
+  model.reroute(outlet, input);
   return model.inputs[model.inputs.length - 1];
 }
 

@@ -143,14 +143,24 @@ export const Fact = {
   format,
 };
 
-/** Something that must hold between sizes for a node to run, and that analysis could not decide. */
-export interface Requirement {
+/** A relation between two sizes. */
+export interface Condition {
   /** `broadcasts`: the two are equal, or one of them is 1. */
   readonly relation: "equal" | "atMost" | "broadcasts";
   readonly left: D.Dim;
   readonly right: D.Dim;
+}
+
+/** The same for two conditions exactly when they are written alike. */
+export const conditionKey = ({ relation, left, right }: Condition): string =>
+  `${relation} ${D.keyOf(left)} | ${D.keyOf(right)}`;
+
+/** Something that must hold between sizes for a node to run, and that analysis could not decide. */
+export interface Requirement extends Condition {
   /** What is wrong when it does not hold, given both sides as text. */
   readonly complaint: Complaint;
+  /** The node itself would run without it, but the facts of its outputs would be false. */
+  readonly isAssumed?: boolean;
 }
 
 export type Complaint = (left: string, right: string) => string;

@@ -1,6 +1,7 @@
 /** A model as the rules see it: read and analysed to the end, whatever its faults. */
 import { countWeights } from "../../passes/census.ts";
 import { Analysis } from "../analysis/index.ts";
+import { TRUSTED } from "../analysis/premises.ts";
 import { type FaultKind, TgcError } from "../errors.ts";
 import { type LoadOptions, loadWith, type ModelSource } from "../formats/load.ts";
 import type { FileProperties } from "../formats/onnx/notes.ts";
@@ -78,7 +79,7 @@ export async function examine(source: ModelSource | Model, { externalData }: Loa
   for (const graph of allGraphs(model)) breakCycles(graph, faults);
   const hasStructure = faults.every(({ kind }) => kind === "weight" || kind === "data-file");
   const errors = new Map<Node, TgcError>();
-  const failure = await attempt(() => new Analysis(model.functions, { triesCases: true, faults: errors }).run(model));
+  const failure = await attempt(() => new Analysis(model.functions, { premises: TRUSTED, faults: errors }).run(model));
   const { faults: certain, reached } = certainFaults(model, errors);
   // Each call was analysed in a copy. The rules get what holds for any call, such as the values of constants.
   for (const { body } of model.functions) {

@@ -51,6 +51,8 @@ export interface Application {
   readonly inputs: readonly (Fact | undefined)[];
   /** For each output slot, whether the node produces it. */
   readonly outputs: readonly boolean[];
+  /** Whether the analysis may take `left ≤ right` to hold. Without it, nothing is assumed. */
+  readonly grants?: (left: D.Dim, right: D.Dim) => boolean;
 }
 
 export class OpContext {
@@ -194,6 +196,17 @@ export class OpContext {
   atMost(left: D.Dim, right: D.Dim, complaint: Complaint, kind?: FaultKind): void {
     if (D.knownAtMost(left, right)) return;
     this.require({ relation: "atMost", left, right, complaint }, D.bounds(D.sub(left, right))[0] > 0, kind);
+  }
+
+  /**
+   * Asks whether a simpler fact may rest on `left ≤ right`, which the op itself does not need. If this returns false,
+   * the definition must give a fact that is true either way.
+   */
+  assumeAtMost(left: D.Dim, right: D.Dim, complaint: Complaint): boolean {
+    if (D.knownAtMost(left, right)) return true;
+    if (D.bounds(D.sub(left, right))[0] > 0 || !this.applied.grants?.(left, right)) return false;
+    this.requirements.push({ relation: "atMost", left, right, complaint, isAssumed: true });
+    return true;
   }
 
   /** A computed dim as the size of an axis: it must not be negative, and if data decides it, it is a new symbol. */

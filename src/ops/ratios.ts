@@ -68,9 +68,8 @@ export function heldIn(dtype: DType, ratio: Ratio): Ratio | undefined {
   return { ...ratio, provisos: [...ratio.provisos, ...sides.map((side): Proviso => [side, limit - 1])] };
 }
 
-/** Makes the provisos requirements of the node, which may then take the ratio for the float. */
-export function relyOn(op: OpContext, { provisos }: Ratio): void {
-  for (const [left, right] of provisos) {
-    op.atMost(left, right, (a, b) => `a size that is computed in floats is exact only if ${a} is at most ${b}`);
-  }
-}
+const inexact = (a: string, b: string) => `a number that is computed from sizes is exact only if ${a} is at most ${b}`;
+
+/** Whether the node may take the ratio for the number, as its provisos can be assumed. */
+export const mayRelyOn = (op: OpContext, { provisos }: Ratio): boolean =>
+  provisos.every(([left, right]) => op.assumeAtMost(left, right, inexact));

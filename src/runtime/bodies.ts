@@ -1,5 +1,6 @@
 /** Runs the bodies of If, Loop and Scan on kernels, each as a graph of its own. */
 import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
+import type { CheckedPremises } from "../analysis/premises.ts";
 import * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model, Port } from "../graph/model.ts";
@@ -10,7 +11,10 @@ import { Runner } from "./runner.ts";
 import type { Engine } from "./variant.ts";
 
 /** A body whose captures are inputs after its own, or constants. It has no outer symbols, so each dim gets its own. */
-export function standalone(body: Model, functions: Model["functions"]): { model: Model; slots: number[] } {
+export function standalone(
+  body: Model,
+  functions: Model["functions"],
+): { model: Model; slots: number[]; premises: CheckedPremises } {
   const model = Object.assign(body.clone(), { functions });
   const captured: [Port, number][] = [];
   for (const node of model.nodes) {
@@ -27,8 +31,8 @@ export function standalone(body: Model, functions: Model["functions"]): { model:
     const inner = element?.kind === "tensor" ? Fact.tensor(element.dtype) : undefined;
     model.outlet(outlet).given = { kind, dtype, shape: shape?.map(lone), element: inner };
   }
-  analyseForRunning(model.compact());
-  return { model, slots: captured.map(([, slot]) => slot) };
+  const premises = analyseForRunning(model.compact());
+  return { model, slots: captured.map(([, slot]) => slot), premises };
 }
 
 /** An engine whose interpreter hands each body back to the machine. */
@@ -39,8 +43,8 @@ export function createEngine(machine: Machine, functions: Model["functions"]): E
     if (body.contradiction !== undefined) return engine.interpreter.run(body, inputs, captures);
     let compiled = runners.get(body);
     if (!compiled) {
-      const { model, slots } = standalone(body, functions);
-      compiled = { runner: new Runner(model, engine), slots };
+      const { model, slots, premises } = standalone(body, functions);
+      compiled = { runner: new Runner(model, engine, premises), slots };
       runners.set(body, compiled);
     }
     return compiled.runner.run([...inputs, ...compiled.slots.map((slot) => captures[slot])]);

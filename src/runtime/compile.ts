@@ -45,7 +45,7 @@ export interface Compiled {
 export function compileParts(source: Model, options: CompileOptions): Compiled {
   const { engine, threads } = settled(options);
   const model = requireModel(source).clone().compact();
-  analyseForRunning(model);
+  const premises = analyseForRunning(model);
   requireSupport(model);
   const ports = portsOf(model);
   if (engine === "reference") {
@@ -54,7 +54,7 @@ export function compileParts(source: Model, options: CompileOptions): Compiled {
   }
   const device = engine === "wasm" ? createWasmDevice({ threads }) : createNativeDevice({ threads });
   const machine = new Machine(device);
-  const runner = new Runner(model, createEngine(machine, model.functions));
+  const runner = new Runner(model, createEngine(machine, model.functions), premises);
   try {
     runner.prepare();
   } catch (error) {

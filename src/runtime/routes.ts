@@ -1,6 +1,6 @@
 /** Which program serves which inputs. */
 import * as D from "../dims/index.ts";
-import type { Fact } from "../graph/fact.ts";
+import type { Condition, Fact } from "../graph/fact.ts";
 import { isInteger } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
@@ -8,7 +8,6 @@ import type { Inputs } from "./feeds.ts";
 import type { Program } from "./program.ts";
 import { type Entry, Recent } from "./recent.ts";
 import { Sizes } from "./sizes.ts";
-import type { Condition } from "./steps.ts";
 
 /** A program, and the inputs that it is right for: those that fit the facts and meet the conditions. */
 export interface Route {

@@ -1,6 +1,7 @@
 /** Runs one graph on kernels, for whatever inputs it is given. */
-import { inputFacts } from "../analysis/inputs.ts";
+import { CheckedPremises } from "../analysis/premises.ts";
 import * as D from "../dims/index.ts";
+import { present } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import { initializerOp, storedValue } from "../graph/op.ts";
@@ -29,12 +30,13 @@ export class Runner {
   private readonly dispatcher: Dispatcher;
   private readonly hasBranches: boolean;
 
-  /** The model must be analysed, and stay as it is. */
+  /** The model must have been analysed under these premises, and stay as it is. */
   constructor(
     private readonly model: Model,
     private readonly engine: Engine,
+    private readonly premises: CheckedPremises,
   ) {
-    this.facts = inputFacts(model);
+    this.facts = model.inputs.map(({ outlet }) => model.fact(outlet));
     this.hasBranches = [model, ...model.functions.map(({ body }) => body)].some((graph) =>
       graph.nodes.some(({ op }) => op.type === "If"),
     );
@@ -56,22 +58,25 @@ export class Runner {
 
   routeFor(inputs: Inputs): Route {
     const fits = sizesFor(this.facts, inputs) !== undefined;
-    const { facts, variant } = this.rootFor(
-      inputs.map((x, slot) => x && (fits ? this.facts[slot] : generalised(this.facts[slot], x, slot))),
-    );
-    return { facts, ...variant.follow(sizesFor(facts, inputs) as Sizes) };
+    const declared = inputs.map((x, slot) => x && (fits ? this.facts[slot] : generalised(this.facts[slot], x, slot)));
+    const follow = ({ facts, variant }: Root) => {
+      const route = variant.follow(sizesFor(facts, inputs) as Sizes);
+      return route && { facts, ...route };
+    };
+    return follow(this.rootFor(declared)) ?? present(follow(this.rootFor(declared, { mayAssume: false })));
   }
 
   /** The variant whose inputs have these facts. An absent input becomes its default, or goes if nothing reads it. */
-  private rootFor(declared: Route["facts"]): Root {
-    const key = declared.map((fact) => fact && Fact.format(fact)).join(";");
+  private rootFor(declared: Route["facts"], { mayAssume = true } = {}): Root {
+    const key = [mayAssume, ...declared.map((fact) => fact && Fact.format(fact))].join(";");
     const known = this.roots.get(key);
     if (known) return known;
     const model = this.model.clone();
     const facts = declared.map((fact) =>
       fact && this.hasBranches && isSwitch(fact) ? { ...fact, values: [D.fresh("value")] } : fact,
     );
-    const isAsAnalysed = model.inputs.every(({ outlet }, slot) => Fact.equals(facts[slot] ?? {}, model.fact(outlet)));
+    const isAsAnalysed =
+      mayAssume && model.inputs.every(({ outlet }, slot) => Fact.equals(facts[slot] ?? {}, model.fact(outlet)));
     for (const [slot, { outlet }] of model.inputs.entries()) {
       const node = model.node(outlet.node);
       const fallback = storedValue(node.op);
@@ -79,8 +84,9 @@ export class Runner {
       if (!facts[slot] && fallback) node.op = initializerOp(fallback);
     }
     model.inputs = model.inputs.filter((_, slot) => facts[slot]);
-    if (!isAsAnalysed) analysisUpToForks(model).run(model.compact());
-    const root = { facts, variant: new Variant(model, this.engine) };
+    const premises = isAsAnalysed ? this.premises.copy() : new CheckedPremises(mayAssume);
+    if (!isAsAnalysed) analysisUpToForks(model, premises).run(model.compact());
+    const root = { facts, variant: new Variant(model, this.engine, premises) };
     this.roots.set(key, root);
     return root;
   }

@@ -1,7 +1,8 @@
 import * as D from "../dims/index.ts";
 import { InputError } from "../errors.ts";
+import { type Condition, conditionKey } from "../graph/fact.ts";
 import type { Node } from "../graph/node.ts";
-import type { Condition, Guard } from "./steps.ts";
+import type { Guard } from "./steps.ts";
 
 /** Values of symbols, and of the dims that are made of them. */
 export class Sizes {
@@ -48,7 +49,7 @@ export const guardsOf = (node: Node, symbols: ReadonlySet<string>): Guard[] =>
 export function distinct(guards: readonly Guard[]): Guard[] {
   const first = new Map<string, Guard>();
   for (const guard of guards) {
-    const key = `${guard.relation} ${D.keyOf(guard.left)} | ${D.keyOf(guard.right)}`;
+    const key = conditionKey(guard);
     if (!first.has(key)) first.set(key, guard);
   }
   return [...first.values()];

@@ -5,8 +5,6 @@ import type { OutletId } from "../graph/ids.ts";
 import type { Launch, View } from "../kernels/contract.ts";
 import type { Value } from "../tensor/value.ts";
 
-export type Condition = Omit<Requirement, "complaint">;
-
 /** A node of the graph, for messages and the profile. */
 export interface Origin {
   readonly name: string;

@@ -2,8 +2,9 @@
 import { rewriteForRunning } from "../../passes/runtime/pipeline.ts";
 import { Analysis } from "../analysis/index.ts";
 import { inputFacts } from "../analysis/inputs.ts";
+import type { CheckedPremises } from "../analysis/premises.ts";
 import type * as D from "../dims/index.ts";
-import { Fact } from "../graph/fact.ts";
+import { type Condition, Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -15,7 +16,7 @@ import type { Machine } from "./machine.ts";
 import { Program } from "./program.ts";
 import type { Route } from "./routes.ts";
 import { distinct, guardsOf, isBoundBy, type Sizes } from "./sizes.ts";
-import type { Condition, Guard } from "./steps.ts";
+import type { Guard } from "./steps.ts";
 
 export interface Engine {
   readonly machine: Machine;
@@ -49,10 +50,10 @@ function forksOf(model: Model, symbols: ReadonlySet<string>): Fork[] {
 }
 
 /** An analysis that does not enter the branches of a fork, as a variant will take just one, and analyse that. */
-export function analysisUpToForks(model: Model): Analysis {
+export function analysisUpToForks(model: Model, premises: CheckedPremises): Analysis {
   const symbols = inputSymbols(model);
   const skips = (node: Node, factOf: (outlet: OutletId) => Fact) => forkCondition(node, factOf, symbols) !== undefined;
-  return new Analysis(model.functions, { triesCases: false, skips });
+  return new Analysis(model.functions, { premises, triesCases: false, skips });
 }
 
 export class Variant {
@@ -62,16 +63,17 @@ export class Variant {
   private readonly children = new Map<string, Variant>();
   private program?: Program;
 
-  /** Takes over an analysed, compact model. */
+  /** Takes over a compact model, and the premises under which it was analysed. */
   constructor(
     private readonly model: Model,
     private readonly engine: Engine,
+    private readonly premises: CheckedPremises,
   ) {
     const symbols = inputSymbols(model);
     this.guards = distinct(model.order().flatMap((node) => guardsOf(node, symbols)));
     this.forks = forksOf(model, symbols);
     if (this.forks.length > 0) return;
-    rewriteForRunning(model);
+    rewriteForRunning(model, premises);
     // An If may have come out of a function.
     this.forks = forksOf(model, symbols);
   }
@@ -83,32 +85,38 @@ export class Variant {
     return this.program;
   }
 
-  /** The program for inputs that give the symbols these values, and what had to hold on the way to it. */
-  follow(sizes: Sizes): Omit<Route, "facts"> {
+  /**
+   * The program for inputs that give the symbols these values, and what had to hold on the way to it. Undefined if the
+   * sizes break an assumption of the analysis.
+   */
+  follow(sizes: Sizes): Omit<Route, "facts"> | undefined {
     const { guards, forks } = this;
-    sizes.check(this.guards);
-    if (forks.length === 0) return { program: this.prepare() as Program, conditions: guards };
+    const { assumed } = this.premises;
+    if (!assumed.every((condition) => sizes.holds(condition))) return undefined;
+    sizes.check(guards);
+    if (forks.length === 0) return { program: this.prepare() as Program, conditions: [...assumed, ...guards] };
     const taken = forks.map(({ condition }) => sizes.of(condition));
-    const child = this.children.get(`${taken}`) ?? new Variant(withBranches(this.model, forks, taken), this.engine);
+    const child = this.children.get(`${taken}`) ?? this.withBranches(taken);
     this.children.set(`${taken}`, child);
     const decisions = forks.map(
       ({ condition }, i): Condition => ({ relation: "equal", left: condition, right: taken[i] }),
     );
-    const { program, conditions } = child.follow(sizes);
-    return { program, conditions: [...guards, ...decisions, ...conditions] };
+    const rest = child.follow(sizes);
+    return rest && { program: rest.program, conditions: [...guards, ...decisions, ...rest.conditions] };
   }
-}
 
-/** A copy of a compact model, with a branch in place of each of these Ifs. */
-function withBranches(source: Model, forks: readonly Fork[], taken: readonly number[]): Model {
-  const model = source.clone();
-  const analysis = analysisUpToForks(model);
-  for (const [index, node] of forks.map(({ node }) => model.node(node.id)).entries()) {
-    if (!model.has(node)) continue;
-    const patch = analysis.builder(model, () => node.label);
-    const branch = contextOf(model, node).body(taken[index] ? "then_branch" : "else_branch");
-    patch.replace(node, ...patch.inline(branch, [], node.captures)).apply();
+  /** A variant with a branch in place of each fork. */
+  private withBranches(taken: readonly number[]): Variant {
+    const model = this.model.clone();
+    const premises = this.premises.copy();
+    const analysis = analysisUpToForks(model, premises);
+    for (const [index, node] of this.forks.map(({ node }) => model.node(node.id)).entries()) {
+      if (!model.has(node)) continue;
+      const patch = analysis.builder(model, () => node.label);
+      const branch = contextOf(model, node).body(taken[index] ? "then_branch" : "else_branch");
+      patch.replace(node, ...patch.inline(branch, [], node.captures)).apply();
+    }
+    analysis.run(model.compact());
+    return new Variant(model, this.engine, premises);
   }
-  analysis.run(model.compact());
-  return model;
 }

@@ -3,6 +3,7 @@ import { inlineDecidedIf, inlineForcedIf } from "../../passes/control/decided.ts
 import { inlineFunctions } from "../../passes/control/functions.ts";
 import { optimize } from "../../passes/optimize.ts";
 import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
+import type { CheckedPremises } from "../analysis/premises.ts";
 import * as D from "../dims/index.ts";
 import { printable, quote, UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
@@ -14,6 +15,7 @@ import { createEngine } from "../runtime/bodies.ts";
 import { Machine } from "../runtime/machine.ts";
 import { lifetimesOf } from "../runtime/memory/plan.ts";
 import type { Program } from "../runtime/program.ts";
+import { distinct } from "../runtime/sizes.ts";
 import type { Guard, Plan, Step } from "../runtime/steps.ts";
 import { requireSupport } from "../runtime/support.ts";
 import { Variant } from "../runtime/variant.ts";
@@ -83,15 +85,22 @@ function withoutBranches(source: Model): Model {
   return model;
 }
 
-function programOf(model: Model, machine: Machine): { program: Program; guards: readonly Guard[] } {
-  const variant = new Variant(model, createEngine(machine, model.functions));
+function programOf(
+  model: Model,
+  machine: Machine,
+  premises: CheckedPremises,
+): { program: Program; guards: readonly Guard[] } {
+  const variant = new Variant(model, createEngine(machine, model.functions), premises);
   const program = variant.prepare();
   const steps = program?.plan.segments.flatMap((segment) => segment.steps) ?? [];
   const nodes = program
     ? steps.flatMap((step) => (step.kind === "interpret" ? step.nodes : []))
     : model.nodes.filter(({ op }) => isOp(op, "If")).map(({ label }) => ({ name: label, op: "If" }));
   const advice = (op: string) => (op === "If" ? ": fix what decides it with --set" : "");
-  if (program && nodes.length === 0) return { program, guards: variant.guards };
+  // A build has no general path to take, so it refuses the sizes that break an assumption.
+  const complaint = (a: string, b: string) => `this build is made only for sizes at which ${a} is at most ${b}`;
+  const assumed = premises.assumed.map((condition) => ({ ...condition, complaint, node: "the model" }));
+  if (program && nodes.length === 0) return { program, guards: distinct([...variant.guards, ...assumed]) };
   return refuse(nodes.map(({ name, op }) => `${printable(op)} has no kernel (node ${quote(name)})${advice(op)}`));
 }
 
@@ -170,12 +179,12 @@ class ScriptWriter {
 /** Inputs that have a default become constants. A node that has no kernel is refused by name. */
 export function scriptOf(source: Model): Script {
   const model = withoutBranches(source);
-  analyseForRunning(model);
+  const premises = analyseForRunning(model);
   requireSupport(model);
   const inputs = model.inputs.map((port) => portOf(model, port));
   // The weights are packed by running the same kernels that a session would.
   const machine = new Machine(createWasmDevice());
-  const { program, guards } = programOf(model, machine);
+  const { program, guards } = programOf(model, machine, premises);
   const outputs = model.outputs.map((port) => portOf(model, port));
   const writer = new ScriptWriter(program.plan, machine);
   for (const [index, port] of outputs.entries()) writer.passThrough(index, port);

@@ -58,11 +58,6 @@ test("a detour that is followed gives what float32 does, wherever its requiremen
   expect(compared).toBeGreaterThan(50);
 });
 
-test("a run is refused at a size that float32 does not hold", async () => {
-  const session = await compile(detour([["Div", 3]]));
-  await expect(session.run({ x: Tensor.zeros([2 ** 24 + 1, 0], "float32") })).rejects.toThrow("computed in floats");
-});
-
 test("computed scales give Resize its sizes", async () => {
   const model = buildModel({ x: ["n", "w"] }, (g, { x }) => {
     const sizes = floatShape(g, x);

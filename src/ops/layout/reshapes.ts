@@ -1,31 +1,64 @@
 /** Ops that keep the elements and their order. */
 import * as D from "../../dims/index.ts";
-import { known, type OpContext } from "../context.ts";
+import { dependsOnData } from "../../graph/fact.ts";
+import { ifDetermined, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 
+type Dims = readonly D.Dim[];
+
+/** A dim that is 0 wherever a Reshape without `allowzero` fails for its count of elements, and otherwise 1. */
+function succeeds(input: Dims, entries: Dims): D.Dim {
+  const sizes = entries.map((entry, axis) =>
+    entry === -1 ? 1 : D.select(D.isEqual(entry, 0), input[axis] ?? 0, entry),
+  );
+  const count = D.product(sizes);
+  return entries.includes(-1) ? D.min(count, 1) : D.isEqual(count, D.product(input));
+}
+
 /**
- * A computed entry that comes to 0 would copy the input's size. It is taken to do so only where that size is 0 too;
- * the runtime checks this, with the other requirements.
+ * Whether a computed entry is the size of its axis. One that comes to 0 copies the input's size, as a written 0 does.
+ * That does no harm where the input's size is then 0 too, or where the Reshape then fails.
  */
+function neverCopies(op: OpContext, input: Dims | undefined, entries: Dims, axis: number): boolean {
+  const entry = entries[axis];
+  const complaint = () => `entry ${axis} of the computed target is 0, where the input's size is not`;
+  if (!input) return op.assumeAtMost(1, entry, complaint);
+  const least = D.min(input[axis] ?? 1, 1);
+  if (D.equals(entry, input[axis] ?? 1) || op.assumeAtMost(least, entry, complaint)) return true;
+  // Beyond the input's axes there is nothing to copy, so there a 0 always fails.
+  const areSizes = entries.every((other) => other === -1 || D.knownAtMost(0, other));
+  const ifItRuns = () => (areSizes ? D.min(least, succeeds(input, entries)) : undefined);
+  const whereItRuns = axis < input.length ? ifDetermined(ifItRuns) : 0;
+  if (whereItRuns === undefined || !op.assumeAtMost(whereItRuns, entry, complaint)) return false;
+  op.atMost(least, entry, complaint);
+  return true;
+}
+
+/** The size of an axis whose entry is computed. `entries` has the input's size in place of each written 0. */
+function computedSize(op: OpContext, input: Dims | undefined, entries: Dims, axis: number): D.Dim {
+  const entry = entries[axis];
+  if (dependsOnData(entry)) return D.fresh("data");
+  // An entry that comes to -1 takes the size that is left, unless another does so already.
+  const isSize =
+    entries.includes(-1) ||
+    D.knownDifferent(entry, -1) ||
+    input?.some((size) => D.equals(size, entry)) ||
+    op.assumeAtMost(0, entry, (_, size) => `entry ${axis} of the computed target is ${size}`);
+  return isSize && (op.flag("allowzero") || neverCopies(op, input, entries, axis)) ? op.size(entry) : D.fresh("data");
+}
+
 function reshapeTarget(op: OpContext): D.Dim[] {
   const target = op.dims("shape");
   const input = op.fact(0).shape;
-  const copies = !op.flag("allowzero");
   const rest = target.indexOf(-1);
   if (target.lastIndexOf(-1) !== rest) op.fail(`the target ${D.formatShape(target)} has -1 twice`);
-  const shape = target.map((entry, axis) => {
+  const entries = target.map((entry, axis) => {
+    if (entry !== 0 || op.flag("allowzero")) return entry;
+    return input ? (input[axis] ?? op.fail(`the target's 0 has no axis ${axis} to copy`)) : D.fresh("unknown");
+  });
+  const shape = entries.map((entry, axis) => {
     if (entry === -1) return 1;
-    if (entry === 0 && copies) {
-      return input ? (input[axis] ?? op.fail(`the target's 0 has no axis ${axis} to copy`)) : D.fresh("unknown");
-    }
-    const size = op.size(entry);
-    // Beyond the input's axes there is nothing to copy, so the entry must not be 0.
-    const copied = input && (input[axis] ?? 1);
-    if (copies && copied !== undefined && typeof size !== "number" && size === entry && !D.equals(size, copied)) {
-      const complaint = () => `entry ${axis} of the computed target is 0, where the input's size is not`;
-      op.atMost(D.min(copied, 1), size, complaint);
-    }
-    return size;
+    return typeof target[axis] === "number" ? op.size(entry) : computedSize(op, input, entries, axis);
   });
   if (!input) return rest < 0 ? shape : shape.with(rest, D.fresh("unknown"));
   const count = D.product(input);

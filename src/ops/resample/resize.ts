@@ -9,7 +9,7 @@ import { concrete, type EvalContext, ifDetermined, known, type OpContext } from 
 import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { castTo, positionsBelow } from "../elementwise/operands.ts";
 import { doubles } from "../product/multiply.ts";
-import { ratiosOf, relyOn } from "../ratios.ts";
+import { mayRelyOn, ratiosOf } from "../ratios.ts";
 import { interpolated } from "./filters.ts";
 import { type AxisTable, type Resize, ROUNDINGS, resizeTables, TRANSFORMS } from "./tables.ts";
 
@@ -124,7 +124,7 @@ function infer(op: OpContext): D.Dim[][] {
       if (!axes.includes(axis)) return size;
       const scale = scales?.[axes.indexOf(axis)];
       if (!scale || scale.rounded || typeof scale.top !== "number" || scale.top <= 0) return D.fresh(kind);
-      relyOn(op, scale);
+      if (!mayRelyOn(op, scale)) return D.fresh("data");
       return scaledSize(size, scale.top / concrete([scale.bottom])[0]);
     });
   };

@@ -5,7 +5,7 @@ import { DTYPES, type DType, type Elements, isFloat, isNarrow } from "../../tens
 import { range } from "../../tensor/shape.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
-import { heldIn, ratiosOf, relyOn } from "../ratios.ts";
+import { heldIn, mayRelyOn, ratiosOf } from "../ratios.ts";
 
 const NAMES = ["start", "limit", "delta"];
 
@@ -28,8 +28,7 @@ function floatLength(op: OpContext, dtype: DType): D.Dim | undefined {
   const gap = D.sub(D.mul(limit.top, start.bottom), D.mul(start.top, limit.bottom));
   const [top, bottom] = [D.mul(gap, delta.bottom), D.mul(start.bottom, limit.bottom, delta.top)];
   const quotient = heldIn(dtype, { top, bottom, rounded: true, provisos: [] });
-  if (!quotient) return undefined;
-  for (const ratio of [start, limit, delta, quotient]) relyOn(op, ratio);
+  if (!quotient || ![start, limit, delta, quotient].every((ratio) => mayRelyOn(op, ratio))) return undefined;
   return D.max(D.ceilDiv(top, bottom), 0);
 }
 

@@ -1,6 +1,6 @@
 /** What is stored of a compiled model: enough to run it again without the compiler. */
 import * as D from "../../dims/index.ts";
-import type { Fact } from "../../graph/fact.ts";
+import type { Condition, Fact } from "../../graph/fact.ts";
 import type { Launch, Region } from "../../kernels/contract.ts";
 import type { Kernel } from "../../kernels/ir/kernel.ts";
 import { Weight } from "../../tensor/weight.ts";
@@ -10,7 +10,7 @@ import { Program } from "../program.ts";
 import { type Route, sizesFor } from "../routes.ts";
 import type { Ports } from "../session.ts";
 import type { Sizes } from "../sizes.ts";
-import type { Condition, Plan, Step } from "../steps.ts";
+import type { Plan, Step } from "../steps.ts";
 
 /** A route without its program. Launches name their kernel by its index in `library`. */
 export interface StoredRoute extends Omit<Route, "program"> {
