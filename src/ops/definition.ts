@@ -16,6 +16,16 @@ import type { SignatureRow } from "./signature.ts";
 export type Inferred = readonly Dim[] | Fact | undefined;
 
 /**
+ * What an error in the last bits of a float input can do to an op's results.
+ * - `none`: nothing, as the op does not read the elements.
+ * - `smooth`: the results move by a like amount.
+ * - `singular`: near 0 they move without bound, as for a divisor.
+ * - `quantised`: a result may land on the next step of a quantiser.
+ * - `discontinuous`: a result may jump, as for Floor or ArgMax.
+ */
+export type Sensitivity = "none" | "smooth" | "singular" | "quantised" | "discontinuous";
+
+/**
  * The meaning of one operator at all its versions. It has `infer` and `evaluate`, or one of the short forms that give
  * both: `formula`, `reshape`, `view` or `compose`. An `infer` or `evaluate` beside a short form takes its place.
  */
@@ -49,6 +59,18 @@ export interface Definition {
   readonly moves?: readonly number[] | "all";
   /** In place of `moves`, for an op that only rearranges under some attributes, or that reads a sequence. */
   mayMove?(op: OpContext): readonly number[] | undefined;
+  /**
+   * For all inputs, or for each in turn. An input that this leaves out is judged by the op's short form, or by `moves`.
+   * Failing those, it is taken to be discontinuous.
+   */
+  readonly sensitivity?: Sensitivity | readonly Sensitivity[];
+  /**
+   * The kind of arithmetic, for an op without a formula: a scale and a shift of input 0; a sum or a mean of its
+   * elements; a norm of them; or a function that each runtime approximates in its own way.
+   */
+  readonly arithmetic?: "affine" | "sum" | "norm" | "approximate";
+  /** For an op that sums products of input 0 with weights: the terms in each sum, and the input that has the weights. */
+  weightedSum?(op: OpContext): { readonly terms: Dim; readonly weights: number };
   /** How often the op runs each of its bodies. Undefined where data decides. */
   runs?(op: InferContext, body: Model): Dim | undefined;
   /** Arithmetic operations, a multiply-add being two. Elementwise ops and compositions need none. */

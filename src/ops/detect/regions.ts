@@ -104,6 +104,7 @@ function maxRoiPool(op: EvalContext): Tensor {
 export const regionPools: Definition[] = [
   {
     type: "RoiAlign",
+    sensitivity: ["smooth"],
     infer(op) {
       alignmentOf(op);
       const shape = pooledShape(op, 4, [op.int("output_height"), op.int("output_width")]);
@@ -113,6 +114,7 @@ export const regionPools: Definition[] = [
   },
   {
     type: "MaxRoiPool",
+    sensitivity: ["smooth"],
     infer: (op) => [pooledShape(op, 5, op.ints("pooled_shape"))],
     evaluate: (op) => [maxRoiPool(op)],
   },

@@ -132,6 +132,8 @@ const gatherBlocks: Composition = (op, g, data, indices, scales, zeros) => {
 export const blockQuantised = microsoft([
   {
     type: "MatMulNBits",
+    sensitivity: "smooth",
+    weightedSum: (op) => ({ terms: op.int("K"), weights: 2 }),
     // accuracy_level is the least precision that a model allows, so computing in floats meets every level.
     ...signed(
       "A:T B:uint8 scales:T zero_points:Z? g_idx:int32? bias:T?",

@@ -37,10 +37,8 @@ function normalised(op: OpContext, graph: Composer, ...inputs: OutletId[]): Outl
     graph.op("Div", [scale, graph.op("Sqrt", [graph.op("Add", [spread, op.float("epsilon")])])]);
   const affine = (y: OutletId, a: OutletId, b: OutletId) =>
     castTo(graph, graph.op("Add", [graph.op("Mul", [y, aligned(a)]), aligned(b)]), op.dtype(0));
-  if (!isTrainingBatchNorm(op)) {
-    const factor = factorFor(variance);
-    return [affine(x, factor, graph.op("Sub", [bias, graph.op("Mul", [mean, factor])]))];
-  }
+  // The mean is subtracted first. In x·factor - mean·factor, a large mean would cancel most of the digits.
+  if (!isTrainingBatchNorm(op)) return [affine(graph.op("Sub", [x, aligned(mean)]), factorFor(variance), bias)];
 
   const axes = range(op.rank(0)).filter((axis) => !features.includes(axis));
   const average = (y: OutletId) => reduce(graph, "ReduceMean", y, { axes, keepDims: features.length === 0 });
@@ -55,5 +53,11 @@ function normalised(op: OpContext, graph: Composer, ...inputs: OutletId[]): Outl
 }
 
 export const batchNormalisation: Definition[] = [
-  { type: "BatchNormalization", infer: inferShapes, compose: normalised },
+  {
+    type: "BatchNormalization",
+    sensitivity: ["smooth", "smooth", "smooth", "smooth", "singular"],
+    arithmetic: "affine",
+    infer: inferShapes,
+    compose: normalised,
+  },
 ];

@@ -121,6 +121,8 @@ const flops = (each: number) => (op: OpContext) => D.product([each, ...op.shape(
 export const standardisations: Definition[] = [
   {
     type: "LayerNormalization",
+    sensitivity: "smooth",
+    arithmetic: "approximate",
     // onnxruntime writes it at every opset, with the meaning that the standard gave it later.
     signatures: standardRows("LayerNormalization")?.map(([since, ...rest], index) => [index > 0 ? since : 1, ...rest]),
     dtypes: (op) => [undefined, stashType(op), stashType(op)],
@@ -131,6 +133,8 @@ export const standardisations: Definition[] = [
   },
   {
     type: "RMSNormalization",
+    sensitivity: "smooth",
+    arithmetic: "approximate",
     infer(op) {
       stashType(op);
       return inferOverLastAxes(op);
@@ -141,6 +145,8 @@ export const standardisations: Definition[] = [
   },
   {
     type: "InstanceNormalization",
+    sensitivity: "smooth",
+    arithmetic: "approximate",
     infer(op) {
       checkParameters(op, [channelsOf(op)]);
       return [op.shape(0)];

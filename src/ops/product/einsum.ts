@@ -134,6 +134,7 @@ function compose(op: OpContext, g: Composer, ...values: OutletId[]): OutletId[] 
 export const einsums: Definition[] = [
   {
     type: "Einsum",
+    sensitivity: "smooth",
     infer(op) {
       const { output, sizes } = equationOf(op);
       return [output.map((label) => present(sizes.get(label)))];

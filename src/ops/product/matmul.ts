@@ -103,6 +103,8 @@ function gemmGradient(op: OpContext, g: Backward, { inputs: [a, b], dy }: Flow):
 export const matrixProducts: Definition[] = [
   {
     type: "MatMul",
+    sensitivity: "smooth",
+    weightedSum: (op) => ({ terms: productOf(op).k, weights: 1 }),
     infer: (op) => [productOf(op).shape],
     evaluate: (op) => [op.result(multiplyOperands(op, op.tensor(0), op.tensor(1)))],
     flops: (op) => productFlops(productOf(op)),
@@ -110,6 +112,8 @@ export const matrixProducts: Definition[] = [
   },
   {
     type: "Gemm",
+    sensitivity: "smooth",
+    weightedSum: (op) => ({ terms: gemmOf(op).k, weights: 1 }),
     infer: (op) => [gemmOf(op).shape],
     evaluate: (op) => [evaluateGemm(op)],
     flops: (op) => productFlops(gemmOf(op)),

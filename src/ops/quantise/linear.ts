@@ -71,7 +71,19 @@ function quantiseDynamically(_: OpContext, graph: Composer, x: OutletId): Outlet
 }
 
 export const quantisation: Definition[] = [
-  { type: "QuantizeLinear", dtypes: (op) => [quantisedType(op)], infer: checkedShape, compose: quantise },
-  { type: "DequantizeLinear", dtypes: (op) => [dequantisedType(op)], infer: checkedShape, compose: dequantise },
-  { type: "DynamicQuantizeLinear", compose: quantiseDynamically },
+  {
+    type: "QuantizeLinear",
+    sensitivity: "quantised",
+    dtypes: (op) => [quantisedType(op)],
+    infer: checkedShape,
+    compose: quantise,
+  },
+  {
+    type: "DequantizeLinear",
+    sensitivity: "smooth",
+    dtypes: (op) => [dequantisedType(op)],
+    infer: checkedShape,
+    compose: dequantise,
+  },
+  { type: "DynamicQuantizeLinear", sensitivity: "quantised", compose: quantiseDynamically },
 ];

@@ -104,6 +104,7 @@ export const sampling: Definition[] = [
   sampler("Multinomial", sampledShape, categorical),
   {
     type: "Dropout",
+    sensitivity: ["smooth"],
     random: true,
     infer: (op) => [op.shape(0), op.shape(0)],
     evaluate: dropout,

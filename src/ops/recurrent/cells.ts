@@ -126,6 +126,8 @@ function run(op: EvalContext, cell: (layer: Layer) => Step): (Tensor | undefined
 
 const recurrent = (type: string, cell: (layer: Layer) => Step): Definition => ({
   type,
+  sensitivity: "smooth",
+  arithmetic: "approximate",
   infer(op) {
     const { outputShape, stateShape } = recurrenceOf(op);
     return [outputShape, stateShape, stateShape];

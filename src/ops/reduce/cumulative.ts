@@ -12,6 +12,7 @@ const axisOf = (op: OpContext) => op.axis(op.int("axis"), op.rank(0));
 
 const running = (type: string, fold: Fold): Definition => ({
   type,
+  sensitivity: "smooth",
   infer(op) {
     ifDetermined(() => axisOf(op));
     return [op.shape(0)];

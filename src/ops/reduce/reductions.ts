@@ -102,6 +102,7 @@ const byOtherFactors: Spread = (g, { x, dy }, over) => {
 
 const folding = (type: string, fold: Fold, spread: Spread): Definition => ({
   type,
+  sensitivity: "smooth",
   gradient: spreading(spread),
   infer: (op) => [foldedFact(op, fold)],
   evaluate: (op) => [reduced(op, fold)],
@@ -121,6 +122,12 @@ const composed = (type: string, precision: (dtype: DType) => DType, steps: Steps
     const result = steps(graph, castTo(graph, x, precision(op.dtype(0))), reductionOf(op));
     return [castTo(graph, result, op.dtype(0))];
   },
+});
+
+const norm = (...parts: Parameters<typeof composed>): Definition => ({
+  ...composed(...parts),
+  sensitivity: "smooth",
+  arithmetic: "norm",
 });
 
 const exactOnIntegers = (dtype: DType) => (isFloat(dtype) ? workingFloat(dtype) : dtype);
@@ -167,20 +174,22 @@ const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definit
 });
 
 export const reductions: Definition[] = [
-  folding("ReduceSum", SUM, (_, { dy }) => dy),
+  { ...folding("ReduceSum", SUM, (_, { dy }) => dy), arithmetic: "sum" },
   folding("ReduceProd", PRODUCT, byOtherFactors),
   folding("ReduceMax", MAX, toWinners),
   folding("ReduceMin", MIN, toWinners),
   {
     type: "ReduceMean",
+    sensitivity: "smooth",
+    arithmetic: "sum",
     infer: (op) => [outputShape(op)],
     evaluate: (op) => [reduced(op, SUM, mean)],
     flops,
     gradient: spreading(evenly),
   },
-  composed("ReduceL1", exactOnIntegers, (graph, x, over) => reduce(graph, "ReduceSum", graph.op("Abs", [x]), over)),
-  composed("ReduceSumSquare", exactOnIntegers, sumOfSquares),
-  composed("ReduceL2", workingFloat, (graph, x, over) => graph.op("Sqrt", [sumOfSquares(graph, x, over)])),
+  norm("ReduceL1", exactOnIntegers, (graph, x, over) => reduce(graph, "ReduceSum", graph.op("Abs", [x]), over)),
+  norm("ReduceSumSquare", exactOnIntegers, sumOfSquares),
+  norm("ReduceL2", workingFloat, (graph, x, over) => graph.op("Sqrt", [sumOfSquares(graph, x, over)])),
   composed("ReduceLogSum", workingFloat, logSum),
   composed("ReduceLogSumExp", workingFloat, logSumExp),
   search("ArgMax", (a, b) => a > b),

@@ -55,12 +55,16 @@ const rowwise = (type: string, change: (row: Float64Array) => void, flopsEach: n
 export const softmaxes: Definition[] = [
   {
     ...rowwise("Softmax", softmax, 5),
+    sensitivity: "smooth",
+    arithmetic: "approximate",
     gradient: (op, g, { outputs: [y], dy }) => [
       () => g.op("Mul", [y, g.op("Sub", [dy, g.op("ReduceSum", [g.op("Mul", [dy, y]), softmaxAxes(op)])])]),
     ],
   },
   {
     ...rowwise("LogSoftmax", logSoftmax, 5),
+    sensitivity: "smooth",
+    arithmetic: "approximate",
     gradient: (op, g, { outputs: [y], dy }) => [
       () => g.op("Sub", [dy, g.op("Mul", [g.op("Exp", [y]), g.op("ReduceSum", [dy, softmaxAxes(op)])])]),
     ],

@@ -95,9 +95,10 @@ function affineGrid(op: EvalContext): Tensor {
 export const grids: Definition[] = [
   {
     type: "GridSample",
+    sensitivity: ["smooth"],
     infer: (op) => [sampledShape(op)],
     evaluate: (op) => [gridSample(op)],
     flops: (op, [y]) => D.product([2 ** (op.rank(0) - 1), ...known(y.shape)]),
   },
-  { type: "AffineGrid", infer: (op) => [gridShape(op)], evaluate: (op) => [affineGrid(op)] },
+  { type: "AffineGrid", sensitivity: "smooth", infer: (op) => [gridShape(op)], evaluate: (op) => [affineGrid(op)] },
 ];

@@ -224,4 +224,11 @@ function gradient(op: OpContext, g: Backward, { dy }: Flow): Gradients | undefin
   return [() => op.shape(0).reduce(back, dy)];
 }
 
-export const resizes: Definition[] = ["Resize", "Upsample"].map((type) => ({ type, infer, evaluate, flops, gradient }));
+export const resizes: Definition[] = ["Resize", "Upsample"].map((type) => ({
+  type,
+  sensitivity: ["smooth"],
+  infer,
+  evaluate,
+  flops,
+  gradient,
+}));

@@ -125,6 +125,7 @@ function flopsOf({ length }: Spectrum, count: D.Dim): D.Dim {
 export const spectra: Definition[] = [
   {
     type: "DFT",
+    sensitivity: "smooth",
     infer: (op) => [dftShape(op)],
     evaluate: (op) => [transformed(op, op.tensor(0), signalAxis(op), dftSpectrum(op, signalAxis(op)))],
     flops: (op) =>
@@ -132,6 +133,7 @@ export const spectra: Definition[] = [
   },
   {
     type: "STFT",
+    sensitivity: "smooth",
     infer: (op) => [stftShape(op)],
     evaluate(op) {
       const [spectrum, window] = [frameSpectrum(op), op.has("window") ? op.tensor("window") : undefined];

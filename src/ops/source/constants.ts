@@ -55,6 +55,7 @@ export const constants: Definition[] = [
   },
   {
     type: "Shape",
+    sensitivity: "none",
     infer(op) {
       const values = op.fact(0).shape && shapeRead(op);
       return [{ shape: [values?.length ?? D.fresh("unknown")], values }];
@@ -63,6 +64,7 @@ export const constants: Definition[] = [
   },
   {
     type: "Size",
+    sensitivity: "none",
     infer: (op) => [{ shape: [], values: ifDetermined(() => [D.product(op.shape(0))]) }],
     evaluate: (op) => [op.result([op.tensor(0).size])],
   },

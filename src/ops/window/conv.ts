@@ -144,6 +144,8 @@ function convolveTransposed(op: EvalContext): Float64Array {
 export const convolutions: Definition[] = [
   {
     type: "Conv",
+    sensitivity: "smooth",
+    weightedSum: (op) => ({ terms: D.product(op.shape(1).slice(1)), weights: 1 }),
     infer: (op) => [convShape(op)],
     evaluate: (op) => [op.result(convolve(op, op.tensor(0), op.tensor(1)))],
     flops: convFlops,
@@ -151,6 +153,8 @@ export const convolutions: Definition[] = [
   },
   {
     type: "ConvTranspose",
+    sensitivity: "smooth",
+    weightedSum: (op) => ({ terms: D.floorDiv(op.shape(1)[0], op.int("group")), weights: 1 }),
     infer: (op) => [convTransposeShape(op)],
     evaluate: (op) => [op.result(convolveTransposed(op))],
     flops: (op) => convFlops(op, [op.fact(0)]),

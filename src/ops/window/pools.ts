@@ -106,6 +106,7 @@ const overPlanes = (op: OpContext) => ({ axes: range(op.rank(0)).slice(2), keepd
 export const pools: Definition[] = [
   {
     type: "MaxPool",
+    sensitivity: "smooth",
     infer(op) {
       const shape = pooledShape(op);
       return [shape, shape];
@@ -116,6 +117,8 @@ export const pools: Definition[] = [
   },
   {
     type: "AveragePool",
+    sensitivity: "smooth",
+    arithmetic: "sum",
     infer: (op) => [pooledShape(op)],
     evaluate: (op) => [op.result(averagePool(op))],
     gradient: averagePoolGradient,
@@ -123,13 +126,21 @@ export const pools: Definition[] = [
   },
   {
     type: "LpPool",
+    sensitivity: "smooth",
+    arithmetic: "norm",
     infer: (op) => [pooledShape(op)],
     evaluate: (op) => [op.result(lpPool(op))],
     gradient: lpPoolGradient,
     flops: poolFlops,
   },
   { type: "GlobalMaxPool", infer: globalShape, compose: (op, g, x) => [g.op("ReduceMax", [x], overPlanes(op))] },
-  { type: "GlobalAveragePool", infer: globalShape, compose: (op, g, x) => [g.op("ReduceMean", [x], overPlanes(op))] },
+  {
+    type: "GlobalAveragePool",
+    sensitivity: "smooth",
+    arithmetic: "sum",
+    infer: globalShape,
+    compose: (op, g, x) => [g.op("ReduceMean", [x], overPlanes(op))],
+  },
   {
     type: "GlobalLpPool",
     infer: globalShape,
