@@ -1,5 +1,6 @@
 /** Per-channel affine maps: what BatchNormalization, Neg, and arithmetic with a constant have in common. */
 
+import { isLayerResult } from "../../src/analysis/roundoff.ts";
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
@@ -43,16 +44,26 @@ export function affine(axis: number | undefined, scale: Channels, shift: Channel
   return { axis: a.length > 1 || b.length > 1 ? axis : undefined, scale: a, shift: b };
 }
 
-/**
- * The largest scale and shift that may be moved. Larger ones are there for the overflow or the rounding that they
- * cause, as in a mask, or in (x + 2²³) - 2²³.
- */
+/** The largest scale and shift that may be moved. Larger ones may be there for the overflow that they cause, as in a mask. */
 const LIMITS: Partial<Record<DType, number>> = { float16: 2 ** 8, float32: 2 ** 16, float64: 2 ** 16 };
 
 export function isModerate({ scale, shift }: Affine, dtype: DType): boolean {
   const limit = LIMITS[dtype];
   return limit !== undefined && [scale, shift].every((values) => values.every((value) => Math.abs(value) <= limit));
 }
+
+/** Below this, a number of the type has fewer digits. It is on the safe side for float64. */
+export const leastNormal = (dtype: DType): number => (dtype === "float16" ? 2 ** -14 : 2 ** -126);
+
+/** Whether a map's scale is too small for the type to hold in full, and smaller than the one that it replaces. */
+export const underflows = ({ scale }: Affine, dtype: DType, before: Channels = [1]): boolean =>
+  scale.some(
+    (value, channel) => value !== 0 && Math.abs(value) < Math.min(leastNormal(dtype), Math.abs(at(before, channel))),
+  );
+
+/** Whether a scale is so small that it may be there to keep the next op from overflowing. */
+export const shrinksFar = ({ scale }: Affine, dtype: DType): boolean =>
+  scale.some((value) => Math.abs(value) * (LIMITS[dtype] ?? 0) < 1);
 
 /** outer(inner(x)), if both have their channels on one axis. */
 export function compose(inner: Affine, outer: Affine): Affine | undefined {
@@ -93,10 +104,13 @@ export function along(patch: Rewriter, like: OutletId, axis: number | undefined,
 }
 
 /** A node as a map of its one variable input. */
-interface AffineNode {
+export interface AffineNode {
   readonly x: OutletId;
   readonly map: Affine;
 }
+
+/** As a map, a BatchNormalization scales x and its mean apart. That cancels digits if the mean is more deviations than this. */
+const MAX_DEVIATIONS = 16;
 
 function batchNormOf(node: Node, patch: Rewriter): AffineNode | undefined {
   const op = patch.read(node);
@@ -105,6 +119,9 @@ function batchNormOf(node: Node, patch: Rewriter): AffineNode | undefined {
     (slot) => known(channelsAt(patch, node.inputs[slot], 1)).values,
   );
   const epsilon = op.float("epsilon");
+  const deviations = zip(mean, variance, (m, v) => Math.abs(m) / Math.sqrt(v + epsilon));
+  const isCentred = deviations.every((count) => count <= MAX_DEVIATIONS);
+  if (!isCentred && !isLayerResult(patch.model, node.input(), 1)) return undefined;
   const scale = zip(gain, variance, (g, v) => g / Math.sqrt(v + epsilon));
   return {
     x: node.input(),
@@ -147,8 +164,7 @@ export function applyAffine(patch: Rewriter, x: OutletId, map: Affine, budget: n
   const [scale, shift] = [map.scale, map.shift].map((values) => along(patch, x, map.axis, values));
   if (budget > 0 && shifts(map) && map.scale.every((value) => value === -1)) return patch.op("Sub", [shift, x]);
   if (Number(scales(map)) + Number(shifts(map)) > budget) return undefined;
-  const least = patch.dtype(x) === "float16" ? 2 ** -14 : 2 ** -126;
-  if (map.scale.some((value) => value !== 0 && Math.abs(value) < least)) return undefined;
+  if (underflows(map, patch.dtype(x))) return undefined;
   const scaled = scales(map) ? patch.op("Mul", [x, scale]) : x;
   return shifts(map) ? patch.op("Add", [scaled, shift]) : scaled;
 }

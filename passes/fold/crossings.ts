@@ -5,7 +5,7 @@ import { isOp } from "../../src/graph/op.ts";
 import { permOf } from "../../src/ops/layout/views.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { range } from "../../src/tensor/shape.ts";
-import { type Affine, affine, at, shifts } from "./affine.ts";
+import { type Affine, affine, at, shifts, shrinksFar } from "./affine.ts";
 
 const RESHAPES = ["Reshape", "Flatten", "Squeeze", "Unsqueeze"];
 
@@ -13,6 +13,9 @@ const RESHAPES = ["Reshape", "Flatten", "Squeeze", "Unsqueeze"];
 const RECTIFIERS = ["Relu", "LeakyRelu", "PRelu"];
 
 const POOLS = ["MaxPool", "GlobalMaxPool", "AveragePool", "GlobalAveragePool"];
+
+/** These give one of their input's elements, or 0. */
+const SELECTORS = ["Relu", "MaxPool", "GlobalMaxPool"];
 
 /** These move each element of their input to another place, across the channels. */
 const SHUFFLES = ["DepthToSpace", "SpaceToDepth"];
@@ -51,5 +54,10 @@ export function cross(patch: Rewriter, node: Node, map: Affine, direction: "up" 
   }
   if (isOp(node.op, ...SHUFFLES)) return map.axis === undefined ? map : undefined;
   if (shifts(map) || !map.scale.every((value) => value > 0)) return undefined;
+  // An op that shrinks some values would see them larger than the original ever has them, and they could overflow.
+  const dtype = patch.dtype(node.output());
+  const mayOverflow =
+    direction === "up" ? dtype === "float16" && map.scale.some((value) => value > 1) : shrinksFar(map, dtype);
+  if (mayOverflow && !isOp(node.op, ...SELECTORS)) return undefined;
   return isOp(node.op, ...RECTIFIERS) || (isOp(node.op, ...POOLS) && (map.axis ?? 1) === 1) ? map : undefined;
 }

@@ -1,7 +1,7 @@
 /** The weight of a Conv, a ConvTranspose or a matrix product, seen as [groups, rows, columns, taps]. */
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { Weight } from "../../src/tensor/weight.ts";
-import { at, type Channels, times } from "./affine.ts";
+import { at, type Channels, leastNormal, times } from "./affine.ts";
 
 export interface Filter {
   readonly weight: Weight;
@@ -58,19 +58,24 @@ export function response(filter: Filter, values: Channels, term: (weight: number
   return Array.from(sums);
 }
 
-/** Whether float16 holds each output channel's weights about as well after scaling as before. */
-function survivesHalf(filter: Filter, scaled: Weight, scale: Channels): boolean {
+/** Whether the type holds each output channel's weights about as well after scaling as before. */
+function survives(filter: Filter, scaled: Weight, scale: Channels): boolean {
   const before = response(filter, [1], Math.abs);
   const after = response({ ...filter, weight: scaled }, [1], Math.abs);
   // Below this mean size, subnormal weights round more coarsely than the typical one.
-  const least = (2 ** -14 * scaled.size) / after.length;
+  const least = (leastNormal(scaled.dtype) * scaled.size) / after.length;
   return after.every((sum, c) => Number.isFinite(sum) && (at(scale, c) === 0 || sum >= Math.min(least, before[c])));
 }
+
+/** A float32 weight of any usual size bears a factor within this much of 1, so it need not be read to check. */
+const SAFE_FACTOR = 2 ** 24;
+
+const isSafe = (factor: number) => factor === 0 || Math.abs(Math.log2(Math.abs(factor))) <= Math.log2(SAFE_FACTOR);
 
 /** What each scaled weight was made from, so that scaling it again still takes one pass and one rounding. */
 const origins = new WeakMap<Weight, { readonly filter: Filter; readonly factors: Factors }>();
 
-/** The weight with the channels of one side scaled. Undefined where float16 would overflow or lose precision. */
+/** The weight with the channels of one side scaled. Undefined where it would overflow or lose precision. */
 export function scaleFilter(filter: Filter, side: Side, scale: Channels): Weight | undefined {
   const { dtype, shape } = filter.weight;
   if (dtype === "float16" && side === "input") return undefined;
@@ -80,5 +85,7 @@ export function scaleFilter(filter: Filter, side: Side, scale: Channels): Weight
   const factors = { ...origin.factors, [side]: times(origin.factors[side], scale) };
   const weight = Weight.ofRecipe(dtype, shape, () => multiplied(origin.filter, factors));
   origins.set(weight, { filter: origin.filter, factors });
-  return dtype !== "float16" || survivesHalf(filter, weight, scale) ? weight : undefined;
+  if (dtype !== "float16" && factors.input.every(isSafe) && factors.output.every(isSafe)) return weight;
+  // The sums that `survives` compares would hide the loss of one input channel.
+  return side === "output" && survives(filter, weight, scale) ? weight : undefined;
 }

@@ -21,9 +21,11 @@ import {
   shifts,
   storedAt,
   times,
+  underflows,
 } from "./affine.ts";
 import { channelCount, type Filter, response, type Side, scaleFilter } from "./filters.ts";
 import { SMALL } from "./growth.ts";
+import { areSmallShifts, mayCompose } from "./shifts.ts";
 
 export const LINEAR_OPS = ["Conv", "ConvTranspose", "Gemm", "MatMul"];
 
@@ -88,6 +90,10 @@ function parameterAxis(node: Node, patch: Rewriter): number | undefined {
   return isOp(node.op, "LayerNormalization", "RMSNormalization") ? patch.shape(node.input()).length - 1 : undefined;
 }
 
+/** Whether a layer's bias may take in a map of the layer's result. */
+const biasTakes = (patch: Rewriter, node: Node, bias: Channels, map: Affine) =>
+  mayCompose(patch, { x: node.output(), map: { scale: [1], shift: bias } }, map);
+
 function normThen(patch: Rewriter, node: Node, map: Affine): OutletId | undefined {
   const axis = parameterAxis(node, patch);
   if (axis === undefined || axis !== (map.axis ?? axis) || node.unsupported !== undefined) return undefined;
@@ -98,9 +104,11 @@ function normThen(patch: Rewriter, node: Node, map: Affine): OutletId | undefine
     patch.shape(node.input())[axis],
   ];
   if (!gain || !bias || patch.shape(node.input(1)).length !== 1 || gain.values.length !== size) return undefined;
+  if (!biasTakes(patch, node, bias, map)) return undefined;
   const next = affine(axis, times(gain.values, map.scale), plus(times(bias, map.scale), map.shift));
   const needsBias = node.inputs[2] !== undefined || shifts(next);
   if ((needsBias && isOp(node.op, "RMSNormalization")) || !isModerate(next, patch.dtype(node.input(1)))) return;
+  if (underflows(next, patch.dtype(node.input(1)), gain.values)) return undefined;
   const parameters = (needsBias ? [next.scale, next.shift] : [next.scale]).map((values) =>
     vector(patch, node.input(1), size, values),
   );
@@ -124,7 +132,8 @@ export function layerThen(patch: Rewriter, node: Node, map: Affine, budget: numb
   if (layer.axis !== (map.axis ?? layer.axis)) return undefined;
   if (isOp(node.op, "MatMul") && shifts(map) && budget === 0) return undefined;
   const bias = biasOf(node, patch);
-  return bias && rebuilt(patch, layer, node.input(), "output", map, plus(times(bias, map.scale), map.shift));
+  if (!bias || !biasTakes(patch, node, bias, map)) return undefined;
+  return rebuilt(patch, layer, node.input(), "output", map, plus(times(bias, map.scale), map.shift));
 }
 
 /** Whether a shift of the input adds the same to each output of a channel, in a place where that costs no node. */
@@ -143,5 +152,9 @@ function takesShift(patch: Rewriter, { node, axis }: Linear): boolean {
 export function layerAfter(patch: Rewriter, layer: Linear, x: OutletId, map: Affine): OutletId | undefined {
   const bias = biasOf(layer.node, patch);
   if (!bias || layer.axis !== (map.axis ?? layer.axis) || (shifts(map) && !takesShift(patch, layer))) return undefined;
-  return rebuilt(patch, layer, x, "input", map, shifts(map) ? plus(bias, response(layer.filter, map.shift)) : bias);
+  if (!shifts(map)) return rebuilt(patch, layer, x, "input", map, bias);
+  // The weights may have taken in a large scale, so the shift is also judged by what it adds to each sum.
+  const added = response(layer.filter, map.shift.map(Math.abs), Math.abs);
+  if (!areSmallShifts(added, patch.dtype(x))) return undefined;
+  return rebuilt(patch, layer, x, "input", map, plus(bias, response(layer.filter, map.shift)));
 }

@@ -22,10 +22,12 @@ import {
   isModerate,
   scales,
   shifts,
+  shrinksFar,
   zip,
 } from "./affine.ts";
 import { CROSSED_OPS, cross } from "./crossings.ts";
 import { LINEAR_OPS, layerAfter, layerThen, linearOf } from "./layers.ts";
+import { mayCompose, mayRoundShift } from "./shifts.ts";
 
 /** How many nodes a map may pass, which keeps the cost linear. */
 const MAX_DEPTH = 12;
@@ -53,7 +55,7 @@ function upThroughSplit(patch: Rewriter, split: Node, part: number, map: Affine,
 
 /** One factor for all can go to either operand of a product, except in float16, where it guards against overflow. */
 const isFreeFactor = (patch: Rewriter, map: Affine, outlet: OutletId) =>
-  map.axis === undefined && !shifts(map) && patch.dtype(outlet) !== "float16";
+  map.axis === undefined && !shifts(map) && patch.dtype(outlet) !== "float16" && !shrinksFar(map, patch.dtype(outlet));
 
 function upThrough(patch: Rewriter, outlet: OutletId, map: Affine, depth: number): OutletId | undefined {
   const node = patch.node(outlet.node);
@@ -75,7 +77,7 @@ function absorb(patch: Rewriter, x: OutletId, map: Affine, budget: number, depth
     const inner = affineOf(node, patch);
     const both = inner && compose(inner.map, map);
     return (
-      (both && absorb(patch, inner.x, both, budget + 1, depth + 1)) ??
+      (both && mayCompose(patch, inner, map) ? absorb(patch, inner.x, both, budget + 1, depth + 1) : undefined) ??
       layerThen(patch, node, map, budget) ??
       upThrough(patch, x, map, depth + 1)
     );
@@ -112,7 +114,7 @@ function extract(patch: Rewriter, x: OutletId, scaleOnly: boolean, depth = 0): E
   const node = patch.node(x.node);
   if (depth > MAX_DEPTH || !patch.isReadOnce(x)) return undefined;
   const own = affineOf(node, patch);
-  if (own && FUSED_BY_RUNTIMES(x, new Match(patch)).length > 0) return undefined;
+  if (own && (FUSED_BY_RUNTIMES(x, new Match(patch)).length > 0 || !mayRoundShift(patch, own))) return undefined;
   if (own && !(scaleOnly && shifts(own.map))) return { rest: current(patch, own.x), map: own.map };
   if (own ? scales(own.map) : !isOp(node.op, ...CROSSED_OPS)) return undefined;
   const inner = extract(patch, own?.x ?? node.input(), scaleOnly, depth + 1);

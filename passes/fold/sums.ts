@@ -1,4 +1,5 @@
 /** Parallel branches on one input, as RepVGG and its kin are trained, are one convolution. */
+import { isLearnedLayer } from "../../src/analysis/roundoff.ts";
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import { isOp } from "../../src/graph/op.ts";
@@ -13,6 +14,7 @@ import { Weight } from "../../src/tensor/weight.ts";
 import { affine, affineOf, at, type Channels, plus } from "./affine.ts";
 import type { Filter } from "./filters.ts";
 import { biasOf, isOwnWeight, linearOf, vector } from "./layers.ts";
+import { mayRoundShift } from "./shifts.ts";
 
 /** conv(x, filter) + bias */
 interface Branch {
@@ -35,7 +37,7 @@ function skipBranch(patch: Rewriter, outlet: OutletId, host: Branch): Branch | u
     x: outlet,
     map: affine(1, [1]),
   };
-  if (x !== host.x || (map.axis ?? 1) !== 1) return undefined;
+  if (x !== host.x || (map.axis ?? 1) !== 1 || !mayRoundShift(patch, { x, map })) return undefined;
   const { dtype, shape } = host.filter.weight;
   const [[rows, columns], ones] = [shape, host.window.kernel.map(() => 1)];
   if (rows !== patch.shape(x)[1]) return undefined;
@@ -86,6 +88,11 @@ export const sumBranches = rule({
       const [conv, { weight }] = [patch.node(own.node), host.filter];
       const places = D.sameDims(patch.shape(own), patch.shape(other)) && placesIn(host.window, guest.window);
       if (!places || !isOwnWeight(patch, conv.input(1))) continue;
+      // A filter such as [1, -1] gives exact differences, which the other branch's weights would spoil.
+      const convs = [own, other]
+        .map(({ node }) => patch.node(node))
+        .filter((branch) => branch.output() !== host.x && isOp(branch.op, "Conv"));
+      if (!convs.every((branch) => isLearnedLayer(patch.model, branch, 1))) continue;
       const sum = Weight.ofRecipe(weight.dtype, weight.shape, () => summed(weight, guest.filter.weight, places));
       const bias = vector(patch, host.x, weight.shape[0], plus(host.bias, guest.bias));
       return patch.replace(node, ...patch.copy(conv, [host.x, patch.constant(sum), bias]));

@@ -234,7 +234,8 @@ export const MOTIFS = {
   ],
   "Gemm with transB": [
     "Flatten Gemm Reshape Shape",
-    (g, x) => asRows(g, x, (rows) => g.Mul(g.Gemm(g.Add(rows, g.w([4])), g.w([4, 4]), { transB: 1 }), g.w([4]))),
+    (g, x) =>
+      asRows(g, x, (rows) => g.Mul(g.Gemm(g.Add(g.Mul(rows, 0.3), g.w([4])), g.w([4, 4]), { transB: 1 }), g.w([4]))),
   ],
   "scaled scores": [ATTENTION, (g, x) => attention(g, x, (q, k) => g.Div(g.MatMul(q, k), 3))],
   "scaled queries and keys": [ATTENTION, (g, x) => attention(g, x, (q, k) => g.MatMul(g.Mul(q, 0.6), g.Mul(k, 0.6)))],
