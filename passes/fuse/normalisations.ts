@@ -2,7 +2,18 @@
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import { concrete } from "../../src/ops/context.ts";
-import { constant, either, type Match, named, op, over, product, scalar, such } from "../../src/rewrite/pattern.ts";
+import {
+  constant,
+  either,
+  type Match,
+  named,
+  op,
+  over,
+  type Pattern,
+  product,
+  scalar,
+  such,
+} from "../../src/rewrite/pattern.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import type { Rule } from "../../src/rewrite/rule.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
@@ -11,17 +22,40 @@ import { fusion } from "./fusion.ts";
 import { commonAxes, squared } from "./reductions.ts";
 
 const x = named("x");
-const centred = op("Sub", x, op("ReduceMean", x));
+const mean = (y: Pattern) => either(op("ReduceMean", y), op("GlobalAveragePool", y));
+const centred = op("Sub", x, mean(x));
 
-/** y / √(mean(y²) + ε) */
-function byRootMeanSquare(y: typeof x) {
-  const spread = op("Add", op("ReduceMean", squared(y)), scalar("epsilon"));
-  const root = either(op("Sqrt", spread), op("Pow", spread, constant(0.5)));
-  return either(product(y, over(root)), product(y, op("Pow", spread, constant(-0.5))));
+/** 1 / √(mean(y²) + ε), as a factor of a `product`. */
+function inverseRoot(y: Pattern): Pattern {
+  const spread = op("Add", mean(squared(y)), scalar("epsilon"));
+  const reciprocal = over(either(op("Sqrt", spread), op("Pow", spread, constant(0.5))));
+  return Object.assign(either(reciprocal, op("Pow", spread, constant(-0.5))), { inverse: reciprocal.inverse });
 }
 
-export const STANDARDISED = byRootMeanSquare(centred);
-export const RMS_SCALED = byRootMeanSquare(x);
+export const STANDARDISED = product(centred, inverseRoot(centred));
+export const RMS_SCALED = product(x, inverseRoot(x));
+
+const factor = named("factor");
+const bias = named("bias");
+const lessMean = either(op("Mul", op("Neg", mean(x)), factor), op("Neg", op("Mul", mean(x), factor)));
+const scaledInput = op(
+  "Mul",
+  x,
+  named("factor", either(inverseRoot(centred), product(named("gain"), inverseRoot(centred)))),
+);
+
+/** x·f + (bias - mean(x)·f) for f = gain / √(variance + ε), as Keras writes it. The gain and the bias are optional. */
+const DISTRIBUTED = either(
+  op("Add", scaledInput, either(op("Sub", bias, op("Mul", mean(x), factor)), op("Add", lessMean, bias), lessMean)),
+  op("Sub", scaledInput, op("Mul", mean(x), factor)),
+);
+
+/** The result of a match, given its standardised input. */
+function withParameters(match: Match, standardised: OutletId): OutletId {
+  const { patch } = match;
+  const scaled = match.has("gain") ? patch.op("Mul", [standardised, match.value("gain")]) : standardised;
+  return match.has("bias") ? patch.op("Add", [scaled, match.value("bias")]) : scaled;
+}
 
 /** A parameter of more elements than this would add too much to the file. */
 const MAX_FILL = 2 ** 15;
@@ -43,29 +77,35 @@ const overLastAxes = (type: string) => (match: Match, patch: Rewriter) => {
   if (axis === undefined) return;
   const row = patch.shape(input).slice(axis);
   const scale = filled(patch, 1, input, row);
-  return scale && patch.op(type, [input, scale], { axis: -row.length, epsilon: match.number("epsilon") });
+  return (
+    scale &&
+    withParameters(match, patch.op(type, [input, scale], { axis: -row.length, epsilon: match.number("epsilon") }))
+  );
 };
 
 const fuseInstanceNorm = fusion({
   name: "fuse-instance-norm",
   equation: "d / √(mean(d²) + ε) = instancenorm(x), for d = x - mean(x) over an image's spatial axes",
-  on: ["Div", "Mul"],
-  pattern: STANDARDISED,
+  on: ["Div", "Mul", "Add", "Sub"],
+  pattern: either(STANDARDISED, DISTRIBUTED),
   build(m, patch) {
     const input = m.value("x");
     const shape = patch.shape(input);
     if (shape.length < 4 || firstAxis(m) !== 2) return;
-    const [scale, bias] = [1, 0].map((value) => filled(patch, value, input, [shape[1]]));
-    return scale && patch.op("InstanceNormalization", [input, scale, bias], { epsilon: m.number("epsilon") });
+    const [ones, zeros] = [1, 0].map((value) => filled(patch, value, input, [shape[1]]));
+    return (
+      ones &&
+      withParameters(m, patch.op("InstanceNormalization", [input, ones, zeros], { epsilon: m.number("epsilon") }))
+    );
   },
 });
 
 const fuseLayerNorm = fusion({
   name: "fuse-layer-norm",
-  equation: "d / √(mean(d²) + ε) = layernorm(x), for d = x - mean(x) over the last axes",
-  on: ["Div", "Mul"],
+  equation: "d / √(mean(d²) + ε) = layernorm(x), for d = x - mean(x) over the last axes; also as x·f - mean(x)·f",
+  on: ["Div", "Mul", "Add", "Sub"],
   needs: "LayerNormalization",
-  pattern: STANDARDISED,
+  pattern: either(STANDARDISED, DISTRIBUTED),
   build: overLastAxes("LayerNormalization"),
 });
 

@@ -1,18 +1,23 @@
 /** Softmax and norms, spelled out with Reduce ops. */
 import type { OutletId } from "../../src/graph/ids.ts";
+import { isOp } from "../../src/graph/op.ts";
 import { reduce, reductionOf } from "../../src/ops/reduce/reductions.ts";
 import { softmaxAxes } from "../../src/ops/reduce/softmax.ts";
 import { constant, either, type Match, named, op, over, type Pattern, product } from "../../src/rewrite/pattern.ts";
-import { sameShape } from "../../src/tensor/shape.ts";
+import { range, sameShape } from "../../src/tensor/shape.ts";
 import { fusion } from "./fusion.ts";
 
 const x = named("x");
 
 export const squared = (base: Pattern): Pattern => either(op("Pow", base, constant(2)), op("Mul", base, base));
 
-/** The axes of the matched Reduce ops, if all have the same and keep their dims. */
+/** The axes of the matched reductions, if all have the same and keep their dims. */
 export function commonAxes({ patch, covered }: Match): readonly number[] | undefined {
-  const reductions = covered.filter(({ op }) => op.type.startsWith("Reduce")).map((n) => reductionOf(patch.read(n)));
+  const reductions = covered.flatMap((node) => {
+    if (isOp(node.op, "GlobalAveragePool"))
+      return { axes: range(patch.shape(node.input()).length).slice(2), keepDims: true };
+    return node.op.type.startsWith("Reduce") ? reductionOf(patch.read(node)) : [];
+  });
   const [{ axes }] = reductions;
   const agree = reductions.every((other) => other.keepDims && sameShape(other.axes, axes));
   return agree && axes.length > 0 ? axes : undefined;
