@@ -4,6 +4,7 @@
  * merge the batch axes on the way.
  */
 
+import { isAbrupt, type Sensitivities } from "../../analysis/sensitivity.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
@@ -123,6 +124,7 @@ export interface Surroundings {
   readonly groups: ReadonlyMap<Node, Group>;
   readonly bridges: ReadonlyMap<Group, Bridge>;
   readonly values: Values;
+  readonly sensitivities: Sensitivities;
   /** A group as the epilogue of its head. */
   workOf(group: Group, tail?: Producer["tail"], frame?: Frame): Epilogue;
 }
@@ -145,6 +147,19 @@ function unscaled({ model, groups, bridges }: Surroundings, outlet: OutletId): [
         .get(),
     ) ** (isDivision ? -1 : 1);
   return scale <= MAX_SCALE && scale >= 1 / MAX_SCALE ? [node.input(1 - slot), scale] : [outlet, 1];
+}
+
+/** Whether the work on the scores includes a threshold or its like, which must see the bits that the graph gives. */
+function isSensitive({ sensitivities }: Surroundings, scores: Required<Group>): boolean {
+  const fromProduct = new Set([scores.head.output()]);
+  for (const node of scores.members) {
+    for (const [slot, source] of node.inputs.entries()) {
+      if (!source || !fromProduct.has(source)) continue;
+      if (isAbrupt(sensitivities.at(node, slot))) return true;
+      fromProduct.add(node.output());
+    }
+  }
+  return false;
 }
 
 /** The view that a value's memory was copied from, if a Reshape on the way to the value had to copy. */
@@ -225,7 +240,10 @@ export function lowerAttention(around: Surroundings, found: Attention): Producer
   }
   const frame = batch && { shape: [...batch, queryCount, keyCount], show };
 
-  const [[q, queryScale], [k, keyScale]] = [0, 1].map((slot) => unscaled(around, product.input(slot)));
+  const keepsScales = isSensitive(around, found.scores);
+  const [[q, queryScale], [k, keyScale]] = product
+    .sources()
+    .map((x): [OutletId, number] => (keepsScales ? [x, 1] : unscaled(around, x)));
   const [v, scale] = [mix.input(1), queryScale * keyScale];
   const scores = around.workOf(found.scores, (sum) => (scale === 1 ? sum : F.mul(sum, scale)), frame);
   const weights = around.workOf(found.weights, undefined, frame);

@@ -1,6 +1,7 @@
 /** Gathers elementwise nodes into groups that run as one loop, or as the epilogue of the node before them. */
 
 import { applicationOf } from "../../analysis/index.ts";
+import { isAbrupt, type Sensitivities } from "../../analysis/sensitivity.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
@@ -46,6 +47,15 @@ export function formulaOfNode(model: Model, node: Node, leaf: (outlet: OutletId)
     return constant?.size === 1 ? F.constant(constant.tensor().get(), constant.dtype) : source && leaf(source);
   });
   return present(definitionOf(node.op)?.formula)(contextOf(model, node), ...(inputs as F.Formula[]));
+}
+
+/**
+ * Kernels compute 16-bit floats as float32, and keep the extra digits. A value on its way to a discontinuous or singular
+ * op must lose them, as it does in the reference.
+ */
+export function roundedWhereItMatters(sensitivities: Sensitivities, outlet: OutletId, value: F.Formula): F.Formula {
+  const isNarrow = value.dtype === "float16" || value.dtype === "bfloat16";
+  return isNarrow && isAbrupt(sensitivities.after(outlet)) ? F.cast(F.cast(value, "float32"), value.dtype) : value;
 }
 
 function isPointwise(model: Model, node: Node): boolean {

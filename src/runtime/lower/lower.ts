@@ -1,5 +1,7 @@
 /** Turns an analysed graph into steps. */
 
+import { Analysis } from "../../analysis/index.ts";
+import { Sensitivities } from "../../analysis/sensitivity.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
@@ -26,6 +28,7 @@ import {
   isRelabelling,
   lastOf,
   nodesOf,
+  roundedWhereItMatters,
 } from "./groups.ts";
 import { INDEXING } from "./indexing.ts";
 import { asView, MOVES } from "./layout.ts";
@@ -90,6 +93,7 @@ class Lowerer implements Surroundings {
   readonly nodes: Map<Node, Surveyed>;
   readonly groups: Map<Node, Group>;
   readonly bridges: Map<Group, Bridge>;
+  readonly sensitivities: Sensitivities;
   private readonly attentions: Map<Node, Attention>;
   private readonly placement: Placement;
   /** What is computed at load cannot lie in a part of what a run computes. */
@@ -103,6 +107,7 @@ class Lowerer implements Surroundings {
     const { nodes, binds } = survey(model);
     this.schedule = machine.schedule;
     this.nodes = nodes;
+    this.sensitivities = new Sensitivities(model, new Analysis(model.functions));
     const isProducer = ({ op }: Node) => PRODUCERS.has(opName(op));
     // A Softmax takes an epilogue only within an attention.
     this.groups = findGroups(model, nodes, (node) => isProducer(node) || isOp(node.op, "Softmax"));
@@ -224,14 +229,19 @@ class Lowerer implements Surroundings {
     const { head, members } = group;
     const operands = new Operands(frame?.shape ?? known(lastOf(group).outputs[0].fact.shape));
     const formulas = new Map<OutletId, F.Formula>();
+    const held = (outlet: OutletId, formula: F.Formula) => roundedWhereItMatters(this.sensitivities, outlet, formula);
     if (head) {
       const result = operands.result(known(head.outputs[0].fact.dtype));
-      formulas.set(head.output(), tail?.(result, operands.of) ?? result);
+      formulas.set(head.output(), held(head.output(), tail?.(result, operands.of) ?? result));
     }
     for (const node of members) {
       const shown = (view: View) => frame?.show(view, node) ?? view;
-      const leaf = (outlet: OutletId) => formulas.get(outlet) ?? operands.of(shown(this.values.view(outlet)));
-      formulas.set(node.output(), isRelabelling(node) ? leaf(node.input()) : formulaOfNode(this.model, node, leaf));
+      const leaf = (outlet: OutletId) =>
+        formulas.get(outlet) ?? held(outlet, operands.of(shown(this.values.view(outlet))));
+      formulas.set(
+        node.output(),
+        isRelabelling(node) ? leaf(node.input()) : held(node.output(), formulaOfNode(this.model, node, leaf)),
+      );
     }
     return { formula: present(formulas.get(lastOf(group).output())), inputs: operands.views };
   }
