@@ -41,6 +41,13 @@ export type Argument =
   | { readonly kind: "size"; readonly value: Dim }
   | { readonly kind: "read" | "write"; readonly region: Region; readonly byteOffset: Dim };
 
+/** Integers that make a kernel fail unless an index lies in [-size, size), or a length in [0, size]. */
+export interface Check {
+  readonly kind: "index" | "length";
+  readonly values: View;
+  readonly size: Dim;
+}
+
 /** One call of a kernel. Its tasks are independent, and may run in any order on any thread. */
 export interface Launch {
   /** Launches of equal plans share one, so that it compiles once. */
@@ -52,6 +59,8 @@ export interface Launch {
   readonly scratchBytes: Dim;
   /** Arithmetic operations, for the profile. */
   readonly flops: Dim;
+  /** What the kernel checks, from which a failure can be explained. */
+  readonly checks?: readonly Check[];
 }
 
 /** What a generator may assume of the machine. */

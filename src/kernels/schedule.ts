@@ -1,12 +1,13 @@
 import * as D from "../dims/index.ts";
 import type { DType } from "../tensor/dtype.ts";
-import { type Launch, type Region, type Target, type View, widthOf } from "./contract.ts";
+import { type Check, type Launch, type Region, type Target, type View, widthOf } from "./contract.ts";
 import { Builder } from "./ir/builder.ts";
 
 export interface Work {
   readonly tasks: D.Dim;
   readonly scratchBytes?: D.Dim;
   readonly flops?: D.Dim;
+  readonly checks?: readonly Check[];
 }
 
 /** Writes a kernel from a plan, which is plain data. It must depend on nothing else, because its result is reused. */
@@ -71,11 +72,14 @@ export class Schedule {
     const known = this.emitted.get(emit) ?? new Map<string, { launch: Launch; regions: Region[] }>();
     const first = known.get(text) ?? { launch: this.build(name, emit, plan), regions };
     this.emitted.set(emit, known.set(text, first));
-    const args = first.launch.args.map((arg) =>
-      arg.kind === "size" ? arg : { ...arg, region: regions[first.regions.indexOf(arg.region)] },
-    );
+    const own = <T extends { region: Region }>(user: T): T => ({
+      ...user,
+      region: regions[first.regions.indexOf(user.region)],
+    });
+    const args = first.launch.args.map((arg) => (arg.kind === "size" ? arg : own(arg)));
+    const checks = first.launch.checks?.map((check) => ({ ...check, values: own(check.values) }));
     const [tasks, flops] = [D.mul(first.launch.tasks, isOn), D.mul(first.launch.flops, isOn)];
-    if (tasks !== 0) this.launches.push({ ...first.launch, args, tasks, flops });
+    if (tasks !== 0) this.launches.push({ ...first.launch, args, tasks, flops, checks });
   }
 
   /**
@@ -94,7 +98,7 @@ export class Schedule {
 
   private build<Plan>(name: string, emit: Emitter<Plan>, plan: Plan): Launch {
     const k = new Builder(this.target);
-    const { tasks, scratchBytes = 0, flops = 0 } = emit(k, plan);
-    return { kernel: k.finish(name), args: k.args, tasks, scratchBytes, flops };
+    const { tasks, scratchBytes = 0, flops = 0, checks } = emit(k, plan);
+    return { kernel: k.finish(name), args: k.args, tasks, scratchBytes, flops, checks };
   }
 }

@@ -35,7 +35,7 @@ export class Machine {
   private readonly views = new WeakMap<Weight, View>();
   private readonly sources = new WeakMap<Region, Source>();
   private readonly resident = new Map<Region, Block>();
-  private readonly mappedFiles = new Set<FileRanges>();
+  private readonly mappings = new Map<Region, FileRanges>();
   private scratch?: Block;
 
   constructor(readonly device: Device) {
@@ -71,7 +71,10 @@ export class Machine {
     });
   }
 
-  /** Compiles these launches, and puts these constants in place. What was needed only to make them is freed. */
+  /**
+   * Compiles these launches, and puts these constants in place. What was needed only to make them is freed.
+   * If it fails, the memory is left as it was.
+   */
   load(
     launches: readonly Launch[],
     constants: ReadonlySet<Region>,
@@ -89,15 +92,18 @@ export class Machine {
     for (const region of missing) for (const part of this.partsOf(region)) lastUse.set(part, region);
     const temporary = new Set(missing.filter((region) => !kept.has(region)));
     this.heap.expect([...kept].reduce((sum, region) => sum + staticSize(region.bytes), 0));
-    for (const region of missing) {
-      this.fill(region, code, spare);
-      for (const part of this.partsOf(region)) {
-        if (!temporary.has(part) || lastUse.get(part) !== region) continue;
-        this.heap.release(this.resident.get(part) as Block);
-        this.resident.delete(part);
+    try {
+      for (const region of missing) {
+        this.fill(region, code, spare);
+        for (const part of this.partsOf(region))
+          if (temporary.has(part) && lastUse.get(part) === region) this.evict(part);
       }
+      for (const region of mapped) if (!this.map(region)) this.fill(region, code, spare);
+    } catch (error) {
+      // A region that is half filled must not pass for a resident one.
+      for (const region of [...missing, ...mapped]) if (!this.mappings.has(region)) this.evict(region);
+      throw error;
     }
-    for (const region of mapped) if (!this.map(region)) this.fill(region, code, spare);
     return code;
   }
 
@@ -108,7 +114,7 @@ export class Machine {
   /** Runs commands whose tasks each need `scratchBytes` to themselves. False if a kernel refused its data. */
   run({ executable }: Code, commands: number, count: number, scratchBytes: number): boolean {
     // Even an empty read refuses a file that has been written to, which a mapping would show.
-    for (const file of this.mappedFiles) file.read(0, 0);
+    for (const file of this.mappings.values()) file.read(0, 0);
     // A cache line or two apart, so that no two threads write to one.
     const stride = ALIGNMENT * (Math.ceil(scratchBytes / ALIGNMENT) + 1);
     this.scratch = this.heap.grow(this.scratch, this.device.threads * stride);
@@ -117,6 +123,12 @@ export class Machine {
 
   private compile(kernels: readonly Kernel[]): Code {
     return { executable: this.device.load(kernels), indices: new Map(kernels.map((kernel, i) => [kernel, i])) };
+  }
+
+  private evict(region: Region): void {
+    const block = this.resident.get(region);
+    if (block) this.heap.release(block);
+    this.resident.delete(region);
   }
 
   private makersOf(region: Region): readonly Launch[] {
@@ -157,7 +169,7 @@ export class Machine {
     const start = PAGE * Math.ceil(this.heap.allocate(byteLength + 4 * PAGE).address / PAGE);
     if (!this.device.map?.(start, file.hold?.() as number, offset - lead, lead + byteLength)) return false;
     this.resident.set(region, { address: start + lead, bytes: byteLength });
-    this.mappedFiles.add(file);
+    this.mappings.set(region, file);
     return true;
   }
 
@@ -168,9 +180,17 @@ export class Machine {
     if (!(source instanceof Weight)) {
       const commands = encodeCommands(source, code, this.device.threads, staticSize, (part) => this.addressOf(part));
       const list = this.heap.allocate(commands.length);
-      this.device.write(list.address, commands);
-      this.run(code, list.address, source.length, Math.max(0, ...source.map((made) => staticSize(made.scratchBytes))));
-      this.heap.release(list);
+      try {
+        this.device.write(list.address, commands);
+        this.run(
+          code,
+          list.address,
+          source.length,
+          Math.max(0, ...source.map((made) => staticSize(made.scratchBytes))),
+        );
+      } finally {
+        this.heap.release(list);
+      }
     } else if (liesAsInMemory(source)) {
       for (let at = 0; at < block.bytes; at += CHUNK) {
         this.device.write(block.address + at, source.read(at, Math.min(CHUNK, block.bytes - at), spare));

@@ -1,10 +1,10 @@
 /** A lowered graph, bound to sizes and run. What a call repeats is kept free of closures and lists, which allocate. */
-import { InputError, quote } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import { type Launch, type Region, type View, widthOf } from "../kernels/contract.ts";
 import { type Shape, sameShape } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
+import { failureOf } from "./failures.ts";
 import type { Inputs } from "./feeds.ts";
 import type { Linker, Machine } from "./machine.ts";
 import { type Code, commandBytes, encodeCommands } from "./memory/commands.ts";
@@ -171,8 +171,7 @@ export class Program {
     watch(step, binding.sizes.of, () => {
       if (step.kind !== "launch") this.runStep(step, binding);
       else if (!this.launch(binding, command, 1)) {
-        const [{ name, op }] = step.nodes;
-        throw new InputError(`node ${quote(name)} (${op}): an index is out of range`);
+        throw failureOf(step, { heap: this.machine.heap, sizeOf: binding.sizes.of, addressOf: binding.addressOf });
       }
     });
   }

@@ -16,16 +16,18 @@ import { forEachIndex, offsetOf, type Shape, sameShape, sizeOf, stridesOf } from
 /** A strided view of typed storage. Views share their storage, so nothing writes to a tensor once it is made. */
 export class Tensor {
   readonly size: number;
+  readonly storage: Storage;
 
-  /** Wraps storage as it is. `Tensor.from` checks and converts. */
+  /** Shares the storage's memory. `Tensor.from` checks and converts. */
   constructor(
     readonly dtype: DType,
     readonly shape: Shape,
-    readonly storage: Storage,
+    storage: Storage,
     readonly strides: readonly number[] = stridesOf(shape),
     readonly offset = 0,
   ) {
     this.size = sizeOf(shape);
+    this.storage = withoutSubclass(storage, dtype);
   }
 
   /**
@@ -145,6 +147,14 @@ export class Tensor {
   toString(): string {
     return `${this.dtype}[${this.shape.join(", ")}]`;
   }
+}
+
+/** The same memory as a plain typed array. A subclass may behave otherwise: `slice` of Node's Buffer does not copy. */
+function withoutSubclass(storage: Storage, dtype: DType): Storage {
+  const Native = DTYPES[dtype]?.storage;
+  if (!Native || storage.constructor === Native || Array.isArray(storage) || !(storage instanceof Native))
+    return storage;
+  return new Native(storage.buffer, storage.byteOffset, storage.length);
 }
 
 function copyRow(to: Elements, start: number, width: number, from: Elements, first: number, step: number): void {

@@ -78,7 +78,7 @@ test("a small model starts no worker", async () => {
   expect(started).not.toHaveBeenCalled();
 });
 
-test("a worker that dies in the middle of its work gives an error, not a hang", async () => {
+test("a worker that dies in the middle of its work fails that run, and no later one", async () => {
   const { startWorker } = host;
   // Without the memory, a worker fails just after it has taken its first ticket.
   vi.spyOn(host, "startWorker").mockImplementation((program, data) =>
@@ -89,7 +89,8 @@ test("a worker that dies in the middle of its work gives an error, not a hang", 
     for (;;) await session.run({ x }).then(() => pause(1));
   };
   await expect(runForever()).rejects.toThrow("a worker thread has died");
-  await expect(session.run({ x })).rejects.toThrow("a worker thread has died");
+  const alone = await compile(layers(), { threads: 1 });
+  expect(await session.run({ x })).toEqual(await alone.run({ x }));
 });
 
 test.each([0, 1.5, Number.NaN])("%d threads are refused", async (threads) => {

@@ -4,3 +4,5 @@ const [program] = (process.env.CC?.trim() || "cc").split(/\s+/);
 
 /** Without one, the tests of the native engine are skipped. */
 export const hasCompiler = process.platform !== "win32" && spawnSync(program, ["--version"]).status === 0;
+
+export const ENGINES = ["reference", "wasm", ...(hasCompiler ? ["native"] : [])];

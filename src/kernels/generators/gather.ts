@@ -2,7 +2,7 @@
 import * as D from "../../dims/index.ts";
 import type { Formula } from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
-import type { View } from "../contract.ts";
+import type { Check, View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { lift, type Value } from "../ir/value.ts";
 import { coalesce, forEachPosition, splitLast } from "../loops/axes.ts";
@@ -26,6 +26,9 @@ export interface Indexed {
 }
 
 const viewsOf = ({ base, lookups }: Indexed) => [base, ...lookups.map(({ indices }) => indices)];
+
+const checksOf = ({ lookups }: Indexed): Check[] =>
+  lookups.map(({ indices, extent }) => ({ kind: "index", values: indices, size: extent }));
 
 /**
  * Visits a run of a plain view and of an indexed one, whose streams follow it: whole if it shares its indices, and
@@ -64,6 +67,7 @@ const emitGather = (k: Builder, { from, to }: { from: Indexed; to: View }): Work
       emitCopyRun(k, [output, data], extent, count),
     ),
   ),
+  checks: checksOf(from),
 });
 
 export function gather(s: Schedule, from: Indexed, to: View): void {
@@ -82,7 +86,7 @@ function emitScatter(k: Builder, { from, to, combine }: { from: View; to: Indexe
       else emitCopyRun(k, [target, update], extent, count);
     });
   });
-  return { tasks: D.min(D.product(from.shape), 1) };
+  return { tasks: D.min(D.product(from.shape), 1), checks: checksOf(to) };
 }
 
 /** `combine` is a formula of what is there and the update. Without it, the last update stays. */

@@ -199,6 +199,7 @@ function emitRecurrence(k: Builder, spec: RecurrenceSpec): Work {
     tasks: D.product(grid),
     scratchBytes: D.mul(4 * perSequence, together),
     flops: D.mul(2, D.product(output.shape), D.sum(stages.map(rowsOf))),
+    checks: lengths && [{ kind: "length", values: lengths, size: steps }],
   };
 }
 

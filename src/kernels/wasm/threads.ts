@@ -20,7 +20,8 @@ const WORDS = {
   sleepers: 48,
   epoch: 49,
   stopped: 50,
-  dead: 51,
+  /** Set by a worker that could not finish its ticket. */
+  lost: 51,
 } as const;
 
 /** Room for the bytes of all modules, each after its length. Pages cost nothing until they are written. */
@@ -44,32 +45,36 @@ interface Briefing {
 /** A worker's whole program. It is sent as text, so it may name nothing outside itself. */
 function serve({ memory, control, log, words, spins, thread }: Briefing): void {
   const modules = new Map<number, RunChunk>();
-  try {
-    while (Atomics.load(control, words.stopped) === 0) {
-      for (let idle = 0; idle < spins; idle++) {
-        const ticket = Atomics.load(control, words.remaining) > 0 ? Atomics.sub(control, words.remaining, 1) : 0;
-        if (ticket <= 0) continue;
-        // The command cannot end without this ticket, so its words hold still.
-        const at = control[words.module];
-        if (!modules.has(at)) {
-          const bytes = new Uint8Array(log, at + 4, new DataView(log).getUint32(at)).slice();
-          const { exports } = new WebAssembly.Instance(new WebAssembly.Module(bytes), { env: { memory } });
-          modules.set(at, exports.run as RunChunk);
-        }
-        const scratch = control[words.scratch] + thread * control[words.stride];
-        modules.get(at)?.(control[words.command], control[words.tickets] - ticket, scratch);
-        Atomics.add(control, words.done, 1);
-        idle = 0;
-      }
-      const epoch = Atomics.load(control, words.epoch);
-      Atomics.add(control, words.sleepers, 1);
-      const isNeeded = Atomics.load(control, words.remaining) > 0 || Atomics.load(control, words.stopped) !== 0;
-      if (!isNeeded) Atomics.wait(control, words.epoch, epoch);
-      Atomics.sub(control, words.sleepers, 1);
+  function runTicket(ticket: number): void {
+    // The command cannot end without this ticket, so its words hold still.
+    const at = control[words.module];
+    if (!modules.has(at)) {
+      const bytes = new Uint8Array(log, at + 4, new DataView(log).getUint32(at)).slice();
+      const { exports } = new WebAssembly.Instance(new WebAssembly.Module(bytes), { env: { memory } });
+      modules.set(at, exports.run as RunChunk);
     }
-  } catch (error) {
-    Atomics.store(control, words.dead, 1);
-    throw error;
+    const scratch = control[words.scratch] + thread * control[words.stride];
+    modules.get(at)?.(control[words.command], control[words.tickets] - ticket, scratch);
+  }
+  while (Atomics.load(control, words.stopped) === 0) {
+    for (let idle = 0; idle < spins; idle++) {
+      const ticket = Atomics.load(control, words.remaining) > 0 ? Atomics.sub(control, words.remaining, 1) : 0;
+      if (ticket <= 0) continue;
+      try {
+        runTicket(ticket);
+      } catch (error) {
+        Atomics.store(control, words.lost, 1);
+        throw error;
+      } finally {
+        Atomics.add(control, words.done, 1);
+      }
+      idle = 0;
+    }
+    const epoch = Atomics.load(control, words.epoch);
+    Atomics.add(control, words.sleepers, 1);
+    const isNeeded = Atomics.load(control, words.remaining) > 0 || Atomics.load(control, words.stopped) !== 0;
+    if (!isNeeded) Atomics.wait(control, words.epoch, epoch);
+    Atomics.sub(control, words.sleepers, 1);
   }
 }
 
@@ -78,6 +83,8 @@ export class Crew {
   private readonly log = new SharedArrayBuffer(LOG_BYTES);
   private logged = 0;
   private isStarted = false;
+  /** Whether a worker has stalled with a ticket. It may yet write to the memory, so no later result can be trusted. */
+  private hasStalled = false;
 
   constructor(
     private readonly memory: WebAssembly.Memory,
@@ -98,7 +105,7 @@ export class Crew {
   share(module: number, run: RunChunk, command: number, tickets: number, scratch: number, stride: number): void {
     const { control } = this;
     if (!this.isStarted) this.start();
-    this.checkAlive();
+    this.refuseIfStalled();
     control[WORDS.module] = module;
     control[WORDS.command] = command;
     control[WORDS.tickets] = tickets;
@@ -109,8 +116,9 @@ export class Crew {
     if (Atomics.load(control, WORDS.sleepers) > 0) this.wake();
     let others = tickets;
     for (let ticket = this.take(); ticket > 0; ticket = this.take(), others--) run(command, tickets - ticket, scratch);
-    for (let spin = 0; spin < SPINS; spin++) if (Atomics.load(control, WORDS.done) === others) return;
     this.awaitDone(others);
+    if (Atomics.exchange(control, WORDS.lost, 0) === 0) return;
+    throw new Error("a worker thread has died, so this run has no result: the next run goes on without that thread");
   }
 
   stop(): void {
@@ -128,7 +136,8 @@ export class Crew {
     this.isStarted = true;
     for (let thread = 1; thread < this.threads; thread++) {
       const briefing: Briefing = { memory, control, log, words: WORDS, spins: SPINS, thread };
-      host.startWorker(serve, briefing, () => Atomics.store(control, WORDS.dead, 1));
+      // A worker that ends without a ticket is not missed: the others take its share.
+      host.startWorker(serve, briefing, () => {});
     }
   }
 
@@ -139,17 +148,20 @@ export class Crew {
 
   private awaitDone(count: number): void {
     const { control } = this;
+    for (let spin = 0; spin < SPINS; spin++) if (Atomics.load(control, WORDS.done) === count) return;
     const deadline = performance.now() + PATIENCE_MS;
     for (let done = -1; done !== count; done = Atomics.load(control, WORDS.done)) {
-      if (performance.now() > deadline) Atomics.store(control, WORDS.dead, 1);
-      this.checkAlive();
+      this.hasStalled = performance.now() > deadline;
+      this.refuseIfStalled();
       // The thread that is late may be waiting for this very core.
       if (host.canBlock) Atomics.wait(control, WORDS.done, done, 0.05);
     }
   }
 
-  private checkAlive(): void {
-    if (Atomics.load(this.control, WORDS.dead) === 0) return;
-    throw new Error("a worker thread has died, so this session cannot run: compile the model again, or use one thread");
+  private refuseIfStalled(): void {
+    if (!this.hasStalled) return;
+    throw new Error(
+      "a worker thread has stalled, so this session cannot run: compile the model again, or use one thread",
+    );
   }
 }

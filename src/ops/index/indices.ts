@@ -3,16 +3,14 @@
 import * as D from "../../dims/index.ts";
 import { dependsOnData } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
+import { indexOutOfRange } from "../../tensor/indices.ts";
 import { forEachIndex, offsetOf, sizeOf, stridesOf } from "../../tensor/shape.ts";
 import { concrete, type Key, type OpContext } from "../context.ts";
 import type { Backward } from "../definition.ts";
 
-const outOfRange = (index: D.Dim, size: D.Dim | string) =>
-  `index ${D.format(index)} is out of range for an axis of size ${size}`;
-
 /** The index, counted from the front. */
 function indexInto(op: OpContext, index: number, size: number): number {
-  if (index < -size || index >= size) op.fail(outOfRange(index, size), "index");
+  if (index < -size || index >= size) op.fail(indexOutOfRange(index, size), "index");
   return index < 0 ? index + size : index;
 }
 
@@ -33,7 +31,7 @@ export function checkIndices(op: OpContext, key: Key, ...sizes: readonly D.Dim[]
     const own = numbers ? extremesOf(numbers, axis, sizes.length) : values.filter((_, i) => i % sizes.length === axis);
     for (const index of own.filter((index) => !dependsOnData(index))) {
       const needed = typeof index === "number" ? Math.max(index + 1, -index) : D.max(D.add(index, 1), D.neg(index));
-      op.atMost(needed, size, (_, actual) => outOfRange(index, actual), "index");
+      op.atMost(needed, size, (_, actual) => indexOutOfRange(D.format(index), actual), "index");
     }
   }
 }

@@ -279,7 +279,12 @@ class Lowerer implements Surroundings {
 
 export function lower(model: Model, machine: Machine, interpreter: Interpreter): Plan {
   const lowerer = new Lowerer(model, machine, interpreter);
-  lowerer.run();
+  try {
+    lowerer.run();
+  } finally {
+    // After a failure, the launches of a node that was half lowered must not end up in the next program.
+    machine.takeLaunches();
+  }
   const segments = lowerer.values.segments.map((segment) => ({ ...segment, guards: distinct(segment.guards) }));
   const [inputs, outputs] = [model.inputs, model.outputs].map((ports) => ports.map(({ outlet }) => outlet));
   return dropUnneeded({ inputs, outputs, segments });
