@@ -7,12 +7,14 @@ import { Tensor } from "../tensor/tensor.ts";
 
 /**
  * The feeds, with each 0 of an empty one replaced by the size that a full one has for the axis of that name. A feed
- * changes only if it stays empty. Undefined if none does.
+ * changes only if it stays empty. Undefined if none does. They are copies, as the caller may reuse its buffers before
+ * these are run.
  */
 export function withEmptyFeedsSized(
   inputs: readonly SessionPort[],
   feeds: ReadonlyMap<string, Tensor>,
 ): Map<string, Tensor> | undefined {
+  if (![...feeds.values()].some(({ size }) => size === 0)) return undefined;
   const fed = inputs.flatMap(({ name, declaredShape = [] }) => {
     const tensor = feeds.get(name);
     return tensor?.rank === declaredShape.length ? [{ name, declaredShape, tensor }] : [];
@@ -28,5 +30,6 @@ export function withEmptyFeedsSized(
     const differs = shape.some((size, axis) => size !== tensor.shape[axis]);
     return differs && shape.includes(0) ? [[name, Tensor.zeros(shape, tensor.dtype)] as const] : [];
   });
-  return changes.length > 0 ? new Map([...feeds, ...changes]) : undefined;
+  if (changes.length === 0) return undefined;
+  return new Map([...Array.from(feeds, ([name, tensor]) => [name, tensor.copy()] as const), ...changes]);
 }

@@ -1,6 +1,9 @@
-/** The session options that choose how tgc runs a model. */
+/**
+ * onnxruntime's session and run options. Each one that would change a result or write a file is honoured or refused here.
+ * The rest tune onnxruntime's own memory, threads, rewrites and log, and mean nothing to tgc.
+ */
 import { env, type InferenceSession } from "onnxruntime-common";
-import { quote, UnsupportedError } from "../errors.ts";
+import { InputError, quote, UnsupportedError } from "../errors.ts";
 import type { CompileOptions } from "../runtime/options.ts";
 
 type Options = InferenceSession.SessionOptions;
@@ -26,3 +29,57 @@ export const compileOptionsOf = (options: Options): CompileOptions => ({
   // 0 asks for the default.
   threads: options.intraOpNumThreads || env.wasm.numThreads || undefined,
 });
+
+/** The entries of `extra`, by the dotted keys that onnxruntime makes of its nested objects. */
+function entriesOf(extra: object, prefix = ""): [key: string, value: string][] {
+  return Object.entries(extra).flatMap(([name, value]): [string, string][] => {
+    if (typeof value === "object" && value !== null) return entriesOf(value, `${prefix}${name}.`);
+    return value === undefined ? [] : [[prefix + name, String(typeof value === "boolean" ? Number(value) : value)]];
+  });
+}
+
+const DATA_FOLDER = "session.model_external_initializers_file_folder_path";
+
+/** Where the model's data files lie, if not beside it. */
+export const dataFolderOf = ({ extra }: Options): string | undefined =>
+  new Map(entriesOf(extra ?? {})).get(DATA_FOLDER) || undefined;
+
+/** The keys of `extra` that write a file, or say how one is written, unless they are "0" or empty. */
+const WRITING_KEYS = [
+  "ep.context_enable",
+  "session.collect_node_memory_stats_to_file",
+  "session.compile_only",
+  "session.debug_layout_transformation",
+  "session.enable_profiling",
+  "session.moe_expert_counter_state_file",
+  "session.optimized_model_external_initializers_file_name",
+  "session.optimized_model_filepath",
+];
+
+function refuse(option: string, instead: string): never {
+  throw new UnsupportedError(`tgc cannot honour the option ${option}: ${instead}`);
+}
+
+/** Refuses the session options that ask for what tgc cannot do. */
+export function checkSessionOptions(options: Options): void {
+  const { enableProfiling, preferredOutputLocation = "cpu", optimizedModelFilePath = "" } = options;
+  if (enableProfiling) refuse("enableProfiling", "leave it out, and time the model with tgc bench --profile");
+  const locations =
+    typeof preferredOutputLocation === "string" ? [preferredOutputLocation] : Object.values(preferredOutputLocation);
+  const elsewhere = locations.find((location) => !location.startsWith("cpu"));
+  if (elsewhere)
+    refuse("preferredOutputLocation", `outputs are in the CPU's memory, so ask for "cpu", not ${quote(elsewhere)}`);
+  const extra = new Map(entriesOf(options.extra ?? {}));
+  const writing = WRITING_KEYS.find((key) => (extra.get(key) || "0") !== "0");
+  if (writing) refuse(`extra.${writing}`, "it does not write that file, so leave the option out");
+  const format = extra.get("session.save_model_format") ?? optimizedModelFilePath.split(".").at(-1);
+  if (optimizedModelFilePath && format?.toLowerCase() === "ort") {
+    refuse("optimizedModelFilePath", "it does not write the .ort format, so ask for an .onnx file");
+  }
+}
+
+/** Refuses a run that is to be terminated, or whose options would change its result. */
+export function checkRunOptions({ terminate, activeLoraAdapters }: InferenceSession.RunOptions): void {
+  if (terminate) throw new InputError("the run was not started, because its option terminate is set");
+  if (activeLoraAdapters?.length) refuse("activeLoraAdapters", "merge the adapter into the model's weights");
+}

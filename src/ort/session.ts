@@ -6,7 +6,7 @@ import { choices } from "../suggest.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { withEmptyFeedsSized } from "./empty-feeds.ts";
 import { metadataOf } from "./metadata.ts";
-import { compileOptionsOf } from "./options.ts";
+import { checkRunOptions, checkSessionOptions, compileOptionsOf, dataFolderOf } from "./options.ts";
 import { copyOf, isRemote, loadable, readExternalData } from "./sources.ts";
 import { fromOrt, toOrt, writeInto } from "./tensors.ts";
 
@@ -47,10 +47,15 @@ export class InferenceSession implements Ort {
   ): Promise<InferenceSession> {
     const [offset, given] = typeof second === "number" ? [second, fourth] : [0, second];
     const options = given ?? {};
+    checkSessionOptions(options);
     const how = compileOptionsOf(options);
     const sizes = Object.entries(options.freeDimensionOverrides ?? {});
     const isPath = typeof model === "string" || model instanceof URL;
-    if (how.engine === "native" && isPath && !isRemote(model) && !options.externalData?.length && sizes.length === 0) {
+    const dataFolder = dataFolderOf(options);
+    const { optimizedModelFilePath: path, graphOptimizationLevel } = options;
+    const copy = path ? { path, isOptimised: graphOptimizationLevel !== "disabled" } : undefined;
+    const isAsInFile = !options.externalData?.length && sizes.length === 0 && !dataFolder && !copy;
+    if (how.engine === "native" && isPath && !isRemote(model) && isAsInFile) {
       return new InferenceSession(await openNative(model, how));
     }
     const [source, externalData, { compileSource }] = await Promise.all([
@@ -58,7 +63,7 @@ export class InferenceSession implements Ort {
       readExternalData(options),
       import("./compile.ts"),
     ]);
-    return new InferenceSession(await compileSource(source, externalData, sizes, how));
+    return new InferenceSession(await compileSource(source, { externalData, dataFolder, sizes, copy }, how));
   }
 
   /** The inputs that have no default. */
@@ -82,19 +87,24 @@ export class InferenceSession implements Ort {
   /** `fetches` names the outputs to give. One that is given as a tensor is written into that tensor. */
   run(feeds: Ort.FeedsType, options?: Ort.RunOptions): Promise<Ort.ReturnType>;
   run(feeds: Ort.FeedsType, fetches: Ort.FetchesType, options?: Ort.RunOptions): Promise<Ort.ReturnType>;
-  async run(feeds: Ort.FeedsType, fetches?: Ort.FetchesType | Ort.RunOptions): Promise<Ort.ReturnType> {
+  async run(
+    feeds: Ort.FeedsType,
+    fetches?: Ort.FetchesType | Ort.RunOptions,
+    options?: Ort.RunOptions,
+  ): Promise<Ort.ReturnType> {
     if (typeof feeds !== "object" || feeds === null) throw new InputError("feeds must be an object of tensors by name");
     const wanted = fetches && this.fetched(fetches);
+    checkRunOptions(options ?? (wanted ? undefined : (fetches as Ort.RunOptions)) ?? {});
     const values = new Map<string, Tensor>();
     // As in onnxruntime-node, other feeds are passed over: a tokenizer may give more than the model takes.
     for (const { name, fact } of this.session.inputs) {
       const feed = fieldOf(feeds, name);
       if (feed !== undefined) values.set(name, fromOrt(name, feed, fact.shape?.length === 0));
     }
+    const sized = withEmptyFeedsSized(this.session.inputs, values);
     const results = await this.session.run(values).catch((error: unknown) => {
       // Only after a refusal, as a model that can run on the shapes as given may read them.
-      const sized = error instanceof InputError && withEmptyFeedsSized(this.session.inputs, values);
-      if (!sized) throw error;
+      if (!(sized && error instanceof InputError)) throw error;
       return this.session.run(sized);
     });
     return Object.fromEntries(
