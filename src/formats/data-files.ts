@@ -1,7 +1,7 @@
 /** Weights that lie in files beside a model. */
 import { host } from "#host";
 import { InputError, InvalidModelError, quote } from "../errors.ts";
-import { type FileRanges, rangesOf } from "../host/host.ts";
+import type { FileRanges } from "../host/host.ts";
 import type { ByteSource, Place, Weight } from "../tensor/weight.ts";
 import { lengthOf, type Part } from "./bytes.ts";
 import { identify } from "./identify.ts";
@@ -42,6 +42,8 @@ function realDataPath(path: string, modelPath: string, location: string): string
 export class DataFiles {
   /** Those that were found beside the model. */
   readonly paths: string[] = [];
+  /** The same files, by the plain spelling of their locations. */
+  readonly opened = new Map<string, FileRanges>();
   /** Their size, all together. */
   bytes = 0;
   /** A failure waits for the tensor that needs the file, so that the message can name it. */
@@ -49,7 +51,7 @@ export class DataFiles {
 
   constructor(
     private readonly modelPath?: string,
-    private readonly given?: ReadonlyMap<string, Uint8Array>,
+    private readonly given?: ReadonlyMap<string, FileRanges>,
     private readonly modelBytes?: Uint8Array,
   ) {}
 
@@ -96,8 +98,8 @@ export class DataFiles {
   private async find(location: string): Promise<FileRanges> {
     const plain = inside(location);
     if (!plain) throw new InvalidModelError(`its data file ${quote(location)} is not inside the model's folder`);
-    const bytes = this.given?.get(location) ?? this.given?.get(plain);
-    if (bytes) return rangesOf(bytes);
+    const given = this.given?.get(location) ?? this.given?.get(plain);
+    if (given) return given;
     if (this.modelPath === undefined) {
       throw new InputError(`its data is in ${quote(location)}: load the model by its path, or pass externalData`);
     }
@@ -110,6 +112,7 @@ export class DataFiles {
     });
     if (this.paths.includes(path)) return file;
     this.paths.push(path);
+    this.opened.set(plain, file);
     if (path !== this.modelPath) this.bytes += file.size;
     return file;
   }

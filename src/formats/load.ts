@@ -1,6 +1,7 @@
 import { host } from "#host";
 import { InputError, InvalidModelError, quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
+import { type FileRanges, rangesOf } from "../host/host.ts";
 import { checkOptions, type OptionTable } from "../options.ts";
 import { progress } from "../progress.ts";
 import { DataFiles } from "./data-files.ts";
@@ -24,6 +25,10 @@ export const LOAD_OPTIONS: OptionTable<LoadOptions> = { externalData: "object" }
 
 interface ReadOptions extends LoadOptions {
   readonly onFault?: OnFault;
+  /** Data files that are open already, by location. */
+  readonly openFiles?: ReadonlyMap<string, FileRanges>;
+  /** Where the data files lie, if not beside the model. */
+  readonly dataFolder?: string;
 }
 
 export type ModelSource = string | URL | Bytes | Blob;
@@ -67,10 +72,13 @@ function bytesOf(given: Bytes, complaint: string): Uint8Array {
   return new Uint8Array(given);
 }
 
-function givenFiles({ externalData = {} }: LoadOptions): Map<string, Uint8Array> {
+function givenFiles({ externalData = {}, openFiles }: ReadOptions): Map<string, FileRanges> {
   const entries: [string, Bytes][] = externalData instanceof Map ? [...externalData] : Object.entries(externalData);
   const complaint = "externalData must give a Uint8Array or an ArrayBuffer for each location";
-  return new Map(entries.map(([location, data]) => [location, bytesOf(data, complaint)]));
+  return new Map([
+    ...(openFiles ?? []),
+    ...entries.map(([location, data]) => [location, rangesOf(bytesOf(data, complaint))] as const),
+  ]);
 }
 
 /** A model's file as a message, with its data files found. */
@@ -84,7 +92,12 @@ interface Opened {
 async function open(bytes: Uint8Array, path: string | undefined, options: ReadOptions): Promise<Opened> {
   const proto = decodeFile(bytes);
   const tensors = tensorsIn("Model", proto);
-  const files = new DataFiles(path, givenFiles(options), bytes);
+  const { dataFolder } = options;
+  // Data files are looked for beside a model, so the model is taken to lie in their folder.
+  const files =
+    dataFolder === undefined
+      ? new DataFiles(path, givenFiles(options), bytes)
+      : new DataFiles(host.join(dataFolder, "model.onnx"), givenFiles(options));
   await files.open(locationsOf(tensors));
   return { bytes, proto, tensors, files };
 }
@@ -94,7 +107,10 @@ function modelOf({ bytes, proto, tensors, files }: Opened, path: string | undefi
   const properties: FileProperties = {
     ...model.properties,
     hadExternalData: tensors.some(({ storage, dataLocation }) => (storage ? storage === "external" : !!dataLocation)),
-    origin: path === undefined ? undefined : { path, dataFiles: files.paths, bytes: bytes.length + files.bytes },
+    origin:
+      path === undefined
+        ? undefined
+        : { path, dataFiles: files.paths, openFiles: files.opened, bytes: bytes.length + files.bytes },
   };
   return Object.assign(model, { properties });
 }

@@ -47,16 +47,12 @@ async function readFile(source: string | URL): Promise<Uint8Array> {
   }
 }
 
-/** A worker that the page's policy forbids never starts. It has taken no work, so that is no death. */
-function startWorker<Data>(program: (data: Data) => void, data: Data, onDeath: () => void): void {
+/** A worker that the page's policy forbids never starts. The other threads take its share. */
+function startWorker<Data>(program: (data: Data) => void, data: Data): void {
   const source = `onmessage = (event) => { (${program})(event.data); close(); };`;
   const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
   try {
     const worker = new Worker(url);
-    // Only a script that ran gives an ErrorEvent.
-    worker.onerror = (event) => {
-      if (event instanceof ErrorEvent) onDeath();
-    };
     worker.postMessage(data);
   } catch (error) {
     // Trusted Types refuse with a TypeError, and some browsers refuse a worker's source with a SecurityError.

@@ -44,7 +44,7 @@ export interface Host {
   /** Whether this thread may call `Atomics.wait`. A page's main thread may not. */
   readonly canBlock: boolean;
   /** Runs a function, which names nothing outside itself, on a thread that does not keep the process alive. */
-  startWorker<Data>(program: (data: Data) => void, data: Data, onDeath: () => void): void;
+  startWorker<Data>(program: (data: Data) => void, data: Data): void;
   readonly compiler: Compiler;
 }
 
@@ -65,8 +65,13 @@ export interface FileRanges {
   readonly size: number;
   /** The result may lie in `spare`, which must be long enough. */
   read(offset: number, length: number, spare?: Uint8Array): Uint8Array;
-  /** Keeps the file open from now on, and gives its descriptor. */
-  hold?(): number;
+  /**
+   * From now until the result is called, reads give the present contents, even if the file is replaced, deleted or
+   * written over. A file that cannot be read any more is no error here: a read will say why.
+   */
+  keep?(): () => void;
+  /** While a large file is kept, the descriptor from which it can be mapped. It may change between runs. */
+  readonly descriptor?: number;
 }
 
 export interface FileToWrite {
@@ -100,3 +105,11 @@ export const rangesOf = (bytes: Uint8Array): FileRanges => ({
   size: bytes.length,
   read: (offset, length) => bytes.subarray(offset, offset + length),
 });
+
+/** Keeps each file until the result is called. */
+export function keepAll(files: Iterable<FileRanges>): () => void {
+  const releases = [...new Set(files)].flatMap((file) => file.keep?.() ?? []);
+  return () => {
+    for (const release of releases.splice(0)) release();
+  };
+}

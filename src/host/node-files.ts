@@ -4,6 +4,8 @@ import { InputError, quote } from "../errors.ts";
 import type { FileRanges } from "./host.ts";
 import { realPath } from "./node-paths.ts";
 import { protect } from "./node-protection.ts";
+import { readRange } from "./node-ranges.ts";
+import { type CheckedRead, Snapshot } from "./node-snapshots.ts";
 
 const REASONS: Record<string, string> = {
   ENOENT: "there is no such file",
@@ -66,9 +68,6 @@ export function peek(path: string, length?: number): Uint8Array | undefined {
   }
 }
 
-/** The most bytes in one system call. */
-export const STEP = 1 << 30;
-
 const versionOf = ({ dev, ino, size, mtimeMs }: fs.Stats) => `${dev}:${ino}:${size}:${mtimeMs}`;
 
 /** Some file systems keep times this coarsely, so a newer file could change again without its times showing it. */
@@ -80,9 +79,11 @@ export function settledVersion(path: string): string | undefined {
   return `${versionOf(stats)}:${stats.ctimeMs}:${resolve(path)}:${realPath(path)}`;
 }
 
-/** Holds no descriptor between reads, until its file is mapped or about to be replaced. */
+/** Holds no descriptor between reads, unless a session keeps it or it is about to be replaced. */
 class OpenFile implements FileRanges {
   private held?: number;
+  private snapshot?: Snapshot;
+  private keepers = 0;
 
   constructor(
     private readonly path: string,
@@ -90,33 +91,55 @@ class OpenFile implements FileRanges {
     readonly size: number,
   ) {}
 
+  get descriptor(): number | undefined {
+    return this.snapshot?.descriptor;
+  }
+
   read(offset: number, length: number, spare?: Uint8Array): Uint8Array {
-    const changed = () => new InputError(`${quote(this.path)} has changed since the model was loaded: load it again`);
     return attempt("read", this.path, () => {
+      if (this.snapshot) return this.snapshot.read(offset, length, spare);
       const descriptor = this.held ?? fs.openSync(this.path, "r");
       try {
-        if (versionOf(fs.fstatSync(descriptor)) !== this.version) throw changed();
-        const bytes = spare?.subarray(0, length) ?? new Uint8Array(length);
-        for (let done = 0; done < length; ) {
-          const count = fs.readSync(descriptor, bytes, done, Math.min(length - done, STEP), offset + done);
-          if (count === 0) throw changed();
-          done += count;
-        }
-        return bytes;
+        return this.readUnchanged(descriptor, offset, length, spare);
       } finally {
         if (this.held === undefined) fs.closeSync(descriptor);
       }
     });
   }
 
-  hold(): number {
-    if (this.held !== undefined) return this.held;
+  keep(): () => void {
+    try {
+      // A file that is held has been replaced by tgc itself, and has no name under which it could be written to.
+      if (this.held === undefined)
+        this.snapshot ??= new Snapshot(fs.openSync(this.path, "r"), this.size, this.readUnchanged);
+    } catch {
+      // The file is gone or has changed. A read will say so, if the session ever needs one.
+    }
+    this.keepers++;
+    return () => {
+      if (--this.keepers > 0) return;
+      this.snapshot?.close();
+      this.snapshot = undefined;
+    };
+  }
+
+  hold(): void {
+    if (this.held !== undefined) return;
     const descriptor = attempt("read", this.path, () => fs.openSync(this.path, "r"));
     this.held = descriptor;
-    whenCollected.register(this, () => fs.closeSync(descriptor));
-    return descriptor;
+    closeWhenCollected(this, descriptor);
   }
+
+  /** The version is checked after reading, so that a write during the read is noticed too. */
+  private readonly readUnchanged: CheckedRead = (descriptor, offset, length, spare) => {
+    const bytes = readRange(descriptor, offset, length, spare);
+    if (bytes.length === length && versionOf(fs.fstatSync(descriptor)) === this.version) return bytes;
+    throw new InputError(`${quote(this.path)} has changed since the model was loaded: load it again`);
+  };
 }
+
+const closeWhenCollected = (file: OpenFile, descriptor: number) =>
+  whenCollected.register(file, () => fs.closeSync(descriptor));
 
 const openFiles = new Map<string, WeakRef<OpenFile>>();
 const whenCollected = new FinalizationRegistry<() => void>((release) => release());

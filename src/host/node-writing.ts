@@ -2,9 +2,10 @@
 import fs from "node:fs";
 import { dirname } from "node:path";
 import type { FileToRepeat, FileToWrite, WriteOptions } from "./host.ts";
-import { attempt, explained, keepReadable, STEP, statOf } from "./node-files.ts";
+import { attempt, explained, keepReadable, statOf } from "./node-files.ts";
 import { createFor } from "./node-permissions.ts";
 import { protect, requireUnprotected } from "./node-protection.ts";
+import { STEP } from "./node-ranges.ts";
 import { discard, heedSignals, temporaryBeside } from "./node-temporaries.ts";
 import { inTurn } from "./node-turns.ts";
 

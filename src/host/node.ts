@@ -38,12 +38,13 @@ export const host: Host = {
   cores: () => process.getBuiltinModule("node:os").availableParallelism(),
   canShareMemory: true,
   canBlock: true,
-  startWorker(program, workerData, onDeath) {
+  startWorker(program, workerData) {
     const { Worker } = process.getBuiltinModule("node:worker_threads");
     const source = `(${program})(process.getBuiltinModule("node:worker_threads").workerData)`;
     // The application's own flags, such as --import, are not for this thread.
     const worker = new Worker(source, { eval: true, workerData, execArgv: [], env: {} });
-    worker.on("error", onDeath).on("exit", onDeath).unref();
+    // Without a listener, the worker's error would end the process.
+    worker.on("error", () => {}).unref();
   },
   compiler,
 };

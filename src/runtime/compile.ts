@@ -1,12 +1,14 @@
 import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
 import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
+import { keepAll } from "../host/host.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
 import { createNativeDevice, createWasmDevice } from "../kernels/index.ts";
 import { checkOptions } from "../options.ts";
 import { copyValue } from "../tensor/value.ts";
 import { createEngine } from "./bodies.ts";
 import type { SessionPort } from "./feeds.ts";
+import { dataFilesOf } from "./files.ts";
 import { Machine } from "./machine.ts";
 import { COMPILE_OPTIONS, type CompileOptions, settled } from "./options.ts";
 import { Runner } from "./runner.ts";
@@ -42,9 +44,9 @@ export interface Compiled {
   readonly runner?: Runner;
 }
 
-export function compileParts(source: Model, options: CompileOptions): Compiled {
+function partsOf(source: Model, options: CompileOptions): Compiled {
   const { engine, threads } = settled(options);
-  const model = requireModel(source).clone().compact();
+  const model = source.clone().compact();
   const premises = analyseForRunning(model);
   requireSupport(model);
   const ports = portsOf(model);
@@ -62,6 +64,22 @@ export function compileParts(source: Model, options: CompileOptions): Compiled {
     throw error;
   }
   return { ports, backend: { run: (inputs) => runner.run(inputs), release: () => device.release() }, machine, runner };
+}
+
+/** The backend keeps the model's data files as they are now, until it is released. */
+export function compileParts(source: Model, options: CompileOptions): Compiled {
+  const releaseFiles = keepAll(dataFilesOf(requireModel(source)));
+  try {
+    const parts = partsOf(source, options);
+    const release = () => {
+      parts.backend.release();
+      releaseFiles();
+    };
+    return { ...parts, backend: { run: parts.backend.run, release } };
+  } catch (error) {
+    releaseFiles();
+    throw error;
+  }
 }
 
 /** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */

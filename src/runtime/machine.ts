@@ -1,5 +1,6 @@
 /** One device with its memory and weights, shared by all the programs of a session. */
 import * as D from "../dims/index.ts";
+import { UnsupportedError } from "../errors.ts";
 import type { FileRanges } from "../host/host.ts";
 import { ALIGNMENT, type Device, type Launch, PAGE, type Region, type View } from "../kernels/contract.ts";
 import type { Kernel } from "../kernels/ir/kernel.ts";
@@ -24,6 +25,16 @@ const staticSize = (dim: D.Dim) => D.evaluate(dim, NO_SIZES);
 /** Where the contents of a constant region come from: a weight, or the launches that write it. */
 type Source = Weight | readonly Launch[];
 
+/** A stretch of a file that is shown at an address. */
+interface Mapping {
+  readonly file: FileRanges;
+  readonly address: number;
+  readonly offset: number;
+  readonly length: number;
+  /** The file's descriptor when it was last mapped. */
+  descriptor?: number;
+}
+
 /** Gives the code of some kernels. */
 export type Linker = (kernels: readonly Kernel[]) => Code;
 
@@ -35,7 +46,7 @@ export class Machine {
   private readonly views = new WeakMap<Weight, View>();
   private readonly sources = new WeakMap<Region, Source>();
   private readonly resident = new Map<Region, Block>();
-  private readonly mappings = new Map<Region, FileRanges>();
+  private readonly mappings = new Map<Region, Mapping>();
   private scratch?: Block;
 
   constructor(readonly device: Device) {
@@ -113,8 +124,11 @@ export class Machine {
 
   /** Runs commands whose tasks each need `scratchBytes` to themselves. False if a kernel refused its data. */
   run({ executable }: Code, commands: number, count: number, scratchBytes: number): boolean {
-    // Even an empty read refuses a file that has been written to, which a mapping would show.
-    for (const file of this.mappings.values()) file.read(0, 0);
+    for (const mapping of this.mappings.values()) {
+      // Even an empty read refuses a file that has been written to, which a mapping would show.
+      mapping.file.read(0, 0);
+      if (!this.show(mapping)) throw new UnsupportedError("the system would not map the model's weights into memory");
+    }
     // A cache line or two apart, so that no two threads write to one.
     const stride = ALIGNMENT * (Math.ceil(scratchBytes / ALIGNMENT) + 1);
     this.scratch = this.heap.grow(this.scratch, this.device.threads * stride);
@@ -158,7 +172,7 @@ export class Machine {
   private canMap(region: Region): boolean {
     const source = this.sources.get(region);
     if (!this.device.map || !(source instanceof Weight)) return false;
-    return source.byteLength >= WORTH_MAPPING && source.place?.file?.hold !== undefined && liesAsInMemory(source);
+    return source.byteLength >= WORTH_MAPPING && source.place?.file?.descriptor !== undefined && liesAsInMemory(source);
   }
 
   private map(region: Region): boolean {
@@ -167,10 +181,20 @@ export class Machine {
     const lead = offset % PAGE;
     // The block ends in a page that is not mapped, for the loads that run past the end of a region.
     const start = PAGE * Math.ceil(this.heap.allocate(byteLength + 4 * PAGE).address / PAGE);
-    if (!this.device.map?.(start, file.hold?.() as number, offset - lead, lead + byteLength)) return false;
+    const mapping = { file, address: start, offset: offset - lead, length: lead + byteLength };
+    if (!this.show(mapping)) return false;
     this.resident.set(region, { address: start + lead, bytes: byteLength });
-    this.mappings.set(region, file);
+    this.mappings.set(region, mapping);
     return true;
+  }
+
+  /** Maps a file, and maps it again once a private copy has taken its place. False if the system refuses. */
+  private show(mapping: Mapping): boolean {
+    const { file, address, offset, length } = mapping;
+    const descriptor = file.descriptor as number;
+    if (descriptor !== mapping.descriptor && this.device.map?.(address, descriptor, offset, length))
+      mapping.descriptor = descriptor;
+    return descriptor === mapping.descriptor;
   }
 
   private fill(region: Region, code: Code, spare: Uint8Array): void {

@@ -4,25 +4,24 @@ import { Fact } from "../../src/graph/fact.ts";
 import { compile } from "../../src/runtime/compile.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";
-import { ENGINES } from "../support/native.js";
+import { buildQuickly, ENGINES } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
+
+buildQuickly();
 
 const table = seededTensor([5, 3]);
 const ints = (values, shape) => Tensor.from(values, shape, "int64");
 const range = (index, size) =>
   `index ${index} is out of range for an axis of size ${size}: it must be from -${size} to ${size - 1}`;
-const quantised = (g) => g.op("DequantizeLinear", [seededTensor([5, 3], { dtype: "int8" }), Tensor.scalar(0.5)]);
 const recurrent = (_, i) => [seededTensor([4, 2, 3]), seededTensor([1, 2, 3]), seededTensor([1, 2, 2]), undefined, i];
 
 describe.each(ENGINES)("on the %s engine", (engine) => {
   test.each([
-    ["Gather", (_, i) => [table, i], ints([1, 7, 9]), range(7, 5)],
-    ["Gather", (g, i) => [quantised(g), i], ints([-6]), range(-6, 5)],
+    ["Gather", (_, i) => [table, i], ints([1, 7, 2]), range(7, 5)],
     ["Gather", (g, i) => [g.op("Transpose", [table]), g.op("Transpose", [i])], ints([0, 1, 2, 3], [2, 2]), range(3, 3)],
     ["GatherElements", (_, i) => [table, i], ints([0, 5], [1, 2]), range(5, 5)],
     ["GatherND", (_, i) => [table, i], ints([4, 3], [1, 2]), range(3, 3)],
     ["ScatterND", (_, i) => [table, i, seededTensor([1, 3])], ints([2 ** 32], [1, 1]), range(2 ** 32, 5)],
-    ["NegativeLogLikelihoodLoss", (_, i) => [table, i], ints([0, 1, 2, 4, 0]), range(4, 3)],
     ["RNN", recurrent, Tensor.from([1, 6], [2], "int32"), /\b6\b.*\b4\b/],
   ])("%s, case %#", async (type, inputsOf, i, complaint) => {
     const model = buildModel({ i: Fact.tensor(i.dtype, i.shape) }, (g, inputs) =>

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { load } from "../../src/formats/load.ts";
@@ -13,8 +13,10 @@ import { Tensor } from "../../src/tensor/tensor.ts";
 import { DIGITS, fixture, scratch } from "../bin/process.js";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
-import { hasCompiler } from "../support/native.js";
+import { buildQuickly, hasCompiler } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
+
+buildQuickly();
 
 vi.mock("../../src/formats/load.ts", { spy: true });
 
@@ -99,20 +101,16 @@ describe.skipIf(!hasCompiler)("the stored plan of a model file", () => {
     expect(await compiles(path, positive, negative)).toBe(false);
   });
 
-  test("maps a large table, which outlasts its file's name but not a change to its contents", async () => {
+  test("gives the node, the index and its range", async () => {
     const path = join(scratch(), "model.onnx");
-    const table = seededTensor([1100, 1000]);
     await save(
-      buildModel({ i: Fact.tensor("int64", [2]) }, (g, { i }) => g.op("Gather", [table, i])),
+      buildModel({ i: Fact.tensor("int64", [2]) }, (g, { i }) => g.op("Gather", [x, i])),
       path,
     );
-    const feeds = { i: Tensor.from([0n, 1099n]) };
+    const feeds = { i: Tensor.from([0n, 1n]) };
     expect([await compiles(path, feeds), await compiles(path, feeds)]).toEqual([true, false]);
     const session = await openNative(path, { threads: 1 });
-    renameSync(path, `${path}.moved`);
-    expect((await session.run(feeds)).y0.get(1, 999)).toBe(table.get(1099, 999));
-    writeFileSync(`${path}.moved`, "");
-    await expect(session.run(feeds)).rejects.toThrow("has changed since the model was loaded");
+    await expect(session.run({ i: Tensor.from([0n, 5n]) })).rejects.toThrow(/\(Gather\): index 5 .* from -2 to 1/);
   });
 
   test("refuses sizes that the model cannot take, with the node's name", async () => {

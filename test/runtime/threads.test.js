@@ -81,9 +81,7 @@ test("a small model starts no worker", async () => {
 test("a worker that dies in the middle of its work fails that run, and no later one", async () => {
   const { startWorker } = host;
   // Without the memory, a worker fails just after it has taken its first ticket.
-  vi.spyOn(host, "startWorker").mockImplementation((program, data) =>
-    startWorker(program, { ...data, memory: {} }, () => {}),
-  );
+  vi.spyOn(host, "startWorker").mockImplementation((program, data) => startWorker(program, { ...data, memory: {} }));
   const session = await compile(layers(), { threads: 2 });
   const runForever = async () => {
     for (;;) await session.run({ x }).then(() => pause(1));

@@ -2,6 +2,7 @@
 import type { Declaration, Notes } from "../../graph/declared.ts";
 import type { Properties } from "../../graph/model.ts";
 import type { StoredTensor } from "../../graph/op.ts";
+import type { FileRanges } from "../../host/host.ts";
 import { joinBytes } from "../bytes.ts";
 import type { Proto } from "./messages.ts";
 import { encode } from "./wire.ts";
@@ -31,7 +32,13 @@ export interface FileProperties extends Properties {
   /** Whether the file kept weights as external data. */
   readonly hadExternalData?: boolean;
   /** Where the model was loaded from, the files that its weights lie in, and the size of them all. */
-  readonly origin?: { readonly path: string; readonly dataFiles: readonly string[]; readonly bytes: number };
+  readonly origin?: {
+    readonly path: string;
+    readonly dataFiles: readonly string[];
+    /** The data files by location, as the weights read them. */
+    readonly openFiles: ReadonlyMap<string, FileRanges>;
+    readonly bytes: number;
+  };
 }
 
 /** The fields that messages have in common. */

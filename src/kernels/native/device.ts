@@ -1,5 +1,6 @@
 import { host } from "#host";
-import { UnsupportedError } from "../../errors.ts";
+import { InputError, quote, UnsupportedError } from "../../errors.ts";
+import { choices } from "../../suggest.ts";
 import { C_FLAGS, translateToC } from "../c/translate.ts";
 import type { Device, Executable, Target } from "../contract.ts";
 import { ADDON_SOURCE, type Addon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
@@ -28,8 +29,15 @@ function loadAddon(): Addon {
   return loaded;
 }
 
-/** The widest that this CPU has. */
-export const nativeFlavour = (): Flavour => (host.compiler.architecture === "arm64" ? NEON : X86[loadAddon().level()]);
+/** The names of `X86`'s instruction sets. */
+const INSTRUCTION_SETS = ["sse2", "avx2", "avx512"];
+
+/** The widest that this CPU has, up to `limit`, which matters only on x86-64. */
+export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "avx512"): Flavour {
+  const level = INSTRUCTION_SETS.indexOf(limit);
+  if (level < 0) throw new InputError(`TGC_MAX_ISA cannot be ${quote(limit)}${choices(limit, INSTRUCTION_SETS)}`);
+  return host.compiler.architecture === "arm64" ? NEON : X86[Math.min(level, loadAddon().level())];
+}
 
 export interface NativeOptions {
   readonly threads?: number;

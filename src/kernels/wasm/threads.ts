@@ -137,7 +137,7 @@ export class Crew {
     for (let thread = 1; thread < this.threads; thread++) {
       const briefing: Briefing = { memory, control, log, words: WORDS, spins: SPINS, thread };
       // A worker that ends without a ticket is not missed: the others take its share.
-      host.startWorker(serve, briefing, () => {});
+      host.startWorker(serve, briefing);
     }
   }
 

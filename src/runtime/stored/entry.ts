@@ -20,8 +20,8 @@ export interface StoredRoute extends Omit<Route, "program"> {
 }
 
 export interface Entry {
-  /** Each data file, with the version that the routes were made from. */
-  readonly dataFiles: readonly (readonly [path: string, version: string])[];
+  /** Each data file's location, with the version that the routes were made from. */
+  readonly dataFiles: readonly (readonly [location: string, version: string])[];
   readonly ports: Ports;
   readonly routes: readonly StoredRoute[];
 }

@@ -5,7 +5,10 @@
 import { host } from "#host";
 import { InputError } from "../../errors.ts";
 import type { FileProperties } from "../../formats/onnx/notes.ts";
+import type { Model } from "../../graph/model.ts";
+import { type FileRanges, keepAll } from "../../host/host.ts";
 import { createNativeDevice, nativeFlavour } from "../../kernels/native/device.ts";
+import { copyValue, type Value } from "../../tensor/value.ts";
 import type { Inputs } from "../feeds.ts";
 import { Machine } from "../machine.ts";
 import { type CompileOptions, settled } from "../options.ts";
@@ -19,33 +22,55 @@ import { type Entry, restore, type StoredRoute, serves, storedPorts, storedRoute
 const MAX_ROUTES = 4;
 
 /** Names the model file, tgc's own code and the CPU as they are now. */
-function keyOf(path: string | URL): string | undefined {
+function keyOf(path: string): string | undefined {
   const versions = [path, import.meta.url].map((file) => host.versionOf(file));
   return versions.includes(undefined) ? undefined : JSON.stringify([versions, nativeFlavour()]);
 }
 
-async function recall(key: string): Promise<Entry | undefined> {
-  const bytes = host.compiler.recall(key);
-  // A data file may be gone. Compiling afresh then says so.
-  const entry = bytes && ((await decode(bytes).catch(() => undefined)) as Entry | undefined);
-  return entry?.dataFiles.every(([path, version]) => host.versionOf(path) === version) ? entry : undefined;
+/** The files that an entry was made from. */
+interface Files {
+  readonly model: FileRanges;
+  /** By location. */
+  readonly data: ReadonlyMap<string, FileRanges>;
 }
 
-/** Compiles the file. The route of the first inputs that run is stored, with the earlier routes. */
-async function compileFile(
-  path: string | URL,
+const isCurrent = (path: string, key: string | undefined, dataFiles: Entry["dataFiles"]) =>
+  keyOf(path) === key &&
+  dataFiles.every(([location, version]) => host.versionOf(host.beside(path, location)) === version);
+
+async function recall(path: string, key: string): Promise<{ entry: Entry; files: Files } | undefined> {
+  const bytes = host.compiler.recall(key);
+  if (!bytes) return undefined;
+  const entry = (await decode(bytes)) as Entry;
+  const open = async (location: string) => [location, await host.openFile(host.beside(path, location))] as const;
+  const data = new Map(await Promise.all(entry.dataFiles.map(([location]) => open(location))));
+  const files = { model: await host.openFile(path), data };
+  return isCurrent(path, key, entry.dataFiles) ? { entry, files } : undefined;
+}
+
+/** The model that an entry was made from: by its path if the files there are still the same, so that routes can be added. */
+async function loadAgain(path: string, key: string, { dataFiles }: Entry, files: Files): Promise<Model> {
+  const { load, loadWith } = await import("../../formats/load.ts");
+  const model = await load(path).catch(() => undefined);
+  if (model && isCurrent(path, key, dataFiles)) return model;
+  return loadWith(files.model.read(0, files.model.size), { openFiles: files.data });
+}
+
+/** Compiles the model. If it was loaded from `path`, the route of the first inputs that run is stored, with the earlier routes. */
+async function compileModel(
+  model: Model,
+  path: string,
   options: CompileOptions,
   key: string | undefined,
   earlier: readonly StoredRoute[],
 ): Promise<{ ports: Ports; backend: Backend }> {
-  const [{ load }, { compileParts }] = await Promise.all([import("../../formats/load.ts"), import("../compile.ts")]);
-  const model = await load(path);
   const { origin }: FileProperties = model.properties;
-  const versions = () => (origin?.dataFiles ?? []).map((file) => [file, host.versionOf(file) ?? ""] as const);
-  const dataFiles = versions();
+  const locations = [...(origin?.openFiles.keys() ?? [])];
+  const dataFiles = locations.map((location) => [location, host.versionOf(host.beside(path, location)) ?? ""] as const);
+  const { compileParts } = await import("../compile.ts");
   const { ports, backend, runner, machine } = compileParts(model, options);
   const store = (inputs: Inputs) => {
-    const isUnchanged = keyOf(path) === key && versions().every(([, now], i) => now !== "" && now === dataFiles[i][1]);
+    const isUnchanged = origin && isCurrent(path, key, dataFiles);
     const route = isUnchanged && runner && machine && storedRoute(runner.routeFor(inputs), inputs, machine);
     const shown = storedPorts(ports);
     const entry = route && shown && { dataFiles, ports: shown, routes: [route, ...earlier].slice(0, MAX_ROUTES) };
@@ -55,58 +80,95 @@ async function compileFile(
   let isStored = false;
   const run = (inputs: Inputs) => {
     const outputs = backend.run(inputs);
-    if (!isStored) store(inputs);
+    try {
+      if (!isStored) store(inputs);
+    } catch (error) {
+      // A file that has become unreadable costs the next process time, and must not cost this run its result.
+      if (!(error instanceof InputError)) throw error;
+    }
     isStored = true;
     return outputs;
   };
   return { ports, backend: { run, release: backend.release } };
 }
 
-function storedBackend({ routes }: Entry, threads: number, compileAfresh: () => Promise<Backend>): Backend {
-  let machine: Machine | undefined = new Machine(createNativeDevice({ threads }));
-  const programs = new Map<StoredRoute, Program | undefined>();
-  const programOf = (route: StoredRoute | undefined) => {
-    if (route && machine && !programs.has(route)) programs.set(route, restore(route, machine));
-    return route && programs.get(route);
-  };
-  programOf(routes[0]);
-  const hasSwitches = routes.some(({ facts }) => facts.some((fact) => fact?.values));
-  const dispatcher = new Dispatcher(hasSwitches, (inputs) => programOf(routes.find((route) => serves(route, inputs))));
-  let [fresh, isReleased]: [Promise<Backend> | undefined, boolean] = [undefined, false];
-  const releaseStored = () => {
-    machine?.device.release();
-    machine = undefined;
-  };
-  const runAfresh = async (inputs: Inputs) => {
-    releaseStored();
-    fresh ??= compileAfresh();
-    const backend = await fresh;
-    if (isReleased) throw new InputError("the session has been released");
-    return backend.run(inputs);
-  };
-  return {
-    run: (inputs) => (machine && dispatcher.run(inputs)) ?? runAfresh(inputs),
-    release() {
-      isReleased = true;
-      releaseStored();
-      // A failure to compile has been given to the run that asked for it.
-      fresh?.then((backend) => backend.release()).catch(() => {});
-    },
-  };
+/** Runs stored routes until some inputs have none, and from then on the model as it is compiled afresh. */
+class StoredBackend implements Backend {
+  private readonly machine: Machine;
+  private readonly dispatcher: Dispatcher;
+  private readonly programs = new Map<StoredRoute, Program | undefined>();
+  private readonly releaseFiles: () => void;
+  private compiling?: Promise<Backend>;
+  private compiled?: Backend;
+  private isReleased = false;
+
+  constructor(
+    { routes }: Entry,
+    files: Files,
+    threads: number,
+    private readonly compileAfresh: () => Promise<Backend>,
+  ) {
+    const hasSwitches = routes.some(({ facts }) => facts.some((fact) => fact?.values));
+    this.dispatcher = new Dispatcher(hasSwitches, (inputs) => {
+      const route = routes.find((route) => serves(route, inputs));
+      return route && this.programOf(route);
+    });
+    this.machine = new Machine(createNativeDevice({ threads }));
+    this.releaseFiles = keepAll([files.model, ...files.data.values()]);
+    try {
+      this.programOf(routes[0]);
+    } catch (error) {
+      this.release();
+      throw error;
+    }
+  }
+
+  run(inputs: Inputs): Value[] | Promise<Value[]> {
+    if (this.compiled) return this.compiled.run(inputs);
+    // The caller may reuse its buffers as soon as this returns, and the compiler takes a while to load.
+    return this.dispatcher.run(inputs) ?? this.runAfresh(inputs.map((value) => value && copyValue(value)));
+  }
+
+  release(): void {
+    this.isReleased = true;
+    this.machine.device.release();
+    this.compiled?.release();
+    this.releaseFiles();
+  }
+
+  private programOf(route: StoredRoute): Program | undefined {
+    if (!this.programs.has(route)) this.programs.set(route, restore(route, this.machine));
+    return this.programs.get(route);
+  }
+
+  private async runAfresh(inputs: Inputs): Promise<Value[]> {
+    // If compiling fails, the stored routes go on serving, and the next run that needs the compiler tries again.
+    this.compiling ??= this.compileAfresh().finally(() => {
+      this.compiling = undefined;
+    });
+    const backend = await this.compiling;
+    this.compiled = backend;
+    this.machine.device.release();
+    if (!this.isReleased) return backend.run(inputs);
+    backend.release();
+    throw new InputError("the session has been released");
+  }
 }
 
-export async function openNative(path: string | URL, given: Pick<CompileOptions, "threads">): Promise<Session> {
+export async function openNative(source: string | URL, given: Pick<CompileOptions, "threads">): Promise<Session> {
   const options = settled({ ...given, engine: "native" });
+  // The working folder may have changed by the time that the file is read again.
+  const path = host.resolve(source);
   const key = keyOf(path);
-  const entry = key === undefined ? undefined : await recall(key);
-  if (!entry) {
-    const { ports, backend } = await compileFile(path, options, key, []);
+  // A data file may be gone. Compiling afresh then says so.
+  const stored = key === undefined ? undefined : await recall(path, key).catch(() => undefined);
+  if (key === undefined || !stored) {
+    const { load } = await import("../../formats/load.ts");
+    const { ports, backend } = await compileModel(await load(path), path, options, key, []);
     return new Session(ports, backend);
   }
-  const compileAfresh = async () => {
-    if (keyOf(path) !== key)
-      throw new InputError("the model's file has changed since the session was made: make a new one");
-    return (await compileFile(path, options, key, entry.routes)).backend;
-  };
-  return new Session(entry.ports, storedBackend(entry, options.threads, compileAfresh));
+  const { entry, files } = stored;
+  const compileAfresh = async () =>
+    (await compileModel(await loadAgain(path, key, entry, files), path, options, key, entry.routes)).backend;
+  return new Session(entry.ports, new StoredBackend(entry, files, options.threads, compileAfresh));
 }
