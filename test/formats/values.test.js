@@ -1,6 +1,7 @@
 import fs from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { InputError, TgcError } from "../../src/errors.ts";
 import { load } from "../../src/formats/load.ts";
 import { readInputs } from "../../src/formats/values/inputs.ts";
 import { readNpy, writeNpy } from "../../src/formats/values/npy.ts";
@@ -54,11 +55,17 @@ test("tensors round-trip through npy, npz and pb", async () => {
 
 test.each(["inputs_and_outputs.npz", "compressed.npz"])("no flipped bit in %s changes an array", async (name) => {
   const original = bytesOf(fixture(`arrays/${name}`));
-  const read = async (bytes) => plain((await readNpz(bytes)).get("x")());
+  const read = async (bytes) => {
+    const array = (await readNpz(bytes)).get("x");
+    // A bit of the array's name may have flipped, and the command then says that there is no such array.
+    if (!array) throw new InputError("there is no array x");
+    return plain(array());
+  };
   const expected = await read(original);
   for (let at = 0; at < original.length; at++) {
     const damaged = Uint8Array.from(original, (byte, i) => (i === at ? byte ^ 4 : byte));
-    expect(await read(damaged).catch(() => expected)).toEqual(expected);
+    const outcome = await read(damaged).catch((error) => error);
+    if (!(outcome instanceof TgcError)) expect(outcome, `byte ${at}`).toEqual(expected);
   }
 });
 

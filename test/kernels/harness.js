@@ -2,17 +2,23 @@
 import fc from "fast-check";
 import * as D from "../../src/dims/index.ts";
 import { ALIGNMENT, createNativeDevice, createWasmDevice, Schedule } from "../../src/kernels/index.ts";
+import { nativeFlavour } from "../../src/kernels/native/device.ts";
 import { storageClass } from "../../src/tensor/dtype.ts";
 import { forEachIndex, offsetOf, range, sizeOf, stridesOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
-import { hasCompiler } from "../support/native.js";
+import { buildQuickly, hasCompiler, NATIVE_PERCENT } from "../support/native.js";
 
 /** As a float this is a NaN, so reading memory that nothing wrote shows in the result. */
 const JUNK = 0xff;
 
-/** The host's own instructions, and plain C at each lane count. */
+buildQuickly();
+
+/** The host's own instructions, and AVX2, which most x86 machines have as their widest. */
+const REAL_FLAVOURS = hasCompiler ? [{}, { flavour: nativeFlavour("avx2") }] : [{}];
+
+/** Those, and plain C at each lane count. */
 export const FLAVOURS = [
-  {},
+  ...REAL_FLAVOURS,
   ...[4, 8, 16].map((lanes) => ({ flavour: { target: { lanes, accumulators: 24 }, flags: [] } })),
 ];
 
@@ -20,11 +26,8 @@ export const FLAVOURS = [
 export const ROUNDINGS = [
   { fusedMultiplyAdd: true },
   { fusedMultiplyAdd: false },
-  ...(hasCompiler ? [{ native: {} }] : []),
+  ...(hasCompiler ? REAL_FLAVOURS.map((native) => ({ native })) : []),
 ];
-
-/** A C build takes as long as a hundred wasm ones, so few cases get one. NATIVE=100 gives all of them one. */
-const NATIVE_PERCENT = hasCompiler ? Number(process.env.NATIVE ?? 2) : 0;
 
 /** How a test's views lie in memory, and how much the generator is told about them. */
 export const styles = fc.record({
@@ -32,7 +35,7 @@ export const styles = fc.record({
   target: fc.constantFrom({}, {}, { accumulators: 24 }),
   native: fc.oneof(
     { arbitrary: fc.constant(undefined), weight: 100 - NATIVE_PERCENT },
-    { arbitrary: fc.constantFrom({}, {}, ...FLAVOURS), weight: NATIVE_PERCENT },
+    { arbitrary: fc.constantFrom(...REAL_FLAVOURS, ...REAL_FLAVOURS, ...FLAVOURS), weight: NATIVE_PERCENT },
   ),
   fusedMultiplyAdd: fc.boolean(),
   layout: fc.constantFrom("dense", "channels-last", "permuted", "scattered"),

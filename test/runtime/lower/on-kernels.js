@@ -8,9 +8,9 @@ import { Session } from "../../../src/runtime/session.ts";
 import { range } from "../../../src/tensor/shape.ts";
 import { assertClose } from "../../support/close.js";
 import { buildModel } from "../../support/graphs.js";
-import { hasCompiler } from "../../support/native.js";
+import { buildQuickly, NATIVE_PERCENT } from "../../support/native.js";
 
-const NATIVE_PERCENT = hasCompiler ? Number(process.env.NATIVE ?? 1) : 0;
+buildQuickly();
 
 export const settings = fc.record({
   engine: fc.oneof(
