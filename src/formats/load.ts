@@ -66,6 +66,8 @@ function decodeModel(bytes: Uint8Array): Proto<"Model"> {
 export const decodeFile = (bytes: Uint8Array): Proto<"Model"> =>
   isJson(bytes) ? decodeJson(bytes) : decodeModel(bytes);
 
+const NOT_A_SOURCE = "expected a model's path, URL, bytes or Blob";
+
 function bytesOf(given: Bytes, complaint: string): Uint8Array {
   if (ArrayBuffer.isView(given)) return new Uint8Array(given.buffer, given.byteOffset, given.byteLength);
   if (given?.byteLength === undefined) throw new InputError(complaint);
@@ -115,17 +117,24 @@ function modelOf({ bytes, proto, tensors, files }: Opened, path: string | undefi
   return Object.assign(model, { properties });
 }
 
-/** Reads an ONNX model or a JSON graph. Weights stay where they are, so given bytes must not change afterwards. */
+/** Reads an ONNX model or a JSON graph. Given bytes are copied, so the caller may reuse them at once. */
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   checkOptions("load", options, LOAD_OPTIONS);
-  return loadWith(source, options);
+  const isInMemory = ArrayBuffer.isView(source) || source instanceof ArrayBuffer;
+  const copies = [...givenFiles(options)].map(
+    ([location, file]) => [location, file.read(0, file.size).slice()] as const,
+  );
+  return loadWith(isInMemory ? bytesOf(source, NOT_A_SOURCE).slice() : source, { externalData: new Map(copies) });
 }
 
-/** With `onFault`, the model may have stand-ins for its faulty parts, and is fit only to be looked at. */
+/**
+ * Weights are read from given bytes on demand, so those must not change afterwards. With `onFault`, the model may have
+ * stand-ins for its faulty parts, and is fit only to be looked at.
+ */
 export async function loadWith(source: ModelSource, options: ReadOptions): Promise<Model> {
   if (typeof source !== "string" && !(source instanceof URL)) {
     const given = source instanceof Blob ? await source.arrayBuffer() : source;
-    const bytes = bytesOf(given, "expected a model's path, URL, bytes or Blob");
+    const bytes = bytesOf(given, NOT_A_SOURCE);
     return modelOf(await open(bytes, undefined, options), undefined, options);
   }
   const [path, name] = [host.resolve(source), quote(String(source))];

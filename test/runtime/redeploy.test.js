@@ -1,5 +1,5 @@
 /** A live session goes on as it was when its files are replaced, written over or deleted. */
-import { copyFileSync, readdirSync, renameSync, rmSync, truncateSync } from "node:fs";
+import { copyFileSync, readdirSync, readFileSync, renameSync, rmSync, truncateSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { host } from "#host";
@@ -74,6 +74,17 @@ describe.each(Object.keys(REDEPLOYS))("when its files are %s", (how) => {
     await expectAsBefore(session.run(feedsFor(false)), feedsFor(false));
   });
 });
+
+test.each([false, true])(
+  "the bytes that a model is loaded from may be reused (with a data file: %s)",
+  async (hasData) => {
+    const folder = dirname(await saved(hasData ? withDataFile(branching()) : branching()));
+    const files = Object.fromEntries(readdirSync(folder).map((name) => [name, readFileSync(join(folder, name))]));
+    const loading = load(files["model.onnx"], { externalData: files });
+    for (const bytes of Object.values(files)) bytes.fill(0);
+    await expectAsBefore((await compile(await loading)).run(feedsFor(true)), feedsFor(true));
+  },
+);
 
 describe.skipIf(!hasCompiler)("a stored plan that meets a new branch", () => {
   test("has read its feeds by the time that run returns", async () => {
