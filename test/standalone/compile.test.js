@@ -87,6 +87,12 @@ for (const [target, driver] of [
       expect(run({ x: seededTensor([3, 4]), i: Tensor.from([2n]) })[0].shape).toEqual([1, 2]);
     });
 
+    test("gives exact powers of whole numbers", async () => {
+      const run = await built(await saved(buildModel({ x: [4], y: [4] }, (g, { x, y }) => g.op("Pow", [x, y]))));
+      const [powers] = run({ x: Tensor.from([3, -7, 10, 81]), y: Tensor.from([2, 5, 7, 0.25]) });
+      expect([...powers.data]).toEqual([9, -16807, 1e7, 3]);
+    });
+
     test("takes the branch that --set chooses", async () => {
       const run = await built(await switched(), "--set", "rate=16000");
       expect([...run({ x: Tensor.from([1, -2]) })[0].data]).toEqual([-1, 2]);
