@@ -15,6 +15,9 @@ export const HEAP_PER_NODE = 6000;
 /** Messages in an ONNX file, or values in a JSON one. Each becomes an object, however few bytes it takes. */
 export const MAX_RECORDS = 16_000_000;
 
+/** Of a JSON file. It is parsed as one string, and JavaScript has none much longer. */
+export const MAX_JSON_BYTES = 500_000_000;
+
 /** Integers or strings in one field of an ONNX file. A longer JavaScript array would end the process. */
 export const MAX_LIST_LENGTH = 100_000_000;
 
@@ -34,6 +37,9 @@ export const MAX_SPARSE_ELEMENTS = 2 ** 28;
 
 /** Strings lie on the JavaScript heap, and filling that ends the process. */
 export const MAX_STRINGS = 2 ** 25;
+
+/** The bytes of heap that a short string takes, with its place in a tensor. */
+export const HEAP_PER_STRING = 80;
 
 /** The terms of a symbolic size, and the characters of its canonical text. */
 export const MAX_TERMS = 500;

@@ -1,6 +1,7 @@
 /** Small files that ask for a great deal. Without its limit, each would outlast the test or exhaust memory. */
 
 import fs from "node:fs";
+import protobuf from "protobufjs/minimal.js";
 import { expect, test } from "vitest";
 import { optimize } from "../passes/optimize.ts";
 import { load } from "../src/formats/load.ts";
@@ -8,6 +9,7 @@ import { toOnnx } from "../src/formats/save.ts";
 import * as limits from "../src/limits.ts";
 import { range } from "../src/tensor/shape.ts";
 import { Tensor } from "../src/tensor/tensor.ts";
+import { BIN, node as runNode } from "./bin/process.js";
 import { loadGraph, scratch } from "./formats/files.js";
 
 const HUGE = 2e9;
@@ -104,4 +106,28 @@ test("the manual states each limit", () => {
   const page = fs.readFileSync(new URL("../docs/limits.md", import.meta.url), "utf8");
   const numbers = Object.values(limits).filter((value) => typeof value === "number");
   expect(numbers.filter((limit) => !page.includes(` ${limit.toLocaleString("en-US")} `))).toEqual([]);
+});
+
+const repeated = (bytes, count) => Buffer.alloc(bytes.length * count, Buffer.from(bytes));
+const field = (id, bytes) =>
+  new protobuf.Writer()
+    .uint32(8 * id + 2)
+    .bytes(bytes)
+    .finish();
+const onnxWith = (...fields) => Buffer.concat([Buffer.of(8, 8), ...fields]);
+const EMPTY_NODE = [10, 0];
+const EMPTY_METADATA = [114, 0];
+
+test.each([
+  ["the number of its messages is over the limit", () => onnxWith(field(7, repeated(EMPTY_NODE, 16_000_001)))],
+  ["the number of its nodes is over the limit", () => onnxWith(field(7, repeated(EMPTY_NODE, 1_000_001)))],
+  ["its messages and lists need about", () => onnxWith(field(7, []), repeated(EMPTY_METADATA, 5_000_000))],
+  ["a list's length is over the limit", () => onnxWith(field(7, field(5, field(7, Buffer.alloc(100_000_001)))))],
+  ["the number of its values is over the limit", () => `[${"1,".repeat(16_000_000)}1]`],
+  ["its values need about", () => `[${"{},".repeat(3_000_000)}1]`],
+])("on a small heap, a file is refused because %s", (message, contents) => {
+  const path = scratch()("model");
+  fs.writeFileSync(path, contents());
+  const { status, stderr } = runNode(["--max-old-space-size=128", BIN, "analyse", path]);
+  expect({ status, stderr }).toEqual({ status: 2, stderr: expect.stringContaining(message) });
 });

@@ -8,7 +8,8 @@ import type { OutletId } from "../graph/ids.ts";
 import { type LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, opName, storedValue } from "../graph/op.ts";
-import { checkLimit, MAX_BODY_ROUNDS, MAX_NESTING, MAX_NODES } from "../limits.ts";
+import { checkHeap } from "../host/heap.ts";
+import { checkLimit, HEAP_PER_NODE, MAX_BODY_ROUNDS, MAX_NESTING, MAX_NODES } from "../limits.ts";
 import { formulaOf, inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { checkSignature } from "../ops/check.ts";
 import { type Application, ifDetermined, OpContext } from "../ops/context.ts";
@@ -136,6 +137,7 @@ export class Analysis {
       this.rounds = new WeakMap();
       const size = this.functions.length > 0 ? inlinedSize(graph, this.functions) : 0;
       checkLimit(size, MAX_NODES, `with its functions inlined, the count of ${size} nodes`);
+      checkHeap(size * HEAP_PER_NODE, `with its functions inlined, its ${size} nodes`);
       return;
     }
     checkLimit(this.depth, MAX_NESTING, "the nesting of bodies and calls");

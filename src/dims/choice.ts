@@ -1,7 +1,7 @@
 /** Dims that are one of several others: min, max and broadcast, and the comparisons that are built from them. */
 import { bounds, knownAtMost, knownDifferent } from "./bounds.ts";
 import { evaluate } from "./evaluate.ts";
-import { asAtom, asSymbol, type Dim, isStatic, keyOf, operation, termsOf } from "./expression.ts";
+import { asAtom, asSymbol, type Dim, equals, isStatic, keyOf, operation, termsOf } from "./expression.ts";
 import { add, compareDims, mul, neg, ofTerms, sub } from "./polynomial.ts";
 
 type Extremum = "min" | "max";
@@ -67,15 +67,22 @@ function isOneWith(a: Dim, b: Dim): boolean {
 /** Forms that differ may have one value, as n - n//2 and (n + 1)//2 do. */
 const isSame = (a: Dim, b: Dim) => !asSymbol(a) && !asSymbol(b) && knownAtMost(a, b) && knownAtMost(b, a);
 
+/** The arguments of a broadcast that are worth reasoning about. */
+const FEW = 8;
+
 /** The first of the two that is not 1. It has a value only where they are equal or one is 1. */
 export function broadcast(a: Dim, b: Dim): Dim {
   if (a === 1) return b;
   if (b === 1 || a === b || typeof a === "number") return a;
   if (typeof b === "number") return b;
   const all = [...argumentsOf("broadcast", a), ...argumentsOf("broadcast", b)].sort(compareDims);
-  const neverOne = all.find((arg) => knownDifferent(arg, 1));
+  // No symbol covers another, so the axes of very many inputs need not be tried one by one, or pair by pair.
+  const isPlain = all.length > FEW && all.every(asSymbol);
+  const neverOne = isPlain ? undefined : all.find((arg) => knownDifferent(arg, 1));
   if (neverOne !== undefined) return neverOne;
-  const args = uncovered(all, (x, y) => isOneWith(x, y) || isSame(x, y));
+  const args = isPlain
+    ? all.filter((arg, index) => index === 0 || !equals(arg, all[index - 1]))
+    : uncovered(all, (x, y) => isOneWith(x, y) || isSame(x, y));
   if (args.length === 1) return args[0];
   const ends = args.flatMap(bounds);
   return operation("broadcast", args, [Math.min(...ends), Math.max(...ends)]);

@@ -1,6 +1,6 @@
 /** Sums, products and exact quotients, which treat every atom as a variable. */
 import { MAX_TERMS } from "../limits.ts";
-import { type Atom, type Dim, DimOverflow, Expression, equals, type Term, termsOf } from "./expression.ts";
+import { type Atom, type Dim, DimOverflow, Expression, equals, isStatic, type Term, termsOf } from "./expression.ts";
 import { checked, gcd } from "./integers.ts";
 
 const compareKeys = (a: { key: string }, b: { key: string }) => (a.key === b.key ? 0 : a.key < b.key ? -1 : 1);
@@ -67,7 +67,9 @@ function times(a: Dim, b: Dim): Dim {
   );
 }
 
-export const sum = (dims: readonly Dim[]): Dim => dims.reduce(plus, 0);
+/** Many symbolic dims are merged at once, as adding them one by one would sort the terms again for each. */
+export const sum = (dims: readonly Dim[]): Dim =>
+  dims.length <= 2 || isStatic(dims) ? dims.reduce(plus, 0) : ofTerms(dims.flatMap(termsOf));
 export const product = (dims: readonly Dim[]): Dim => (dims.includes(0) ? 0 : dims.reduce(times, 1));
 export const add = (...dims: Dim[]): Dim => sum(dims);
 export const mul = (...dims: Dim[]): Dim => product(dims);

@@ -2,6 +2,7 @@ import { host } from "#host";
 import { InputError, InvalidModelError, quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
 import { type FileRanges, rangesOf } from "../host/host.ts";
+import { LimitError } from "../limits.ts";
 import { checkOptions, type OptionTable } from "../options.ts";
 import { progress } from "../progress.ts";
 import { DataFiles } from "./data-files.ts";
@@ -54,6 +55,7 @@ function decodeModel(bytes: Uint8Array): Proto<"Model"> {
     const proto = decode("Model", bytes);
     if (proto.graph) return proto;
   } catch (error) {
+    if (error instanceof LimitError && bytes[0] === ONNX_START) throw error;
     fault = error;
   }
   const what = identify(bytes) ?? (isTensor(bytes) ? "an ONNX tensor" : undefined);

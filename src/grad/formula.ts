@@ -112,22 +112,25 @@ export function writeFormula(
   inputs: readonly OutletId[],
   written: Map<Formula, OutletId>,
 ): OutletId {
-  const write = (part: Formula): OutletId => {
-    const outlet = written.get(part) ?? spell(part);
-    written.set(part, outlet);
-    return outlet;
+  const outletOf = (part: Formula) => written.get(part) as OutletId;
+  const operandsOf = (part: Formula): readonly Formula[] => {
+    if (!("args" in part)) return [];
+    const gate = gateOf(part);
+    return gate ? [part.args[0], gate] : part.args;
   };
   const spell = (part: Formula): OutletId => {
     if (part.op === "input") return inputs[part.index];
     if (part.op === "constant") return graph.constant(Tensor.scalar(part.value, part.dtype));
-    const gate = gateOf(part);
-    if (gate) return graph.op("Mul", [write(part.args[0]), graph.op("Sigmoid", [write(F.neg(gate))])]);
-    const args = part.args.map(write);
+    const args = operandsOf(part).map(outletOf);
+    if (gateOf(part)) return graph.op("Mul", [args[0], graph.op("Sigmoid", [graph.op("Neg", [args[1]])])]);
     if (part.op === "cast") return castTo(graph, args[0], part.dtype);
     if (part.op === "expm1") return graph.op("Sub", [graph.op("Exp", args), 1]);
     if (part.op === "log1p") return graph.op("Log", [graph.op("Add", [args[0], 1])]);
     if (part.op === "rem") return graph.op("Mod", args, { fmod: 1 });
     return graph.op(OP_NAMES[part.op] ?? part.op[0].toUpperCase() + part.op.slice(1), args);
   };
-  return write(formula);
+  for (const part of F.partsOf(formula, (part) => (written.has(part) ? [] : operandsOf(part)))) {
+    if (!written.has(part)) written.set(part, spell(part));
+  }
+  return outletOf(formula);
 }

@@ -55,6 +55,9 @@ export interface Application {
   readonly grants?: (left: D.Dim, right: D.Dim) => boolean;
 }
 
+/** More shapes than this are broadcast in two halves. */
+const MANY_SHAPES = 8;
+
 export class OpContext {
   readonly requirements: Requirement[] = [];
 
@@ -223,6 +226,11 @@ export class OpContext {
 
   /** The same for a list of any length, which the stack would not hold as arguments. */
   broadcastAll(shapes: readonly (readonly D.Dim[])[]): D.Dim[] {
+    // Taken one by one, each of many symbolic sizes would bring a requirement that names all those before it.
+    if (shapes.length > MANY_SHAPES) {
+      const half = shapes.length >> 1;
+      return this.broadcast(this.broadcastAll(shapes.slice(0, half)), this.broadcastAll(shapes.slice(half)));
+    }
     const result = new Array<D.Dim>(shapes.reduce((rank, { length }) => Math.max(rank, length), 0)).fill(1);
     const complaint: Complaint = (a, b) =>
       `shapes ${shapes.map(D.formatShape).join(" and ")} do not broadcast: ${a} meets ${b}`;

@@ -1,5 +1,6 @@
 import { UnsupportedError } from "../errors.ts";
-import { MAX_ELEMENTS, MAX_STRINGS } from "../limits.ts";
+import { checkHeap } from "../host/heap.ts";
+import { HEAP_PER_STRING, MAX_ELEMENTS, MAX_STRINGS } from "../limits.ts";
 
 /** One element. int64 and uint64 are bigints, bool is 0 or 1. */
 export type Scalar = number | bigint | string;
@@ -107,6 +108,7 @@ export function storageClass(dtype: DType): StorageClass {
 export function allocate(dtype: DType, count: number): Storage {
   const limit = dtype === "string" ? MAX_STRINGS : MAX_ELEMENTS;
   if (count > limit) throw new UnsupportedError(`a tensor of ${count} elements is over the limit of ${limit}`);
+  if (dtype === "string") checkHeap(count * HEAP_PER_STRING, `${count} strings`);
   try {
     return dtype === "string" ? new Array<string>(count).fill("") : new (storageClass(dtype))(count);
   } catch (cause) {

@@ -77,14 +77,18 @@ export function select(condition: Formula, ifTrue: Operand, ifFalse: Operand): F
 /** Floats round to nearest; integers truncate, then wrap. */
 export const cast = (x: Formula, dtype: DType): Formula => (x.dtype === dtype ? x : { op: "cast", args: [x], dtype });
 
+const argumentsOf = (part: Formula): readonly Formula[] => ("args" in part ? part.args : []);
+
 /** Every part of a formula once, operands before their users. The formula itself comes last. */
-export function partsOf(formula: Formula): Formula[] {
+export function partsOf(formula: Formula, operandsOf = argumentsOf): Formula[] {
   const parts = new Set<Formula>();
-  const visit = (part: Formula): void => {
-    if (parts.has(part)) return;
-    if ("args" in part) part.args.forEach(visit);
-    parts.add(part);
-  };
-  visit(formula);
+  // A Sum is as deep as it has inputs, which the call stack would not hold.
+  const path = [formula];
+  while (path.length > 0) {
+    const part = path[path.length - 1];
+    const next = operandsOf(part).find((operand) => !parts.has(operand));
+    if (next) path.push(next);
+    else parts.add(path.pop() as Formula);
+  }
   return [...parts];
 }

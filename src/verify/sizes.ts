@@ -18,7 +18,7 @@ const CANDIDATES = [2, 3, 4, 1, ...range(60).map((i) => i + 5), ...range(60).map
 /** The most sets of sizes that `cornerSizes` looks for. */
 const MAX_CORNERS = 12;
 
-/** Conditions checked before a search gives up. */
+/** Conditions checked before a search gives up, beyond one pass over them all. */
 const BUDGET = 200_000;
 
 /** A side that cannot be evaluated is NaN, and fails each of these. */
@@ -68,37 +68,51 @@ function problemOf(model: Model, known: Sizes, prefer?: Preference): Problem {
 function search({ known, candidates }: Problem, conditions: readonly Condition[]): Sizes | undefined {
   const free = [...candidates.keys()];
   const sizes = new Map(known);
-  const decidable = conditions
-    .map((condition) => ({ ...condition, keys: keysOf(condition).filter((key) => !known.has(key)) }))
-    .filter(({ keys }) => keys.every((key) => free.includes(key)));
+  const places = new Map(free.map((key, index) => [key, index]));
   // A condition is checked as soon as its last symbol has a size.
-  const stages = free.map((key) =>
-    decidable.filter(({ keys }) => free.findLast((other) => keys.includes(other)) === key),
-  );
-  let budget = BUDGET;
+  const stages = free.map((): (Condition & { keys: string[] })[] => []);
+  for (const condition of conditions) {
+    const keys = keysOf(condition).filter((key) => !known.has(key));
+    const last = keys.reduce((latest, key) => Math.max(latest, places.get(key) ?? Number.POSITIVE_INFINITY), -1);
+    stages[last]?.push({ ...condition, keys });
+  }
+  let budget = BUDGET + free.length + conditions.length;
 
-  /** Gives the symbols to blame, or nothing once all have a size. */
-  function extend(index: number): Set<string> | undefined {
-    if (index === free.length) return undefined;
+  /** One for each symbol that has a size. They are a list, as a model may have more symbols than the stack has room. */
+  const choices: { readonly untried: Iterator<number>; readonly blamed: Set<string> }[] = [];
+  /** The symbols that had a part in the latest dead end, until one of them gets another size. */
+  let culprits: ReadonlySet<string> | undefined;
+  while (culprits || choices.length < free.length) {
+    if (!culprits) choices.push({ untried: sizesToTry(choices.length), blamed: new Set() });
+    const index = choices.length - 1;
+    if (index < 0 || budget < 0) return undefined;
     const key = free[index];
-    const blamed = new Set<string>();
-    sizes.delete(key);
+    if (culprits && !culprits.has(key)) {
+      sizes.delete(key);
+      choices.pop();
+      continue;
+    }
+    const { untried, blamed } = choices[index];
+    for (const culprit of culprits ?? []) if (culprit !== key) blamed.add(culprit);
+    const { done, value } = untried.next();
+    if (done) {
+      culprits = blamed;
+      continue;
+    }
+    budget -= stages[index].length + 1;
+    sizes.set(key, value);
+    const broken = stages[index].find((condition) => !holds(condition, sizes));
+    culprits = broken && new Set(broken.keys);
+  }
+  return sizes;
+
+  /** The candidates, and then the sizes that the conditions demand. */
+  function sizesToTry(index: number): Iterator<number> {
     const demanded = stages[index]
       .flatMap(({ left, right }) => [left, right].map((side) => D.evaluate(side, sizes)))
       .filter((size) => size > 0 && size < D.MAX_SIZE);
-    for (const size of new Set([...(candidates.get(key) ?? []), ...demanded])) {
-      budget -= stages[index].length + 1;
-      if (budget < 0) break;
-      sizes.set(key, size);
-      const broken = stages[index].find((condition) => !holds(condition, sizes));
-      const culprits = broken ? new Set(broken.keys) : extend(index + 1);
-      if (!culprits?.has(key)) return culprits;
-      for (const culprit of culprits) if (culprit !== key) blamed.add(culprit);
-    }
-    return blamed;
+    return new Set([...(candidates.get(free[index]) ?? []), ...demanded]).values();
   }
-
-  return extend(0) ? undefined : sizes;
 }
 
 /** A graph that may run, and what has to hold of the sizes for that. */
@@ -167,9 +181,11 @@ function freeAxes(model: Model, known: Sizes): D.Dim[] {
 export function* possibleLinks(model: Model, known: Sizes): Generator<Condition> {
   const axes = freeAxes(model, known);
   const link = (left: D.Dim, right: D.Dim): Condition => ({ relation: "equal", left, right });
-  const pairs = axes.flatMap((a, index) => axes.slice(index + 1).map((b) => [a, b]));
-  for (const [a, b] of pairs) yield link(a, b);
-  for (const [a, b] of pairs) for (const sum of axes) if (sum !== a && sum !== b) yield link(sum, D.add(a, b));
+  function* pairs() {
+    for (const [index, a] of axes.entries()) for (const b of axes.slice(index + 1)) yield [a, b];
+  }
+  for (const [a, b] of pairs()) yield link(a, b);
+  for (const [a, b] of pairs()) for (const sum of axes) if (sum !== a && sum !== b) yield link(sum, D.add(a, b));
   for (const axis of axes) yield link(axis, 1);
 }
 

@@ -1,7 +1,6 @@
 /** JSON with each value's place. JSON.parse would round int64 values, drop a repeated key, and give no line. */
 
 import { InvalidModelError, printable, quote } from "../../errors.ts";
-import { MAX_RECORDS } from "../../limits.ts";
 
 /** A number as it was typed. */
 export class Numeral {
@@ -57,7 +56,6 @@ const HINTS: readonly (readonly [RegExp, string])[] = [
 ];
 
 class Parser {
-  private values = 0;
   private at = 0;
   private line = 1;
 
@@ -128,7 +126,6 @@ class Parser {
 
   private value(parent: Located | undefined, step: string | number, depth: number): Located {
     if (depth > MAX_DEPTH) this.fail(`it nests deeper than the limit of ${MAX_DEPTH}`);
-    if (++this.values > MAX_RECORDS) this.fail(`it has more values than the limit of ${MAX_RECORDS}`);
     const next = this.peek();
     const located = new Located(this.line, parent, step);
     if (next === '"') located.value = this.string();

@@ -1,6 +1,7 @@
 /** What tgc's JSON documents share: UTF-8 text, a version, and a schema. */
 import { InvalidModelError, UnsupportedError } from "../../errors.ts";
 import { exactText, fromUtf8 } from "../bytes.ts";
+import { checkSize } from "./census.ts";
 import { type Codec, type Definitions, entriesAt } from "./codec.ts";
 import { type Located, parseJson } from "./parse.ts";
 import { printJson } from "./print.ts";
@@ -10,6 +11,7 @@ export const versionOf = (version: number): Codec<number> => ({ ...count, schema
 
 /** The root of a document, whose version is checked before any key that a later one may have brought. */
 export function parseVersioned(bytes: Uint8Array, title: string, current: number): Located {
+  checkSize(bytes);
   const source = exactText(bytes);
   if (source === undefined) {
     const line = fromUtf8(bytes).split("\ufffd")[0].split("\n").length;

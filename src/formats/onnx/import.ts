@@ -4,11 +4,10 @@ import { InletId, type OutletId } from "../../graph/ids.ts";
 import { type LocalFunction, Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { type Attribute, captureOp, faultOp, initializerOp, inputOp, type Op, STRUCTURAL } from "../../graph/op.ts";
-import { checkLimit, MAX_NODES } from "../../limits.ts";
+import { checkNodeCount } from "../../host/heap.ts";
 import { createOp } from "../../ops/registry.ts";
 import { progress } from "../../progress.ts";
 import type { DataFiles } from "../data-files.ts";
-import { checkHeap } from "../heap.ts";
 import { classified, placed, within } from "../within.ts";
 import { importAttributes } from "./attributes.ts";
 import type { Proto } from "./messages.ts";
@@ -63,8 +62,7 @@ class GraphImporter {
     model.name = graph.name ?? "";
     const { count } = this.context;
     count.nodes += [graph.node, graph.input, graph.initializer].reduce((sum, list) => sum + (list?.length ?? 0), 0);
-    checkLimit(count.nodes, MAX_NODES, "the number of its nodes");
-    checkHeap(count.nodes);
+    checkNodeCount(count.nodes);
     this.addSources(graph);
     // Every tensor is named before any is looked up, so the order of the nodes does not matter.
     const nodes = (graph.node ?? []).map((proto) => [proto, this.addNode(proto)] as const);

@@ -1,57 +1,19 @@
 /** Protobuf bytes to and from messages, driven by the table. No code is generated, which keeps start-up short. */
 
-import protobuf, { type Writer } from "protobufjs/minimal.js";
+import protobuf, { type Reader, type Writer } from "protobufjs/minimal.js";
 import { InvalidModelError, TgcError } from "../../errors.ts";
 import type { Int } from "../../graph/op.ts";
-import { checkLimit, MAX_LIST_LENGTH, MAX_RECORDS } from "../../limits.ts";
 import { progress } from "../../progress.ts";
 import { Weight } from "../../tensor/weight.ts";
-import { exactText, joinBytes, lengthOf, type Part } from "../bytes.ts";
-import { MESSAGES, type MessageName, type Proto, type ScalarValues } from "./messages.ts";
-
-const [VARINT, FIXED64, DELIMITED, FIXED32] = [0, 1, 2, 5];
-
-/** A body takes three levels, so this allows control flow 100 deep. */
-const MAX_DEPTH = 320;
+import { exactText, lengthOf, type Part } from "../bytes.ts";
+import { checkSize } from "./census.ts";
+import { DELIMITED, FIELDS, type Field, isMessage, MAX_DEPTH } from "./fields.ts";
+import type { MessageName, Proto } from "./messages.ts";
 
 /** Bytes below this size are copied into their message; larger ones stay parts of their own. */
 const COPIED = 1 << 16;
 
-class Reader extends protobuf.Reader {
-  messages = 0;
-}
-
 type Fields = Record<string, unknown>;
-type Row = readonly [id: number, type: keyof ScalarValues | MessageName, rule?: "repeated" | "packed"];
-
-interface Field {
-  readonly name: string;
-  readonly id: number;
-  readonly type: Row[1];
-  readonly rule: Row[2];
-  /** The wire type of one item. */
-  readonly wire: number;
-}
-
-const WIRES: Partial<Record<Row[1], number>> = {
-  int: VARINT,
-  long: VARINT,
-  float: FIXED32,
-  raw32: FIXED32,
-  raw64: FIXED64,
-};
-
-const isMessage = (type: string): type is MessageName => type in MESSAGES;
-
-/** Each message's fields, in the order of their numbers. */
-const FIELDS = Object.fromEntries(
-  Object.entries<Record<string, Row>>(MESSAGES).map(([message, rows]) => {
-    const fields = Object.entries(rows)
-      .map(([name, [id, type, rule]]): Field => ({ name, id, type, rule, wire: WIRES[type] ?? DELIMITED }))
-      .sort((a, b) => a.id - b.id);
-    return [message, new Map(fields.map((field) => [field.id, field]))];
-  }),
-);
 
 function readLong(reader: Reader): Int {
   if (reader.buf[reader.pos] < 128) return reader.uint32();
@@ -69,7 +31,7 @@ function enterStretch(reader: Reader): number {
   return outer;
 }
 
-function readItem(reader: Reader, type: Row[1], earlier: unknown, depth: number): unknown {
+function readItem(reader: Reader, type: Field["type"], earlier: unknown, depth: number): unknown {
   switch (type) {
     case "int":
       return reader.int32();
@@ -106,29 +68,40 @@ function readField(reader: Reader, field: Field, wire: number, message: Fields, 
   if (wire !== field.wire && wire !== DELIMITED) return false;
   let items = message[name] as unknown[] | undefined;
   if (!items) message[name] = items = [];
-  if (wire === field.wire) addItem(reader, type, items, depth);
+  if (wire === field.wire) items.push(readItem(reader, type, undefined, depth));
   else {
     const outer = enterStretch(reader);
-    while (reader.pos < reader.len) addItem(reader, type, items, depth);
+    while (reader.pos < reader.len) items.push(readItem(reader, type, undefined, depth));
     reader.len = outer;
   }
   return true;
 }
 
-function addItem(reader: Reader, type: Row[1], items: unknown[], depth: number): void {
-  checkLimit(items.push(readItem(reader, type, undefined, depth)), MAX_LIST_LENGTH, "a list's length");
+/** The bytes of some stretches of a file, one after another. `bounds` has the start and the end of each. */
+function joinStretches(bytes: Uint8Array, bounds: readonly number[], earlier?: Uint8Array): Uint8Array {
+  if (bounds.length === 2 && !earlier) return bytes.subarray(bounds[0], bounds[1]);
+  let offset = earlier?.length ?? 0;
+  const joined = new Uint8Array(bounds.reduce((sum, bound, index) => sum + (index % 2 ? bound : -bound), offset));
+  if (earlier) joined.set(earlier);
+  for (let index = 0; index < bounds.length; index += 2) {
+    joined.set(bytes.subarray(bounds[index], bounds[index + 1]), offset);
+    offset += bounds[index + 1] - bounds[index];
+  }
+  return joined;
 }
 
 function readFields(reader: Reader, type: string, message: Fields, depth: number): void {
   if (depth > MAX_DEPTH) throw new InvalidModelError(`it nests deeper than the limit of ${MAX_DEPTH} messages`);
-  checkLimit(++reader.messages, MAX_RECORDS, "the number of its messages");
   progress("reading");
   const fields = FIELDS[type];
-  let runs: Map<string, Uint8Array[]> | undefined;
-  const append = (name: string, bytes: Uint8Array) => {
+  let runs: Map<string, number[]> | undefined;
+  /** Adds the bytes from `start` to where the reader is. A view of each would take fifty times the room. */
+  const append = (name: string, start: number) => {
     runs ??= new Map();
-    if (!runs.has(name)) runs.set(name, message[name] ? [message[name] as Uint8Array] : []);
-    runs.get(name)?.push(bytes);
+    const bounds = runs.get(name) ?? [];
+    if (bounds.length === 0) runs.set(name, bounds);
+    if (bounds.at(-1) === start) bounds[bounds.length - 1] = reader.pos;
+    else bounds.push(start, reader.pos);
   };
   while (reader.pos < reader.len) {
     const start = reader.pos;
@@ -138,19 +111,28 @@ function readFields(reader: Reader, type: string, message: Fields, depth: number
     const wire = tag & 7;
     const field = fields.get(id);
     const isRun = field?.type === "raw32" || field?.type === "raw64";
-    if (isRun && wire === DELIMITED) append(field.name, reader.bytes());
-    else if (isRun && wire === field.wire) append(field.name, reader.raw(at, reader.skipType(wire).pos));
-    else if (!field || !readField(reader, field, wire, message, depth)) {
+    if (isRun && wire === DELIMITED) {
+      const { length } = reader.bytes();
+      append(field.name, reader.pos - length);
+    } else if (isRun && wire === field.wire) {
+      reader.skipType(wire);
+      append(field.name, at);
+    } else if (!field || !readField(reader, field, wire, message, depth)) {
       reader.pos = at;
-      append("unread", reader.raw(start, reader.skipType(wire, 0, id).pos));
+      reader.skipType(wire, 0, id);
+      append("unread", start);
     }
   }
-  if (runs) for (const [name, parts] of runs) message[name] = joinBytes(parts);
+  if (!runs) return;
+  for (const [name, bounds] of runs) {
+    message[name] = joinStretches(reader.buf, bounds, message[name] as Uint8Array | undefined);
+  }
 }
 
 /** The message's bytes fields are views of `bytes`. */
 export function decode<N extends MessageName>(type: N, bytes: Uint8Array): Proto<N> {
-  const reader = new Reader(bytes);
+  checkSize(type, bytes);
+  const reader = new protobuf.Reader(bytes);
   const message = {};
   try {
     readFields(reader, type, message, 0);
@@ -166,7 +148,7 @@ export function decode<N extends MessageName>(type: N, bytes: Uint8Array): Proto
   return message;
 }
 
-function writeScalar(writer: Writer, type: Row[1], value: unknown): void {
+function writeScalar(writer: Writer, type: Field["type"], value: unknown): void {
   if (typeof value === "string") writer.string(value);
   else if (type === "float") writer.float(value as number);
   else if (typeof value !== "bigint") writer.int64(value as number);
@@ -219,7 +201,7 @@ const HOLDERS = Object.fromEntries(
 );
 
 /** Every tensor in a message, at any depth. */
-export function tensorsIn(type: Row[1], message: object, found: Proto<"Tensor">[] = []): Proto<"Tensor">[] {
+export function tensorsIn(type: Field["type"], message: object, found: Proto<"Tensor">[] = []): Proto<"Tensor">[] {
   if (type === "Tensor") found.push(message);
   HOLDERS[type].forEach(({ name, type: item, rule }) => {
     const value = (message as Fields)[name];

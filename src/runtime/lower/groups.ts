@@ -13,6 +13,7 @@ import { ifDetermined, known, OpContext } from "../../ops/context.ts";
 import { definitionOf } from "../../ops/registry.ts";
 import * as F from "../../tensor/formula.ts";
 import type { Surveyed } from "./survey.ts";
+import { isWide } from "./wide.ts";
 
 /** More would spill the registers, for little gain. */
 const MAX_MEMBERS = 24;
@@ -60,6 +61,7 @@ export function roundedWhereItMatters(sensitivities: Sensitivities, outlet: Outl
 
 function isPointwise(model: Model, node: Node): boolean {
   const leaf = (outlet: OutletId) => F.input(0, known(model.fact(outlet).dtype));
+  if (isWide(node)) return false;
   const formula = definitionOf(node.op)?.formula && ifDetermined(() => formulaOfNode(model, node, leaf));
   return formula !== undefined && supportsFormula(formula);
 }

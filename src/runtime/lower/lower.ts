@@ -45,6 +45,7 @@ import { SCANS } from "./scans.ts";
 import { type Surveyed, survey } from "./survey.ts";
 import { TRANSPOSED } from "./transposed.ts";
 import { Values } from "./values.ts";
+import { inStages, isWide } from "./wide.ts";
 import { CONVOLUTIONS, POOLS } from "./windows.ts";
 
 /** The ops that can take an epilogue. */
@@ -126,7 +127,7 @@ class Lowerer implements Surroundings {
     const bridged = [...this.bridges.values()].flatMap(({ from, steps }) => [...nodesOf(from), ...steps]);
     const absorbed = new Set([...[...this.attentions.values()].flatMap(innerNodes), ...bridged]);
     for (const [node, { role, guards, binds }] of this.nodes) {
-      values.segment.guards.push(...guards);
+      for (const guard of guards) values.segment.guards.push(guard);
       if (absorbed.has(node)) continue;
       const group = this.groups.get(node) ?? { head: node, members: [] };
       if (role === "open") values.interpret(node);
@@ -250,7 +251,7 @@ class Lowerer implements Surroundings {
   private lowerNode(node: Node, places: Places): Producer | undefined {
     const { values } = this;
     const site = this.siteOf(node, places);
-    const lowering = LOWERINGS.get(opName(node.op)) ?? asView;
+    const lowering = LOWERINGS.get(opName(node.op)) ?? (isWide(node) ? inStages : asView);
     const lowered = ifDetermined(() => lowering(site));
     if (lowered && !isViews(lowered)) return lowered;
     values.flush([node]);

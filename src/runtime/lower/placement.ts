@@ -18,7 +18,14 @@ const MIN_RUN = 256;
 /** A low guess at a symbolic extent. */
 const LEAST_TYPICAL = 16;
 
+interface Parts {
+  readonly axis: number;
+  readonly starts: readonly D.Dim[];
+}
+
 export class Placement {
+  private readonly ready = new Set<Node>();
+  private readonly parts = new Map<Node, Parts>();
   private readonly placed = new Map<OutletId, View>();
 
   constructor(
@@ -26,8 +33,14 @@ export class Placement {
     private readonly nodes: ReadonlyMap<Node, Surveyed>,
     private readonly schedule: Schedule,
     /** Whether kernels will run a node, and its output's size is known by now. */
-    private readonly isReady: (node: Node) => boolean,
+    private readonly isReadyNow: (node: Node) => boolean,
   ) {}
+
+  /** A node that is ready stays so. Each of its inputs asks, and the answer takes a look at them all. */
+  private isReady(node: Node): boolean {
+    if (!this.ready.has(node) && this.isReadyNow(node)) this.ready.add(node);
+    return this.ready.has(node);
+  }
 
   /** Memory for an outlet. An input of a Concat gets its part of the Concat's output. */
   place(outlet: OutletId, order?: readonly number[], depth = 0): View {
@@ -64,9 +77,8 @@ export class Placement {
     const joined = depth < 4 ? readers.find((inlet) => isOp(model.node(inlet.node).op, "Concat")) : undefined;
     if (joined) {
       const concat = model.node(joined.node);
-      const op = contextOf(model, concat);
-      const axis = concatAxis(op);
-      const start = D.sum(range(joined.slot).map((slot) => op.shape(slot)[axis]));
+      const { axis, starts } = this.partsOf(concat);
+      const start = starts[joined.slot];
       return { ...D.sliceLayout(this.place(concat.output(), order, depth + 1), axis, start, shape[axis]), shape };
     }
     const reader = readers.length === 1 ? model.node(readers[0].node) : undefined;
@@ -79,6 +91,18 @@ export class Placement {
     const wanted = model.isOutput(outlet) ? range(shape.length) : perm;
     const suits = wanted && wanted.at(-1) === (order?.at(-1) ?? shape.length - 1);
     return this.apart(outlet, suits ? wanted : order);
+  }
+
+  /** Where each input of a Concat starts. It is worked out once, as every input asks. */
+  private partsOf(concat: Node): Parts {
+    const found = this.parts.get(concat);
+    if (found) return found;
+    const op = contextOf(this.model, concat);
+    const axis = concatAxis(op);
+    const starts: D.Dim[] = [0];
+    for (const slot of range(op.inputCount - 1)) starts.push(D.add(starts[slot], op.shape(slot)[axis]));
+    this.parts.set(concat, { axis, starts });
+    return { axis, starts };
   }
 
   /** A channels-last image that only a convolution reads is written between the margins that this needs. */
