@@ -41,6 +41,10 @@ export const MAX_STRINGS = 2 ** 25;
 /** The bytes of heap that a short string takes, with its place in a tensor. */
 export const HEAP_PER_STRING = 80;
 
+/** Of an .npz file that tgc writes. A plain zip archive counts its entries in 16 bits, and its bytes in 32. */
+export const MAX_NPZ_ARRAYS = 65_535;
+export const MAX_NPZ_BYTES = 4_000_000_000;
+
 /** The terms of a symbolic size, and the characters of its canonical text. */
 export const MAX_TERMS = 500;
 export const MAX_EXPRESSION_LENGTH = 20_000;

@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 import { optimize } from "../passes/optimize.ts";
 import { load } from "../src/formats/load.ts";
 import { toOnnx } from "../src/formats/save.ts";
+import { writeNpz } from "../src/formats/values/npz.ts";
 import * as limits from "../src/limits.ts";
 import { range } from "../src/tensor/shape.ts";
 import { Tensor } from "../src/tensor/tensor.ts";
@@ -100,6 +101,12 @@ test.each([
   };
   fs.writeFileSync(at("model.json"), JSON.stringify({ version: 1, opsets: { "": 17 }, graph }));
   expect(new Set(optimize(await load(at("model.json"))).report.after.keys())).toEqual(new Set(ops));
+});
+
+test("more arrays than an npz can count are refused", async () => {
+  const zero = Tensor.scalar(0);
+  const arrays = new Map(range(65_536).map((index) => [`y${index}`, zero]));
+  await expect(writeNpz(arrays)).rejects.toThrow("65536 arrays is over the limit");
 });
 
 test("the manual states each limit", () => {

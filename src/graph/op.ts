@@ -104,7 +104,7 @@ export function bodiesOf(op: Op): Model[] {
   if (op.attributes.size === 0) return bodies;
   op.attributes.forEach(({ kind, value }) => {
     if (kind === "graph") bodies.push(value);
-    else if (kind === "graphs") bodies.push(...value);
+    else if (kind === "graphs") for (const body of value) bodies.push(body);
   });
   return bodies;
 }

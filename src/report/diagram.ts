@@ -139,7 +139,7 @@ export function neighbourhood(diagram: Diagram, name: string): Diagram {
     };
     addRest("from");
     part.boxes.push(box);
-    part.arrows.push(...arrows.filter(({ from, to }) => to === box && near.has(from)));
+    for (const arrow of arrows) if (arrow.to === box && near.has(arrow.from)) part.arrows.push(arrow);
     addRest("to");
   }
   return part;

@@ -164,7 +164,7 @@ export class Machine {
       if (this.resident.has(region) || order.has(region)) continue;
       const parts = [...this.partsOf(region)].filter((part) => !this.resident.has(part) && !order.has(part));
       if (parts.length === 0) order.add(region);
-      else pending.push(region, ...parts);
+      else for (const part of [region, ...parts]) pending.push(part);
     }
     return [...order];
   }
@@ -210,7 +210,7 @@ export class Machine {
           code,
           list.address,
           source.length,
-          Math.max(0, ...source.map((made) => staticSize(made.scratchBytes))),
+          source.reduce((most, made) => Math.max(most, staticSize(made.scratchBytes)), 0),
         );
       } finally {
         this.heap.release(list);

@@ -85,7 +85,7 @@ extern "C" {
 #endif
 
 #define ${macro}_WEIGHT_BYTES ${script.weights.reduce((sum, part) => sum + part.length, 0)}
-#define ${macro}_MAX_RANK ${Math.max(1, ...outputs.map(({ shape }) => shape.length))}
+#define ${macro}_MAX_RANK ${outputs.reduce((most, { shape }) => Math.max(most, shape.length), 1)}
 
 /* The sizes of the dynamic axes. */
 typedef struct {

@@ -28,9 +28,9 @@ function described({ name, dtype, shape }: ScriptPort): string {
 
 export function writeModule(script: Script, files: { module: string; weights: string }): string {
   const statements = statementsOf(script, DIALECT);
-  const mostArguments = Math.max(
+  const mostArguments = script.actions.reduce(
+    (most, action) => Math.max(most, action.kind === "launch" ? action.args.length : 0),
     0,
-    ...script.actions.map((action) => (action.kind === "launch" ? action.args.length : 0)),
   );
   const weights = ALIGNMENT * (1 + Math.ceil((WORD_BYTES * (COMMAND.headerWords + mostArguments)) / ALIGNMENT));
   const weightBytes = script.weights.reduce((sum, part) => sum + part.length, 0);

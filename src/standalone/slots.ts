@@ -17,20 +17,27 @@ export class Slots {
   /** In `events`, a region's first mention begins its life and its second ends it. Slot 0 holds `scratch`. */
   constructor(events: readonly Region[], scratch: readonly D.Dim[]) {
     this.sizes = [[...scratch]];
-    const free = new Set<number>();
-    const misfit = (slot: number, bytes: D.Dim) =>
-      Math.abs(Math.log(Math.max(...this.sizes[slot].map(typical)) / typical(bytes)));
+    // By the typical size of each, so that many slots of one size cost no more to search than one.
+    const free = new Map<number, number[]>();
+    const sizeOf = (slot: number) =>
+      this.sizes[slot].reduce<number>((most, bytes) => Math.max(most, typical(bytes)), 0);
+    const takeBestFit = (bytes: D.Dim): number | undefined => {
+      const misfit = (size: number) => Math.abs(Math.log(size / typical(bytes)));
+      const [best] = [...free.keys()].sort((a, b) => misfit(a) - misfit(b));
+      const slot = free.get(best)?.pop();
+      if (free.get(best)?.length === 0) free.delete(best);
+      return slot;
+    };
     for (const region of events) {
       const held = this.slots.get(region);
       if (held !== undefined) {
-        free.add(held);
+        const alike = free.get(sizeOf(held)) ?? [];
+        alike.push(held);
+        free.set(sizeOf(held), alike);
         continue;
       }
-      const [slot = this.add(region.bytes)] = [...free].sort(
-        (a, b) => misfit(a, region.bytes) - misfit(b, region.bytes),
-      );
+      const slot = takeBestFit(region.bytes) ?? this.add(region.bytes);
       if (!this.sizes[slot].some((bytes) => D.equals(bytes, region.bytes))) this.sizes[slot].push(region.bytes);
-      free.delete(slot);
       this.slots.set(region, slot);
     }
   }

@@ -49,9 +49,7 @@ class InputReader {
 
   /** Names and paths may both hold "=", so the model's own names decide where a spec divides. */
   async offers(spec: string): Promise<Offer[]> {
-    const [port] = this.model.inputs
-      .filter(({ name }) => spec.startsWith(`${name}=`))
-      .sort((a, b) => b.name.length - a.name.length);
+    const port = [...spec.matchAll(/=/g)].map(({ index }) => this.ports.get(spec.slice(0, index))).findLast(Boolean);
     const path = port ? spec.slice(port.name.length + 1) : spec;
     const found = host.stat(path);
     if (!found && !port && /^[^=]+=/.test(spec)) {
@@ -97,7 +95,8 @@ class InputReader {
       const wanted = port ? `none is called ${quote(port.name)}` : this.inputList;
       throw new InputError(`its arrays are ${listOf(arrays.keys())}, but ${wanted}: save them under the inputs' names`);
     }
-    const unused = [...arrays.keys()].filter((key) => !used.includes(key));
+    const isUsed = new Set(used);
+    const unused = [...arrays.keys()].filter((key) => !isUsed.has(key));
     if (unused.length > 0 && !port) this.notes.push(`${quote(path)}: the model has no input for ${listOf(unused)}`);
     return used.map((key) => ({
       path,
@@ -138,6 +137,6 @@ class InputReader {
 export async function readInputs(model: Model, specs: readonly string[]): Promise<Inputs> {
   const reader = new InputReader(model);
   const offers: Offer[] = [];
-  for (const spec of specs) offers.push(...(await reader.offers(spec)));
+  for (const spec of specs) for (const offer of await reader.offers(spec)) offers.push(offer);
   return { feeds: reader.feeds(offers), notes: reader.notes };
 }

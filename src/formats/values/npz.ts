@@ -1,6 +1,9 @@
 /** NumPy's .npz format: a zip archive of .npy files. fflate is loaded on demand, as most runs need none. */
+import type { UnzipFileInfo } from "fflate";
 import { InputError, quote } from "../../errors.ts";
+import { checkLimit, MAX_NPZ_ARRAYS, MAX_NPZ_BYTES } from "../../limits.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { toUtf8 } from "../bytes.ts";
 import { identify } from "../identify.ts";
 import { within } from "../within.ts";
 import { readNpy, writeNpy } from "./npy.ts";
@@ -30,19 +33,37 @@ const MAX_RATIO = 1032;
 const END_RECORD = 0x06054b50;
 const ZIP64_LOCATOR = 0x07064b50;
 
-/** The CRC-32 of each entry, in the order of the archive's directory. fflate neither checks nor reports them. */
-function statedChecksums(bytes: Uint8Array, count: number): number[] {
+/** What a 32-bit field holds when its value is in the entry's zip64 field instead. */
+const IN_ZIP64 = 0xffffffff;
+
+const STORED = 0;
+const DEFLATED = 8;
+
+/**
+ * The CRC-32 of each entry and where its contents start, in the order of the archive's directory. fflate reports
+ * neither, and would search the whole directory for each entry that it unpacks.
+ */
+function locateEntries(bytes: Uint8Array, count: number): { checksum: number; start: number }[] {
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-  const word = (at: number) => view.getInt32(at, true);
+  const short = (at: number) => view.getUint16(at, true);
+  const word = (at: number) => view.getUint32(at, true);
   let end = bytes.length - 22;
   while (word(end) !== END_RECORD) end--;
   const isZip64 = end >= 20 && word(end - 20) === ZIP64_LOCATOR;
-  let entry = view.getUint32(isZip64 ? view.getUint32(end - 12, true) + 48 : end + 16, true);
+  let entry = word(isZip64 ? word(end - 12) + 48 : end + 16);
   return Array.from({ length: count }, () => {
-    const checksum = word(entry + 16);
-    // The name, the extra field and the comment follow the 46 fixed bytes.
-    entry += [28, 30, 32].reduce((size, field) => size + view.getUint16(entry + field, true), 46);
-    return checksum;
+    const checksum = word(entry + 16) | 0;
+    // The name, the extra fields and the comment follow the 46 fixed bytes.
+    const extras = entry + 46 + short(entry + 28);
+    let header = word(entry + 42);
+    if (header === IN_ZIP64) {
+      let extra = extras;
+      while (short(extra) !== 1) extra += 4 + short(extra + 2);
+      const sizesBefore = [20, 24].filter((field) => word(entry + field) === IN_ZIP64).length;
+      header = word(extra + 4 + 8 * sizesBefore);
+    }
+    entry = extras + short(entry + 30) + short(entry + 32);
+    return { checksum, start: header + 30 + short(header + 26) + short(header + 28) };
   });
 }
 
@@ -56,30 +77,35 @@ function orDamaged<T>(read: () => T): T {
 
 /** Each array by its key. It is unpacked when asked for, so one that nobody needs does no harm. */
 export async function readNpz(bytes: Uint8Array): Promise<Map<string, () => Tensor>> {
-  const { unzipSync, ZipPassThrough } = await import("fflate");
-  const files: string[] = [];
-  const checksums = orDamaged(() => {
+  const { inflateSync, unzipSync, ZipPassThrough } = await import("fflate");
+  const files: UnzipFileInfo[] = [];
+  const entries = orDamaged(() => {
     unzipSync(bytes, {
-      filter({ name, originalSize }) {
-        if (originalSize > bytes.length * MAX_RATIO || files.push(name) > bytes.length)
+      filter(file) {
+        if (file.originalSize > bytes.length * MAX_RATIO || files.push(file) > bytes.length)
           throw new RangeError("the directory states more than the archive can hold");
         return false;
       },
     });
-    return statedChecksums(bytes, files.length);
+    return locateEntries(bytes, files.length);
   });
-  const unpack = (file: string, checksum: number) => {
-    const contents = unzipSync(bytes, { filter: ({ name }) => name === file })[file];
-    const summed = Object.assign(new ZipPassThrough(file), { ondata() {} });
+  const unpack = (index: number) => {
+    const { name, size, originalSize, compression } = files[index];
+    const { start, checksum } = entries[index];
+    if (compression !== STORED && compression !== DEFLATED) throw new RangeError("the compression is not known");
+    const packed = bytes.subarray(start, start + size);
+    const contents =
+      compression === STORED ? new Uint8Array(packed) : inflateSync(packed, { out: new Uint8Array(originalSize) });
+    const summed = Object.assign(new ZipPassThrough(name), { ondata() {} });
     summed.push(contents, true);
     if (summed.crc !== checksum) throw new RangeError("the checksum does not match");
     return contents;
   };
   const arrays = new Map<string, () => Tensor>();
-  for (const [index, file] of files.entries()) {
-    const key = nameOf(file.slice(0, -".npy".length));
-    const read = () => readNpy(orDamaged(() => unpack(file, checksums[index])));
-    if (file.endsWith(".npy")) arrays.set(key, () => within(() => `array ${quote(key)}`, read));
+  for (const [index, { name: file }] of files.entries()) {
+    const name = nameOf(file.slice(0, -".npy".length));
+    const read = () => readNpy(orDamaged(() => unpack(index)));
+    if (file.endsWith(".npy")) arrays.set(name, () => within(() => `array ${quote(name)}`, read));
   }
   if (arrays.size === 0) throw new InputError(`it holds no NumPy arrays: the file is ${identify(bytes) ?? "damaged"}`);
   return arrays;
@@ -87,7 +113,12 @@ export async function readNpz(bytes: Uint8Array): Promise<Map<string, () => Tens
 
 export async function writeNpz(arrays: ReadonlyMap<string, Tensor>): Promise<Uint8Array> {
   const { zipSync } = await import("fflate");
-  const files = Object.fromEntries([...arrays].map(([name, tensor]) => [`${keyOf(name)}.npy`, writeNpy(tensor)]));
+  // fflate writes no zip64, and past these limits it would write an archive that has lost arrays.
+  checkLimit(arrays.size, MAX_NPZ_ARRAYS, `in one .npz file, the count of ${arrays.size} arrays`);
+  const entries = [...arrays].map(([name, tensor]) => [`${keyOf(name)}.npy`, writeNpy(tensor)] as const);
+  const size = entries.reduce((sum, [file, { length }]) => sum + length + 2 * toUtf8(file).length, 0);
+  checkLimit(size, MAX_NPZ_BYTES, `in one .npz file, a size of ${size} bytes`);
+  const files = Object.fromEntries(entries);
   // A fixed date keeps the bytes the same from run to run.
   return zipSync(files, { level: 0, mtime: new Date(2000, 0, 1) });
 }
