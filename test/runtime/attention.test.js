@@ -52,7 +52,8 @@ describe.each([1, 19])("with %i queries", (m) => {
   });
 
   test.each([1, 2, 4])("%i heads of keys are read where they lie", async (sharedHeads) => {
-    expect(await stepsOf(standard, sharedHeads)).toEqual(["pointwise", "copy", "attention"]);
+    // The steps before the attention work on the mask alone, and find the queries that see no key.
+    expect(await stepsOf(standard, sharedHeads)).toEqual(["pointwise", "reduce", "pointwise", "copy", "attention"]);
   });
 
   test("heads that are repeated in another order are still right", async () => {

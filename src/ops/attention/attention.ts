@@ -1,4 +1,7 @@
-/** Attention: softmax(softcap(q·kᵀ·scale) + bias)·v, where the bias is the sum of the masks. */
+/**
+ * Attention: softmax(softcap(q·kᵀ·scale) + bias)·v, where the bias is the sum of the masks. A query that the masks
+ * let see no key gives zeros.
+ */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { type DType, dtypeOfCode, isFloat } from "../../tensor/dtype.ts";
@@ -13,6 +16,8 @@ import {
   headsShape,
   packHeads,
   repeatHeads,
+  shapeOf,
+  softcapped,
   splitHeads,
 } from "./heads.ts";
 
@@ -40,8 +45,8 @@ function shownStage(op: OpContext): number {
 /** `keys` counts the past ones too. */
 function sizesWithPast(op: OpContext): AttentionSizes {
   const rank = op.rank("Q");
-  const shapeOf = (name: string) => headsShape(op, name, name === "Q" ? "q_num_heads" : "kv_num_heads", rank);
-  const sizes = attentionSizes(op, ["Q", "K", "V"].map(shapeOf));
+  const apart = (name: string) => headsShape(op, name, name === "Q" ? "q_num_heads" : "kv_num_heads", rank);
+  const sizes = attentionSizes(op, ["Q", "K", "V"].map(apart));
   if (op.has("past_key") !== op.has("past_value")) op.fail("past_key and past_value must be given together");
   if (!op.has("past_key")) return sizes;
   const [batch, sharedHeads, past, keySize] = op.shaped("past_key", [
@@ -84,11 +89,10 @@ const positionsIn = (graph: Composer, x: OutletId) =>
 const admitting = (graph: Composer, admitted: OutletId, dtype: DType) =>
   graph.op("Where", [admitted, Tensor.scalar(0, dtype), Number.NEGATIVE_INFINITY]);
 
-/** Query i sees key j where j ≤ i + the length of the past. */
-function causalMask(graph: Composer, q: OutletId, k: OutletId, past?: OutletId): OutletId {
-  const own = positionsIn(graph, q);
-  const last = past ? graph.op("Add", [own, axisSize(graph, past, 2)]) : own;
-  return graph.op("LessOrEqual", [positionsIn(graph, k), graph.op("Unsqueeze", [last, [1]])]);
+/** Query i sees key j where j ≤ i + offset. The offset counts the keys that come before the first query. */
+function causalMask(graph: Composer, q: OutletId, k: OutletId, offset?: OutletId): OutletId {
+  const own = graph.op("Unsqueeze", [positionsIn(graph, q), [1]]);
+  return graph.op("LessOrEqual", [positionsIn(graph, k), offset ? graph.op("Add", [own, offset]) : own]);
 }
 
 function givenBias(op: OpContext, graph: Composer, mask: OutletId, k: OutletId, dtype: DType): OutletId {
@@ -99,34 +103,59 @@ function givenBias(op: OpContext, graph: Composer, mask: OutletId, k: OutletId, 
   return graph.op("Pad", [bias, graph.op("Concat", [[0], missing], { axis: 0 }), Number.NEGATIVE_INFINITY, [-1]]);
 }
 
-const softcapped = (graph: Composer, x: OutletId, cap: number) =>
-  cap > 0 ? graph.op("Mul", [graph.op("Tanh", [graph.op("Div", [x, cap])]), cap]) : x;
+/** The least finite value of the types that have one of their own. */
+const LOWEST: Partial<Record<DType, number>> = {
+  float16: -65504,
+  bfloat16: -(2 - 2 ** -7) * 2 ** 127,
+  float32: -(2 - 2 ** -23) * 2 ** 127,
+};
+
+/**
+ * Whether a bias hides every key from a query, with an axis of 1 for the keys. Exporters hide a key with -∞ or with
+ * the least finite value of the queries' type, and onnxruntime takes both for hidden.
+ */
+function isWhollyMasked(op: OpContext, graph: Composer, bias: OutletId): OutletId {
+  const greatest = shapeOf(graph, bias).length > 0 ? graph.op("ReduceMax", [bias, [-1]]) : bias;
+  return graph.op("LessOrEqual", [greatest, LOWEST[op.dtype("Q")] ?? -Number.MAX_VALUE]);
+}
 
 function attend(op: OpContext, graph: Composer, ...inputs: OutletId[]): OutletId[] {
   const [query, key, value, mask, pastKey, pastValue, lengths] = inputs;
-  const [sizes, dtype] = [checkedSizes(op), workingFloat(op.dtype("Q"))];
-  const present = (past: Term, x: OutletId, size: D.Dim) => {
+  const sizes = checkedSizes(op);
+  const dtype = workingFloat(op.dtype("Q"));
+  const withPast = (past: Term, x: OutletId, size: D.Dim) => {
     const fresh = splitHeads(graph, x, sizes.sharedHeads, size);
     return past ? graph.op("Concat", [past, fresh], { axis: 2 }) : fresh;
   };
   const q = castTo(graph, splitHeads(graph, query, sizes.heads, sizes.keySize), dtype);
-  const [keys, values] = [present(pastKey, key, sizes.keySize), present(pastValue, value, sizes.valueSize)];
+  const keys = withPast(pastKey, key, sizes.keySize);
+  const values = withPast(pastValue, value, sizes.valueSize);
   const [k, v] = [keys, values].map((x) => repeatHeads(graph, castTo(graph, x, dtype), sizes));
 
   const biases = mask ? [givenBias(op, graph, mask, keys, dtype)] : [];
-  if (op.flag("is_causal")) biases.push(admitting(graph, causalMask(graph, q, keys, pastKey), dtype));
-  if (lengths) {
-    const unpadded = graph.op("Less", [positionsIn(graph, keys), graph.op("Unsqueeze", [lengths, [1, 2, 3]])]);
-    biases.push(admitting(graph, unpadded, dtype));
+  const filled = lengths && graph.op("Unsqueeze", [lengths, [1, 2, 3]]);
+  if (op.flag("is_causal")) {
+    // In a cache of fixed size, the queries are the last of the keys that are filled.
+    const offset = pastKey ? axisSize(graph, pastKey, 2) : filled && graph.op("Sub", [filled, axisSize(graph, q, 2)]);
+    biases.push(admitting(graph, causalMask(graph, q, keys, offset), dtype));
   }
+  const isFilled = filled && graph.op("Less", [positionsIn(graph, keys), filled]);
+  if (isFilled) biases.push(admitting(graph, isFilled, dtype));
+  const bias = biases.length > 0 ? biases.reduce((sum, term) => graph.op("Add", [sum, term])) : undefined;
+  // A causal mask alone always shows the first key.
+  const isBlind = bias && (mask || lengths) && isWhollyMasked(op, graph, bias);
+  const zeroIfBlind = (x: OutletId) => (isBlind ? graph.op("Where", [isBlind, 0, x]) : x);
 
   const products = graph.op("MatMul", [q, graph.op("Transpose", [k], { perm: [0, 1, 3, 2] })]);
   const scaled = graph.op("Mul", [products, scaleOf(op, sizes)]);
   const capped = softcapped(graph, scaled, op.float("softcap"));
-  const masked = [...biases, capped].reduce((bias, term) => graph.op("Add", [term, bias]));
-  const weights = graph.op("Softmax", [castTo(graph, masked, softmaxType(op))], { axis: -1 });
-  const y = castTo(graph, graph.op("MatMul", [castTo(graph, weights, dtype), v]), op.dtype("Q"));
-  const shown = [scaled, capped, masked, weights][shownStage(op)];
+  const biased = bias ? graph.op("Add", [capped, bias]) : capped;
+  // A slot that is not filled may hold anything, and adding -∞ does not hide a NaN.
+  const masked = isFilled ? graph.op("Where", [isFilled, biased, Number.NEGATIVE_INFINITY]) : biased;
+  // Scores of 0 keep NaN out of a blind query's softmax, and so out of the gradients.
+  const weights = graph.op("Softmax", [castTo(graph, zeroIfBlind(masked), softmaxType(op))], { axis: -1 });
+  const y = castTo(graph, zeroIfBlind(graph.op("MatMul", [castTo(graph, weights, dtype), v])), op.dtype("Q"));
+  const shown = [scaled, capped, masked, zeroIfBlind(weights)][shownStage(op)];
   return [op.rank("Q") === 3 ? packHeads(graph, y) : y, keys, values, castTo(graph, shown, op.dtype("Q"))];
 }
 

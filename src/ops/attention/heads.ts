@@ -46,7 +46,7 @@ export function attentionSizes(op: OpContext, [q, k, v]: readonly (readonly D.Di
   };
 }
 
-const shapeOf = (graph: Composer, x: OutletId) => known(graph.fact(x).shape);
+export const shapeOf = (graph: Composer, x: OutletId): readonly D.Dim[] => known(graph.fact(x).shape);
 
 /** The size of an axis, as a vector of one entry. */
 export const axisSize = (graph: Composer, x: OutletId, axis: number): OutletId =>
@@ -74,3 +74,7 @@ export function repeatHeads(graph: Composer, x: OutletId, { heads, sharedHeads }
   const repeated = graph.op("Expand", [graph.op("Unsqueeze", [x, [2]]), [1, 1, all / shared, 1, 1]]);
   return reshapeTo(graph, repeated, [axisSize(graph, x, 0), [all], graph.op("Shape", [x], { start: 2 })]);
 }
+
+/** cap · tanh(x / cap), which keeps scores within ±cap. A cap of 0 stands for none. */
+export const softcapped = (graph: Composer, x: OutletId, cap: number): OutletId =>
+  cap > 0 ? graph.op("Mul", [graph.op("Tanh", [graph.op("Div", [x, cap])]), cap]) : x;

@@ -2,7 +2,7 @@
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { axisSize, packHeads } from "../attention/heads.ts";
+import { axisSize, packHeads, shapeOf } from "../attention/heads.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
@@ -19,7 +19,7 @@ import {
   signed,
   widened,
 } from "./domain.ts";
-import { asHeads, checkHeads, HIDDEN, scoresOf, shapeOf } from "./heads.ts";
+import { asHeads, checkHeads, HIDDEN, scoresOf } from "./heads.ts";
 import { scaledSums } from "./integer-products.ts";
 
 interface Operands {

@@ -4,7 +4,7 @@
  */
 import type { OutletId } from "../../graph/ids.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { axisSize, packHeads } from "../attention/heads.ts";
+import { axisSize, packHeads, shapeOf } from "../attention/heads.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
@@ -20,7 +20,7 @@ import {
   signed,
   widened,
 } from "./domain.ts";
-import { asHeads, checkHeads, HIDDEN, scoresOf, shapeOf } from "./heads.ts";
+import { asHeads, checkHeads, HIDDEN, scoresOf } from "./heads.ts";
 
 /** Where things lie in the new cache. What differs between sequences is [batch, 1]. */
 interface Cache {

@@ -1,14 +1,12 @@
 /** Steps that the attention ops share. Heads lie as [batch, head, position, feature]. */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
-import { splitHeads } from "../attention/heads.ts";
-import { concrete, known, type OpContext } from "../context.ts";
+import { shapeOf, splitHeads } from "../attention/heads.ts";
+import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 
 /** The score of a key that must not be seen. It is finite, so that a row of them gives no NaN. */
 export const HIDDEN = -3.4e38;
-
-export const shapeOf = (g: Composer, x: OutletId): readonly D.Dim[] => known(g.fact(x).shape);
 
 /** From [batch, position, head · feature]. */
 export function asHeads(op: OpContext, g: Composer, x: OutletId, heads: number): OutletId {

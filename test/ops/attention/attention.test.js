@@ -15,6 +15,7 @@ describe("Attention", () => {
   // With queries of 0, a result is the mean of the values that its query may see.
   const even = [zeros(1, 1, 2, 1), column(1, 2, 3), column(3, 6, 12)];
   const [none, mask] = [undefined, (list) => tensor(list, "bool")];
+  const least = -3.4028234663852886e38;
 
   test.each([
     ["no mask", [], {}, [7, 7]],
@@ -26,8 +27,66 @@ describe("Attention", () => {
     ["a past, which shifts the causal mask", [none, column(0), column(9)], { is_causal: 1 }, [6, 6]],
     ["an empty past", [none, zeros(1, 1, 0, 1), zeros(1, 1, 0, 1)], {}, [7, 7]],
     ["padded keys", [none, none, none, ints([2])], {}, [4.5, 4.5]],
+    ["a causal mask that ends at the last filled key", [none, none, none, ints([3])], { is_causal: 1 }, [4.5, 7]],
+    ["fewer filled keys than causal queries", [none, none, none, ints([1])], { is_causal: 1 }, [0, 3]],
+    ["no filled key", [none, none, none, ints([0])], {}, [0, 0]],
+    [
+      "a row that a bool mask hides",
+      [
+        mask([
+          [0, 0, 0],
+          [0, 1, 1],
+        ]),
+      ],
+      {},
+      [0, 9],
+    ],
+    ["a row that two masks hide between them", [mask([0, 1, 1])], { is_causal: 1 }, [0, 6]],
+    [
+      "a row that -∞ hides",
+      [
+        tensor([
+          [-Infinity, -Infinity, -Infinity],
+          [0, 0, -Infinity],
+        ]),
+      ],
+      {},
+      [0, 4.5],
+    ],
+    [
+      "a row that the least float hides",
+      [
+        tensor([
+          [least, -Infinity, least],
+          [-1e30, -1e30, -1e30],
+        ]),
+      ],
+      {},
+      [0, 7],
+    ],
+    [
+      "a NaN in the mask",
+      [
+        tensor([
+          [NaN, -Infinity, -Infinity],
+          [0, 0, 0],
+        ]),
+      ],
+      {},
+      [NaN, 7],
+    ],
   ])("with %s", (_, rest, attributes, expected) => {
     assertClose(attention([...even, ...rest], attributes)[0], column(...expected));
+  });
+
+  test("shows weights of 0 for a query that sees no key", () => {
+    const outputs = attention([...even, mask([0, 1, 1])], { is_causal: 1, qk_matmul_output_mode: 3 }, { outputs: 4 });
+    expect(listOf(outputs[3]).flat(3)).toEqual([0, 0, 0, 0, 1, 0]);
+  });
+
+  test("hides a key that is not filled, whatever it holds", () => {
+    const inputs = [even[0], column(1, 2, NaN), even[2], none, none, none, ints([2])];
+    assertClose(attention(inputs)[0], column(4.5, 4.5));
   });
 
   test("broadcasts a mask along the keys in opset 23", () => {
