@@ -220,9 +220,11 @@ export class Analysis {
       this.runGraph(body, facts, []);
       return { body, requirements: [] };
     }
-    const compose = definitionOf(node.op)?.compose;
+    const { compose, mixedTypes } = definitionOf(node.op) ?? {};
     const applied = applicationOf(node, factOf, this.grants);
     if (!compose || !applied) return undefined;
+    // A composition would pass over an attribute or input that it does not know.
+    checkSignature(applied, mixedTypes);
     const body = new Model({ opsets: [[node.op.domain, node.op.version], ...COMPOSITION_OPSETS] });
     const sources = inputs.map((fact, slot) => [body.addInput(`input${slot}`, fact), fact] as const);
     const [op, graph] = [new OpContext(applied), this.builder(body, () => node.label)];

@@ -1,13 +1,25 @@
 /** Holds a node against its signature, and finds the types that the signature settles. */
 import { type FaultKind, InvalidModelError, quote, UnsupportedError } from "../errors.ts";
 import type { Fact } from "../graph/fact.ts";
+import { opName } from "../graph/op.ts";
 import { isDType } from "../tensor/dtype.ts";
 import type { Application } from "./context.ts";
-import { type Slot, slotAt } from "./signature.ts";
+import { type Slot, slotAt, standardRows } from "./signature.ts";
 
-function fail(kind: FaultKind, message: string): never {
-  throw new InvalidModelError(message, { kind });
-}
+/** Reports how a node differs from its signature. */
+type Fail = (kind: FaultKind, message: string) => never;
+
+/**
+ * A standard op's version fixes its signature. A vendor changes an op under the same version: it adds attributes,
+ * inputs, outputs and types, and makes required ones optional. So its node may be valid though it does not fit, and
+ * is then opaque.
+ */
+const failureOf =
+  ({ op }: Application): Fail =>
+  (kind, message) => {
+    if (op.isOldForm || standardRows(opName(op))) throw new InvalidModelError(message, { kind });
+    throw new UnsupportedError(`tgc does not know this form of the operator: ${message}`, { kind });
+  };
 
 /** A fact's type as signatures spell it, if all of it is known. */
 function typeName({ kind, dtype, element }: Fact): string | undefined {
@@ -18,7 +30,7 @@ function typeName({ kind, dtype, element }: Fact): string | undefined {
 }
 
 /** An entry of `given` is falsy where its slot is left out. */
-function checkArity(slots: readonly Slot[], given: readonly unknown[], role: string): void {
+function checkArity(slots: readonly Slot[], given: readonly unknown[], role: string, fail: Fail): void {
   const count = given.findLastIndex(Boolean) + 1;
   if (count > 0 && !slotAt(slots, count - 1))
     fail("arity", `it has ${count} ${role}s, but takes at most ${slots.length}`);
@@ -31,7 +43,7 @@ function checkArity(slots: readonly Slot[], given: readonly unknown[], role: str
   }
 }
 
-function checkAttributes({ op, signature }: Application): void {
+function checkAttributes({ op, signature }: Application, fail: Fail): void {
   op.attributes.forEach(({ kind }, name) => {
     const spec =
       signature.attributes.get(name) ?? fail("attribute", `it has no attribute ${quote(name)} in opset ${op.version}`);
@@ -52,9 +64,10 @@ interface Binding {
 /** Throws if the node does not fit its signature. Gives what that says of each output: its kind and element type. */
 export function checkSignature(applied: Application, mixedTypes = false): Fact[] {
   const { op, signature, inputs, outputs } = applied;
-  checkArity(signature.inputs, inputs, "input");
-  checkArity(signature.outputs, outputs, "output");
-  checkAttributes(applied);
+  const fail = failureOf(applied);
+  checkArity(signature.inputs, inputs, "input", fail);
+  checkArity(signature.outputs, outputs, "output", fail);
+  checkAttributes(applied, fail);
   const bindings: Binding[] = [];
   const bindingOf = (slot: Slot) => bindings.find(({ variable }) => variable === slot.variable);
   for (let position = 0; position < inputs.length; position++) {

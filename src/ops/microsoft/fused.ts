@@ -47,11 +47,13 @@ const ACTIVATIONS = new Map<string, readonly string[]>([
   ["Clip", ["min", "max"]],
 ]);
 
-function activated(op: OpContext, g: Composer, x: OutletId, parameter: (name: string, index: number) => number) {
+/** Checks the activation before the product is built, whose shapes an unknown one may read differently. */
+function activationOf(op: OpContext, g: Composer, parameter: (name: string, index: number) => number) {
   const type = op.string("activation", "");
-  if (type === "") return [x];
+  if (type === "") return (x: OutletId) => x;
   const names = ACTIVATIONS.get(type) ?? op.unsupported(`the activation ${quote(type)} is not supported`);
-  return [g.op(type, [x], Object.fromEntries(names.map((name, index) => [name, parameter(name, index)])))];
+  const parameters = Object.fromEntries(names.map((name, index) => [name, parameter(name, index)]));
+  return (x: OutletId) => g.op(type, [x], parameters);
 }
 
 const TRANSPOSES: Attributes = { alpha: ["float", 1], transA: ["int", 0], transB: ["int", 0] };
@@ -65,19 +67,17 @@ const CONV: Attributes = {
   strides: "ints",
 };
 
-const fusedGemm: Composition = (op, g, ...inputs) =>
-  activated(op, g, g.op("Gemm", inputs, written(op, GEMM)), (name) => op.float(`activation_${name}`));
+const fusedGemm: Composition = (op, g, ...inputs) => {
+  const activate = activationOf(op, g, (name) => op.float(`activation_${name}`));
+  return [activate(g.op("Gemm", inputs, written(op, GEMM)))];
+};
 
 const fusedConv: Composition = (op, g, x, w, bias, addend) => {
+  const parameters = op.floats("activation_params", []);
+  const activate = activationOf(op, g, (name, at) => parameters[at] ?? op.fail(`activation_params lacks ${name}`));
   const y = g.op("Conv", [x, w, bias], written(op, CONV));
   if (addend) op.shaped("Z", known(g.fact(y).shape));
-  const parameters = op.floats("activation_params", []);
-  return activated(
-    op,
-    g,
-    plus(g, y, addend),
-    (name, at) => parameters[at] ?? op.fail(`activation_params lacks ${name}`),
-  );
+  return [activate(plus(g, y, addend))];
 };
 
 export const fusedOps = microsoft([
