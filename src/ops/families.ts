@@ -24,14 +24,21 @@ import { views } from "./layout/views.ts";
 import { losses } from "./loss/likelihood.ts";
 import { fusedAttentions } from "./microsoft/attention.ts";
 import { blockQuantised } from "./microsoft/blocks.ts";
+import { codebookProducts } from "./microsoft/codebooks.ts";
+import { crops } from "./microsoft/crop.ts";
+import { mixtures } from "./microsoft/experts.ts";
 import { fusedOps } from "./microsoft/fused.ts";
 import { groupQueryAttentions } from "./microsoft/group-query.ts";
+import { hashes } from "./microsoft/hash.ts";
 import { scaledProducts } from "./microsoft/integer-products.ts";
 import { quantisedRecurrents } from "./microsoft/lstm.ts";
 import { fusedNormalisations } from "./microsoft/normalisations.ts";
+import { numericOps } from "./microsoft/numeric.ts";
 import { qlinearOps } from "./microsoft/qlinear.ts";
 import { fusedRotations } from "./microsoft/rotary.ts";
+import { hybridLayers } from "./microsoft/stateful.ts";
 import { tokenizers } from "./microsoft/tokenizer.ts";
+import { standardVariants } from "./microsoft/variants.ts";
 import { encoders } from "./ml/encoders.ts";
 import { featureOps } from "./ml/features.ts";
 import { linearModels } from "./ml/linear.ts";
@@ -120,6 +127,13 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   quantisedRecurrents,
   fusedRotations,
   tokenizers,
+  codebookProducts,
+  mixtures,
+  hybridLayers,
+  standardVariants,
+  numericOps,
+  hashes,
+  crops,
   suppressions,
   regionPools,
   conditionals,

@@ -22,6 +22,8 @@ export interface BlockProductSpec {
   readonly scales: View;
   /** [block, n] of uint8 or floats. Without it, zero is the middle of a field's range. */
   readonly zeros?: View;
+  /** If given, a field picks one of these levels in place of `field - zero`, and each byte holds its high field first. */
+  readonly levels?: readonly number[];
   readonly bits: number;
   /** Fields in a column, and in a block. Both fill whole words. */
   readonly depth: number;
@@ -42,8 +44,16 @@ type Fields = readonly (readonly Value[])[];
 /** `atBlock` gets a vector of scales for each of the panel's vectors, and a loop over the block's words. */
 type AtBlock = (scales: readonly Value[], forEachWord: (body: (first: Value, fields: Fields) => void) => void) => void;
 
+/** `levels[index]` in each lane, by a tree of selects. `first` is the index of `levels[0]`. */
+function lookUp(index: Value, levels: readonly number[], first = 0): Value {
+  if (levels.length === 1) return floats(levels[0]);
+  const half = levels.length / 2;
+  const upper = lookUp(index, levels.slice(half), first + half);
+  return index.lt(first + half).select(lookUp(index, levels.slice(0, half), first), upper);
+}
+
 function forEachBlock(k: Builder, plan: BlockProductSpec, panel: Value, atBlock: AtBlock): void {
-  const { words, scales, zeros, bits, depth, blockSize } = plan;
+  const { words, scales, zeros, levels, bits, depth, blockSize } = plan;
   const { columns } = tileShape(k.target);
   const perWord = 32 / bits;
   const readerOf = (view: View) => {
@@ -58,11 +68,12 @@ function forEachBlock(k: Builder, plan: BlockProductSpec, panel: Value, atBlock:
   const [wordsAt, scalesAt, zerosAt] = [readerOf(words), readerOf(scales), zeros && readerOf(zeros)];
   k.for(0, Math.ceil(depth / blockSize), 1, (block) => {
     const zero = zerosAt?.(block, zeros?.dtype === "uint8" ? "vi32" : "vf32").map((z) => k.let(z.convert("vf32")));
+    const fieldOf = (word: Value, field: number) =>
+      (field > 0 ? word.shr(field * bits) : word).and(2 ** bits - 1).convert("vf32");
     const centred = (word: Value, field: number, v: number) =>
-      (field > 0 ? word.shr(field * bits) : word)
-        .and(2 ** bits - 1)
-        .convert("vf32")
-        .sub(zero?.[v] ?? 2 ** (bits - 1));
+      levels
+        ? lookUp(k.let(fieldOf(word, field ^ (8 / bits - 1))), levels)
+        : fieldOf(word, field).sub(zero?.[v] ?? 2 ** (bits - 1));
     const [start, count] = blockOf(k, depth / perWord, blockSize / perWord, block);
     atBlock(scalesAt(block, "vf32"), (body) =>
       k.for(start, start.add(count), 1, (row) => {

@@ -74,24 +74,32 @@ function recur(op: EvalContext): Tensor[] {
 
 const isActivated = (op: OpContext) => op.choice("activation", ["none", "silu", "swish"]) !== "none";
 
+/** The tokens before the present one that the taps reach. Only onnxruntime's form of the op spaces the taps. */
+const reachOf = (op: OpContext) => D.mul(op.size(D.sub(op.shape("weight", 3)[2], 1)), op.int("dilation", 1));
+
 function convolvedShapes(op: OpContext): D.Dim[][] {
-  const [[batch, given, length], width] = [op.shape("input", 3), op.shape("weight", 3)[2]];
-  const [channels] = op.shaped("weight", [given, 1, width]);
-  const state = [batch, channels, op.size(D.sub(width, 1))];
+  const [batch, given, length] = op.shape("input", 3);
+  const [channels] = op.shaped("weight", [given, 1, op.shape("weight", 3)[2]]);
+  const state = [batch, channels, reachOf(op)];
   isActivated(op);
   if (op.has("bias")) op.shaped("bias", [channels]);
   return [[batch, channels, length], op.has("past_state") ? op.shaped("past_state", state) : state];
 }
 
-/** A sum of shifted products: unlike a Conv, it is one elementwise loop, and takes a sequence of no tokens. */
-function convolve(op: OpContext, graph: Composer, input: OutletId, ...rest: OutletId[]): OutletId[] {
+/**
+ * CausalConvWithState on [batch, channel, token], as a sum of shifted products. Unlike a Conv, that is one elementwise
+ * loop, and takes a sequence of no tokens.
+ */
+export function convolveCausally(op: OpContext, graph: Composer, input: OutletId, ...rest: OutletId[]): OutletId[] {
   const [weight, bias, past] = rest;
-  const [[carried], dtype] = [concrete([convolvedShapes(op)[1][2]]), workingFloat(op.dtype(0))];
+  const [width, carried] = concrete([op.shape("weight", 3)[2], reachOf(op)]);
+  const dtype = workingFloat(op.dtype(0));
   const whole = past ? graph.op("Concat", [past, input], { axis: 2 }) : graph.op("Pad", [input, [carried, 0], 0, [2]]);
   const [x, w] = [whole, weight].map((operand) => castTo(graph, operand, dtype));
   const taps = graph.op("Transpose", [w], { perm: [1, 0, 2] });
-  const terms = range(carried + 1).map((tap) => {
-    const shifted = graph.op("Slice", [x, [tap], [tap - carried || Number.MAX_SAFE_INTEGER], [2]]);
+  const terms = range(width).map((tap) => {
+    const first = tap * op.int("dilation", 1);
+    const shifted = graph.op("Slice", [x, [first], [first - carried || Number.MAX_SAFE_INTEGER], [2]]);
     return graph.op("Mul", [shifted, graph.op("Slice", [taps, [tap], [tap + 1], [2]])]);
   });
   if (bias) terms.push(graph.op("Unsqueeze", [castTo(graph, bias, dtype), [1]]));
@@ -118,5 +126,5 @@ export const statefulLayers: Definition[] = [
       return D.mul(batch, queries, keySize, valueSize, D.add(D.mul(2, heads), D.mul(perShared, sharedHeads)));
     },
   },
-  { type: "CausalConvWithState", infer: convolvedShapes, compose: convolve },
+  { type: "CausalConvWithState", infer: convolvedShapes, compose: convolveCausally },
 ];

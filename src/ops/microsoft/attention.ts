@@ -31,11 +31,27 @@ interface Operands {
   readonly bias?: OutletId;
 }
 
-/** A vector holds where each sequence of the batch ends, and may go on with where each starts. */
-function withinBounds(op: OpContext, g: Composer, bounds: OutletId, keys: OutletId): OutletId {
-  const [[count], [batch]] = [shapeOf(g, bounds), shapeOf(g, keys)];
+interface Attended {
+  readonly output: OutletId;
+  /** The past and the new keys, and likewise the values. */
+  readonly all: readonly OutletId[];
+  /** What the softmax takes. */
+  readonly scores: OutletId;
+}
+
+/**
+ * A vector holds where each sequence of the batch ends. With 2 · batch values it goes on with where each starts. With
+ * 3 · batch + 2 it goes on with offsets into packed tensors, which say nothing more.
+ */
+function withinBounds(op: OpContext, g: Composer, given: OutletId, keys: OutletId): OutletId {
+  const [count] = shapeOf(g, given);
+  const [batch] = shapeOf(g, keys);
   const complaint = () => `a mask of one axis must have 1 or 2 values for each sequence, not ${D.format(count)} in all`;
-  op.equal(D.min(D.sub(count, batch), D.sub(D.mul(batch, 2), count)), 0, complaint);
+  const allowed = [batch, D.mul(batch, 2), D.add(D.mul(batch, 3), 2)];
+  op.equal(D.product(allowed.map((length) => D.sub(count, length))), 0, complaint);
+  const hasStarts = g.op("Equal", [axisSize(g, given, 0), g.op("Mul", [axisSize(g, keys, 0), 2])]);
+  const isRead = g.op("Or", [hasStarts, g.op("Less", [countTo(g, axisSize(g, given, 0)), axisSize(g, keys, 0)])]);
+  const bounds = g.op("Where", [isRead, given, 0]);
   const [positions, rows] = [countTo(g, axisSize(g, keys, 2)), countTo(g, axisSize(g, keys, 0))];
   const padded = g.op("Concat", [castTo(g, bounds, "int64"), g.op("Mul", [rows, 0])], { axis: 0 });
   const [end, start] = [rows, g.op("Add", [rows, axisSize(g, keys, 0)])].map((at) =>
@@ -55,8 +71,7 @@ function visible(op: OpContext, g: Composer, mask: OutletId, keys: OutletId, pla
   return g.op("Gather", [g.op("Gather", [set, places], { axis: 2 }), countTo(g, axisSize(g, keys, 2))], { axis: 3 });
 }
 
-/** Gives the output, and all the keys and values. */
-function attend(op: OpContext, g: Composer, { heads: [q, ...fresh], past, mask, bias }: Operands): OutletId[] {
+function attend(op: OpContext, g: Composer, { heads: [q, ...fresh], past, mask, bias }: Operands): Attended {
   const [batch, heads, , size] = shapeOf(g, q);
   const [k, v] = fresh.map((x, index) => (past ? g.op("Concat", [past[index], x], { axis: 2 }) : x));
   checkHeads(op, g, "the keys", k, [batch, heads, undefined, size]);
@@ -75,7 +90,8 @@ function attend(op: OpContext, g: Composer, { heads: [q, ...fresh], past, mask, 
   }
   for (const addend of addends) op.broadcastTo(shapeOf(g, addend), shapeOf(g, scores));
   const total = addends.length > 0 ? addends.reduce((sum, addend) => g.op("Add", [sum, addend])) : undefined;
-  return [packHeads(g, g.op("MatMul", [g.op("Softmax", [plus(g, scores, total)]), v])), k, v];
+  const masked = plus(g, scores, total);
+  return { output: packHeads(g, g.op("MatMul", [g.op("Softmax", [masked]), v])), all: [k, v], scores: masked };
 }
 
 /** Queries, keys and values lie side by side in `projected`, and keys and values are stacked in `past`. */
@@ -85,24 +101,18 @@ function attendPacked(op: OpContext, g: Composer, projected: OutletId, ...[mask,
   checkVectors(op, hidden, "bias");
   const sizes = op.ints("qkv_hidden_sizes", new Array<number>(3).fill(Math.floor(hidden / 3)));
   if (sizes.length !== 3) op.fail(`qkv_hidden_sizes must have 3 values, not ${sizes.length}`);
-  const parts = g.ops("Split", [projected, sizes], { axis: -1 }, 3);
+  const operands = g.ops("Split", [projected, sizes], { axis: -1 }, 3);
   if (past) op.equal(op.shape("past", 5)[0], 2, (count) => `past must stack keys and values, but has ${count} parts`);
-  const heads = parts.map((x) => asHeads(op, g, x, positive(op, "num_heads")));
-  const [y, ...all] = attend(op, g, {
+  const heads = operands.map((x) => asHeads(op, g, x, positive(op, "num_heads")));
+  const { output, all } = attend(op, g, {
     heads,
     past: past && [0, 1].map((at) => g.op("Gather", [past, at])),
     mask,
     bias,
   });
-  if (!op.wants(1)) return [y];
-  return [
-    y,
-    g.op(
-      "Concat",
-      all.map((x) => g.op("Unsqueeze", [x, [0]])),
-      { axis: 0 },
-    ),
-  ];
+  if (!op.wants(1)) return [output];
+  const parts = all.map((x) => g.op("Unsqueeze", [x, [0]]));
+  return [output, g.op("Concat", parts, { axis: 0 })];
 }
 
 const attention: Composition = (op, g, x, weights, bias, mask, past, scoreBias) =>
@@ -138,12 +148,41 @@ function withBias(op: OpContext, g: Composer, heads: OutletId[], bias: OutletId)
   );
 }
 
-const multiHead: Composition = (op, g, query, key, value, bias, mask, scoreBias, pastKey, pastValue) => {
-  refuse(op, "past_sequence_length", "cache_indirection");
+/** In a beam search, `beams[b, beam, t]` is the beam of sequence b whose row of the past holds position t. */
+function followingBeams(op: OpContext, g: Composer, past: OutletId, beams: OutletId): OutletId {
+  const [batch, width] = op.shape("cache_indirection", 3);
+  op.equal(
+    D.mul(batch, width),
+    shapeOf(g, past)[0],
+    (has, needs) => `cache_indirection has ${has} beams, not ${needs}`,
+  );
+  const firsts = g.op("Mul", [countTo(g, axisSize(g, beams, 0)), axisSize(g, beams, 1)]);
+  const used = g.op("Slice", [castTo(g, beams, "int64"), [0], axisSize(g, past, 2), [2]]);
+  const rows = g.op("Flatten", [g.op("Add", [used, g.op("Unsqueeze", [firsts, [1, 2]])])], { axis: 2 });
+  return g.op("GatherElements", [past, g.op("Expand", [g.op("Unsqueeze", [rows, [1, 3]]), g.op("Shape", [past])])]);
+}
+
+/** With `filled`, the past is a buffer of fixed size that holds so many positions, and the new ones are written behind. */
+const multiHead: Composition = (op, g, ...inputs) => {
+  const [query, key, value, bias, mask, scoreBias, pastKey, pastValue, filled, beams] = inputs;
   if (!pastKey !== !pastValue) op.fail("past_key and past_value must be given together");
   const plain = separateHeads(op, g, [query, key, value]);
   const heads = bias ? withBias(op, g, plain, bias) : plain;
-  return attend(op, g, { heads, past: pastKey && [pastKey, pastValue], mask, bias: scoreBias });
+  const buffers = pastKey && [pastKey, pastValue];
+  if (!buffers || !filled) {
+    if (buffers) refuse(op, "cache_indirection");
+    const { output, all, scores } = attend(op, g, { heads, past: buffers, mask, bias: scoreBias });
+    return [output, ...all, scores];
+  }
+  checkCount(op, "past_sequence_length", 1);
+  const end = g.op("Reshape", [castTo(g, filled, "int64"), [1]]);
+  const past = buffers.map((buffer) => {
+    const held = g.op("Slice", [buffer, [0], end, [2]]);
+    return beams ? followingBeams(op, g, held, beams) : held;
+  });
+  const { output, scores } = attend(op, g, { heads, past, mask, bias: scoreBias });
+  const starts = g.op("Expand", [end, axisSize(g, pastKey, 0)]);
+  return [output, ...buffers.map((buffer, at) => g.op("TensorScatter", [buffer, heads[at + 1], starts])), scores];
 };
 
 const SHARED: Attributes = {

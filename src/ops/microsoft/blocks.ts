@@ -1,24 +1,22 @@
 /** Weights of a few bits, packed into bytes from the low bits up, with a scale for each block of them. */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
+import { isFloat } from "../../tensor/dtype.ts";
 import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
-import { castTo } from "../elementwise/operands.ts";
+import { castTo, withTrailingAxes } from "../elementwise/operands.ts";
 import { positive } from "../normalise/composed.ts";
 import { doubles, multiplyPanel, PANEL } from "../product/multiply.ts";
-import { type Composition, checkCount, checkVectors, lastSize, microsoft, signed } from "./domain.ts";
+import { type Composition, checkCount, checkVectors, lastSize, microsoft, oneOf, refuse, signed } from "./domain.ts";
 
-function bitsOf(op: OpContext): number {
-  const bits = op.int("bits");
-  return [2, 4, 8].includes(bits) ? bits : op.unsupported(`bits is ${bits}; it can be 2, 4, 8`);
-}
+const bitsOf = (op: OpContext) => oneOf(op, "bits", [2, 4, 8]);
 
-function blockSizeOf(op: OpContext): number {
+export function blockSizeOf(op: OpContext): number {
   const size = op.int("block_size");
   const fits = size >= 16 && Number.isInteger(Math.log2(size));
-  return fits ? size : op.fail(`block_size is ${size}, but must be a power of 2 from 16 up`);
+  return fits ? size : op.unsupported(`block_size is ${size}, but must be a power of 2 from 16 up`);
 }
 
 /**
@@ -41,6 +39,7 @@ export interface BlockProduct {
 }
 
 export function blockProductOf(op: OpContext): BlockProduct {
+  refuse(op, "weight_prepacked");
   const [k, n, bits, blockSize] = [positive(op, "K"), positive(op, "N"), bitsOf(op), blockSizeOf(op)];
   const blocks = Math.ceil(k / blockSize);
   const [columnBytes, zeroBytes] = [(blocks * blockSize * bits) / 8, Math.ceil((blocks * bits) / 8)];
@@ -54,10 +53,32 @@ export function blockProductOf(op: OpContext): BlockProduct {
   return { k, n, bits, blockSize, blocks, columnBytes, zeroPoints, zeroBytes, shape: op.shape(0).with(-1, n) };
 }
 
-/** Dequantises one panel of columns at a time. */
+/** Input 0 times a matrix that is dequantised one panel of columns at a time. `columnOf(j)` gives the entries of column j. */
+export function multiplyByColumns(
+  op: EvalContext,
+  columnOf: (column: number) => (row: number) => number,
+): Float64Array {
+  const a = doubles(op.tensor(0));
+  const [k] = op.tensor(0).shape.slice(-1);
+  const [n] = op.outputShape().slice(-1);
+  const rows = sizeOf(op.outputShape().slice(0, -1));
+  const [panel, tile, y] = [k * PANEL, rows * PANEL, rows * n].map((size) => new Float64Array(size));
+  for (let first = 0; first < n; first += PANEL) {
+    const end = Math.min(first + PANEL, n);
+    for (let j = first; j < end; j++) {
+      const entryAt = columnOf(j);
+      for (let p = 0; p < k; p++) panel[p * PANEL + j - first] = entryAt(p);
+    }
+    multiplyPanel(a, 0, rows, k, panel, tile);
+    for (let i = 0; i < rows; i++) for (let j = first; j < end; j++) y[i * n + j] = tile[i * PANEL + j - first];
+  }
+  return y;
+}
+
 function multiplyBlocks(op: EvalContext): Tensor[] {
   const { k, n, bits, blockSize, blocks, columnBytes, zeroPoints, zeroBytes } = blockProductOf(op);
-  const [a, packed, scales] = [doubles(op.tensor("A")), op.tensor("B").numbers(), op.tensor("scales").numbers()];
+  const packed = op.tensor("B").numbers();
+  const scales = op.tensor("scales").numbers();
   const [zeros, bias, groups] = ["zero_points", "bias", "g_idx"].map((name) =>
     op.has(name) ? op.tensor(name).numbers() : undefined,
   );
@@ -67,30 +88,18 @@ function multiplyBlocks(op: EvalContext): Tensor[] {
   const mask = 2 ** bits - 1;
   const field = (bytes: ArrayLike<number>, start: number, index: number) =>
     (bytes[start + ((index * bits) >> 3)] >> ((index * bits) & 7)) & mask;
-  const rows = sizeOf(op.outputShape().slice(0, -1));
-  const [panel, tile, y] = [k * PANEL, rows * PANEL, rows * n].map((size) => new Float64Array(size));
   const zero = new Float64Array(blocks).fill(2 ** (bits - 1));
-  for (let first = 0; first < n; first += PANEL) {
-    const end = Math.min(first + PANEL, n);
-    for (let j = first; j < end; j++) {
-      for (let b = 0; zeros && b < blocks; b++) {
-        zero[b] = zeroPoints === "packed" ? field(zeros, j * zeroBytes, b) : zeros[j * blocks + b];
-      }
-      for (let p = 0; p < k; p++) {
-        const b = blockOf[p];
-        panel[p * PANEL + j - first] = (field(packed, j * columnBytes, p) - zero[b]) * scales[j * blocks + b];
-      }
+  const y = multiplyByColumns(op, (j) => {
+    for (let b = 0; zeros && b < blocks; b++) {
+      zero[b] = zeroPoints === "packed" ? field(zeros, j * zeroBytes, b) : zeros[j * blocks + b];
     }
-    multiplyPanel(a, 0, rows, k, panel, tile);
-    for (let i = 0; i < rows; i++) {
-      for (let j = first; j < end; j++) y[i * n + j] = tile[i * PANEL + j - first] + (bias?.[j] ?? 0);
-    }
-  }
-  return [op.result(y)];
+    return (p) => (field(packed, j * columnBytes, p) - zero[blockOf[p]]) * scales[j * blocks + blockOf[p]];
+  });
+  return [op.result(bias ? y.map((sum, at) => sum + bias[at % n]) : y)];
 }
 
 /** The first `count` fields of the bytes along the last of `rank` axes. */
-function unpack(g: Composer, bytes: OutletId, rank: number, bits: number, count: number): OutletId {
+export function unpack(g: Composer, bytes: OutletId, rank: number, bits: number, count: number): OutletId {
   const shifts = Tensor.from(range(8 / bits).map((i) => 2 ** -(i * bits)));
   // As a product, because kernels have no shift by an amount that varies.
   const shifted = castTo(g, g.op("Mul", [castTo(g, g.op("Unsqueeze", [bytes, [-1]]), "float32"), shifts]), "uint8");
@@ -98,25 +107,38 @@ function unpack(g: Composer, bytes: OutletId, rank: number, bits: number, count:
   return g.op("Slice", [g.op("Reshape", [g.op("BitwiseAnd", [shifted, 2 ** bits - 1]), shape]), [0], [count], [-1]]);
 }
 
-/** Gathers first, so that only the chosen entries are dequantised. */
-const gatherBlocks: Composition = (op, g, data, indices, scales, zeros) => {
-  const [stored, size, inBytes] = [concrete(op.shape(0)), blockSizeOf(op), op.dtype(0) === "uint8"];
+/** The elements that share a scale. Small floats may have one scale for the whole axis, which is written as 0. */
+const gatheredBlockSize = (op: OpContext, length: number) =>
+  isFloat(op.dtype(0)) && op.int("block_size") === 0 ? Math.max(length, 1) : blockSizeOf(op);
+
+/** Gathers first, so that only the chosen entries are dequantised. An index that is out of range gives zeros. */
+const gatherBlocks: Composition = (op, g, data, given, scales, zeros) => {
+  const stored = concrete(op.shape(0));
+  const inBytes = op.dtype(0) === "uint8";
+  const inFloats = isFloat(op.dtype(0));
   const [axis, blocked] = ["gather_axis", "quantize_axis"].map((name) => op.axis(op.int(name), stored.length));
-  const [bits, last] = [bitsOf(op), stored.length - 1];
+  const bits = inFloats ? 8 : bitsOf(op);
+  const last = stored.length - 1;
   const perByte = inBytes ? 8 / bits : 1;
-  if (!inBytes && bits !== 4) op.fail(`bits is ${bits}, but the data is ${op.dtype(0)}`);
+  if (!inBytes && !inFloats && bits !== 4) op.fail(`bits is ${bits}, but the data is ${op.dtype(0)}`);
+  if (inFloats) refuse(op, "zero_points");
   if (perByte > 1 && (blocked !== last || axis === last)) {
     op.unsupported("packed bytes must be quantised along their last axis, and gathered along another");
   }
   const length = stored[blocked] * perByte;
+  const size = gatheredBlockSize(op, length);
   const blocks = Math.ceil(length / size);
-  op.shaped("scales", stored.with(blocked, blocks));
+  const scaleShape = stored.with(blocked, blocks);
+  if (inFloats) op.broadcastTo(op.shape("scales", stored.length), scaleShape);
+  else op.shaped("scales", scaleShape);
   if (zeros) op.shaped("zero_points", stored.with(blocked, Math.ceil(blocks / perByte)));
 
   const rank = last + op.rank(1);
-  // Gather takes no 4-bit type.
-  const pick = (x: OutletId, at: OutletId) =>
-    g.op("Gather", [inBytes || x === scales ? x : castTo(g, x, "int8"), at], { axis });
+  const isInRange = g.op("And", [g.op("GreaterOrEqual", [given, -stored[axis]]), g.op("Less", [given, stored[axis]])]);
+  const indices = g.op("Where", [isInRange, given, 0]);
+  // Gather takes no 4-bit type and no 8-bit float.
+  const gatherable = (x: OutletId) => (inBytes ? x : castTo(g, x, inFloats ? "float32" : "int8"));
+  const pick = (x: OutletId, at: OutletId) => g.op("Gather", [x, at], { axis });
   const fields = (x: OutletId, count: number) => (perByte > 1 ? unpack(g, x, rank, bits, count) : x);
   const along = { axis: blocked < axis ? blocked : blocked + op.rank(1) - 1 };
   const rows = axis === blocked ? g.op("Div", [g.op("Mod", [indices, length]), size]) : indices;
@@ -124,9 +146,11 @@ const gatherBlocks: Composition = (op, g, data, indices, scales, zeros) => {
     const wide = castTo(g, x, "float32");
     return axis === blocked ? wide : g.op("Gather", [wide, range(length).map((i) => Math.floor(i / size))], along);
   };
-  const zero = zeros ? spread(fields(pick(zeros, rows), blocks)) : inBytes ? 2 ** (bits - 1) : 0;
-  const centred = g.op("Sub", [castTo(g, fields(pick(data, indices), length), "float32"), zero]);
-  return [castTo(g, g.op("Mul", [centred, spread(pick(scales, rows))]), op.dtype("scales"))];
+  const zero = zeros ? spread(fields(pick(gatherable(zeros), rows), blocks)) : inBytes ? 2 ** (bits - 1) : 0;
+  const centred = g.op("Sub", [castTo(g, fields(pick(gatherable(data), indices), length), "float32"), zero]);
+  const scale = spread(pick(inFloats ? g.op("Expand", [scales, scaleShape]) : scales, rows));
+  const isKept = withTrailingAxes(g, isInRange, op.rank(1), last - axis);
+  return [castTo(g, g.op("Where", [isKept, g.op("Mul", [centred, scale]), 0]), op.dtype("scales"))];
 };
 
 export const blockQuantised = microsoft([
@@ -138,7 +162,14 @@ export const blockQuantised = microsoft([
     ...signed(
       "A:T B:uint8 scales:T zero_points:Z? g_idx:int32? bias:T?",
       "Y:T",
-      { K: "int!", N: "int!", bits: ["int", 4], block_size: "int!", accuracy_level: ["int", 0] },
+      {
+        K: "int!",
+        N: "int!",
+        bits: ["int", 4],
+        block_size: "int!",
+        accuracy_level: ["int", 0],
+        weight_prepacked: ["int", 0],
+      },
       { T: "float16 bfloat16 float32", Z: "uint8 float16 bfloat16 float32" },
     ),
     infer: (op) => [blockProductOf(op).shape],
@@ -151,7 +182,7 @@ export const blockQuantised = microsoft([
       "data:Q indices:I scales:T zero_points:Q?",
       "output:T",
       { bits: ["int", 4], block_size: ["int", 128], gather_axis: ["int", 0], quantize_axis: ["int", 1] },
-      { Q: "int4 uint4 uint8", I: "int32 int64" },
+      { Q: "int4 uint4 uint8 float4e2m1 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz", I: "int32 int64" },
     ),
     compose: gatherBlocks,
   },

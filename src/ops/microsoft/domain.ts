@@ -1,6 +1,8 @@
 /** What the operators of onnxruntime's own domain share. */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
+import { range } from "../../tensor/shape.ts";
+import { shapeOf } from "../attention/heads.ts";
 import type { OpContext } from "../context.ts";
 import type { Composer, Definition, Parameters } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
@@ -21,6 +23,16 @@ export const signed = (
 ): Pick<Definition, "signatures"> => ({
   signatures: [[1, inputs, outputs, attributes, { T: FLOATS, V: FLOATS, Q: BYTES, QB: BYTES, QY: BYTES, ...types }]],
 });
+
+/** The attributes of a convolution. */
+export const CONV: Attributes = {
+  auto_pad: ["string", "NOTSET"],
+  dilations: "ints",
+  group: ["int", 1],
+  kernel_shape: "ints",
+  pads: "ints",
+  strides: "ints",
+};
 
 export const microsoft = (definitions: readonly Definition[]): Definition[] =>
   definitions.map((definition) => ({ domain: "com.microsoft", ...definition }));
@@ -47,6 +59,13 @@ export const widened =
 
 export const plus = (g: Composer, x: OutletId, addend?: OutletId): OutletId => (addend ? g.op("Add", [x, addend]) : x);
 
+/** Applies standard ops, which take the channels as axis 1, to images that have them last. */
+export function onChannelsFirst(g: Composer, x: OutletId, apply: (images: OutletId) => OutletId): OutletId {
+  const axes = range(shapeOf(g, x).length);
+  const images = g.op("Transpose", [x], { perm: [0, axes.length - 1, ...axes.slice(1, -1)] });
+  return g.op("Transpose", [apply(images)], { perm: [0, ...axes.slice(2), 1] });
+}
+
 /** 0, 1, … up to a vector's one entry. */
 export const countTo = (g: Composer, length: OutletId): OutletId => g.op("Range", [0, g.op("Squeeze", [length]), 1]);
 
@@ -69,4 +88,10 @@ export function refuse(op: OpContext, ...names: string[]): void {
   const isSet = (name: string) => (op.applied.signature.attributes.has(name) ? op.flag(name) : op.has(name));
   const found = names.find(isSet);
   if (found) op.unsupported(`${found} is not supported`);
+}
+
+/** An integer attribute with one of these values. A vendor may add others, so another is unsupported and not invalid. */
+export function oneOf(op: OpContext, name: string, options: readonly number[]): number {
+  const value = op.int(name);
+  return options.includes(value) ? value : op.unsupported(`${name} is ${value}; it can be ${options.join(", ")}`);
 }

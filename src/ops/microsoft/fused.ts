@@ -4,7 +4,17 @@ import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import { known, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
-import { type Attributes, type Composition, lastSize, microsoft, plus, signed, widened, written } from "./domain.ts";
+import {
+  type Attributes,
+  CONV,
+  type Composition,
+  lastSize,
+  microsoft,
+  plus,
+  signed,
+  widened,
+  written,
+} from "./domain.ts";
 
 function biased(op: OpContext, g: Composer, x: OutletId, bias?: OutletId): OutletId {
   if (bias) op.shaped(1, [lastSize(op, 0)]);
@@ -42,9 +52,15 @@ const fusedMatMul: Composition = (op, g, a, b) => {
 const ACTIVATIONS = new Map<string, readonly string[]>([
   ...["Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish"].map((type) => [type, []] as const),
   ...["LeakyRelu", "Elu", "ThresholdedRelu"].map((type) => [type, ["alpha"]] as const),
-  ["HardSigmoid", ["alpha", "beta"]],
+  ...["HardSigmoid", "ScaledTanh", "ParametricSoftplus"].map((type) => [type, ["alpha", "beta"]] as const),
   ["Selu", ["alpha", "gamma"]],
   ["Clip", ["min", "max"]],
+]);
+
+/** The activations that ONNX has withdrawn are alpha · f(beta · x), for this f. */
+const SCALED = new Map([
+  ["ScaledTanh", "Tanh"],
+  ["ParametricSoftplus", "Softplus"],
 ]);
 
 /** Checks the activation before the product is built, whose shapes an unknown one may read differently. */
@@ -53,19 +69,13 @@ function activationOf(op: OpContext, g: Composer, parameter: (name: string, inde
   if (type === "") return (x: OutletId) => x;
   const names = ACTIVATIONS.get(type) ?? op.unsupported(`the activation ${quote(type)} is not supported`);
   const parameters = Object.fromEntries(names.map((name, index) => [name, parameter(name, index)]));
+  const inner = SCALED.get(type);
+  if (inner) return (x: OutletId) => g.op("Mul", [g.op(inner, [g.op("Mul", [x, parameters.beta])]), parameters.alpha]);
   return (x: OutletId) => g.op(type, [x], parameters);
 }
 
 const TRANSPOSES: Attributes = { alpha: ["float", 1], transA: ["int", 0], transB: ["int", 0] };
 const GEMM: Attributes = { ...TRANSPOSES, beta: ["float", 1] };
-const CONV: Attributes = {
-  auto_pad: ["string", "NOTSET"],
-  dilations: "ints",
-  group: ["int", 1],
-  kernel_shape: "ints",
-  pads: "ints",
-  strides: "ints",
-};
 
 const fusedGemm: Composition = (op, g, ...inputs) => {
   const activate = activationOf(op, g, (name) => op.float(`activation_${name}`));
@@ -103,6 +113,7 @@ export const fusedOps = microsoft([
     ...signed("A:T B:T", "Y:T", { ...TRANSPOSES, transBatchA: ["int", 0], transBatchB: ["int", 0] }),
     compose: widened(fusedMatMul),
   },
+  { type: "TransposeMatMul", ...signed("A:T B:T", "Y:T", TRANSPOSES), compose: widened(fusedMatMul) },
   {
     type: "FusedGemm",
     ...signed("A:T B:T C:T?", "Y:T", {

@@ -46,10 +46,18 @@ const skipNormalise: Composition = (op, g, x, skip, gamma, beta, bias) => {
 const skipSimplified: Composition = (op, g, x, skip, gamma, bias) => {
   const sum = skipSum(op, g, x, skip, bias);
   const y = g.op("RMSNormalization", [sum, gamma], { epsilon: op.float("epsilon") });
-  return [y, undefined, op.wants(2) ? inverseRoot(op, g, sum, -1) : undefined, sum];
+  // No mean is subtracted, and onnxruntime reports that as a mean of 0.
+  const rows = () => g.op("Concat", [g.op("Shape", [x], { end: -1 }), [1]], { axis: 0 });
+  const mean = op.wants(1) ? g.op("Expand", [Tensor.scalar(0, "float32"), rows()]) : undefined;
+  return [y, mean, op.wants(2) ? inverseRoot(op, g, sum, -1) : undefined, sum];
 };
 
-/** The second output counts the ones in each row of the mask, and is 0 without a mask. */
+/** Counts the ones in each row of the mask, and gives 0 without a mask. */
+const lengthsOf = (g: Composer, ids: OutletId, mask?: OutletId) =>
+  mask
+    ? g.op("ReduceSum", [castTo(g, g.op("Equal", [mask, 1]), "int32")], { axes: [1], keepdims: 0 })
+    : g.op("Expand", [Tensor.scalar(0, "int32"), axisSize(g, ids, 0)]);
+
 const embed: Composition = (op, g, ids, segmentIds, words, positions, segments, gamma, beta, mask, positionIds) => {
   const [shape, [, hidden]] = [op.shape(0, 2), op.shape("word_embedding", 2)];
   if (!segmentIds !== !segments) op.fail("segment_ids and segment_embedding must be given together");
@@ -65,10 +73,26 @@ const embed: Composition = (op, g, ids, segmentIds, words, positions, segments, 
     g.op("Add", [g.op("Gather", [words, ids]), placed]),
     segments && g.op("Gather", [segments, segmentIds]),
   );
-  const lengths = mask
-    ? g.op("ReduceSum", [castTo(g, g.op("Equal", [mask, 1]), "int32")], { axes: [1], keepdims: 0 })
-    : g.op("Expand", [Tensor.scalar(0, "int32"), axisSize(g, ids, 0)]);
-  return [g.op("LayerNormalization", [sum, gamma, beta], { epsilon: op.float("epsilon") }), lengths, sum];
+  return [
+    g.op("LayerNormalization", [sum, gamma, beta], { epsilon: op.float("epsilon") }),
+    lengthsOf(g, ids, mask),
+    sum,
+  ];
+};
+
+/** The same with tables and weights of 8 bits. Only the rows that are looked up are dequantised. */
+const embedQuantised: Composition = (op, g, ids, segmentIds, ...rest) => {
+  const stored = rest.slice(0, 5);
+  const [mask, ...parameters] = rest.slice(5);
+  if (!segmentIds !== !stored[2]) op.fail("segment_ids and segment_embedding must be given together");
+  for (const name of ["segment_ids", "mask"]) if (op.has(name)) op.shaped(name, op.shape(0, 2));
+  const real = (index: number, x: OutletId) => g.op("DequantizeLinear", [x, parameters[index], parameters[index + 5]]);
+  const rows = [ids, countTo(g, axisSize(g, ids, 1)), segmentIds].flatMap((at, table) =>
+    at ? real(table, g.op("Gather", [stored[table], at])) : [],
+  );
+  const affine = [3, 4].map((index) => real(index, stored[index]));
+  const y = g.op("LayerNormalization", [g.op("Sum", rows), ...affine], { epsilon: op.float("epsilon") });
+  return [y, lengthsOf(g, ids, mask)];
 };
 
 export const fusedNormalisations: Definition[] = [
@@ -101,6 +125,18 @@ export const fusedNormalisations: Definition[] = [
         { ...EPSILON, mask_index_type: "int" },
       ),
       compose: widened(embed),
+    },
+    {
+      type: "QEmbedLayerNormalization",
+      ...signed(
+        `input_ids:int32 segment_ids:int32? word_embedding_quant:Q position_embedding_quant:Q segment_embedding:Q?
+         gamma_quant:Q beta_quant:Q mask:int32? word_embedding_scale:float32 position_embedding_scale:float32
+         segment_embedding_scale:float32? gamma_scale:float32 beta_scale:float32 word_embedding_zero_point:Q
+         position_embedding_zero_point:Q segment_embedding_zero_point:Q? gamma_zero_point:Q beta_zero_point:Q`,
+        "layernorm_out:float32 mask_index_out:int32?",
+        EPSILON,
+      ),
+      compose: embedQuantised,
     },
   ]),
 ];

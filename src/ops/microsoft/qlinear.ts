@@ -4,7 +4,7 @@ import { DTYPES } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import type { OpContext } from "../context.ts";
 import type { Composer, Definition, Parameters } from "../definition.ts";
-import { type Attributes, type Composition, microsoft, signed, written } from "./domain.ts";
+import { type Attributes, type Composition, microsoft, onChannelsFirst, signed, written } from "./domain.ts";
 
 /** An operand takes three inputs in a row, and the result takes the last two of them. */
 const operand = (name: string) => `${name}:Q ${name}_scale:float32 ${name}_zero_point:Q?`;
@@ -48,10 +48,7 @@ function overhang(op: OpContext): Parameters {
 function pool(type: string, attributes: Attributes): Definition {
   return qlinear(type, ["X"], { ...attributes, channels_last: ["int", 0] }, (op, g, x) => {
     const pooled = (image: OutletId) => g.op(type, [image], { ...written(op, attributes), ...overhang(op) });
-    if (!op.flag("channels_last")) return pooled(x);
-    const axes = range(op.rank(0));
-    const image = g.op("Transpose", [x], { perm: [0, axes.length - 1, ...axes.slice(1, -1)] });
-    return g.op("Transpose", [pooled(image)], { perm: [0, ...axes.slice(2), 1] });
+    return op.flag("channels_last") ? onChannelsFirst(g, x, pooled) : pooled(x);
   });
 }
 

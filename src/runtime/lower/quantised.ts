@@ -13,6 +13,7 @@ import {
 } from "../../kernels/index.ts";
 import { concrete } from "../../ops/context.ts";
 import { type BlockProduct, blockProductOf } from "../../ops/microsoft/blocks.ts";
+import { codebookProductOf } from "../../ops/microsoft/codebooks.ts";
 import { zeroPointShapesOf } from "../../ops/product/integer.ts";
 import { windowOf } from "../../ops/window/geometry.ts";
 import * as F from "../../tensor/formula.ts";
@@ -104,14 +105,20 @@ function unpackedZeros({ schedule, input }: Site, { n, bits, blocks, zeroBytes }
   return D.sliceLayout(all, 1, 0, blocks);
 }
 
+/** Packed columns of weights as [word, n] of int32, if they lie so that they can be read as words. */
+function wordsOf(bytes: View, columnBytes: number, n: number): View | undefined {
+  const { offset } = bytes;
+  if (!D.isDense(bytes) || typeof offset !== "number" || offset % 4 !== 0) return undefined;
+  return { ...bytes, dtype: "int32", ...D.denseLayout([columnBytes / 4, n], [1, 0]), offset: offset / 4 };
+}
+
 const matMulNBits: Lowering = (site) => {
   const { op, schedule, input } = site;
   const product = blockProductOf(op);
   const { k: depth, n, bits, blockSize, blocks, columnBytes, zeroPoints } = product;
   if (op.has("g_idx") || (depth * bits) % 32 !== 0) return undefined;
-  const bytes = input(1);
-  if (!D.isDense(bytes) || bytes.offset !== 0) return undefined;
-  const words: View = { ...bytes, dtype: "int32", ...D.denseLayout([columnBytes / 4, n], [1, 0]) };
+  const words = wordsOf(input(1), columnBytes, n);
+  if (!words) return undefined;
   const byBlock = (view: View) => D.permuteLayout(reshaped(schedule, view, [n, blocks]), [1, 0]);
   const zeros =
     zeroPoints === "middle" ? undefined : byBlock(zeroPoints === "packed" ? unpackedZeros(site, product) : input(3));
@@ -123,8 +130,32 @@ const matMulNBits: Lowering = (site) => {
   };
 };
 
+const matMulBnb4: Lowering = ({ op, schedule, input }) => {
+  const { k: depth, n, levels, isTransposed, ...product } = codebookProductOf(op);
+  if (!isTransposed || depth % 8 !== 0) return undefined;
+  const words = wordsOf(input(1), depth / 2, n);
+  if (!words) return undefined;
+  // The file's blocks may run from one column into the next, so they are cut into pieces that do not.
+  let blockSize = product.blockSize;
+  while (depth % blockSize !== 0) blockSize /= 2;
+  const pieces = product.blockSize / blockSize;
+  const given = reshaped(schedule, input(2), [D.product(input(2).shape), 1]);
+  const all = schedule.packed(given, `${pieces} copies of each`, (constant) => {
+    const repeated = schedule.allocate("float32", given.shape.with(1, pieces), { constant });
+    copy(schedule, D.broadcastLayout(given, repeated.shape), repeated);
+    return repeated;
+  });
+  const scales = { ...all, ...D.denseLayout([depth / blockSize, n], [1, 0]) };
+  const a = input(0);
+  return {
+    emit: (output, epilogue) =>
+      blockProduct(schedule, { a, words, scales, levels, bits: 4, depth, blockSize, output, epilogue }),
+  };
+};
+
 export const QUANTISED: Lowerings = {
   MatMulInteger: matMulInteger,
   ConvInteger: convInteger,
   "com.microsoft.MatMulNBits": matMulNBits,
+  "com.microsoft.MatMulBnb4": matMulBnb4,
 };

@@ -54,6 +54,6 @@ test.each([
 });
 
 test("refuses an activation by name, and a bias of another length", () => {
-  expect(() => run("FusedGemm", [row, row], { transB: 1, activation: "ScaledTanh" })).toThrow(/"ScaledTanh"/);
+  expect(() => run("FusedGemm", [row, row], { transB: 1, activation: "Mish" })).toThrow(/"Mish"/);
   expect(() => run("BiasGelu", [row, tensor([1])])).toThrow(/must be \[2\]/);
 });
