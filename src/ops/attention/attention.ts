@@ -14,9 +14,9 @@ import {
   attentionSizes,
   axisSize,
   headsShape,
+  isWhollyMasked,
   packHeads,
   repeatHeads,
-  shapeOf,
   softcapped,
   splitHeads,
 } from "./heads.ts";
@@ -103,22 +103,6 @@ function givenBias(op: OpContext, graph: Composer, mask: OutletId, k: OutletId, 
   return graph.op("Pad", [bias, graph.op("Concat", [[0], missing], { axis: 0 }), Number.NEGATIVE_INFINITY, [-1]]);
 }
 
-/** The least finite value of the types that have one of their own. */
-const LOWEST: Partial<Record<DType, number>> = {
-  float16: -65504,
-  bfloat16: -(2 - 2 ** -7) * 2 ** 127,
-  float32: -(2 - 2 ** -23) * 2 ** 127,
-};
-
-/**
- * Whether a bias hides every key from a query, with an axis of 1 for the keys. Exporters hide a key with -∞ or with
- * the least finite value of the queries' type, and onnxruntime takes both for hidden.
- */
-function isWhollyMasked(op: OpContext, graph: Composer, bias: OutletId): OutletId {
-  const greatest = shapeOf(graph, bias).length > 0 ? graph.op("ReduceMax", [bias, [-1]]) : bias;
-  return graph.op("LessOrEqual", [greatest, LOWEST[op.dtype("Q")] ?? -Number.MAX_VALUE]);
-}
-
 function attend(op: OpContext, graph: Composer, ...inputs: OutletId[]): OutletId[] {
   const [query, key, value, mask, pastKey, pastValue, lengths] = inputs;
   const sizes = checkedSizes(op);
@@ -143,7 +127,7 @@ function attend(op: OpContext, graph: Composer, ...inputs: OutletId[]): OutletId
   if (isFilled) biases.push(admitting(graph, isFilled, dtype));
   const bias = biases.length > 0 ? biases.reduce((sum, term) => graph.op("Add", [sum, term])) : undefined;
   // A causal mask alone always shows the first key.
-  const isBlind = bias && (mask || lengths) && isWhollyMasked(op, graph, bias);
+  const isBlind = bias && (mask || lengths) && isWhollyMasked(graph, bias, op.dtype("Q"));
   const zeroIfBlind = (x: OutletId) => (isBlind ? graph.op("Where", [isBlind, 0, x]) : x);
 
   const products = graph.op("MatMul", [q, graph.op("Transpose", [k], { perm: [0, 1, 3, 2] })]);

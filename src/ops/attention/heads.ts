@@ -1,6 +1,7 @@
 /** Tensors of attention heads: packed as [batch, sequence, heads · size], or apart as [batch, heads, sequence, size]. */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
+import type { DType } from "../../tensor/dtype.ts";
 import { concrete, known, type OpContext } from "../context.ts";
 import type { Composer, Term } from "../definition.ts";
 
@@ -78,3 +79,21 @@ export function repeatHeads(graph: Composer, x: OutletId, { heads, sharedHeads }
 /** cap · tanh(x / cap), which keeps scores within ±cap. A cap of 0 stands for none. */
 export const softcapped = (graph: Composer, x: OutletId, cap: number): OutletId =>
   cap > 0 ? graph.op("Mul", [graph.op("Tanh", [graph.op("Div", [x, cap])]), cap]) : x;
+
+export const LOWEST_FLOAT32 = -(2 - 2 ** -23) * 2 ** 127;
+
+/** The least finite value of each float type that is narrower than a double. */
+const LOWEST: Partial<Record<DType, number>> = {
+  float16: -65504,
+  bfloat16: -(2 - 2 ** -7) * 2 ** 127,
+  float32: LOWEST_FLOAT32,
+};
+
+/**
+ * Whether a bias hides every key from a query, with an axis of 1 for the keys. Exporters hide a key with -∞ or with
+ * the least finite value of `dtype`, and onnxruntime takes both for hidden.
+ */
+export function isWhollyMasked(graph: Composer, bias: OutletId, dtype: DType): OutletId {
+  const greatest = shapeOf(graph, bias).length > 0 ? graph.op("ReduceMax", [bias, [-1]]) : bias;
+  return graph.op("LessOrEqual", [greatest, LOWEST[dtype] ?? -Number.MAX_VALUE]);
+}

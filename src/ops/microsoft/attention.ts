@@ -2,7 +2,7 @@
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { axisSize, packHeads, shapeOf } from "../attention/heads.ts";
+import { axisSize, LOWEST_FLOAT32, packHeads, shapeOf } from "../attention/heads.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
@@ -19,7 +19,7 @@ import {
   signed,
   widened,
 } from "./domain.ts";
-import { asHeads, checkHeads, HIDDEN, scoresOf } from "./heads.ts";
+import { asHeads, checkHeads, scoresOf } from "./heads.ts";
 import { scaledSums } from "./integer-products.ts";
 
 interface Operands {
@@ -86,7 +86,7 @@ function attend(op: OpContext, g: Composer, { heads: [q, ...fresh], past, mask, 
     const earlier = g.op("LessOrEqual", [countTo(g, axisSize(g, k, 2)), g.op("Unsqueeze", [places, [1]])]);
     // The last query sees every key, even where there are more new keys than queries.
     const isLast = g.op("Equal", [g.op("Add", [queries, 1]), axisSize(g, q, 2)]);
-    addends.push(penalty(g.op("Or", [earlier, g.op("Unsqueeze", [isLast, [1]])]), HIDDEN));
+    addends.push(penalty(g.op("Or", [earlier, g.op("Unsqueeze", [isLast, [1]])]), LOWEST_FLOAT32));
   }
   for (const addend of addends) op.broadcastTo(shapeOf(g, addend), shapeOf(g, scores));
   const total = addends.length > 0 ? addends.reduce((sum, addend) => g.op("Add", [sum, addend])) : undefined;

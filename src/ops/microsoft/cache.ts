@@ -26,7 +26,7 @@ export interface Step {
   readonly attended: OutletId;
   /** The position in each slot of the cache that the call leaves. */
   readonly retained: OutletId;
-  /** Whether a sequence's length agrees with the sizes of the caches. */
+  /** Whether a sequence's length agrees with the sizes of the caches and the bias. */
   readonly fits: OutletId;
 }
 
@@ -38,6 +38,8 @@ interface StepInputs {
   readonly last: OutletId;
   /** The greatest length. */
   readonly total: OutletId;
+  /** It must have a column for each position. */
+  readonly bias?: OutletId;
 }
 
 const noneNegative = (g: Composer, margins: OutletId[]) => g.op("GreaterOrEqual", [g.op("Min", margins), 0]);
@@ -50,7 +52,7 @@ function evictedAfter(op: OpContext, g: Composer, capacity: OutletId, lengths: O
   return g.op("Mul", [g.op("Div", [g.op("Add", [excess, slack]), stride]), stride]);
 }
 
-export function stepOf(op: OpContext, g: Composer, { queries, keys, past, last, total }: StepInputs): Step {
+export function stepOf(op: OpContext, g: Composer, { queries, keys, past, last, total, bias }: StepInputs): Step {
   checkCount(op, "seqlens_k", shapeOf(g, queries)[0]);
   checkCount(op, "total_sequence_length", 1);
   const count = axisSize(g, queries, 2);
@@ -63,6 +65,7 @@ export function stepOf(op: OpContext, g: Composer, { queries, keys, past, last, 
   const pastEnds = mayShare ? g.op("Where", [g.op("Equal", [axisSize(g, keys, 2), 0]), lengths, starts]) : starts;
   const held = past && axisSize(g, past, 2);
   const margins = [starts, g.op("Sub", [lengths, 1])];
+  if (bias) margins.push(g.op("Sub", [axisSize(g, bias, -1), lengths]));
   const step = { isPrompt, starts, pastEnds, lengths };
   if (!op.flag("sliding_window_cache")) {
     const capacity = g.op("Max", [longest, held ?? 0]);

@@ -37,7 +37,7 @@ const activationOf = (op: OpContext) => op.choice("activation_type", ["relu", "g
 /** SwiGLU takes a gate and a linear part: from fc1 and fc3 (0), or from fc1 alone, interleaved (1) or in halves (2). */
 const fusionOf = (op: OpContext) => (activationOf(op) === "swiglu" ? oneOf(op, "swiglu_fusion", [0, 1, 2]) : 0);
 
-/** The sizes follow from the counts of weights, as older files give the last two axes in the other order. */
+/** The sizes follow from the counts of weights, as older files of MoE give the last two axes in the other order. */
 function layersOf(op: OpContext, storage: Storage): Layer[] {
   refuse(op, "use_sparse_mixer");
   const fusion = fusionOf(op);
@@ -157,8 +157,8 @@ function scaleCount(op: OpContext, { name, inputs }: Layer): number {
   return isBlocked ? Math.ceil(inputs / blockSizeOf(op)) : 1;
 }
 
-/** MatMulNBits has no scale for a whole row, so such a scale is repeated for blocks of this size. */
-const ROW_BLOCK = 128;
+/** MatMulNBits has no scale for a whole row, so such a scale is repeated for blocks. This is their size. */
+const rowBlockSize = (length: number) => [128, 64, 32].find((size) => length % size === 0) ?? 16;
 
 const QUANTISED: Storage = {
   perElement: (op, name) => 8 / bitsOf(op, name),
@@ -169,6 +169,11 @@ const QUANTISED: Storage = {
     const perByte = 8 / bitsOf(op, name);
     const count = scaleCount(op, layer);
     if (inputs % perByte !== 0) op.fail(`the ${inputs} weights in a row of ${name} do not fill whole bytes`);
+    if (!D.sameDims(op.shape(`${name}_experts_weights`, 3).slice(1), [outputs, inputs / perByte])) {
+      op.unsupported(
+        `${name}_experts_weights must be [experts, ${outputs}, ${inputs / perByte}], with a row for each output`,
+      );
+    }
     checkCount(op, `${name}_scales`, experts * outputs * count);
     if (!op.has(`${name}_zero_points`)) return;
     const bytes =
@@ -179,7 +184,7 @@ const QUANTISED: Storage = {
     const { name, inputs, outputs } = layer;
     const bits = bitsOf(op, name);
     const count = scaleCount(op, layer);
-    const blockSize = count > 1 ? blockSizeOf(op) : ([ROW_BLOCK, 64, 32].find((size) => inputs % size === 0) ?? 16);
+    const blockSize = count > 1 ? blockSizeOf(op) : rowBlockSize(inputs);
     const blocks = Math.ceil(inputs / blockSize);
     const perBlock = (values: OutletId) =>
       g.op("Expand", [g.op("Reshape", [castTo(g, values, "float32"), [outputs, count]]), [outputs, blocks]]);

@@ -2,14 +2,14 @@
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { axisSize, packHeads, shapeOf, softcapped } from "../attention/heads.ts";
+import { axisSize, isWhollyMasked, packHeads, shapeOf, softcapped } from "../attention/heads.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
 import { positive } from "../normalise/composed.ts";
 import { encodingOf, entriesAt, type Step, stepOf } from "./cache.ts";
-import { type Composition, checkVectors, countTo, microsoft, oneOf, plus, signed, widened } from "./domain.ts";
-import { asHeads, checkHeads, HIDDEN, scoresOf } from "./heads.ts";
+import { type Composition, checkVectors, countTo, microsoft, oneOf, signed, widened } from "./domain.ts";
+import { asHeads, checkHeads, scoresOf } from "./heads.ts";
 
 function headsOf(op: OpContext, g: Composer, query: OutletId, key?: OutletId, value?: OutletId): OutletId[] {
   const [all, shared] = [positive(op, "num_heads"), positive(op, "kv_num_heads")];
@@ -31,14 +31,13 @@ function headsOf(op: OpContext, g: Composer, query: OutletId, key?: OutletId, va
 function visibility(op: OpContext, g: Composer, { attended, lengths }: Step, places: OutletId): OutletId {
   const isCausal = oneOf(op, "causal", [0, 1]) === 1;
   const window = op.int("local_window_size");
-  if (window === 0) op.unsupported("local_window_size is 0, which hides every key");
-  if (window > 0 && !isCausal) op.unsupported("local_window_size is supported only with causal");
-  const last = g.op("Sub", [lengths, 1]);
-  const newest = isCausal ? g.op("Min", [places, last]) : last;
+  if (window >= 0 && !isCausal) op.unsupported("local_window_size is supported only with causal");
   const positions = g.op("Unsqueeze", [attended, [-4, -3, -2]]);
-  const age = g.op("Sub", [g.op("Unsqueeze", [newest, [1, 2, 4]]), positions]);
-  const hasCome = g.op("GreaterOrEqual", [age, 0]);
-  return window < 0 ? hasCome : g.op("And", [hasCome, g.op("Less", [age, window])]);
+  const perQuery = (x: OutletId) => g.op("Unsqueeze", [x, [1, 2, 4]]);
+  const last = g.op("Sub", [lengths, 1]);
+  const hasCome = g.op("LessOrEqual", [positions, perQuery(isCausal ? g.op("Min", [places, last]) : last)]);
+  if (window < 0) return hasCome;
+  return g.op("And", [hasCome, g.op("Greater", [positions, perQuery(g.op("Sub", [places, window]))])]);
 }
 
 /** [batch, head, …] as [batch, key head, member, …]. One head stands for all. */
@@ -108,7 +107,7 @@ const groupQuery: Composition = (op, g, ...inputs) => {
   if (!pastKey !== !pastValue) op.fail("past_key and past_value must be given together");
   if (pastKey) op.shaped("past_value", op.shape("past_key", 4));
   const [q, k, v] = headsOf(op, g, query, key, value);
-  const step = stepOf(op, g, { queries: q, keys: k, past: pastKey, last, total });
+  const step = stepOf(op, g, { queries: q, keys: k, past: pastKey, last, total, bias });
   const places = g.op("Add", [step.starts, countTo(g, axisSize(g, q, 2))]);
   const positions = given && op.flag("do_rotary") ? givenPositions(op, g, step, given, places) : places;
   const queries = rotated(op, g, normalised(op, g, q, "q_norm_weight", queryNorm), [cos, sin], positions);
@@ -125,12 +124,17 @@ const groupQuery: Composition = (op, g, ...inputs) => {
   const values = cached("v", v, pastValue, valueScale);
 
   const isSeen = visibility(op, g, step, places);
-  const mask = g.op("Where", [isSeen, Tensor.scalar(0, "float32"), HIDDEN]);
+  const addend = bias ? fittedBias(op, g, step, q, bias) : Tensor.scalar(0, "float32");
+  const mask = g.op("Where", [isSeen, addend, Number.NEGATIVE_INFINITY]);
+  // A query in the padding may see no key, under a bias or a window. It gives zeros.
+  const isBlind = bias || op.int("local_window_size") >= 0 ? isWhollyMasked(g, mask, "float32") : undefined;
+  const zeroIfBlind = (x: OutletId) => (isBlind ? g.op("Where", [isBlind, 0, x]) : x);
   const products = softcapped(g, scoresOf(op, g, grouped(op, g, queries), keys.attended), op.float("softcap", 0));
-  const scores = g.op("Add", [products, plus(g, mask, bias && fittedBias(op, g, step, q, bias))]);
-  const weights = g.op("Softmax", [scores]);
-  const share = shareBesideSink(op, g, scores, sink);
-  const drained = (x: OutletId) => (share ? g.op("Mul", [x, share]) : x);
+  const scores = g.op("Add", [products, mask]);
+  const finite = zeroIfBlind(scores);
+  const weights = g.op("Softmax", [finite]);
+  const share = shareBesideSink(op, g, finite, sink);
+  const drained = (x: OutletId) => zeroIfBlind(share ? g.op("Mul", [x, share]) : x);
   const y = packHeads(g, ungrouped(op, g, drained(g.op("MatMul", [weights, values.attended]))));
   if (!op.wants(3) || shownStage === 0) return [y, keys.present, values.present];
   const shown = ungrouped(op, g, shownStage === 1 ? g.op("Where", [isSeen, scores, 0]) : drained(weights));

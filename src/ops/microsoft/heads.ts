@@ -5,9 +5,6 @@ import { shapeOf, splitHeads } from "../attention/heads.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 
-/** The score of a key that must not be seen. It is finite, so that a row of them gives no NaN. */
-export const HIDDEN = -3.4e38;
-
 /** From [batch, position, head · feature]. */
 export function asHeads(op: OpContext, g: Composer, x: OutletId, heads: number): OutletId {
   const shape = shapeOf(g, x);

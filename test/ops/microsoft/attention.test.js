@@ -104,6 +104,6 @@ test("the cache's size follows from sizes", () => {
 });
 
 test("refuses by name what it does not support", () => {
-  expect(() => step([2, 1], { qk_output: 1 })).toThrow(/qk_output is not supported/);
+  expect(() => step([2, 1], { qk_output: 3 })).toThrow(/qk_output is 3/);
   expect(() => run("Attention", [q, wave(5, 8, 24)], { num_heads: 2, do_rotary: 1 })).toThrow(/do_rotary/);
 });

@@ -36,11 +36,29 @@ function groupQuery(name, { queries, keys = queries, slots, lengths, past, rest 
 }
 
 const TABLES = [weights(1, 12, 8), weights(2, 12, 8)];
+/** Each case ends with a full cache, as onnxruntime leaves stale memory in the rows that it does not use. */
 const SLIDING = { sliding_window_cache: 1, local_window_size: 3 };
 const quantisedCache = (type, bits) => ({ k_quant_type: type, v_quant_type: type, kv_cache_bit_width: bits });
 const cacheScales = (...shape) => [_, _, _, _, _, scales(...shape), scales(...shape)];
 
+const leftPadding = (hidden) => [
+  _,
+  _,
+  _,
+  Tensor.from(
+    [1, 2, 3].flatMap(() => [hidden, hidden, 0]),
+    [1, 1, 3, 3],
+  ),
+];
+
 const GROUP_QUERY = [
+  groupQuery("left padding of -∞", { queries: 3, lengths: [3], rest: leftPadding(-Infinity) }),
+  groupQuery("left padding of the least float", {
+    queries: 3,
+    lengths: [3],
+    rest: leftPadding(-3.4028234663852886e38),
+  }),
+  groupQuery("right padding beyond a window", { queries: 3, lengths: [3, 1] }, { local_window_size: 2 }),
   groupQuery("both ways, on a padded prompt", { queries: 3, lengths: [3, 2] }, { causal: 0 }),
   groupQuery("both ways, after a past", { queries: 2, slots: 5, lengths: [4] }, { causal: 0 }),
   groupQuery("a shared cache and one query", { queries: 1, keys: 0, slots: 4, lengths: [4, 2] }),
@@ -59,10 +77,10 @@ const GROUP_QUERY = [
     { queries: 1, slots: 3, lengths: [7, 3], rest: TABLES },
     { ...SLIDING, do_rotary: 1 },
   ),
-  groupQuery("a sliding cache and a long prompt", { queries: 7, slots: 5, lengths: [7] }, SLIDING),
+  groupQuery("a sliding cache and a long prompt", { queries: 8, slots: 5, lengths: [8] }, SLIDING),
   groupQuery(
     "a sliding cache with slack and a bias",
-    { queries: 3, slots: 6, lengths: [9], rest: [_, _, _, floats(6, 1, 2, 3, 9)] },
+    { queries: 4, slots: 6, lengths: [10], rest: [_, _, _, floats(6, 1, 2, 4, 10)] },
     SLIDING,
   ),
   groupQuery(
@@ -129,7 +147,7 @@ const ATTENTION = [
     "MRotaryEmbedding",
     "sections",
     [floats(1, 2, 3, 16), POSITIONS, ...TABLES],
-    { mrope_section: [2, 3, 3], scale: 0.5 },
+    { mrope_section: [2, 3, 3], num_heads: 1, scale: 0.5 },
   ],
   [
     "MRotaryEmbedding",
@@ -223,7 +241,7 @@ const packedExperts = (rows, bits, ...blocks) => [
 const EXPERTS = [
   ...["relu", "gelu", "silu", "identity"].map((type) => ["MoE", type, experts(6), { k: 2, activation_type: type }]),
   ["MoE", "swiglu", experts(12), { k: 3, normalize_routing_weights: 1, ...SWIGLU }],
-  ["MoE", "float16", halves(experts(12)), { k: 2, ...SWIGLU }],
+  ["QMoE", "float16", halves(packedExperts(64, 4)), { k: 2, ...SWIGLU }],
   ["MoE", "a tie", experts(6).with(1, Tensor.zeros([3, 4])), { k: 2 }],
   ["QMoE", "4 bits", packedExperts(64, 4), { k: 2, ...SWIGLU }],
   ["QMoE", "8 bits", packedExperts(32, 8), { k: 2, expert_weight_bits: 8, activation_type: "silu" }],
