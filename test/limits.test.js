@@ -8,6 +8,7 @@ import { load } from "../src/formats/load.ts";
 import { toOnnx } from "../src/formats/save.ts";
 import { writeNpz } from "../src/formats/values/npz.ts";
 import * as limits from "../src/limits.ts";
+import { compile } from "../src/runtime/compile.ts";
 import { range } from "../src/tensor/shape.ts";
 import { Tensor } from "../src/tensor/tensor.ts";
 import { BIN, node as runNode } from "./bin/process.js";
@@ -101,6 +102,13 @@ test.each([
   };
   fs.writeFileSync(at("model.json"), JSON.stringify({ version: 1, opsets: { "": 17 }, graph }));
   expect(new Set(optimize(await load(at("model.json"))).report.after.keys())).toEqual(new Set(ops));
+});
+
+test("more strings than the limit are refused before any is made", async () => {
+  const nodes = [node("Expand", ["x", "n"], "e"), node("Cast", ["e"], "y", { to: 8 })];
+  const model = await loadGraph({ inputs: [X], initializers: [ints("n", 1e8)], nodes, outputs: ["y"] });
+  const session = await compile(model, { engine: "reference" });
+  await expect(session.run({ x: Tensor.from([1]) })).rejects.toThrow("100000000 elements is over the limit");
 });
 
 test("more arrays than an npz can count are refused", async () => {

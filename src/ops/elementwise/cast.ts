@@ -1,9 +1,10 @@
 /** Conversions between element types. */
 import { present } from "../../errors.ts";
-import { DTYPES, type DType, dtypeOfCode, isFloat } from "../../tensor/dtype.ts";
+import { converterTo } from "../../tensor/convert.ts";
+import { DTYPES, type DType, dtypeOfCode, type Elements, isFloat, type Scalar } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
 import { exponentOf, SMALL_FLOATS } from "../../tensor/small-floats.ts";
-import type { Tensor } from "../../tensor/tensor.ts";
+import { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { formatNumber, parseNumber } from "./number-text.ts";
@@ -44,10 +45,23 @@ function converted(op: EvalContext): Tensor {
   const [input, to] = [op.tensor(0), op.outputType()];
   if (input.dtype === to) return input;
   if (input.dtype !== "string" && to !== "string" && !isFloat8(to)) return input.cast(to);
-  const elements = Array.from<number | bigint | string>(input.data);
-  if (to === "string") return op.result(elements.map(isFloat(input.dtype) ? (x) => formatNumber(Number(x)) : String));
-  const numbers = elements.map((x) => (typeof x === "string" ? parseNumber(x, !isFloat(to)) : x));
-  return op.result(isFloat8(to) ? numbers.map(Number).map(towardsFloat8(op, to)) : numbers);
+  // The result is made first, so that one which is too large is refused before any work.
+  const output = Tensor.zeros(input.shape, to);
+  const elements: Elements = output.data;
+  const { data } = input;
+  const step = stepTowards(op, input.dtype, to);
+  const convert = converterTo(to);
+  for (let at = 0; at < data.length; at++) elements[at] = convert(step(data[at]));
+  return output;
+}
+
+/** What an element needs before it can be stored as the other type. */
+function stepTowards(op: EvalContext, from: DType, to: DType): (x: Scalar) => Scalar {
+  if (to === "string") return isFloat(from) ? (x) => formatNumber(Number(x)) : String;
+  const parse = (x: Scalar) => (typeof x === "string" ? parseNumber(x, !isFloat(to)) : x);
+  if (!isFloat8(to)) return parse;
+  const narrow = towardsFloat8(op, to);
+  return (x) => narrow(Number(parse(x)));
 }
 
 export const casts: Definition[] = [
