@@ -64,10 +64,13 @@ function survives(filter: Filter, scaled: Weight, scale: Channels): boolean {
   const after = response({ ...filter, weight: scaled }, [1], Math.abs);
   // Below this mean size, subnormal weights round more coarsely than the typical one.
   const least = (leastNormal(scaled.dtype) * scaled.size) / after.length;
-  return after.every((sum, c) => Number.isFinite(sum) && (at(scale, c) === 0 || sum >= Math.min(least, before[c])));
+  // Training leaves a dead float32 channel with subnormal weights, which have nothing to lose.
+  const isDead = (c: number) => at(scale, c) === 0 || (scaled.dtype !== "float16" && before[c] < least);
+  return after.every((sum, c) => Number.isFinite(sum) && (isDead(c) || sum >= Math.min(least, before[c])));
 }
 
-/** A float32 weight of any usual size bears a factor within this much of 1, so it need not be read to check. */
+/** A weight of more elements than this is not read to check a factor within `SAFE_FACTOR` of 1, unless it is float16. */
+const MAX_CHECKED = 2 ** 12;
 const SAFE_FACTOR = 2 ** 24;
 
 const isSafe = (factor: number) => factor === 0 || Math.abs(Math.log2(Math.abs(factor))) <= Math.log2(SAFE_FACTOR);
@@ -85,7 +88,9 @@ export function scaleFilter(filter: Filter, side: Side, scale: Channels): Weight
   const factors = { ...origin.factors, [side]: times(origin.factors[side], scale) };
   const weight = Weight.ofRecipe(dtype, shape, () => multiplied(origin.filter, factors));
   origins.set(weight, { filter: origin.filter, factors });
-  if (dtype !== "float16" && factors.input.every(isSafe) && factors.output.every(isSafe)) return weight;
+  const areSafe = factors.input.every(isSafe) && factors.output.every(isSafe);
+  if (areSafe && dtype !== "float16" && weight.size > MAX_CHECKED) return weight;
   // The sums that `survives` compares would hide the loss of one input channel.
-  return side === "output" && survives(filter, weight, scale) ? weight : undefined;
+  if (!areSafe && side === "input") return undefined;
+  return survives(filter, weight, side === "output" ? scale : [1]) ? weight : undefined;
 }

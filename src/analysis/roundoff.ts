@@ -3,6 +3,7 @@
  * runtime, so a model may rely on those bits. It cannot rely on the last bits of a long sum, or of an Exp.
  */
 import * as D from "../dims/index.ts";
+import { TgcError } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -10,7 +11,7 @@ import { ifDetermined, known, OpContext } from "../ops/context.ts";
 import type { Definition } from "../ops/definition.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { tensorFromBytes } from "../tensor/bytes.ts";
-import { byteLengthOf, isFloat } from "../tensor/dtype.ts";
+import { byteLengthOf, DTYPES, isFloat, isInteger } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import { range } from "../tensor/shape.ts";
 import type { Weight } from "../tensor/weight.ts";
@@ -51,12 +52,13 @@ function sampleOf(weight: Weight): number[] {
   });
 }
 
-/** Whether a constant holds numbers that training leaves behind, as opposed to a mask, counts or a simple filter. */
+/** Whether a constant holds the varied numbers that training leaves behind, as opposed to a mask, counts or a simple filter. */
 function isIrregular(weight: Weight): boolean {
   if (!isFloat(weight.dtype)) return false;
   const sample = sampleOf(weight);
+  const sizes = new Set(sample.filter((value) => !isRound(value)).map(Math.abs));
   // Pruning may have left mostly zeros.
-  return 8 * sample.filter((value) => !isRound(value)).length > sample.length;
+  return 8 * sizes.size > sample.length;
 }
 
 export const contextOf = (model: Model, node: Node): OpContext =>
@@ -66,6 +68,16 @@ export const contextOf = (model: Model, node: Node): OpContext =>
 export const meaningOf = (node: Node): Definition | undefined =>
   node.unsupported === undefined ? definitionOf(node.op) : undefined;
 
+/** The result, or `undefined` where a fact is lacking or the node has a fault, which is for a run to report. */
+export function ifUnderstood<T>(compute: () => T): T | undefined {
+  try {
+    return ifDetermined(compute);
+  } catch (error) {
+    if (error instanceof TgcError) return undefined;
+    throw error;
+  }
+}
+
 /** An elementwise node's formula, with its inputs numbered by slot. A constant of one element is written into it. */
 export function formulaBySlot(model: Model, node: Node): F.Formula | undefined {
   const formula = meaningOf(node)?.formula;
@@ -74,7 +86,7 @@ export function formulaBySlot(model: Model, node: Node): F.Formula | undefined {
     return constant?.size === 1 ? F.constant(constant.tensor().get(), constant.dtype) : F.input(slot, known(dtype));
   };
   const leaves = () => node.inputs.map((source, slot) => source && leaf(source, slot)) as F.Formula[];
-  return formula && ifDetermined(() => formula(contextOf(model, node), ...leaves()));
+  return formula && ifUnderstood(() => formula(contextOf(model, node), ...leaves()));
 }
 
 /** Whether an op gives elements of input 0, in other places. */
@@ -98,25 +110,29 @@ function comesFrom(
   return false;
 }
 
-/** Whether a value is an irregular constant, or is computed from constants of which one is, as by dequantising. */
-function isLearned(model: Model, outlet: OutletId): boolean {
-  const constantOf = (node: Node) => node.outputs[0].fact.constant;
-  const behind = (node: Node) => (constantOf(node) ? [] : node.sources());
-  const varies = (node: Node) => !constantOf(node) && (!node.op.deterministic || node.inputs.length === 0);
-  const holdsIrregular = (node: Node) => {
-    const weight = constantOf(node);
-    return weight !== undefined && isIrregular(weight);
+/** Whether a node sums at least so many products, with weights that are made of constants of which one passes a test. */
+function hasWeights(model: Model, node: Node, minTerms: number, test: (weight: Weight) => boolean): boolean {
+  const sum = ifUnderstood(() => meaningOf(node)?.weightedSum?.(contextOf(model, node)));
+  if (!sum || !D.knownAtMost(minTerms, sum.terms)) return false;
+  const constantOf = (maker: Node) => (maker.inputs.length === 0 ? maker.outputs[0].fact.constant : undefined);
+  const varies = (maker: Node) => !maker.op.deterministic || (maker.inputs.length === 0 && !constantOf(maker));
+  const passes = (maker: Node) => {
+    const weight = constantOf(maker);
+    return weight !== undefined && test(weight);
   };
-  return !comesFrom(model, outlet, varies, behind) && comesFrom(model, outlet, holdsIrregular, behind);
+  const behind = (maker: Node) => maker.sources();
+  const weights = node.input(sum.weights);
+  return !comesFrom(model, weights, varies, behind) && comesFrom(model, weights, passes, behind);
 }
+
+const isQuantised = ({ dtype }: Weight) => isInteger(dtype) && DTYPES[dtype].bits <= 8;
 
 /**
  * Whether a node is a layer with learned weights. Each of its products rounds, and each runtime adds them in its own
  * order, so its results differ between runtimes by as much as any rounding of its input can move them.
  */
 export function isLearnedLayer(model: Model, node: Node, minTerms = MIN_TERMS): boolean {
-  const sum = ifDetermined(() => meaningOf(node)?.weightedSum?.(contextOf(model, node)));
-  return sum !== undefined && D.knownAtMost(minTerms, sum.terms) && isLearned(model, node.input(sum.weights));
+  return hasWeights(model, node, minTerms, isIrregular);
 }
 
 /** The inputs that a node only moves, adds up, or multiplies by a constant. */
@@ -151,7 +167,11 @@ export function isApproximate(model: Model, outlet: OutletId): boolean {
     const formula = formulaBySlot(model, node);
     if (formula) return F.partsOf(formula).some(({ op }) => APPROXIMATED.includes(op));
     const isApproximation = meaningOf(node)?.arithmetic === "approximate";
-    return isApproximation || isMagnitude(model, node.output()) || isLearnedLayer(model, node, 1);
+    return (
+      isApproximation ||
+      isMagnitude(model, node.output()) ||
+      hasWeights(model, node, 1, (weight) => isQuantised(weight) || isIrregular(weight))
+    );
   };
   const behind = (node: Node) => {
     const definition = meaningOf(node);

@@ -2,12 +2,11 @@
 import type { InletId, OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { ifDetermined } from "../ops/context.ts";
 import type { Sensitivity } from "../ops/definition.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import type { Analysis } from "./analysis.ts";
-import { contextOf, formulaBySlot, isLearnedLayer, isMagnitude, meaningOf } from "./roundoff.ts";
+import { contextOf, formulaBySlot, ifUnderstood, isLearnedLayer, isMagnitude, meaningOf } from "./roundoff.ts";
 
 /** From the least sensitive to the most. */
 const ORDER: readonly Sensitivity[] = ["none", "smooth", "quantised", "singular", "discontinuous"];
@@ -147,7 +146,7 @@ export class Sensitivities {
 
   private judge(node: Node): Sensitivity[] {
     const stated = meaningOf(node)?.sensitivity;
-    const derived = stated === undefined ? this.derive(node) : [];
+    const derived = stated === undefined ? (ifUnderstood(() => this.derive(node)) ?? []) : [];
     return node.inputs.map((source, slot) => {
       const found = (typeof stated === "string" ? stated : (stated ?? derived)[slot]) ?? "discontinuous";
       return found === "singular" && source && isMagnitude(this.model, source) ? "smooth" : found;
@@ -162,7 +161,7 @@ export class Sensitivities {
     const formula = formulaBySlot(model, node);
     if (formula) return ofFormula(formula);
     if (definition?.reshape || definition?.view) return ["smooth"];
-    const moved = definition?.moves ?? ifDetermined(() => definition?.mayMove?.(contextOf(model, node)));
+    const moved = definition?.moves ?? definition?.mayMove?.(contextOf(model, node));
     if (moved) return node.inputs.map((_, slot) => (moved === "all" || moved.includes(slot) ? "smooth" : undefined));
     const body = analysis.expand(node, (outlet) => model.fact(outlet))?.body;
     if (!body) return [];

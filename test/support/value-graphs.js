@@ -59,6 +59,19 @@ function product(g, ...factors) {
 
 export const gelu = (g, x, root = Math.SQRT2) => product(g, x, 0.5, g.Add(g.Erf(g.Div(x, root)), 1));
 
+/** A layer norm as Keras writes it: x·f + (bias - mean·f). */
+function kerasNorm(g, x) {
+  const mean = g.ReduceMean(x, { axes: [-1] });
+  const centred = g.Sub(x, mean);
+  const variance = g.ReduceMean(g.Mul(centred, centred), { axes: [-1] });
+  const factor = g.Mul(g.Reciprocal(g.Sqrt(g.Add(variance, 1e-3))), g.w([1, 1, 4]));
+  const shift = g.pick(
+    () => g.Sub(g.w([4]), g.Mul(mean, factor)),
+    () => g.Add(g.Mul(g.Neg(mean), factor), g.w([1, 1, 4])),
+  )();
+  return g.Add(g.Mul(x, factor), shift);
+}
+
 function prelu(g, x) {
   const slopes = g.w(CHANNELS);
   const negative = () => g.Mul(slopes, g.Relu(g.Neg(x)));
@@ -204,6 +217,7 @@ export const MOTIFS = {
   LogSoftmax: ["LogSoftmax", (g, x) => softmax(g, x, (shifted, _, sum) => g.Sub(shifted, g.Log(sum)))],
   ReduceL2: ["Add ReduceL2", (g, x) => g.Add(x, g.Sqrt(g.ReduceSum(g.Mul(x, x), { axes: [2] })))],
   "layer norm": ["LayerNormalization", (g, x) => g.Add(g.Mul(standardised(g, x, [-1]), g.w([4])), g.w([4]))],
+  "Keras's layer norm": ["LayerNormalization", kerasNorm],
   "instance norm": ["InstanceNormalization", (g, x) => g.Mul(standardised(g, x, [2, 3]), g.w(CHANNELS))],
   "RMS norm": ["RMSNormalization", (g, x) => g.Mul(g.w([3, 4]), byRms(g, x, [2, 3]))],
   "shared heads": ["Abs Attention Slice", (g, x) => groupedAttention(g, x, [0, 0, 1, 1])],
