@@ -66,6 +66,7 @@ export const mergeSiblings = rule({
   name: "merge-siblings",
   equation: "x × a, x × b, … = split(x × concat(a, b, …)), with their biases; likewise for Conv",
   exact: false,
+  onlyReordersSums: true,
   on: ["MatMul", "Gemm", "Conv"],
   rewrite(node, patch) {
     const x = node.input();

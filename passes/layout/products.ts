@@ -44,6 +44,7 @@ export const swapOperands = rule({
   name: "swap-operands",
   equation: "transpose(a × b) = transpose(b) × transpose(a), where Transposes then cancel",
   exact: false,
+  onlyReordersSums: true,
   on: ["Transpose"],
   rewrite(node, patch) {
     const product = patch.producer(node, 0, "MatMul");
@@ -77,6 +78,7 @@ export const transposeInEinsum = rule({
   name: "transpose-in-einsum",
   equation: 'einsum("ij,jk->ik", transpose(a), b) = einsum("ji,jk->ik", a, b), and likewise for the result',
   exact: false,
+  onlyReordersSums: true,
   on: ["Einsum", "Transpose"],
   rewrite(node, patch) {
     const einsum = isOp(node.op, "Einsum") ? node : patch.producer(node, 0, "Einsum");

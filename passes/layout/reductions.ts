@@ -26,6 +26,7 @@ export const flattenGlobalPool = rule({
   name: "flatten-global-pool",
   equation: "flatten(globalAveragePool(x)) = reduceMean(x, keepdims=0)",
   exact: false,
+  onlyReordersSums: true,
   on: RESHAPES,
   rewrite(node, patch) {
     const pool = patch.producer(node, 0, "GlobalAveragePool");

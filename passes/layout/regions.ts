@@ -187,6 +187,7 @@ export const cancelTransposes = rule({
   equation: "f(transpose(x, p), transpose(y, p)) = transpose(f′(x, y), p), for a whole region f, if Transposes cancel",
   // A reduction may add its terms in another order.
   exact: false,
+  onlyReordersSums: true,
   on: ["Transpose"],
   rewrite(node, patch) {
     const perm = permOf(patch.read(node));
@@ -199,6 +200,7 @@ export const cancelReshapes = rule({
   equation: "f(reshape(x), reshape(y)) = reshape(f′(x, y)), for a whole region f, if reshapes cancel",
   // A Gemm rounds once, where a MatMul and an Add round twice.
   exact: false,
+  onlyReordersSums: true,
   on: RESHAPES,
   rewrite(node, patch) {
     const [from, to] = [patch.shape(node.input()), patch.shape(node.output())];

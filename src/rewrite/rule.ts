@@ -6,8 +6,13 @@ export interface Rule {
   readonly name: string;
   /** What the rule does, in one line. */
   readonly equation?: string;
-  /** True if every value stays the same; false if floats may round differently. */
+  /**
+   * True if every value stays the same. False for a rounding rule, after which floats may differ in their last bits, and
+   * in no other way. `contract.ts` says what that forbids.
+   */
   readonly exact: boolean;
+  /** Of a rounding rule: it only reorders the terms of an op's sums, as any runtime may, so it is safe before any op. */
+  readonly onlyReordersSums?: boolean;
   /** The op types that it starts from, with the domain unless that is the standard one. */
   readonly on: readonly string[] | "any";
   /**
