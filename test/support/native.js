@@ -13,5 +13,5 @@ export function buildQuickly() {
   if (hasCompiler && !process.env.CC?.includes("quick-cc")) process.env.CC = quickCompiler();
 }
 
-/** The share of random cases that run on the native engine. NATIVE=100 gives it all of them. */
-export const NATIVE_PERCENT = hasCompiler ? Number(process.env.NATIVE ?? 10) : 0;
+/** The share of random cases that run on the native engine. `.ci/run` raises it, and NATIVE=100 gives it all of them. */
+export const NATIVE_PERCENT = hasCompiler ? Number(process.env.NATIVE ?? 4) : 0;
