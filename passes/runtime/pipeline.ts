@@ -15,6 +15,7 @@ import { fuseSoftmax } from "../fuse/reductions.ts";
 import { mergeReshapes, skipReshape } from "../layout/reshapes.ts";
 import { mergeTransposes, skipTranspose } from "../layout/transposes.ts";
 import { expandCompositions } from "./expand.ts";
+import { withProvenance } from "./provenance.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
 import { rotateHalf } from "./rotary.ts";
 
@@ -32,7 +33,7 @@ const RUNTIME_PASSES: readonly Pass[] = [
   { name: "quantised", rules: QUANTISED_RULES },
   { name: "clean", rules: [removeDead, removeIdentity, expandCompositions, foldConstants({ keepViews: true })] },
   { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, ...CONTROL] },
-];
+].map(withProvenance);
 
 /** A run knows its inputs, so it needs no inference backwards. */
 const analysisOf = (model: Model, premises: CheckedPremises) =>

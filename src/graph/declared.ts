@@ -9,6 +9,8 @@ export interface Notes {
   readonly metadata?: readonly (readonly [key: string, value: string])[];
   /** Encoded fields of the part's ONNX message that tgc does not interpret. Export writes them back. */
   readonly unread?: Uint8Array;
+  /** In a model that is being compiled, the user's node that this one stands for. Messages name that node. */
+  readonly writtenAs?: { readonly name: string; readonly op: string };
 }
 
 /** An axis as declared: a size (which may be -1), a free-text name, or neither. */

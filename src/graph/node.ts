@@ -79,6 +79,7 @@ export class Node {
   }
 
   toString(): string {
-    return `node ${quote(this.label)} (${printable(opName(this.op))})`;
+    const { name, op } = this.notes?.writtenAs ?? { name: this.label, op: opName(this.op) };
+    return `node ${quote(name)} (${printable(op)})`;
   }
 }

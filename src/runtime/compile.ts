@@ -1,4 +1,5 @@
 import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
+import { noteAsWritten } from "../../passes/runtime/provenance.ts";
 import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
 import { keepAll } from "../host/host.ts";
@@ -47,6 +48,7 @@ export interface Compiled {
 function partsOf(source: Model, options: CompileOptions): Compiled {
   const { engine, threads } = settled(options);
   const model = source.clone().compact();
+  noteAsWritten(model);
   const premises = analyseForRunning(model);
   requireSupport(model);
   const ports = portsOf(model);

@@ -1,6 +1,6 @@
 /** Explains why a kernel failed. It only says that it did, so its operands are read back and searched. */
 import type { Dim } from "../dims/index.ts";
-import { InputError, printable, quote } from "../errors.ts";
+import { InputError } from "../errors.ts";
 import { type Check, type View, widthOf } from "../kernels/contract.ts";
 import { indexOutOfRange } from "../tensor/indices.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -36,9 +36,8 @@ function complaintOf(check: Check, memory: RunMemory): string | undefined {
 
 /** The error for a launch that has just failed. */
 export function failureOf({ launch, nodes }: Extract<Step, { kind: "launch" }>, memory: RunMemory): Error {
-  const [{ name, op }] = nodes;
-  const node = `node ${quote(name)} (${printable(op)})`;
+  const node = nodes[0].described;
   const complaint = launch.checks?.map((check) => complaintOf(check, memory)).find(Boolean);
   if (!complaint) return new Error(`the kernel of ${node} failed, though its operands pass its checks`);
-  return new InputError(`${node}: ${complaint}`, { kind: "index", node: name });
+  return new InputError(`${node}: ${complaint}`, { kind: "index" });
 }

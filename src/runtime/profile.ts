@@ -5,7 +5,7 @@ export interface StepProfile {
   /** A kernel's name; `interpreter` for a node without a kernel; or `upload`, `download` or `known`. */
   readonly name: string;
   /** The nodes whose work it does. */
-  readonly nodes: readonly Origin[];
+  readonly nodes: readonly Pick<Origin, "name" | "op">[];
   /** For one run of the model, without the time of the bodies that it runs. */
   readonly milliseconds: number;
   readonly flops: number;
@@ -43,7 +43,7 @@ export class Profiler {
       const typical = (values: number[]) => median(Array.from({ length: this.runs }, (_, run) => values[run] ?? 0));
       return {
         name: step.kind === "launch" ? step.launch.kernel.name : step.kind === "interpret" ? FALLBACK : step.kind,
-        nodes: "nodes" in step ? step.nodes : [],
+        nodes: "nodes" in step ? step.nodes.map(({ name, op }) => ({ name, op })) : [],
         milliseconds: typical(times),
         flops: typical(flops),
       };

@@ -9,6 +9,8 @@ import type { Value } from "../tensor/value.ts";
 export interface Origin {
   readonly name: string;
   readonly op: string;
+  /** The user's node that it stands for, as a message names it. */
+  readonly described: string;
 }
 
 /** A requirement that is checked once the sizes are known. The kernels rely on it to stay in bounds. */

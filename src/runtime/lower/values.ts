@@ -13,7 +13,7 @@ import type { Segment, Step, SymbolSource } from "../steps.ts";
 import { isFixed } from "./lowering.ts";
 import type { Placement } from "./placement.ts";
 
-const originOf = ({ label, op }: Node) => ({ name: label, op: opName(op) });
+const originOf = (node: Node) => ({ name: node.label, op: opName(node.op), described: String(node) });
 
 export class Values {
   readonly segments: Segment[] = [];
