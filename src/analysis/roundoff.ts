@@ -2,12 +2,13 @@
  * What the nodes just before a float say about its rounding. Elementwise arithmetic gives the same bits on every
  * runtime, so a model may rely on those bits. It cannot rely on the last bits of a long sum, or of an Exp.
  */
+
 import * as D from "../dims/index.ts";
 import { TgcError } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { ifDetermined, known, OpContext } from "../ops/context.ts";
+import { ifDetermined, known } from "../ops/context.ts";
 import type { Definition } from "../ops/definition.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { tensorFromBytes } from "../tensor/bytes.ts";
@@ -15,7 +16,7 @@ import { byteLengthOf, DTYPES, isFloat, isInteger } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import { range } from "../tensor/shape.ts";
 import type { Weight } from "../tensor/weight.ts";
-import { applicationOf } from "./analysis.ts";
+import { contextOf } from "./node-context.ts";
 
 /** How many nodes each question may visit, which keeps the cost linear. */
 const MAX_VISITS = 24;
@@ -60,9 +61,6 @@ function isIrregular(weight: Weight): boolean {
   // Pruning may have left mostly zeros.
   return 8 * sizes.size > sample.length;
 }
-
-export const contextOf = (model: Model, node: Node): OpContext =>
-  new OpContext(known(applicationOf(node, (outlet) => model.fact(outlet))));
 
 /** The definition of a node whose meaning is sure. */
 export const meaningOf = (node: Node): Definition | undefined =>

@@ -1,4 +1,5 @@
 /** Finds the floats whose last bits matter, by following each to the ops that are sensitive to them. */
+
 import type { InletId, OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -6,7 +7,8 @@ import type { Sensitivity } from "../ops/definition.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import type { Analysis } from "./analysis.ts";
-import { contextOf, formulaBySlot, ifUnderstood, isLearnedLayer, isMagnitude, meaningOf } from "./roundoff.ts";
+import { contextOf } from "./node-context.ts";
+import { formulaBySlot, ifUnderstood, isLearnedLayer, isMagnitude, meaningOf } from "./roundoff.ts";
 
 /** From the least sensitive to the most. */
 const ORDER: readonly Sensitivity[] = ["none", "smooth", "quantised", "singular", "discontinuous"];

@@ -1,7 +1,9 @@
 /** A graph made ready to run. Ifs that the inputs' sizes or switches decide give one variant for each way they go. */
+
 import { rewriteForRunning } from "../../passes/runtime/pipeline.ts";
 import { Analysis } from "../analysis/index.ts";
 import { inputFacts } from "../analysis/inputs.ts";
+import { contextOf } from "../analysis/node-context.ts";
 import type { CheckedPremises } from "../analysis/premises.ts";
 import type * as D from "../dims/index.ts";
 import { type Condition, Fact } from "../graph/fact.ts";
@@ -10,7 +12,6 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp } from "../graph/op.ts";
 import type { Interpreter } from "../interpreter/interpreter.ts";
-import { contextOf } from "./lower/groups.ts";
 import { lower } from "./lower/lower.ts";
 import type { Machine } from "./machine.ts";
 import { Program } from "./program.ts";

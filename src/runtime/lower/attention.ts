@@ -4,6 +4,7 @@
  * merge the batch axes on the way.
  */
 
+import { contextOf } from "../../analysis/node-context.ts";
 import { isAbrupt, type Sensitivities } from "../../analysis/sensitivity.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
@@ -17,7 +18,7 @@ import { softmaxAxes } from "../../ops/reduce/softmax.ts";
 import * as F from "../../tensor/formula.ts";
 import { range, sameShape } from "../../tensor/shape.ts";
 import type { Bridge } from "./bridges.ts";
-import { contextOf, type Frame, type Group, isRelabelling, lastOf, nodesOf, readersOf } from "./groups.ts";
+import { type Frame, type Group, isRelabelling, lastOf, nodesOf, readersOf } from "./groups.ts";
 import { isSingle, type Producer, rearranged } from "./lowering.ts";
 import type { Surveyed } from "./survey.ts";
 import type { Values } from "./values.ts";

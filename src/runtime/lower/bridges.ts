@@ -2,6 +2,7 @@
  * A Reshape or a Transpose between two groups need not keep them apart. The later group can run in the earlier one's
  * shape, if strides can show its operands and its output in that shape.
  */
+import { contextOf } from "../../analysis/node-context.ts";
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
@@ -9,7 +10,7 @@ import type { Node } from "../../graph/node.ts";
 import { isOp } from "../../graph/op.ts";
 import { known } from "../../ops/context.ts";
 import { permOf } from "../../ops/layout/views.ts";
-import { contextOf, type Group, isRelabelling, lastOf, nodesOf, readersOf } from "./groups.ts";
+import { type Group, isRelabelling, lastOf, nodesOf, readersOf } from "./groups.ts";
 import type { Surveyed } from "./survey.ts";
 
 export interface Bridge {

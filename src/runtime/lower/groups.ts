@@ -1,6 +1,6 @@
 /** Gathers elementwise nodes into groups that run as one loop, or as the epilogue of the node before them. */
 
-import { applicationOf } from "../../analysis/index.ts";
+import { contextOf } from "../../analysis/node-context.ts";
 import { isAbrupt, type Sensitivities } from "../../analysis/sensitivity.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
@@ -9,7 +9,7 @@ import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { isOp } from "../../graph/op.ts";
 import { supportsFormula, type View } from "../../kernels/index.ts";
-import { ifDetermined, known, OpContext } from "../../ops/context.ts";
+import { ifDetermined, known } from "../../ops/context.ts";
 import { definitionOf } from "../../ops/registry.ts";
 import * as F from "../../tensor/formula.ts";
 import type { Surveyed } from "./survey.ts";
@@ -37,9 +37,6 @@ export const lastOf = ({ head, members }: Group): Node => present(members.at(-1)
 /** Whether a node gives each element of its input once, under another index. */
 export const isRelabelling = ({ op }: Node): boolean =>
   isOp(op, "Transpose") || definitionOf(op)?.reshape !== undefined;
-
-export const contextOf = (model: Model, node: Node): OpContext =>
-  new OpContext(known(applicationOf(node, (outlet) => model.fact(outlet))));
 
 /** An elementwise node's formula. A constant of one element is written into it, and `leaf` gives the other inputs. */
 export function formulaOfNode(model: Model, node: Node, leaf: (outlet: OutletId) => F.Formula): F.Formula {

@@ -1,6 +1,7 @@
 /** Turns an analysed graph into steps. */
 
 import { Analysis } from "../../analysis/index.ts";
+import { contextOf } from "../../analysis/node-context.ts";
 import { Sensitivities } from "../../analysis/sensitivity.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
@@ -20,7 +21,6 @@ import { type Attention, findAttentions, innerNodes, lowerAttention, type Surrou
 import { type Bridge, backwards, findBridges, forwards } from "./bridges.ts";
 import { GRIDS } from "./grids.ts";
 import {
-  contextOf,
   type Frame,
   findGroups,
   formulaOfNode,

@@ -1,4 +1,5 @@
 /** Chooses where a result is written, so that what reads it need not copy it. */
+import { contextOf } from "../../analysis/node-context.ts";
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
@@ -9,7 +10,7 @@ import { ifDetermined, known } from "../../ops/context.ts";
 import { concatAxis } from "../../ops/layout/joins.ts";
 import { permOf } from "../../ops/layout/views.ts";
 import { range, sameShape, sizeOf } from "../../tensor/shape.ts";
-import { contextOf, readersOf } from "./groups.ts";
+import { readersOf } from "./groups.ts";
 import type { Surveyed } from "./survey.ts";
 import { channelsLast, paddedInputOf } from "./windows.ts";
 
