@@ -81,7 +81,7 @@ async function contentsOf(source) {
 
 export async function load(sources = {}) {
   const stray = Object.keys(sources).find((name) => name !== "module" && name !== "weights");
-  if (stray !== undefined) throw new TypeError(\`load has no option \${JSON.stringify(stray)}; choose from "module", "weights"\`);
+  if (stray !== undefined) throw new TypeError(\`load has no option \${JSON.stringify(stray)}: its options are module and weights\`);
   const [code, packed] = await Promise.all([
     contentsOf(sources.module ?? new URL(${quote(files.module)}, import.meta.url)),
     contentsOf(sources.weights ?? new URL(${quote(files.weights)}, import.meta.url)),
