@@ -20,6 +20,8 @@ export interface Fault {
   readonly tensor?: string;
   /** The same for faults of one kind that one repair cures, such as those of the weights in a missing file. */
   readonly origin?: string;
+  /** The model breaks the specification, but onnxruntime runs it, and tgc reads it in the same way. */
+  readonly isLapse?: boolean;
 }
 
 /** A fault in what tgc was given, as opposed to a bug in tgc. The command prints its message and exits with 2. */

@@ -1,6 +1,7 @@
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
+import { defaultClipBound } from "../../src/ops/elementwise/activations.ts";
 import { scalarAt } from "../../src/rewrite/pattern.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
@@ -17,7 +18,8 @@ export function boundsOf(node: Node, patch: Rewriter): Bounds | undefined {
   if (isOp(node.op, "Relu")) return { x: node.input(), low: 0, high: Infinity };
   if (isOp(node.op, "Clip")) {
     const clip = patch.read(node);
-    return { x: node.input(), low: clip.float("min", -Infinity), high: clip.float("max", Infinity) };
+    const limit = defaultClipBound(clip.dtype(0));
+    return { x: node.input(), low: clip.float("min", -limit), high: clip.float("max", limit) };
   }
   if (!isOp(node.op, "Min", "Max") || node.inputs.length !== 2) return undefined;
   for (const slot of [0, 1]) {

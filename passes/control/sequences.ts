@@ -5,6 +5,7 @@ import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
 import { concrete, known } from "../../src/ops/context.ts";
 import { erased, inserted, positionIn } from "../../src/ops/sequence/lists.ts";
+import { dropsSplitAxis } from "../../src/ops/sequence/pieces.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { type Rule, rule } from "../../src/rewrite/rule.ts";
 import { reshapeTo } from "../shapes/emit.ts";
@@ -51,7 +52,7 @@ const pickItem = rule({
     const split = patch.producer(node, 0, "SplitToSequence");
     if (split) {
       const op = patch.read(split);
-      if (op.has("split") || op.flag("keepdims") || patch.shape(node.input(1)).length > 0) return;
+      if (!dropsSplitAxis(op) || patch.shape(node.input(1)).length > 0) return;
       return patch.replace(node, patch.op("Gather", [split.input(), node.input(1)], { axis: op.int("axis") }));
     }
     const items = itemsRead(node, patch);
@@ -84,7 +85,7 @@ const splitItems = rule({
     const readers = patch.outlet(node.output()).successors.map((inlet) => patch.node(inlet.node));
     const picks = (reader: Node) => isOp(reader.op, "SequenceAt") && patch.constantAt(reader.inputs[1]);
     if (items.length === 0 || patch.model.isOutput(node.output()) || !readers.every(picks)) return;
-    if (!op.has("split") && !op.flag("keepdims")) return;
+    if (dropsSplitAxis(op)) return;
     const axis = op.axis(op.int("axis"), op.rank(0));
     const isListed = op.has("split") && op.rank("split") === 1 && op.dtype("split") === "int64" && op.version >= 13;
     const parts = isListed

@@ -1,6 +1,7 @@
 /** A Loop or Scan with a known number of turns becomes copies of its body. */
+import { calledFunction } from "../../src/analysis/functions.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
-import type { Model } from "../../src/graph/model.ts";
+import type { LocalFunction, Model } from "../../src/graph/model.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { bodiesOf, isOp, isStructural, storedValue } from "../../src/graph/op.ts";
 import { concrete, known } from "../../src/ops/context.ts";
@@ -34,6 +35,16 @@ function sharedBody(node: Node, patch: Rewriter): (inputs: readonly OutletId[]) 
 const carriesOptional = (node: Node, body: Model, patch: Rewriter) =>
   body.inputs.some(({ type }) => type?.kind === "optional") ||
   node.sources().some((source) => patch.fact(source).kind === "optional");
+
+/** A seeded op draws other numbers on each turn, but its copies would all draw the same. */
+const drawsFromSeed = (graph: Model, functions: readonly LocalFunction[]): boolean =>
+  graph.nodes.some(({ op }) => {
+    const callee = calledFunction(functions, op);
+    if (callee) return drawsFromSeed(callee.body, functions);
+    // An op that tgc does not know may be random too.
+    const isSeeded = !op.deterministic && op.attributes.has("seed");
+    return isSeeded || bodiesOf(op).some((body) => drawsFromSeed(body, functions));
+  });
 
 function unrollLoop(node: Node, body: Model, patch: Rewriter): OutletId[] | undefined {
   const op = patch.read(node);
@@ -112,7 +123,7 @@ export const unrollLoops = ({ growth = 0 }: UnrollPolicy = {}): Rule =>
     on: ["Loop", "Scan"],
     rewrite(node, patch) {
       const body = analysedBody(node, "body", patch);
-      if (carriesOptional(node, body, patch)) return;
+      if (carriesOptional(node, body, patch) || drawsFromSeed(body, patch.sweep.root.functions)) return;
       const results = isOp(node.op, "Loop") ? unrollLoop(node, body, patch) : unrollScan(node, patch);
       if (!results) return;
       const read = results.filter((_, slot) => patch.model.isRead(node.output(slot)));

@@ -1,6 +1,6 @@
 /** Computes a node on constants: later where that cannot fail, else at once where that is cheap. */
 
-import { type Analysis, applicationOf } from "../../src/analysis/index.ts";
+import { type Analysis, applicationOf, disputeOf } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
 import { TgcError } from "../../src/errors.ts";
 import { Fact } from "../../src/graph/fact.ts";
@@ -66,13 +66,15 @@ function unlessItFails<T>(run: () => T): T | undefined {
   }
 }
 
-/** The outputs of a deterministic node whose inputs are all constant. Undefined where they would take long. */
+/** The outputs of a deterministic node whose inputs are all constant. Undefined where they are disputed or would take long. */
 export function computeOutputs(
   model: Model,
   node: Node,
   analysis: Analysis,
   weightAt = (source: OutletId) => known(model.fact(source).constant),
 ): (Weight | undefined)[] | undefined {
+  const applied = applicationOf(node, (source) => Fact.constant(weightAt(source)));
+  if (applied && disputeOf(applied)) return undefined;
   const weights = node.inputs.map((source) => source && weightAt(source));
   if (!node.outputs.every(({ name, fact }) => name === undefined || (fact.shape && Fact.isComplete(fact)))) return;
   const work = workOf(model, node, analysis);

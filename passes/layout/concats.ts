@@ -96,6 +96,11 @@ export const gatherParts = rule({
 /** A part of a Concat's result in terms of its inputs: several whole ones, or a part of one. */
 function fromInputs(patch: Rewriter, concat: Node, part: Part): OutletId | undefined {
   const [{ axis, start }, end, inputs] = [part, endOf(part), concat.sources()];
+  // An empty input may differ from the result on its other axes too.
+  const across = (value: OutletId) => patch.shape(value).with(axis, 0);
+  const agrees = (input: OutletId) =>
+    D.knownAtMost(1, patch.shape(input)[axis]) || D.sameDims(across(input), across(concat.output()));
+  if (!inputs.every(agrees)) return undefined;
   const edges: D.Dim[] = [0];
   for (const [slot, input] of inputs.entries()) edges.push(D.add(edges[slot], patch.shape(input)[axis]));
   const [first, last] = [start, end].map((position) => edges.findIndex((edge) => D.equals(edge, position)));

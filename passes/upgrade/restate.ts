@@ -95,6 +95,7 @@ const UPGRADES: readonly (readonly [name: string, changedIn: number, rewrite: Re
     (old) => (old.op.applied.outputs.includes(true, 1) ? refuse("it is in training mode") : inference(old)),
   ],
   ["GroupNormalization", 21, composed],
+  ["MeanVarianceNormalization", 9, composed],
   ["Scan", 9, () => refuse("it has a batch axis")],
   ["Concat", 4, ({ parameters, respell }) => respell({ axis: parameters.axis ?? 1 })],
   ["TopK", 10, ({ op, respell }) => respell({ k: [op.int("k")] })],
@@ -174,7 +175,9 @@ function rewrite(node: Node, graph: Builder, version: number, inputs: Inputs): r
       return graph.ops(name, terms, Object.fromEntries(given), applied.outputs.lastIndexOf(true) + 1);
     },
   };
-  if (node.op.isOldForm) return composed(old);
+  const { withdrawn } = definitionOf(node.op) ?? {};
+  const isGone = withdrawn && !withdrawn.successor && version >= withdrawn.opset;
+  if (node.op.isOldForm || isGone) return composed(old);
   const crossed = UPGRADES.find(([type, opset]) => type === name && from < opset && opset <= version);
   const special = SUCCESSORS.get(name) ?? crossed?.[2];
   if (special) return special(old);

@@ -34,7 +34,21 @@ interface Inference {
   readonly facts: readonly Fact[];
   readonly requirements?: readonly Requirement[];
   readonly unsupported?: string;
+  readonly lapses?: readonly string[];
 }
+
+interface Expansion {
+  readonly body: Model;
+  readonly requirements: readonly Requirement[];
+  readonly lapses: readonly string[];
+}
+
+/** A tensor of the same type and rank, whose sizes only running it tells. */
+const withOpenSizes = ({ dtype, shape }: Fact): Fact =>
+  Fact.tensor(
+    dtype,
+    shape?.map(() => D.fresh("data")),
+  );
 
 type FactOf = (outlet: OutletId) => Fact;
 
@@ -44,6 +58,12 @@ export function applicationOf(node: Node, factOf: FactOf, grants?: Application["
   const inputs = node.inputs.map((source) => source && factOf(source));
   const outputs = node.outputs.map(({ name }) => name !== undefined);
   return signature && { op: node.op, signature, inputs, outputs, grants };
+}
+
+/** What onnxruntime gives differently for a node, as `Definition.disputed` describes. */
+export function disputeOf(applied: Application): "values" | "shape" | undefined {
+  const disputed = definitionOf(applied.op)?.disputed;
+  return disputed && ifDetermined(() => disputed(new OpContext(applied)));
 }
 
 function forgetFacts({ outputs }: Node): void {
@@ -62,6 +82,8 @@ interface AnalysisOptions {
    * node's outputs. A body or call with such a node still fails as a whole, once all of it has been seen.
    */
   readonly faults?: Map<Node, TgcError>;
+  /** Takes the ways in which each node breaks the specification, and is read as onnxruntime reads it. */
+  readonly lapses?: Map<Node, readonly string[]>;
 }
 
 /** The analysis of one model, with its bodies and the functions that it calls. */
@@ -177,10 +199,12 @@ export class Analysis {
   /** Improves a node's facts from those of its sources, and says whether any changed. `model` names them in errors. */
   update(node: Node, factOf: FactOf, model?: Model): boolean {
     this.faults?.delete(node);
+    this.options.lapses?.delete(node);
     try {
-      const { facts, requirements = [], unsupported } = this.infer(node, factOf, model);
+      const { facts, requirements = [], unsupported, lapses } = this.infer(node, factOf, model);
       node.requirements = requirements;
       node.unsupported = unsupported;
+      if (lapses?.length) this.options.lapses?.set(node, lapses);
       const isOwn = foreignTo(() => node.sources().map(factOf));
       let changed = false;
       for (let slot = 0; slot < node.outputs.length; slot++) {
@@ -210,7 +234,7 @@ export class Analysis {
    * What a function call or a composed op stands for, as an analysed graph with an input for each of the node's input
    * slots and an output for each output that it produces. Undefined for other nodes, and where facts are lacking.
    */
-  expand(node: Node, factOf: FactOf): { body: Model; requirements: readonly Requirement[] } | undefined {
+  expand(node: Node, factOf: FactOf): Expansion | undefined {
     const inputs = node.inputs.map((source) => source && factOf(source));
     const callee = calledFunction(this.functions, node.op);
     if (callee) {
@@ -218,7 +242,7 @@ export class Analysis {
       body.outputs = body.outputs.filter((_, slot) => node.outputs[slot].name !== undefined);
       const facts = inputs.map((fact) => fact ?? Fact.unknown);
       this.runGraph(body, facts, []);
-      return { body, requirements: [] };
+      return { body, requirements: [], lapses: [] };
     }
     const { compose, mixedTypes } = definitionOf(node.op) ?? {};
     const applied = applicationOf(node, factOf, this.grants);
@@ -236,7 +260,7 @@ export class Analysis {
       if (name !== undefined)
         body.addOutput(name, results[id.slot] ?? op.unsupported(`output ${id.slot} is not computed`));
     }
-    return { body, requirements: op.requirements };
+    return { body, requirements: op.requirements, lapses: op.lapses };
   }
 
   private infer(node: Node, factOf: FactOf, model?: Model): Inference {
@@ -272,15 +296,17 @@ export class Analysis {
     const contents = new OpContext(applied);
     // A formula reads its attributes only when it is built.
     if (this.faults && definition.formula && !definition.evaluate) ifDetermined(() => formulaOf(definition, contents));
+    const dispute = disputeOf(applied);
+    if (dispute) return { ...own, facts: dispute === "shape" ? own.facts.map(withOpenSizes) : own.facts };
     const facts = withContents(definition, contents, own.facts);
     const expanded = isPrimitive(definition) || definition.infer ? undefined : this.inferExpanded(node, factOf);
-    return expanded ?? { facts, requirements: own.requirements.concat(contents.requirements) };
+    return expanded ?? { facts, requirements: own.requirements.concat(contents.requirements), lapses: own.lapses };
   }
 
   private inferExpanded(node: Node, factOf: FactOf): Inference | undefined {
     const expansion = this.expand(node, factOf);
     if (!expansion) return undefined;
-    const { body, requirements } = expansion;
+    const { body, requirements, lapses } = expansion;
     const inner = body.order();
     let index = 0;
     const facts = node.outputs.map(({ name }) => (name === undefined ? {} : body.fact(body.outputs[index++].outlet)));
@@ -288,6 +314,7 @@ export class Analysis {
     return {
       facts,
       requirements: [...requirements, ...inner.flatMap((step) => step.requirements)],
+      lapses: [...new Set([...lapses, ...inner.flatMap((step) => this.options.lapses?.get(step) ?? [])])],
       unsupported: culprit && `it needs ${printable(opName(culprit.op))}: ${culprit.unsupported}`,
     };
   }

@@ -62,18 +62,30 @@ function step(part: Formula, args: readonly Ratio[], inputs: Ratios): Ratio | un
   return result === undefined ? undefined : whole(result);
 }
 
+const isBeyondRatios = (part: Formula) =>
+  part.op === "constant" && isFloat(part.dtype) && Math.abs(Number(part.value)) > 2 ** 64;
+
+/** Whether a part holds its first operand to a bound that no ratio reaches, as a Clip does where it lacks one. */
+function isIdleBound(part: Formula): boolean {
+  if (part.op !== "min" && part.op !== "max") return false;
+  const [, bound] = part.args;
+  return bound.op === "constant" && isBeyondRatios(bound) && Number(bound.value) > 0 === (part.op === "min");
+}
+
 /** A formula, applied to numbers that are computed from sizes. Undefined where no ratio says exactly what it gives. */
 export function formulaOnRatios(formula: Formula, inputs: Ratios): Ratio | undefined {
   const results = new Map<Formula, Ratio>();
   const provisos = new Map<string, Proviso>();
   for (const part of partsOf(formula)) {
-    const args = "args" in part ? part.args.map((arg) => results.get(arg) as Ratio) : [];
-    const result = step(part, args, inputs);
+    if (isBeyondRatios(part)) continue;
+    const args = "args" in part ? part.args.map((arg) => results.get(arg)) : [];
+    const result = isIdleBound(part) ? args[0] : args.every((arg) => arg !== undefined) && step(part, args, inputs);
     if (!result || DTYPES[part.dtype].kind === "string") return undefined;
     const toFit = isInteger(part.dtype) ? provisosToFit(result.top, part.dtype) : [];
     if (!toFit) return undefined;
     for (const proviso of [...result.provisos, ...toFit]) provisos.set(proviso.map(D.keyOf).join(" "), proviso);
     results.set(part, result);
   }
-  return { ...(results.get(formula) as Ratio), provisos: [...provisos.values()] };
+  const result = results.get(formula);
+  return result && { ...result, provisos: [...provisos.values()] };
 }

@@ -6,6 +6,7 @@ import type { LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { type Attribute, bodiesOf, captureSlot, graphsOf, type Op } from "../graph/op.ts";
 import { checkLimit, MAX_NESTING } from "../limits.ts";
+import { definitionOf, signatureOf } from "../ops/registry.ts";
 
 const indexes = new WeakMap<readonly LocalFunction[], Map<string, LocalFunction[]>>();
 
@@ -16,10 +17,16 @@ function byName(functions: readonly LocalFunction[]): Map<string, LocalFunction[
   return index;
 }
 
+/** Whether the op is an operator that its opset has. A local function of the same name then counts for nothing. */
+export const isOperator = (op: Op): boolean =>
+  signatureOf(op) !== undefined && op.version < (definitionOf(op)?.withdrawn?.opset ?? Number.POSITIVE_INFINITY);
+
+/** As in onnxruntime, an operator wins over a function, and the last of two like functions wins over the first. */
 export function calledFunction(functions: readonly LocalFunction[], op: Op): LocalFunction | undefined {
   if (functions.length === 0) return undefined;
   const namesakes = (indexes.get(functions) ?? byName(functions)).get(op.type);
-  return namesakes?.find(({ domain, overload = "" }) => domain === op.domain && overload === (op.overload ?? ""));
+  if (!namesakes || isOperator(op)) return undefined;
+  return namesakes.findLast(({ domain, overload = "" }) => domain === op.domain && overload === (op.overload ?? ""));
 }
 
 const checked = new WeakSet<readonly LocalFunction[]>();

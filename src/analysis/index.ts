@@ -3,6 +3,6 @@ import { analyse, analyseNode } from "./analysis.ts";
 
 Model.analyser = { analyse, analyseNode };
 
-export { Analysis, analyse, analyseForRewriting, applicationOf } from "./analysis.ts";
+export { Analysis, analyse, analyseForRewriting, applicationOf, disputeOf } from "./analysis.ts";
 export { Builder } from "./builder.ts";
 export { freezeInitializers, setSwitch, setSymbols, tieAxes } from "./inputs.ts";

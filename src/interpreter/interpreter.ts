@@ -36,6 +36,8 @@ export class Interpreter {
     private readonly functions: readonly LocalFunction[] = [],
     /** An engine gives its own, to run bodies on its kernels. */
     private readonly runBody: RunBody = (body, inputs, captures) => this.run(body, inputs, captures),
+    /** The turn that each loop around the running node is on, outermost first. */
+    private readonly turns: number[] = [],
   ) {}
 
   /** Inputs are by position. One that has a default, or that nothing reads, may be left out. */
@@ -80,17 +82,31 @@ export class Interpreter {
     const [definition, signature] = [definitionOf(op), signatureOf(op)];
     const outputs = node.outputs.map(({ name }) => name !== undefined);
     if (definition && signature && isPrimitive(definition) && !calledFunction(this.functions, op)) {
-      const evalBody: EvalBody = (body, given) => this.runBody(body, given, captures);
+      const evalBody: EvalBody = (body, given, turn) => this.runTurn(body, given, captures, turn);
       // On a copy, as these facts hold for one run only.
       const inferBody: InferBody = (body, given) =>
         new Analysis(this.functions).inferBody(body.clone(), given, captures.map(Fact.of));
-      return evaluateOutputs(definition, { op, signature, outputs }, inputs, evalBody, inferBody);
+      return evaluateOutputs(definition, { op, signature, outputs }, inputs, {
+        evalBody,
+        inferBody,
+        turns: this.turns,
+      });
     }
     const factOf = (outlet: OutletId) => Fact.of(inputs[node.inputs.indexOf(outlet)] as Value);
     const expansion = new Analysis(this.functions).expand(node, factOf);
     if (!expansion) throw new UnsupportedError("tgc cannot run this operator");
-    const results = new Interpreter(this.functions).run(expansion.body, inputs);
+    const results = new Interpreter(this.functions, undefined, this.turns).run(expansion.body, inputs);
     return outputs.map((produced) => (produced ? results.shift() : undefined));
+  }
+
+  private runTurn(body: Model, inputs: readonly Value[], captures: readonly Value[], turn?: number): Value[] {
+    if (turn === undefined) return this.runBody(body, inputs, captures);
+    this.turns.push(turn);
+    try {
+      return this.runBody(body, inputs, captures);
+    } finally {
+      this.turns.pop();
+    }
   }
 
   private planOf(model: Model): Plan {

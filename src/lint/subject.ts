@@ -16,6 +16,7 @@ import type { Breach } from "./rule.ts";
 export interface KnownFault extends Breach {
   /** `file`: nothing could be read. `invalid`: its source gave it no kind. */
   readonly kind: FaultKind | "file" | "invalid";
+  readonly isLapse?: boolean;
 }
 
 export interface Subject {
@@ -27,6 +28,8 @@ export interface Subject {
   /** The operators of all the graphs, without inputs and initializers. */
   readonly nodes: readonly Node[];
   readonly faults: readonly KnownFault[];
+  /** How nodes break the specification in ways that onnxruntime lets pass. */
+  readonly lapses: ReadonlyMap<Node, readonly string[]>;
   /** Whether every node and edge is as its author meant. A weight that cannot be read leaves that so. */
   readonly hasStructure: boolean;
   /** Of the file and its data files. */
@@ -74,12 +77,24 @@ export async function examine(source: ModelSource | Model, { externalData }: Loa
   );
   if (model instanceof TgcError) {
     faults = [{ kind: "file", message: model.message }];
-    return { model: new Model(), graphs: [], reached: [], nodes: [], faults, hasStructure: false, bytes: 0 };
+    return {
+      model: new Model(),
+      graphs: [],
+      reached: [],
+      nodes: [],
+      faults,
+      lapses: new Map(),
+      hasStructure: false,
+      bytes: 0,
+    };
   }
   for (const graph of allGraphs(model)) breakCycles(graph, faults);
-  const hasStructure = faults.every(({ kind }) => kind === "weight" || kind === "data-file");
+  const hasStructure = faults.every(({ kind, isLapse }) => isLapse || kind === "weight" || kind === "data-file");
   const errors = new Map<Node, TgcError>();
-  const failure = await attempt(() => new Analysis(model.functions, { premises: TRUSTED, faults: errors }).run(model));
+  const lapses = new Map<Node, readonly string[]>();
+  const failure = await attempt(() =>
+    new Analysis(model.functions, { premises: TRUSTED, faults: errors, lapses }).run(model),
+  );
   const { faults: certain, reached } = certainFaults(model, errors);
   // Each call was analysed in a copy. The rules get what holds for any call, such as the values of constants.
   for (const { body } of model.functions) {
@@ -94,6 +109,7 @@ export async function examine(source: ModelSource | Model, { externalData }: Loa
     reached,
     nodes,
     faults: withCommonCauses(model, faults),
+    lapses,
     hasStructure,
     bytes: bytesOf(source, model),
   };

@@ -13,13 +13,13 @@ import { checkSignature } from "./check.ts";
 import {
   type Application,
   concrete,
-  type EvalBody,
   EvalContext,
   type InferBody,
   InferContext,
   ifDetermined,
   known,
   type OpContext,
+  type Surroundings,
 } from "./context.ts";
 import type { Definition, Inferred } from "./definition.ts";
 import { evaluateFormula } from "./formula/evaluate.ts";
@@ -45,7 +45,7 @@ export function inferOutputs(
   definition: Definition,
   applied: Application,
   inferBody: InferBody,
-): { facts: Fact[]; requirements: Requirement[] } {
+): { facts: Fact[]; requirements: Requirement[]; lapses: string[] } {
   const types = checkSignature(applied, definition.mixedTypes);
   const op = new InferContext(applied, inferBody);
   const dtypes = (definition.dtypes && ifDetermined(() => definition.dtypes?.(op))) ?? [];
@@ -59,7 +59,7 @@ export function inferOutputs(
     const own = found?.dtype ?? dtype;
     return { ...found, kind: found?.shape || own ? "tensor" : (found?.kind ?? type.kind), dtype: own };
   });
-  return { facts, requirements: op.requirements };
+  return { facts, requirements: op.requirements, lapses: op.lapses };
 }
 
 /** Whether `evaluateOutputs` can run the op. Otherwise it is a composition, or has facts only. */
@@ -81,17 +81,18 @@ const noBody = (): never => {
   throw new Error("a body was reached without a way into it");
 };
 
+const ALONE: Surroundings = { evalBody: noBody, inferBody: noBody, turns: [] };
+
 /** Runs a primitive op. */
 export function evaluateOutputs(
   definition: Definition,
   { op, signature, outputs }: Omit<Application, "inputs">,
   values: readonly (Value | undefined)[],
-  evalBody: EvalBody = noBody,
-  inferBody: InferBody = noBody,
+  surroundings = ALONE,
 ): readonly (Value | undefined)[] {
   const applied = { op, signature, inputs: values.map((value) => value && Fact.of(value)), outputs };
-  if (bodiesOf(op).length > 0) return compute(definition, new EvalContext(applied, values, [], evalBody, inferBody));
-  return evaluateInferred(definition, applied, values, inferOutputs(definition, applied, noBody).facts);
+  if (bodiesOf(op).length > 0) return compute(definition, new EvalContext(applied, values, [], surroundings));
+  return evaluateInferred(definition, applied, values, inferOutputs(definition, applied, noBody).facts, surroundings);
 }
 
 /** Runs a primitive op without a body, whose outputs have been inferred from these very values. */
@@ -100,8 +101,9 @@ export function evaluateInferred(
   applied: Application,
   values: readonly (Value | undefined)[],
   inferred: readonly Fact[],
+  surroundings = ALONE,
 ): readonly (Value | undefined)[] {
-  const results = compute(definition, new EvalContext(applied, values, inferred, noBody, noBody));
+  const results = compute(definition, new EvalContext(applied, values, inferred, surroundings));
   if (!definition.evaluate || definition.moves) return results;
   return results.map((result) =>
     result instanceof Tensor && isNarrow(result.dtype) ? Tensor.from(result.data, result.shape, result.dtype) : result,

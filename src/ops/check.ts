@@ -45,6 +45,8 @@ function checkArity(slots: readonly Slot[], given: readonly unknown[], role: str
 
 function checkAttributes({ op, signature }: Application, fail: Fail): void {
   op.attributes.forEach(({ kind }, name) => {
+    // ONNX leaves such names to tools, for notes of their own.
+    if (name.startsWith("__")) return;
     const spec =
       signature.attributes.get(name) ?? fail("attribute", `it has no attribute ${quote(name)} in opset ${op.version}`);
     if (kind === "bytes") throw new UnsupportedError(`attribute ${name} is not UTF-8 text`);

@@ -60,6 +60,8 @@ const MANY_SHAPES = 8;
 
 export class OpContext {
   readonly requirements: Requirement[] = [];
+  /** What `lapse` has been told. */
+  readonly lapses: string[] = [];
 
   constructor(readonly applied: Application) {}
 
@@ -212,6 +214,12 @@ export class OpContext {
     return true;
   }
 
+  /** As `assumeAtMost`, for `left = right`. */
+  assumeEqual(left: D.Dim, right: D.Dim, complaint: Complaint): boolean {
+    if (D.knownDifferent(left, right)) return false;
+    return this.assumeAtMost(left, right, complaint) && this.assumeAtMost(right, left, (a, b) => complaint(b, a));
+  }
+
   /** A computed dim as the size of an axis: it must not be negative, and if data decides it, it is a new symbol. */
   size(dim: D.Dim): D.Dim {
     if (dependsOnData(dim)) return D.fresh("data");
@@ -255,6 +263,11 @@ export class OpContext {
     const complaint = () => `shape ${D.formatShape(shape)} does not broadcast to ${D.formatShape(target)}`;
     if (shape.length > target.length) this.fail(complaint(), "shape");
     for (const [axis, dim] of this.broadcast(shape, target).entries()) this.equal(target[axis], dim, complaint);
+  }
+
+  /** The node breaks the specification, but onnxruntime runs it, and the definition goes on to read it the same way. */
+  lapse(message: string): void {
+    if (!this.lapses.includes(message)) this.lapses.push(message);
   }
 
   /** The model is invalid. Whoever applies the definition adds the node's name and facts. */
@@ -316,19 +329,32 @@ export class InferContext extends OpContext {
   }
 }
 
-export type EvalBody = (body: Model, inputs: readonly Value[]) => Value[];
+/** An op that runs its body again and again passes the number of each `turn`. */
+export type EvalBody = (body: Model, inputs: readonly Value[], turn?: number) => Value[];
+
+/** What an op that is being evaluated needs of the run around it. */
+export interface Surroundings {
+  readonly evalBody: EvalBody;
+  /** For the shapes of a body that runs zero times. */
+  readonly inferBody: InferBody;
+  /** The turn that each enclosing loop is on, outermost first. */
+  readonly turns: readonly number[];
+}
 
 export class EvalContext extends InferContext {
+  readonly evalBody: EvalBody;
+  readonly turns: readonly number[];
+
   constructor(
     applied: Application,
     private readonly values: readonly (Value | undefined)[],
     /** What `infer` made of the outputs. */
     private readonly inferred: readonly Fact[],
-    readonly evalBody: EvalBody,
-    /** For the shapes of a body that runs zero times. */
-    inferBody: InferBody,
+    { evalBody, inferBody, turns }: Surroundings,
   ) {
     super(applied, inferBody);
+    this.evalBody = evalBody;
+    this.turns = turns;
   }
 
   /** An input of any kind. */

@@ -34,6 +34,8 @@ export interface Definition {
   readonly domain?: string;
   /** For an operator that is not in the standard table. */
   readonly signatures?: readonly SignatureRow[];
+  /** The first opset that lacks the operator, and the operator that replaced it there. */
+  readonly withdrawn?: { readonly opset: number; readonly successor?: string };
   /** Two runs may give different results. */
   readonly random?: boolean;
   /** The values in a variadic slot may differ in type. */
@@ -71,6 +73,11 @@ export interface Definition {
   readonly arithmetic?: "affine" | "sum" | "norm" | "approximate";
   /** For an op that sums products of input 0 with weights: the terms in each sum, and the input that has the weights. */
   weightedSum?(op: OpContext): { readonly terms: Dim; readonly weights: number };
+  /**
+   * Whether onnxruntime gives this node other values than tgc does, or even another shape. A rewritten model must give
+   * the same results there too, so analysis then claims nothing of them, and no rule folds or rewrites the node.
+   */
+  disputed?(op: OpContext): "values" | "shape" | undefined;
   /** How often the op runs each of its bodies. Undefined where data decides. */
   runs?(op: InferContext, body: Model): Dim | undefined;
   /** Arithmetic operations, a multiply-add being two. Elementwise ops and compositions need none. */

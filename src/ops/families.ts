@@ -11,6 +11,7 @@ import { suppressions } from "./detect/suppression.ts";
 import { activations } from "./elementwise/activations.ts";
 import { arithmetic } from "./elementwise/arithmetic.ts";
 import { casts } from "./elementwise/cast.ts";
+import { experimentalOps } from "./experimental.ts";
 import { gathers } from "./index/gathers.ts";
 import { scatters } from "./index/scatters.ts";
 import { selections } from "./index/selections.ts";
@@ -156,4 +157,5 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   patterns,
   shuffles,
   bitCasts,
+  experimentalOps,
 ];

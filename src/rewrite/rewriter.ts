@@ -1,4 +1,4 @@
-import { Analysis, applicationOf, Builder } from "../analysis/index.ts";
+import { Analysis, applicationOf, Builder, disputeOf } from "../analysis/index.ts";
 import type { Dim } from "../dims/index.ts";
 import { InputError, type TgcError, UnsupportedError } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
@@ -89,9 +89,10 @@ export class Rewriter extends Builder {
     return this.outlet(outlet).successors.length === 1 && !this.model.isOutput(outlet);
   }
 
-  /** A node's attributes and inputs, as its definition reads them. */
+  /** A node's attributes and inputs, as its definition reads them. The rule declines if the node's result is disputed. */
   read(node: Node): OpContext {
-    return new CheckedContext(known(applicationOf(node, (outlet) => this.fact(outlet))));
+    const applied = known(applicationOf(node, (outlet) => this.fact(outlet)));
+    return known(disputeOf(applied) ? undefined : new CheckedContext(applied));
   }
 
   shape(outlet: OutletId): readonly Dim[] {

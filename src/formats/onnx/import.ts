@@ -3,7 +3,16 @@ import { type Fault, InvalidModelError, present, printable, quote, TgcError, Uns
 import { InletId, type OutletId } from "../../graph/ids.ts";
 import { type LocalFunction, Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { type Attribute, captureOp, faultOp, initializerOp, inputOp, type Op, STRUCTURAL } from "../../graph/op.ts";
+import {
+  type Attribute,
+  captureOp,
+  faultOp,
+  initializerOp,
+  inputOp,
+  isStructural,
+  type Op,
+  STRUCTURAL,
+} from "../../graph/op.ts";
 import { checkNodeCount } from "../../host/heap.ts";
 import { createOp } from "../../ops/registry.ts";
 import { progress } from "../../progress.ts";
@@ -12,14 +21,9 @@ import { classified, placed, within } from "../within.ts";
 import { importAttributes } from "./attributes.ts";
 import type { Proto } from "./messages.ts";
 import { type FileNotes, type FileProperties, type FileTensor, notesOf } from "./notes.ts";
+import { impliedOpsets, importOpsets, plainDomain } from "./opsets.ts";
 import { importSparse, importTensor } from "./tensors.ts";
 import { importDeclaration } from "./types.ts";
-
-export const plainDomain = (domain = ""): string => (domain === "ai.onnx" ? "" : domain);
-
-/** Where a domain is imported twice the last counts, as in onnxruntime. */
-const importOpsets = (imports: readonly Proto<"OperatorSet">[] = []): Map<string, number> =>
-  new Map(imports.map(({ domain, version = 0 }) => [plainDomain(domain), Number(version)]));
 
 function notesWithOpsets(type: "Model" | "Function", proto: Proto<"Model" | "Function">): FileNotes | undefined {
   const notes = notesOf(type, proto);
@@ -33,6 +37,8 @@ interface Context {
   readonly onFault?: OnFault;
   readonly irVersion: number;
   readonly opsets: ReadonlyMap<string, number>;
+  /** The domains among `opsets` that the file does not import. */
+  readonly implied: ReadonlySet<string>;
   readonly files: DataFiles;
   /** Of all the file's graphs so far. */
   readonly count: { nodes: number };
@@ -46,13 +52,22 @@ const PENDING = inputOp();
 
 const placeOf = ({ opType = "" }: Proto<"Node">, node: Node) => `node ${quote(node.label)} (${printable(opType)})`;
 
+const definer = ({ op, label }: Node) => (op === PENDING ? `node ${quote(label)}` : `an ${op.type.toLowerCase()}`);
+
+const definedTwice = (tensor: string, first: string, second: string) =>
+  `the tensor ${quote(tensor)} is defined twice: by ${first} and by ${second}`;
+
 class GraphImporter {
   private readonly model: Model;
   private readonly outlets = new Map<string, OutletId>();
+  /** The Constant nodes so far. */
+  private readonly constants = new Set<Node>();
 
   constructor(
     private readonly context: Context,
     private readonly capture?: Capture,
+    /** For a body, how many inputs its node gives it. */
+    private readonly fedCount = Number.POSITIVE_INFINITY,
   ) {
     this.model = new Model({ irVersion: context.irVersion, opsets: context.opsets });
   }
@@ -68,6 +83,7 @@ class GraphImporter {
     const nodes = (graph.node ?? []).map((proto) => [proto, this.addNode(proto)] as const);
     for (const [proto, node] of nodes) {
       progress("reading");
+      if (!model.has(node)) continue;
       try {
         this.connect(proto, node);
       } catch (error) {
@@ -91,6 +107,11 @@ class GraphImporter {
     this.context.onFault(error);
   }
 
+  /** Reports a fault that onnxruntime lets pass, to whoever collects faults. It never stops the import. */
+  private lapse(message: string, fault: Fault): void {
+    this.context.onFault?.(new InvalidModelError(message, { ...fault, isLapse: true }));
+  }
+
   /** Reports a fault of a tensor, and gives what stands for that tensor from now on. */
   private replace(tensor: string, message: string, fault: Fault): OutletId {
     this.report(new InvalidModelError(message), { tensor, origin: tensor, ...fault });
@@ -112,14 +133,30 @@ class GraphImporter {
     }
   }
 
+  /** onnxruntime takes the last of the initializers that share a name, and passes over one that has none. */
+  private distinctWeights<T>(weights: readonly (readonly [string, T])[]): Map<string, T> {
+    const distinct = new Map<string, T>();
+    for (const [name, weight] of weights) {
+      if (distinct.has(name)) this.lapseOfRepeat(name, "an initializer", "an initializer");
+      if (name) distinct.set(name, weight);
+      else this.lapse("an input or initializer has no name", { kind: "structure" });
+    }
+    return distinct;
+  }
+
+  private lapseOfRepeat(tensor: string, first: string, second: string, node?: string): void {
+    this.lapse(definedTwice(tensor, first, second), { kind: "duplicate-tensor", tensor, node, origin: tensor });
+  }
+
   private addSources(graph: Proto<"Graph">): void {
     const { files, irVersion } = this.context;
-    const stored = [
+    const all = [
       ...(graph.initializer ?? []).map((proto) => this.readStored(proto.name, () => importTensor(proto, files))),
       ...(graph.sparseInitializer ?? []).map((proto) =>
         this.readStored(proto.values?.name, () => importSparse(proto, files)),
       ),
     ];
+    const stored = this.distinctWeights(all);
     const inputs = new Map(
       (graph.input ?? []).map((info, position) => [info.name ?? "", { ...importDeclaration(info), position }]),
     );
@@ -128,12 +165,13 @@ class GraphImporter {
       const fault = { kind: "duplicate-tensor", tensor: name, origin: name } as const;
       this.report(new InvalidModelError(`the input ${quote(name)} is listed twice`), fault);
     }
-    const storedNames = new Set(stored.map(([name]) => name));
-    for (const name of inputs.keys()) if (!storedNames.has(name)) this.addSource(name, inputOp());
+    for (const name of inputs.keys()) if (!stored.has(name)) this.addSource(name, inputOp());
     for (const [name, tensor] of stored) {
       const listed = inputs.get(name);
-      const value = tensor && { ...tensor, name: undefined, listed: irVersion < 4 ? listed : undefined };
-      if (irVersion < 4) inputs.delete(name);
+      // Before IR version 4 every weight was listed among the inputs. Tools that raise the version leave it so in bodies.
+      const isConstant = irVersion < 4 || (listed !== undefined && listed.position >= this.fedCount);
+      const value = tensor && { ...tensor, name: undefined, listed: isConstant ? listed : undefined };
+      if (isConstant) inputs.delete(name);
       this.addSource(name, !value ? faultOp() : inputs.has(name) ? inputOp(value) : initializerOp(value));
     }
     this.model.inputs = [...inputs].map(([name, { type, notes }]) => ({
@@ -149,9 +187,22 @@ class GraphImporter {
     return this.define(this.model.addNode(name, op)).output();
   }
 
-  private addNode({ name = "", output = [] }: Proto<"Node">): Node {
+  private addNode({ name = "", opType, output = [] }: Proto<"Node">): Node {
     const outputNames = output.map((tensor) => tensor || undefined);
-    return this.define(this.model.addNode(name, PENDING, [], outputNames));
+    const node = this.model.addNode(name, PENDING, [], outputNames);
+    if (opType === "Constant" && output.length === 1) this.supersedeConstant(output[0], node);
+    return this.define(node);
+  }
+
+  /** To onnxruntime a Constant is one more initializer, so it too takes the place of an earlier one of its name. */
+  private supersedeConstant(tensor: string, constant: Node): void {
+    const outlet = this.outlets.get(tensor);
+    const earlier = outlet && this.model.node(outlet.node);
+    this.constants.add(constant);
+    if (!earlier || !(isStructural(earlier.op, "Initializer") || this.constants.has(earlier))) return;
+    this.lapseOfRepeat(tensor, definer(earlier), definer(constant), constant.label);
+    this.outlets.delete(tensor);
+    this.model.removeNode(earlier);
   }
 
   private define(node: Node): Node {
@@ -159,10 +210,7 @@ class GraphImporter {
       if (name === undefined) continue;
       const earlier = this.outlets.get(name);
       if (earlier) {
-        const [first, second] = [this.model.node(earlier.node), node].map(({ op, label }) =>
-          op === PENDING ? `node ${quote(label)}` : `an ${op.type.toLowerCase()}`,
-        );
-        const message = `the tensor ${quote(name)} is defined twice: by ${first} and by ${second}`;
+        const message = definedTwice(name, definer(this.model.node(earlier.node)), definer(node));
         const at = node.op === PENDING ? node.label : undefined;
         this.replace(name, message, { kind: "duplicate-tensor", node: at, origin: node.outputs[0].name ?? name });
       } else this.outlets.set(name, id);
@@ -201,11 +249,16 @@ class GraphImporter {
       if (source && !slots.has(source)) slots.set(source, slots.size);
       return source && slots.get(source);
     };
+    const fedCount = domain !== "" ? undefined : type === "If" ? 0 : input.length;
     const attributes = importAttributes(proto.attribute, context.files, (body) =>
-      new GraphImporter(context, capture).run(body),
+      new GraphImporter(context, capture, fedCount).run(body),
     );
     if (slots) model.setCaptures(node, [...slots.keys()]);
     const version = context.opsets.get(domain) ?? 0;
+    if (context.implied.has(domain)) {
+      const message = `${placeOf(proto, node)}: the model does not import its domain ${quote(domain)}`;
+      this.lapse(message, { kind: "opset", node: node.label, origin: domain });
+    }
     node.op = createOp({ domain, type, version, overload: proto.overload || undefined, attributes });
     node.notes = notesOf("Node", proto);
   }
@@ -225,7 +278,8 @@ function importFunction(proto: Proto<"Function">, outer: Context): LocalFunction
   const { name = "", node, valueInfo } = proto;
   const own = importOpsets(proto.opsetImport);
   const onFault: OnFault = (error) => outer.onFault?.(placed(error, `function ${quote(name)}`));
-  const context = { ...outer, opsets: new Map([...outer.opsets, ...own]), onFault: outer.onFault && onFault };
+  const implied = new Set([...outer.implied].filter((domain) => !own.has(domain)));
+  const context = { ...outer, opsets: new Map([...outer.opsets, ...own]), implied, onFault: outer.onFault && onFault };
   const [input, output] = [proto.input, proto.output].map((names) => names?.map((name) => ({ name })));
   const body = new GraphImporter(context).run(
     { name, node, input, output, valueInfo },
@@ -244,8 +298,21 @@ export function importModel(proto: Proto<"Model">, files: DataFiles, onFault?: O
   const { irVersion = 0, graph, opsetImport, producerName, producerVersion, domain, modelVersion } = proto;
   if (!graph) throw new InvalidModelError("it has no graph: it is truncated, or no ONNX model");
   if (irVersion < 1) throw new InvalidModelError("it gives no IR version");
-  if (irVersion < 3) throw new UnsupportedError(`it has IR version ${irVersion}, and tgc reads 3 and newer`);
-  const context = { irVersion, opsets: importOpsets(opsetImport), files, onFault, count: { nodes: 0 } };
+  const imported = importOpsets(opsetImport);
+  if (irVersion < 3 && imported.size === 0) {
+    throw new UnsupportedError(`it has IR version ${irVersion} and imports no opset, and tgc reads 3 and newer`);
+  }
+  const implied = impliedOpsets(graph, imported);
+  const opsets = new Map([...imported, ...implied]);
+  // Opset imports came with IR version 3, so a file that has them is at least that.
+  const context = {
+    irVersion: Math.max(irVersion, 3),
+    opsets,
+    implied: new Set(implied.keys()),
+    files,
+    onFault,
+    count: { nodes: 0 },
+  };
   const model = new GraphImporter(context).run(graph);
   model.functions = (proto.functions ?? []).map((local) =>
     within(

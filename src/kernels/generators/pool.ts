@@ -27,7 +27,7 @@ function emitPool(k: Builder, plan: PoolSpec): Work {
             .map(countedTaps)
             .reduce((a, b) => a.mul(b))
         : undefined;
-    const divisor = cells && k.let(cells.convert("f32").splat());
+    const divisor = cells && k.let(cells.max(1).convert("f32").splat());
     return ([stream], lanes, total) => write(k, stream, lanes, divisor ? total.div(divisor) : total);
   });
 }

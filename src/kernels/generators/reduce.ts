@@ -36,7 +36,7 @@ function emitReduce(k: Builder, { kind, input, axes, output }: ReduceSpec): Work
   const strides = output.strides.map((stride, axis) => (axes.includes(axis) ? 0 : stride));
   const tasks = forEachLine(k, [{ ...output, shape: input.shape, strides }, input], axes, (line) => {
     const total = line.fold(MONOIDS[kind], reader(k, INPUT));
-    line.store(kind === "mean" ? total.div(line.length) : total);
+    line.store(kind === "mean" ? total.div(line.length.max(1)) : total);
   });
   return { tasks, flops: D.product(input.shape) };
 }

@@ -1,5 +1,5 @@
 /** Model-local functions, and the calls of them. */
-import { calledFunction } from "../../analysis/functions.ts";
+import { calledFunction, isOperator } from "../../analysis/functions.ts";
 import { printable, quote } from "../../errors.ts";
 import type { LocalFunction } from "../../graph/model.ts";
 import { graphsOf, opName } from "../../graph/op.ts";
@@ -56,6 +56,21 @@ const duplicateFunction: LintRule = {
   },
 };
 
+const shadowedFunction: LintRule = {
+  id: "shadowed-function",
+  severity: "warning",
+  description: "A function has the domain and name of an operator, so the operator runs in its place.",
+  fix: "Give the function a domain of its own, and put its calls in that domain.",
+  *check({ model, nodes }) {
+    const names = new Set(model.functions.map(({ domain, name }) => JSON.stringify([domain, name])));
+    for (const node of names.size > 0 ? nodes : []) {
+      const name = JSON.stringify([node.op.domain, node.op.type]);
+      if (!names.has(name) || !isOperator(node.op)) continue;
+      yield atNode(node, "it runs as the operator, and not as the model's function of the same name", name);
+    }
+  },
+};
+
 const unknownArgument: LintRule = {
   id: "unknown-argument",
   severity: "warning",
@@ -89,4 +104,4 @@ const functionOpset: LintRule = {
   },
 };
 
-export const FUNCTION_RULES = [undefinedFunction, duplicateFunction, unknownArgument, functionOpset];
+export const FUNCTION_RULES = [undefinedFunction, duplicateFunction, shadowedFunction, unknownArgument, functionOpset];

@@ -4,17 +4,16 @@ import { printable } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { isOp, type Op, opName } from "../../graph/op.ts";
-import { DEFINITIONS, isStandard, signatureOf, signatureRows } from "../../ops/registry.ts";
+import { graphsOf, type Op, opName } from "../../graph/op.ts";
+import { DEFINITIONS, definitionOf, isStandard, signatureOf, signatureRows } from "../../ops/registry.ts";
 import { NEWEST_OPSET } from "../../ops/spell.ts";
 import { didYouMean } from "../../suggest.ts";
 import { opsetOf } from "../measures.ts";
 import { atNode, type LintRule } from "../rule.ts";
 import type { Subject } from "../subject.ts";
 
-/** What onnxruntime, PyTorch and TensorRT have put in the standard domain. */
-const SQUATTERS =
-  /^(Affine|ATen|Crop|DynamicSlice|GivenTensorFill|GRUUnit|ImageScaler|Memcpy(From|To)Host|ParametricSoftplus|Scale|ScaledTanh|\w+_TRT)$/;
+/** What Caffe2, PyTorch and TensorRT have put in the standard domain, and tgc does not run. */
+const SQUATTERS = /^(ATen|GivenTensorFill|GRUUnit|\w+_TRT)$/;
 
 const isInvented = (op: Op) =>
   (op.domain === "" || op.domain === "ai.onnx.ml") && signatureRows(op).length === 0 && !SQUATTERS.test(op.type);
@@ -63,22 +62,17 @@ const unknownOp: LintRule = {
   },
 };
 
-const REMOVALS = new Map([
-  ["Upsample", { opset: 10, successor: "Resize" }],
-  ["Scatter", { opset: 11, successor: "ScatterElements" }],
-]);
-
 const removedOp: LintRule = {
   id: "removed-op",
   severity: "error",
   description: "The model's opset no longer has an operator.",
-  fix: "Use the operator that replaced it.",
+  fix: "Use the operator that replaced it, or import the opset for which the model was written.",
   *check(subject) {
     for (const node of operators(subject)) {
-      const { type, version } = node.op;
-      const removal = isOp(node.op, type) ? REMOVALS.get(type) : undefined;
-      if (!removal || version < removal.opset) continue;
-      yield atNode(node, `opset ${removal.opset} replaced it with ${removal.successor}`, type);
+      const { withdrawn } = definitionOf(node.op) ?? {};
+      if (!withdrawn || node.op.version < withdrawn.opset) continue;
+      const fate = withdrawn.successor ? `replaced it with ${withdrawn.successor}` : "withdrew it";
+      yield atNode(node, `opset ${withdrawn.opset} ${fate}`, node.op.type);
     }
   },
 };
@@ -95,6 +89,19 @@ const vendorOp: LintRule = {
       .map((node) =>
         atNode(node, `${printable(opName(node.op))} is not a standard operator in this opset`, opName(node.op)),
       ),
+};
+
+const toleratedLapse: LintRule = {
+  id: "tolerated-lapse",
+  severity: "warning",
+  description:
+    "A node breaks ONNX's specification in a way that onnxruntime lets pass. tgc reads it as onnxruntime does.",
+  fix: "Change what the finding names. Another runtime may refuse the node, or read it differently.",
+  // A function's nodes are reported at each call, where their attributes and sizes are known.
+  check: ({ model, lapses }) =>
+    graphsOf(model)
+      .flatMap(({ nodes }) => nodes)
+      .flatMap((node) => (lapses.get(node) ?? []).map((lapse) => atNode(node, lapse, lapse))),
 };
 
 function trains(graph: Model, { op, inputs, outputs }: Node): boolean {
@@ -116,4 +123,12 @@ const trainingMode: LintRule = {
       .map((node) => atNode(node, "it is in training mode", "export")),
 };
 
-export const OPERATOR_RULES = [unknownIrVersion, unknownOpset, unknownOp, removedOp, vendorOp, trainingMode];
+export const OPERATOR_RULES = [
+  unknownIrVersion,
+  unknownOpset,
+  unknownOp,
+  removedOp,
+  vendorOp,
+  toleratedLapse,
+  trainingMode,
+];

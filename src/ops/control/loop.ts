@@ -75,7 +75,7 @@ function run(op: EvalContext): Value[] {
   let goesOn = !op.has(1) || isTrue(op, op.value(1));
   for (let index = 0; goesOn && index < limit; index++) {
     const carried = state.map((value, i) => carriedValue(initial[i], value));
-    const [again, ...results] = op.evalBody(body, [counterAt(body, index), condition, ...carried]);
+    const [again, ...results] = op.evalBody(body, [counterAt(body, index), condition, ...carried], index);
     goesOn = isTrue(op, again);
     state = results.splice(0, initial.length);
     for (const [i, slice] of results.entries()) slices[i].push(slice);

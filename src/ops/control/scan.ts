@@ -115,7 +115,7 @@ function scanFacts(op: InferContext): Fact[] {
 
 const entry = (x: Tensor, axis: number, index: number) => x.slice(axis, index, 1).reshape(x.shape.toSpliced(axis, 1));
 
-function scan(op: EvalContext, plan: ScanPlan, inputs: readonly Tensor[], length: number): Value[] {
+function scan(op: EvalContext, plan: ScanPlan, inputs: readonly Tensor[], length: number, firstTurn = 0): Value[] {
   const { body, stateCount, reads, writes } = plan;
   let state: Value[] = inputs.slice(0, stateCount);
   if (length === 0) {
@@ -127,7 +127,7 @@ function scan(op: EvalContext, plan: ScanPlan, inputs: readonly Tensor[], length
   for (let step = 0; step < length; step++) {
     const at = ({ backwards }: Walk) => (backwards ? length - 1 - step : step);
     const read = inputs.slice(stateCount).map((x, i) => entry(x, op.axis(reads[i].axis, x.rank), at(reads[i])));
-    const results = op.evalBody(body, [...state, ...read]);
+    const results = op.evalBody(body, [...state, ...read], firstTurn + step);
     state = results.splice(0, stateCount);
     for (const [i, slice] of results.entries()) slices[i][at(writes[i])] = slice;
   }
@@ -141,7 +141,9 @@ function scanBatch(op: EvalContext, plan: ScanPlan, inputs: readonly Tensor[], l
     if (length < 0 || length > longest) op.fail(`sequence_lens has ${length}, but the inputs are ${longest} long`);
     const picks = range(longest).map((step) => (step < length ? step : -1));
     const own = inputs.map((x, i) => (i < plan.stateCount ? entry(x, 0, row) : entry(x, 0, row).slice(0, 0, length)));
-    return scan(op, plan, own, length).map((y, i) => (i < plan.stateCount ? y : take(asTensor(op, y), 0, picks)));
+    return scan(op, plan, own, length, row * longest).map((y, i) =>
+      i < plan.stateCount ? y : take(asTensor(op, y), 0, picks),
+    );
   });
   if (rows.length > 0)
     return range(op.outputCount).map((i) =>

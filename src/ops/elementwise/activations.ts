@@ -4,10 +4,11 @@
  */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
-import { isFloat } from "../../tensor/dtype.ts";
+import { type DType, isFloat } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
 import type { OpContext } from "../context.ts";
 import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
+import { rowsFromFirstOpset } from "../early.ts";
 
 /** x·sigmoid(-z) = x / (1 + e^z) */
 const gated = (x: F.Operand, z: F.Formula) => F.div(x, F.add(1, F.exp(z)));
@@ -43,10 +44,18 @@ function shrink(op: OpContext, input: F.Formula): F.Formula {
   return F.cast(F.select(F.lt(x, -limit), F.add(x, bias), F.select(F.lt(limit, x), F.sub(x, bias), 0)), input.dtype);
 }
 
+const GREATEST_FLOAT32 = (2 - 2 ** -23) * 2 ** 127;
+
+/** A bound that a Clip of floats lacks is the greatest finite number, with its sign. So no infinity passes. */
+export const defaultClipBound = (dtype: DType): number => (dtype === "float64" ? Number.MAX_VALUE : GREATEST_FLOAT32);
+
 /** Where the bounds cross, the upper one wins. */
 function clip(op: OpContext, x: F.Formula, low?: F.Formula, high?: F.Formula): F.Formula {
-  const raised = op.has("min") ? F.max(x, low ?? op.float("min")) : x;
-  return op.has("max") ? F.min(raised, high ?? op.float("max")) : raised;
+  const limit = isFloat(x.dtype) ? defaultClipBound(x.dtype) : undefined;
+  const least = low ?? (op.has("min") ? op.float("min") : limit && -limit);
+  const greatest = high ?? (op.has("max") ? op.float("max") : limit);
+  const raised = least === undefined ? x : F.max(x, least);
+  return greatest === undefined ? raised : F.min(raised, greatest);
 }
 
 /** It reads the output, so that the op before can still clip as it writes. */
@@ -63,10 +72,16 @@ function clippedShape(op: OpContext): readonly D.Dim[] {
   return op.shape(0);
 }
 
+/** Only the slope should broadcast, but onnxruntime broadcasts the input too. */
 function slopedShape(op: OpContext): readonly D.Dim[] {
-  const [shape, slope] = [op.shape(0), op.fact(1).shape];
-  if (slope && D.product(slope) !== 1) op.broadcastTo(slope, shape);
-  return shape;
+  const shape = op.shape(0);
+  const slope = op.fact(1).shape;
+  if (!slope) return shape;
+  const result = op.broadcast(shape, slope);
+  if (result.length > shape.length || result.some((size, axis) => D.knownDifferent(size, shape[axis]))) {
+    op.lapse(`the slope ${D.formatShape(slope)} does not broadcast to the input ${D.formatShape(shape)}`);
+  }
+  return result;
 }
 
 export const activations: Definition[] = [
@@ -78,7 +93,12 @@ export const activations: Definition[] = [
     formula: (_, x, slope) => belowZero(x, F.mul(x, slope)),
     infer: (op) => [slopedShape(op)],
   },
-  { type: "ThresholdedRelu", formula: (op, x) => F.select(F.lt(op.float("alpha"), x), x, 0) },
+  {
+    type: "ThresholdedRelu",
+    // It was an experimental operator, with the same meaning, before the standard took it up.
+    signatures: rowsFromFirstOpset("ThresholdedRelu"),
+    formula: (op, x) => F.select(F.lt(op.float("alpha"), x), x, 0),
+  },
   { type: "Clip", formula: clip, infer: (op) => [clippedShape(op)], gradient: clipGradient },
   { type: "Shrink", formula: shrink },
   { type: "Elu", sensitivity: "smooth", formula: (op, x) => exponentialUnit(x, op.float("alpha")) },

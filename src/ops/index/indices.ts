@@ -62,6 +62,24 @@ export function elementOffsets(op: OpContext): Int32Array {
   return offsets;
 }
 
+/**
+ * The batch axes of a GatherND's result. Those of data and indices should be equal, but onnxruntime shares the indices'
+ * batches evenly among the data's, in order. So data with a batch of 1 serves them all.
+ */
+function sharedBatch(op: OpContext, data: readonly D.Dim[], indices: readonly D.Dim[]): readonly D.Dim[] {
+  const complaint = (axis: number) => (a: string, b: string) =>
+    `batch axis ${axis} is ${a} in data, but ${b} in indices`;
+  if (data.every((size, axis) => op.assumeEqual(size, indices[axis], complaint(axis)))) {
+    return data.map((size, axis) => op.equal(size, indices[axis], complaint(axis)));
+  }
+  const both = () => `the batch is ${D.formatShape(data)} in data, but ${D.formatShape(indices)} in indices`;
+  const [given, needed] = [data, indices].map((shape) => D.product(shape));
+  op.atMost(D.min(needed, 1), given, both);
+  op.equal(D.mod(needed, D.max(given, 1)), 0, both);
+  if (data.some((size, axis) => D.knownDifferent(size, indices[axis]))) op.lapse(both());
+  return indices;
+}
+
 /** The shape of the slices of input 0 that the tuples of input 1 name, all together. */
 export function tupleSlicesShape(op: OpContext, batchRank: number): D.Dim[] {
   const [data, indices] = [op.shape(0), op.shape(1)];
@@ -73,24 +91,21 @@ export function tupleSlicesShape(op: OpContext, batchRank: number): D.Dim[] {
     op.fail(`tuples of ${width} indices after ${batchRank} batch axes are too long for ${data.length} axes`);
   }
   checkIndices(op, 1, ...data.slice(batchRank, batchRank + width));
-  const outer = indices
-    .slice(0, -1)
-    .map((dim, axis) =>
-      axis < batchRank
-        ? op.equal(data[axis], dim, (a, b) => `batch axis ${axis} is ${a} in data, but ${b} in indices`)
-        : dim,
-    );
-  return [...outer, ...data.slice(batchRank + width)];
+  const batch = sharedBatch(op, data.slice(0, batchRank), indices.slice(0, batchRank));
+  return [...batch, ...indices.slice(batchRank, -1), ...data.slice(batchRank + width)];
 }
 
 /**
  * Where in input 0 each slice starts that a tuple of input 1 names, and the length of a slice. The first `batchRank`
- * axes are common to both.
+ * axes of both are batch axes.
  */
 export function tupleOffsets(op: OpContext, batchRank: number): { offsets: Int32Array; run: number } {
   const [{ shape }, indices] = [op.tensor(0), op.tensor(1)];
   const [tuples, width, strides] = [indices.numbers(), indices.shape[indices.rank - 1], stridesOf(shape)];
-  const [perBatch, batchSize] = [sizeOf(indices.shape.slice(batchRank, -1)), sizeOf(shape.slice(batchRank))];
+  const [perBatch, batchSize] = [
+    sizeOf(indices.shape.slice(0, -1)) / sizeOf(shape.slice(0, batchRank)),
+    sizeOf(shape.slice(batchRank)),
+  ];
   const offsets = new Int32Array(sizeOf(indices.shape.slice(0, -1))).map((_, tuple) => {
     let offset = Math.floor(tuple / perBatch) * batchSize;
     for (let i = 0; i < width; i++) {

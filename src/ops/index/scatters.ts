@@ -15,7 +15,10 @@ type Reduction = (typeof REDUCTIONS)[number];
 
 /** How a scatter combines an update with what is there. */
 export function reductionOf(op: OpContext): Reduction {
-  const reduction = op.choice("reduction", op.version < 18 ? REDUCTIONS.slice(0, 3) : REDUCTIONS);
+  const reduction = op.choice("reduction", REDUCTIONS);
+  if (op.version < 18 && (reduction === "max" || reduction === "min")) {
+    op.lapse(`reduction ${reduction} exists only from opset 18`);
+  }
   if (reduction !== "none" && op.fact(0).dtype === "string") op.unsupported(`strings have no ${reduction}`);
   return reduction;
 }
@@ -108,7 +111,7 @@ function updatedCache(op: EvalContext): Tensor {
 }
 
 export const scatters: Definition[] = [
-  { type: "Scatter", ...elementScatter },
+  { type: "Scatter", withdrawn: { opset: 11, successor: "ScatterElements" }, ...elementScatter },
   { type: "ScatterElements", ...elementScatter },
   {
     type: "ScatterND",

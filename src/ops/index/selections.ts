@@ -6,6 +6,7 @@ import { range, sizeOf, stridesOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
+import { ranksNaN } from "../disputes.ts";
 import { take } from "../layout/copy.ts";
 import { addedAt, indexedAxis } from "./indices.ts";
 
@@ -29,14 +30,31 @@ function workingShape(op: OpContext): { shape: readonly D.Dim[]; axis: number } 
 
 const workingTensor = (op: OpContext) => (op.has("axis") ? op.tensor(0) : op.tensor(0).reshape([op.tensor(0).size]));
 
-function compressedShape(op: OpContext): D.Dim[] {
-  const { shape, axis } = workingShape(op);
-  op.shape(1, 1);
-  if (!op.fact(1).constant) return shape.with(axis, D.fresh("data"));
+/** The entries that a Compress keeps of an axis of this size. Its condition may be longer, and of any shape. */
+function keptEntries(op: OpContext, size: number): number[] {
   const picks = nonZeroPositions(op.tensor(1));
   const last = picks.at(-1) ?? -1;
-  op.atMost(last + 1, shape[axis], (_, size) => `the condition selects entry ${last} of an axis of size ${size}`);
-  return shape.with(axis, picks.length);
+  if (last >= size) op.lapse(`the condition selects entry ${last} of an axis of size ${size}`);
+  return picks.filter((pick) => pick < size);
+}
+
+function compressedShape(op: OpContext): D.Dim[] {
+  const { shape, axis } = workingShape(op);
+  const rank = op.fact(1).shape?.length ?? 1;
+  if (rank !== 1) op.lapse(`input condition must have 1 axis, not ${rank}`);
+  if (!op.fact(1).constant) return shape.with(axis, D.fresh("data"));
+  const size = shape[axis];
+  if (typeof size === "number") return shape.with(axis, keptEntries(op, size).length);
+  const picks = nonZeroPositions(op.tensor(1));
+  const last = picks.at(-1) ?? -1;
+  const fits = op.assumeAtMost(last + 1, size, (_, has) => `the condition selects entry ${last} of ${has}`);
+  return shape.with(axis, fits ? picks.length : D.fresh("data"));
+}
+
+function compressed(op: EvalContext): Tensor {
+  const x = workingTensor(op);
+  const { axis } = workingShape(op);
+  return take(x, axis, keptEntries(op, x.shape[axis]));
 }
 
 /** A scalar counts as a vector of one element, as in onnxruntime. */
@@ -125,7 +143,7 @@ export const selections: Definition[] = [
     type: "Compress",
     moves: [0],
     infer: (op) => [compressedShape(op)],
-    evaluate: (op) => [take(workingTensor(op), workingShape(op).axis, nonZeroPositions(op.tensor(1)))],
+    evaluate: (op) => [compressed(op)],
   },
   {
     type: "NonZero",
@@ -148,6 +166,7 @@ export const selections: Definition[] = [
     type: "TopK",
     infer: (op) => new Array(2).fill(topShape(op)),
     evaluate: top,
+    disputed: ranksNaN,
     gradient: (op, g, { inputs: [x], outputs, dy }) => [() => addedAt(g, x, outputs[1], dy, indexedAxis(op))],
   },
 ];

@@ -30,9 +30,9 @@ export function take(x: Tensor, axis: number, picks: ArrayLike<number>, fill?: S
   return result;
 }
 
-/** One or more tensors of one type, whose shapes differ only along the axis. */
+/** One or more tensors of one type, whose shapes differ only along the axis, unless they have nothing along it. */
 export function concatenate(parts: readonly Tensor[], axis: number): Tensor {
-  const [{ shape, dtype }] = parts;
+  const { shape, dtype } = parts.find((part) => part.shape[axis] > 0) ?? parts[0];
   const total = parts.reduce((sum, part) => sum + part.shape[axis], 0);
   const result = Tensor.zeros(shape.with(axis, total), dtype);
   const [outer, inner] = [sizeOf(shape.slice(0, axis)), sizeOf(shape.slice(axis + 1))];

@@ -1,25 +1,67 @@
 /** Ops that lay tensors side by side. */
 import * as D from "../../dims/index.ts";
-import { dependsOnData } from "../../graph/fact.ts";
+import { type Complaint, dependsOnData } from "../../graph/fact.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { concatenate } from "./copy.ts";
 
-/** The shape of parts laid along an axis. They must agree on every other. */
-export function concatenatedShape(op: OpContext, parts: readonly (readonly D.Dim[])[], axis: number): D.Dim[] {
-  const shape = [...parts[0]];
-  for (const [index, part] of parts.entries()) {
-    if (part.length !== shape.length) op.fail(`part ${index} has ${part.length} axes, but part 0 has ${shape.length}`);
-    for (const [other, dim] of part.entries()) {
-      if (other === axis) continue;
-      const complaint = (a: string, b: string) =>
-        `the parts may differ only along axis ${axis}, but along axis ${other}, ${a} meets ${b} in part ${index}`;
-      shape[other] = op.equal(shape[other], dim, complaint);
-    }
+/** More sizes than this are not spelt out as a choice among them. */
+const MAX_CANDIDATES = 4;
+
+/** The size that the parts share on an axis other than the joined one. `lengths` are their sizes along that one. */
+function sharedSize(
+  op: OpContext,
+  sizes: readonly D.Dim[],
+  lengths: readonly D.Dim[],
+  complaint: (part: number) => Complaint,
+): D.Dim {
+  const isFilled = lengths.map((length) => D.knownAtMost(1, length));
+  // Failing a part that is sure to be filled, the last is the likeliest, as a cache comes before what is added to it.
+  const likeliest = lengths.findLastIndex((length) => length !== 0);
+  const first = isFilled.includes(true) ? isFilled.indexOf(true) : Math.max(likeliest, 0);
+  let shared = sizes[first];
+  const doubtful: number[] = [];
+  for (const [part, size] of sizes.entries()) {
+    if (isFilled[part] || op.assumeEqual(shared, size, complaint(part)))
+      shared = op.equal(shared, size, complaint(part));
+    else if (lengths[part] !== 0) doubtful.push(part);
+    else if (D.knownDifferent(shared, size)) op.lapse(complaint(part)(D.format(shared), D.format(size)));
   }
-  return shape.with(axis, D.sum(parts.map((part) => part[axis])));
+  if (doubtful.length === 0) return shared;
+  if (!isFilled[first]) {
+    if (doubtful.length >= MAX_CANDIDATES) return D.fresh("data");
+    shared = [first, ...doubtful].reduce(
+      (others, part) => D.select(D.min(lengths[part], 1), sizes[part], others),
+      sizes[0],
+    );
+  }
+  for (const part of isFilled[first] ? doubtful : sizes.keys()) {
+    const isPresent = D.min(lengths[part], 1);
+    op.equal(D.mul(isPresent, shared), D.mul(isPresent, sizes[part]), complaint(part));
+  }
+  return shared;
+}
+
+/**
+ * The shape of parts laid along an axis. They must agree on every other axis, except that a part with nothing along
+ * the joined one is passed over, as in onnxruntime: an empty cache is often fed with a batch of 1.
+ */
+export function concatenatedShape(op: OpContext, parts: readonly (readonly D.Dim[])[], axis: number): D.Dim[] {
+  const rank = parts[0].length;
+  for (const [index, part] of parts.entries()) {
+    if (part.length !== rank) op.fail(`part ${index} has ${part.length} axes, but part 0 has ${rank}`);
+  }
+  const lengths = parts.map((part) => part[axis]);
+  return parts[0].map((size, other) => {
+    if (other === axis) return D.sum(lengths);
+    const sizes = parts.map((part) => part[other]);
+    if (sizes.every((own) => D.equals(own, size))) return size;
+    const complaint = (part: number) => (a: string, b: string) =>
+      `the parts may differ only along axis ${axis}, but along axis ${other}, ${a} meets ${b} in part ${part}`;
+    return sharedSize(op, sizes, lengths, complaint);
+  });
 }
 
 function concatRank(op: OpContext): number {

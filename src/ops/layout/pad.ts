@@ -21,7 +21,8 @@ export interface Pads {
 
 /** An amount that data decides is a "value" symbol. */
 export function padsOf(op: OpContext): Pads {
-  const mode = op.choice("mode", op.version < 19 ? MODES.slice(0, -1) : MODES);
+  const mode = op.choice("mode", MODES);
+  if (mode === "wrap" && op.version < 19) op.lapse("mode wrap exists only from opset 19");
   const given = ifDetermined(() => op.dims(op.version < 2 ? "paddings" : "pads"));
   const rank = !op.fact(0).shape && given && !op.has("axes") ? given.length >> 1 : op.rank(0);
   const listed = ifDetermined(() => op.ints("axes", range(rank)));

@@ -73,7 +73,9 @@ function reshapeTarget(op: OpContext): D.Dim[] {
 
 function squeezed(op: OpContext): D.Dim[] {
   const shape = op.shape(0);
-  const listed = op.axes(op.ints("axes", []), shape.length);
+  const given = op.ints("axes", []);
+  const listed = given.map((axis) => op.axis(axis, shape.length));
+  if (new Set(listed).size < listed.length) op.lapse(`[${given.join(", ")}] repeats an axis`);
   if (listed.length === 0) {
     // Whether a symbolic axis goes depends on its size, and so does the rank.
     return shape.filter((dim) => dim !== 1 && known(D.knownDifferent(dim, 1) || undefined));

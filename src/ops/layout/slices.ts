@@ -84,11 +84,11 @@ function partsOfSplit(op: OpContext, size: D.Dim): readonly D.Dim[] {
     if (op.has("num_outputs")) op.fail("it has both split and num_outputs; it takes only one");
     return given.length === count ? given : op.fail(`split has ${given.length} sizes, for ${count} outputs`);
   }
-  if (op.version < 18) {
+  if (op.version >= 18 && !op.has("num_outputs")) op.lapse("it has neither split nor num_outputs");
+  if (!op.has("num_outputs")) {
     op.equal(D.mod(size, count), 0, () => `an axis of size ${D.format(size)} does not split into ${count} equal parts`);
     return range(count).map(() => D.floorDiv(size, count));
   }
-  if (!op.has("num_outputs")) op.fail("it needs split or num_outputs");
   if (op.int("num_outputs") !== count) op.fail(`num_outputs is ${op.int("num_outputs")}, but it has ${count} outputs`);
   const part = D.ceilDiv(size, count);
   return range(count).map((slot) => (slot < count - 1 ? part : D.sub(size, D.mul(part, count - 1))));

@@ -59,5 +59,7 @@ export const batchNormalisation: Definition[] = [
     arithmetic: "affine",
     infer: inferShapes,
     compose: normalised,
+    // For the saved variance, onnxruntime gives the reciprocal of the deviation.
+    disputed: (op) => (op.wants(4) ? "values" : undefined),
   },
 ];

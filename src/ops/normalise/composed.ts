@@ -6,6 +6,7 @@ import { concrete, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
 import { reduce } from "../reduce/reductions.ts";
+import { type SignatureRow, standardRows } from "../signature.ts";
 import { channelsOf, checkParameters } from "./standardise.ts";
 
 export function positive(op: OpContext, attribute: string): number {
@@ -43,10 +44,28 @@ const inWorkingFloat = (type: string, steps: Steps): Definition => ({
   ],
 });
 
+/** Before opset 9 the operator was experimental, and had other attributes. */
+const MEAN_VARIANCE_ROWS: readonly SignatureRow[] = [
+  [1, "X:T", "Y:T", { across_channels: ["int", 0], normalize_variance: ["int", 1] }, { T: "float16 float32 float64" }],
+  ...(standardRows("MeanVarianceNormalization") ?? []),
+];
+
+function statisticsAxes(op: OpContext): number[] {
+  const rank = op.rank(0);
+  if (!op.has("axes")) return range(rank).filter((axis) => axis !== 1 || op.flag("across_channels"));
+  const given = op.ints("axes");
+  if (given.length === 0) return range(rank);
+  // The default axes suit only images. onnxruntime keeps those that the input has.
+  const listed = [...new Set(given.filter((axis) => axis < rank).map((axis) => op.axis(axis, rank)))];
+  if (listed.length === 0) return op.axes(given, rank);
+  if (listed.length < given.length) op.lapse(`[${given.join(", ")}] are not distinct axes of an input with ${rank}`);
+  return listed;
+}
+
 const meanVariance: Steps = (op, graph, x) => {
-  const listed = op.axes(op.ints("axes"), op.rank(0));
-  const over = { axes: listed.length > 0 ? listed : range(op.rank(0)), keepDims: true };
+  const over = { axes: statisticsAxes(op), keepDims: true };
   const centred = graph.op("Sub", [x, reduce(graph, "ReduceMean", x, over)]);
+  if (op.int("normalize_variance", 1) === 0) return centred;
   const deviation = graph.op("Sqrt", [reduce(graph, "ReduceMean", graph.op("Mul", [centred, centred]), over)]);
   return graph.op("Div", [centred, graph.op("Add", [deviation, 1e-9])]);
 };
@@ -83,7 +102,12 @@ function localResponseShape(op: OpContext): readonly D.Dim[] {
 
 export const composedNormalisations: Definition[] = [
   { type: "GroupNormalization", infer: (op) => [groupedShape(op)], compose: byGroup },
-  inWorkingFloat("MeanVarianceNormalization", meanVariance),
+  {
+    ...inWorkingFloat("MeanVarianceNormalization", meanVariance),
+    signatures: MEAN_VARIANCE_ROWS,
+    // onnxruntime leaves out the epsilon, and so gives NaN where all values are equal.
+    disputed: (op) => (op.fact(0).constant ? "values" : undefined),
+  },
   inWorkingFloat("LpNormalization", unitNorm),
   { ...inWorkingFloat("LRN", localResponse), infer: (op) => [localResponseShape(op)] },
 ];

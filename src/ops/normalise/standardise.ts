@@ -7,11 +7,11 @@ import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { EvalContext, OpContext } from "../context.ts";
 import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
+import { rowsFromFirstOpset } from "../early.ts";
 import { castTo, perElement, withTrailingAxes, workingFloat } from "../elementwise/operands.ts";
 import { evaluateFormula } from "../formula/evaluate.ts";
 import { reduce, reducedShape } from "../reduce/reductions.ts";
 import { asRows } from "../reduce/rows.ts";
-import { standardRows } from "../signature.ts";
 
 export interface Normalisation {
   /** The last axes, over which the statistics are taken. */
@@ -124,7 +124,7 @@ export const standardisations: Definition[] = [
     sensitivity: "smooth",
     arithmetic: "approximate",
     // onnxruntime writes it at every opset, with the meaning that the standard gave it later.
-    signatures: standardRows("LayerNormalization")?.map(([since, ...rest], index) => [index > 0 ? since : 1, ...rest]),
+    signatures: rowsFromFirstOpset("LayerNormalization"),
     dtypes: (op) => [undefined, stashType(op), stashType(op)],
     infer: inferOverLastAxes,
     evaluate: standardise,

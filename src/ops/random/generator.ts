@@ -9,10 +9,16 @@ export type Uniform = () => number;
 /** A fraction seeds by its bits, so that 0.1 and 0.2 give different streams. */
 const seedWord = (seed: number) => (Number.isInteger(seed) ? seed : new Uint32Array(Float32Array.of(seed).buffer)[0]);
 
-/** Without a seed, each stream is a new one. */
-export function uniformStream(seed = Math.floor(Math.random() * 2 ** 32)): Uniform {
+/** Mixes a turn of a loop into a seed. For one seed, no two turns give the same word. */
+function withTurn(word: number, turn: number): number {
+  const mixed = Math.imul(word ^ (word >>> 16), 0x85ebca6b) + turn + 1;
+  return Math.imul(mixed ^ (mixed >>> 13), 0xc2b2ae35);
+}
+
+/** Without a seed, each stream is a new one. With one, there is a stream for each turn of the enclosing loops. */
+export function uniformStream(seed = Math.floor(Math.random() * 2 ** 32), turns: readonly number[] = []): Uniform {
   const state = new Uint32Array(STATE_WORDS);
-  state[0] = seedWord(seed);
+  state[0] = turns.reduce(withTurn, seedWord(seed));
   for (let i = 1; i < STATE_WORDS; i++) state[i] = Math.imul(1812433253, state[i - 1] ^ (state[i - 1] >>> 30)) + i;
   let at = 0;
   const word = () => {

@@ -1,4 +1,4 @@
-/** Ops that draw random numbers. With a seed, each run draws the same ones. */
+/** Ops that draw random numbers. With a seed, each run draws the same ones, and each turn of a loop draws others. */
 import type * as D from "../../dims/index.ts";
 import { converterTo } from "../../tensor/convert.ts";
 import { type DType, isFloat } from "../../tensor/dtype.ts";
@@ -10,7 +10,7 @@ import { outputTypeIn } from "../elementwise/cast.ts";
 import { mapRows } from "../reduce/rows.ts";
 import { normal, type Uniform, uniformStream } from "./generator.ts";
 
-const streamOf = (op: OpContext) => uniformStream(op.has("seed") ? op.float("seed") : undefined);
+const streamOf = (op: EvalContext) => uniformStream(op.has("seed") ? op.float("seed") : undefined, op.turns);
 
 function drawnType(op: OpContext): DType {
   if (op.has("dtype")) return outputTypeIn(op, "dtype");

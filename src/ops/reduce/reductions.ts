@@ -7,6 +7,7 @@ import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Backward, Composer, Definition } from "../definition.ts";
+import { ranksNaN } from "../disputes.ts";
 import { castTo, perElement, workingFloat } from "../elementwise/operands.ts";
 import { accumulation, type Fold, MAX, MIN, PRODUCT, SUM } from "./folds.ts";
 import { asRows } from "./rows.ts";
@@ -59,8 +60,9 @@ function reduced(op: EvalContext, fold: Fold, finish = (total: Scalar, _count: n
   return op.result(totals);
 }
 
+/** The specification leaves the mean of nothing undefined, and onnxruntime gives 0. */
 const mean = (total: Scalar, count: number) =>
-  typeof total === "bigint" ? total / BigInt(count || 1) : Number(total) / count;
+  typeof total === "bigint" ? total / BigInt(count || 1) : Number(total) / (count || 1);
 
 const flops = (op: OpContext) => D.product(op.shape(0));
 
@@ -109,6 +111,9 @@ const folding = (type: string, fold: Fold, spread: Spread): Definition => ({
   flops,
 });
 
+/** onnxruntime gives 0 for the greatest or least of no integers, and not the end of their range. */
+const disputedExtreme = (op: OpContext) => (op.fact(0).constant?.size === 0 ? "values" : ranksNaN(op));
+
 /** Adds a Reduce op to a composition. */
 export const reduce = (graph: Composer, type: string, x: OutletId, { axes, keepDims }: Reduction): OutletId =>
   graph.op(type, [x], { axes, keepdims: keepDims, noop_with_empty_axes: axes.length === 0 || undefined });
@@ -155,6 +160,7 @@ const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definit
     op.atMost(D.min(D.product(result), 1), shape[axis], () => `axis ${axis} is empty, so it has no position to give`);
     return [result];
   },
+  disputed: ranksNaN,
   evaluate(op) {
     const { data, shape } = asRows(op.tensor(0), reductionOf(op).axes);
     const [count, width] = shape;
@@ -176,8 +182,8 @@ const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definit
 export const reductions: Definition[] = [
   { ...folding("ReduceSum", SUM, (_, { dy }) => dy), arithmetic: "sum" },
   folding("ReduceProd", PRODUCT, byOtherFactors),
-  folding("ReduceMax", MAX, toWinners),
-  folding("ReduceMin", MIN, toWinners),
+  { ...folding("ReduceMax", MAX, toWinners), disputed: disputedExtreme },
+  { ...folding("ReduceMin", MIN, toWinners), disputed: disputedExtreme },
   {
     type: "ReduceMean",
     sensitivity: "smooth",

@@ -77,7 +77,7 @@ function targetOf(op: OpContext): Pick<Resize, "output" | "scales"> {
 }
 
 function regionOf(op: OpContext): Resize["region"] {
-  if (!isGiven(op, "roi")) op.fail("tf_crop_and_resize needs the input roi");
+  if (!isGiven(op, "roi")) return op.shape(0).map(() => [0, 1]);
   const roi = op.floats("roi");
   if (roi.length % 2 !== 0) op.fail(`roi must hold a start and an end for each axis, not ${roi.length} values`);
   const spans = range(roi.length / 2).map((i): readonly [number, number] => [roi[i], roi[i + roi.length / 2]]);
@@ -90,7 +90,7 @@ function settingsOf(op: OpContext): Omit<Resize, "output" | "scales" | "region">
   return {
     mode: mode === "bilinear" ? "linear" : mode,
     transform: isOld ? "asymmetric" : op.choice("coordinate_transformation_mode", TRANSFORMS),
-    rounding: isOld ? undefined : op.choice("nearest_mode", ROUNDINGS),
+    rounding: isOld || mode !== "nearest" ? undefined : op.choice("nearest_mode", ROUNDINGS),
     cubicA: op.float("cubic_coeff_a", -0.75),
     antialias: op.flag("antialias"),
     excludeOutside: op.flag("exclude_outside"),
@@ -110,7 +110,9 @@ export function resizeOf(op: OpContext): Resize {
 }
 
 function infer(op: OpContext): D.Dim[][] {
-  settingsOf(op);
+  if (settingsOf(op).transform === "tf_crop_and_resize" && !isGiven(op, "roi")) {
+    op.lapse("tf_crop_and_resize needs the input roi, and without it takes the whole input");
+  }
   const axes = resizedAxes(op);
   const kind = op
     .facts()
@@ -224,11 +226,23 @@ function gradient(op: OpContext, g: Backward, { dy }: Flow): Gradients | undefin
   return [() => op.shape(0).reduce(back, dy)];
 }
 
-export const resizes: Definition[] = ["Resize", "Upsample"].map((type) => ({
-  type,
-  sensitivity: ["smooth"],
-  infer,
-  evaluate,
-  flops,
-  gradient,
-}));
+/**
+ * onnxruntime aligns corners by the whole output length in every opset. And where no size changes it copies the input,
+ * although the scales may call for other samples.
+ */
+function disputed(op: OpContext): "values" | undefined {
+  const { scales = [], output, transform, fractionalLength } = resizeOf(op);
+  const input = op.shape(0);
+  const isWhole = (scale: number, axis: number) =>
+    Number.isInteger(scale) || (typeof input[axis] === "number" && input[axis] * scale === output[axis]);
+  if (scales.every(isWhole)) return undefined;
+  const readsLength = transform === "align_corners" || transform === "tf_crop_and_resize";
+  return (fractionalLength && readsLength) || D.sameDims(input, output) ? "values" : undefined;
+}
+
+const resizing = { infer, evaluate, flops, gradient, disputed };
+
+export const resizes: Definition[] = [
+  { type: "Resize", ...resizing },
+  { type: "Upsample", withdrawn: { opset: 10, successor: "Resize" }, ...resizing },
+];

@@ -46,6 +46,7 @@ function mapped(op: EvalContext): Sequence[] {
     op.evalBody(
       body,
       inputs.map((input) => (input instanceof Tensor ? input : input.items[index])),
+      index,
     ),
   );
   if (results.length === 0)

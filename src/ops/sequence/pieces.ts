@@ -28,12 +28,20 @@ function pieceSizes(op: OpContext, most: number): readonly D.Dim[] | D.Dim {
   return D.mod(size, piece) === 0 ? piece : D.fresh("value");
 }
 
+/** The specification ignores keepdims beside a split. onnxruntime heeds it beside a scalar, which PyTorch relies on. */
+export const dropsSplitAxis = (op: OpContext): boolean =>
+  !op.flag("keepdims") && (!op.has("split") || op.rank("split") === 0);
+
 function pieceShape(op: OpContext, size: D.Dim): D.Dim[] {
-  const keepsAxis = op.has("split") || op.flag("keepdims");
-  return op.shape(0).toSpliced(splitAxis(op), 1, ...(keepsAxis ? [size] : []));
+  if (!dropsSplitAxis(op)) return op.shape(0).with(splitAxis(op), size);
+  if (!dependsOnData(size)) op.equal(size, 1, (has) => `keepdims is 0, but a piece has size ${has} along the axis`);
+  return op.shape(0).toSpliced(splitAxis(op), 1);
 }
 
 function piecesFact(op: OpContext): Fact {
+  if (op.has("split") && ifDetermined(() => dropsSplitAxis(op))) {
+    op.lapse("it has both split and keepdims = 0, and its pieces lose the axis");
+  }
   const piece = (size: D.Dim) =>
     Fact.tensor(
       op.fact(0).dtype,

@@ -7,15 +7,30 @@ import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
 import { concrete, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
+import { type SignatureRow, standardRows } from "../signature.ts";
 
 const LITERAL_TYPES: Record<string, DType> = { int: "int64", float: "float32", string: "string" };
+
+/** onnxruntime turns a Constant into an initializer before it checks it, and so takes today's attributes in any opset. */
+const CONSTANT_ROWS = standardRows("Constant")?.map(
+  ([since, inputs, outputs, , types], _, rows): SignatureRow => [
+    since,
+    inputs,
+    outputs,
+    rows[rows.length - 1][3],
+    types,
+  ],
+);
 
 /** The value of a Constant, unread. */
 export function constantOf(op: OpContext): Weight {
   const attributes = [...op.applied.op.attributes.values()];
-  if (attributes.length !== 1) op.fail(`it must have exactly one value attribute, not ${attributes.length}`);
+  const complaint = `it must have exactly one value attribute, not ${attributes.length}`;
+  if (attributes.length === 0) op.fail(complaint);
+  if (attributes.length > 1) op.lapse(complaint);
   const [{ kind, value }] = attributes;
   if (kind === "tensor" || kind === "sparse_tensor") return value.weight;
+  if (op.version < 12) op.lapse("before opset 12 its value must be a tensor");
   const values = [value].flat() as ScalarLike[];
   return Weight.of(
     Tensor.from(values, Array.isArray(value) ? [values.length] : [], LITERAL_TYPES[kind.replace(/s$/, "")]),
@@ -35,6 +50,7 @@ const shapeRead = (op: OpContext) => op.shape(0).slice(op.int("start", 0), op.in
 export const constants: Definition[] = [
   {
     type: "Constant",
+    signatures: CONSTANT_ROWS,
     moves: [],
     infer: (op) => [Fact.constant(constantOf(op))],
     evaluate: (op) => [constantOf(op).tensor()],

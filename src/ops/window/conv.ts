@@ -45,10 +45,18 @@ export function groupsOf(op: OpContext, name: string, channels: D.Dim): number {
   return groups;
 }
 
+/** Some converters store the bias in the shape in which it broadcasts, such as [1, filters, 1, 1]. */
+function biasLength(op: OpContext): D.Dim {
+  const { shape } = op.fact("B");
+  if (!shape || shape.length === 1) return op.shape("B", 1)[0];
+  op.lapse(`the bias must have 1 axis, not ${shape.length}`);
+  return D.product(shape);
+}
+
 function outputShape(op: OpContext, channels: D.Dim, filters: D.Dim, window: (op: OpContext) => Window): D.Dim[] {
   const [[batch, given]] = operandShapes(op);
   op.equal(given, channels, (has, wants) => `the input has ${has} channels, but the weight expects ${wants}`);
-  const bias = op.has("B") ? op.shape("B", 1)[0] : filters;
+  const bias = op.has("B") ? biasLength(op) : filters;
   const count = op.equal(filters, bias, (made, has) => `the bias has ${has} entries, but there are ${made} filters`);
   const kernel = kernelDims(op);
   return [batch, count, ...(D.isStatic(kernel) ? window(op).output : kernel.map(() => D.fresh("unknown")))];

@@ -27,32 +27,62 @@ function checked(op: OpContext, name: string, values: readonly number[], count: 
   return values;
 }
 
-/** An attribute whose default is also its least value. Some exporters write an empty list for the default. */
-function listOf(op: OpContext, name: string, count: number, least: number): readonly number[] {
+/** Strides or dilations. Some exporters write an empty list for the default. */
+function stepsOf(op: OpContext, name: string, count: number): readonly number[] {
   const values = op.ints(name, []);
-  return values.length === 0 ? new Array<number>(count).fill(least) : checked(op, name, values, count, least);
+  return values.length === 0 ? new Array<number>(count).fill(1) : checked(op, name, values, count, 1);
 }
 
-/** What the attributes say, before any size is known. */
-function settingsOf(op: OpContext, kernel: readonly number[]) {
-  const rank = kernel.length;
-  if (rank === 0) op.fail("the kernel needs at least one axis");
-  checked(op, "the kernel", kernel, rank, 1);
-  const dilations = listOf(op, "dilations", rank, 1);
-  const unset = op.string("auto_pad", "") === "";
-  return {
-    strides: listOf(op, "strides", rank, 1),
-    dilations,
-    spans: kernel.map((size, axis) => (size - 1) * dilations[axis] + 1),
-    pads: listOf(op, "pads", 2 * rank, 0),
-    autoPad: unset ? "NOTSET" : op.choice("auto_pad", ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]),
-  };
+/** Amounts of padding. A negative one does the opposite of a positive one. */
+function paddingOf(op: OpContext, name: string, count: number): readonly number[] {
+  const values = op.ints(name, []);
+  if (values.length === 0) return new Array<number>(count).fill(0);
+  if (values.some((value) => value < 0)) op.lapse(`${name} [${values.join(", ")}] has an entry below 0`);
+  return checked(op, name, values, count, -D.MAX_SIZE);
+}
+
+/** What the attributes say of one spatial axis, before any size is known. */
+interface Axis {
+  readonly stride: number;
+  /** From a window's first tap to its last, both included. */
+  readonly span: number;
+  /** The stated padding. It is 0 where `autoPad` is set, as that wins over `pads`. */
+  readonly before: number;
+  readonly after: number;
+  readonly autoPad: "NOTSET" | "VALID" | "SAME_UPPER" | "SAME_LOWER";
 }
 
 interface Extent {
   readonly before: D.Dim;
   readonly after: D.Dim;
   readonly output: D.Dim;
+}
+
+const autoPadOf = (op: OpContext): Axis["autoPad"] =>
+  op.string("auto_pad", "") === "" ? "NOTSET" : op.choice("auto_pad", ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]);
+
+export const padsToSame = (op: OpContext): boolean => autoPadOf(op).startsWith("SAME");
+
+function windowBy(op: OpContext, kernel: readonly number[], extentOf: (axis: Axis, index: number) => Extent): Window {
+  const rank = kernel.length;
+  if (rank === 0) op.fail("the kernel needs at least one axis");
+  checked(op, "the kernel", kernel, rank, 1);
+  const dilations = stepsOf(op, "dilations", rank);
+  const strides = stepsOf(op, "strides", rank);
+  const pads = paddingOf(op, "pads", 2 * rank);
+  const autoPad = autoPadOf(op);
+  const extents = kernel.map((size, index) => {
+    const [before, after] = autoPad === "NOTSET" ? [pads[index], pads[index + rank]] : [0, 0];
+    return extentOf({ stride: strides[index], span: (size - 1) * dilations[index] + 1, before, after, autoPad }, index);
+  });
+  return {
+    kernel,
+    strides,
+    dilations,
+    padsBefore: extents.map(({ before }) => before),
+    padsAfter: extents.map(({ after }) => after),
+    output: extents.map(({ output }) => output),
+  };
 }
 
 /** Shares padding between both ends. SAME_UPPER puts an odd one at the end, and other modes at the start. */
@@ -62,58 +92,86 @@ function padEvenly(total: D.Dim, autoPad: string, output: D.Dim): Extent {
   return { before, after: D.sub(total, before), output };
 }
 
-const columnsOf = (extents: readonly Extent[]) => ({
-  padsBefore: extents.map(({ before }) => before),
-  padsAfter: extents.map(({ after }) => after),
-  output: extents.map(({ output }) => output),
-});
+/**
+ * SAME padding. With a stride beyond the span, the windows may leave entries over, and the specification does not say
+ * where. onnxruntime leaves `slack` of them at the end, one more for SAME_LOWER, and shares the rest between both ends.
+ */
+function sameExtent({ stride, span, autoPad }: Axis, size: D.Dim, slack: number): Extent {
+  const output = D.ceilDiv(size, stride);
+  const needed = D.sub(D.add(D.mul(output, stride), span - stride), size);
+  const padded = padEvenly(D.max(needed, 0), autoPad, output);
+  const atEnd = slack + Number(autoPad === "SAME_LOWER");
+  if (stride - span - atEnd < 2) return padded;
+  const skipped = D.floorDiv(D.max(D.sub(-atEnd, needed), 0), 2);
+  return { ...padded, before: D.sub(padded.before, skipped) };
+}
 
-/** The windows that slide over `sizes`, which are input 0's spatial sizes unless given. */
+const tooSmall = (span: number, index: number) => (_: string, has: string) =>
+  `the window spans ${span} on axis ${index + 2}, but the input has only ${has} there`;
+
+/** The windows of a convolution. They slide over `sizes`, which are input 0's spatial sizes unless given. */
 export function windowOf(
   op: OpContext,
-  kernel = op.ints("kernel_shape"),
+  kernel: readonly number[],
   sizes = imageShape(op, kernel.length).slice(2),
 ): Window {
-  const { strides, dilations, spans, pads, autoPad } = settingsOf(op, kernel);
-  const extents = sizes.map((size, axis): Extent => {
-    const [stride, span] = [strides[axis], spans[axis]];
-    if (autoPad.startsWith("SAME")) {
-      const output = D.ceilDiv(size, stride);
-      return padEvenly(D.max(D.sub(D.add(D.mul(output, stride), span - stride), size), 0), autoPad, output);
-    }
-    const [before, after] = autoPad === "VALID" ? [0, 0] : [pads[axis], pads[axis + kernel.length]];
-    // Rounding up makes no window that would start in the end padding.
-    const reach = op.flag("ceil_mode") ? Math.min(after + stride - 1, span - 1) : after;
-    const complaint = (_: string, has: string) =>
-      `the window spans ${span} on axis ${axis + 2}, but the input has only ${has} there`;
-    op.atMost(span - before - reach, size, complaint);
-    return { before, after, output: D.floorDiv(D.add(size, before + reach - span + stride), stride) };
+  return windowBy(op, kernel, (axis, index) => {
+    const { stride, span, before, after } = axis;
+    if (padsToSame(op)) return sameExtent(axis, sizes[index], 1);
+    op.atMost(span - before - after, sizes[index], tooSmall(span, index));
+    return { before, after, output: D.floorDiv(D.add(sizes[index], before + after - span + stride), stride) };
   });
-  const columns = columnsOf(extents);
-  if (autoPad !== "NOTSET" && pads.some((pad) => pad !== 0)) {
-    for (const [index, pad] of [...columns.padsBefore, ...columns.padsAfter].entries()) {
-      op.equal(pad, pads[index], (a, b) => `auto_pad ${autoPad} pads by ${a}, but pads says ${b}; give only one`);
-    }
+}
+
+/**
+ * A pool's window may be larger than its padded input. onnxruntime counts the windows with a division that rounds
+ * towards zero, so a window that is too large by less than a stride is still taken once, and cut to the input.
+ */
+function poolExtent(op: OpContext, { stride, span, before, after }: Axis, size: D.Dim, index: number): Extent {
+  const roundsUp = op.flag("ceil_mode");
+  // Rounding up makes no window that would start in the end padding.
+  const reach = roundsUp ? Math.min(after + stride - 1, span - 1) : after;
+  const least = span - before - reach;
+  const output = D.floorDiv(D.add(size, stride - least), stride);
+  const complaint = tooSmall(span, index);
+  const tolerated = Math.max(least - (roundsUp ? stride : 2 * stride - 1), Math.min(least, 1));
+  op.atMost(tolerated, size, complaint);
+  if (tolerated === least || op.assumeAtMost(least, size, complaint)) return { before, after, output };
+  if (D.knownAtMost(size, least - 1)) op.lapse(complaint("", D.format(size)));
+  if (roundsUp || stride === 1) return { before, after, output };
+  const fewest = least <= stride ? 1 : D.clamp(D.add(size, stride - least), 0, 1);
+  return { before, after, output: D.max(output, fewest) };
+}
+
+export function poolWindowOf(op: OpContext): Window {
+  const kernel = op.ints("kernel_shape");
+  const sizes = imageShape(op, kernel.length).slice(2);
+  if (autoPadOf(op) !== "NOTSET" && op.ints("pads", []).some((pad) => pad !== 0)) {
+    op.lapse("it has both pads and auto_pad, and pads is ignored");
   }
-  return { kernel, strides, dilations, ...columns };
+  return windowBy(op, kernel, (axis, index) =>
+    padsToSame(op) ? sameExtent(axis, sizes[index], 0) : poolExtent(op, axis, sizes[index], index),
+  );
 }
 
 /**
  * The windows of a transposed op: there is one for each position of the input, and their taps lie in the output.
- * The output may reach beyond the last window.
+ * The output may reach beyond the windows at either end.
  */
 export function transposedWindowOf(op: OpContext, kernel: readonly number[], target?: readonly D.Dim[]): Window {
-  const { strides, dilations, spans, pads, autoPad } = settingsOf(op, kernel);
-  const extra = listOf(op, "output_padding", kernel.length, 0);
+  const extra = paddingOf(op, "output_padding", kernel.length);
   const sizes = imageShape(op, kernel.length).slice(2);
-  const extents = sizes.map((size, axis): Extent => {
-    const full = D.add(D.mul(D.sub(size, 1), strides[axis]), spans[axis] + extra[axis]);
-    const output = target?.[axis] ?? (autoPad.startsWith("SAME") ? D.mul(size, strides[axis]) : undefined);
-    if (output !== undefined) return padEvenly(D.max(D.sub(full, output), 0), autoPad, op.size(output));
-    const [before, after] = autoPad === "VALID" ? [0, 0] : [pads[axis], pads[axis + kernel.length]];
-    return { before, after, output: op.size(D.sub(full, before + after)) };
+  return windowBy(op, kernel, ({ stride, span, before, after, autoPad }, index) => {
+    const reach = span + extra[index];
+    const full = D.add(D.mul(D.sub(sizes[index], 1), stride), reach);
+    if (target) return padEvenly(D.max(D.sub(full, target[index]), 0), autoPad, op.size(target[index]));
+    if (!padsToSame(op)) return { before, after, output: op.size(D.sub(full, before + after)) };
+    if (reach < stride) {
+      op.lapse(`its stride of ${stride} is beyond its kernel, so ${autoPad} gives less than input × stride outputs`);
+    }
+    const total = Math.max(reach - stride, 0);
+    return padEvenly(total, autoPad, op.size(D.sub(full, total)));
   });
-  return { kernel, strides, dilations, ...columnsOf(extents) };
 }
 
 /** Writes where each tap of a window lies in a row-major plane, or -1 for one in the padding. */

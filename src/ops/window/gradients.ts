@@ -6,7 +6,7 @@ import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Backward, Flow, Gradients } from "../definition.ts";
 import { castTo, positionsBelow } from "../elementwise/operands.ts";
-import { type Window, windowOf } from "./geometry.ts";
+import { poolWindowOf, type Window } from "./geometry.ts";
 
 type Dims = readonly D.Dim[];
 
@@ -54,13 +54,18 @@ function spread(g: Backward, values: OutletId, weight: OutletId, group: number, 
   const transposed = (output_padding: number[], pads?: number[]) =>
     g.op("ConvTranspose", [values, weight], { group, strides, dilations, pads, output_padding });
   const after: Dims = overhangs(window, sizes);
+  if (padsBefore.some((pad) => !D.knownAtMost(0, pad))) {
+    // The first entries go unread, and get zeros.
+    const pads = [0, 0, ...padsBefore, 0, 0, ...after].map(D.neg);
+    return g.op("Pad", [transposed(strides.map(() => 0)), g.sizes(pads)]);
+  }
   if (D.isStatic(padsBefore) && D.isStatic(after)) {
     const unread = after.map((pad) => Math.max(-pad, 0));
     return transposed(unread, [...padsBefore, ...after.map((pad) => Math.max(pad, 0))]);
   }
   // How many entries go unread depends on the size, but it is less than a stride.
   const ends = sizes.map((size, i) => D.add(size, padsBefore[i]));
-  const whole = transposed(strides.map((stride) => stride - 1));
+  const whole = transposed(strides.map((stride, i) => stride - 1 - Math.min(D.bounds(window.padsAfter[i])[0], 0)));
   return g.op("Slice", [whole, g.sizes(padsBefore), g.sizes(ends), spatialAxes(window)]);
 }
 
@@ -123,13 +128,13 @@ const ones = (op: OpContext, g: Backward, shape: Dims) =>
 
 /** Adds each window's value to all its taps. */
 function spreadEvenly(op: OpContext, g: Backward, values: OutletId): OutletId {
-  const [window, [channels]] = [windowOf(op), concrete([op.shape(0)[1]])];
+  const [window, [channels]] = [poolWindowOf(op), concrete([op.shape(0)[1]])];
   return spread(g, values, ones(op, g, [channels, 1, ...window.kernel]), channels, window, op.shape(0).slice(2));
 }
 
 /** The pool of a plane of ones is the number of taps inside the image, over the divisor. */
 export function averagePoolGradient(op: OpContext, g: Backward, { dy }: Flow): Gradients {
-  const window = windowOf(op);
+  const window = poolWindowOf(op);
   const { kernel, strides, dilations } = window;
   const plane = ones(op, g, [1, 1, ...op.shape(0).slice(2)]);
   const inside = g.op("Conv", [covered(g, plane, window), ones(op, g, [1, 1, ...kernel])], { strides, dilations });
@@ -147,7 +152,7 @@ export function lpPoolGradient(op: OpContext, g: Backward, { inputs: [x], output
 
 /** Ties share the gradient equally. Each tap is a channel, which a kernel with a single 1 puts back in its place. */
 export function maxPoolGradient(op: OpContext, g: Backward, { inputs: [x], outputs: [y], dy }: Flow): Gradients {
-  const [window, [batch, depth, ...sizes]] = [windowOf(op), op.shape(0)];
+  const [window, [batch, depth, ...sizes]] = [poolWindowOf(op), op.shape(0)];
   const [[channels], count] = [concrete([depth]), sizeOf(window.kernel)];
   const taps = g.reshape(unfolded(g, x, window, -Infinity), [batch, channels, count, ...window.output]);
   const wins = castTo(g, g.op("Equal", [taps, g.op("Unsqueeze", [y, [2]])]), op.dtype(0));

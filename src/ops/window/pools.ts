@@ -6,14 +6,15 @@ import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
-import { imageShape, tapFinder, type Window, windowOf } from "./geometry.ts";
+import { ranksNaN } from "../disputes.ts";
+import { imageShape, padsToSame, poolWindowOf, tapFinder, type Window } from "./geometry.ts";
 import { averagePoolGradient, lpPoolGradient, maxPoolGradient } from "./gradients.ts";
 
 const powerOf = (op: OpContext) => (op.float("p") > 0 ? op.float("p") : op.fail("p must be above 0"));
 
 function pooledShape(op: OpContext): D.Dim[] {
   if (op.has("p")) powerOf(op);
-  const { kernel, output } = windowOf(op);
+  const { kernel, output } = poolWindowOf(op);
   return [...imageShape(op, kernel.length).slice(0, 2), ...output];
 }
 
@@ -23,7 +24,7 @@ const poolFlops = (op: OpContext, [y]: readonly Fact[]) => D.product([...known(y
 type Reduce = (base: number, taps: Int32Array, count: number, position: number) => number;
 
 function pool(op: EvalContext, reduce: Reduce): Float64Array {
-  const window = windowOf(op);
+  const window = poolWindowOf(op);
   const [batch, channels, ...sizes] = op.tensor(0).shape;
   const counts = concrete(window.output);
   const [plane, windows] = [sizeOf(sizes), sizeOf(counts)];
@@ -67,10 +68,19 @@ function maxPool(op: EvalContext): (Tensor | undefined)[] {
   return [y, op.result(indices, 1)];
 }
 
-/** How many taps of each window lie in the input or its padding. The overhang of ceil_mode never counts. */
-function paddedCounts(window: Window, sizes: readonly number[]): Float64Array {
+/**
+ * How far beyond the input's end an AveragePool with count_include_pad counts taps. The overhang of ceil_mode never
+ * counts. That of a window which is larger than its input counts before opset 19, as in onnxruntime.
+ */
+export const countedPadsAfter = (op: OpContext, { padsAfter, strides }: Window): readonly D.Dim[] =>
+  op.version < 19 && !op.flag("ceil_mode") ? padsAfter.map((pad, axis) => D.add(pad, strides[axis] - 1)) : padsAfter;
+
+/** How many taps of each window lie in the input or its padding. */
+function paddedCounts(op: OpContext, sizes: readonly number[]): Float64Array {
+  const window = poolWindowOf(op);
   const counts = concrete(window.output);
-  const padded = concrete(sizes.map((size, axis) => D.add(size, window.padsBefore[axis], window.padsAfter[axis])));
+  const after = countedPadsAfter(op, window);
+  const padded = concrete(sizes.map((size, axis) => D.add(size, window.padsBefore[axis], after[axis])));
   const find = tapFinder({ ...window, padsBefore: sizes.map(() => 0) }, counts, padded);
   const taps = new Int32Array(sizeOf(window.kernel));
   return new Float64Array(sizeOf(counts)).map((_, position) => {
@@ -82,11 +92,11 @@ function paddedCounts(window: Window, sizes: readonly number[]): Float64Array {
 function averagePool(op: EvalContext): Float64Array {
   const image = op.tensor(0);
   const x = image.numbers();
-  const divisors = op.flag("count_include_pad") ? paddedCounts(windowOf(op), image.shape.slice(2)) : undefined;
+  const divisors = op.flag("count_include_pad") ? paddedCounts(op, image.shape.slice(2)) : undefined;
   return pool(op, (base, taps, count, position) => {
     let sum = 0;
     for (let t = 0; t < count; t++) sum += x[base + taps[t]];
-    return sum / (divisors ? divisors[position] : count);
+    return sum / Math.max(divisors ? divisors[position] : count, 1);
   });
 }
 
@@ -98,6 +108,14 @@ function lpPool(op: EvalContext): Float64Array {
     return sum ** (1 / p);
   });
 }
+
+/** onnxruntime forgets the dilations when it works out SAME padding, and so gives too few outputs. */
+const dilatedSame = (op: OpContext) =>
+  padsToSame(op) && op.ints("dilations", []).some((dilation) => dilation > 1) ? "shape" : undefined;
+
+/** Some releases of onnxruntime count the overhang of ceil_mode as padding. */
+const countsOverhang = (op: OpContext) =>
+  op.version < 19 && op.flag("ceil_mode") && op.flag("count_include_pad") ? "values" : undefined;
 
 /** The shape and the reduction of a pool over whole planes. */
 const globalShape = (op: OpContext) => [imageShape(op).map((size, axis) => (axis < 2 ? size : 1))];
@@ -112,6 +130,7 @@ export const pools: Definition[] = [
       return [shape, shape];
     },
     evaluate: maxPool,
+    disputed: (op) => dilatedSame(op) ?? ranksNaN(op),
     gradient: maxPoolGradient,
     flops: poolFlops,
   },
@@ -121,6 +140,7 @@ export const pools: Definition[] = [
     arithmetic: "sum",
     infer: (op) => [pooledShape(op)],
     evaluate: (op) => [op.result(averagePool(op))],
+    disputed: (op) => dilatedSame(op) ?? countsOverhang(op),
     gradient: averagePoolGradient,
     flops: poolFlops,
   },
@@ -130,6 +150,7 @@ export const pools: Definition[] = [
     arithmetic: "norm",
     infer: (op) => [pooledShape(op)],
     evaluate: (op) => [op.result(lpPool(op))],
+    disputed: dilatedSame,
     gradient: lpPoolGradient,
     flops: poolFlops,
   },

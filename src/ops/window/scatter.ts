@@ -36,7 +36,7 @@ function col2im(op: EvalContext): Tensor {
   return op.result(y);
 }
 
-/** The smallest image that pools to the input. The indices count in this one, whatever output_shape says. */
+/** The smallest image that pools to the input. */
 function smallestImage(op: OpContext): D.Dim[] {
   const kernel = op.ints("kernel_shape");
   return [...imageShape(op, kernel.length).slice(0, 2), ...transposedWindowOf(op, kernel).output];
@@ -53,17 +53,47 @@ function unpooledShape(op: OpContext): D.Dim[] {
   return shape;
 }
 
+/** Whether each index, counted in an image of this shape, lies in the window that its value came from. */
+function liesInWindows(op: EvalContext, image: readonly number[]): boolean {
+  const counts = op.tensor(0).shape.slice(2);
+  const window = transposedWindowOf(op, op.ints("kernel_shape"));
+  const find = tapFinder(window, counts, image.slice(2));
+  const taps = new Int32Array(sizeOf(window.kernel));
+  const plane = sizeOf(image.slice(2));
+  const windows = sizeOf(counts);
+  return op
+    .tensor(1)
+    .numbers()
+    .every((index, at) => {
+      find(at % windows, taps);
+      const place = index - Math.floor(at / windows) * plane;
+      return place >= 0 && taps.includes(place);
+    });
+}
+
+/**
+ * The image in which the indices count. A MaxPool counts them in its input, whose shape output_shape restores, and
+ * onnxruntime reads them so. ONNX's own example counts them in the smallest image, which shows in where they lie.
+ */
+function indexedImage(op: EvalContext): readonly number[] {
+  const whole = op.outputShape();
+  const smallest = concrete(smallestImage(op));
+  return !D.sameDims(whole, smallest) && !liesInWindows(op, whole) && liesInWindows(op, smallest) ? smallest : whole;
+}
+
 function maxUnpool(op: EvalContext): Tensor {
-  const [x, indices, smallest] = [op.tensor(0).numbers(), op.tensor(1).numbers(), concrete(smallestImage(op))];
-  const image = new Float64Array(sizeOf(smallest));
+  const x = op.tensor(0).numbers();
+  const indices = op.tensor(1).numbers();
+  const shape = indexedImage(op);
+  const image = new Float64Array(sizeOf(shape));
   for (const [from, to] of indices.entries()) {
-    if (to < 0 || to >= image.length) op.fail(`index ${to} is outside the unpooled ${D.formatShape(smallest)}`);
+    if (to < 0 || to >= image.length) op.fail(`index ${to} is outside the unpooled ${D.formatShape(shape)}`);
     image[to] = x[from];
   }
   const result = op.allocate();
   const y: Elements = result.data;
   const strides = stridesOf(result.shape);
-  forEachIndex(smallest, (index, position) => {
+  forEachIndex(shape, (index, position) => {
     y[offsetOf(index, strides)] = image[position];
   });
   return result;
@@ -71,5 +101,10 @@ function maxUnpool(op: EvalContext): Tensor {
 
 export const windowScatters: Definition[] = [
   { type: "Col2Im", infer: (op) => [foldedShape(op)], evaluate: (op) => [col2im(op)] },
-  { type: "MaxUnpool", infer: (op) => [unpooledShape(op)], evaluate: (op) => [maxUnpool(op)] },
+  {
+    type: "MaxUnpool",
+    infer: (op) => [unpooledShape(op)],
+    evaluate: (op) => [maxUnpool(op)],
+    disputed: (op) => (op.has("output_shape") ? "values" : undefined),
+  },
 ];

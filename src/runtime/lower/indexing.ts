@@ -6,6 +6,7 @@ import { indexedAxis } from "../../ops/index/indices.ts";
 import { reductionOf } from "../../ops/index/scatters.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
+import { reshaped } from "./layout.ts";
 import type { Lowering, Lowerings, Site } from "./lowering.ts";
 
 const zeros = (count: number) => new Array<D.Dim>(count).fill(0);
@@ -55,8 +56,7 @@ const elements: Naming = ({ op, input }, data, shape) => {
 };
 
 /** data[...batch, ...indices[...batch, ...at], ...after] */
-const tuples: Naming = ({ op, input }, data, shape) => {
-  const [indices, batchRank] = [input(1), op.int("batch_dims", 0)];
+function byTuples(data: View, indices: View, batchRank: number, shape: readonly D.Dim[]): Indexed {
   const last = indices.shape.length - 1;
   const [width] = concrete([indices.shape[last]]);
   const strides = [...indices.strides.slice(0, last), ...zeros(shape.length - last)];
@@ -66,7 +66,9 @@ const tuples: Naming = ({ op, input }, data, shape) => {
       lookup(data, batchRank + i, { ...D.sliceLayout(indices, last, i, 1), shape, strides }),
     ),
   };
-};
+}
+
+const tuples: Naming = ({ op, input }, data, shape) => byTuples(data, input(1), op.int("batch_dims", 0), shape);
 
 const gathering =
   (naming: Naming, order?: readonly number[]): Lowering =>
@@ -75,6 +77,22 @@ const gathering =
     gather(site.schedule, naming(site, site.input(0), result.shape), result);
     return [result];
   };
+
+/** Where data and indices may differ in their batch axes, the tuples are dealt evenly to the batches of the data. */
+const gatherTuples: Lowering = (site) => {
+  const { op, schedule, input, outputShape } = site;
+  const batchRank = op.int("batch_dims", 0);
+  const [dataBatch, indexBatch] = [0, 1].map((slot) => op.shape(slot).slice(0, batchRank));
+  if (D.sameDims(dataBatch, indexBatch)) return gathering(tuples)(site);
+  const batches = D.product(dataBatch);
+  const each = D.floorDiv(D.product(op.shape(1).slice(0, -1)), D.max(batches, 1));
+  const [width] = concrete(op.shape(1).slice(-1));
+  const data = reshaped(schedule, input(0), [batches, ...op.shape(0).slice(batchRank)]);
+  const indices = reshaped(schedule, input(1), [batches, each, width]);
+  const result = schedule.allocate(data.dtype, [batches, each, ...data.shape.slice(1 + width)]);
+  gather(schedule, byTuples(data, indices, 1, result.shape), result);
+  return [{ ...result, ...D.denseLayout(outputShape()) }];
+};
 
 const gatherAlongAxis: Lowering = (site) => {
   const { op, input } = site;
@@ -109,7 +127,7 @@ const scattering =
 export const INDEXING: Lowerings = {
   Gather: gatherAlongAxis,
   GatherElements: gathering(elements),
-  GatherND: gathering(tuples),
+  GatherND: gatherTuples,
   Scatter: scattering(elements),
   ScatterElements: scattering(elements),
   ScatterND: scattering(tuples),

@@ -22,7 +22,7 @@ import { Tensor } from "../../tensor/tensor.ts";
 import { reshaped } from "./layout.ts";
 import { type Lowering, type Lowerings, type Producer, perChannel, type Site } from "./lowering.ts";
 import { productOfViews } from "./products.ts";
-import { channelsLast } from "./windows.ts";
+import { channelsLast, cropped } from "./windows.ts";
 
 const SUMS: Epilogue = { formula: F.input(0, "int32"), inputs: [] };
 
@@ -67,10 +67,14 @@ const convInteger: Lowering = (site) => {
   const { op, schedule, input, outputShape } = site;
   const [filters, perGroup, ...kernel] = concrete(op.shape(1));
   if (filters * perGroup === 0) return undefined;
-  const { strides, dilations, padsBefore } = windowOf(op, kernel);
+  const window = windowOf(op, kernel);
+  const { strides, dilations } = window;
   const [groups, rank, order] = [op.int("group"), op.rank(0), channelsLast(op.rank(0))];
   const [xZero, wZero] = zeroPointsOf(site);
-  const image = { ...input(0), shape: input(0).shape.with(1, perGroup * groups) };
+  const { input: image, padsBefore } = cropped(
+    { ...input(0), shape: input(0).shape.with(1, perGroup * groups) },
+    window,
+  );
   const shared = { input: centredPairs(schedule, image, xZero, 1, groups), strides, dilations, padsBefore, groups };
   const convolve = (bytes: View, output: View, epilogue: Epilogue) =>
     conv(schedule, { ...shared, weights: signedPairs(schedule, bytes, 1), output, epilogue });

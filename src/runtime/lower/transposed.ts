@@ -8,8 +8,8 @@ import * as F from "../../tensor/formula.ts";
 import { forEachIndex, range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { reshaped } from "./layout.ts";
-import { isSingle, type Lowering, type Lowerings, perChannel, rearranged, type Site } from "./lowering.ts";
-import { channelsLast } from "./windows.ts";
+import { isSingle, type Lowering, type Lowerings, rearranged, type Site } from "./lowering.ts";
+import { biasOf, channelsLast } from "./windows.ts";
 
 interface Transposed extends Window {
   readonly padsBefore: readonly number[];
@@ -116,7 +116,7 @@ const convTranspose: Lowering = (site) => {
     D.equals(plan.output[i], D.mul(x.shape[2 + i], size));
   const isTiled = groups === 1 && plan.kernel.every(tiles);
   if (channels * filters === 0 || (!isTiled && sizeOf(plan.strides) > MAX_PHASES)) return undefined;
-  const bias = op.has(2) ? perChannel(input(2), rank) : undefined;
+  const bias = biasOf(site);
   return {
     order: channelsLast(rank),
     tail: (sum, operand) => (bias ? F.add(sum, operand(bias)) : sum),

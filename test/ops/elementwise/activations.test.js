@@ -50,9 +50,9 @@ test.each([
   );
 });
 
-test("a slope or a bound cannot widen the input", () => {
+test("a slope broadcasts, and a bound is one value", () => {
   const x = Tensor.from([-1, 1, -2, -3], [2, 2]);
   expect([...runOp("PRelu", [x, Tensor.from([2, 3], [2, 1])])[0].data]).toEqual([-2, 1, -6, -9]);
-  expect(() => runOp("PRelu", [Tensor.from([1]), x])).toThrow("does not broadcast");
+  expect(() => runOp("PRelu", [Tensor.from([1, 2, 3]), x])).toThrow("do not broadcast");
   expect(() => runOp("Clip", [x, Tensor.from([0, 1])])).toThrow("must be one value");
 });

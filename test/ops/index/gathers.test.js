@@ -21,7 +21,7 @@ test.each([
   ["Gather", "[1,-3]", {}, "index -3 is out of range"],
   ["GatherND", "[[0,3]]", {}, "index 3 is out of range for an axis of size 3"],
   ["GatherND", "[[0,0,0]]", {}, "too long for 2 axes"],
-  ["GatherND", "[[0]]", { batch_dims: 1 }, "batch axis 0 is 2 in data, but 1 in indices"],
+  ["GatherND", "[[0]]", { batch_dims: 1 }, "the batch is [2] in data, but [1] in indices"],
   ["GatherElements", "[[0,0,0,0]]", {}, "axis 1 is 4 in indices, but only 3 in data"],
   ["GatherElements", "[[2]]", {}, "index 2 is out of range"],
 ])("%s refuses %s with %j", (type, indices, parameters, message) => {

@@ -39,7 +39,7 @@ test.each([
 test.each([
   ["ScatterElements", [ints([[2]]), counting(1, 1)], {}, 18, "index 2 is out of range"],
   ["ScatterElements", [ints([[0]]), counting(1, 2)], {}, 18, "updates must have the shape [1, 1], not [1, 2]"],
-  ["ScatterElements", [ints([[0]]), counting(1, 1)], { reduction: "max" }, 16, "it can be none, add, mul"],
+  ["ScatterElements", [ints([[0]]), counting(1, 1)], { reduction: "mean" }, 16, "it can be none, add, mul"],
   ["ScatterND", [ints([[0]]), counting(1, 2)], {}, 18, "updates must have the shape [1, 3]"],
   ["TensorScatter", [counting(2, 2), [2, 0]], { axis: 1 }, 24, "2 entries from index 2 do not fit a cache of 3"],
   ["TensorScatter", [counting(2, 3)], {}, 24, "batch axis"],

@@ -42,6 +42,5 @@ test("a count that data decides leaves the other sizes known", () => {
 });
 
 test("entries that are not there are refused", () => {
-  expect(() => runOp("Compress", [counting(2), mask(0, 0, 1)])).toThrow("selects entry 2 of an axis of size 2");
   expect(() => runOp("TopK", [counting(2), ints([3])], {}, { outputs: 2 })).toThrow("k is 3, but axis 0 has size 2");
 });

@@ -37,7 +37,7 @@ test.each([
   [[1, 1, 1], {}, 21, "pads has 3 entries"],
   [[-2, -1], {}, 21, "size -1"],
   [[-2, 1], { mode: "edge" }, 21, "no entries to pad with"],
-  [[1, 1], { mode: "wrap" }, 18, "it can be constant, reflect, edge"],
+  [[1, 1], { mode: "mirror" }, 18, "it can be constant, reflect, edge"],
 ])("Pad refuses %j with %j", (pads, parameters, opset, message) => {
   expect(() => runOp("Pad", [counting(2), pads], parameters, { opset })).toThrow(message);
 });

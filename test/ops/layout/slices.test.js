@@ -91,7 +91,7 @@ describe("Split", () => {
     [{ split: [6, -1] }, 13, "size -1"],
     [{ split: [5] }, 13, "1 sizes, for 2 outputs"],
     [{ num_outputs: 3 }, 18, "num_outputs is 3"],
-    [{}, 18, "needs split or num_outputs"],
+    [{}, 18, "does not split into"],
   ])("refuses %j at opset %i", (parameters, opset, message) => {
     expect(() => runOp("Split", [counting(5)], parameters, { opset, outputs: 2 })).toThrow(message);
   });

@@ -13,7 +13,7 @@ describe.each([
   ["ReduceProd", [-0, 4], 1],
   ["ReduceMax", [3, 2], -Infinity],
   ["ReduceMin", [-4, 1], Infinity],
-  ["ReduceMean", [-1 / 3, 5 / 3], NaN],
+  ["ReduceMean", [-1 / 3, 5 / 3], 0],
   ["ReduceL1", [7, 5], 0],
   ["ReduceL2", [5, 3], 0],
   ["ReduceSumSquare", [25, 9], 0],

@@ -50,7 +50,8 @@ describe("SplitToSequence", () => {
   test.each([
     [undefined, { keepdims: 0 }, "[0,1,2]"],
     [undefined, {}, "[[0],[1],[2]]"],
-    [ints(2), { keepdims: 0 }, "[[0,1],[2]]"],
+    [ints(2), {}, "[[0,1],[2]]"],
+    [ints(1), { keepdims: 0 }, "[0,1,2]"],
     [ints([0, 3]), { axis: -1 }, "[[],[0,1,2]]"],
   ])("case %#", (split, parameters, expected) => {
     expect(runAsText("SplitToSequence", [counting(3), split], parameters)).toBe(expected);

@@ -40,7 +40,7 @@ test("ConstantOfShape follows sizes, and Shape has a rank where its input has no
 });
 
 test.each([
-  ["Constant", [], { value_int: 1, value_float: 1 }, "exactly one value attribute, not 2"],
+  ["Constant", [], {}, "exactly one value attribute, not 0"],
   ["ConstantOfShape", [[2]], { value: tensor([1, 2]) }, "one element, not 2"],
   ["ConstantOfShape", [ints([-2])], {}, "size -2"],
 ])("%s refuses case %#", (type, inputs, parameters, message) => {

@@ -88,7 +88,6 @@ describe("Conv", () => {
     [[1, 1, 2], { kernel_shape: [3] }, "kernel_shape is [3]"],
     [[1, 1, 2], { strides: [0] }, "below 1"],
     [[1, 1, 2], { pads: [1] }, "pads must have 2 entries"],
-    [[1, 1, 2], { pads: [1, 1], auto_pad: "VALID" }, "give only one"],
     [[1, 1, 2], { group: 2 }, "group 2 does not divide 1 channels"],
   ])("refuses weight %j with %j", (shape, parameters, message) => {
     expect(() => runOp("Conv", [row(1, 2, 3), seededTensor(shape)], parameters)).toThrow(message);
