@@ -38,6 +38,7 @@ import { numericOps } from "./microsoft/numeric.ts";
 import { qlinearOps } from "./microsoft/qlinear.ts";
 import { fusedRotations } from "./microsoft/rotary.ts";
 import { hybridLayers } from "./microsoft/stateful.ts";
+import { streamOps } from "./microsoft/streams.ts";
 import { tokenizers } from "./microsoft/tokenizer.ts";
 import { standardVariants } from "./microsoft/variants.ts";
 import { encoders } from "./ml/encoders.ts";
@@ -131,6 +132,7 @@ export const FAMILIES: readonly (readonly Definition[])[] = [
   codebookProducts,
   mixtures,
   hybridLayers,
+  streamOps,
   standardVariants,
   numericOps,
   hashes,

@@ -44,12 +44,12 @@ type Fields = readonly (readonly Value[])[];
 /** `atBlock` gets a vector of scales for each of the panel's vectors, and a loop over the block's words. */
 type AtBlock = (scales: readonly Value[], forEachWord: (body: (first: Value, fields: Fields) => void) => void) => void;
 
-/** `levels[index]` in each lane, by a tree of selects. `first` is the index of `levels[0]`. */
-function lookUp(index: Value, levels: readonly number[], first = 0): Value {
-  if (levels.length === 1) return floats(levels[0]);
+/** In each lane, the level that a field picks. `isClear` tells for each of its bits, from the highest down, if it is 0. */
+function lookUp(isClear: readonly Value[], levels: readonly number[]): Value {
+  if (isClear.length === 0) return floats(levels[0]);
+  const [highest, ...rest] = isClear;
   const half = levels.length / 2;
-  const upper = lookUp(index, levels.slice(half), first + half);
-  return index.lt(first + half).select(lookUp(index, levels.slice(0, half), first), upper);
+  return highest.select(lookUp(rest, levels.slice(0, half)), lookUp(rest, levels.slice(half)));
 }
 
 function forEachBlock(k: Builder, plan: BlockProductSpec, panel: Value, atBlock: AtBlock): void {
@@ -68,12 +68,18 @@ function forEachBlock(k: Builder, plan: BlockProductSpec, panel: Value, atBlock:
   const [wordsAt, scalesAt, zerosAt] = [readerOf(words), readerOf(scales), zeros && readerOf(zeros)];
   k.for(0, Math.ceil(depth / blockSize), 1, (block) => {
     const zero = zerosAt?.(block, zeros?.dtype === "uint8" ? "vi32" : "vf32").map((z) => k.let(z.convert("vf32")));
-    const fieldOf = (word: Value, field: number) =>
-      (field > 0 ? word.shr(field * bits) : word).and(2 ** bits - 1).convert("vf32");
-    const centred = (word: Value, field: number, v: number) =>
-      levels
-        ? lookUp(k.let(fieldOf(word, field ^ (8 / bits - 1))), levels)
-        : fieldOf(word, field).sub(zero?.[v] ?? 2 ** (bits - 1));
+    function centred(word: Value, field: number, v: number): Value {
+      if (!levels) {
+        const shifted = field > 0 ? word.shr(field * bits) : word;
+        return shifted
+          .and(2 ** bits - 1)
+          .convert("vf32")
+          .sub(zero?.[v] ?? 2 ** (bits - 1));
+      }
+      const lowest = (field ^ (8 / bits - 1)) * bits;
+      const isClear = range(bits).map((bit) => k.let(word.and(1 << (lowest + bits - 1 - bit)).eq(0)));
+      return lookUp(isClear, levels);
+    }
     const [start, count] = blockOf(k, depth / perWord, blockSize / perWord, block);
     atBlock(scalesAt(block, "vf32"), (body) =>
       k.for(start, start.add(count), 1, (row) => {

@@ -182,7 +182,10 @@ export const blockQuantised = microsoft([
       "data:Q indices:I scales:T zero_points:Q?",
       "output:T",
       { bits: ["int", 4], block_size: ["int", 128], gather_axis: ["int", 0], quantize_axis: ["int", 1] },
-      { Q: "int4 uint4 uint8 float4e2m1 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz", I: "int32 int64" },
+      {
+        Q: "int4 uint4 uint8 float4_e2m1fn float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz",
+        I: "int32 int64",
+      },
     ),
     compose: gatherBlocks,
   },

@@ -166,6 +166,19 @@ const linear = (queries, keys, values) => [
 ];
 
 const HYBRID = [
+  ["BranchwiseRMSNorm", "a shared scale", [floats(1, 2, 2, 3), weights(2, 3)]],
+  ["BranchwiseRMSNorm", "flat streams", [floats(1, 2, 6), weights(2, 6)], { num_branches: 2, epsilon: 0.25 }],
+  ["HyperConnectionPreMix", "a gate for each stream", [floats(1, 2, 3, 4), floats(2, 2, 3)], { reduction_scale: 0.5 }],
+  ["HyperConnectionPreMix", "a gate for each feature", [floats(1, 2, 6), floats(2, 2, 6)], { num_branches: 2 }],
+  ["HyperConnectionPostMix", "a matrix", [floats(1, 2, 3, 4), floats(2, 2, 4), floats(3, 2, 3), floats(4, 2, 3, 3)]],
+  [
+    "HyperConnectionPostMix",
+    "flat streams",
+    [floats(1, 2, 6), floats(2, 2, 3), floats(3, 2, 2, 3)],
+    { num_branches: 2 },
+  ],
+  ["ScaledSiLU", "an attribute", [floats(1, 2, 3)], { alpha: 0.25 }],
+  ["ScaledSiLU", "a scale", [floats(1, 2, 3), scalar(3)], { alpha: 0.25 }],
   ["CausalConvWithState", "no past", [floats(1, 2, 3, 2), weights(2, 3, 1, 4)], {}, 2],
   [
     "CausalConvWithState",
