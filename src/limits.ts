@@ -27,6 +27,10 @@ export const MAX_NESTING = 64;
 /** How often one analysis may go through one body. The rounds of loops inside loops multiply. */
 export const MAX_BODY_ROUNDS = 2048;
 
+/** A body of more nodes than this gets fewer rounds, so that its refusal is quick too. */
+export const LARGE_BODY = 250;
+export const MAX_LARGE_BODY_ROUNDS = 256;
+
 export const MAX_RANK = 64;
 
 /** Of one tensor in memory. */

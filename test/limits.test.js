@@ -28,10 +28,11 @@ async function optimized(graph, rest) {
 }
 
 /** Loops inside loops, each of which lengthens its state. */
-function loops(depth, start, output) {
+function loops(depth, start, output, padding = 0) {
   const [turn, goesOn, state, longer, last] = [..."icslr"].map((letter) => letter + depth);
   const nodes = [node("Concat", [state, "one"], longer, { axis: 0 })];
-  nodes.push(depth > 1 ? loops(depth - 1, "one", last) : node("Neg", [longer], last));
+  nodes.push(depth > 1 ? loops(depth - 1, "one", last, padding) : node("Neg", [longer], last));
+  if (depth === 1) nodes.push(...range(padding).map((index) => node("Sin", [longer], `unused${index}`)));
   nodes.push(node("Concat", [longer, last], `all${depth}`, { axis: 0 }));
   const body = { inputs: [turn, goesOn, state], outputs: [goesOn, `all${depth}`], nodes };
   return node("Loop", ["n", "", start], output, { body });
@@ -53,6 +54,7 @@ test("a long Loop is not folded, and a deep one is refused", async () => {
   const initializers = [int("n", HUGE), floats("one", 1, 1)];
   expect(await optimized({ initializers, nodes: [loops(2, "one", "y")] })).toContain("Loop");
   await expect(optimized({ initializers, nodes: [loops(30, "one", "y")] })).rejects.toThrow("loops nest too deeply");
+  await expect(optimized({ initializers, nodes: [loops(30, "one", "y", 250)] })).rejects.toThrow("limit of 256");
 });
 
 test.each([

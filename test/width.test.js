@@ -2,9 +2,15 @@
 import { describe, expect, test } from "vitest";
 import { optimize } from "../passes/optimize.ts";
 import { grad } from "../src/grad/grad.ts";
+import { Fact } from "../src/graph/fact.ts";
 import { lint } from "../src/lint/lint.ts";
+import { formulaOf } from "../src/ops/apply.ts";
+import { OpContext } from "../src/ops/context.ts";
+import { definitionOf } from "../src/ops/registry.ts";
+import { makeOp } from "../src/ops/spell.ts";
 import { compile } from "../src/runtime/compile.ts";
 import { buildStandalone } from "../src/standalone/build.ts";
+import { partsOf } from "../src/tensor/formula.ts";
 import { range } from "../src/tensor/shape.ts";
 import { Tensor } from "../src/tensor/tensor.ts";
 import { randomInputs } from "../src/verify/inputs.ts";
@@ -64,6 +70,13 @@ test("a formula that is deeper than the stack is optimised, linted, run and diff
   const backward = grad(model, { wrt: ["x0"] }).model;
   feeds.set(backward.inputs[2].name, Tensor.from([3, 4]));
   expect(await run(backward, feeds, "reference", backward.outputs[1].name)).toEqual([3, 4]);
+});
+
+test("a formula has room for more inputs than a call has for arguments", () => {
+  const inputs = Array(200_000).fill(Fact.tensor("float32", [2]));
+  const op = makeOp("Sum", {}, 17);
+  const formula = formulaOf(definitionOf(op), new OpContext({ op, inputs, outputs: [true] }));
+  expect(partsOf(formula)).toHaveLength(2 * inputs.length - 1);
 });
 
 test("inputs are made up for more symbols than the stack has room", async () => {

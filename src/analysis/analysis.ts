@@ -9,7 +9,15 @@ import { type LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, opName, storedValue } from "../graph/op.ts";
 import { checkHeap } from "../host/heap.ts";
-import { checkLimit, HEAP_PER_NODE, MAX_BODY_ROUNDS, MAX_NESTING, MAX_NODES } from "../limits.ts";
+import {
+  checkLimit,
+  HEAP_PER_NODE,
+  LARGE_BODY,
+  MAX_BODY_ROUNDS,
+  MAX_LARGE_BODY_ROUNDS,
+  MAX_NESTING,
+  MAX_NODES,
+} from "../limits.ts";
 import { formulaOf, inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { checkSignature } from "../ops/check.ts";
 import { type Application, ifDetermined, OpContext } from "../ops/context.ts";
@@ -164,7 +172,8 @@ export class Analysis {
     }
     checkLimit(this.depth, MAX_NESTING, "the nesting of bodies and calls");
     const rounds = (this.rounds.get(graph) ?? 0) + 1;
-    checkLimit(rounds, MAX_BODY_ROUNDS, "loops nest too deeply: the number of rounds to infer the innermost body");
+    const limit = graph.nodes.length > LARGE_BODY ? MAX_LARGE_BODY_ROUNDS : MAX_BODY_ROUNDS;
+    checkLimit(rounds, limit, "loops nest too deeply: the number of rounds to infer the innermost body");
     this.rounds.set(graph, rounds);
   }
 

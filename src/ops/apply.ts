@@ -28,6 +28,7 @@ import { evaluateFormula } from "./formula/evaluate.ts";
 export function formulaOf(definition: Definition, op: OpContext): F.Formula {
   let index = 0;
   const inputs = op.applied.inputs.map((fact) => fact && F.input(index++, known(fact.dtype)));
+  if (definition.formulaOfList) return definition.formulaOfList(inputs as F.Formula[]);
   return present(definition.formula)(op, ...(inputs as F.Formula[]));
 }
 

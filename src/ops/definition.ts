@@ -50,6 +50,8 @@ export interface Definition {
 
   /** An elementwise op, on inputs that broadcast. An omitted input is `undefined`. */
   formula?(op: OpContext, ...inputs: Formula[]): Formula;
+  /** Beside `formula`, for an op that takes any number of inputs: the stack would not hold them all as arguments. */
+  formulaOfList?(inputs: readonly Formula[]): Formula;
   /** The output holds input 0's elements in the same order, under this shape. */
   reshape?(op: OpContext): readonly Dim[];
   /** Each output is a strided view of input 0, which lies as `input`. */

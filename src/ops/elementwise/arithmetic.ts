@@ -13,7 +13,13 @@ const unary = (type: string, formula: (x: F.Formula) => F.Formula): Definition =
   formula: (_, x) => formula(x),
 });
 
-const fold = (combine: typeof F.add, terms: F.Formula[]) => terms.reduce((a, b) => combine(a, b));
+const variadic = (type: string, formulaOfList: (terms: readonly F.Formula[]) => F.Formula): Definition => ({
+  type,
+  formula: (_, ...terms) => formulaOfList(terms),
+  formulaOfList,
+});
+
+const fold = (combine: typeof F.add, terms: readonly F.Formula[]) => terms.reduce((a, b) => combine(a, b));
 
 function isInfinite(op: OpContext, x: F.Formula): F.Formula {
   const [negative, positive] = [op.flag("detect_negative"), op.flag("detect_positive")];
@@ -28,10 +34,10 @@ export const arithmetic: Definition[] = [
   binary("Div", F.div),
   binary("Pow", F.pow),
   { type: "Mod", formula: (op, a, b) => F.binary(op.flag("fmod") ? "rem" : "mod")(a, b) },
-  { type: "Sum", formula: (_, ...terms) => fold(F.add, terms) },
-  { type: "Mean", formula: (_, ...terms) => F.div(fold(F.add, terms), terms.length) },
-  { type: "Min", formula: (_, ...terms) => fold(F.min, terms) },
-  { type: "Max", formula: (_, ...terms) => fold(F.max, terms) },
+  variadic("Sum", (terms) => fold(F.add, terms)),
+  variadic("Mean", (terms) => F.div(fold(F.add, terms), terms.length)),
+  variadic("Min", (terms) => fold(F.min, terms)),
+  variadic("Max", (terms) => fold(F.max, terms)),
 
   binary("Equal", F.eq),
   binary("Less", F.lt),
