@@ -11,7 +11,6 @@ import {
 import { inputFacts } from "../src/analysis/inputs.ts";
 import { InputError, InvalidModelError, quote } from "../src/errors.ts";
 import { load } from "../src/formats/load.ts";
-import { typeOfFact } from "../src/graph/declared.ts";
 import { Fact } from "../src/graph/fact.ts";
 import type { Model } from "../src/graph/model.ts";
 import { choices } from "../src/suggest.ts";
@@ -65,8 +64,7 @@ export async function openModel(path: string, options: ModelOptions): Promise<Mo
   }
   if (options.tieAxes) tieAxes(model);
   analyseForRewriting(model);
-  model.outputs = model.outputs.map((port) => ({ ...port, type: port.type ?? typeOfFact(model.fact(port.outlet)) }));
-  refreshDeclarations(model);
+  refreshDeclarations(model, { hasSetSizes: set.length + inputFact.length > 0 });
   analyse(model);
   return model;
 }

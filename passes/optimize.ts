@@ -1,5 +1,7 @@
 import { analyse, analyseForRewriting, freezeInitializers, tieAxes } from "../src/analysis/index.ts";
+import { isStatic } from "../src/dims/index.ts";
 import { quote } from "../src/errors.ts";
+import type { Fact } from "../src/graph/fact.ts";
 import { type Model, requireModel } from "../src/graph/model.ts";
 import { storedValue } from "../src/graph/op.ts";
 import { checkOptions, type OptionTable } from "../src/options.ts";
@@ -8,6 +10,7 @@ import type { Pass, Rule } from "../src/rewrite/rule.ts";
 import { countOps, countWeights } from "./census.ts";
 import { dropUnusedFunctions, importForFunctions } from "./control/imports.ts";
 import { refreshDeclarations } from "./declarations.ts";
+import { holdAnnotations, holdTraining } from "./references.ts";
 import { RULE_SELECTION, type RuleSelection, rulesOf, selectPasses } from "./select.ts";
 
 export interface OptimizeOptions extends RuleSelection {
@@ -36,7 +39,7 @@ export interface OptimizeReport {
   readonly rules: readonly Rule[];
   readonly patches: readonly PatchRecord[];
   readonly refusals: readonly Refusal[];
-  /** What the user could do to get a smaller model. */
+  /** What the user could do to get a smaller model, and what the result leaves out. */
   readonly notes: readonly string[];
 }
 
@@ -51,6 +54,9 @@ export function rewrite(model: Model, passes: readonly Pass[], maxPatches?: numb
   analysis.run(model);
   return driver;
 }
+
+const hasFixedSizes = (fact: Fact | undefined) =>
+  fact?.shape !== undefined && fact.shape.length > 0 && isStatic(fact.shape);
 
 function adviseOnDefaults(model: Model): string[] {
   const held = model.inputs.filter(({ outlet }) => storedValue(model.node(outlet.node).op) && model.isRead(outlet));
@@ -76,14 +82,17 @@ export function optimizeInPlace(model: Model, options: OptimizeOptions): Optimiz
   const passes = selectPasses(options);
   const [before, bytesBefore] = [countOps(model), countWeights(model).bytes];
   if (options.freezeInitializers) freezeInitializers(model);
+  const hasSetSizes = model.inputs.some(({ outlet }) => hasFixedSizes(model.outlet(outlet).given));
   if (options.tieAxes) tieAxes(model);
+  const releases = [holdTraining(model), holdAnnotations(model)];
   const { patches, refusals } = rewrite(model, passes, options.maxPatches);
-  refreshDeclarations(model);
+  const notes = releases.flatMap((release) => release());
+  refreshDeclarations(model, { hasSetSizes });
   // The facts so far assume nothing, and so have other symbols than the file's names for its axes.
   analyse(model);
   const after = countOps(model);
   const hasSameOps = before.size === after.size && [...before].every(([type, count]) => after.get(type) === count);
   const improved = !hasSameOps || countWeights(model).bytes < bytesBefore;
-  const [rules, notes] = [rulesOf(passes), adviseOnDefaults(model)];
-  return { before, after, improved, rules, patches, refusals: [...refusals.values()], notes };
+  notes.push(...adviseOnDefaults(model));
+  return { before, after, improved, rules: rulesOf(passes), patches, refusals: [...refusals.values()], notes };
 }

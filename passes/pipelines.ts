@@ -3,6 +3,7 @@ import type { Pass } from "../src/rewrite/rule.ts";
 import { removeDead } from "./clean/dead.ts";
 import { mergeEqual } from "./clean/equal.ts";
 import { removeIdentity } from "./clean/identities.ts";
+import { spellPlainly } from "./clean/spellings.ts";
 import { inlineFunctions } from "./control/functions.ts";
 import { CONTROL_RULES, inlineDecidedIf } from "./control/index.ts";
 import { type FoldPolicy, foldConstants } from "./fold/constants.ts";
@@ -26,6 +27,7 @@ export const portablePasses = (folding?: FoldPolicy): Pass[] => [
   { name: "merge", rules: [mergeEqual] },
   { name: "rearrange", rules: REARRANGING_RULES },
   { name: "control", rules: CONTROL_RULES },
+  { name: "spelling", rules: [spellPlainly] },
 ];
 
 /** What `optimize` runs. */

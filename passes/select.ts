@@ -3,6 +3,7 @@ import { InputError, quote } from "../src/errors.ts";
 import { checkOptions, type OptionTable } from "../src/options.ts";
 import type { Pass, Rule } from "../src/rewrite/rule.ts";
 import { didYouMean } from "../src/suggest.ts";
+import { keepingQuantisation } from "./keep-quantization.ts";
 import { PORTABLE_PASSES } from "./pipelines.ts";
 
 export interface RuleSelection {
@@ -14,6 +15,8 @@ export interface RuleSelection {
   readonly skip?: readonly string[];
   /** Leaves out the rules after which floats may round differently. */
   readonly exact?: boolean;
+  /** Leaves every QuantizeLinear and DequantizeLinear where it is. */
+  readonly keepQuantization?: boolean;
 }
 
 export const RULE_SELECTION: OptionTable<RuleSelection> = {
@@ -21,6 +24,7 @@ export const RULE_SELECTION: OptionTable<RuleSelection> = {
   only: "list",
   skip: "list",
   exact: "boolean",
+  keepQuantization: "boolean",
 };
 
 /** Each rule once, in the order in which they first run. */
@@ -28,7 +32,8 @@ export const rulesOf = (passes: readonly Pass[]): Rule[] => [
   ...new Map(passes.flatMap(({ rules }) => rules).map((rule) => [rule.name, rule])).values(),
 ];
 
-export function selectPasses({ passes = PORTABLE_PASSES, only, skip = [], exact }: RuleSelection): Pass[] {
+export function selectPasses(selection: RuleSelection): Pass[] {
+  const { passes = PORTABLE_PASSES, only, skip = [], exact, keepQuantization } = selection;
   const all = passes.map((item) => ("rules" in item ? item : { name: item.name, rules: [item] }));
   const known = new Map(rulesOf(all).map((rule) => [rule.name, rule]));
   for (const name of [...(only ?? []), ...skip].filter((name) => !known.has(name))) {
@@ -43,7 +48,10 @@ export function selectPasses({ passes = PORTABLE_PASSES, only, skip = [], exact 
   }
   const isWanted = (rule: Rule) =>
     (only?.includes(rule.name) ?? true) && !skip.includes(rule.name) && (rule.exact || !exact);
-  return all.map((pass) => ({ ...pass, rules: pass.rules.filter(isWanted) })).filter(({ rules }) => rules.length > 0);
+  const guarded = (rule: Rule) => (keepQuantization ? keepingQuantisation(rule) : rule);
+  return all
+    .map((pass) => ({ ...pass, rules: pass.rules.filter(isWanted).map(guarded) }))
+    .filter(({ rules }) => rules.length > 0);
 }
 
 /** The rules that `optimize` would run. */

@@ -20,7 +20,8 @@ const ROWS = [
   ["src/formats"],
   ["src/kernels"],
   ["src/runtime"],
-  ["src/verify", "src/lint", "src/grad", "src/standalone"],
+  ["src/verify"],
+  ["src/lint", "src/grad", "src/standalone"],
   ["src/builder"],
   ["src/report"],
   ["src/index.ts", "src/ort"],
@@ -68,5 +69,5 @@ test("the check sees each way to break the rule", () => {
   const text =
     'import "../ops/a.ts";\nexport { b } from "node:fs";\nawait import("path");\nimport c from "../dims/c.ts";';
   expect(importsIn(text).filter((name) => fault("src/graph/x.ts", name))).toEqual(["../ops/a.ts", "node:fs", "path"]);
-  expect(fault("src/lint/x.ts", "../verify/y.ts")).toBeDefined();
+  expect(fault("src/lint/x.ts", "../grad/y.ts")).toBeDefined();
 });

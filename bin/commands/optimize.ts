@@ -34,19 +34,21 @@ function defaultOutput(input: string): string {
   return output;
 }
 
+const selectionOf = ({ only, skip, exact, keepQuantization }: Options) => ({ only, skip, exact, keepQuantization });
+
 async function rewrite(
   source: Model,
   options: Options,
 ): Promise<{ model: Model; report: OptimizeReport; verification?: Verification }> {
-  const { only, skip, exact } = options;
+  const selection = selectionOf(options);
   if (!options.verify) {
     // The report's page draws the model as it was.
     const model = options.report ? source.clone() : source;
-    return { model, report: optimizeInPlace(model, { only, skip, exact }) };
+    return { model, report: optimizeInPlace(model, selection) };
   }
   // The engines are loaded only when they are needed.
   const { optimizeAndVerify } = await import("../../src/verify/blame.ts");
-  return optimizeAndVerify(source, { only, skip, exact, ...(await readComparison(source, options)) });
+  return optimizeAndVerify(source, { ...selection, ...(await readComparison(source, options)) });
 }
 
 async function optimizeFile(path: string, options: Options): Promise<void> {
@@ -115,6 +117,7 @@ export const command = withComparisonOptions(
   .option("--skip <rules>", "leave out these rules", collectNames)
   .option("--only <rules>", "run only these rules", collectNames)
   .option("--exact", "use only the rules that keep every value")
+  .option("--keep-quantization", "leave every QuantizeLinear and DequantizeLinear where it is")
   .addOption(
     new Option("--list-rules", "print the rules, and optimise nothing").conflicts([
       "output",
@@ -125,7 +128,7 @@ export const command = withComparisonOptions(
   )
   .action(async (path: string | undefined, options: Options) => {
     // This refuses a mistyped name before any model is read.
-    const rules = listRules({ only: options.only, skip: options.skip, exact: options.exact });
+    const rules = listRules(selectionOf(options));
     if (options.listRules) {
       return report(
         options,

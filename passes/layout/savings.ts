@@ -16,41 +16,9 @@ function costOf({ op }: Node): number {
 
 /** The cost of the nodes that a patch leaves unread, less that of the staged nodes that it needs. */
 function savingsOf(patch: Rewriter): number {
-  const { model, replacements } = patch;
-  const isStaged = (outlet: OutletId) => outlet.node >= model.nextId;
-  const usesBefore = (outlet: OutletId) =>
-    isStaged(outlet) ? 0 : model.outlet(outlet).successors.length + Number(model.isOutput(outlet));
-  const changes = new Map<OutletId, number>();
-  const change = (outlet: OutletId, by: number) => changes.set(outlet, (changes.get(outlet) ?? 0) + by);
-  const isRead = ({ outputs }: Node) => outputs.some(({ id }) => usesBefore(id) + (changes.get(id) ?? 0) > 0);
-
-  const live = new Set<Node>();
-  for (const [from, to] of replacements) {
-    change(from, -usesBefore(from));
-    change(to, usesBefore(from));
-    if (isStaged(to)) live.add(patch.node(to.node));
-  }
-  for (const node of live) {
-    for (const source of node.sources()) {
-      change(source, 1);
-      if (isStaged(source)) live.add(patch.node(source.node));
-    }
-  }
-  let savings = -[...live].reduce((total, node) => total + costOf(node), 0);
-  const dead = new Set<Node>();
-  const pending = [...replacements].flat();
-  for (let outlet = pending.pop(); outlet; outlet = pending.pop()) {
-    const node = patch.node(outlet.node);
-    if (dead.has(node) || isRead(node)) continue;
-    dead.add(node);
-    savings += costOf(node);
-    for (const source of node.sources()) {
-      const current = isStaged(outlet) ? source : (replacements.get(source) ?? source);
-      change(current, -1);
-      pending.push(current);
-    }
-  }
-  return savings;
+  const { added, removed } = patch.forecast();
+  const total = (nodes: readonly Node[]) => nodes.reduce((sum, node) => sum + costOf(node), 0);
+  return total(removed) - total(added);
 }
 
 /** The patch, if it makes progress. */

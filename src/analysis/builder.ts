@@ -3,11 +3,11 @@ import type { Fact } from "../graph/fact.ts";
 import { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { captureSlot, initializerOp, isStructural, mapBodies, type Op } from "../graph/op.ts";
+import { captureSlot, initializerOp, isOp, isStructural, mapBodies, type Op } from "../graph/op.ts";
 import { Patch } from "../graph/patch.ts";
 import { known } from "../ops/context.ts";
 import type { Composer, Parameter, Parameters, Term } from "../ops/definition.ts";
-import { splitName } from "../ops/registry.ts";
+import { definitionOf, onlyMoves, splitName } from "../ops/registry.ts";
 import { inputNamed, type Signature, slotAt } from "../ops/signature.ts";
 import { makeOp, signatureAt } from "../ops/spell.ts";
 import { type DType, isDType } from "../tensor/dtype.ts";
@@ -57,7 +57,9 @@ export class Builder extends Patch implements Composer {
   add(op: Op, inputs: readonly (OutletId | undefined)[], outputCount = 1, captures?: readonly OutletId[]): OutletId[] {
     const name = `${this.prefix()}_${op.type}${this.count++ || ""}`;
     const names = range(outputCount).map((slot) => (slot === 0 ? name : `${name}_${slot}`));
-    return this.inferred(this.addNode(name, op, inputs, names, captures));
+    const node = this.addNode(name, op, inputs, names, captures);
+    this.unnamed.set(node, undefined);
+    return this.inferred(node);
   }
 
   /** Stages a node like `node`, with the same op and outputs, on other inputs. */
@@ -66,6 +68,7 @@ export class Builder extends Patch implements Composer {
     const names = node.outputs.map((outlet) => outlet.name);
     const twin = Object.assign(this.addNode(name, op, inputs, names, captures), { notes: node.notes });
     for (const { id, declared } of node.outputs) twin.outputs[id.slot].declared = declared;
+    this.unnamed.set(twin, node);
     return this.inferred(twin);
   }
 
@@ -91,6 +94,16 @@ export class Builder extends Patch implements Composer {
       for (const [index, outlet] of outputs.entries()) places.set(node.output(index), outlet);
     }
     return body.outputs.map(({ outlet }) => place(outlet));
+  }
+
+  protected override stem(): string {
+    return this.prefix();
+  }
+
+  /** Moving elements counts least, and the work of a product or the like most. */
+  protected override importance({ op }: Node): number {
+    if (onlyMoves(op) || isOp(op, "Constant", "Shape")) return 0;
+    return definitionOf(op)?.flops ? 2 : 1;
   }
 
   private inferred(node: Node): OutletId[] {

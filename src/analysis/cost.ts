@@ -1,7 +1,7 @@
 /** What an analysed model costs to run as it is written, without fusion: arithmetic, and memory for activations. */
 import * as D from "../dims/index.ts";
 import { TgcError } from "../errors.ts";
-import type { Fact } from "../graph/fact.ts";
+import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -12,7 +12,8 @@ import type { Definition } from "../ops/definition.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { DTYPES, isFloat, isInteger } from "../tensor/dtype.ts";
 import { partsOf } from "../tensor/formula.ts";
-import { Analysis, applicationOf } from "./analysis.ts";
+import { Analysis, analyse, applicationOf } from "./analysis.ts";
+import { inputFacts, setSymbols } from "./inputs.ts";
 import { TRUSTED } from "./premises.ts";
 
 /** A count in terms of the inputs' sizes. */
@@ -172,6 +173,30 @@ class Meter {
 
 export const costOf = (model: Model): Cost =>
   new Meter(new Analysis(model.functions, { premises: TRUSTED })).graph(model, false);
+
+/**
+ * A copy of a model with its input symbols fixed and its facts inferred afresh. Sizes that no formula could follow are
+ * then known, and so are the branches that they decide. The model itself, if it cannot run at these sizes.
+ */
+export function atSizes(model: Model, sizes: ReadonlyMap<string, number>): Model {
+  const symbols = inputFacts(model).flatMap(Fact.symbolsOf);
+  const byName = new Map(
+    symbols.flatMap(({ kind, key, name }) => {
+      const size = kind === "input" ? sizes.get(key) : undefined;
+      return size === undefined ? [] : [[name, size] as const];
+    }),
+  );
+  if (byName.size === 0) return model;
+  const copy = model.clone();
+  try {
+    setSymbols(copy, byName);
+    analyse(copy);
+    return copy;
+  } catch (error) {
+    if (error instanceof TgcError) return model;
+    throw error;
+  }
+}
 
 /** The stored floats but for scalars, and quantised weights: integers of up to 8 bits, in 2 or more axes. */
 export function countParameters(model: Model): number {

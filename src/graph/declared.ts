@@ -11,6 +11,22 @@ export interface Notes {
   readonly unread?: Uint8Array;
   /** In a model that is being compiled, the user's node that this one stands for. Messages name that node. */
   readonly writtenAs?: { readonly name: string; readonly op: string };
+  /** Of a graph: what the `quantization_annotation` among its unread fields names. */
+  readonly annotations?: readonly Annotation[];
+  /** Of a model: what the `training_info` among its unread fields names. */
+  readonly training?: Training;
+}
+
+/** A tensor, and the tensors that hold its scale and its zero point. */
+export interface Annotation {
+  readonly tensor: string;
+  readonly parameters: readonly string[];
+}
+
+/** The tensors of the main graph that a training step reads, and the initializers that it assigns. */
+export interface Training {
+  readonly reads: readonly string[];
+  readonly assigns: readonly string[];
 }
 
 /** An axis as declared: a size (which may be -1), a free-text name, or neither. */

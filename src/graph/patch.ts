@@ -1,6 +1,7 @@
 import { Fact } from "./fact.ts";
 import type { OutletId } from "./ids.ts";
 import type { Model } from "./model.ts";
+import { NameBook, nameAdded } from "./naming.ts";
 import { Node, type Outlet } from "./node.ts";
 import { isStructural, type Op } from "./op.ts";
 
@@ -18,6 +19,8 @@ export interface PatchEffect {
 /** A change to a model that has not happened yet: new nodes, and outlets to be replaced. */
 export class Patch {
   readonly replacements = new Map<OutletId, OutletId>();
+  /** The staged nodes that are to be named when the patch is applied, each with its original if it is a copy. */
+  protected readonly unnamed = new Map<Node, Node | undefined>();
   private readonly staged: Node[] = [];
   private readonly unwanted: Node[] = [];
   private readonly firstId: number;
@@ -90,8 +93,51 @@ export class Patch {
     return this.staged.map((staged) => this.adopt(staged));
   }
 
-  /** Changes the model, and removes the nodes that the change leaves without a reader. */
-  apply(): PatchEffect {
+  /** What `apply` would do: the staged nodes that would be read, and the model's nodes that would not. */
+  forecast(): Pick<PatchEffect, "added" | "removed"> {
+    const { model, replacements } = this;
+    const isStaged = (outlet: OutletId) => outlet.node >= this.firstId;
+    const usesBefore = (outlet: OutletId) =>
+      isStaged(outlet) ? 0 : model.outlet(outlet).successors.length + Number(model.isOutput(outlet));
+    const changes = new Map<OutletId, number>();
+    const change = (outlet: OutletId, by: number) => changes.set(outlet, (changes.get(outlet) ?? 0) + by);
+    const isRead = ({ outputs }: Node) => outputs.some(({ id }) => usesBefore(id) + (changes.get(id) ?? 0) > 0);
+
+    const added = new Set<Node>();
+    for (const [from, to] of replacements) {
+      change(from, -usesBefore(from));
+      change(to, usesBefore(from));
+      if (isStaged(to)) added.add(this.node(to.node));
+    }
+    for (const node of added) {
+      for (const source of node.sources()) {
+        change(source, 1);
+        if (isStaged(source)) added.add(this.node(source.node));
+      }
+    }
+    const unread = new Set<Node>();
+    const pending = [...replacements].flat();
+    for (let outlet = pending.pop(); outlet; outlet = pending.pop()) {
+      const node = this.node(outlet.node);
+      if (unread.has(node) || isRead(node) || isStructural(node.op, "Input")) continue;
+      unread.add(node);
+      for (const source of node.sources()) {
+        const current = isStaged(outlet) ? source : (replacements.get(source) ?? source);
+        change(current, -1);
+        pending.push(current);
+      }
+    }
+    return {
+      added: [...added].filter((node) => !unread.has(node)),
+      removed: [...unread].filter((node) => !added.has(node)),
+    };
+  }
+
+  /**
+   * Changes the model, removes the nodes that the change leaves without a reader, and passes their names on. A series of
+   * patches shares one `book`.
+   */
+  apply(book = new NameBook()): PatchEffect {
     const { model } = this;
     const moves = [...this.replacements].map(([from, to]) => ({
       from,
@@ -99,11 +145,15 @@ export class Patch {
       inlets: [...model.outlet(from).successors],
     }));
     const added = this.commit();
+    const moved = moves.map(({ from, to }) => ({
+      from: model.outlet(from),
+      to: model.outlet(to),
+      maker: model.node(from.node),
+    }));
     const rewired: Node[] = [];
     const informed: Node[] = [];
     const sources = new Set([...added, ...this.unwanted]);
     for (const { from, to, inlets } of moves) {
-      this.passOnName(from, to);
       const informs = !Fact.equals(model.fact(from), model.fact(to));
       for (const inlet of inlets) {
         rewired.push(model.node(inlet.node));
@@ -112,7 +162,7 @@ export class Patch {
       model.reroute(from, to, inlets);
       sources.add(model.node(from.node)).add(model.node(to.node));
     }
-    const removed: Node[] = [];
+    const removed = new Map<Node, (string | undefined)[]>();
     const pending = [...sources];
     for (let node = pending.pop(); node; node = pending.pop()) {
       if (!model.has(node) || isStructural(node.op, "Input") || node.outputs.some(({ id }) => model.isRead(id)))
@@ -122,11 +172,32 @@ export class Patch {
         sources.add(maker);
         pending.push(maker);
       }
+      const operands = node.inputs.map((source) => source && model.outlet(source).name);
+      if (node.id < this.firstId) removed.set(node, operands);
       model.removeNode(node);
-      if (node.id < this.firstId) removed.push(node);
     }
     const remaining = (nodes: Iterable<Node>) => [...nodes].filter((node) => model.has(node));
-    return { added: remaining(added), removed, rewired: remaining(rewired), informed, sources: remaining(sources) };
+    const kept = remaining(added);
+    const unnamed = new Map([...this.unnamed].map(([{ id }, original]) => [added[id - this.firstId], original]));
+    const { importance } = this;
+    nameAdded({ model, added: kept, removed, moves: moved, unnamed, stem: this.stem(), importance }, book);
+    return {
+      added: kept,
+      removed: [...removed.keys()],
+      rewired: remaining(rewired),
+      informed,
+      sources: remaining(sources),
+    };
+  }
+
+  /** What a new node is named after, if it takes the place of none. */
+  protected stem(): string {
+    return "";
+  }
+
+  /** Which of several nodes passes its name on to the one that fuses them: the greatest. */
+  protected importance(_node: Node): number {
+    return 1;
   }
 
   private adopt(staged: Node): Node {
@@ -134,11 +205,5 @@ export class Patch {
     const node = this.model.addNode(staged.name, staged.op, staged.inputs, names);
     this.model.setCaptures(node, staged.captures);
     return node.takeKnowledge(staged);
-  }
-
-  /** A new outlet takes the tensor name of the one that it replaces, so that people can still find it. */
-  private passOnName(from: OutletId, to: OutletId): void {
-    const [old, current] = [this.model.outlet(from), this.model.outlet(to)];
-    if (to.node >= this.firstId && old.name !== undefined) [old.name, current.name] = [current.name, old.name];
   }
 }

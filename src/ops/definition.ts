@@ -80,6 +80,12 @@ export interface Definition {
    * the same results there too, so analysis then claims nothing of them, and no rule folds or rewrites the node.
    */
   disputed?(op: OpContext): "values" | "shape" | undefined;
+  /** The inputs whose contents the shape inference of ONNX or onnxruntime reads. It cannot read a data file. */
+  readonly shapeInputs?: readonly string[];
+  /** Whether that inference fails on this node, or gives output 0 another shape than the true one, `output`. */
+  misleadsInference?(op: OpContext, output: readonly Dim[]): boolean;
+  /** QuantizeLinear and DequantizeLinear: where they stand tells a runtime what to compute in integers. */
+  readonly marksQuantisation?: boolean;
   /** How often the op runs each of its bodies. Undefined where data decides. */
   runs?(op: InferContext, body: Model): Dim | undefined;
   /** Arithmetic operations, a multiply-add being two. Elementwise ops and compositions need none. */

@@ -1,5 +1,8 @@
 /** Finds an op's definition and signature. */
+
+import type { Fact } from "../graph/fact.ts";
 import { type Attribute, type Op, opName } from "../graph/op.ts";
+import { ifDetermined, type OpContext } from "./context.ts";
 import type { Definition } from "./definition.ts";
 import { FAMILIES } from "./families.ts";
 import { OLD_FORMS } from "./old-forms.ts";
@@ -23,6 +26,16 @@ const oldForms = new Map(OLD_FORMS.map((form) => [form.type, form]));
 
 export const definitionOf = (op: Named): Definition | undefined =>
   op.isOldForm ? oldForms.get(op.type) : DEFINITIONS.get(opName(op));
+
+/** Whether an op only rearranges or selects elements, and computes none. */
+export function onlyMoves(op: Named): boolean {
+  const definition = definitionOf(op);
+  return Boolean(definition?.reshape ?? definition?.view ?? definition?.moves);
+}
+
+/** Whether ONNX's shape inference is known to misread a node, whose first output has this fact. */
+export const misleadsInference = (op: OpContext, { shape }: Fact): boolean =>
+  (shape && ifDetermined(() => definitionOf(op.applied.op)?.misleadsInference?.(op, shape))) ?? false;
 
 /** Every version of an operator, oldest first. Empty for one that tgc has never heard of. */
 export const signatureRows = (op: Named): readonly SignatureRow[] =>

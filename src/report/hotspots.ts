@@ -1,9 +1,10 @@
 /** Where an analysed model's arithmetic and bytes are, in plain numbers that can be ranked. */
-import { costOf, type Figure } from "../analysis/cost.ts";
+import { atSizes, costOf, type Figure } from "../analysis/cost.ts";
 import * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import { graphsOf, isOp, isStructural, opName } from "../graph/op.ts";
+import { chooseSizes } from "../verify/sizes.ts";
 
 export interface Hotspot {
   readonly name: string;
@@ -29,13 +30,14 @@ export type Sizes = ReadonlyMap<string, { readonly name: string; readonly size: 
 
 const USUAL_SIZE = 256;
 
-/** A size for each symbol of the inputs, by its key. One that only ever leads a shape is taken for a batch of 1. */
+/**
+ * A size for each symbol of the inputs, by its key, at which the model runs. It is 1 or a little more for one that only
+ * ever leads a shape, as a batch does, and the usual size or a little more for any other.
+ */
 export function usualSizes(model: Model): Sizes {
-  const facts = model.inputs.map(({ outlet }) => model.fact(outlet));
-  const later = facts.flatMap(({ shape = [] }) => (shape.length > 1 ? shape.slice(1) : shape));
-  const lengths = new Set(later.flatMap(D.symbolsOf).map(({ key }) => key));
-  const symbols = facts.flatMap((fact) => Fact.symbolsOf(fact));
-  return new Map(symbols.map(({ key, name }) => [key, { name, size: lengths.has(key) ? USUAL_SIZE : 1 }]));
+  const chosen = chooseSizes(model, new Map(), (_, isBatch) => (isBatch ? 1 : USUAL_SIZE));
+  const symbols = model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet)));
+  return new Map(symbols.map(({ key, name }) => [key, { name, size: chosen.get(key) ?? 1 }]));
 }
 
 const ranked = (spots: Hotspot[]) => spots.filter(({ amount }) => amount > 0).sort((a, b) => b.amount - a.amount);
@@ -57,7 +59,7 @@ function weightsOf(model: Model): Hotspot[] {
 export function hotspotsOf(model: Model, sizes: Sizes): Hotspots {
   const values = new Map([...sizes].map(([key, { size }]) => [key, size]));
   const amountOf = ({ value }: Figure) => D.evaluate(value, values) || 0;
-  const { flops, peakBytes, nodes } = costOf(model);
+  const { flops, peakBytes, nodes } = costOf(atSizes(model, values));
   const computing = [...nodes].filter(([{ op }]) => !isStructural(op) && !isOp(op, "Constant"));
   const flopsByNode = computing.map(([{ label, op }, cost]) => ({
     name: label,

@@ -38,9 +38,11 @@ function tiles({ input, output, report }: Optimization, before: Hotspots, after:
       typeof figure === "number" ? { amount: figure, isLowerBound: false } : figure,
     );
     const text = ({ amount, isLowerBound }: Amount) => `${isLowerBound ? "≥\u00a0" : ""}${format(amount)}`;
+    // Two lower bounds may leave out different parts, so their ratio means nothing.
+    const verdict = !(from.isLowerBound || to.isLowerBound) && markup` · ${change(from.amount, to.amount)}`;
     return card(
       undefined,
-      markup`<small>${title}</small><b>${text(to)}</b><small>from ${text(from)} · ${change(from.amount, to.amount)}</small>`,
+      markup`<small>${title}</small><b>${text(to)}</b><small>from ${text(from)}${verdict}</small>`,
     );
   };
   return markup`<div class="tiles">${[

@@ -5,9 +5,11 @@ import type { Analysis } from "../analysis/index.ts";
 import { refine } from "../analysis/refine.ts";
 import { InputError, InvalidModelError, quote, UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
+import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
-import type { Node } from "../graph/node.ts";
-import { bodiesOf, isStructural, opName } from "../graph/op.ts";
+import { NameBook } from "../graph/naming.ts";
+import { Node } from "../graph/node.ts";
+import { bodiesOf, isStructural, opName, storedValue } from "../graph/op.ts";
 import { pruneCaptures } from "../graph/order.ts";
 import { Patch, type PatchEffect } from "../graph/patch.ts";
 import { isUndetermined } from "../ops/context.ts";
@@ -48,6 +50,7 @@ export class Driver {
   private readonly budget: number;
   private readonly vocabulary: Vocabulary;
   private activity = "";
+  private names?: NameBook;
   private rewriter?: Rewriter;
 
   constructor(
@@ -127,7 +130,7 @@ export class Driver {
         this.refuse(rule, node, `it would build an invalid node: ${patch.message}`);
         continue;
       }
-      if (!patch || patch.isEmpty) continue;
+      if (!patch || patch.isEmpty || rebuildsAsItIs(patch, node)) continue;
       const reason = contradiction(patch);
       if (reason) {
         this.refuse(rule, node, reason);
@@ -135,7 +138,8 @@ export class Driver {
       }
       const label = node.label;
       carryFacts(patch);
-      const effect = patch.apply();
+      this.names ??= new NameBook(this.model);
+      const effect = patch.apply(this.names);
       const [added, removed] = [work(effect.added), work(effect.removed)];
       const number = this.patches.length + 1;
       this.patches.push({ number, rule: rule.name, node: label, op: opName(node.op), added, removed });
@@ -228,6 +232,28 @@ function attempt(rule: Rule, node: Node, rewriter: Rewriter): Patch | InvalidMod
     if (error instanceof InvalidModelError) return error;
     throw blamed(rule, error, node);
   }
+}
+
+/** Constants with more elements are not read only to be compared. */
+const MAX_COMPARED = 1024;
+
+/** Whether all that a patch does is to put an equal node in a node's place, which a rule could go on doing for ever. */
+function rebuildsAsItIs(patch: Patch, node: Node): boolean {
+  const to = node.outputs.length === 1 && patch.replacements.size === 1 && patch.replacements.get(node.output());
+  if (!to || to.node < patch.model.nextId) return false;
+  const twin = patch.node(to.node);
+  if (twin.op.type !== node.op.type || isStructural(node.op)) return false;
+  const smallWeight = (outlet: OutletId | undefined) => {
+    const op = outlet && patch.node(outlet.node).op;
+    const weight = op && isStructural(op, "Initializer") ? storedValue(op)?.weight : undefined;
+    return weight && weight.size <= MAX_COMPARED ? weight : undefined;
+  };
+  const inputs = twin.inputs.map((source, slot) => {
+    const before = source !== node.inputs[slot] && smallWeight(node.inputs[slot]);
+    return before && smallWeight(source)?.equals(before) ? node.inputs[slot] : source;
+  });
+  const names = twin.outputs.map(({ name }) => name);
+  return patch.model.computeSame(node, Object.assign(new Node(twin.id, twin.name, twin.op, names), { inputs }));
 }
 
 function contradiction(patch: Patch): string | undefined {

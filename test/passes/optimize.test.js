@@ -19,11 +19,14 @@ test.each([
   expect(optimize(source).model.outputs[0].type).toEqual(typeOf("float32", after));
 });
 
-test("stored shapes are dropped, except behind an opaque op", () => {
+test("stored shapes are put right, except behind an opaque op", () => {
   const source = rawModel({ x: ["n"] }, (m, x) => put(m, "odd", localOp("Mystery"), put(m, "neg", "Neg", x)));
   for (const name of ["neg", "odd"]) source.outlet(source.findOutlet(name)).declared = { type: typeOf("float32", [1]) };
   const declaring = optimize(source).model.nodes.filter(({ outputs }) => outputs[0].declared);
-  expect(declaring.map(({ name }) => name)).toEqual(["odd"]);
+  expect(declaring.map(({ name, outputs }) => [name, outputs[0].declared.type])).toEqual([
+    ["neg", typeOf("float32", ["n"])],
+    ["odd", typeOf("float32", [1])],
+  ]);
 });
 
 test("a default is folded only when frozen, and a note says so", () => {

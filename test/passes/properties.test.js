@@ -44,7 +44,7 @@ function checkOn(description, passes) {
 }
 
 describe("on random graphs of layout ops", () => {
-  const idle = ["inline-functions", "remove-dead"];
+  const idle = ["inline-functions", "remove-dead", "spell-plainly"];
   const rules = PORTABLE_PASSES.flatMap(({ rules }) => rules).filter(
     (rule) =>
       !idle.includes(rule.name) &&

@@ -99,6 +99,13 @@ test("a node that contradicts its inputs is refused, with the reason", () => {
   ]);
 });
 
+test("a rule that picks a node by its name ends, although the new node has that name too", () => {
+  const lastAxis = on("Softmax", "mine", (node, p) =>
+    node.name === "n0" ? p.replace(node, p.op("Softmax", [node.input()], { axis: 1 })) : undefined,
+  );
+  expect(optimize(modelOf("Softmax", "Softmax"), { passes: [lastAxis] }).report.patches).toHaveLength(1);
+});
+
 test("a bug in a rule is not taken for a decline", () => {
   expect(() => optimize(modelOf("Neg"), { passes: [on("Neg", "buggy", (node) => node.no.such)] })).toThrow(TypeError);
 });

@@ -1,5 +1,9 @@
 /** A model as ONNX bytes, with each weight inside them or in the data file. */
-import { UnsupportedError } from "../../errors.ts";
+
+import { declareOutputs } from "../../../passes/declarations.ts";
+import { analyseForRewriting } from "../../analysis/index.ts";
+import { shapeOperands } from "../../analysis/shape-operands.ts";
+import { TgcError, UnsupportedError } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
 import { lengthOf, type Part } from "../bytes.ts";
 import { type DataFileWriter, LARGE } from "../data-files.ts";
@@ -18,9 +22,26 @@ const isLarge = ({ weight }: Contents) => weight.byteLength >= LARGE;
 const inlineBound = ({ weight, storage }: Contents) =>
   storage === "typed" && weight.dtype !== "float32" ? 10 * weight.size : weight.byteLength;
 
-/** Without a data file, every weight goes inside. */
+/** ONNX requires a type of each output, which a JSON graph or a model built by hand may leave out. */
+function withTypedOutputs(model: Model): Model {
+  if (model.outputs.every(({ type }) => type)) return model;
+  const copy = model.clone();
+  try {
+    analyseForRewriting(copy);
+  } catch (error) {
+    // A faulty model can still be saved, to be looked at or mended.
+    if (error instanceof TgcError) return model;
+    throw error;
+  }
+  declareOutputs(copy);
+  copy.outputs = copy.outputs.map((port, slot) => ({ ...port, type: model.outputs[slot].type ?? port.type }));
+  return copy;
+}
+
+/** Without a data file, every weight goes inside. So do the operands that shape inference reads. */
 export function encodeModel(model: Model, dataFile?: DataFileWriter): Part[] {
-  const proto = exportModel(model);
+  const proto = exportModel(withTypedOutputs(model));
+  const operands = new Set(shapeOperands(model).map(({ tensor }) => tensor.weight));
   const tensors = tensorsIn("Model", proto).flatMap((tensor) =>
     tensor.contents ? [{ tensor, ...tensor.contents }] : [],
   );
@@ -31,7 +52,8 @@ export function encodeModel(model: Model, dataFile?: DataFileWriter): Part[] {
   // A twentieth is left for the graph itself.
   const overflows = inside > 0.95 * MAX_MESSAGE;
   for (const { tensor, ...contents } of tensors) {
-    const isOutside = contents.weight.byteLength > 0 && (belongsOutside(contents) || (overflows && isLarge(contents)));
+    const mayLeave = contents.weight.byteLength > 0 && !operands.has(contents.weight);
+    const isOutside = mayLeave && (belongsOutside(contents) || (overflows && isLarge(contents)));
     Object.assign(
       tensor,
       dataFile && isOutside ? externalFields(dataFile.add(contents.weight)) : inlineFields(contents),

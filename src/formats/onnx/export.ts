@@ -1,15 +1,16 @@
 /** A Model as a ModelProto whose tensors still hold their contents as weights. */
 import { InvalidModelError, quote } from "../../errors.ts";
-import { typeOfFact } from "../../graph/declared.ts";
+import { type Notes, typeOfFact } from "../../graph/declared.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { LocalFunction, Model, Port } from "../../graph/model.ts";
+import { Names } from "../../graph/names.ts";
 import type { Node } from "../../graph/node.ts";
 import { type Attribute, captureSlot, isStructural, storedValue } from "../../graph/op.ts";
 import { exportAttribute } from "./attributes.ts";
 import type { Proto } from "./messages.ts";
-import { Names } from "./names.ts";
 import { type FileDeclaration, type FileNotes, type FileTensor, withNotes } from "./notes.ts";
+import { withLiveAnnotations, withLiveTraining } from "./references.ts";
 import { exportSparse, exportTensor } from "./tensors.ts";
 import { exportDeclaration } from "./types.ts";
 
@@ -66,7 +67,15 @@ class GraphExporter {
       output: model.outputs.map((port, index) => exportDeclaration(outputNames[index], this.declarationOf(port))),
       valueInfo: this.valueInfo(),
     };
-    return withNotes(graph, model.notes);
+    return withNotes(graph, model.notes?.annotations ? this.annotatedNotes(outputNames) : model.notes);
+  }
+
+  private annotatedNotes(outputNames: readonly string[]): Notes | undefined {
+    const written = new Map<string | undefined, string>();
+    for (const [outlet, name] of this.names) written.set(this.model.outlet(outlet).name, name);
+    for (const [slot, { name }] of this.model.outputs.entries()) written.set(name, outputNames[slot]);
+    const outer = (name: string) => (this.outside?.has(name) ? name : undefined);
+    return withLiveAnnotations(this.model.notes, (name) => written.get(name) ?? outer(name));
   }
 
   private nameOf(outlet: OutletId | undefined): string {
@@ -249,5 +258,5 @@ export function exportModel(model: Model): Proto<"Model"> {
     functions: model.functions.map((local) => exportFunction(local, model)),
     opsetImport: exportOpsets(context, notes?.blankOpsetDomain),
   };
-  return withNotes(proto, notes);
+  return withNotes(proto, withLiveTraining(notes, proto.graph));
 }

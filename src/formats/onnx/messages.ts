@@ -36,6 +36,16 @@ export const MESSAGES = {
   },
   /** Any message at all: each of its fields is unread. */
   Unknown: {},
+  /** What a graph's unread fields hold of `quantization_annotation`. */
+  Annotations: { annotations: [14, "Annotation", "repeated"] },
+  Annotation: { tensorName: [1, "string"], parameters: [2, "Entry", "repeated"] },
+  /** What a model's unread fields hold of `training_info`. */
+  Trainings: { trainings: [20, "Training", "repeated"] },
+  Training: {
+    algorithm: [2, "Graph"],
+    initializationBinding: [3, "Entry", "repeated"],
+    updateBinding: [4, "Entry", "repeated"],
+  },
   OperatorSet: { domain: [1, "string"], version: [2, "long"] },
   Entry: { key: [1, "text"], value: [2, "text"] },
   Function: {

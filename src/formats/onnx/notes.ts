@@ -5,6 +5,7 @@ import type { StoredTensor } from "../../graph/op.ts";
 import type { FileRanges } from "../../host/host.ts";
 import { joinBytes } from "../bytes.ts";
 import type { Proto } from "./messages.ts";
+import { annotationsOf, trainingOf } from "./references.ts";
 import { encode } from "./wire.ts";
 
 export interface FileNotes extends Notes {
@@ -64,7 +65,9 @@ export function notesOf(type: Owner, message: Described): FileNotes | undefined 
   const odd = metadataProps?.filter(({ unread }) => unread) ?? [];
   const carried: Described = { metadataProps: odd, unread: message.unread };
   const unread = odd.length > 0 ? joinBytes(encode(type, carried)) : message.unread;
-  return { doc, metadata, unread, blank };
+  const notes = { doc, metadata, unread, blank };
+  if (type === "Graph") return { ...notes, annotations: annotationsOf(message) };
+  return type === "Model" ? { ...notes, training: trainingOf(message) } : notes;
 }
 
 export function withNotes<T extends object>(message: T, notes: FileNotes | undefined): T & Described {

@@ -5,7 +5,7 @@ import { factOfType } from "../../graph/declared.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { Model } from "../../graph/model.ts";
 import { storedValue } from "../../graph/op.ts";
-import { flopsOf, formatAmount, opsetOf } from "../measures.ts";
+import { countingSizes, flopsOf, formatAmount, opsetOf } from "../measures.ts";
 import { atTensor, type Breach, type LintRule } from "../rule.ts";
 
 type Role = "input" | "output";
@@ -120,7 +120,8 @@ const comparison: LintRule = {
     if (!against) return;
     const [was, is] = [opsetOf(against.model), opsetOf(model)];
     const size = trend(against.bytes, bytes, "B");
-    const work = trend(flopsOf(against.model, policy), flopsOf(model, policy), "FLOP");
+    const sizes = countingSizes([against.model, model], policy);
+    const work = trend(flopsOf(against.model, sizes), flopsOf(model, sizes), "FLOP");
     yield { message: `size ${size}; FLOPs ${work}; opset ${was === is ? `${is} as before` : `${was} → ${is}`}` };
   },
 };

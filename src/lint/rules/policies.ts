@@ -8,7 +8,7 @@ import { unsupportedNodes } from "../../runtime/support.ts";
 import { didYouMean } from "../../suggest.ts";
 import { namePattern } from "../glob.ts";
 import { interpretedNodes } from "../interpreted.ts";
-import { flopsOf, formatAmount, opsetOf } from "../measures.ts";
+import { countingSizes, describeSizes, flopsOf, formatAmount, opsetOf } from "../measures.ts";
 import type { Axes } from "../policy.ts";
 import { atNode, atTensor, type Breach, type LintRule } from "../rule.ts";
 
@@ -32,8 +32,11 @@ const maxFlops: LintRule = {
   description: "One run takes more arithmetic than `maxFlops`.",
   fix: "Use a smaller model or smaller inputs, or raise the limit. `tgc analyse` shows where the work is.",
   needs: "all",
-  check: ({ model }, { policy }) =>
-    policy.maxFlops === undefined ? [] : over("a run takes", flopsOf(model, policy), policy.maxFlops, "FLOP"),
+  check({ model }, { policy }) {
+    if (policy.maxFlops === undefined) return [];
+    const sizes = countingSizes([model], policy);
+    return over(`a run${describeSizes(model, sizes, policy)} takes`, flopsOf(model, sizes), policy.maxFlops, "FLOP");
+  },
 };
 
 const maxOpset: LintRule = {

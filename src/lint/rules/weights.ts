@@ -1,5 +1,6 @@
 /** The values and types of weights. */
 import { fingerprint } from "../../../passes/clean/fingerprint.ts";
+import { shapeOperands } from "../../analysis/shape-operands.ts";
 import { quote } from "../../errors.ts";
 import type { Fact } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
@@ -138,6 +139,20 @@ const weightAsInput: LintRule = {
       .map(({ name }) => atTensor("weight", name, "is listed as an input", "export")),
 };
 
+const externalShape: LintRule = {
+  id: "external-shape",
+  severity: "error",
+  description: "A tensor that decides a shape lies in a data file, where shape inference cannot read it.",
+  fix: "Store it inside the model, or onnxruntime refuses to load it. `tgc convert` and `tgc optimize` do that.",
+  check: ({ model }) =>
+    shapeOperands(model)
+      .filter(({ tensor }) => tensor.storage === "external")
+      .map(({ name, reader }) => ({
+        ...atTensor("weight", name, `lies in a data file, but decides the shape at ${reader}`, "data file"),
+        node: reader.label,
+      })),
+};
+
 /** Sizes are often scaled in float64, which is exact and costs nothing. */
 const isData = ({ dtype, shape, values }: Fact) =>
   dtype !== undefined && isFloat(dtype) && !values && shape?.length !== 0;
@@ -170,4 +185,11 @@ const accidentalFloat64: LintRule = {
   },
 };
 
-export const WEIGHT_RULES = [nonFiniteWeight, float16Overflow, duplicateWeight, weightAsInput, accidentalFloat64];
+export const WEIGHT_RULES = [
+  nonFiniteWeight,
+  float16Overflow,
+  duplicateWeight,
+  weightAsInput,
+  externalShape,
+  accidentalFloat64,
+];

@@ -147,6 +147,7 @@ export const selections: Definition[] = [
   },
   {
     type: "NonZero",
+    misleadsInference: (op) => op.rank(0) === 0,
     infer(op) {
       const { constant, shape } = op.fact(0);
       const count = constant && constant.size <= MAX_VALUES ? nonZeroPositions(op.tensor(0)).length : D.fresh("data");
@@ -164,6 +165,7 @@ export const selections: Definition[] = [
   },
   {
     type: "TopK",
+    shapeInputs: ["K"],
     infer: (op) => new Array(2).fill(topShape(op)),
     evaluate: top,
     disputed: ranksNaN,

@@ -80,6 +80,11 @@ function tiledShape(op: OpContext): D.Dim[] {
 export const joins: Definition[] = [
   {
     type: "Concat",
+    // Runtimes pass over an empty part whatever its other sizes, and ONNX does not.
+    misleadsInference(op, output) {
+      const axis = concatAxis(op);
+      return op.facts().some(({ shape }) => shape?.some((dim, i) => i !== axis && D.knownDifferent(dim, output[i])));
+    },
     moves: "all",
     infer(op) {
       const rank = concatRank(op);
@@ -95,6 +100,7 @@ export const joins: Definition[] = [
   },
   {
     type: "Tile",
+    shapeInputs: ["repeats"],
     gradient(op, g, { dy }) {
       const [shape, repeats] = [op.shape(0), op.dims("repeats")];
       if (repeats.some(dependsOnData)) return undefined;

@@ -106,6 +106,7 @@ const centred = (op: EvalContext): Tensor =>
 export const pads: Definition[] = [
   {
     type: "Pad",
+    shapeInputs: ["pads", "axes"],
     moves: [0, 2],
     infer: (op) => [paddedShape(op)],
     evaluate: (op) => [padded(op)],
@@ -115,5 +116,5 @@ export const pads: Definition[] = [
       return mode !== "constant" || undone.some(dependsOnData) ? undefined : [() => g.op("Pad", [dy, g.sizes(undone)])];
     },
   },
-  { type: "CenterCropPad", infer: (op) => [centredShape(op)], evaluate: (op) => [centred(op)] },
+  { type: "CenterCropPad", shapeInputs: ["shape"], infer: (op) => [centredShape(op)], evaluate: (op) => [centred(op)] },
 ];

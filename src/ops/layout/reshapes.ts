@@ -105,8 +105,14 @@ export const reshapes: Definition[] = [
     evaluate: (op) => [op.value(0)],
     moves: [0],
   },
-  { type: "Reshape", reshape: reshapeTarget },
-  { type: "Squeeze", reshape: squeezed },
-  { type: "Unsqueeze", reshape: unsqueezed },
+  { type: "Reshape", shapeInputs: ["shape"], reshape: reshapeTarget },
+  {
+    type: "Squeeze",
+    // Given an empty list, ONNX squeezes no axis.
+    misleadsInference: (op, output) => op.has("axes") && op.ints("axes").length === 0 && output.length < op.rank(0),
+    shapeInputs: ["axes"],
+    reshape: squeezed,
+  },
+  { type: "Unsqueeze", shapeInputs: ["axes"], reshape: unsqueezed },
   { type: "Flatten", reshape: flattened },
 ];

@@ -30,7 +30,7 @@ function fromFront(position: D.Dim, size: D.Dim): D.Dim {
 }
 
 /** Some exporters write the greatest int32 or int64 for "to the end" on a backward walk too, which onnxruntime honours. */
-const isOpenEnd = (end: D.Dim) => end === D.MAX_SIZE || end === Number.MAX_SAFE_INTEGER;
+export const isOpenEnd = (end: D.Dim): boolean => end === D.MAX_SIZE || end === Number.MAX_SAFE_INTEGER;
 
 function rangeAlong(axis: number, size: D.Dim, starts: D.Dim, ends: D.Dim, step: D.Dim): SliceRange {
   const forwards = D.knownAtMost(0, step);
@@ -104,6 +104,9 @@ export function splitOf(op: OpContext): { axis: number; sizes: D.Dim[] } {
 export const slices: Definition[] = [
   {
     type: "Slice",
+    // ONNX finds a backward walk to an open end empty.
+    misleadsInference: (op) => op.ints("steps", []).some((step, i) => step < 0 && isOpenEnd(op.ints("ends")[i])),
+    shapeInputs: ["starts", "ends", "axes", "steps"],
     gradient(op, g, { dy }) {
       const ranges = sliceRanges(op);
       if (ranges.some(({ start, step }) => step !== 1 || dependsOnData(start))) return undefined;
@@ -120,6 +123,8 @@ export const slices: Definition[] = [
   },
   {
     type: "Split",
+    misleadsInference: (op) => op.has(1) && op.shape(1)[0] === 0,
+    shapeInputs: ["split"],
     gradient: (op, g, { gradientOf }) => [
       () => g.op("Concat", range(op.outputCount).map(gradientOf), { axis: splitOf(op).axis }),
     ],

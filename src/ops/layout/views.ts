@@ -25,6 +25,7 @@ export const views: Definition[] = [
   },
   {
     type: "Expand",
+    shapeInputs: ["shape"],
     gradient: (op, g, { dy }) => [() => g.sumTo(dy, op.shape(0))],
     view(op, input) {
       const target = op.dims("shape").map((dim) => op.size(dim));

@@ -145,6 +145,7 @@ const groupQuery: Composition = (op, g, ...inputs) => {
 export const groupQueryAttentions = microsoft([
   {
     type: "GroupQueryAttention",
+    shapeInputs: ["total_sequence_length"],
     ...signed(
       `query:T key:T? value:T? past_key:C? past_value:C? seqlens_k:int32 total_sequence_length:int32
        cos_cache:T? sin_cache:T? position_ids:int64? attention_bias:T? head_sink:T? k_scale:float32? v_scale:float32?

@@ -74,6 +74,7 @@ const INTEGERS = "int4 uint4 int8 uint8 int16 uint16";
 export const qlinearOps = microsoft([
   {
     type: "QuantizeLinear",
+    marksQuantisation: true,
     ...signed("x:T y_scale:T y_zero_point:Q?", "y:Q", { axis: ["int", 1] }, { Q: INTEGERS }),
     compose: (op, g, ...inputs) => [
       g.op("QuantizeLinear", inputs, { axis: op.int("axis"), precision: DTYPES.float32.code }),
@@ -81,6 +82,7 @@ export const qlinearOps = microsoft([
   },
   {
     type: "DequantizeLinear",
+    marksQuantisation: true,
     ...signed("x:Q x_scale:T x_zero_point:Q?", "y:T", { axis: ["int", 1] }, { Q: `${INTEGERS} int32` }),
     compose: (op, g, ...inputs) => [g.op("DequantizeLinear", inputs, { axis: op.int("axis") })],
   },

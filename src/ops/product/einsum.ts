@@ -134,6 +134,14 @@ function compose(op: OpContext, g: Composer, ...values: OutletId[]): OutletId[] 
 export const einsums: Definition[] = [
   {
     type: "Einsum",
+    // ONNX takes a letter's size from the first operand that has it, though a 1 there may broadcast.
+    misleadsInference(op, shape) {
+      const { inputs, output } = equationOf(op);
+      return output.some((label, axis) => {
+        const slot = inputs.findIndex((labels) => labels.includes(label));
+        return /[a-z]/i.test(label) && op.shape(slot)[inputs[slot].indexOf(label)] === 1 && shape[axis] !== 1;
+      });
+    },
     sensitivity: "smooth",
     infer(op) {
       const { output, sizes } = equationOf(op);

@@ -73,6 +73,7 @@ function quantiseDynamically(_: OpContext, graph: Composer, x: OutletId): Outlet
 export const quantisation: Definition[] = [
   {
     type: "QuantizeLinear",
+    marksQuantisation: true,
     sensitivity: "quantised",
     dtypes: (op) => [quantisedType(op)],
     infer: checkedShape,
@@ -80,6 +81,7 @@ export const quantisation: Definition[] = [
   },
   {
     type: "DequantizeLinear",
+    marksQuantisation: true,
     sensitivity: "smooth",
     dtypes: (op) => [dequantisedType(op)],
     infer: checkedShape,

@@ -104,6 +104,7 @@ const byOtherFactors: Spread = (g, { x, dy }, over) => {
 
 const folding = (type: string, fold: Fold, spread: Spread): Definition => ({
   type,
+  shapeInputs: ["axes"],
   sensitivity: "smooth",
   gradient: spreading(spread),
   infer: (op) => [foldedFact(op, fold)],
@@ -122,6 +123,7 @@ type Steps = (graph: Composer, x: OutletId, reduction: Reduction) => OutletId;
 
 const composed = (type: string, precision: (dtype: DType) => DType, steps: Steps): Definition => ({
   type,
+  shapeInputs: ["axes"],
   infer: (op) => [outputShape(op)],
   compose(op, graph, x) {
     const result = steps(graph, castTo(graph, x, precision(op.dtype(0))), reductionOf(op));

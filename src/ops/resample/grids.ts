@@ -100,5 +100,11 @@ export const grids: Definition[] = [
     evaluate: (op) => [gridSample(op)],
     flops: (op, [y]) => D.product([2 ** (op.rank(0) - 1), ...known(y.shape)]),
   },
-  { type: "AffineGrid", sensitivity: "smooth", infer: (op) => [gridShape(op)], evaluate: (op) => [affineGrid(op)] },
+  {
+    type: "AffineGrid",
+    shapeInputs: ["size"],
+    sensitivity: "smooth",
+    infer: (op) => [gridShape(op)],
+    evaluate: (op) => [affineGrid(op)],
+  },
 ];

@@ -240,7 +240,23 @@ function disputed(op: OpContext): "values" | undefined {
   return (fractionalLength && readsLength) || D.sameDims(input, output) ? "values" : undefined;
 }
 
-const resizing = { infer, evaluate, flops, gradient, disputed };
+/** ONNX multiplies a size by its scale in float64, and so takes 10 × 0.7 for 6. */
+function misleadsInference(op: OpContext, output: readonly D.Dim[]): boolean {
+  if (!isGiven(op, "scales") || isGiven(op, "sizes")) return false;
+  const scales = known(byScales(op).scales);
+  return op.shape(0).some((size, axis) => typeof size === "number" && Math.floor(size * scales[axis]) !== output[axis]);
+}
+
+const resizing: Omit<Definition, "type"> = {
+  shapeInputs: ["scales", "sizes"],
+  misleadsInference,
+  sensitivity: ["smooth"],
+  infer,
+  evaluate,
+  flops,
+  gradient,
+  disputed,
+};
 
 export const resizes: Definition[] = [
   { type: "Resize", ...resizing },

@@ -77,6 +77,7 @@ function joinedShape(op: OpContext): readonly D.Dim[] {
 export const pieces: Definition[] = [
   {
     type: "SplitToSequence",
+    shapeInputs: ["split"],
     infer: (op) => [piecesFact(op)],
     evaluate(op) {
       const [x, axis] = [op.tensor(0), splitAxis(op)];

@@ -125,6 +125,7 @@ function flopsOf({ length }: Spectrum, count: D.Dim): D.Dim {
 export const spectra: Definition[] = [
   {
     type: "DFT",
+    shapeInputs: ["dft_length", "axis"],
     sensitivity: "smooth",
     infer: (op) => [dftShape(op)],
     evaluate: (op) => [transformed(op, op.tensor(0), signalAxis(op), dftSpectrum(op, signalAxis(op)))],
@@ -133,6 +134,9 @@ export const spectra: Definition[] = [
   },
   {
     type: "STFT",
+    // ONNX takes the default of onesided for 0.
+    misleadsInference: (op) => op.attribute("onesided", "int") === undefined,
+    shapeInputs: ["frame_step", "frame_length"],
     sensitivity: "smooth",
     infer: (op) => [stftShape(op)],
     evaluate(op) {

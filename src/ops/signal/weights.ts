@@ -11,6 +11,7 @@ const dtypes = (op: OpContext) => [outputTypeIn(op, "output_datatype")];
 /** w[j] = Σ terms[k]·cos(2π·jk / period) */
 const cosineWindow = (type: string, terms: readonly number[]): Definition => ({
   type,
+  shapeInputs: ["size"],
   dtypes,
   infer: (op) => [[sizeIn(op, "size")]],
   evaluate(op) {
@@ -49,6 +50,7 @@ export const signalWeights: Definition[] = [
   cosineWindow("BlackmanWindow", [0.42, -0.5, 0.08]),
   {
     type: "MelWeightMatrix",
+    shapeInputs: ["num_mel_bins", "dft_length"],
     dtypes,
     infer: (op) => [[oneSidedBins(sizeIn(op, "dft_length")), sizeIn(op, "num_mel_bins")]],
     evaluate: (op) => [melWeights(op)],

@@ -57,6 +57,7 @@ export const constants: Definition[] = [
   },
   {
     type: "ConstantOfShape",
+    shapeInputs: ["input"],
     moves: [],
     dtypes: (op) => [fillValueOf(op).dtype],
     infer(op) {

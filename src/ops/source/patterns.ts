@@ -57,7 +57,7 @@ function triangle(op: EvalContext): Tensor {
 }
 
 export const patterns: Definition[] = [
-  { type: "OneHot", infer: (op) => [oneHotShape(op)], evaluate: (op) => [oneHot(op)] },
+  { type: "OneHot", shapeInputs: ["depth"], infer: (op) => [oneHotShape(op)], evaluate: (op) => [oneHot(op)] },
   {
     type: "EyeLike",
     dtypes: (op) => [op.has("dtype") ? outputTypeIn(op, "dtype") : op.dtype(0)],

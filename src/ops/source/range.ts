@@ -55,6 +55,7 @@ function rangeFact(op: OpContext): Fact {
 export const ranges: Definition[] = [
   {
     type: "Range",
+    shapeInputs: ["start", "limit", "delta"],
     infer: (op) => [rangeFact(op)],
     evaluate(op) {
       const [start, delta, result] = [op.tensor("start").get(), op.tensor("delta").get(), op.allocate()];

@@ -8,6 +8,7 @@ import type { Definition } from "../definition.ts";
 import { doubles, multiplyPanel, PANEL } from "../product/multiply.ts";
 import { imageShape, tapFinder, transposedWindowOf, type Window, windowOf } from "./geometry.ts";
 import { convGradient, convTransposeGradient } from "./gradients.ts";
+import { misjudgesTransposed } from "./onnx-sizes.ts";
 
 /** The shapes of the input and the weight, of which either may settle the rank. */
 function operandShapes(op: OpContext): (readonly D.Dim[])[] {
@@ -161,6 +162,7 @@ export const convolutions: Definition[] = [
   },
   {
     type: "ConvTranspose",
+    misleadsInference: misjudgesTransposed,
     sensitivity: "smooth",
     weightedSum: (op) => ({ terms: D.floorDiv(op.shape(1)[0], op.int("group")), weights: 1 }),
     infer: (op) => [convTransposeShape(op)],

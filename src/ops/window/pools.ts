@@ -9,6 +9,7 @@ import type { Definition } from "../definition.ts";
 import { ranksNaN } from "../disputes.ts";
 import { imageShape, padsToSame, poolWindowOf, tapFinder, type Window } from "./geometry.ts";
 import { averagePoolGradient, lpPoolGradient, maxPoolGradient } from "./gradients.ts";
+import { misjudgesPool } from "./onnx-sizes.ts";
 
 const powerOf = (op: OpContext) => (op.float("p") > 0 ? op.float("p") : op.fail("p must be above 0"));
 
@@ -124,6 +125,7 @@ const overPlanes = (op: OpContext) => ({ axes: range(op.rank(0)).slice(2), keepd
 export const pools: Definition[] = [
   {
     type: "MaxPool",
+    misleadsInference: misjudgesPool,
     sensitivity: "smooth",
     infer(op) {
       const shape = pooledShape(op);
@@ -136,6 +138,7 @@ export const pools: Definition[] = [
   },
   {
     type: "AveragePool",
+    misleadsInference: misjudgesPool,
     sensitivity: "smooth",
     arithmetic: "sum",
     infer: (op) => [pooledShape(op)],
@@ -146,6 +149,7 @@ export const pools: Definition[] = [
   },
   {
     type: "LpPool",
+    misleadsInference: misjudgesPool,
     sensitivity: "smooth",
     arithmetic: "norm",
     infer: (op) => [pooledShape(op)],

@@ -100,7 +100,12 @@ function maxUnpool(op: EvalContext): Tensor {
 }
 
 export const windowScatters: Definition[] = [
-  { type: "Col2Im", infer: (op) => [foldedShape(op)], evaluate: (op) => [col2im(op)] },
+  {
+    type: "Col2Im",
+    shapeInputs: ["image_shape", "block_shape"],
+    infer: (op) => [foldedShape(op)],
+    evaluate: (op) => [col2im(op)],
+  },
   {
     type: "MaxUnpool",
     infer: (op) => [unpooledShape(op)],
