@@ -1,17 +1,20 @@
 /** The comparison of two models, or of two engines. */
 import { printable, quote } from "../errors.ts";
-import type { OutputComparison, Run, Verification } from "../verify/verify.ts";
+import type { Culprit, OutputComparison, Run, Verification } from "../verify/result.ts";
 import { type Cell, plural, type Style, table } from "./text.ts";
 
 const MAX_INPUTS = 6;
+const MAX_UNPROVED = 5;
 
 const RESULTS: Record<OutputComparison["status"], string> = {
   same: "same",
   rounding: "same, within the model's own rounding noise",
-  random: "random: only type and shape were compared",
+  random: "same, with the same random draws",
   unproved: "no values compared: empty or all NaN",
   different: "different",
 };
+
+const ONLY_SHAPE = "random: only type and shape were compared";
 
 /** JSON has no infinity. */
 const figure = (value: number | undefined) =>
@@ -31,13 +34,14 @@ export const verificationData = (verification: Verification): object => ({
 });
 
 function outputRow({ name, status, mismatch, maxError, cosine, top1 }: OutputComparison, style: Style): Cell[] {
+  const result = status === "random" && maxError === undefined ? ONLY_SHAPE : RESULTS[status];
   const paint = status === "different" ? style.red : status === "same" ? style.green : style.yellow;
   return [
     printable(name),
     maxError === 0 ? "0" : (maxError?.toExponential(1) ?? "-"),
     cosine?.toFixed(6) ?? "-",
     top1 === undefined ? "-" : `${Math.floor(1000 * top1) / 10}%`,
-    [mismatch ?? RESULTS[status], paint],
+    [mismatch ?? result, paint],
   ];
 }
 
@@ -53,31 +57,56 @@ function formatInputs({ inputs }: Run): string {
 
 const indented = (text = "") => text.split("\n").map((line) => `  ${printable(line)}`);
 
-function verdictLines({ runs, culprit }: Verification, style: Style): string[] {
-  const [failed, skipped] = ["different", "skipped"].map((wanted) => runs.filter(({ status }) => status === wanted));
-  const compared = runs.filter(({ status }) => status !== "skipped");
-  const engines = [...new Set(compared.map(({ engine }) => engine))].join(" and ");
-  const lines =
-    skipped.length > 0
-      ? [
-          `Skipped ${plural(skipped.length, "run")}, such as with ${formatInputs(skipped[0])}:`,
-          ...indented(skipped[0].reason),
-        ]
-      : [];
-  if (failed.length === 0) {
-    return [...lines, `${style.green("The outputs agree")} in ${plural(compared.length, "run")} (${engines}).`];
-  }
-  const [{ reason }] = failed;
-  const what = style.red(reason ? "Only the original runs" : "The outputs differ");
-  lines.push(`${what} with ${formatInputs(failed[0])}`, ...(reason ? indented(reason) : []));
-  if (!culprit) return lines;
-  const node = `node ${quote(culprit.node)} (${printable(culprit.op)})`;
-  if (!culprit.rule) return [...lines, `The first to differ is ${node}.`];
-  const advice = `--skip ${culprit.rule} avoids it`;
+function skippedLines(runs: readonly Run[]): string[] {
+  const skipped = runs.filter(({ status }) => status === "skipped");
+  if (skipped.length === 0) return [];
+  const [first] = skipped;
+  return [`Skipped ${plural(skipped.length, "run")}, such as with ${formatInputs(first)}:`, ...indented(first.reason)];
+}
+
+function failureLines(run: Run, style: Style): string[] {
+  const { reason, sizesOnly, unequalAxes } = run;
+  const what = sizesOnly ? "The sizes differ" : reason ? "Only the original runs" : "The outputs differ";
+  const lines = [`${style.red(what)} with ${formatInputs(run)}`, ...(reason ? indented(reason) : [])];
+  if (unequalAxes === undefined) return lines;
+  return [...lines, `The axes named ${quote(unequalAxes)} differ in size there. If they never do, pass --tie-axes.`];
+}
+
+function unprovedLines({ unproved }: Verification, agreement: string, style: Style): string[] {
+  const count = `${plural(unproved.length, "difference")} ${unproved.length === 1 ? "is" : "are"} unproved`;
+  const listed = unproved
+    .slice(0, MAX_UNPROVED)
+    .flatMap(({ node, op, change, sample }) => [
+      `  node ${quote(node)} (${printable(op)}): ${change}`,
+      `    a sample would settle it: ${sample}`,
+    ]);
   return [
-    ...lines,
-    `The rule ${style.bold(culprit.rule)} is at fault, in patch ${culprit.number} at ${node}; ${advice}.`,
+    `The outputs agree in ${agreement}, but ${style.red(count)}, as no run let such a node decide an output:`,
+    ...listed,
+    ...(unproved.length > MAX_UNPROVED ? [`  and ${unproved.length - MAX_UNPROVED} more`] : []),
+    "Give samples with --input.",
   ];
+}
+
+function culpritLine({ node: label, op, rule, number }: Culprit, style: Style): string {
+  const node = `node ${quote(label)} (${printable(op)})`;
+  if (!rule) return `The first to differ is ${node}.`;
+  return `The rule ${style.bold(rule)} is at fault, in patch ${number} at ${node}; --skip ${rule} avoids it.`;
+}
+
+function verdictLines(verification: Verification, style: Style): string[] {
+  const { runs, status, checkedAlone, culprit } = verification;
+  const compared = runs.filter((run) => run.status !== "skipped");
+  const engines = [...new Set(compared.map(({ engine }) => engine))].join(" and ");
+  const agreement = `${plural(compared.length, "run")} (${engines})`;
+  if (status === "unproved") return unprovedLines(verification, agreement, style);
+  if (status === "same") {
+    const alone = checkedAlone ? [`Patches that no run reached were checked on their own: ${checkedAlone}.`] : [];
+    return [`${style.green("The outputs agree")} in ${agreement}.`, ...alone];
+  }
+  const failed = runs.find((run) => run.status === "different");
+  const aloneLine = `${style.red("A patch changes its results")} on values made up at its inputs. No run reached it.`;
+  return [...(failed ? failureLines(failed, style) : [aloneLine]), ...(culprit ? [culpritLine(culprit, style)] : [])];
 }
 
 export function formatVerification(verification: Verification, style: Style): string {
@@ -90,5 +119,5 @@ export function formatVerification(verification: Verification, style: Style): st
   }
   const hasFigures = runs.some(({ reason }) => reason === undefined);
   const rows = hasFigures ? [...comparisonTable(outputs, style), ""] : [];
-  return [...rows, ...verdictLines(verification, style)].join("\n");
+  return [...rows, ...skippedLines(runs), ...verdictLines(verification, style)].join("\n");
 }

@@ -1,7 +1,7 @@
 /** Finds, by bisection, the patch or the node at which outputs begin to differ. */
 
 import { OPTIMIZE_OPTIONS, type OptimizeOptions, type OptimizeReport, optimize } from "../../passes/optimize.ts";
-import { freezeInitializers } from "../analysis/index.ts";
+import { freezeInitializers, tieAxes } from "../analysis/index.ts";
 import { TgcError, UnsupportedError } from "../errors.ts";
 import { joinBytes, lengthOf } from "../formats/bytes.ts";
 import { DataFileWriter } from "../formats/data-files.ts";
@@ -12,8 +12,9 @@ import type { Node } from "../graph/node.ts";
 import { isStructural, opName } from "../graph/op.ts";
 import { checkOptions, pickOptions } from "../options.ts";
 import { requireEngine } from "./engine.ts";
+import { checkPatches } from "./patches.ts";
 import { attempt, type EngineName, Subject } from "./subject.ts";
-import { Trial } from "./trial.ts";
+import { type Check, Trial } from "./trial.ts";
 import {
   compareSubjects,
   refuseInterface,
@@ -58,22 +59,25 @@ export async function optimizeAndVerify(
   const optimizing = pickOptions<OptimizeOptions>(options, OPTIMIZE_OPTIONS);
   const source = given.clone();
   if (options.freezeInitializers) freezeInitializers(source);
+  if (options.tieAxes) tieAxes(source);
   const { model, report } = optimize(source, optimizing);
   const saved = await asSaved(model);
 
-  async function isWrongAfter(maxPatches: number, trial: Trial): Promise<boolean> {
+  async function isWrongAfter(maxPatches: number, check: Check): Promise<boolean> {
     const partial = await attempt(
       async () => new Subject(await asSaved(optimize(source, { ...optimizing, maxPatches }).model)),
     );
     if (partial instanceof TgcError) return true;
-    const { status } = await trial.judge(partial).finally(() => partial.release());
+    const { status } = await check.judge(partial).finally(() => partial.release());
     return status === "different";
   }
 
   const verification =
     refuseInterface(source, saved) ??
     (await withSubjects([source, saved], async (original, other) => {
-      const { verification, failed } = await compareSubjects(original, other, options);
+      const comparison = await compareSubjects(original, other, options, false);
+      const { verification, failed } = comparison;
+      if (verification.status === "unproved") return checkPatches(source, comparison, optimizing, options);
       if (!failed) return verification;
       other.release();
       const number = await firstWrong(report.patches.length, (count) => isWrongAfter(count, failed));
@@ -108,7 +112,7 @@ export async function verifyEngine(
     async (original, other) => {
       const { verification, failed } = await compareSubjects(original, other, options);
       const order = original.model.order().filter(({ op }) => !isStructural(op));
-      if (!failed || order.length === 0) return verification;
+      if (!(failed instanceof Trial) || order.length === 0) return verification;
       const index = await firstWrong(order.length - 1, async (last) => {
         const part = upTo(original.model, order, last);
         const judge = (a: Subject, b: Subject) => new Trial(a, failed.feeds, options).judge(b);

@@ -2,11 +2,23 @@
 import { type DType, isFloat, type Scalar } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
+import { scalesOf } from "./scales.ts";
 
 /** Floats agree if |actual - expected| <= atol + rtol * |expected|. What is left out suits the type and the values. */
 export interface Tolerance {
   readonly atol?: number;
   readonly rtol?: number;
+}
+
+/** The largest and the sum of some errors. */
+export class Errors {
+  largest = 0;
+  total = 0;
+
+  add(error: number): void {
+    if (error > this.largest) this.largest = error;
+    this.total += error;
+  }
 }
 
 /** Sums over the elements of one output. They add up over tensors and over runs. */
@@ -19,7 +31,11 @@ export class Gap {
   /** The elements beyond the tolerance. */
   outliers = 0;
   maxError = 0;
-  totalError = 0;
+  /** The finite errors: as they are, and as shares of each element's scale. These two do not add up over runs. */
+  readonly absolute = new Errors();
+  readonly scaled = new Errors();
+  /** The places of the errors that have no size, such as a NaN in place of a number. Nor do these. */
+  readonly unbounded: number[] = [];
   /** The rows along the last axis, and those whose greatest element is in the same place. */
   rows = 0;
   sameTop = 0;
@@ -54,28 +70,10 @@ export class Gap {
   }
 }
 
-const SUMS = [
-  "count",
-  "nans",
-  "outliers",
-  "totalError",
-  "rows",
-  "sameTop",
-  "dot",
-  "expectedSquares",
-  "actualSquares",
-] as const;
+const SUMS = ["count", "nans", "outliers", "rows", "sameTop", "dot", "expectedSquares", "actualSquares"] as const;
 
 /** Narrower floats have to be equal. */
 const RELATIVE: Partial<Record<DType, number>> = { float64: 1e-12, float32: 1e-5, float16: 1e-3, bfloat16: 8e-3 };
-
-/** The largest magnitude, unless that dwarfs most of the others, as the -1e9 of a mask does. */
-function magnitudeOf(data: ArrayLike<number>): number {
-  const step = Math.ceil(data.length / 4096) | 1;
-  const sample = Array.from({ length: Math.ceil(data.length / step) }, (_, i) => Math.abs(data[i * step]));
-  const sorted = sample.filter((x) => x > 0 && Number.isFinite(x)).sort((a, b) => a - b);
-  return sorted.length > 0 ? Math.min(sorted[sorted.length - 1], 100 * sorted[sorted.length >> 2]) : 0;
-}
 
 function errorOf(expected: Scalar, actual: Scalar): number {
   if (expected === actual || Object.is(expected, actual)) return 0;
@@ -91,16 +89,28 @@ function topOf(data: ArrayLike<number>, start: number, width: number): number {
 }
 
 function measure(expected: Tensor, actual: Tensor, tolerance: Tolerance, gap: Gap): void {
-  const [want, got, floats] = [expected.data, actual.data, isFloat(expected.dtype)];
+  const want = expected.data;
+  const got = actual.data;
   const [xs, ys] = expected.dtype === "string" ? [[], []] : [expected.numbers(), actual.numbers()];
   const relative = RELATIVE[expected.dtype] ?? 0;
-  const { rtol = relative, atol = relative * magnitudeOf(xs) } = floats ? tolerance : { rtol: 0, atol: 0 };
-  gap.count += want.length;
-  for (let at = 0; at < want.length; at++) {
-    const [error, x, y] = [errorOf(want[at], got[at]), xs[at], ys[at]];
-    if (error > 0 && !(Number.isFinite(error) && error <= atol + rtol * Math.abs(x))) gap.outliers++;
-    gap.maxError = Math.max(gap.maxError, error);
-    gap.totalError += error;
+  const floats = isFloat(expected.dtype);
+  const { rtol = relative, atol } = floats ? tolerance : { rtol: 0, atol: 0 };
+  let scales: Float64Array | undefined;
+  for (let at = 0; at < want.length; at++, gap.count++) {
+    const error = errorOf(want[at], got[at]);
+    const x = xs[at];
+    const y = ys[at];
+    if (error > gap.maxError) gap.maxError = error;
+    if (error === Number.POSITIVE_INFINITY) {
+      gap.outliers++;
+      gap.unbounded.push(gap.count);
+    } else if (error > 0) {
+      if (floats) scales ??= scalesOf(xs, expected.shape);
+      const scale = scales?.[at] ?? 0;
+      if (error > (atol ?? relative * scale) + rtol * Math.abs(x)) gap.outliers++;
+      gap.absolute.add(error);
+      gap.scaled.add(error / (scale || 1));
+    }
     if (Number.isNaN(x)) gap.nans++;
     if (!Number.isFinite(x) || !Number.isFinite(y)) continue;
     gap.dot += x * y;

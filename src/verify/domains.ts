@@ -4,7 +4,7 @@ import type { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model, Port } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf, captureSlot, isOp } from "../graph/op.ts";
+import { bodiesOf, captureSlot, isOp, opName } from "../graph/op.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { isFloat } from "../tensor/dtype.ts";
 
@@ -13,8 +13,11 @@ export interface Domain {
   readonly limits: D.Dim[];
   /** The constants that it is compared with. */
   readonly landmarks: Set<number>;
-  /** A mask holds 0 and 1. A count says how large something is, or how often it is done. */
-  role?: "mask" | "count";
+  /**
+   * A mask holds 0 and 1. One for `lengths` is summed to give the length of each sequence, as GroupQueryAttention takes
+   * it, so it has no gaps. A count says how large something is, or how often it is done.
+   */
+  role?: "mask" | "lengths" | "count";
 }
 
 const COUNT_SLOTS = new Map<string, readonly number[]>([
@@ -47,6 +50,22 @@ function indexedSizes(graph: Model, node: Node): readonly D.Dim[] {
   return isNd ? data.slice(int("batch_dims")).slice(0, depth) : [];
 }
 
+/** The input of an op that takes the length of each sequence. */
+const LENGTH_SLOTS = new Map([["com.microsoft.GroupQueryAttention", 5]]);
+
+/** Whether a sum reaches such an input, through a few nodes that reshape it, cast it or add a constant. */
+function givesLengths(graph: Model, sum: Node): boolean {
+  const trail = new Set([sum]);
+  for (const { outputs } of trail) {
+    for (const { node: id, slot } of outputs[0].successors) {
+      const reader = graph.node(id);
+      if (LENGTH_SLOTS.get(opName(reader.op)) === slot) return true;
+      if (slot === 0 && (handsOn(reader, 0) || isOp(reader.op, "Add", "Sub", "Cast"))) trail.add(reader);
+    }
+  }
+  return false;
+}
+
 /** Follows an input of an analysed model through the ops that keep its values or add a constant, into bodies too. */
 export function domainOf(model: Model, input: Port): Domain {
   const domain: Domain = { limits: [], landmarks: new Set(), role: /mask/i.test(input.name) ? "mask" : undefined };
@@ -70,6 +89,7 @@ export function domainOf(model: Model, input: Port): Domain {
       const other = scalarAt(graph, node.inputs[1 - slot]);
       if (slot === 1) domain.limits.push(...indexedSizes(graph, node).map((size) => D.sub(size, Math.ceil(offset))));
       if (node.op.domain === "" && COUNT_SLOTS.get(node.op.type)?.includes(slot)) domain.role ??= "count";
+      if (isOp(node.op, "ReduceSum") && slot === 0 && givesLengths(graph, node)) domain.role = "lengths";
       if (isOp(node.op, "Cast", "CastLike") && slot === 0) {
         if (graph.fact(node.output()).dtype === "bool") domain.role ??= "mask";
         follow();

@@ -1,5 +1,7 @@
 /** The sets of made-up inputs on which models are compared. */
 import { analyse } from "../analysis/index.ts";
+import { separateAxes } from "../analysis/inputs.ts";
+import * as D from "../dims/index.ts";
 import { InvalidModelError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
@@ -8,13 +10,28 @@ import { Tensor } from "../tensor/tensor.ts";
 import { Weight } from "../tensor/weight.ts";
 import { domainOf, switchValues } from "./domains.ts";
 import { type Feeds, type Flavour, missingInputs, randomInputs, sizesOfFeeds } from "./inputs.ts";
-import { type Condition, chooseSizes, cornerSizes, type Preference, possibleLinks, type Sizes } from "./sizes.ts";
+import {
+  type Condition,
+  chooseSizes,
+  cornerSizes,
+  maskLinks,
+  type Preference,
+  possibleLinks,
+  type Sizes,
+} from "./sizes.ts";
 import { Subject } from "./subject.ts";
 
 export interface Draw {
   readonly feeds: Feeds;
-  /** It is needed only if the draws before it proved too little. */
-  readonly isSpare: boolean;
+  /**
+   * A `first` draw is the most ordinary one for a setting of the switches. A `probe` has extreme values, so it can show a
+   * difference but does not show that an output has been seen. One that is `aimed` is to reach a certain node. Either
+   * may well not suit the model, so it is no news if the original refuses it.
+   * A `spare` is needed only if the draws before it proved too little.
+   */
+  readonly purpose: "given" | "first" | "ordinary" | "probe" | "aimed" | "spare";
+  /** The name of some axes that have different sizes here. */
+  readonly unequalAxes?: string;
 }
 
 /** Distinct sizes show axes that were mixed up, 1 broadcasts, and large ones reach past windows and clamped slices. */
@@ -33,6 +50,22 @@ const RECIPES: readonly (Flavour & { readonly prefer: Preference })[] = [
   { prefer: SIZES.large, floats: [-1, 1], integers: [1, 9], hasFullMasks: true },
   { prefer: SIZES.distinct, floats: [-0.01, 0.01], itemCount: 0 },
   { prefer: SIZES.distinct, floats: [-2, 0], overridesDefaults: true },
+];
+
+/** Zeros and ones are where epsilons matter, and very wide floats saturate the activations deep inside a model. */
+const PROBES: readonly Flavour[] = [
+  { onlyFloats: [0, 1, -1] },
+  { floats: [-256, 256], integers: [-1000, 1000] },
+  { onlyFloats: [0] },
+  { onlyFloats: [1] },
+];
+
+/** For the axes that share a name: rising sizes, falling sizes, and a 1 that broadcasts on either side. */
+const UNEQUAL: readonly Preference[] = [
+  (index) => 2 + (index % 6),
+  (index) => 7 - (index % 6),
+  (index) => (index === 0 ? 1 : 3),
+  (index) => (index === 0 ? 3 : 1),
 ];
 
 /** For models that give NaN or fail on most values, as a logarithm or a division does. */
@@ -93,16 +126,21 @@ async function findLinks(original: Subject, model: Model, fixed: Feeds, known: S
   const runs = async (prefer: Preference, links: Condition[]) => {
     const flavour = { ...SPARES[0], sizes: chooseSizes(model, known, prefer, links) };
     const feeds = new Map([...fixed, ...randomInputs(original.model, fixed, 0, flavour)]);
-    return Array.isArray(await original.run(original.engineFor(feeds), feeds));
+    return Array.isArray((await original.run(feeds)).outputs);
   };
-  let tried = 0;
-  for (const link of possibleLinks(model, known)) {
-    if (tried === 0 && (await runs(SIZES.distinct, []))) break;
-    if (++tried > MAX_LINKS) break;
-    // One set of sizes could suit the model by chance.
-    if ((await runs(SIZES.distinct, [link])) && (await runs(SIZES.medium, [link]))) return [link];
-  }
-  return [];
+  const firstToSuit = async (links: Iterable<Condition>) => {
+    let tried = 0;
+    for (const link of links) {
+      if (++tried > MAX_LINKS) break;
+      // One set of sizes could suit the model by chance.
+      if ((await runs(SIZES.distinct, [link])) && (await runs(SIZES.medium, [link]))) return [link];
+    }
+    return undefined;
+  };
+  // A mask that is too short may still run, with part of the cache unread. So its ties are tried in any case.
+  const ofMask = await firstToSuit(maskLinks(model, known));
+  if (ofMask || possibleLinks(model, known).next().done || (await runs(SIZES.distinct, []))) return ofMask ?? [];
+  return (await firstToSuit(possibleLinks(model, known))) ?? [];
 }
 
 /** Small sizes with a tie that only trial shows. Undefined where the model needs none, or none helps. */
@@ -113,29 +151,61 @@ export async function linkedSizes(source: Model, given: Feeds): Promise<Sizes | 
   return links.length > 0 ? chooseSizes(subject.model, known, SIZES.distinct, links) : undefined;
 }
 
+/** Inputs in which axes that only share a name differ in size, one name at a time. The other axes keep their `sizes`. */
+function* unequalInputs(source: Model, fixed: Feeds, sizes: Sizes, seed: number): Generator<Draw> {
+  const { facts, fileNames } = separateAxes(source);
+  const shared = new Set([...fileNames].filter(([symbol, name]) => symbol !== name).map(([, name]) => name));
+  if (shared.size === 0) return;
+  const model = source.clone();
+  for (const [slot, { outlet }] of model.inputs.entries()) model.setFact(outlet, facts[slot]);
+  analyse(model);
+  const keyOf = (name: string) => (D.asSymbol(D.symbol(name)) as D.DimSymbol).key;
+  for (const name of shared) {
+    const symbols = [...fileNames.keys()].filter((symbol) => fileNames.get(symbol) === name).map(keyOf);
+    const known = new Map(sizes);
+    for (const [symbol, fileName] of fileNames) known.set(keyOf(symbol), sizes.get(keyOf(fileName)) ?? 1);
+    for (const key of symbols) known.delete(key);
+    for (const [key, size] of sizesOfFeeds(model, fixed)) known.set(key, size);
+    const tried = new Set<string>();
+    for (const prefer of UNEQUAL) {
+      const chosen = chooseSizes(model, known, prefer);
+      const extents = symbols.map((key) => chosen.get(key));
+      if (new Set(extents).size === 1 || tried.has(extents.join())) continue;
+      tried.add(extents.join());
+      const made = randomInputs(model, fixed, seed, { sizes: chosen, hasFullMasks: true });
+      yield { feeds: new Map([...fixed, ...made]), purpose: "probe", unequalAxes: name };
+    }
+  }
+}
+
 /** Completes the `given` inputs of a model in several ways. */
 export async function* draws(original: Subject, given: Feeds, seed: number): AsyncGenerator<Draw> {
   const source = original.model;
-  if (missingInputs(source, given).length === 0) return yield { feeds: given, isSpare: false };
+  if (missingInputs(source, given).length === 0) return yield { feeds: given, purpose: "given" };
   const known = sizesOfFeeds(source, given);
   let count = 0;
-  const draw = (fixed: Feeds, flavour: Flavour, isSpare: boolean): Draw => ({
+  const draw = (fixed: Feeds, flavour: Flavour, purpose: Draw["purpose"]): Draw => ({
     feeds: new Map([...fixed, ...randomInputs(source, fixed, seed * 1009 + count++, flavour)]),
-    isSpare,
+    purpose,
   });
   const settings: { fixed: Feeds; sizesFor(prefer: Preference): Sizes }[] = [];
   for (const setting of switchSettings(source, given)) {
     const [fixed, model] = [new Map([...given, ...setting]), withSetting(source, setting)];
     const links = await findLinks(original, model, fixed, known);
     const sizesFor = (prefer: Preference) => chooseSizes(model, known, prefer, links);
-    for (const recipe of RECIPES) yield draw(fixed, { ...recipe, sizes: sizesFor(recipe.prefer) }, false);
-    for (const sizes of cornerSizes(model, known, SIZES.distinct, links)) yield draw(fixed, { sizes }, false);
+    for (const recipe of RECIPES) {
+      yield draw(fixed, { ...recipe, sizes: sizesFor(recipe.prefer) }, recipe === RECIPES[0] ? "first" : "ordinary");
+    }
+    for (const sizes of cornerSizes(model, known, SIZES.distinct, links)) yield draw(fixed, { sizes }, "ordinary");
+    const sizes = sizesFor(SIZES.distinct);
+    yield* unequalInputs(source, fixed, sizes, seed);
+    for (const probe of PROBES) yield draw(fixed, { ...probe, sizes }, "probe");
     settings.push({ fixed, sizesFor });
   }
   for (const prefer of Object.values(SIZES)) {
     for (const { fixed, sizesFor } of settings) {
       const sizes = sizesFor(prefer);
-      for (const spare of SPARES) yield draw(fixed, { ...spare, sizes }, true);
+      for (const spare of SPARES) yield draw(fixed, { ...spare, sizes }, "spare");
     }
   }
 }

@@ -11,7 +11,7 @@ import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { compareValues, type Tolerance } from "./compare.ts";
 import { recordedTolerance } from "./recorded.ts";
-import type { OutputComparison } from "./verify.ts";
+import type { OutputComparison } from "./result.ts";
 
 /** The names of the tensors that the top-level graph computes, in evaluation order. */
 export function computedNames(model: Model): string[] {

@@ -21,6 +21,8 @@ type Interval = readonly [least: number, greatest: number];
 export interface Flavour {
   readonly sizes?: Sizes;
   readonly floats?: Interval;
+  /** In place of an interval, the only values that floats take. */
+  readonly onlyFloats?: readonly number[];
   /** For those that are no index, mask or count. 0 and 1 by default, which suit nearly any use. */
   readonly integers?: Interval;
   readonly hasFullMasks?: boolean;
@@ -73,6 +75,9 @@ function randomTensor(
 ): Tensor {
   const pick = <T>(items: readonly T[]) => items[Math.floor(random() * items.length)];
   if (dtype === "string") return tensorOf(dtype, shape, () => pick(WORDS));
+  if (domain.role === "lengths") return tensorOf(dtype, shape, () => 1);
+  const { onlyFloats } = flavour;
+  if (onlyFloats && isFloat(dtype)) return tensorOf(dtype, shape, () => pick(onlyFloats));
   if (domain.role === "mask" && !isFloat(dtype)) {
     // A row with nothing in it would leave a softmax nothing to attend to.
     const width = shape.at(-1) ?? 1;

@@ -2,15 +2,17 @@
  * Measures what rounding alone can do to a model's outputs, by running it with each computed float a little off.
  * That covers what no fixed tolerance can: cancellation, float16 inside a float32 model, a quantised step that flips.
  */
-import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, isOp } from "../graph/op.ts";
-import { Interpreter } from "../interpreter/interpreter.ts";
+import { definitionOf } from "../ops/registry.ts";
 import type { DType } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
+import type { Gap } from "./compare.ts";
 import { handsOn } from "./domains.ts";
 import { generator } from "./inputs.ts";
+
+type Values = readonly (Value | undefined)[];
 
 /** The largest relative error. A sum gathers several roundings, but narrow floats are summed in a wider type. */
 const NOISE: Partial<Record<DType, number>> = {
@@ -25,35 +27,78 @@ const SELECTIONS = ["Abs", "Clip", "Max", "MaxPool", "Min", "Neg", "ReduceMax", 
 
 const rounds = (node: Node) => !handsOn(node, 0) && !isOp(node.op, ...SELECTIONS) && bodiesOf(node.op).length === 0;
 
-export class NoisyInterpreter extends Interpreter {
+/** The errors of one noisy run. */
+export class Noise {
   private readonly random: () => number;
   private readonly sign: number;
+  /** The storage of the tensors that have been disturbed, which their views share. */
+  private readonly disturbed = new WeakSet<object>();
 
   /** Runs 2k and 2k + 1 err in opposite directions, so one of them crosses any threshold that is near. */
-  constructor(model: Model, run: number) {
-    super(model.functions);
+  constructor(run: number) {
     this.random = generator(run >> 1);
     this.sign = run % 2 === 0 ? 1 : -1;
   }
 
-  override runNode(model: Model, node: Node, inputs: readonly (Value | undefined)[], captures?: readonly Value[]) {
-    const results = super.runNode(model, node, inputs, captures);
-    if (!rounds(node)) return results;
-    return results.map((value, slot) =>
-      value instanceof Tensor && !node.outputs[slot].fact.constant ? this.disturbed(value) : value,
-    );
+  /** The error of a sum of products follows its terms, which may be far larger than the sum. This stands for it. */
+  onInputs(node: Node, inputs: Values): Values {
+    const [first] = inputs;
+    const isExact = first instanceof Tensor && !this.disturbed.has(first.storage);
+    return isExact && definitionOf(node.op)?.weightedSum ? inputs.with(0, this.disturb(first, false)) : inputs;
   }
 
-  private disturbed(tensor: Tensor): Tensor {
+  /** A whole number is most likely exact, so it stays as it is. */
+  onResults(node: Node, results: Values): Values {
+    if (!rounds(node)) return results;
+    return results.map((value) => (value instanceof Tensor ? this.disturb(value, true) : value));
+  }
+
+  private disturb(tensor: Tensor, keepsWhole: boolean): Tensor {
     const noise = NOISE[tensor.dtype];
     if (!noise) return tensor;
     const copy = tensor.copy();
     const data = copy.numbers();
     for (let at = 0; at < data.length; at++) {
       const error = this.sign * noise * (2 * this.random() - 1);
-      // A whole number is most likely exact, and may be a size.
-      if (!Number.isInteger(data[at])) data[at] *= 1 + error;
+      if (!keepsWhole || !Number.isInteger(data[at])) data[at] *= 1 + error;
     }
+    this.disturbed.add(copy.storage);
     return copy;
+  }
+}
+
+/** How many times the effect of noise an error may be. */
+const MARGIN = 2;
+
+/** What the noisy runs so far have done to one output. */
+export class Allowance {
+  private readonly gaps: Gap[] = [];
+
+  add(noise: Gap): void {
+    this.gaps.push(noise);
+  }
+
+  /** How many times larger a gap's finite errors are than the allowance. Up to 1, rounding explains them. */
+  excess(gap: Gap): number {
+    const ratio = (figure: (of: Gap) => number) =>
+      figure(gap) === 0 ? 0 : figure(gap) / (MARGIN * Math.max(0, ...this.gaps.map(figure)));
+    return Math.max(
+      ratio(({ absolute }) => absolute.largest),
+      ratio(({ absolute }) => absolute.total),
+      ratio(({ scaled }) => scaled.largest),
+      ratio(({ scaled }) => scaled.total),
+    );
+  }
+
+  /** Whether noise too changes the output's shape, or which values are finite at every place where the gap does. */
+  isUnstable(gap: Gap): boolean {
+    if (this.gaps.some(({ mismatch }) => mismatch !== undefined)) return true;
+    if (gap.mismatch !== undefined || gap.unbounded.length === 0) return false;
+    const places = new Set(this.gaps.flatMap(({ unbounded }) => unbounded));
+    return gap.unbounded.every((place) => places.has(place));
+  }
+
+  explains(gap: Gap): boolean {
+    return gap.mismatch === undefined && gap.unbounded.length === 0 && this.excess(gap) <= 1;
   }
 }

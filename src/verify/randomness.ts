@@ -1,36 +1,61 @@
-/** Which outputs depend on random ops. */
-import { calledFunction } from "../analysis/functions.ts";
+/** Makes the random ops of two models draw the same numbers, and tells which outputs still cannot be repeated. */
 import { Fact } from "../graph/fact.ts";
-import type { LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf, isOp } from "../graph/op.ts";
-import { definitionOf } from "../ops/registry.ts";
+import { type Attribute, bodiesOf, isOp } from "../graph/op.ts";
+import { definitionOf, signatureOf } from "../ops/registry.ts";
 import type { Depth } from "./compare.ts";
+import type { Matching, Outline } from "./match.ts";
 
-function isRandom(graph: Model, node: Node, functions: readonly LocalFunction[]): boolean {
-  if (isOp(node.op, "Dropout")) {
-    const training = node.inputs[2];
-    return training !== undefined && Fact.valuesOf(graph.fact(training))?.[0] !== 0;
-  }
-  const called = calledFunction(functions, node.op);
-  const bodies = called ? [called.body] : bodiesOf(node.op);
-  return (
-    definitionOf(node.op)?.random === true ||
-    bodies.some((body) => body.order().some((inner) => isRandom(body, inner, functions)))
-  );
+function isRandom(outline: Outline, node: Node): boolean {
+  if (!isOp(node.op, "Dropout")) return definitionOf(node.op)?.random === true;
+  const training = node.inputs[2];
+  return training !== undefined && Fact.valuesOf(outline.graphOf(node).fact(training))?.[0] !== 0;
 }
 
-/** For each output of an analysed model, how much of it two runs are sure to share. */
-export function repeatableDepths(model: Model): Depth[] {
+/** For each output, whether it depends on a random node that passes this test. */
+export function randomOutputs(outline: Outline, counts: (node: Node) => boolean = () => true): boolean[] {
+  const { model } = outline;
+  const holdsRandom = (node: Node): boolean =>
+    (isRandom(outline, node) && counts(node)) || outline.bodiesOf(node).some((body) => body.order().some(holdsRandom));
   const random = new Set<number>();
   for (const node of model.order()) {
     const isKnown = node.outputs.every(({ fact }) => fact.constant || fact.values);
     const inherits = node.sources().some((source) => random.has(source.node));
-    if (!isKnown && (inherits || isRandom(model, node, model.functions))) random.add(node.id);
+    if (!isKnown && (inherits || holdsRandom(node))) random.add(node.id);
   }
-  return model.outputs.map(({ outlet }) => {
-    const fact = model.fact(outlet);
-    if (!random.has(outlet.node)) return "values";
+  return model.outputs.map(({ outlet }) => random.has(outlet.node));
+}
+
+/**
+ * Gives each pair of random nodes one seed, by changing their ops, so the models must be copies that have yet to run.
+ * Returns, for each output, how much of it the two models are then sure to share.
+ */
+export function shareSeeds(matching: Matching, isForSession: boolean): Depth[] {
+  const { before } = matching;
+  const shared = new Set<Node>();
+  for (const [index, node] of before.nodes.entries()) {
+    const partner = matching.partnerOf(node);
+    if (!partner || !isRandom(before, node) || (isForSession && isInCall(before, node))) continue;
+    const seed = node.op.attributes.get("seed") ?? seedFor(node, index);
+    for (const own of [node, partner].filter(({ op }) => !op.attributes.has("seed"))) {
+      own.op = { ...own.op, attributes: new Map(own.op.attributes).set("seed", seed) };
+    }
+    shared.add(node);
+  }
+  return randomOutputs(before, (node) => !shared.has(node)).map((isUnrepeatable, slot) => {
+    if (!isUnrepeatable) return "values";
+    const fact = before.model.fact(before.model.outputs[slot].outlet);
     return Fact.symbolsOf(fact).every(({ kind }) => kind === "input") && (fact.shape || fact.items) ? "shape" : "type";
   });
+}
+
+const seedFor = ({ op }: Node, value: number): Attribute => ({
+  kind: signatureOf(op)?.attributes.get("seed")?.kind === "int" ? "int" : "float",
+  value,
+});
+
+/** A session expands the calls of local functions anew, so it would not see a seed that was set inside one. */
+function isInCall(outline: Outline, node: Node): boolean {
+  const owner = outline.ownerOf(outline.graphOf(node));
+  return owner !== undefined && (bodiesOf(owner.op).length === 0 || isInCall(outline, owner));
 }

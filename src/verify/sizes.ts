@@ -5,6 +5,7 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, isOp } from "../graph/op.ts";
 import { range } from "../tensor/shape.ts";
+import { domainOf } from "./domains.ts";
 
 export type Sizes = Map<string, number>;
 export type Condition = Omit<Requirement, "complaint">;
@@ -171,21 +172,41 @@ export function chooseSizes(model: Model, known: Sizes, prefer?: Preference, lin
   return sizes ?? new Map([...known, ...[...problem.candidates].map(([key, [size]]) => [key, size] as const)]);
 }
 
+/** Sizes that meet the nodes' requirements, each as `wanted` or a little more. `first` is the last to give way. */
+export function sizesNear(model: Model, known: Sizes, wanted: Sizes, first?: string): Sizes {
+  const keys = [...problemOf(model, known).candidates.keys()].sort((a, b) => Number(b === first) - Number(a === first));
+  const near = (size: number) => [...range(11).map((bits) => 2 ** bits * Math.ceil(size / 2 ** bits)), ...CANDIDATES];
+  const candidates = new Map(keys.map((key) => [key, near(wanted.get(key) ?? 1)]));
+  const forced = conditionsOf([model], 0).filter(({ isAssumed }) => !isAssumed);
+  return search({ known, candidates }, forced) ?? wanted;
+}
+
 function freeAxes(model: Model, known: Sizes): D.Dim[] {
   const dims = model.inputs.flatMap(({ outlet }) => model.fact(outlet).shape ?? []);
   const isFree = (dim: D.Dim) => D.asSymbol(dim) && Number.isNaN(D.evaluate(dim, known));
   return [...new Map(dims.filter(isFree).map((dim) => [D.keyOf(dim), dim])).values()];
 }
 
+const link = (left: D.Dim, right: D.Dim): Condition => ({ relation: "equal", left, right });
+
+function* pairs(axes: readonly D.Dim[]) {
+  for (const [index, a] of axes.entries()) for (const b of axes.slice(index + 1)) yield [a, b];
+}
+
+/** Ties under which a mask that gives the lengths of sequences is as long as two other axes: a cache and a text. */
+export function* maskLinks(model: Model, known: Sizes): Generator<Condition> {
+  for (const port of model.inputs.filter((input) => domainOf(model, input).role === "lengths")) {
+    const shape = model.fact(port.outlet).shape ?? [];
+    const others = freeAxes(model, known).filter((axis) => !shape.some((dim) => D.equals(dim, axis)));
+    for (const [a, b] of pairs(others)) yield link(shape.at(-1) ?? 1, D.add(a, b));
+  }
+}
+
 /** Ties between sizes that analysis may have missed: two are equal, one is the sum of two others, or one is 1. */
 export function* possibleLinks(model: Model, known: Sizes): Generator<Condition> {
   const axes = freeAxes(model, known);
-  const link = (left: D.Dim, right: D.Dim): Condition => ({ relation: "equal", left, right });
-  function* pairs() {
-    for (const [index, a] of axes.entries()) for (const b of axes.slice(index + 1)) yield [a, b];
-  }
-  for (const [a, b] of pairs()) yield link(a, b);
-  for (const [a, b] of pairs()) for (const sum of axes) if (sum !== a && sum !== b) yield link(sum, D.add(a, b));
+  for (const [a, b] of pairs(axes)) yield link(a, b);
+  for (const [a, b] of pairs(axes)) for (const sum of axes) if (sum !== a && sum !== b) yield link(sum, D.add(a, b));
   for (const axis of axes) yield link(axis, 1);
 }
 

@@ -1,24 +1,20 @@
-import { analyse, applicationOf } from "../analysis/index.ts";
-import * as D from "../dims/index.ts";
+import { analyse } from "../analysis/index.ts";
 import { TgcError } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
-import { graphsOf, isStructural } from "../graph/op.ts";
-import { ifDetermined, OpContext } from "../ops/context.ts";
-import { definitionOf } from "../ops/registry.ts";
+import { storedValue } from "../graph/op.ts";
 import { compile } from "../runtime/compile.ts";
+import { arrangeFeeds, type SessionPort } from "../runtime/feeds.ts";
 import type { ENGINES } from "../runtime/options.ts";
 import type { Session } from "../runtime/session.ts";
 import { requireSupport } from "../runtime/support.ts";
 import type { Value } from "../tensor/value.ts";
-import { type Feeds, sizesOfFeeds } from "./inputs.ts";
+import type { Depth } from "./compare.ts";
+import { Evaluator, type RunSettings, Workbench } from "./evaluator.ts";
+import type { Feeds } from "./inputs.ts";
+import { Matching, Outline } from "./match.ts";
+import { shareSeeds } from "./randomness.ts";
 
 export type EngineName = (typeof ENGINES)[number];
-
-/** Up to here a run stays on the reference, which shares no rewrite rule with the optimiser. */
-const REFERENCE_WORK = 5e8;
-
-/** An element costs the interpreter about as much as this many operations of a product. */
-const ELEMENT_COST = 10;
 
 /** Gives a fault of the model or its inputs in place of the result. A bug is still thrown. */
 export async function attempt<T>(action: () => T | Promise<T>): Promise<T | TgcError> {
@@ -30,13 +26,33 @@ export async function attempt<T>(action: () => T | Promise<T>): Promise<T | TgcE
   }
 }
 
-/** A model under comparison. It is compiled for an engine when it first runs there. */
+export interface Outcome {
+  /** The outputs in order, or why there are none. */
+  readonly outputs: readonly Value[] | TgcError;
+  readonly engine: EngineName;
+  /** What the run would cost on the reference interpreter alone. */
+  readonly referenceWork: number;
+}
+
+export interface Pairing {
+  readonly matching: Matching;
+  /** How much of each output can be compared. */
+  readonly depths: readonly Depth[];
+}
+
+/** A model under comparison. */
 export class Subject {
   /** An analysed copy. */
   readonly model: Model;
-  private readonly sessions = new Map<EngineName, Session>();
+  readonly bench: Workbench;
+  readonly outline: Outline;
+  /** What all its runs have cost, in the units of `Evaluator`. Unlike a time, it is the same on every machine. */
+  work = 0;
+  private readonly ports: readonly SessionPort[];
+  private readonly pairings = new WeakMap<Subject, Pairing>();
+  private session?: Session;
 
-  /** With an engine, it runs there whichever is asked for. */
+  /** With an engine, the whole model is compiled for that engine, as it would be for a user. */
   constructor(
     source: Model,
     readonly engine?: EngineName,
@@ -44,44 +60,44 @@ export class Subject {
     this.model = source.clone().compact();
     analyse(this.model);
     requireSupport(this.model);
+    this.bench = new Workbench(this.model);
+    this.outline = new Outline(this.model, this.bench.innerGraphs);
+    this.ports = this.model.inputs.map(({ name, outlet }) => ({
+      name,
+      fact: this.model.fact(outlet),
+      optional: storedValue(this.model.node(outlet.node).op) !== undefined || !this.model.isRead(outlet),
+    }));
   }
 
-  /** The outputs in order, or why there are none. */
-  run(asked: EngineName, feeds: Feeds): Promise<Value[] | TgcError> {
-    const engine = this.engine ?? asked;
-    return attempt(async () => {
-      const session = this.sessions.get(engine) ?? (await compile(this.model, { engine }));
-      this.sessions.set(engine, session);
-      const results = await session.run(feeds);
-      return session.outputNames.map((name) => results[name]);
-    });
-  }
-
-  engineFor(feeds: Feeds): EngineName {
-    return this.work(feeds) > REFERENCE_WORK ? "wasm" : "reference";
-  }
-
-  /** Roughly the operations that a run takes. */
-  private work(feeds: Feeds): number {
-    const sizes = sizesOfFeeds(this.model, feeds);
-    let work = 0;
-    for (const graph of graphsOf(this.model)) {
-      for (const node of graph.nodes.filter(({ op }) => !isStructural(op))) {
-        const facts = node.outputs.map(({ fact }) => fact);
-        const applied = applicationOf(node, (outlet) => graph.fact(outlet));
-        const flops =
-          applied &&
-          facts[0]?.shape &&
-          ifDetermined(() => definitionOf(node.op)?.flops?.(new OpContext(applied), facts));
-        const elements = (facts[0]?.shape ?? []).reduce<number>((count, dim) => count * D.evaluate(dim, sizes), 1);
-        work += (D.evaluate(flops ?? 0, sizes) || 0) + (ELEMENT_COST * elements || 0);
-      }
+  /** Pairs the nodes of this model with those of another, and makes their random ops draw the same numbers. */
+  pairWith(other: Subject): Pairing {
+    let pairing = this.pairings.get(other);
+    if (!pairing) {
+      const matching = new Matching(this.outline, other.outline);
+      pairing = { matching, depths: shareSeeds(matching, other.engine !== undefined) };
+      this.pairings.set(other, pairing);
     }
-    return work;
+    return pairing;
+  }
+
+  async run(feeds: Feeds, settings: RunSettings = { mayUseKernels: true }): Promise<Outcome> {
+    const { engine, model } = this;
+    if (engine) return { outputs: await attempt(() => this.runSession(engine, feeds)), engine, referenceWork: 0 };
+    const evaluator = new Evaluator(this.bench, settings);
+    const outputs = await attempt(() => evaluator.run(model, arrangeFeeds(this.ports, feeds)));
+    this.work += evaluator.work;
+    return { outputs, engine: evaluator.usedKernels ? "wasm" : "reference", referenceWork: evaluator.referenceWork };
+  }
+
+  private async runSession(engine: EngineName, feeds: Feeds): Promise<Value[]> {
+    this.session ??= await compile(this.model, { engine });
+    const results = await this.session.run(feeds);
+    return this.session.outputNames.map((name) => results[name]);
   }
 
   release(): void {
-    for (const session of this.sessions.values()) session.release();
-    this.sessions.clear();
+    this.session?.release();
+    this.session = undefined;
+    this.bench.kernels.release();
   }
 }

@@ -2,75 +2,82 @@
 import { TgcError } from "../errors.ts";
 import type { Value } from "../tensor/value.ts";
 import { compareValues, type Depth, type Gap, type Tolerance } from "./compare.ts";
+import type { RunSettings } from "./evaluator.ts";
 import type { Feeds } from "./inputs.ts";
-import { NoisyInterpreter } from "./noise.ts";
-import { repeatableDepths } from "./randomness.ts";
-import { attempt, type EngineName, type Subject } from "./subject.ts";
+import { Allowance, Noise } from "./noise.ts";
+import type { EngineName, Outcome, Subject } from "./subject.ts";
 
 export interface Verdict {
   readonly status: "same" | "different" | "skipped";
   readonly engine: EngineName;
   /** Why the run was skipped, or the error of a model that failed where the original ran. */
   readonly reason?: string;
+  /** The inputs were too large to make, so only the sizes were computed, and `reason` tells how they differ. */
+  readonly sizesOnly?: boolean;
   /** For each output, if both ran. `rounding` is beyond the tolerance, but within what rounding does to the original. */
   readonly outputs: readonly { readonly gap: Gap; readonly status: "same" | "rounding" | "different" }[];
 }
 
+/** One test of other models against an original, which can be repeated to find the patch at fault. */
+export interface Check {
+  judge(other: Subject): Promise<Verdict>;
+}
+
+/** Those who watch the runs of the original and of the other model. */
+export type Watchers = readonly [original?: RunSettings["watch"], other?: RunSettings["watch"]];
+
+/** A gap that the first runs nearly explain gets more, as the noise on any one element may be small by chance. */
 const NOISY_RUNS = 6;
+const MOST_NOISY_RUNS = 16;
+const NEAR_MISS = 8;
 
-/** How many times the effect of noise an error may be. */
-const MARGIN = 2;
+/** The most work, about two seconds' worth, that the reference spends to confirm a difference seen on kernels. */
+const CONFIRMING_WORK = 1e9;
 
-const isUnbounded = ({ mismatch, maxError }: Gap) => mismatch !== undefined || !Number.isFinite(maxError);
-
-const isWithin = (gap: Gap, noise: Gap) =>
-  !isUnbounded(gap) &&
-  !isUnbounded(noise) &&
-  gap.maxError <= MARGIN * noise.maxError &&
-  gap.totalError <= MARGIN * noise.totalError;
-
-export class Trial {
-  private readonly depths: readonly Depth[];
-  private readonly expected = new Map<EngineName, Value[] | TgcError>();
-  private readonly noise: (Gap[] | undefined)[] = [];
+export class Trial implements Check {
+  /** The original's outcomes, with kernels and without. */
+  private readonly expected = new Map<boolean, Outcome>();
+  private readonly allowances: readonly Allowance[];
+  private noisyRuns = 0;
+  private depths: readonly Depth[] = [];
 
   constructor(
     private readonly original: Subject,
     readonly feeds: Feeds,
     private readonly tolerance: Tolerance,
   ) {
-    this.depths = repeatableDepths(original.model);
+    this.allowances = original.model.outputs.map(() => new Allowance());
   }
 
-  /** A difference on the fast engine may be its own fault, so the reference settles it. */
-  async judge(other: Subject): Promise<Verdict> {
-    if (!other.engine && this.original.engineFor(this.feeds) === "wasm") {
-      const verdict = await this.judgeOn("wasm", other);
-      if (verdict.status !== "different") return verdict;
-    }
-    return this.judgeOn("reference", other);
+  /** A difference on kernels may be their own fault, so the reference settles it where that can be afforded. */
+  async judge(other: Subject, watchers: Watchers = []): Promise<Verdict> {
+    this.depths = this.original.pairWith(other).depths;
+    if (other.engine) return this.judgeWith(false, other, watchers);
+    const verdict = await this.judgeWith(true, other, watchers);
+    const isAffordable = (this.expected.get(true) as Outcome).referenceWork <= CONFIRMING_WORK;
+    const isInDoubt = verdict.status === "different" && verdict.engine !== "reference";
+    return isInDoubt && isAffordable ? this.judgeWith(false, other, []) : verdict;
   }
 
-  private async judgeOn(asked: EngineName, other: Subject): Promise<Verdict> {
-    const engine = other.engine ?? asked;
-    const expected = this.expected.get(asked) ?? (await this.original.run(asked, this.feeds));
-    this.expected.set(asked, expected);
-    if (expected instanceof TgcError) return { status: "skipped", engine, reason: expected.message, outputs: [] };
-    const actual = await other.run(asked, this.feeds);
-    if (actual instanceof TgcError) return { status: "different", engine, reason: actual.message, outputs: [] };
+  private async outcomeOf(mayUseKernels: boolean, watch?: RunSettings["watch"]): Promise<Outcome> {
+    const outcome = this.expected.get(mayUseKernels) ?? (await this.original.run(this.feeds, { mayUseKernels, watch }));
+    this.expected.set(mayUseKernels, outcome);
+    return outcome;
+  }
 
-    const gaps = this.gapsTo(expected, actual);
-    let open = [...gaps.keys()].filter((slot) => !gaps[slot].agrees);
-    const { atol, rtol } = this.tolerance;
-    const allowsNoise = asked === "reference" && atol === undefined && rtol === undefined;
-    const unstable = new Set<number>();
-    for (let run = 0; allowsNoise && open.length > 0 && run < NOISY_RUNS; run++) {
-      const noise = await this.noiseOf(run, expected);
-      if (!noise) continue;
-      open = open.filter((slot) => !isWithin(gaps[slot], noise[slot]));
-      for (const slot of open) if (isUnbounded(noise[slot])) unstable.add(slot);
+  private async judgeWith(mayUseKernels: boolean, other: Subject, watchers: Watchers): Promise<Verdict> {
+    const first = await this.outcomeOf(mayUseKernels, watchers[0]);
+    if (first.outputs instanceof TgcError) {
+      return { status: "skipped", engine: other.engine ?? first.engine, reason: first.outputs.message, outputs: [] };
     }
-    if (open.length > 0 && open.every((slot) => unstable.has(slot))) {
+    const second = await other.run(this.feeds, { mayUseKernels, watch: watchers[1] });
+    const engine = second.engine === "reference" ? first.engine : second.engine;
+    if (second.outputs instanceof TgcError) {
+      return { status: "different", engine, reason: second.outputs.message, outputs: [] };
+    }
+    const gaps = this.gapsBetween(first.outputs, second.outputs);
+    const open = await this.unexplained(gaps);
+    if (open.length > 0 && open.every((slot) => this.allowances[slot].isUnstable(gaps[slot]))) {
       const reason = "on these inputs, rounding alone changes the shape of an output, or which values are finite";
       return { status: "skipped", engine, reason, outputs: [] };
     }
@@ -84,16 +91,29 @@ export class Trial {
     };
   }
 
-  private gapsTo(expected: readonly Value[], actual: readonly Value[]): Gap[] {
-    return expected.map((value, slot) => compareValues(value, actual[slot], this.tolerance, this.depths[slot]));
+  /** The outputs whose gaps are beyond the tolerance, and beyond the original's own noise. */
+  private async unexplained(gaps: readonly Gap[]): Promise<number[]> {
+    const { allowances } = this;
+    const { atol, rtol } = this.tolerance;
+    let open = [...gaps.keys()].filter((slot) => !gaps[slot].agrees);
+    if (atol !== undefined || rtol !== undefined) return open;
+    for (;;) {
+      open = open.filter((slot) => !allowances[slot].explains(gaps[slot]));
+      const isNear = open.every((slot) => allowances[slot].excess(gaps[slot]) < NEAR_MISS);
+      if (open.length === 0 || this.noisyRuns >= (isNear ? MOST_NOISY_RUNS : NOISY_RUNS)) return open;
+      await this.addNoisyRun();
+    }
   }
 
-  private async noiseOf(run: number, expected: readonly Value[]): Promise<Gap[] | undefined> {
-    if (run < this.noise.length) return this.noise[run];
-    const { model } = this.original;
-    const inputs = model.inputs.map(({ name }) => this.feeds.get(name));
-    const results = await attempt(() => new NoisyInterpreter(model, run).run(model, inputs));
-    this.noise[run] = results instanceof TgcError ? undefined : this.gapsTo(expected, results);
-    return this.noise[run];
+  private async addNoisyRun(): Promise<void> {
+    const noise = new Noise(this.noisyRuns++);
+    const clean = await this.outcomeOf(true);
+    const noisy = await this.original.run(this.feeds, { mayUseKernels: true, noise });
+    if (clean.outputs instanceof TgcError || noisy.outputs instanceof TgcError) return;
+    for (const [slot, gap] of this.gapsBetween(clean.outputs, noisy.outputs).entries()) this.allowances[slot].add(gap);
+  }
+
+  private gapsBetween(expected: readonly Value[], actual: readonly Value[]): Gap[] {
+    return expected.map((value, slot) => compareValues(value, actual[slot], this.tolerance, this.depths[slot]));
   }
 }

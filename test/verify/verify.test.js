@@ -43,7 +43,7 @@ test("failing is a difference in the second model, and a skip in the first", asy
 test("a path for a model, or one sample for a list, is refused", async () => {
   const model = buildModel({ x: [1] }, (g, { x }) => g.op("Neg", [x]));
   await expect(verify(model, "other.onnx")).rejects.toThrow("expected a Model");
-  await expect(verify(model, model, { samples: { x: Tensor.from([1]) } })).rejects.toThrow("a list of feeds");
+  await expect(verify(model, model, { samples: { x: Tensor.from([1]) } })).rejects.toThrow("must be an array");
 });
 
 test("NaN proves nothing", async () => {

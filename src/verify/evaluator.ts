@@ -1,0 +1,180 @@
+/** Runs a model as it is written, one node at a time, so that each value can be watched or disturbed. */
+import { calledFunction } from "../analysis/functions.ts";
+import { Analysis, applicationOf } from "../analysis/index.ts";
+import { TgcError } from "../errors.ts";
+import { Fact, MAX_VALUES } from "../graph/fact.ts";
+import type { Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { bodiesOf, isStructural } from "../graph/op.ts";
+import { Interpreter } from "../interpreter/interpreter.ts";
+import { inferOutputs, isPrimitive } from "../ops/apply.ts";
+import { ifDetermined, OpContext } from "../ops/context.ts";
+import { definitionOf } from "../ops/registry.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
+import { Weight } from "../tensor/weight.ts";
+import { sizeOnlyNodes } from "./dependence.ts";
+import type { InnerGraphs } from "./match.ts";
+import { NodeKernels } from "./node-kernels.ts";
+import type { Noise } from "./noise.ts";
+
+export type Values = readonly (Value | undefined)[];
+
+/** One node's turn in a run. */
+export interface Step {
+  readonly graph: Model;
+  readonly node: Node;
+  readonly inputs: Values;
+  readonly results: Values;
+}
+
+export interface RunSettings {
+  /** Lets costly nodes run on kernels. Otherwise all run on the reference interpreter. */
+  readonly mayUseKernels?: boolean;
+  readonly noise?: Noise;
+  readonly watch?: (step: Step) => void;
+}
+
+/** The costs of a run, in units of about the time that the interpreter takes for one arithmetic operation. */
+const NODE_WORK = 10_000;
+const ELEMENT_WORK = 4;
+const KERNEL_SPEEDUP = 20;
+
+/** A node that is more work than this is worth compiling. */
+const KERNEL_WORK = 200_000;
+
+/** The interpreter expands a composed op into some tens of nodes, on each run. */
+const COMPOSITION_STEPS = 16;
+
+/** The most elements of results that are kept because no input changes them. */
+const MAX_KEPT = 2 ** 25;
+
+const elementsOf = (values: Values) =>
+  values.reduce((count, value) => count + (value instanceof Tensor ? value.size : 0), 0);
+
+const areTensors = (values: Values): values is readonly (Tensor | undefined)[] =>
+  values.every((value) => value === undefined || value instanceof Tensor);
+
+/** The work that a kernel could take over. It is 0 for an op that only moves data, or that has a body. */
+function arithmeticOf(node: Node, inputs: Values): number {
+  const definition = definitionOf(node.op);
+  if (!definition || !node.op.deterministic || bodiesOf(node.op).length > 0) return 0;
+  const elements = elementsOf(inputs);
+  if (definition.formula) return elements;
+  if (!definition.flops) return isPrimitive(definition) ? 0 : COMPOSITION_STEPS * elements;
+  const applied = applicationOf(node, (outlet) => Fact.of(inputs[node.inputs.indexOf(outlet)] as Value));
+  if (!applied) return 0;
+  const { facts } = inferOutputs(definition, applied, () => []);
+  return Number(ifDetermined(() => definition.flops?.(new OpContext(applied), facts))) || 0;
+}
+
+/** What the runs of one model share. */
+export class Workbench {
+  readonly kernels = new NodeKernels();
+  readonly sizeOnly: ReadonlySet<Node>;
+  /** The results of the nodes that read only constants. */
+  readonly kept = new Map<Node, Values>();
+  keptElements = 0;
+  private readonly weights = new Map<Tensor, Weight>();
+  private readonly calls = new Map<Node, Model | undefined>();
+
+  constructor(readonly model: Model) {
+    this.sizeOnly = sizeOnlyNodes(model, this.innerGraphs);
+  }
+
+  readonly innerGraphs: InnerGraphs = (graph, node) => {
+    const body = this.bodyOfCall(graph, node);
+    return body ? [body] : bodiesOf(node.op);
+  };
+
+  /** The one weight that stands for a kept result, so that kernels pack it once. */
+  weightOf(kept: Tensor): Weight {
+    if (!this.weights.has(kept)) this.weights.set(kept, Weight.of(kept));
+    return this.weights.get(kept) as Weight;
+  }
+
+  /** The graph that a call of a local function stands for. */
+  bodyOfCall(graph: Model, node: Node): Model | undefined {
+    const { functions } = this.model;
+    if (!calledFunction(functions, node.op)) return undefined;
+    if (!this.calls.has(node)) {
+      this.calls.set(node, new Analysis(functions).expand(node, (outlet) => graph.fact(outlet))?.body);
+    }
+    return this.calls.get(node);
+  }
+}
+
+/** The interpreter for one run. */
+export class Evaluator extends Interpreter {
+  /** What the run has cost, and what it would have cost without kernels. */
+  work = 0;
+  referenceWork = 0;
+  usedKernels = false;
+
+  constructor(
+    private readonly bench: Workbench,
+    private readonly settings: RunSettings,
+  ) {
+    super(bench.model.functions);
+  }
+
+  override runNode(graph: Model, node: Node, inputs: Values, captures: readonly Value[] = []): Values {
+    const results = this.bench.kept.get(node) ?? this.resultsOf(graph, node, inputs, captures);
+    this.settings.watch?.({ graph, node, inputs, results });
+    return results;
+  }
+
+  private resultsOf(graph: Model, node: Node, inputs: Values, captures: readonly Value[]): Values {
+    const { bench } = this;
+    const body = bench.bodyOfCall(graph, node);
+    if (body) {
+      const results = this.run(body, inputs);
+      return node.outputs.map(({ name }) => (name === undefined ? undefined : results.shift()));
+    }
+    const makers = node.sources().map((source) => graph.node(source.node));
+    if (
+      node.op.deterministic &&
+      makers.every((maker) => isStructural(maker.op, "Initializer") || bench.kept.has(maker))
+    ) {
+      const results = super.runNode(graph, node, inputs, captures);
+      if (bench.keptElements + elementsOf(results) > MAX_KEPT) return results;
+      bench.keptElements += elementsOf(results);
+      bench.kept.set(node, results);
+      return results;
+    }
+    // The arithmetic of sizes has to be exact, so noise must not excuse a change in it.
+    const isSize = bench.sizeOnly.has(node) && inputs.every((value) => elementsOf([value]) <= MAX_VALUES);
+    const noise = isSize ? undefined : this.settings.noise;
+    const results = this.compute(graph, node, noise?.onInputs(node, inputs) ?? inputs, captures);
+    return noise?.onResults(node, results) ?? results;
+  }
+
+  private compute(graph: Model, node: Node, inputs: Values, captures: readonly Value[]): Values {
+    let arithmetic = 0;
+    let compiled: Values | undefined;
+    try {
+      arithmetic = arithmeticOf(node, inputs);
+      if (this.settings.mayUseKernels && arithmetic > KERNEL_WORK) compiled = this.onKernels(graph, node, inputs);
+    } catch (error) {
+      // The interpreter has the last word on whether the node can run, and names it if it cannot.
+      if (!(error instanceof TgcError)) throw error;
+    }
+    const results = compiled ?? super.runNode(graph, node, inputs, captures);
+    const traffic = NODE_WORK + ELEMENT_WORK * elementsOf(results) + elementsOf(inputs);
+    this.work += traffic + (compiled ? arithmetic / KERNEL_SPEEDUP : arithmetic);
+    this.referenceWork += traffic + arithmetic;
+    this.usedKernels ||= compiled !== undefined;
+    return results;
+  }
+
+  private onKernels(graph: Model, node: Node, inputs: Values): Values | undefined {
+    if (!areTensors(inputs)) return undefined;
+    const weights = node.inputs.map((source) => {
+      const kept = source && this.bench.kept.get(graph.node(source.node))?.[source.slot];
+      return (
+        (source && graph.fact(source).constant) ?? (kept instanceof Tensor ? this.bench.weightOf(kept) : undefined)
+      );
+    });
+    return this.bench.kernels.run(graph, node, inputs, weights);
+  }
+}

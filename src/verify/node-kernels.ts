@@ -1,0 +1,104 @@
+/**
+ * Runs costly nodes on the wasm engine, each as a graph of its own. The engine rewrites a graph with some of the
+ * optimiser's rules, and so would hide their faults. A lone node gives those rules nothing to match.
+ */
+import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
+import { Fact, MAX_VALUES } from "../graph/fact.ts";
+import { Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { opName } from "../graph/op.ts";
+import { sameOp } from "../graph/same.ts";
+import { createWasmDevice } from "../kernels/index.ts";
+import { createEngine } from "../runtime/bodies.ts";
+import { Machine } from "../runtime/machine.ts";
+import { Runner } from "../runtime/runner.ts";
+import type { Engine } from "../runtime/variant.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
+import { Weight } from "../tensor/weight.ts";
+
+type Tensors = readonly (Tensor | undefined)[];
+
+/** By input slot, the weight of each operand that is the same in every run. */
+type Weights = readonly (Weight | undefined)[];
+
+/** Axes and sizes shape a kernel, and a weight is packed for it. Any other constant can be fed like data. */
+function isCompiledIn(tensor: Tensor): boolean {
+  return tensor.size > MAX_VALUES || tensor.dtype === "int64";
+}
+
+/** What a node is compiled for. Nodes that agree in this share their code. */
+interface Form {
+  readonly node: Node;
+  readonly facts: readonly (Fact | undefined)[];
+}
+
+function formOf(graph: Model, node: Node, inputs: Tensors, weights: Weights): Form {
+  const facts = inputs.map((tensor, slot) => {
+    if (!tensor) return undefined;
+    const weight = weights[slot];
+    // A small constant in a fact may rest on an assumption that these inputs break, so the tensor itself is taken.
+    if (weight && isCompiledIn(tensor)) return Fact.constant(tensor.size > MAX_VALUES ? weight : Weight.of(tensor));
+    const { shape } = graph.fact(node.input(slot));
+    const dims = tensor.shape.map((size, axis) => (shape?.[axis] === size ? size : `input${slot}_${axis}`));
+    return Fact.tensor(tensor.dtype, dims);
+  });
+  return { node, facts };
+}
+
+/** The same for forms that differ at most in their attributes and constants. */
+const keyOf = ({ node, facts }: Form) =>
+  `${opName(node.op)} ${facts.map((fact) => fact && Fact.format(fact))} ${node.outputs.map(({ name }) => name !== undefined)}`;
+
+function isSameForm(a: Form, b: Form): boolean {
+  const hasSameConstant = (fact: Fact | undefined, slot: number) => {
+    const ours = fact?.constant;
+    const theirs = b.facts[slot]?.constant;
+    return ours === theirs || (ours && theirs && ours.size <= MAX_VALUES && ours.equals(theirs));
+  };
+  return a.facts.every(hasSameConstant) && (a.node === b.node || sameOp(a.node.op, b.node.op));
+}
+
+function graphOf({ node, facts }: Form): Model {
+  const model = new Model();
+  const sources = facts.map((fact, slot) => {
+    if (fact?.constant) return model.addConstant(`input${slot}`, fact.constant);
+    return fact && model.addInput(`input${slot}`, fact);
+  });
+  const names = node.outputs.map(({ name }) => name);
+  for (const { name, id } of model.addNode(node.name, node.op, sources, names).outputs) {
+    if (name !== undefined) model.addOutput(name, id);
+  }
+  return model;
+}
+
+export class NodeKernels {
+  private engine?: Engine;
+  private readonly compiled = new Map<string, { form: Form; runner: Runner }[]>();
+
+  run(graph: Model, node: Node, inputs: Tensors, weights: Weights): (Value | undefined)[] {
+    const form = formOf(graph, node, inputs, weights);
+    const fed = inputs.filter((tensor, slot) => tensor && !form.facts[slot]?.constant);
+    const results = this.runnerFor(form).run(fed);
+    return node.outputs.map(({ name }) => (name === undefined ? undefined : results.shift()));
+  }
+
+  private runnerFor(form: Form): Runner {
+    const key = keyOf(form);
+    const similar = this.compiled.get(key) ?? [];
+    const known = similar.find((entry) => isSameForm(entry.form, form));
+    if (known) return known.runner;
+    // One node is too little work to share among threads.
+    this.engine ??= createEngine(new Machine(createWasmDevice({ threads: 1 })), []);
+    const model = graphOf(form);
+    const runner = new Runner(model, this.engine, analyseForRunning(model));
+    this.compiled.set(key, [...similar, { form, runner }]);
+    return runner;
+  }
+
+  release(): void {
+    this.engine?.machine.device.release();
+    this.engine = undefined;
+    this.compiled.clear();
+  }
+}
