@@ -49,9 +49,11 @@ export function mayCompose(patch: Rewriter, inner: AffineNode, outer: Affine): b
   const dwarfs = (channel: number, ratio: number) =>
     Math.abs(at(moved, channel)) > ratio * Math.abs(at(outer.shift, channel));
   const absorbs = sums.some((_, channel) => at(outer.shift, channel) !== 0 && dwarfs(channel, widestRatio(dtype)));
+  // (x + c) - c drops the low digits of x, which may be what it is there for.
+  const undoes = sums.some((sum, channel) => Math.abs(at(moved, channel)) > widestRatio(dtype) * Math.abs(sum));
   const convert = converterTo(dtype);
   const isHarmless = (sum: number, channel: number) =>
     !dwarfs(channel, SIMILAR) || (scalesExactly(at(outer.scale, channel)) && convert(sum) === sum);
-  const keepsDigits = isSmall && !absorbs && (sums.every(isHarmless) || isRoundedAlready(patch, inner));
+  const keepsDigits = isSmall && !absorbs && !undoes && (sums.every(isHarmless) || isRoundedAlready(patch, inner));
   return keepsDigits || followsLayer(patch, inner.x);
 }
