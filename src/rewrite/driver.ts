@@ -3,6 +3,7 @@
 import { inlinedSize } from "../analysis/functions.ts";
 import type { Analysis } from "../analysis/index.ts";
 import { refine } from "../analysis/refine.ts";
+import { Sensitivities } from "../analysis/sensitivity.ts";
 import { InputError, InvalidModelError, quote, UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
@@ -14,6 +15,7 @@ import { pruneCaptures } from "../graph/order.ts";
 import { Patch, type PatchEffect } from "../graph/patch.ts";
 import { isUndetermined } from "../ops/context.ts";
 import { progress } from "../progress.ts";
+import { keepsSensitiveValues } from "./contract.ts";
 import { Rewriter, type Sweep } from "./rewriter.ts";
 import type { Pass, Rule } from "./rule.ts";
 import { Vocabulary } from "./vocabulary.ts";
@@ -82,6 +84,8 @@ export class Driver {
   private sweep(model: Model, order: readonly Node[], rulesFor: RuleIndex, entersBodies = true): void {
     const { analysis, vocabulary } = this;
     const sweep: Sweep = { model, root: this.model, analysis, vocabulary, state: new Map() };
+    // What reads the results of a body is not known here.
+    const sensitivities = new Sensitivities(model, this.analysis, model === this.model ? "smooth" : "discontinuous");
     const queue = new Worklist(order, model.nextId);
     const stale = new Set<Node>();
     const revisit = (node: Node) => {
@@ -95,8 +99,9 @@ export class Driver {
         for (const { successors } of node.outputs) for (const inlet of successors) revisit(model.node(inlet.node));
       }
       const rules = rulesFor(node);
-      const effect = rules.length > 0 && this.rewrite(node, rules, sweep);
+      const effect = rules.length > 0 && this.rewrite(node, rules, sweep, sensitivities);
       if (effect) {
+        sensitivities.forget(effect.sources);
         for (const touched of effect.sources) queue.add(touched);
         for (const reader of effect.rewired) queue.add(reader);
         for (const reader of effect.informed) stale.add(reader);
@@ -122,7 +127,12 @@ export class Driver {
     return this.patches.length > before;
   }
 
-  private rewrite(node: Node, rules: readonly Rule[], sweep: Sweep): PatchEffect | undefined {
+  private rewrite(
+    node: Node,
+    rules: readonly Rule[],
+    sweep: Sweep,
+    sensitivities: Sensitivities,
+  ): PatchEffect | undefined {
     for (let index = 0; index < rules.length && this.patches.length < this.limit; index++) {
       const rule = rules[index];
       const patch = attempt(rule, node, this.blankPatch(sweep, node));
@@ -131,6 +141,7 @@ export class Driver {
         continue;
       }
       if (!patch || patch.isEmpty || rebuildsAsItIs(patch, node)) continue;
+      if (!keepsSensitiveValues(rule, patch, sensitivities)) continue;
       const reason = contradiction(patch);
       if (reason) {
         this.refuse(rule, node, reason);
