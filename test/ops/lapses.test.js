@@ -211,6 +211,8 @@ test("a withdrawn operator is written in standard ones when the opset is raised"
 describe("where onnxruntime's result is another", () => {
   test.each([
     ["AveragePool", [ramp(5)], pool(2, 2, { ceil_mode: 1, count_include_pad: 1 }), 17],
+    ["MaxPool", [row(1, 2)], pool(2, 1, { dilations: [3], pads: [1, 1] }), 17],
+    ["MeanVarianceNormalization", [counting(1, 1, 1, 1)], {}, 17],
     ["ReduceMax", [tensor([1, Number.NaN, 3])], {}, 17],
     [
       "Resize",

@@ -6,7 +6,7 @@ import { range, sizeOf, stridesOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
-import { ranksNaN } from "../disputes.ts";
+import { whenConstantNaN } from "../disputes.ts";
 import { take } from "../layout/copy.ts";
 import { addedAt, indexedAxis } from "./indices.ts";
 
@@ -168,7 +168,7 @@ export const selections: Definition[] = [
     shapeInputs: ["K"],
     infer: (op) => new Array(2).fill(topShape(op)),
     evaluate: top,
-    disputed: ranksNaN,
+    disputed: whenConstantNaN,
     gradient: (op, g, { inputs: [x], outputs, dy }) => [() => addedAt(g, x, outputs[1], dy, indexedAxis(op))],
   },
 ];

@@ -5,6 +5,7 @@ import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
+import { whenConstantNaN } from "../disputes.ts";
 import { checkKeys, oncePerOp, optionalList, positionsOf, requiredList } from "../tables.ts";
 import { domain } from "./scores.ts";
 
@@ -90,7 +91,7 @@ const oneHotEncoder: Definition = {
 };
 
 export const encoders: Definition[] = [
-  mapper("LabelEncoder", labelMappings),
+  { ...mapper("LabelEncoder", labelMappings), disputed: whenConstantNaN },
   mapper("CategoryMapper", (op) => bothWays(op, requiredList(op, "cats_strings"), requiredList(op, "cats_int64s"))),
   oneHotEncoder,
 ];

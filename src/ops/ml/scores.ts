@@ -3,6 +3,7 @@ import * as D from "../../dims/index.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { EvalContext, OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
+import { whenConstant } from "../disputes.ts";
 import { softmax } from "../reduce/softmax.ts";
 import { oncePerOp, requiredList } from "../tables.ts";
 
@@ -101,6 +102,8 @@ export function predictor(type: string, parse: (op: OpContext) => Predictor): De
   return {
     type,
     domain,
+    // onnxruntime scores some binary classifiers, and some transforms, against the specification.
+    disputed: whenConstant,
     dtypes: (op) => [modelOf(op).labels?.dtype],
     infer(op) {
       const { features, ignoresRest, width, labels } = modelOf(op);

@@ -4,6 +4,7 @@ import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
+import { whenConstant } from "../disputes.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
 import { reduce } from "../reduce/reductions.ts";
 import { type SignatureRow, standardRows } from "../signature.ts";
@@ -106,7 +107,7 @@ export const composedNormalisations: Definition[] = [
     ...inWorkingFloat("MeanVarianceNormalization", meanVariance),
     signatures: MEAN_VARIANCE_ROWS,
     // onnxruntime leaves out the epsilon, and so gives NaN where all values are equal.
-    disputed: (op) => (op.fact(0).constant ? "values" : undefined),
+    disputed: whenConstant,
   },
   inWorkingFloat("LpNormalization", unitNorm),
   { ...inWorkingFloat("LRN", localResponse), infer: (op) => [localResponseShape(op)] },

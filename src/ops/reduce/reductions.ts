@@ -7,7 +7,7 @@ import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Backward, Composer, Definition } from "../definition.ts";
-import { ranksNaN } from "../disputes.ts";
+import { whenConstantNaN } from "../disputes.ts";
 import { castTo, perElement, workingFloat } from "../elementwise/operands.ts";
 import { accumulation, type Fold, MAX, MIN, PRODUCT, SUM } from "./folds.ts";
 import { asRows } from "./rows.ts";
@@ -113,7 +113,7 @@ const folding = (type: string, fold: Fold, spread: Spread): Definition => ({
 });
 
 /** onnxruntime gives 0 for the greatest or least of no integers, and not the end of their range. */
-const disputedExtreme = (op: OpContext) => (op.fact(0).constant?.size === 0 ? "values" : ranksNaN(op));
+const disputedExtreme = (op: OpContext) => (op.fact(0).constant?.size === 0 ? "values" : whenConstantNaN(op));
 
 /** Adds a Reduce op to a composition. */
 export const reduce = (graph: Composer, type: string, x: OutletId, { axes, keepDims }: Reduction): OutletId =>
@@ -162,7 +162,7 @@ const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definit
     op.atMost(D.min(D.product(result), 1), shape[axis], () => `axis ${axis} is empty, so it has no position to give`);
     return [result];
   },
-  disputed: ranksNaN,
+  disputed: whenConstantNaN,
   evaluate(op) {
     const { data, shape } = asRows(op.tensor(0), reductionOf(op).axes);
     const [count, width] = shape;

@@ -6,7 +6,7 @@ import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
-import { ranksNaN } from "../disputes.ts";
+import { whenConstant, whenConstantNaN } from "../disputes.ts";
 import { imageShape, padsToSame, poolWindowOf, tapFinder, type Window } from "./geometry.ts";
 import { averagePoolGradient, lpPoolGradient, maxPoolGradient } from "./gradients.ts";
 import { misjudgesPool } from "./onnx-sizes.ts";
@@ -110,9 +110,10 @@ function lpPool(op: EvalContext): Float64Array {
   });
 }
 
+const isDilated = (op: OpContext) => op.ints("dilations", []).some((dilation) => dilation > 1);
+
 /** onnxruntime forgets the dilations when it works out SAME padding, and so gives too few outputs. */
-const dilatedSame = (op: OpContext) =>
-  padsToSame(op) && op.ints("dilations", []).some((dilation) => dilation > 1) ? "shape" : undefined;
+const dilatedSame = (op: OpContext) => (padsToSame(op) && isDilated(op) ? "shape" : undefined);
 
 /** Some releases of onnxruntime count the overhang of ceil_mode as padding. */
 const countsOverhang = (op: OpContext) =>
@@ -132,7 +133,8 @@ export const pools: Definition[] = [
       return [shape, shape];
     },
     evaluate: maxPool,
-    disputed: (op) => dilatedSame(op) ?? ranksNaN(op),
+    // A dilated window may miss the input altogether. onnxruntime then gives the least finite number, not -∞.
+    disputed: (op) => dilatedSame(op) ?? (isDilated(op) ? whenConstant(op) : whenConstantNaN(op)),
     gradient: maxPoolGradient,
     flops: poolFlops,
   },
