@@ -1,6 +1,6 @@
 /** Files that break ONNX's rules, and that onnxruntime loads. Each expected value is what onnxruntime gives. */
 import { expect, test } from "vitest";
-import { load, optimize, Tensor } from "../../src/index.ts";
+import { load, optimize, Tensor, toOnnx } from "../../src/index.ts";
 import { body, found, graph, n, value, weight } from "../lint/graphs.js";
 import { reloaded, run } from "../support/saved-models.js";
 
@@ -61,4 +61,8 @@ test.each([
     expect([...(await run(candidate, { x: Tensor.from([1, -2], [1, 2]) })).y.data]).toEqual(expected);
   }
   if (finding) expect(await found(file)).toContain(finding);
+});
+
+test("a saved model has the imports of its source", async () => {
+  expect(await found(toOnnx(await load(graph([binarizer("y")]))))).toEqual(["missing-opset y"]);
 });

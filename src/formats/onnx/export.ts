@@ -9,7 +9,7 @@ import type { Node } from "../../graph/node.ts";
 import { type Attribute, captureSlot, isStructural, storedValue } from "../../graph/op.ts";
 import { exportAttribute } from "./attributes.ts";
 import type { Proto } from "./messages.ts";
-import { type FileDeclaration, type FileNotes, type FileTensor, withNotes } from "./notes.ts";
+import { type FileDeclaration, type FileNotes, type FileProperties, type FileTensor, withNotes } from "./notes.ts";
 import { withLiveAnnotations, withLiveTraining } from "./references.ts";
 import { exportSparse, exportTensor } from "./tensors.ts";
 import { exportDeclaration } from "./types.ts";
@@ -245,7 +245,7 @@ function exportFunction({ name, domain, overload, attributes, body }: LocalFunct
 }
 
 export function exportModel(model: Model): Proto<"Model"> {
-  const { producerName, producerVersion, domain, modelVersion } = model.properties;
+  const { producerName, producerVersion, domain, modelVersion, unimported }: FileProperties = model.properties;
   const notes: FileNotes | undefined = model.properties.notes;
   const context = { root: model, opsets: new Map(model.opsets) };
   const proto = {
@@ -256,7 +256,9 @@ export function exportModel(model: Model): Proto<"Model"> {
     modelVersion,
     graph: new GraphExporter(model, context).run(),
     functions: model.functions.map((local) => exportFunction(local, model)),
-    opsetImport: exportOpsets(context, notes?.blankOpsetDomain),
+    opsetImport: exportOpsets(context, notes?.blankOpsetDomain).filter(
+      ({ domain }) => !domain || !unimported?.includes(domain),
+    ),
   };
   return withNotes(proto, withLiveTraining(notes, proto.graph));
 }

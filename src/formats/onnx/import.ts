@@ -325,6 +325,7 @@ export function importModel(proto: Proto<"Model">, files: DataFiles, onFault?: O
     producerVersion,
     domain,
     modelVersion: modelVersion === undefined ? undefined : BigInt(modelVersion),
+    unimported: implied.size > 0 ? [...implied.keys()] : undefined,
     notes: notesWithOpsets("Model", proto),
   };
   model.properties = properties;

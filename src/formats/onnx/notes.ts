@@ -30,6 +30,8 @@ export interface FileTensor extends StoredTensor {
 }
 
 export interface FileProperties extends Properties {
+  /** The domains that the file uses without importing them. Saving keeps to the imports that it had. */
+  readonly unimported?: readonly string[];
   /** Whether the file kept weights as external data. */
   readonly hadExternalData?: boolean;
   /** Where the model was loaded from, the files that its weights lie in, and the size of them all. */
