@@ -7,7 +7,9 @@ import { runMl } from "./run.js";
 function stumps(prefix, trees, mode = "BRANCH_LEQ") {
   const nodes = (...values) => trees.flatMap(() => values);
   const entries = trees.flatMap((leaves, tree) =>
-    leaves.flatMap((leaf, side) => Object.entries(leaf).map(([target, weight]) => [tree, 8 + side, Number(target), weight])),
+    leaves.flatMap((leaf, side) =>
+      Object.entries(leaf).map(([target, weight]) => [tree, 8 + side, Number(target), weight]),
+    ),
   );
   const columns = ["treeids", "nodeids", "ids", "weights"].map((name, at) => [
     `${prefix}_${name}`,
