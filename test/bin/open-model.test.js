@@ -57,11 +57,11 @@ test("a cut may drop a node that contradicts its facts", async () => {
 test.each([
   [
     ["x=2,5", "z=5"],
-    [undefined, 5],
+    [4, 5],
   ],
   [
     ["x=2,w", "z=1"],
-    [undefined, "w"],
+    [4, "w"],
   ],
 ])("an output's declaration is corrected for %j", async (inputFact, shape) => {
   const { outputs } = await openModel(await chain(), { inputFact });
