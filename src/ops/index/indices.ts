@@ -5,7 +5,7 @@ import { dependsOnData } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { indexOutOfRange } from "../../tensor/indices.ts";
 import { forEachIndex, offsetOf, sizeOf, stridesOf } from "../../tensor/shape.ts";
-import { concrete, type Key, type OpContext } from "../context.ts";
+import { concrete, InferContext, type OpContext } from "../context.ts";
 import type { Backward } from "../definition.ts";
 
 /** The index, counted from the front. */
@@ -23,9 +23,15 @@ function extremesOf(indices: ArrayLike<number>, first: number, step: number): nu
   return indices.length === 0 ? [] : [low, high];
 }
 
+/** A context that notes which inputs a definition's `infer` checks as indices, and the sizes of the axes they index. */
+export class IndexRecorder extends InferContext {
+  readonly indexInputs: { readonly slot: number; readonly sizes: readonly D.Dim[] }[] = [];
+}
+
 /** Requires the indices that are known to lie within an axis. With several sizes, they are tuples with one for each. */
-export function checkIndices(op: OpContext, key: Key, ...sizes: readonly D.Dim[]): void {
-  const { constant, values = [] } = op.fact(key);
+export function checkIndices(op: OpContext, slot: number, ...sizes: readonly D.Dim[]): void {
+  if (op instanceof IndexRecorder) op.indexInputs.push({ slot, sizes });
+  const { constant, values = [] } = op.fact(slot);
   const numbers = constant?.tensor().numbers();
   for (const [axis, size] of sizes.entries()) {
     const own = numbers ? extremesOf(numbers, axis, sizes.length) : values.filter((_, i) => i % sizes.length === axis);
