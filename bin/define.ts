@@ -1,6 +1,6 @@
 import { Command } from "commander";
 
-const collect = (value: string, earlier: string[] = []) => [...earlier, value];
+export const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
 export const MODEL_FIRST = "--input takes every path after it, so name the model first";
 

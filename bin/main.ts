@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import manifest from "../package.json" with { type: "json" };
 import { protectFilesInUse } from "../src/host/node-protection.ts";
+import { collect } from "./define.ts";
 import { showProgress } from "./progress.ts";
 import { fail, watchStreams } from "./terminal.ts";
 
@@ -28,13 +29,24 @@ function loadersFor(word: string) {
   return named ? [named] : new Set(COMMANDS.values());
 }
 
+/** Every command takes plugins, and has them before it reads anything. */
+function withPlugins(command: Command): Command {
+  return command
+    .option("--plugin <module>", "load operators and rules from a file or a package; may be repeated", collect)
+    .hook("preAction", async () => {
+      const { plugin } = command.opts<{ plugin?: string[] }>();
+      if (plugin) await (await import("./plugins.ts")).loadPlugins(plugin);
+    });
+}
+
 async function main(): Promise<void> {
   const program = new Command("tgc")
     .description(manifest.description)
     .version(manifest.version)
     .addHelpText("after", "\nExamples:\n  tgc analyse model.onnx\n  tgc optimize --help")
     .exitOverride();
-  for (const load of loadersFor(process.argv[2])) program.addCommand((await load()).command.exitOverride());
+  for (const load of loadersFor(process.argv[2]))
+    program.addCommand(withPlugins((await load()).command).exitOverride());
   await program.parseAsync();
 }
 

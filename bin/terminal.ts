@@ -2,7 +2,7 @@
 
 import { Chalk } from "chalk";
 import { CommanderError } from "commander";
-import { printable, TgcError } from "../src/errors.ts";
+import { PluginError, printable, TgcError } from "../src/errors.ts";
 import { formatJson } from "../src/report/json.ts";
 import type { Style } from "../src/report/text.ts";
 import { clearProgress } from "./progress.ts";
@@ -46,7 +46,7 @@ export function fail(error: unknown): number {
   // Commander has printed its own.
   if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.unusable;
   const label = styleOf(process.stderr).red("error:");
-  if (error instanceof TgcError) {
+  if (error instanceof TgcError || error instanceof PluginError) {
     say(label, error.message);
     return EXIT.unusable;
   }

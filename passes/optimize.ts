@@ -10,6 +10,7 @@ import type { Pass, Rule } from "../src/rewrite/rule.ts";
 import { countOps, countWeights } from "./census.ts";
 import { dropUnusedFunctions, importForFunctions } from "./control/imports.ts";
 import { refreshDeclarations } from "./declarations.ts";
+import { importForPlugins } from "./plugin-imports.ts";
 import { holdAnnotations, holdTraining } from "./references.ts";
 import { RULE_SELECTION, type RuleSelection, rulesOf, selectPasses } from "./select.ts";
 
@@ -47,9 +48,11 @@ export interface OptimizeReport {
 export function rewrite(model: Model, passes: readonly Pass[], maxPatches?: number): Driver {
   const analysis = analyseForRewriting(model);
   const addedImports = importForFunctions(model);
+  const dropUnusedImports = importForPlugins(model);
   const driver = new Driver(model, analysis, maxPatches);
   driver.toFixedPoint(passes);
   model.compact().checkEdges();
+  dropUnusedImports();
   dropUnusedFunctions(model, addedImports);
   analysis.run(model);
   return driver;

@@ -7,7 +7,7 @@ import { keepingQuantisation } from "./keep-quantization.ts";
 import { PORTABLE_PASSES } from "./pipelines.ts";
 
 export interface RuleSelection {
-  /** Runs these in place of tgc's own passes. A rule counts as a pass by itself. */
+  /** Runs these in place of the passes of tgc and its plugins. A rule counts as a pass by itself. */
   readonly passes?: readonly (Pass | Rule)[];
   /** The names of the rules to run, where not all are wanted. */
   readonly only?: readonly string[];
@@ -32,8 +32,15 @@ export const rulesOf = (passes: readonly Pass[]): Rule[] => [
   ...new Map(passes.flatMap(({ rules }) => rules).map((rule) => [rule.name, rule])).values(),
 ];
 
+/** tgc's own passes, then one for each plugin that has rules. */
+const usualPasses = [...PORTABLE_PASSES];
+
+export function addPass(pass: Pass): void {
+  usualPasses.push(pass);
+}
+
 export function selectPasses(selection: RuleSelection): Pass[] {
-  const { passes = PORTABLE_PASSES, only, skip = [], exact, keepQuantization } = selection;
+  const { passes = usualPasses, only, skip = [], exact, keepQuantization } = selection;
   const all = passes.map((item) => ("rules" in item ? item : { name: item.name, rules: [item] }));
   const known = new Map(rulesOf(all).map((rule) => [rule.name, rule]));
   for (const name of [...(only ?? []), ...skip].filter((name) => !known.has(name))) {

@@ -28,9 +28,30 @@ const forNode = {
 for (const folder of ["chunks", "command", "browser"])
   rmSync(join(root, "dist", folder), { recursive: true, force: true });
 
-// The library's entry points share chunks, so there is one copy of each class.
+/**
+ * Makes each `import("./module.ts")` of the command a static import. Every module that is loaded on demand splits the
+ * shared chunks further, and with the command's too the library would take 40% longer to load.
+ */
+const commandInOnePiece = {
+  name: "command-in-one-piece",
+  setup(bundler) {
+    bundler.onLoad({ filter: /\.ts$/ }, ({ path }) => {
+      if (!path.startsWith(join(root, "bin")) || path === join(root, "bin/tgc.ts")) return undefined;
+      const imports = [];
+      const text = readFileSync(path, "utf8").replace(/\bimport\(("\.[^"]+")\)/g, (_, module) => {
+        const name = `hoisted${imports.length}`;
+        imports.push(`import * as ${name} from ${module};`);
+        return `Promise.resolve(${name})`;
+      });
+      return { contents: [text, ...imports].join("\n"), loader: "ts" };
+    });
+  },
+};
+
+// The library's entry points share chunks, so there is one copy of each class. With --plugin, so does the command.
 const library = await build({
   ...forNode,
+  plugins: [commandInOnePiece],
   entryPoints: {
     tgc: "bin/tgc.ts",
     index: "src/index.ts",
@@ -38,6 +59,7 @@ const library = await build({
     builder: "src/builder/index.ts",
     register: "bin/register.ts",
     "register-hooks": "bin/register-hooks.ts",
+    "plugin-hooks": "bin/plugin-hooks.ts",
   },
   outdir: "dist",
   chunkNames: "chunks/[name]-[hash]",

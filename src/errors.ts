@@ -50,6 +50,14 @@ export class InputError extends TgcError {
   override name = "InputError";
 }
 
+/**
+ * A plugin is malformed, or its code failed. It is no `TgcError`, because tgc takes many of those for an answer: the
+ * model cannot run at this size, say. The command prints its message and exits with 2.
+ */
+export class PluginError extends Error {
+  override name = "PluginError";
+}
+
 /** Asserts that a value exists. Its absence is a bug, so nothing catches the error. */
 export function present<T>(value: T | undefined): T {
   if (value === undefined) throw new Error("a value that must exist is missing");

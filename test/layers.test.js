@@ -22,7 +22,7 @@ const ROWS = [
   ["src/runtime"],
   ["src/verify"],
   ["src/lint", "src/grad", "src/standalone"],
-  ["src/builder"],
+  ["src/builder", "src/plugins"],
   ["src/report"],
   ["src/index.ts", "src/ort"],
   ["bin"],

@@ -1,4 +1,4 @@
-import { printable, TgcError } from "../errors.ts";
+import { PluginError, printable, TgcError } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -6,9 +6,9 @@ import type { Node } from "../graph/node.ts";
 /** For an error that has been given its place: the innermost node at fault, its graph, and what was wrong there. */
 export const places = new WeakMap<Error, { readonly node: Node; readonly model: Model; readonly reason: string }>();
 
-/** Adds the node and its inputs to the message of an error in a model. Other errors pass as they are. */
+/** Adds the node and its inputs to the message of an error in a model or a plugin. Other errors pass as they are. */
 export function locate(error: unknown, model: Model, node: Node, describe: (outlet: OutletId) => string): unknown {
-  if (!(error instanceof TgcError)) return error;
+  if (!(error instanceof TgcError || error instanceof PluginError)) return error;
   if (places.has(error)) return Object.assign(error, { message: `${error.message}\n  inside ${node}` });
   places.set(error, { node, model, reason: error.message });
   const inputs = node.inputs

@@ -82,7 +82,9 @@ export const captureOp = (slot: number): Op => structural("Capture", true, [["sl
 /** Stands in for a node or tensor whose fault has been reported. Nothing is known of its outputs. */
 export const faultOp = (): Op => structural("Fault", false, []);
 
-export const isStructural = (op: Op, type?: "Input" | "Initializer" | "Capture" | "Fault"): boolean =>
+export const STRUCTURAL_TYPES = ["Input", "Initializer", "Capture", "Fault"] as const;
+
+export const isStructural = (op: Op, type?: (typeof STRUCTURAL_TYPES)[number]): boolean =>
   op.domain === STRUCTURAL && (type === undefined || op.type === type);
 
 /** Whether an op is one of these standard ones. */

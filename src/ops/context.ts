@@ -349,7 +349,7 @@ export class EvalContext extends InferContext {
     applied: Application,
     private readonly values: readonly (Value | undefined)[],
     /** What `infer` made of the outputs. */
-    private readonly inferred: readonly Fact[],
+    readonly inferred: readonly Fact[],
     { evalBody, inferBody, turns }: Surroundings,
   ) {
     super(applied, inferBody);

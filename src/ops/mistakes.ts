@@ -1,11 +1,8 @@
 /** Tells a node that no opset would accept, which is its author's mistake, from one that only this opset rules out. */
 import { InputError, present, quote } from "../errors.ts";
 import { choices, didYouMean } from "../suggest.ts";
-import { DEFINITIONS, signatureRows, splitName } from "./registry.ts";
-import { inputNamed, parseSignature, type Signature, type Slot, slotAt, standardNames } from "./signature.ts";
-
-/** Every operator that tgc has a signature for. */
-export const OPERATOR_NAMES: ReadonlySet<string> = new Set([...standardNames(), ...DEFINITIONS.keys()]);
+import { OPERATOR_NAMES, signatureRows, splitName } from "./registry.ts";
+import { inputNamed, parseSignature, type Signature, type Slot, slotAt } from "./signature.ts";
 
 /** An operator's signature in each opset that changes it. */
 export const versionsOf = (name: string): Signature[] => signatureRows(splitName(name)).map(parseSignature);

@@ -6,11 +6,12 @@ import { ifDetermined, type OpContext } from "./context.ts";
 import type { Definition } from "./definition.ts";
 import { FAMILIES } from "./families.ts";
 import { OLD_FORMS } from "./old-forms.ts";
-import { parseSignature, type Signature, type SignatureRow, standardRows } from "./signature.ts";
+import { PLUGIN_OPERATORS } from "./plugged.ts";
+import { parseSignature, type Signature, type SignatureRow, standardNames, standardRows } from "./signature.ts";
 
 type Named = Pick<Op, "domain" | "type" | "isOldForm">;
 
-const nameOf = ({ domain = "", type }: Definition) => opName({ domain, type });
+export const nameOf = ({ domain = "", type }: Definition) => opName({ domain, type });
 
 /** "com.microsoft.Gelu" as its domain and type. */
 export function splitName(name: string): { domain: string; type: string } {
@@ -18,9 +19,22 @@ export function splitName(name: string): { domain: string; type: string } {
   return { domain: name.slice(0, Math.max(dot, 0)), type: name.slice(dot + 1) };
 }
 
-export const DEFINITIONS: ReadonlyMap<string, Definition> = new Map(
-  FAMILIES.flat().map((definition) => [nameOf(definition), definition]),
-);
+const definitions = new Map(FAMILIES.flat().map((definition) => [nameOf(definition), definition]));
+const operatorNames = new Set([...standardNames(), ...definitions.keys()]);
+
+/** tgc's own definitions, and those that plugins have added so far. */
+export const DEFINITIONS: ReadonlyMap<string, Definition> = definitions;
+
+/** Every operator that tgc has a signature for. */
+export const OPERATOR_NAMES: ReadonlySet<string> = operatorNames;
+
+/** Adds a plugin's operator, which `src/plugins` has checked. */
+export function addDefinition(definition: Definition): void {
+  const name = nameOf(definition);
+  definitions.set(name, definition);
+  operatorNames.add(name);
+  PLUGIN_OPERATORS.add(name);
+}
 
 const oldForms = new Map(OLD_FORMS.map((form) => [form.type, form]));
 

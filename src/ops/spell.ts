@@ -5,8 +5,8 @@ import type { Attribute, AttributeKind, Op } from "../graph/op.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { Weight } from "../tensor/weight.ts";
 import type { Parameter, Parameters } from "./definition.ts";
-import { checkParameterName, noSuchOperator, OPERATOR_NAMES, versionsOf } from "./mistakes.ts";
-import { createOp, signatureOf, splitName } from "./registry.ts";
+import { checkParameterName, noSuchOperator, versionsOf } from "./mistakes.ts";
+import { createOp, OPERATOR_NAMES, signatureOf, splitName } from "./registry.ts";
 import type { Signature } from "./signature.ts";
 
 /** The newest opset of the standard domain that tgc knows. Compositions are written in it. */

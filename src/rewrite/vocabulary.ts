@@ -2,9 +2,9 @@
 import type { Model } from "../graph/model.ts";
 import { type AttributeKind, type AttributeValues, graphsOf, opName } from "../graph/op.ts";
 import { type Key, OpContext } from "../ops/context.ts";
-import { checkParameterName, hasParameter, noSuchOperator, OPERATOR_NAMES, versionsOf } from "../ops/mistakes.ts";
+import { checkParameterName, hasParameter, noSuchOperator, versionsOf } from "../ops/mistakes.ts";
 import { OLD_FORMS } from "../ops/old-forms.ts";
-import { splitName } from "../ops/registry.ts";
+import { OPERATOR_NAMES, splitName } from "../ops/registry.ts";
 import { nearest } from "../suggest.ts";
 
 const OWN_NAMES = [
@@ -41,15 +41,17 @@ export class Vocabulary {
   }
 }
 
-/** The attributes and inputs of every operator. Made on first use, as it takes parsing every signature. */
-let parameterNames: ReadonlySet<string> | undefined;
+/** The attributes and inputs of every operator. It is filled on use, as that takes parsing every signature. */
+const parameterNames = new Set<string>();
+let operatorsSeen = 0;
 
 function isAnyParameter(name: string): boolean {
-  parameterNames ??= new Set(
-    [...OPERATOR_NAMES]
-      .flatMap(versionsOf)
-      .flatMap(({ attributes, inputNames }) => [...attributes.keys(), ...inputNames]),
-  );
+  if (operatorsSeen < OPERATOR_NAMES.size) {
+    for (const { attributes, inputNames } of [...OPERATOR_NAMES].slice(operatorsSeen).flatMap(versionsOf)) {
+      for (const parameter of [...attributes.keys(), ...inputNames]) parameterNames.add(parameter);
+    }
+    operatorsSeen = OPERATOR_NAMES.size;
+  }
   return parameterNames.has(name) || parameterNames.has(name.toLowerCase());
 }
 

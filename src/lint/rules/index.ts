@@ -10,7 +10,7 @@ import { STRUCTURE_RULES } from "./structure.ts";
 import { WASTE_RULES } from "./waste.ts";
 import { WEIGHT_RULES } from "./weights.ts";
 
-export const LINT_RULES: readonly LintRule[] = [
+const rules: LintRule[] = [
   ...FAULT_RULES,
   ...STRUCTURE_RULES,
   ...OPERATOR_RULES,
@@ -22,3 +22,10 @@ export const LINT_RULES: readonly LintRule[] = [
   ...POLICY_RULES,
   ...CHANGE_RULES,
 ];
+
+/** tgc's own rules, then those that plugins have added so far. Read it when it is needed, and keep no copy. */
+export const LINT_RULES: readonly LintRule[] = rules;
+
+export function addLintRule(rule: LintRule): void {
+  rules.push(rule);
+}

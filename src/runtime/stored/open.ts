@@ -8,6 +8,7 @@ import type { FileProperties } from "../../formats/onnx/notes.ts";
 import type { Model } from "../../graph/model.ts";
 import { type FileRanges, keepAll } from "../../host/host.ts";
 import { createNativeDevice, nativeFlavour } from "../../kernels/native/device.ts";
+import { PLUGIN_OPERATORS } from "../../ops/plugged.ts";
 import { copyValue, type Value } from "../../tensor/value.ts";
 import type { Inputs } from "../feeds.ts";
 import { Machine } from "../machine.ts";
@@ -24,7 +25,9 @@ const MAX_ROUTES = 4;
 /** Names the model file, tgc's own code and the CPU as they are now. */
 function keyOf(path: string): string | undefined {
   const versions = [path, import.meta.url].map((file) => host.versionOf(file));
-  return versions.includes(undefined) ? undefined : JSON.stringify([versions, nativeFlavour()]);
+  return versions.includes(undefined) || PLUGIN_OPERATORS.size > 0
+    ? undefined
+    : JSON.stringify([versions, nativeFlavour()]);
 }
 
 /** The files that an entry was made from. */

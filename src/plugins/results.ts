@@ -1,0 +1,115 @@
+/**
+ * Checks what the functions of a plugin's operator return. Rewrites and kernels rely on facts without looking again, so
+ * a result that contradicts them must stop here.
+ */
+import * as D from "../dims/index.ts";
+import { Fact } from "../graph/fact.ts";
+import { OutletId } from "../graph/ids.ts";
+import { checkSignature } from "../ops/check.ts";
+import type { EvalContext, OpContext } from "../ops/context.ts";
+import type { Definition } from "../ops/definition.ts";
+import { isDType } from "../tensor/dtype.ts";
+import { type Formula, partsOf } from "../tensor/formula.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
+import { type Blame, describe, isRecord } from "./blame.ts";
+
+interface Call {
+  readonly op: OpContext;
+  readonly definition: Definition;
+  readonly blame: Blame;
+}
+
+/** Gives the result to use, or throws. */
+type Check = (result: unknown, call: Call) => unknown;
+
+/** A list with an entry for each output. The entries of outputs that the node omits may be anything. */
+const perOutput =
+  (what: string, checkEntry: (entry: unknown, call: Call, slot: number) => boolean): Check =>
+  (result, call) => {
+    const wanted = `it must return a list with ${what} for each output`;
+    if (!Array.isArray(result)) return call.blame.fail(`${wanted}, but returned ${describe(result)}`);
+    for (let slot = 0; slot < call.op.outputCount; slot++) {
+      if (!call.op.wants(slot) || checkEntry(result[slot], call, slot)) continue;
+      call.blame.fail(`${wanted}, but entry ${slot} is ${describe(result[slot])}`);
+    }
+    return result;
+  };
+
+function isShape(shape: unknown, { blame }: Call): shape is readonly D.Dim[] {
+  if (!Array.isArray(shape)) return false;
+  for (const dim of shape) {
+    if (dim instanceof D.Expression || (Number.isSafeInteger(dim) && dim >= 0)) continue;
+    blame.fail(
+      `${describe(dim)} is not a size; a size may be symbolic, so compute it with D.add, D.mul and their like`,
+    );
+  }
+  return true;
+}
+
+function checkReshape(shape: unknown, call: Call): unknown {
+  const { op, blame } = call;
+  if (!isShape(shape, call)) return blame.fail(`it must return a shape, but returned ${describe(shape)}`);
+  op.equal(D.product(op.shape(0)), D.product(shape), (from, to) => `${from} elements cannot be reshaped to ${to}`);
+  return shape;
+}
+
+const isInferred = (entry: unknown, call: Call) =>
+  entry === undefined || isShape(isRecord(entry) ? (entry.shape ?? []) : entry, call);
+
+const isValue = (value: unknown): value is Value =>
+  value instanceof Tensor || (isRecord(value) && ["sequence", "optional", "map"].includes(String(value.kind)));
+
+function isPromisedValue(value: unknown, { op, blame }: Call, slot: number): boolean {
+  if (!isValue(value)) {
+    if (isRecord(value) && value.constructor?.name.endsWith("Tensor")) {
+      blame.fail(`output ${slot} is a Tensor of another library, or of another copy of tgc: use op.result(values)`);
+    }
+    return false;
+  }
+  const promised = (op as EvalContext).inferred[slot] ?? Fact.unknown;
+  const actual = Fact.of(value);
+  if (!Fact.conflicts(promised, actual)) return true;
+  return blame.fail(`output ${slot} is ${Fact.format(actual)}, but was inferred to be ${Fact.format(promised)}`);
+}
+
+function checkFormula(result: unknown, { op, definition, blame }: Call): Formula {
+  const asFormula = (part: unknown): Formula =>
+    isRecord(part) && typeof part.op === "string" && "dtype" in part
+      ? (part as Formula)
+      : blame.fail(`${describe(part)} is not a formula; build one from the inputs with F.add, F.mul and their like`);
+  const formula = asFormula(result);
+  for (const part of partsOf(formula, (part) => ("args" in part ? part.args.map(asFormula) : []))) {
+    if (!("args" in part) || part.op === "pow") continue;
+    if (part.op === "select" && part.args[0].dtype !== "bool") blame.fail("the condition of F.select must be a bool");
+    const [a, b = a] = part.args.slice(-2).map(({ dtype }) => dtype);
+    if (a !== b) blame.fail(`F.${part.op} is given ${a} and ${b}: bring them to one type with F.cast`);
+  }
+  const promised = definition.dtypes?.(op)[0] ?? checkSignature(op.applied, definition.mixedTypes)[0].dtype;
+  if (formula.dtype === promised) return formula;
+  if (!promised) blame.fail("the signature does not settle the output's type: give it with dtypes");
+  return blame.fail(`the formula gives ${formula.dtype}, but the output is ${promised}: convert it with F.cast`);
+}
+
+/** The functions in a gradient are called later, and so need a guard of their own. */
+function guardGradients(result: unknown, { blame }: Call): unknown {
+  if (result === undefined) return undefined;
+  const wanted = "it must return a list with a function for each input, which builds that input's gradient";
+  if (!Array.isArray(result) || result.some((build) => build && typeof build !== "function")) return blame.fail(wanted);
+  const guard = (build: () => unknown) => () => {
+    const gradient = blame.run(build);
+    return gradient instanceof OutletId ? gradient : blame.fail(`${wanted}, but one gave ${describe(gradient)}`);
+  };
+  return result.map((build) => build && guard(build));
+}
+
+export const RESULT_CHECKS: Partial<Record<keyof Definition, Check>> = {
+  dtypes: perOutput("an element type", (dtype) => dtype === undefined || isDType(String(dtype))),
+  infer: perOutput("a shape", isInferred),
+  evaluate: perOutput("a Tensor", isPromisedValue),
+  formula: checkFormula,
+  reshape: checkReshape,
+  view: perOutput("a layout", (layout, call) => isRecord(layout) && isShape(layout.shape, call)),
+  compose: perOutput("a value of the graph", (outlet) => outlet instanceof OutletId),
+  gradient: guardGradients,
+};

@@ -1,0 +1,21 @@
+/** The arithmetic on sizes that is promised to plugins, as `D`. */
+export {
+  add,
+  ceilDiv,
+  equals,
+  floorDiv,
+  format,
+  fresh,
+  isStatic,
+  knownAtMost,
+  knownDifferent,
+  max,
+  min,
+  mod,
+  mul,
+  permuteLayout,
+  product,
+  sameDims,
+  sub,
+  sum,
+} from "../../dims/index.ts";
