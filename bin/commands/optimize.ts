@@ -70,7 +70,7 @@ async function optimizeFile(path: string, options: Options): Promise<void> {
   const verdict = written ? formatWritten(written) : isWrong ? "No file was written." : answer;
   if (options.report) {
     const { optimizationPage } = await import("../../src/report/optimization-page.ts");
-    const caption = isWrong ? "The outputs differ, so no model was written." : verdict;
+    const caption = isWrong ? "Verification failed, so no model was written." : verdict;
     await writeText(options.report, await optimizationPage(result, source, model, caption));
   }
   outcome.notes.forEach(note);

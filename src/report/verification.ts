@@ -35,7 +35,7 @@ export const verificationData = (verification: Verification): object => ({
 
 function outputRow({ name, status, mismatch, maxError, cosine, top1 }: OutputComparison, style: Style): Cell[] {
   const result = status === "random" && maxError === undefined ? ONLY_SHAPE : RESULTS[status];
-  const paint = status === "different" ? style.red : status === "same" ? style.green : style.yellow;
+  const paint = status === "different" || mismatch ? style.red : status === "same" ? style.green : style.yellow;
   return [
     printable(name),
     maxError === 0 ? "0" : (maxError?.toExponential(1) ?? "-"),

@@ -36,8 +36,8 @@ export interface RunSettings {
 }
 
 /** The costs of a run, in units of about the time that the interpreter takes for one arithmetic operation. */
-const NODE_WORK = 10_000;
-const ELEMENT_WORK = 4;
+const NODE_WORK = 20_000;
+const ELEMENT_WORK = 12;
 const KERNEL_SPEEDUP = 20;
 
 /** A node that is more work than this is worth compiling. */

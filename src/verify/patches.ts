@@ -11,6 +11,8 @@ import { bodiesOf, type Op, opName } from "../graph/op.ts";
 import { progress } from "../progress.ts";
 import type { Rule } from "../rewrite/rule.ts";
 import type { Comparison } from "./comparison.ts";
+import { differencesOf } from "./differences.ts";
+import type { Evidence } from "./evidence.ts";
 import { Excerpt } from "./excerpt.ts";
 import { Matching, Outline } from "./match.ts";
 import type { Culprit, Verification } from "./result.ts";
@@ -49,11 +51,10 @@ function recordPatches(source: Model, options: OptimizeOptions) {
 }
 
 /** The patches that touch a node in doubt. A node is known by its op, which all copies of a model share. */
-function suspects(patches: readonly Recorded[], optimised: Model, { evidence, other }: Comparison): Recorded[] {
+function suspects(patches: readonly Recorded[], saved: Matching, evidence: Evidence): Recorded[] {
   const { before, doubts } = evidence;
   const unreached = [...before.possible].filter((node) => !before.reached.has(node));
   const doubted = new Set([...unreached, ...doubts.flatMap((doubt) => doubt.before ?? [])].map(({ op }) => op));
-  const saved = new Matching(new Outline(optimised), other.outline);
   const results = new Set(doubts.flatMap(({ after }) => (after && saved.partnerOf(after)?.op) ?? []));
   const found = new Set<Recorded>();
   for (const patch of patches.toReversed()) {
@@ -119,16 +120,21 @@ export async function checkPatches(
 ): Promise<Verification> {
   const { verification } = comparison;
   const { model, patches, sizes } = recordPatches(source, optimizing);
-  const doubted = suspects(patches, model, comparison);
-  if (doubted.length === 0) return verification;
-  let unproved: Recorded | undefined;
+  const saved = new Matching(new Outline(model), comparison.other.outline);
+  const doubted = suspects(patches, saved, comparison.evidence);
+  // The patches vouch for the model as it is in memory, and so for the file only if that holds the same.
+  const isSavedWrongly = differencesOf(saved).some(
+    ({ constants, attributes }) => constants.length + attributes.length > 0,
+  );
+  if (doubted.length === 0 || isSavedWrongly) return verification;
+  let isProved = true;
   for (const [index, patch] of doubted.entries()) {
     progress("checking patches on their own", index / doubted.length);
     const status = await checkAlone(patch, sizes, { atol, rtol, seed });
     const { excerpt, ...culprit } = patch;
     if (status === "different") return { ...verification, status, culprit };
-    if (status === "unproved") unproved ??= patch;
+    isProved &&= status === "same";
   }
-  if (unproved) return verification;
+  if (!isProved) return verification;
   return { ...verification, same: true, status: "same", unproved: [], checkedAlone: doubted.length };
 }

@@ -9,6 +9,7 @@ import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp, isStructural } from "../graph/op.ts";
+import { isFloat } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { ignoresValues } from "./dependence.ts";
@@ -78,7 +79,9 @@ export class Reach {
     const { node, inputs, results } = step;
     this.ran.add(node);
     if (!results.some(hasValues)) return;
-    const isShut = isComparison(node) && !this.sizeOnly.has(node) && !this.hasBothAnswers(step);
+    // A loop's counter may never come near its limit, so only a comparison of floats has to give both answers.
+    const isThreshold = isComparison(node) && isFloat((inputs[0] as Tensor).dtype);
+    const isShut = isThreshold && !this.sizeOnly.has(node) && !this.hasBothAnswers(step);
     for (const record of [this.open, this.everOpen]) if (!record.has(node)) record.set(node, new Set());
     const open = this.open.get(node) as Set<number>;
     for (const [slot, source] of this.outline.sourcesOf(node).entries()) {

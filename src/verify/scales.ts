@@ -1,11 +1,11 @@
 /** The magnitude against which the error of each element of a float tensor is judged. */
 import type { Shape } from "../tensor/shape.ts";
 
-/** A slice with fewer elements than this may be small by chance, as one logit among many is. */
-const FEW = 8;
-
-/** How many times its own magnitude the scale of such a slice may be. */
-const HEADROOM = 128;
+/**
+ * How many times its own magnitude the scale of a slice may be. A slice of one element is often small by chance, as one
+ * logit among many is. A slice of five hardly ever is.
+ */
+const headroomFor = (elements: number) => Math.max(1, 128 / elements ** 3);
 
 /** The largest magnitude, unless that dwarfs most of the others, as the -1e9 of a mask does. */
 function magnitudeOf(data: ArrayLike<number>): number {
@@ -37,7 +37,7 @@ export function scalesOf(data: ArrayLike<number>, shape: Shape): Float64Array {
   for (const extent of shape) {
     stride /= extent;
     if (extent === 1) continue;
-    const headroom = data.length / extent < FEW ? HEADROOM : 1;
+    const headroom = headroomFor(data.length / extent);
     const magnitudes = sliceMagnitudes(data, extent, stride);
     for (let start = 0, index = 0; start < data.length; start += stride, index = (index + 1) % extent) {
       const scale = headroom * magnitudes[index];

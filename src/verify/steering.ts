@@ -118,16 +118,16 @@ function backThroughScaling(step: Step, input: Tensor, result: Tensor): Way["bac
   };
 }
 
-/** For a sum, a product or a pool: shifts the whole input, so that one element of the result gets its wish. */
+/** For a sum, a product or a pool: shifts the whole input, so that the wish is met on average, or by one element. */
 function backByShifting(step: Step, input: Tensor, result: Tensor, random: () => number): Way["back"] {
   return (wanted) => {
-    const start = Math.floor(random() * wanted.length);
-    const later = wanted.subarray(start).findIndex(Number.isFinite);
-    const at = later >= 0 ? start + later : wanted.findIndex(Number.isFinite);
+    const wished = [...wanted.keys()].filter((at) => Number.isFinite(wanted[at]));
+    const chosen = random() < 0.5 ? wished : [wished[Math.floor(random() * wished.length)]];
+    const total = (values: Float64Array) => chosen.reduce((sum, at) => sum + values[at], 0);
     const x = numbersOf(input);
-    const y = numbersOf(result)[at];
-    const slope = functionOfFirst(step)(x.map((value) => value + 1))[at] - y;
-    const shift = (wanted[at] - y) / slope;
+    const y = total(numbersOf(result));
+    const slope = total(functionOfFirst(step)(x.map((value) => value + 1))) - y;
+    const shift = (total(wanted) - y) / slope;
     return Number.isFinite(shift) ? [{ tensor: input, values: x.map((value) => value + shift) }] : [];
   };
 }
