@@ -61,7 +61,7 @@ export const command = modelCommand("run", "run a model, and print or save its o
     checkOptions(options);
     const model = await openModel(path, options);
     if (output !== undefined) outputFormat(output, model);
-    const { expected, notes = [] } = expect === undefined ? {} : await readExpected(model, expect);
+    const { expected, strays = [], notes = [] } = expect === undefined ? {} : await readExpected(model, expect);
     notes.forEach(note);
     const shown = dumpAll === undefined ? [...(expected?.keys() ?? [])] : computedNames(model);
     const session = await compile(shown.length > 0 ? exposing(model, shown) : model, {
@@ -74,7 +74,8 @@ export const command = modelCommand("run", "run a model, and print or save its o
     if (output !== undefined) await writeOutputs(output, model, outputs);
     if (dumpAll !== undefined) await dump(dumpAll, new Map([...feeds, ...named(shown)]));
     const compared =
-      expected && [...expected].map(([name, saved]) => compareWithExpected(name, saved, results[name], options));
+      expected &&
+      [...expected].map(([name, saved]) => compareWithExpected(name, saved, results[name], options)).concat(strays);
     const same = compared?.every(({ status }) => status === "same");
     report(
       options,

@@ -1,5 +1,5 @@
 import { Command, InvalidArgumentError } from "commander";
-import { InputError } from "../../src/errors.ts";
+import { InputError, quote } from "../../src/errors.ts";
 import { casesData, formatCases } from "../../src/report/cases.ts";
 import type { CompileOptions } from "../../src/runtime/options.ts";
 import type { Tolerance } from "../../src/verify/compare.ts";
@@ -42,6 +42,8 @@ export const command = new Command("test")
     if (paths.every((path) => matches(path, options.skip))) {
       throw new InputError("--only and --skip leave no case to run");
     }
+    const idle = options.only?.find((pattern) => !paths.some((path) => pattern.test(path)));
+    if (idle) throw new InputError(`--only ${quote(idle.source)} matches no case`);
     await requireEngine(options);
     const cases: CaseResult[] = [];
     for (const path of paths) {

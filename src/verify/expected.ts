@@ -42,11 +42,14 @@ async function readArrays(path: string): Promise<Map<string, () => Tensor>> {
   }
 }
 
-/** Saved arrays by the tensor that each is for: the one of its name, or for `arr_K`, output K. */
+/**
+ * Saved arrays by the tensor that each is for: the one of its name, or for `arr_K`, output K. The `strays` are for no
+ * tensor. Their author meant them to be compared, so they fail the comparison.
+ */
 export async function readExpected(
   model: Model,
   path: string,
-): Promise<{ expected: Map<string, Tensor>; notes: string[] }> {
+): Promise<{ expected: Map<string, Tensor>; strays: OutputComparison[]; notes: string[] }> {
   const arrays = await readArrays(path);
   const [computed, outputs] = [computedNames(model), model.outputs.map(({ name }) => name)];
   const keyOf = (name: string) => [name, `arr_${outputs.indexOf(name)}`].find((key) => arrays.has(key));
@@ -60,16 +63,13 @@ export async function readExpected(
     );
   }
   const used = new Set([...matched.values(), ...model.inputs.map(({ name }) => name)]);
-  const [strays, unchecked] = [
-    [...arrays.keys()].filter((key) => !used.has(key)),
-    outputs.filter((name) => !matched.has(name)),
-  ];
-  const notes = [
-    ...(strays.length > 0 ? [`${quote(path)}: the model computes no ${list(strays)}`] : []),
-    ...(unchecked.length > 0 ? [`${quote(path)} has nothing to compare ${list(unchecked)} with`] : []),
-  ];
+  const strays = [...arrays.keys()]
+    .filter((key) => !used.has(key))
+    .map((name): OutputComparison => ({ name, status: "unproved", mismatch: "the model computes no such tensor" }));
+  const unchecked = outputs.filter((name) => !matched.has(name));
+  const notes = unchecked.length > 0 ? [`${quote(path)} has nothing to compare ${list(unchecked)} with`] : [];
   const read = (key: string) => within(() => quote(path), arrays.get(key) as () => Tensor);
-  return { expected: new Map([...matched].map(([name, key]) => [name, read(key)])), notes };
+  return { expected: new Map([...matched].map(([name, key]) => [name, read(key)])), strays, notes };
 }
 
 /** A saved array of another numeric type is cast to the result's, as NumPy lacks some types and defaults to others. */

@@ -11,7 +11,7 @@ import type { Model } from "../graph/model.ts";
 import { compile } from "../runtime/compile.ts";
 import type { CompileOptions } from "../runtime/options.ts";
 import type { Session } from "../runtime/session.ts";
-import type { DType } from "../tensor/dtype.ts";
+import { type DType, isFloat } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { compareValues, type Tolerance } from "./compare.ts";
@@ -24,7 +24,9 @@ export interface CaseResult {
 
 const MODEL = "model.onnx";
 const DATA_SET = /^test_data_set_\d+$/;
-const DEFAULT_TOLERANCE = { rtol: 1e-3, atol: 1e-4 };
+const DEFAULT_RTOL = 1e-3;
+const DEFAULT_ATOL = 1e-4;
+const LEAST_ATOL = 1e-7;
 
 /** Two steps of the type, as the recording has been rounded too. */
 const LEAST_RTOL: Partial<Record<DType, number>> = { float16: 2 ** -9, bfloat16: 2 ** -6 };
@@ -49,13 +51,14 @@ export function findCases(folders: readonly string[]): string[] {
   return [...new Map(paths.map((path) => [host.resolve(path), path])).values()];
 }
 
-async function statedTolerance(folder: string): Promise<Required<Tolerance>> {
+async function statedTolerance(folder: string): Promise<Tolerance> {
   const path = host.join(folder, "data.json");
-  if (!host.stat(path)) return DEFAULT_TOLERANCE;
+  if (!host.stat(path)) return {};
   const text = fromUtf8(await host.readFile(path)).trim();
   try {
-    const { rtol, atol } = { ...DEFAULT_TOLERANCE, ...JSON.parse(text) };
-    if ([rtol, atol].every((value) => typeof value === "number" && value >= 0)) return { rtol, atol };
+    const { rtol, atol } = { ...JSON.parse(text) };
+    if ([rtol, atol].every((value) => value === undefined || (typeof value === "number" && value >= 0)))
+      return { rtol, atol };
   } catch (error) {
     throw new InputError(`data.json is not JSON: ${(error as Error).message}`);
   }
@@ -68,14 +71,18 @@ function leastRtol(value: Value | undefined): number {
   return value ? leastRtol(value.kind === "map" ? value.values : value.value) : 0;
 }
 
+/** Against a recording that lies wholly below the default, even zeros would pass. So a small one gets a smaller `atol`. */
+function defaultAtol(expected: Value): number {
+  if (!(expected instanceof Tensor) || !isFloat(expected.dtype)) return DEFAULT_ATOL;
+  let largest = 0;
+  for (const x of expected.numbers()) if (Math.abs(x) > largest) largest = Math.abs(x);
+  return largest === 0 ? DEFAULT_ATOL : Math.min(DEFAULT_ATOL, Math.max(LEAST_ATOL, largest / 10));
+}
+
 /** For a value that another runtime may have recorded. What the user gave comes before what a case states. */
-export const recordedTolerance = (
-  expected: Value,
-  { atol, rtol }: Tolerance,
-  stated = DEFAULT_TOLERANCE,
-): Tolerance => ({
-  atol: atol ?? stated.atol,
-  rtol: rtol ?? Math.max(stated.rtol, leastRtol(expected)),
+export const recordedTolerance = (expected: Value, { atol, rtol }: Tolerance, stated: Tolerance = {}): Tolerance => ({
+  atol: atol ?? stated.atol ?? defaultAtol(expected),
+  rtol: rtol ?? Math.max(stated.rtol ?? DEFAULT_RTOL, leastRtol(expected)),
 });
 
 /** A file cannot tell a value from an optional that holds it. */
@@ -88,8 +95,9 @@ async function checkDataSet(
   folder: string,
   toleranceFor: (expected: Value) => Tolerance,
 ): Promise<void> {
-  const spare = `output_${model.outputs.length}.pb`;
-  if (host.stat(host.join(folder, spare))) throw new InputError(`the model has no output for ${spare}`);
+  const files = new Set(model.outputs.map((_, slot) => `output_${slot}.pb`));
+  const spare = host.list(folder).find((name) => /^output_\d+\.pb$/.test(name) && !files.has(name));
+  if (spare) throw new InputError(`the model has no output for ${spare}`);
   const results = await session.run<Value>((await readInputs(model, [folder])).feeds);
   for (const [slot, { name, type }] of model.outputs.entries()) {
     const file = `output_${slot}.pb`;

@@ -52,10 +52,12 @@ test("a difference is exit 1, unless the tolerance allows it", async () => {
   expect(misshapen).toMatchObject({ status: 1, stdout: expect.stringContaining("in place of float32[1, 2]") });
 });
 
-test("what is not compared is said, and comparing nothing is refused", async () => {
+test("an output without an array is noted, an array without a tensor fails, and comparing nothing is refused", async () => {
   const [inner, other] = [Tensor.from([0, 2]), Tensor.from([1])];
-  const { status, stderr } = tgc(...(await run("--expect", await archive({ n_Relu: inner, other }))));
-  expect({ status, stderr }).toEqual({ status: 0, stderr: expect.stringMatching(/no "other".*compare "y0"/s) });
+  const { status, stderr } = tgc(...(await run("--expect", await archive({ n_Relu: inner }))));
+  expect({ status, stderr }).toEqual({ status: 0, stderr: expect.stringMatching(/compare "y0"/) });
+  const stray = tgc(...(await run("--expect", await archive({ y0: Tensor.from([0, -2]), other }))));
+  expect(stray).toMatchObject({ status: 1, stdout: expect.stringMatching(/^other .*computes no such tensor$/m) });
   expect(refusal(...(await run("--expect", await archive({ other }))))).toContain('the outputs are "y0"');
   expect(refusal(...(await run("--atol", "1")))).toContain("without --expect");
   expect(refusal(...(await run("--dump-all", "all.npy")))).toContain(".npz");

@@ -63,3 +63,9 @@ test("running nothing is no success", () => {
   expect(refusal("test", scratch())).toContain("holds no case");
   expect(refusal("test", fixture("digits"), "--only", "^$")).toContain("no case to run");
 });
+
+test("an --only that matches no case is refused, though another matches", () => {
+  expect(refusal("test", fixture("digits"), "--only", "digits", "--only", "dgits")).toContain(
+    '"dgits" matches no case',
+  );
+});

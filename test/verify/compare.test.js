@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { compareValues } from "../../src/verify/compare.ts";
+import { recordedTolerance } from "../../src/verify/recorded.ts";
 
 const of = (values, dtype) => Tensor.from(values, undefined, dtype);
 const sequence = (...items) => ({ kind: "sequence", items });
@@ -43,4 +44,11 @@ test("given tolerances bind floats only", () => {
   const tolerances = [{ atol: 1 }, { rtol: 0.1 }, { atol: 0.5, rtol: 0.04 }];
   expect(tolerances.map((tolerance) => agrees("float32", tolerance))).toEqual([true, true, false]);
   expect(agrees("int32", { atol: 5 })).toBe(false);
+});
+
+test("a recording that lies wholly below the default atol can still fail", () => {
+  const agrees = (recorded, actual, given = {}) =>
+    compareValues(of(recorded), of(actual), recordedTolerance(of(recorded), given)).agrees;
+  expect([agrees([5e-5, 2e-5], [0, 0]), agrees([5e-5, 2e-5], [5.1e-5, 2e-5])]).toEqual([false, true]);
+  expect([agrees([0, 0], [5e-5, 0]), agrees([5e-5], [0], { atol: 1e-4 })]).toEqual([true, true]);
 });
