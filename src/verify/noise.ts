@@ -22,6 +22,9 @@ const NOISE: Partial<Record<DType, number>> = {
   bfloat16: 2 ** -7,
 };
 
+/** A large tensor repeats its errors, which is quicker than drawing each. A prime period lines up with no axis. */
+const PERIOD = 4093;
+
 /** These pick values and never round, so that `x == max(x)` holds in any runtime. */
 const SELECTIONS = ["Abs", "Clip", "Max", "MaxPool", "Min", "Neg", "ReduceMax", "ReduceMin", "Relu", "TopK", "Where"];
 
@@ -58,9 +61,12 @@ export class Noise {
     if (!noise) return tensor;
     const copy = tensor.copy();
     const data = copy.numbers();
+    const errors = new Float64Array(Math.min(data.length, PERIOD)).map(
+      () => this.sign * noise * (2 * this.random() - 1),
+    );
     for (let at = 0; at < data.length; at++) {
-      const error = this.sign * noise * (2 * this.random() - 1);
-      if (!keepsWhole || !Number.isInteger(data[at])) data[at] *= 1 + error;
+      const x = data[at];
+      if (!keepsWhole || x !== Math.trunc(x)) data[at] = x * (1 + errors[at % PERIOD]);
     }
     this.disturbed.add(copy.storage);
     return copy;
