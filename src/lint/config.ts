@@ -2,7 +2,8 @@
 import { host } from "#host";
 import { quote } from "../errors.ts";
 import { toUtf8 } from "../formats/bytes.ts";
-import { adapted, type Codec, either, type Fields, listOf, mapOf, record } from "../formats/json/codec.ts";
+import { adapted, type Codec, either, entriesAt, listOf, mapOf, record } from "../formats/json/codec.ts";
+import type { Located } from "../formats/json/parse.ts";
 import { printJson } from "../formats/json/print.ts";
 import { count, integerOf, oneOf, text } from "../formats/json/scalars.ts";
 import { printSchema, versionOf } from "../formats/json/versioned.ts";
@@ -35,15 +36,21 @@ export interface Config {
   readonly folder?: string;
 }
 
-const IDS = LINT_RULES.map(({ id }) => id);
+/** Plugins add to the rules after this module has loaded. */
+const ruleIds = () => LINT_RULES.map(({ id }) => id);
+
+/** The schema cannot list the rules of plugins, so it allows any id with a slash, such as "acme/wide-median". */
+const PLUGIN_ID = "/";
+
+function requireRule(id: string, at: Located): string {
+  if (ruleIds().includes(id)) return id;
+  const help = didYouMean(id, ruleIds()) || "; if it is a plugin's, load that with --plugin";
+  return at.fail(`unknown rule ${quote(id)}${help}`);
+}
 
 const ruleId: Codec<string> = {
-  ...adapted(
-    text,
-    (id, at) => (IDS.includes(id) ? id : at.fail(`unknown rule ${quote(id)}${didYouMean(id, IDS)}`)),
-    String,
-  ),
-  schema: () => ({ enum: IDS }),
+  ...adapted(text, requireRule, String),
+  schema: () => ({ anyOf: [{ enum: ruleIds() }, { type: "string", pattern: PLUGIN_ID }] }),
 };
 
 /** A misspelt operator would forbid nothing. Any name with a domain or a wildcard may be a vendor's. */
@@ -101,12 +108,25 @@ const ignore = adapted(
 );
 
 const level = oneOf([...SEVERITIES, "off"]);
-const levels: Fields<NonNullable<Config["rules"]>> = Object.fromEntries(IDS.map((id) => [id, [id, level] as const]));
+const levelOfEach = () =>
+  record<NonNullable<Config["rules"]>>(Object.fromEntries(ruleIds().map((id) => [id, [id, level] as const])));
+
+const levels: Codec<NonNullable<Config["rules"]>> = {
+  read(at) {
+    for (const [id, entry] of entriesAt(at)) requireRule(id, entry);
+    return levelOfEach().read(at);
+  },
+  write: (rules) => rules,
+  schema: (definitions) => ({
+    ...levelOfEach().schema(definitions),
+    patternProperties: { [PLUGIN_ID]: level.schema(definitions) },
+  }),
+};
 
 const document = record<Config & { schema?: string; version?: number }>({
   schema: ["$schema", text],
   version: ["version", versionOf(VERSION), "required"],
-  rules: ["rules", record(levels)],
+  rules: ["rules", levels],
   policy: ["policy", policy],
   ignore: ["ignore", listOf(ignore)],
   maxWarnings: ["maxWarnings", count],
