@@ -30,14 +30,20 @@ export function joinBytes(parts: readonly Part[]): Uint8Array {
 export const sameBytes = (a: Uint8Array, b: Uint8Array): boolean =>
   a.length === b.length && a.every((byte, i) => byte === b[i]);
 
-const [encoder, decoder] = [new TextEncoder(), new TextDecoder("utf-8", { ignoreBOM: true })];
+const encoder = new TextEncoder();
+// Inside a model, a byte order mark is a character like any other.
+const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+const strictDecoder = new TextDecoder("utf-8", { ignoreBOM: true, fatal: true });
 
 export const toUtf8 = (text: string): Uint8Array => encoder.encode(text);
 export const fromUtf8 = (bytes: Uint8Array): string => decoder.decode(bytes);
 
-/** The text, if it gives the same bytes back. */
+/** The text, or undefined if the bytes are not UTF-8. */
 export function exactText(bytes: Uint8Array): string | undefined {
-  const text = fromUtf8(bytes);
-  if (!text.includes("\ufffd")) return text;
-  return sameBytes(toUtf8(text), bytes) ? text : undefined;
+  try {
+    return strictDecoder.decode(bytes);
+  } catch (error) {
+    if (error instanceof TypeError) return undefined;
+    throw error;
+  }
 }
