@@ -3,10 +3,10 @@ import { InputError, quote, TgcError } from "../errors.ts";
 import { Model } from "../graph/model.ts";
 import { type AttributeKind, bodiesOf, mapBodies, type Op } from "../graph/op.ts";
 import type { Parameter } from "../ops/definition.ts";
-import { inputNamed, type Signature, slotAt } from "../ops/signature.ts";
+import { codeOfNamedType, inputNamed, type Signature, slotAt } from "../ops/signature.ts";
 import { makeOp, signatureAt } from "../ops/spell.ts";
 import { choices } from "../suggest.ts";
-import { DTYPES, type DType, isDType, isFloat } from "../tensor/dtype.ts";
+import { type DType, isDType, isFloat } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { applyOp, Expression } from "./expression.ts";
 import type { Literal } from "./literals.ts";
@@ -45,8 +45,8 @@ const FITS: Partial<Record<string, (value: unknown) => boolean>> = {
 };
 
 function parameterOf(name: string, kind: AttributeKind, value: unknown): Parameter {
-  if (kind === "int" && /^to$|dtype$/.test(name) && typeof value === "string" && isDType(value))
-    return DTYPES[value].code;
+  const code = codeOfNamedType(name, kind, value);
+  if (code !== undefined) return code;
   const fits = FITS[kind.replace(/s$/, "")] ?? (() => false);
   if (!(kind.endsWith("s") ? Array.isArray(value) && value.every(fits) : fits(value))) {
     throw new InputError(`the attribute ${name} must be of type ${kind}, but is ${quote(String(value))}`);

@@ -1,6 +1,6 @@
 /** Arity, attributes and type constraints of each operator at each version. */
 import type { AttributeKind } from "../graph/op.ts";
-import { isDType } from "../tensor/dtype.ts";
+import { DTYPES, isDType } from "../tensor/dtype.ts";
 import table from "./signatures.json" with { type: "json" };
 
 export type AttributeDefault = number | string | readonly number[] | readonly string[];
@@ -103,3 +103,20 @@ export function slotAt(slots: readonly Slot[], position: number): Slot | undefin
 /** The position of the input of that name, or -1. Case is ignored, as TopK's `k` became `K`. */
 export const inputNamed = (signature: Signature, name: string): number =>
   signature.inputNames.indexOf(name.toLowerCase());
+
+/** The names that ONNX gives to an int attribute which holds the number of an element type. */
+export const TYPE_ATTRIBUTES: readonly string[] = [
+  "to",
+  "dtype",
+  "output_dtype",
+  "output_datatype",
+  "stash_type",
+  "precision",
+  "softmax_precision",
+];
+
+/** The number of the element type that an attribute's value names, if the attribute is one that holds a type. */
+export function codeOfNamedType(name: string, kind: AttributeKind | undefined, value: unknown): number | undefined {
+  const namesType = kind === "int" && TYPE_ATTRIBUTES.includes(name) && typeof value === "string" && isDType(value);
+  return namesType ? DTYPES[value].code : undefined;
+}

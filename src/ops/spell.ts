@@ -7,7 +7,7 @@ import { Weight } from "../tensor/weight.ts";
 import type { Parameter, Parameters } from "./definition.ts";
 import { checkParameterName, noSuchOperator, versionsOf } from "./mistakes.ts";
 import { createOp, OPERATOR_NAMES, signatureOf, splitName } from "./registry.ts";
-import type { Signature } from "./signature.ts";
+import { codeOfNamedType, type Signature } from "./signature.ts";
 
 /** The newest opset of the standard domain that tgc knows. Compositions are written in it. */
 export const NEWEST_OPSET = 27;
@@ -51,9 +51,9 @@ export function makeOp(name: string, attributes: Parameters = {}, version = NEWE
   const signature = signatureAt(name, version);
   const written = new Map<string, Attribute>();
   for (const key of Object.keys(attributes)) {
-    const value = attributes[key];
-    if (value === undefined) continue;
     const spec = signature.attributes.get(key);
+    const value = codeOfNamedType(key, spec?.kind, attributes[key]) ?? attributes[key];
+    if (value === undefined) continue;
     if (!spec) {
       checkParameterName(name, key);
       throw new UnsupportedError(`${name} has no attribute ${quote(key)} in opset ${version}`);

@@ -97,3 +97,38 @@ test("another encoding is named", async () => {
   await expect(load(Buffer.from(accented, "latin1"))).rejects.toThrow("line 5: the text is not UTF-8");
   await expect(load(Buffer.from(`\ufeff${accented}`, "utf16le"))).rejects.toThrow("UTF-16");
 });
+
+const withNode = (op, attributes, more) =>
+  load(
+    utf8(
+      JSON.stringify({
+        version: 1,
+        opsets: { "": 23, "com.acme": 1 },
+        graph: { inputs: ["x"], outputs: ["y"], nodes: [{ op, inputs: ["x"], outputs: ["y"], attributes, ...more }] },
+      }),
+    ),
+  );
+
+test.each([
+  ["Cast", "to", "float32", 1],
+  ["Cast", "to", { kind: "int", value: "int64" }, 7],
+  ["Cast", "to", "10", 10],
+  ["EyeLike", "dtype", "bool", 9],
+  ["QuantizeLinear", "output_dtype", "int4", 22],
+  ["QuantizeLinear", "precision", "float16", 10],
+  ["HannWindow", "output_datatype", "float64", 11],
+  ["LayerNormalization", "stash_type", "bfloat16", 16],
+  ["Attention", "softmax_precision", "float32", 1],
+])("%s takes a type for %s as %j", async (op, name, value, code) => {
+  const model = await withNode(op, { [name]: value });
+  expect(model.nodes.at(-1).op.attributes.get(name)).toMatchObject({ kind: "int", value: code });
+});
+
+test("a type's name is a number only where the attribute holds a type", async () => {
+  await expect(withNode("Cast", { to: "flaot32" })).rejects.toThrow(
+    'attributes.to: "flaot32" is not an element type; did you mean "float32"?',
+  );
+  await expect(withNode("Softmax", { axis: "float32" })).rejects.toThrow("expected a whole number");
+  const custom = await withNode("Convert", { to: "float32" }, { domain: "com.acme" });
+  expect(custom.nodes.at(-1).op.attributes.get("to")).toMatchObject({ kind: "string", value: "float32" });
+});

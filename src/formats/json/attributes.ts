@@ -1,7 +1,10 @@
 /** Attributes in a JSON graph: a plain value where the signature or the value shows its kind, else `{kind, value}`. */
-import type { AttributeKind } from "../../graph/op.ts";
+import { quote } from "../../errors.ts";
+import type { AttributeKind, Int } from "../../graph/op.ts";
 import { signatureRows } from "../../ops/registry.ts";
-import { parseSignature } from "../../ops/signature.ts";
+import { parseSignature, TYPE_ATTRIBUTES } from "../../ops/signature.ts";
+import { choices } from "../../suggest.ts";
+import { DTYPES, isDType } from "../../tensor/dtype.ts";
 import type { DataFileWriter } from "../data-files.ts";
 import { ATTRIBUTE_FIELDS, type Proto } from "../onnx/messages.ts";
 import { plainDomain } from "../onnx/opsets.ts";
@@ -51,6 +54,18 @@ function speaksForItself(kind: AttributeKind, json: Json): boolean {
   return kind.startsWith("string") && items.length > 0 && items.every((item) => typeof item === "string");
 }
 
+/** An element type, by its name or by ONNX's number. It is written as the number, which every tgc reads. */
+const typeCode = named<Int>("elementType", () => ({
+  ...long,
+  read(at) {
+    const { value } = at;
+    if (typeof value !== "string" || /^-?\d+$/.test(value)) return long.read(at);
+    if (isDType(value)) return DTYPES[value].code;
+    return at.fail(`${quote(value)} is not an element type${choices(value, Object.keys(DTYPES))}`);
+  },
+  schema: () => ({ enum: Object.keys(DTYPES) }),
+}));
+
 export class AttributeCodec {
   private readonly values: Record<string, Codec<unknown>>;
   private readonly spelled: Codec<Spelled>;
@@ -87,10 +102,16 @@ export class AttributeCodec {
         unread: NOTES.unread,
       }),
     );
-    this.field = deferred((definitions) => ({
-      type: "object",
-      additionalProperties: { anyOf: [value.schema(definitions), this.spelled.schema(definitions)] },
-    }));
+    this.field = deferred((definitions) => {
+      const anyValue = [value.schema(definitions), this.spelled.schema(definitions)];
+      // An unknown operator may use these names for anything, so the types only serve an editor's completion.
+      const typeOrAny = { anyOf: [typeCode.schema(definitions), ...anyValue] };
+      return {
+        type: "object",
+        patternProperties: { [`^(${TYPE_ATTRIBUTES.join("|")})$`]: typeOrAny },
+        additionalProperties: { anyOf: anyValue },
+      };
+    });
   }
 
   read(attributes: Deferred | undefined, owner: Owner): Proto<"Attribute">[] {
@@ -102,7 +123,8 @@ export class AttributeCodec {
       const row = rowOf(kind ?? signedKind(owner, name) ?? (value?.at && apparentKind(value.at)));
       if (!value?.at) return { name, type: row?.code, ...rest };
       if (!row) return at.fail('its kind is not clear: write it as in {"kind": "ints", "value": []}');
-      return { name, type: row.code, [row.field]: this.values[row.kind].read(value.at), ...rest };
+      const codec = row.kind === "int" && TYPE_ATTRIBUTES.includes(name) ? typeCode : this.values[row.kind];
+      return { name, type: row.code, [row.field]: codec.read(value.at), ...rest };
     });
   }
 
