@@ -45,7 +45,7 @@ export function guardOperator(given: Definition, index: number, plugin: Blame): 
     const check = RESULT_CHECKS[field as keyof Definition];
     const guarded = (op: OpContext, ...rest: unknown[]) => {
       const result = within.run(() => value(op, ...rest));
-      return check ? within.run(() => check(result, { op, definition, blame: within })) : result;
+      return check ? within.run(() => check(result, { op, definition, blame: within, rest })) : result;
     };
     return [field, guarded];
   });

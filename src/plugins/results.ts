@@ -7,7 +7,7 @@ import { Fact } from "../graph/fact.ts";
 import { OutletId } from "../graph/ids.ts";
 import { checkSignature } from "../ops/check.ts";
 import type { EvalContext, OpContext } from "../ops/context.ts";
-import type { Definition } from "../ops/definition.ts";
+import type { Composer, Definition } from "../ops/definition.ts";
 import { isDType } from "../tensor/dtype.ts";
 import { type Formula, partsOf } from "../tensor/formula.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -18,6 +18,8 @@ interface Call {
   readonly op: OpContext;
   readonly definition: Definition;
   readonly blame: Blame;
+  /** The arguments after `op`. */
+  readonly rest: readonly unknown[];
 }
 
 /** Gives the result to use, or throws. */
@@ -73,7 +75,20 @@ function isPromisedValue(value: unknown, { op, blame }: Call, slot: number): boo
   return blame.fail(`output ${slot} is ${Fact.format(actual)}, but was inferred to be ${Fact.format(promised)}`);
 }
 
-function checkFormula(result: unknown, { op, definition, blame }: Call): Formula {
+/** The element type that analysis gives an output without looking at the formula or the composition. */
+const promisedType = ({ op, definition }: Call, slot: number) =>
+  definition.dtypes?.(op)[slot] ?? checkSignature(op.applied, definition.mixedTypes)[slot].dtype;
+
+function isPromisedOutlet(outlet: unknown, call: Call, slot: number): boolean {
+  if (!(outlet instanceof OutletId)) return false;
+  const { dtype } = (call.rest[0] as Composer).fact(outlet);
+  const promised = promisedType(call, slot);
+  if (!dtype || !promised || dtype === promised) return true;
+  return call.blame.fail(`output ${slot} is ${dtype}, but the signature makes it ${promised}: add a Cast`);
+}
+
+function checkFormula(result: unknown, call: Call): Formula {
+  const { blame } = call;
   const asFormula = (part: unknown): Formula =>
     isRecord(part) && typeof part.op === "string" && "dtype" in part
       ? (part as Formula)
@@ -85,7 +100,7 @@ function checkFormula(result: unknown, { op, definition, blame }: Call): Formula
     const [a, b = a] = part.args.slice(-2).map(({ dtype }) => dtype);
     if (a !== b) blame.fail(`F.${part.op} is given ${a} and ${b}: bring them to one type with F.cast`);
   }
-  const promised = definition.dtypes?.(op)[0] ?? checkSignature(op.applied, definition.mixedTypes)[0].dtype;
+  const promised = promisedType(call, 0);
   if (formula.dtype === promised) return formula;
   if (!promised) blame.fail("the signature does not settle the output's type: give it with dtypes");
   return blame.fail(`the formula gives ${formula.dtype}, but the output is ${promised}: convert it with F.cast`);
@@ -110,6 +125,6 @@ export const RESULT_CHECKS: Partial<Record<keyof Definition, Check>> = {
   formula: checkFormula,
   reshape: checkReshape,
   view: perOutput("a layout", (layout, call) => isRecord(layout) && isShape(layout.shape, call)),
-  compose: perOutput("a value of the graph", (outlet) => outlet instanceof OutletId),
+  compose: perOutput("a value of the graph", isPromisedOutlet),
   gradient: guardGradients,
 };
