@@ -12,7 +12,8 @@ const scratch = mkdtempSync(join(tmpdir(), "tgc-package-"));
 const MAX_BYTES = 15e6;
 
 const run = (cwd, program, ...args) => execFileSync(program, args, { cwd, encoding: "utf8" }).trim();
-const npm = (cwd, ...args) => run(cwd, "npm", ...args, "--prefer-offline", "--no-audit", "--loglevel=error");
+const NPM_FLAGS = ["--prefer-offline", "--no-audit", "--loglevel=error", "--allow-git=all"];
+const npm = (cwd, ...args) => run(cwd, "npm", ...args, ...NPM_FLAGS);
 const writeManifest = (folder, manifest) => writeFileSync(join(folder, "package.json"), JSON.stringify(manifest));
 
 const bytesIn = (folder) =>
@@ -36,6 +37,10 @@ function checkInstall(name, spec) {
   assert.match(tgc("--help"), /Examples:/);
   tgc("optimize", "model.onnx");
   assert.match(tgc("run", "model.opt.onnx", "--input", "seven.npy", "--output", "out.npz"), /float32\[1, 10\]/);
+  statSync(join(cwd, "node_modules/tgc/LICENSE"));
+
+  cpSync(join(root, "examples/plugin"), cwd, { recursive: true });
+  assert.match(tgc("run", "model.json", "--random", "--plugin", "acme.mjs"), /smooth: float32/);
 
   // The compiler checks tgc's declarations too, with none of the packages that tgc was built with.
   const entries = Object.keys(exports).filter((path) => !path.endsWith(".json"));

@@ -20,7 +20,7 @@ const anchorOf = (heading) =>
     .replace(/[^\w -]/g, "")
     .replaceAll(" ", "-");
 
-test.each(["README.md", ...PAGES])("each link in %s leads somewhere", (page) => {
+test.each(["README.md", "CONTRIBUTING.md", ...PAGES])("each link in %s leads somewhere", (page) => {
   const isBroken = (link) => {
     const [file, anchor] = link.split("#");
     const target = file ? join(dirname(page), file) : page;

@@ -1,6 +1,6 @@
 /** Cases in ONNX's test layout: a folder with model.onnx, and test_data_set_N folders of inputs and recorded outputs. */
 import { host } from "#host";
-import { InputError, quote, TgcError } from "../errors.ts";
+import { InputError, PluginError, quote, TgcError } from "../errors.ts";
 import { fromUtf8 } from "../formats/bytes.ts";
 import { load } from "../formats/load.ts";
 import { readInputs } from "../formats/values/inputs.ts";
@@ -137,6 +137,7 @@ export async function runCase(path: string, options: CompileOptions & Tolerance)
     await checkCase(path, options);
     return { path, status: "passed" };
   } catch (error) {
+    if (error instanceof PluginError) throw error;
     const reason = error instanceof TgcError ? error.message : `a bug in tgc: ${(error as Error).stack}`;
     return { path, status: "failed", reason };
   }

@@ -12,6 +12,7 @@ const blocks = (page, language) =>
 function project() {
   const cwd = scratch();
   cpSync(fixture("digits"), join(cwd, "fixtures/digits"), { recursive: true });
+  cpSync(join(ROOT, "examples/plugin"), join(cwd, "examples/plugin"), { recursive: true });
   mkdirSync(join(cwd, "node_modules"));
   symlinkSync(ROOT, join(cwd, "node_modules/tgc"), "junction");
   return (...args) => {
@@ -51,6 +52,7 @@ test.each([
   "docs/onnxruntime.md",
   "docs/lint.md",
   "docs/optimizing.md",
+  "docs/plugins.md",
 ])("the programs in %s print what their comments say", (page) => {
   const programs = blocks(page, "js");
   expect(programs).not.toEqual([]);
