@@ -8,6 +8,7 @@ import type { FileProperties } from "../src/formats/onnx/notes.ts";
 import { save } from "../src/formats/save.ts";
 import type { Model } from "../src/graph/model.ts";
 import type { ModelFile } from "../src/report/optimization.ts";
+import { STANDARD_INPUT, standardInputLength } from "./standard-input.ts";
 import { note } from "./terminal.ts";
 
 /** The files that a model was loaded from. */
@@ -16,13 +17,14 @@ export function sourceOf(model: Model, path: string): ModelFile {
   return {
     path,
     dataFiles: origin?.dataFiles ?? [],
-    bytes: origin?.bytes ?? 0,
+    bytes: origin?.bytes ?? standardInputLength(),
     weightBytes: countWeights(model).bytes,
   };
 }
 
 /** A place beside the model for a result that `-o` does not name. */
 export function besideModel(path: string, suffix: string): string {
+  if (path === STANDARD_INPUT) throw new InputError("the model comes from standard input, so name the output with -o");
   const { name } = parse(path);
   if (!statSync(path).isFile()) throw new InputError(`${quote(path)} is not a plain file, so name the output with -o`);
   return host.beside(path, name + suffix);

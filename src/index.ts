@@ -1,10 +1,12 @@
 /** The library. Whatever is exported here is promised. */
 import "./analysis/index.ts";
 
+export { type AdaptOptions, adapt } from "../passes/adapt.ts";
 export { fusion } from "../passes/fuse/fusion.ts";
 export { type OptimizeOptions, type OptimizeReport, optimize } from "../passes/optimize.ts";
 export { PORTABLE_PASSES as defaultPasses } from "../passes/pipelines.ts";
 export { listRules, type RuleSelection } from "../passes/select.ts";
+export { type InputRequirement, inputRequirements } from "./analysis/requirements.ts";
 export type { Dim, Layout } from "./dims/index.ts";
 export { InputError, InvalidModelError, PluginError, TgcError, UnsupportedError } from "./errors.ts";
 export { type LoadOptions, load } from "./formats/load.ts";
@@ -38,6 +40,7 @@ export { compile } from "./runtime/compile.ts";
 export type { Feeds, SessionPort } from "./runtime/feeds.ts";
 export type { CompileOptions } from "./runtime/options.ts";
 export type { Session } from "./runtime/session.ts";
+export { diagnose, type ModelFault } from "./tasks/diagnose.ts";
 export type { DType } from "./tensor/dtype.ts";
 export type { Formula } from "./tensor/formula.ts";
 export { Tensor } from "./tensor/tensor.ts";

@@ -21,7 +21,7 @@ const ROWS = [
   ["src/kernels"],
   ["src/runtime"],
   ["src/verify"],
-  ["src/lint", "src/grad", "src/standalone"],
+  ["src/lint", "src/grad", "src/standalone", "src/tasks"],
   ["src/builder", "src/plugins"],
   ["src/report"],
   ["src/index.ts", "src/ort"],

@@ -1,66 +1,62 @@
-import { openings } from "../../src/analysis/open.ts";
-import { InputError, printable, quote } from "../../src/errors.ts";
-import type { Model } from "../../src/graph/model.ts";
-import { costData, formatCost } from "../../src/report/cost.ts";
-import { factsByName, formatFacts } from "../../src/report/facts.ts";
-import { formatOpenings, openingData } from "../../src/report/open.ts";
-import { formatSummary, summarise, summaryData } from "../../src/report/summary.ts";
+import { InputError, InvalidModelError, printable, quote, type TgcError } from "../../src/errors.ts";
+import { type AnalysisChoices, analysisReport, withFaultsMarked } from "../../src/report/analysis.ts";
+import { type Diagnosis, diagnoseInPlace } from "../../src/tasks/diagnose.ts";
 import { modelCommand } from "../define.ts";
 import { writeText } from "../files.ts";
-import { type ModelOptions, openModel } from "../open-model.ts";
-import { report } from "../terminal.ts";
+import { type ModelOptions, parseModelOptions, readModel } from "../open-model.ts";
+import { fail, note, report } from "../terminal.ts";
 
-interface Options extends ModelOptions {
-  readonly facts?: boolean;
-  readonly unknown?: boolean;
+interface Options extends ModelOptions, AnalysisChoices {
   readonly graph?: string;
-  readonly around?: string;
 }
 
-function checkPicture({ graph, around }: Options): void {
-  if (graph === undefined && around !== undefined) throw new InputError("--around has no effect without --graph");
+/** The faults that are printed as errors. JSON has them all. */
+const MAX_FAULTS = 10;
+
+function checkOptions({ graph, facts, around }: Options): void {
+  if (around !== undefined && graph === undefined && !facts) {
+    throw new InputError("--around has no effect without --graph or --facts");
+  }
   if (graph === undefined || /\.(svg|dot)$/i.test(graph)) return;
   throw new InputError(`--graph: cannot tell what format ${quote(graph)} is to have: end it in .svg or .dot`);
 }
 
-async function draw(model: Model, path: string, { around }: Options): Promise<void> {
-  const { toDot, toSvg } = await import("../../src/report/picture.ts");
-  await writeText(path, await (/\.dot$/i.test(path) ? toDot : toSvg)(model, { around }));
+async function draw(diagnosis: Diagnosis, path: string, around: string | undefined): Promise<void> {
+  const { drawAnalysed } = await import("../../src/report/picture.ts");
+  await writeText(path, await drawAnalysed(withFaultsMarked(diagnosis), /\.dot$/i.test(path) ? "dot" : "svg", around));
+}
+
+function reportFaults({ faults, faultyNodes, lapses }: Diagnosis, { facts, json }: Options): void {
+  for (const lapse of lapses.slice(0, MAX_FAULTS)) note(`${lapse}; onnxruntime and tgc let that pass`);
+  for (const { message } of faults.slice(0, MAX_FAULTS)) process.exitCode = fail(new InvalidModelError(message));
+  if (faults.length > MAX_FAULTS) note(`there are ${faults.length - MAX_FAULTS} more faults; --json lists them all`);
+  const [first] = faultyNodes.keys();
+  if (first && !facts && !json) note(`--facts --around ${quote(first.label)} shows the tensors near that node`);
 }
 
 export const command = modelCommand("analyse", "infer types and shapes, and summarise a model", [
   "model.onnx",
   "model.onnx --set batch=1 --facts",
+  "model.onnx --facts --around conv3",
   "model.onnx --graph model.svg",
 ])
   .alias("analyze")
   .option("--facts", "list each node with the types and shapes of its tensors")
   .option("--unknown", "list the tensors whose type or shape is open, by the node at which each became so")
   .option("--graph <file>", "draw the graph, with facts on its edges, as .svg or .dot")
-  .option("--around <node>", "draw only what is near this node or tensor")
+  .option("--around <node>", "list or draw only what is near this node or tensor")
   .action(async (path: string, options: Options) => {
-    checkPicture(options);
-    const model = (await openModel(path, options)).analyse();
-    const summary = summarise(model);
-    const cost = costData(model);
-    const open = options.unknown ? openings(model) : undefined;
-    if (options.graph) await draw(model, options.graph, options);
+    const { graph } = options;
+    checkOptions(options);
+    const readErrors: TgcError[] = [];
+    const model = await readModel(path, (error) => readErrors.push(error));
+    const diagnosis = diagnoseInPlace(model, readErrors, parseModelOptions(model, options));
+    const { data, format } = analysisReport(diagnosis, options);
+    if (graph) await draw(diagnosis, graph, options.around);
     report(
       options,
-      () => ({
-        ...summaryData(summary),
-        ...cost,
-        unknown: open?.map(openingData),
-        facts: options.facts ? factsByName(model) : undefined,
-        graph: options.graph,
-      }),
-      (style) =>
-        [
-          ...(options.facts ? [formatFacts(model, style)] : []),
-          formatSummary(summary, style),
-          formatCost(cost, style),
-          ...(open ? [formatOpenings(open, style)] : []),
-          ...(options.graph ? [`Wrote ${printable(options.graph)}`] : []),
-        ].join("\n\n"),
+      () => ({ ...data(), graph }),
+      (style) => format(style) + (graph ? `\n\nWrote ${printable(graph)}` : ""),
     );
+    reportFaults(diagnosis, options);
   });

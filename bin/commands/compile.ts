@@ -7,6 +7,7 @@ import { buildStandalone, TARGETS } from "../../src/standalone/build.ts";
 import { modelCommand } from "../define.ts";
 import { besideModel, sourceOf } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
+import { STANDARD_INPUT } from "../standard-input.ts";
 import { report } from "../terminal.ts";
 
 interface Options extends ModelOptions {
@@ -33,7 +34,7 @@ export const command = modelCommand("compile", "write a model as code that needs
     const { target, name } = options;
     const model = await openModel(path, options);
     const output = options.output ?? besideModel(path, `-${target}`);
-    const sources = [path, ...sourceOf(model, path).dataFiles];
+    const sources = path === STANDARD_INPUT ? [] : [path, ...sourceOf(model, path).dataFiles];
     const built = buildStandalone(model, target, name).map((file) => ({ ...file, path: host.join(output, file.name) }));
     await host.writeFiles(built.map(({ path, chunks }) => ({ path, chunks, sources })));
     const files = built.map(({ path, role, chunks }) => ({ path, role, bytes: lengthOf(chunks) }));

@@ -82,7 +82,9 @@ function textOf(limit: SizeLimit | IndexLimit): string {
     }
     case "indices": {
       const values = `${limit.partial ? "some " : ""}values of ${printable(limit.input)}`;
-      return `${values} below ${spell(limit.below)} (and at least ${spell(limit.least)})`;
+      // An index may count from the back, so the least value is worth a mention only where an offset has moved it.
+      const isPlain = String(limit.least) === `-${limit.below}`;
+      return `${values} below ${spell(limit.below)}${isPlain ? "" : `, and at least ${spell(limit.least)}`}`;
     }
   }
 }

@@ -3,7 +3,7 @@ import { InvalidModelError, quote } from "../errors.ts";
 import type { OutletId } from "./ids.ts";
 import type { Model } from "./model.ts";
 import type { Node } from "./node.ts";
-import { bodiesOf, captureOp, captureSlot } from "./op.ts";
+import { bodiesOf, captureOp, captureSlot, faultOp } from "./op.ts";
 
 /** The nodes on which the outputs depend, by id. */
 export function liveNodes(model: Model): Node[] {
@@ -61,6 +61,20 @@ export function evaluationOrder(
     }
   }
   return order;
+}
+
+/** Reports each cycle of a graph, and breaks it by putting a stand-in in the place of one of its nodes. */
+export function breakCycles(graph: Model, onCycle: (error: InvalidModelError) => void): void {
+  const cut: Node[] = [];
+  evaluationOrder(graph, graph.nodes, (error, node) => {
+    onCycle(error);
+    cut.push(node);
+  });
+  for (const node of cut) {
+    graph.clearInputs(node);
+    graph.setCaptures(node, []);
+    node.op = faultOp();
+  }
 }
 
 /** Leaves a node one capture slot for each outlet that its bodies still read. */

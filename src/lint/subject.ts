@@ -7,8 +7,8 @@ import { type LoadOptions, loadWith, type ModelSource } from "../formats/load.ts
 import type { FileProperties } from "../formats/onnx/notes.ts";
 import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { faultOp, graphsOf, isStructural } from "../graph/op.ts";
-import { evaluationOrder } from "../graph/order.ts";
+import { graphsOf, isStructural } from "../graph/op.ts";
+import { breakCycles } from "../graph/order.ts";
 import { withCommonCauses } from "./causes.ts";
 import { certainFaults, unimportedCalls } from "./faults.ts";
 import type { Breach } from "./rule.ts";
@@ -48,19 +48,6 @@ async function attempt<T>(action: () => T | Promise<T>): Promise<T | TgcError> {
   }
 }
 
-function breakCycles(graph: Model, faults: KnownFault[]): void {
-  const cut: Node[] = [];
-  evaluationOrder(graph, graph.nodes, (error, node) => {
-    faults.push(known(error));
-    cut.push(node);
-  });
-  for (const node of cut) {
-    graph.clearInputs(node);
-    graph.setCaptures(node, []);
-    node.op = faultOp();
-  }
-}
-
 function bytesOf(source: ModelSource | Model, model: Model): number {
   const { origin }: FileProperties = model.properties;
   if (origin && !(source instanceof Model)) return origin.bytes;
@@ -88,7 +75,7 @@ export async function examine(source: ModelSource | Model, { externalData }: Loa
       bytes: 0,
     };
   }
-  for (const graph of allGraphs(model)) breakCycles(graph, faults);
+  for (const graph of allGraphs(model)) breakCycles(graph, (error) => faults.push(known(error)));
   const hasStructure = faults.every(({ kind, isLapse }) => isLapse || kind === "weight" || kind === "data-file");
   const errors = new Map<Node, TgcError>();
   const lapses = new Map<Node, readonly string[]>();

@@ -24,6 +24,8 @@ export interface Box {
   /** The constants that it reads. Boxes of their own would crowd out the rest. */
   readonly constants: readonly string[];
   readonly cluster?: Cluster;
+  /** The node that it shows. The box of an output has none. */
+  readonly node?: Node;
 }
 
 export interface Arrow {
@@ -59,10 +61,10 @@ function addGraph(diagram: Diagram, model: Model, captures: readonly Source[], c
     return slot === undefined ? { box: boxes.get(node), fact: model.fact(outlet) } : captures[slot];
   }
 
-  function add(kind: Box["kind"], title: string, names: string[], outlets: readonly OutletId[]): Box {
+  function add(kind: Box["kind"], title: string, names: string[], outlets: readonly OutletId[], node?: Node): Box {
     const sources = outlets.map(sourceOf);
     const constants = sources.filter(({ box }) => !box).map(({ fact }) => describeFact(fact));
-    const to = { kind, title, names, constants, cluster };
+    const to = { kind, title, names, constants, cluster, node };
     diagram.boxes.push(to);
     for (const { box: from, fact } of sources) if (from) diagram.arrows.push({ from, to, fact });
     return to;
@@ -83,12 +85,12 @@ function addGraph(diagram: Diagram, model: Model, captures: readonly Source[], c
     if (isStructural(node.op, "Input")) {
       const name = inputNames.get(node.output()) ?? node.label;
       // Every Loop's body takes a count and a condition, though few read them.
-      if (!cluster || model.isRead(node.output())) boxes.set(node, add("port", name, [name], []));
+      if (!cluster || model.isRead(node.output())) boxes.set(node, add("port", name, [name], [], node));
       continue;
     }
     const results = addBodies(node);
     const inputs = node.inputs.filter((outlet) => outlet !== undefined);
-    const to = add(node.unsupported === undefined ? "op" : "unsupported", opName(node.op), names, inputs);
+    const to = add(node.unsupported === undefined ? "op" : "unsupported", opName(node.op), names, inputs, node);
     for (const from of results) diagram.arrows.push({ from, to });
     boxes.set(node, to);
   }

@@ -5,7 +5,7 @@ import { Fact, isOpen, type ValueKind } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf, isStructural, opName } from "../graph/op.ts";
+import { bodiesOf, graphsOf, isStructural, opName } from "../graph/op.ts";
 import type { DType } from "../tensor/dtype.ts";
 import { type Cell, type Style, table } from "./text.ts";
 
@@ -25,12 +25,30 @@ export function factData({ kind, dtype, shape, element }: Fact): FactData {
   return kind && kind !== "tensor" ? { ...data, kind, element: factData(element ?? Fact.unknown) } : data;
 }
 
-/** Every named tensor of the top-level graph. */
-export function factsByName(model: Model): Map<string, FactData> {
-  const inner = model.nodes.flatMap(({ outputs }) => outputs.map(({ name, id }) => ({ name, outlet: id })));
+/** Which nodes are listed, and which are marked. */
+export interface Listing {
+  /** Only these nodes, and those whose bodies hold one. By default, all. */
+  readonly nodes?: ReadonlySet<Node>;
+  readonly faulty?: { has(node: Node): boolean };
+}
+
+const isListed = (node: Node, nodes: Listing["nodes"]): boolean =>
+  !nodes || nodes.has(node) || bodiesOf(node.op).some((body) => body.nodes.some((inner) => isListed(inner, nodes)));
+
+/** Every named tensor of the top-level graph, or with `nodes`, each one that those nodes read or give, in bodies too. */
+export function factsByName(model: Model, nodes?: Listing["nodes"]): Map<string, FactData> {
   const facts = new Map<string, FactData>();
-  for (const { name, outlet } of [...model.inputs, ...inner, ...model.outputs]) {
-    if (name !== undefined) facts.set(name, factData(model.fact(outlet)));
+  const add = (name: string | undefined, fact: Fact) => name !== undefined && facts.set(name, factData(fact));
+  if (!nodes) for (const { name, outlet } of model.inputs) add(name, model.fact(outlet));
+  // A body may use a name of the top-level graph again, so that graph comes last.
+  for (const graph of nodes ? graphsOf(model).toReversed() : [model]) {
+    for (const node of graph.nodes.filter((own) => nodes?.has(own) ?? true)) {
+      const read = nodes ? node.sources().map((source) => graph.outlet(source)) : [];
+      for (const { name, fact } of [...read, ...node.outputs]) add(name, fact);
+    }
+  }
+  for (const { name, outlet } of model.outputs) {
+    if (nodes?.has(model.node(outlet.node)) ?? true) add(name, model.fact(outlet));
   }
   return facts;
 }
@@ -43,7 +61,7 @@ export function describeFact(fact: Fact): string {
   return `${Fact.format(fact)} = ${fact.shape?.length === 0 ? list : `[${list}]`}`;
 }
 
-function nodeLines(model: Model, node: Node, style: Style): string[] {
+function nodeLines(model: Model, node: Node, style: Style, listing: Listing): string[] {
   const row = (role: string, id: OutletId): Cell[] => {
     const { name = "", fact } = model.outlet(id);
     return [
@@ -58,15 +76,18 @@ function nodeLines(model: Model, node: Node, style: Style): string[] {
     const title = `  ${style.dim("body")} ${printable(body.name)}`;
     if (body.contradiction !== undefined) return `${title} cannot be taken with these inputs`;
     // Analysis does not enter the bodies of an op that it does not know.
-    return node.unsupported ? title : [title, ...graphLines(body, style).map((line) => `    ${line}`)];
+    return node.unsupported ? title : [title, ...graphLines(body, style, listing).map((line) => `    ${line}`)];
   });
-  const title = `${style.bold(printable(opName(node.op)))} ${printable(node.label)}`;
+  const mark = listing.faulty?.has(node) ? `  ${style.red("(faulty)")}` : "";
+  const title = `${style.bold(printable(opName(node.op)))} ${printable(node.label)}${mark}`;
   return [title, ...table([...inputs, ...outputs]), ...bodies];
 }
 
-function graphLines(model: Model, style: Style): string[] {
-  return model.order("all").flatMap((node) => (isStructural(node.op) ? [] : nodeLines(model, node, style)));
+function graphLines(model: Model, style: Style, listing: Listing): string[] {
+  const nodes = model.order("all").filter((node) => !isStructural(node.op) && isListed(node, listing.nodes));
+  return nodes.flatMap((node) => nodeLines(model, node, style, listing));
 }
 
 /** Each node in evaluation order, with what it reads and gives. */
-export const formatFacts = (model: Model, style: Style): string => graphLines(model, style).join("\n");
+export const formatFacts = (model: Model, style: Style, listing: Listing = {}): string =>
+  graphLines(model, style, listing).join("\n");

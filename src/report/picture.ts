@@ -123,23 +123,28 @@ export async function svgOf(diagram: Diagram, maxExtent: number): Promise<string
     .replace(">", `>\n<title>A graph of ${sizeOf(diagram)}</title>`);
 }
 
-function chosenDiagram(caller: string, model: Model, options: PictureOptions): Diagram {
-  checkOptions(caller, options, { around: "string" });
-  const { around } = options;
-  const whole = diagramOf(requireModel(model).clone().analyse());
-  return around === undefined ? whole : neighbourhood(whole, around);
-}
+const diagramAround = (model: Model, around: string | undefined): Diagram =>
+  around === undefined ? diagramOf(model) : neighbourhood(diagramOf(model), around);
 
-/** The graph in Graphviz's language, with facts on its edges. It may be of any size. */
-export const toDot = (model: Model, options: PictureOptions = {}): string =>
-  dotOf(chosenDiagram("toDot", model, options));
-
-/** The graph, laid out, with facts on its edges. One that would take too long is refused. */
-export async function toSvg(model: Model, options: PictureOptions = {}): Promise<string> {
-  const diagram = chosenDiagram("toSvg", model, options);
-  const svg = await svgOf(diagram, MAX_EXTENT);
-  if (svg !== undefined) return svg;
+/** Draws a model with the facts that it has, so it may be one that analysis refuses. */
+export async function drawAnalysed(model: Model, format: "dot" | "svg", around?: string): Promise<string> {
+  const diagram = diagramAround(model, around);
+  const picture = format === "dot" ? dotOf(diagram) : await svgOf(diagram, MAX_EXTENT);
+  if (picture !== undefined) return picture;
   throw new UnsupportedError(
     `a graph of ${sizeOf(diagram)} would take too long to lay out: draw a part of it with --around NODE, or write it as .dot`,
   );
 }
+
+function analysedCopy(caller: string, model: Model, options: PictureOptions): Model {
+  checkOptions(caller, options, { around: "string" });
+  return requireModel(model).clone().analyse();
+}
+
+/** The graph in Graphviz's language, with facts on its edges. It may be of any size. */
+export const toDot = (model: Model, options: PictureOptions = {}): string =>
+  dotOf(diagramAround(analysedCopy("toDot", model, options), options.around));
+
+/** The graph, laid out, with facts on its edges. One that would take too long is refused. */
+export const toSvg = async (model: Model, options: PictureOptions = {}): Promise<string> =>
+  drawAnalysed(analysedCopy("toSvg", model, options), "svg", options.around);

@@ -20,6 +20,12 @@ export interface Summary {
   readonly producer: string | null;
   readonly irVersion: number;
   readonly opsets: ReadonlyMap<string, number>;
+  readonly domain: string | null;
+  /** As text, since it may be beyond the safe integers. */
+  readonly modelVersion: string | null;
+  readonly doc: string | null;
+  /** The entries of the model and of its top-level graph. The model's win. */
+  readonly metadata: ReadonlyMap<string, string>;
   readonly inputs: readonly PortSummary[];
   readonly outputs: readonly PortSummary[];
   readonly nodes: number;
@@ -32,6 +38,9 @@ export interface Summary {
 
 /** Older exporters list every weight as an input. */
 const MAX_OPTIONAL_INPUTS = 8;
+
+/** Metadata may hold a whole vocabulary or list of labels. JSON has it in full. */
+const MAX_METADATA_CHARACTERS = 100;
 
 const nodesWithin = (model: Model): Node[] => graphsOf(model).flatMap(({ nodes }) => nodes);
 
@@ -56,13 +65,17 @@ export function summarise(model: Model): Summary {
   const computed = model.nodes
     .filter(({ op }) => !isStructural(op) && !isOp(op, "Constant"))
     .flatMap(({ outputs }) => outputs.filter(({ name }) => name !== undefined));
-  const { producerName, producerVersion } = model.properties;
+  const { producerName, producerVersion, domain, modelVersion, notes } = model.properties;
   const ops = byFrequency(countOps(model));
   return {
     name: model.name,
     producer: [producerName, producerVersion].filter(Boolean).join(" ") || null,
     irVersion: model.irVersion,
     opsets: new Map([...model.opsets].map(([domain, version]) => [domain || "ai.onnx", version])),
+    domain: domain || null,
+    modelVersion: modelVersion ? String(modelVersion) : null,
+    doc: notes?.doc || model.notes?.doc || null,
+    metadata: new Map([...(model.notes?.metadata ?? []), ...(notes?.metadata ?? [])]),
     inputs: model.inputs.map(input),
     outputs: model.outputs.map(port),
     nodes: total(ops),
@@ -90,6 +103,17 @@ function portLines(ports: readonly PortSummary[], style: Style): string[] {
   return [...table(ports.filter((port) => !hidden.has(port)).map(row)), ...rest];
 }
 
+function metadataLines({ domain, modelVersion, doc, metadata }: Summary, style: Style): string[] {
+  const fields = Object.entries({ domain, version: modelVersion, doc });
+  const rows = [...fields, ...metadata].flatMap(([key, text]): Cell[][] => {
+    if (text === null) return [];
+    const start = printable(text.slice(0, MAX_METADATA_CHARACTERS).replace(/\s+/g, " "));
+    const rest = text.length > MAX_METADATA_CHARACTERS ? style.dim(`… (${plural(text.length, "character")})`) : "";
+    return [[printable(key), start + rest]];
+  });
+  return table(rows);
+}
+
 export function formatSummary(summary: Summary, style: Style): string {
   const { name, producer, irVersion, opsets, weights, tensors, unsupported } = summary;
   const section = (title: string, lines: readonly string[]) =>
@@ -110,6 +134,7 @@ export function formatSummary(summary: Summary, style: Style): string {
   ]);
   return [
     ...table(Object.entries(head).map(([title, text]) => [[title, style.bold], text])),
+    ...section("Metadata", metadataLines(summary, style)),
     ...section("Inputs", portLines(summary.inputs, style)),
     ...section("Outputs", portLines(summary.outputs, style)),
     ...section(`Nodes (${formatCount(summary.nodes)})`, table(counts, "lr")),

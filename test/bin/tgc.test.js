@@ -58,7 +58,7 @@ test.each([
   [["analyse", DIGITS, DIGITS], "too many arguments"],
   [["convert", DIGITS], "--output"],
   [["analyse", "absent.onnx"], "absent.onnx"],
-  [["analyse", fixture("faulty/matmul_inner_dim.onnx"), "--json"], "(MatMul)"],
+  [["run", fixture("faulty/matmul_inner_dim.onnx"), "--json"], "(MatMul)"],
 ])("exits with 2 and says why: %#", (args, message) => {
   expect(refusal(...args)).toContain(message);
 });

@@ -1,5 +1,6 @@
 /** A ModelProto as a Model. Nodes are numbered in the file's order, sorted or not. */
 import { type Fault, InvalidModelError, present, printable, quote, TgcError, UnsupportedError } from "../../errors.ts";
+import { Fact } from "../../graph/fact.ts";
 import { InletId, type OutletId } from "../../graph/ids.ts";
 import { type LocalFunction, Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
@@ -16,6 +17,7 @@ import {
 import { checkNodeCount } from "../../host/heap.ts";
 import { createOp } from "../../ops/registry.ts";
 import { progress } from "../../progress.ts";
+import { dtypeOfCode } from "../../tensor/dtype.ts";
 import type { DataFiles } from "../data-files.ts";
 import { classified, placed, within } from "../within.ts";
 import { importAttributes } from "./attributes.ts";
@@ -62,6 +64,8 @@ class GraphImporter {
   private readonly outlets = new Map<string, OutletId>();
   /** The Constant nodes so far. */
   private readonly constants = new Set<Node>();
+  /** What is known of each initializer whose data file cannot be read. */
+  private readonly dataless = new Map<string | undefined, Fact>();
 
   constructor(
     private readonly context: Context,
@@ -124,6 +128,18 @@ class GraphImporter {
     return this.replace(tensor, message, { kind: "undefined-tensor", node: reader?.label });
   }
 
+  /** A weight whose data file cannot be read still has a type and a shape, which its stand-in keeps. */
+  private readInitializer(proto: Proto<"Tensor">): FileTensor {
+    try {
+      return importTensor(proto, this.context.files);
+    } catch (error) {
+      if (error instanceof TgcError && error.fault.kind === "data-file") {
+        this.dataless.set(proto.name, Fact.tensor(dtypeOfCode(proto.dataType ?? 0), proto.dims?.map(Number) ?? []));
+      }
+      throw error;
+    }
+  }
+
   private readStored(name = "", tensor: () => FileTensor): readonly [string, FileTensor | undefined] {
     try {
       return [name, tensor()];
@@ -151,7 +167,7 @@ class GraphImporter {
   private addSources(graph: Proto<"Graph">): void {
     const { files, irVersion } = this.context;
     const all = [
-      ...(graph.initializer ?? []).map((proto) => this.readStored(proto.name, () => importTensor(proto, files))),
+      ...(graph.initializer ?? []).map((proto) => this.readStored(proto.name, () => this.readInitializer(proto))),
       ...(graph.sparseInitializer ?? []).map((proto) =>
         this.readStored(proto.values?.name, () => importSparse(proto, files)),
       ),
@@ -172,7 +188,8 @@ class GraphImporter {
       const isConstant = irVersion < 4 || (listed !== undefined && listed.position >= this.fedCount);
       const value = tensor && { ...tensor, name: undefined, listed: isConstant ? listed : undefined };
       if (isConstant) inputs.delete(name);
-      this.addSource(name, !value ? faultOp() : inputs.has(name) ? inputOp(value) : initializerOp(value));
+      const op = !value ? faultOp() : inputs.has(name) ? inputOp(value) : initializerOp(value);
+      this.model.outlet(this.addSource(name, op)).given = value ? undefined : this.dataless.get(name);
     }
     this.model.inputs = [...inputs].map(([name, { type, notes }]) => ({
       name,
