@@ -1,6 +1,6 @@
 /** Finds the range that an input's values must keep to, because nodes use them as indices. */
 import * as D from "../dims/index.ts";
-import type { OutletId } from "../graph/ids.ts";
+import type { InletId, OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isOp } from "../graph/op.ts";
@@ -35,8 +35,8 @@ interface Findings {
 }
 
 /** The integer that every element of a small constant holds. */
-function uniformInteger(graph: Model, outlet: OutletId): number | undefined {
-  const { constant } = graph.fact(outlet);
+function uniformInteger(graph: Model, outlet: OutletId | undefined): number | undefined {
+  const constant = outlet && graph.fact(outlet).constant;
   const value = constant?.size === 1 && constant.dtype !== "string" ? Number(constant.tensor().get()) : undefined;
   return Number.isSafeInteger(value) ? value : undefined;
 }
@@ -60,8 +60,10 @@ function showsAll(graph: Model, node: Node): boolean {
 /** The trace of a primitive node's outputs, if they hold the elements of this input. */
 function traceThrough(graph: Model, node: Node, slot: number, trace: Trace): Trace | undefined {
   const { moves, reshape, view } = definitionOf(node.op) ?? {};
+  // Nothing is known of what a faulty node gives.
+  if (!node.outputs[0]?.fact.kind) return undefined;
   if (isOp(node.op, "Add") || (isOp(node.op, "Sub") && slot === 0)) {
-    const other = uniformInteger(graph, node.input(1 - slot));
+    const other = uniformInteger(graph, node.inputs[1 - slot]);
     if (other === undefined) return undefined;
     return { ...trace, offset: trace.offset + (isOp(node.op, "Add") ? other : -other) };
   }
@@ -89,78 +91,95 @@ function strongest(ranges: readonly IndexRange[]): IndexRange[] {
 const sharedBy = (branches: readonly IndexRange[][]): IndexRange[] =>
   branches.flat().filter((range) => branches.every((ranges) => ranges.some((own) => isWithin(own, range))));
 
-class Tracer {
+/** The tensors of a body that hold what reaches its node at this inlet. */
+function entriesOf(body: Model, node: Node, { slot, captured }: InletId): OutletId[] {
+  if (captured) return body.nodes.filter(({ op }) => captureSlot(op) === slot).map((capture) => capture.output());
+  // The last inputs of a Loop or a Scan are those of its body: a first state, or the slices of a tensor in turn.
+  const isPassed = isOp(node.op, "Scan") || (isOp(node.op, "Loop") && slot >= 2);
+  const port = isPassed ? body.inputs[slot + body.inputs.length - node.inputs.length] : undefined;
+  return port ? [port.outlet] : [];
+}
+
+/** What there is to see inside a node. */
+interface Inside {
+  readonly indexInputs: ReturnType<InnerGraphs["indexInputs"]>;
+  readonly bodies: readonly Model[][];
+  readonly expansion?: Model;
+}
+
+/** Follows the values of inputs through an analysed model. One tracer serves all the inputs. */
+export class IndexTracer {
+  /** For each graph, the place in evaluation order of each node that the outputs need. */
+  private readonly places = new Map<Model, ReadonlyMap<Node, number>>();
+  private readonly insides = new Map<Node, Inside>();
+
   constructor(private readonly inner: InnerGraphs) {}
 
-  /** Follows the tensors in `starts` through the nodes that the graph's outputs need. */
-  follow(graph: Model, starts: Iterable<readonly [OutletId, Trace]>): Findings {
-    const traces = new Map(starts);
-    const ranges: IndexRange[] = [];
-    for (const node of graph.order()) {
-      if (!node.sources().some((source) => traces.has(source))) continue;
-      const inputs = node.inputs.map((source) => source && traces.get(source));
-      const captures = node.captures.map((source) => traces.get(source));
-      ranges.push(...this.usesOf(graph, node, inputs), ...this.usesInBodies(graph, node, inputs, captures));
-      const expansion = this.inner.expansion(graph, node);
-      if (expansion) {
-        const ports = expansion.inputs.map(({ outlet }) => outlet);
-        const found = this.follow(expansion, pairs(ports, inputs));
-        ranges.push(...found.ranges.map((range) => ({ ...range, node })));
-        const produced = node.outputs.filter(({ name }) => name !== undefined).map(({ id }) => id);
-        const results = expansion.outputs.map(({ outlet }) => found.traces.get(outlet));
-        for (const [outlet, trace] of pairs(produced, results)) traces.set(outlet, trace);
-      } else {
-        const trace = inputs.map((own, slot) => own && traceThrough(graph, node, slot, own)).find(Boolean);
-        if (trace) for (const { id } of node.outputs) traces.set(id, trace);
+  /** The strongest ranges that an input must keep to on every run. */
+  rangesOf(model: Model, input: OutletId): IndexRange[] {
+    return this.follow(model, [input], { offset: 0, isPartial: false, isMixed: false }).ranges;
+  }
+
+  private follow(graph: Model, starts: readonly OutletId[], first: Trace): Findings {
+    const places = this.places.get(graph) ?? new Map(graph.order().map((node, place) => [node, place]));
+    this.places.set(graph, places);
+    const traces = new Map(starts.map((outlet) => [outlet, first]));
+    const reach = (outlet: OutletId, trace: Trace | undefined) => {
+      if (trace && !traces.has(outlet)) traces.set(outlet, trace);
+    };
+    const found: { place: number; ranges: IndexRange[] }[] = [];
+    // The loop also takes the entries that it adds.
+    for (const [outlet, trace] of traces) {
+      for (const inlet of graph.outlet(outlet).successors) {
+        const node = graph.node(inlet.node);
+        const place = places.get(node);
+        if (place !== undefined) found.push({ place, ranges: this.enter(graph, node, inlet, trace, reach) });
       }
     }
-    return { ranges: strongest(ranges), traces };
+    return { ranges: strongest(found.sort((a, b) => a.place - b.place).flatMap(({ ranges }) => ranges)), traces };
   }
 
-  private usesOf(graph: Model, node: Node, inputs: readonly (Trace | undefined)[]): IndexRange[] {
-    return this.inner.indexInputs(graph, node).flatMap(({ slot, sizes }) => {
-      const trace = inputs[slot];
-      if (!trace || sizes.length === 0) return [];
-      // Each place in a tuple indexes an axis of its own, so only the longest axis bounds them all.
-      const size = D.max(...sizes);
-      if (D.symbolsOf(size).some(({ kind }) => kind !== "input")) return [];
-      const { offset, isPartial } = trace;
-      return [{ least: D.sub(-offset, size), below: D.sub(size, offset), isPartial, node }];
-    });
-  }
-
-  private usesInBodies(
+  /** The ranges that a node needs of what arrives at one inlet. `reach` is told of the outputs that hand it on. */
+  private enter(
     graph: Model,
     node: Node,
-    inputs: readonly (Trace | undefined)[],
-    captures: readonly (Trace | undefined)[],
+    inlet: InletId,
+    trace: Trace,
+    reach: (outlet: OutletId, trace: Trace | undefined) => void,
   ): IndexRange[] {
-    const usesIn = (body: Model) => {
-      const captured = body.nodes.flatMap((inner) => {
-        const slot = captureSlot(inner.op);
-        return slot === undefined ? [] : pairs([inner.output()], [captures[slot]]);
-      });
-      // The last inputs of a loop or a scan are those of its body: a first state, or the slices of a tensor in turn.
-      const count = Math.min(body.inputs.length, inputs.length) - (isOp(node.op, "Loop") ? 2 : 0);
-      const ports = count > 0 && isOp(node.op, "Loop", "Scan") ? body.inputs.slice(-count) : [];
-      const passed = pairs(
-        ports.map(({ outlet }) => outlet),
-        inputs.slice(-count),
-      );
-      return this.follow(body, [...captured, ...passed]).ranges;
+    const { indexInputs, bodies, expansion } = this.insideOf(graph, node);
+    const inBodies = bodies.flatMap((alternatives) =>
+      sharedBy(alternatives.map((body) => this.follow(body, entriesOf(body, node, inlet), trace).ranges)),
+    );
+    if (inlet.captured) return inBodies;
+    const port = expansion?.inputs[inlet.slot];
+    if (expansion && port) {
+      const { ranges, traces } = this.follow(expansion, [port.outlet], trace);
+      const produced = node.outputs.filter(({ name }) => name !== undefined);
+      for (const [index, { outlet }] of expansion.outputs.entries()) reach(produced[index].id, traces.get(outlet));
+      return ranges.map((range) => ({ ...range, node }));
+    }
+    const onwards = traceThrough(graph, node, inlet.slot, trace);
+    if (onwards) for (const { id } of node.outputs) reach(id, onwards);
+    const own = indexInputs.flatMap(({ slot, sizes }) => (slot === inlet.slot ? rangeFor(node, sizes, trace) : []));
+    return [...own, ...inBodies];
+  }
+
+  private insideOf(graph: Model, node: Node): Inside {
+    const inside = this.insides.get(node) ?? {
+      indexInputs: this.inner.indexInputs(graph, node),
+      bodies: this.inner.certainBodies(graph, node),
+      expansion: this.inner.expansion(graph, node),
     };
-    return this.inner.certainBodies(graph, node).flatMap((alternatives) => sharedBy(alternatives.map(usesIn)));
+    this.insides.set(node, inside);
+    return inside;
   }
 }
 
-/** Each outlet with the trace at its place, where there is one. */
-const pairs = (outlets: readonly OutletId[], traces: readonly (Trace | undefined)[]): [OutletId, Trace][] =>
-  outlets.flatMap((outlet, place) => {
-    const trace = traces[place];
-    return trace ? [[outlet, trace]] : [];
-  });
-
-/** The strongest ranges that an input of an analysed model must keep to on every run. */
-export function indexRanges(model: Model, input: OutletId, inner: InnerGraphs): IndexRange[] {
-  return new Tracer(inner).follow(model, [[input, { offset: 0, isPartial: false, isMixed: false }]]).ranges;
+/** The range of indices into axes of these sizes, if the inputs' sizes settle it. */
+function rangeFor(node: Node, sizes: readonly D.Dim[], { offset, isPartial }: Trace): IndexRange[] {
+  if (sizes.length === 0 || sizes.flatMap(D.symbolsOf).some(({ kind }) => kind !== "input")) return [];
+  // Each place in a tuple indexes an axis of its own, so only the longest axis bounds them all.
+  const size = D.max(...sizes);
+  return [{ least: D.sub(-offset + 0, size), below: D.sub(size, offset), isPartial, node }];
 }

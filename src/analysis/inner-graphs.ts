@@ -35,7 +35,8 @@ export class InnerGraphs {
   /** The inputs that a primitive node reads as indices, each with the sizes of the axes that it indexes. */
   indexInputs(graph: Model, node: Node): IndexRecorder["indexInputs"] {
     const op = bodiesOf(node.op).length === 0 ? this.contextOf(graph, node) : undefined;
-    if (op) ifSound(() => definitionOf(node.op)?.infer?.(op));
+    // A faulty node, of whose outputs nothing is known, may lack what its definition reads.
+    if (op && node.outputs[0]?.fact.kind) ifSound(() => definitionOf(node.op)?.infer?.(op));
     return op?.indexInputs ?? [];
   }
 
@@ -50,7 +51,7 @@ export class InnerGraphs {
    */
   certainBodies(graph: Model, node: Node): Model[][] {
     const bodies = bodiesOf(node.op).filter(({ contradiction }) => contradiction === undefined);
-    const op = bodies.length > 0 ? this.contextOf(graph, node) : undefined;
+    const op = bodies.length > 0 && node.unsupported === undefined ? this.contextOf(graph, node) : undefined;
     if (!op) return [];
     const certain = bodies.filter((body) => {
       const runs = ifSound(() => definitionOf(node.op)?.runs?.(op, body));

@@ -5,7 +5,7 @@ import { conditionKey } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf } from "../graph/op.ts";
-import { indexRanges } from "./index-ranges.ts";
+import { IndexTracer } from "./index-ranges.ts";
 import { InnerGraphs } from "./inner-graphs.ts";
 import { type NodeCondition, type SizeLimit, SizeLimits } from "./size-limits.ts";
 
@@ -111,10 +111,13 @@ export function inputRequirements(model: Model): InputRequirement[] {
   // The limits may show that a loop is always entered, and then its body's conditions count too.
   if (model.nodes.some(({ op }) => bodiesOf(op).length > 0))
     limits = new SizeLimits(symbols, conditionsOf(model, inner));
-  const indices = model.inputs.flatMap(({ name: input, outlet }) => {
-    return indexRanges(model, outlet, inner).map(({ least, below, isPartial, node }) =>
-      described({ kind: "indices", input, least: plain(least), below: plain(below), partial: isPartial }, node),
-    );
-  });
+  const tracer = new IndexTracer(inner);
+  const indices = model.inputs.flatMap(({ name: input, outlet }) =>
+    tracer
+      .rangesOf(model, outlet)
+      .map(({ least, below, isPartial, node }) =>
+        described({ kind: "indices", input, least: plain(least), below: plain(below), partial: isPartial }, node),
+      ),
+  );
   return [...limits.list().map(({ limit, node }) => described(limit, node)), ...indices];
 }

@@ -206,7 +206,8 @@ export class SizeLimits {
   /** A condition on several axes may limit each by itself: `1 ≤ batch*sequence` needs both to be at least 1. */
   private learnOfEachAxis(condition: NodeCondition): void {
     const symbols = symbolsIn(condition);
-    if (symbols.length > MAX_SEARCHED_SYMBOLS) return;
+    const isBetweenAxes = D.asSymbol(condition.left) && D.asSymbol(condition.right);
+    if (isBetweenAxes || symbols.length > MAX_SEARCHED_SYMBOLS) return;
     for (const { key } of symbols) {
       const axis = this.axes.get(key);
       if (!axis || this.implies(condition)) return;
