@@ -123,8 +123,9 @@ export async function checkPatches(
   const saved = new Matching(new Outline(model), comparison.other.outline);
   const doubted = suspects(patches, saved, comparison.evidence);
   // The patches vouch for the model as it is in memory, and so for the file only if that holds the same.
+  // A seed is one that the comparison has set.
   const isSavedWrongly = differencesOf(saved).some(
-    ({ constants, attributes }) => constants.length + attributes.length > 0,
+    ({ constants, attributes }) => constants.length > 0 || attributes.some(({ name }) => name !== "seed"),
   );
   if (doubted.length === 0 || isSavedWrongly) return verification;
   let isProved = true;

@@ -142,7 +142,7 @@ test("an engine is unproved on an output that was always empty", async () => {
 describe("a patch that no run reaches is checked on its own", () => {
   const model = buildModel({ x: ["n", 2] }, (g, { x }) => {
     const positive = g.op("Relu", [g.op("Sigmoid", [g.op("Clip", [picked(g, x), -3, 3])])]);
-    return g.op("Transpose", [g.op("Transpose", [positive])]);
+    return [g.op("Transpose", [g.op("Transpose", [positive])]), g.op("RandomNormalLike", [x])];
   });
   const check = async (type, replace) => {
     const rewrite = (node, patch) => patch.replace(node, replace(patch, node.input()));
@@ -152,7 +152,11 @@ describe("a patch that no run reaches is checked on its own", () => {
 
   test("and passes if it is sound", async () => {
     const { verification } = await optimizeAndVerify(model);
-    expect(verification).toMatchObject({ status: "same", unproved: [], outputs: [{ status: "unproved" }] });
+    expect(verification).toMatchObject({
+      status: "same",
+      unproved: [],
+      outputs: [{ status: "unproved" }, { status: "random" }],
+    });
     expect(verification.checkedAlone).toBeGreaterThan(0);
   });
 
