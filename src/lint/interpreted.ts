@@ -4,9 +4,9 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf } from "../graph/op.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
-import { createWasmDevice } from "../kernels/index.ts";
-import { standalone } from "../runtime/bodies.ts";
-import { lower } from "../runtime/lower/lower.ts";
+import { createWasmDevice } from "../backends/cpu/index.ts";
+import { standalone } from "../lower/bodies.ts";
+import { lower } from "../lower/lower.ts";
 import { Machine } from "../runtime/machine.ts";
 
 /** What follows a value of unknown shape is planned anew when the model runs, so nothing can be said of it here. */

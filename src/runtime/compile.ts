@@ -4,17 +4,17 @@ import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
 import { keepAll } from "../host/host.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
-import { createNativeDevice, createWasmDevice } from "../kernels/index.ts";
+import { createNativeDevice, createWasmDevice } from "../backends/cpu/index.ts";
 import { checkOptions } from "../options.ts";
 import { copyValue } from "../tensor/value.ts";
-import { createEngine } from "./bodies.ts";
+import { createEngine } from "../lower/bodies.ts";
 import type { SessionPort } from "./feeds.ts";
 import { dataFilesOf } from "./files.ts";
 import { Machine } from "./machine.ts";
 import { COMPILE_OPTIONS, type CompileOptions, settled } from "./options.ts";
 import { Runner } from "./runner.ts";
 import { type Backend, type Ports, Session } from "./session.ts";
-import { requireSupport } from "./support.ts";
+import { requireSupport } from "../lower/support.ts";
 
 function shown(model: Model, { name, outlet, type }: Port): SessionPort {
   const fact = model.fact(outlet);

@@ -2,13 +2,13 @@
 import * as D from "../dims/index.ts";
 import { UnsupportedError } from "../errors.ts";
 import type { FileRanges } from "../host/host.ts";
-import { ALIGNMENT, type Device, type Launch, PAGE, type Region, type View } from "../kernels/contract.ts";
-import type { Kernel } from "../kernels/ir/kernel.ts";
-import { Schedule } from "../kernels/schedule.ts";
+import { ALIGNMENT, type Device, type Launch, PAGE, type Region, type View } from "../backends/cpu/contract.ts";
+import type { Kernel } from "../backends/cpu/ir/kernel.ts";
+import { Schedule } from "../backends/cpu/schedule.ts";
 import { isNarrow } from "../tensor/dtype.ts";
 import { type Place, Weight } from "../tensor/weight.ts";
 import { type Code, encodeCommands, regionsOf } from "./memory/commands.ts";
-import { type Block, Heap } from "./memory/heap.ts";
+import { type Block, Heap } from "../backends/cpu/memory/heap.ts";
 import type { Watcher } from "./steps.ts";
 
 /** Bytes of a weight that are read at a time. */

@@ -1,14 +1,14 @@
 /** A lowered graph, bound to sizes and run. What a call repeats is kept free of closures and lists, which allocate. */
 import type { OutletId } from "../graph/ids.ts";
-import { type Launch, type Region, type View, widthOf } from "../kernels/contract.ts";
+import { type Launch, type Region, type View, widthOf } from "../backends/cpu/contract.ts";
 import { type Shape, sameShape } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
-import { failureOf } from "./failures.ts";
+import { failureOf } from "../backends/cpu/failures.ts";
 import type { Inputs } from "./feeds.ts";
 import type { Linker, Machine } from "./machine.ts";
 import { type Code, commandBytes, encodeCommands } from "./memory/commands.ts";
-import type { Block } from "./memory/heap.ts";
+import type { Block } from "../backends/cpu/memory/heap.ts";
 import { type Lifetimes, lifetimesOf, planArena } from "./memory/plan.ts";
 import { type Entry, Recent } from "./recent.ts";
 import { Sizes } from "./sizes.ts";

@@ -10,7 +10,7 @@ import type { Value } from "../tensor/value.ts";
 import type { Inputs } from "./feeds.ts";
 import { Dispatcher, isSwitch, type Route, sizesFor } from "./routes.ts";
 import type { Sizes } from "./sizes.ts";
-import { analysisUpToForks, type Engine, Variant } from "./variant.ts";
+import { analysisUpToForks, type Engine, Variant } from "../lower/variant.ts";
 
 /** What a value's fact would be, had the model declared its type and rank and given each dynamic axis its own name. */
 function generalised(fact: Fact, value: Value, slot: number): Fact {

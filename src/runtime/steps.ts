@@ -2,7 +2,7 @@
 import type { Dim } from "../dims/index.ts";
 import type { Fact, Requirement } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
-import type { Launch, View } from "../kernels/contract.ts";
+import type { Launch, View } from "../backends/cpu/contract.ts";
 import type { Value } from "../tensor/value.ts";
 
 /** A node of the graph, for messages and the profile. */

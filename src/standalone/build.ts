@@ -1,7 +1,7 @@
 /** A model as code that needs no runtime. */
 import { toUtf8 } from "../formats/bytes.ts";
 import type { Model } from "../graph/model.ts";
-import { encodeKernels } from "../kernels/wasm/device.ts";
+import { encodeKernels } from "../backends/cpu/wasm/device.ts";
 import { writeC } from "./c.ts";
 import { writeModule, writeTypes } from "./javascript.ts";
 import { scriptOf } from "./script.ts";

@@ -1,9 +1,9 @@
 /** A script as an ES module and its types. A name from the model reaches them only inside a string literal. */
 import * as D from "../dims/index.ts";
 import { quote } from "../errors.ts";
-import { ALIGNMENT, COMMAND, WORD_BYTES } from "../kernels/index.ts";
-import { MAX_PAGES } from "../kernels/wasm/encoding.ts";
-import { FAILED } from "../kernels/wasm/translate.ts";
+import { ALIGNMENT, COMMAND, WORD_BYTES } from "../backends/cpu/index.ts";
+import { MAX_PAGES } from "../backends/cpu/wasm/encoding.ts";
+import { FAILED } from "../backends/cpu/wasm/translate.ts";
 import { type DType, storageClass } from "../tensor/dtype.ts";
 import type { Script, ScriptPort } from "./script.ts";
 import { type Dialect, indented, statementsOf } from "./statements.ts";

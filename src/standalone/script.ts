@@ -10,17 +10,17 @@ import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model, Port } from "../graph/model.ts";
 import { isOp } from "../graph/op.ts";
-import { ALIGNMENT, createWasmDevice, type Kernel, type Region, type View, widthOf } from "../kernels/index.ts";
-import { createEngine } from "../runtime/bodies.ts";
+import { ALIGNMENT, createWasmDevice, type Kernel, type Region, type View, widthOf } from "../backends/cpu/index.ts";
+import { createEngine } from "../lower/bodies.ts";
 import { Machine } from "../runtime/machine.ts";
 import { lifetimesOf } from "../runtime/memory/plan.ts";
 import type { Program } from "../runtime/program.ts";
 import { distinct } from "../runtime/sizes.ts";
 import type { Guard, Plan, Step } from "../runtime/steps.ts";
-import { requireSupport } from "../runtime/support.ts";
-import { Variant } from "../runtime/variant.ts";
+import { requireSupport } from "../lower/support.ts";
+import { Variant } from "../lower/variant.ts";
 import { DTYPES, type DType, isNarrow } from "../tensor/dtype.ts";
-import { Slots } from "./slots.ts";
+import { Slots } from "../plan/slots.ts";
 
 export interface ScriptPort {
   readonly name: string;

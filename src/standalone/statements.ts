@@ -3,7 +3,7 @@
  * large shows as such and cannot wrap. Each target defines the few functions that are called here.
  */
 import * as D from "../dims/index.ts";
-import { ALIGNMENT, type View, widthOf } from "../kernels/index.ts";
+import { ALIGNMENT, type View, widthOf } from "../backends/cpu/index.ts";
 import type { Guard } from "../runtime/steps.ts";
 import type { DType } from "../tensor/dtype.ts";
 import type { Action, Address, Script, Source } from "./script.ts";

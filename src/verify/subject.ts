@@ -6,7 +6,7 @@ import { compile } from "../runtime/compile.ts";
 import { arrangeFeeds, type SessionPort } from "../runtime/feeds.ts";
 import type { ENGINES } from "../runtime/options.ts";
 import type { Session } from "../runtime/session.ts";
-import { requireSupport } from "../runtime/support.ts";
+import { requireSupport } from "../lower/support.ts";
 import type { Value } from "../tensor/value.ts";
 import type { Depth } from "./compare.ts";
 import { Evaluator, type RunSettings, Workbench } from "./evaluator.ts";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { test } from "vitest";
-import { attention } from "../../src/kernels/index.ts";
+import { attention } from "../../src/backends/cpu/index.ts";
 import * as F from "../../src/tensor/formula.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { assertClose } from "../support/close.js";

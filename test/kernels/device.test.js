@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { ALIGNMENT, copy, createWasmDevice, Schedule } from "../../src/kernels/index.ts";
-import { Builder } from "../../src/kernels/ir/builder.ts";
-import { constant } from "../../src/kernels/ir/value.ts";
+import { ALIGNMENT, copy, createWasmDevice, Schedule } from "../../src/backends/cpu/index.ts";
+import { Builder } from "../../src/backends/cpu/ir/builder.ts";
+import { constant } from "../../src/backends/cpu/ir/value.ts";
 
 test("memory past 4 GB is refused", () => {
   expect(() => createWasmDevice().reserve(2 ** 32 + 1)).toThrow(/4096 MiB: use the native engine/);

@@ -1,6 +1,6 @@
 /** Where libm's result is exact, a kernel's is too: a Cast, a Floor or an Equal after it would show one ulp. */
 import { describe, expect, test } from "vitest";
-import { pointwise } from "../../src/kernels/index.ts";
+import { pointwise } from "../../src/backends/cpu/index.ts";
 import * as F from "../../src/tensor/formula.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { gather } from "../../src/kernels/index.ts";
+import { gather } from "../../src/backends/cpu/index.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { seededTensor, shapes } from "../support/tensors.js";

@@ -1,8 +1,8 @@
 /** A small runtime for generators: it places regions, encodes commands, and checks that nothing strays. */
 import fc from "fast-check";
 import * as D from "../../src/dims/index.ts";
-import { ALIGNMENT, createNativeDevice, createWasmDevice, Schedule } from "../../src/kernels/index.ts";
-import { nativeFlavour } from "../../src/kernels/native/device.ts";
+import { ALIGNMENT, createNativeDevice, createWasmDevice, Schedule } from "../../src/backends/cpu/index.ts";
+import { nativeFlavour } from "../../src/backends/cpu/native/device.ts";
 import { storageClass } from "../../src/tensor/dtype.ts";
 import { forEachIndex, offsetOf, range, sizeOf, stridesOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";

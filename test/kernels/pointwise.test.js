@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { permuteLayout } from "../../src/dims/index.ts";
-import { copy, pointwise, supportsFormula } from "../../src/kernels/index.ts";
+import { copy, pointwise, supportsFormula } from "../../src/backends/cpu/index.ts";
 import { converterTo } from "../../src/tensor/convert.ts";
 import * as F from "../../src/tensor/formula.ts";
 import { range } from "../../src/tensor/shape.ts";

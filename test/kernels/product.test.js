@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { matmul } from "../../src/kernels/index.ts";
+import { matmul } from "../../src/backends/cpu/index.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";

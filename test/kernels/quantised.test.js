@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { test } from "vitest";
-import { blockProduct, centredPairs, matmul, signedPairs } from "../../src/kernels/index.ts";
+import { blockProduct, centredPairs, matmul, signedPairs } from "../../src/backends/cpu/index.ts";
 import * as F from "../../src/tensor/formula.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";

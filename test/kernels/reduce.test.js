@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { test } from "vitest";
-import { normalise, reduce, softmax } from "../../src/kernels/index.ts";
+import { normalise, reduce, softmax } from "../../src/backends/cpu/index.ts";
 import { forEachIndex, range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { test } from "vitest";
-import { blend } from "../../src/kernels/index.ts";
+import { blend } from "../../src/backends/cpu/index.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { assertClose } from "../support/close.js";
 import { seededTensor, shapes } from "../support/tensors.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { conv, pool } from "../../src/kernels/index.ts";
+import { conv, pool } from "../../src/backends/cpu/index.ts";
 import { forEachIndex, offsetOf, stridesOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";

@@ -1,6 +1,6 @@
 /** The error of each output of Winograd's convolution follows that output's own window. */
 import { describe, expect, test } from "vitest";
-import { conv } from "../../src/kernels/index.ts";
+import { conv } from "../../src/backends/cpu/index.ts";
 import { forEachIndex } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { seededTensor } from "../support/tensors.js";

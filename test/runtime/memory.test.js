@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { ALIGNMENT } from "../../src/kernels/index.ts";
-import { FreeList } from "../../src/runtime/memory/free-list.ts";
+import { ALIGNMENT } from "../../src/backends/cpu/index.ts";
+import { FreeList } from "../../src/backends/cpu/memory/free-list.ts";
 import { planArena } from "../../src/runtime/memory/plan.ts";
 
 test("live ranges are aligned and never overlap, and all come back", () => {

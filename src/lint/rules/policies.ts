@@ -4,7 +4,7 @@ import * as D from "../../dims/index.ts";
 import { quote } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
 import { opName } from "../../graph/op.ts";
-import { unsupportedNodes } from "../../runtime/support.ts";
+import { unsupportedNodes } from "../../lower/support.ts";
 import { didYouMean } from "../../suggest.ts";
 import { namePattern } from "../glob.ts";
 import { interpretedNodes } from "../interpreted.ts";

@@ -1,5 +1,5 @@
 import type { OutletId } from "../../graph/ids.ts";
-import type { Region } from "../../kernels/contract.ts";
+import type { Region } from "../../backends/cpu/contract.ts";
 import { regionsOf } from "../memory/commands.ts";
 import type { Plan, Step } from "../steps.ts";
 

@@ -1,6 +1,6 @@
 import type { Dim } from "../../dims/index.ts";
-import { COMMAND, type Executable, type Launch, type Region, WORD_BYTES } from "../../kernels/contract.ts";
-import type { Kernel } from "../../kernels/ir/kernel.ts";
+import { COMMAND, type Executable, type Launch, type Region, WORD_BYTES } from "../../backends/cpu/contract.ts";
+import type { Kernel } from "../../backends/cpu/ir/kernel.ts";
 
 /** Operations, or a quarter as many bytes, that make up for the microsecond or two of handing work to other threads. */
 const WORTH_SHARING = 200_000;

@@ -1,10 +1,10 @@
 /** The memory plan: when each region and value is first and last needed, and from that, where it lies. */
 import type { Dim } from "../../dims/index.ts";
 import { OutletId } from "../../graph/ids.ts";
-import type { Region } from "../../kernels/contract.ts";
+import type { Region } from "../../backends/cpu/contract.ts";
 import { readBy, writtenBy } from "../lower/prune.ts";
 import type { Plan, Segment, Step } from "../steps.ts";
-import { FreeList } from "./free-list.ts";
+import { FreeList } from "../../backends/cpu/memory/free-list.ts";
 
 export interface Lifetimes {
   readonly constants: ReadonlySet<Region>;

@@ -3,7 +3,7 @@ import { host } from "#host";
 import * as D from "../../dims/index.ts";
 import { OutletId } from "../../graph/ids.ts";
 import { type FileRanges, rangesOf } from "../../host/host.ts";
-import type { Region } from "../../kernels/contract.ts";
+import type { Region } from "../../backends/cpu/contract.ts";
 import type { DType } from "../../tensor/dtype.ts";
 import { Weight } from "../../tensor/weight.ts";
 

@@ -1,8 +1,8 @@
 /** What is stored of a compiled model: enough to run it again without the compiler. */
 import * as D from "../../dims/index.ts";
 import type { Condition, Fact } from "../../graph/fact.ts";
-import type { Launch, Region } from "../../kernels/contract.ts";
-import type { Kernel } from "../../kernels/ir/kernel.ts";
+import type { Launch, Region } from "../../backends/cpu/contract.ts";
+import type { Kernel } from "../../backends/cpu/ir/kernel.ts";
 import { Weight } from "../../tensor/weight.ts";
 import type { Inputs, SessionPort } from "../feeds.ts";
 import type { Machine } from "../machine.ts";

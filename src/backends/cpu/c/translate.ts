@@ -1,0 +1,187 @@
+/** The IR as C with vector extensions. Only numbers are taken from a kernel, so no text of a model can reach it. */
+import { range } from "../../../tensor/shape.ts";
+import type { Block, Kernel, Routine, Store } from "../ir/kernel.ts";
+import { routinesOf } from "../ir/routine.ts";
+import {
+  type Cell,
+  isNarrowCell,
+  isVector,
+  type NarrowCell,
+  type Operation,
+  type Type,
+  type Value,
+} from "../ir/value.ts";
+import { INTEGER_PRELUDE } from "./integers.ts";
+import { prelude } from "./prelude.ts";
+
+/** Integers must wrap, and each float operation round by itself, as the IR says. */
+export const C_FLAGS = ["-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-tree-vectorize"];
+
+const TYPES: Record<Type, string> = {
+  index: "intptr_t",
+  bool: "int",
+  i32: "int32_t",
+  i64: "int64_t",
+  f32: "float",
+  vf32: "vf32",
+  vi32: "vi32",
+  vbool: "vi32",
+};
+
+type WholeCell = Exclude<Cell, NarrowCell>;
+
+const CELLS: Record<WholeCell, string> = {
+  i8: "int8_t",
+  u8: "uint8_t",
+  i16: "int16_t",
+  u16: "uint16_t",
+  i32: "int32_t",
+  u32: "uint32_t",
+  i64: "int64_t",
+  f32: "float",
+  vf32: "vf32",
+};
+
+const INFIX: Partial<Record<Operation, string>> = {
+  add: "+",
+  sub: "-",
+  mul: "*",
+  div: "/",
+  rem: "%",
+  and: "&",
+  or: "|",
+  xor: "^",
+  shl: "<<",
+  shr: ">>",
+  eq: "==",
+  ne: "!=",
+  lt: "<",
+  le: "<=",
+};
+
+function floatLiteral(value: number): string {
+  const single = Math.fround(value);
+  if (Number.isNaN(single)) return '__builtin_nanf("")';
+  if (!Number.isFinite(single)) return `(${single < 0 ? "-" : ""}__builtin_inff())`;
+  return Object.is(single, -0) ? "(-0.0f)" : `(${single.toExponential(9)}f)`;
+}
+
+function literal(type: Type, value: number | bigint): string {
+  if (type === "f32") return floatLiteral(Number(value));
+  if (type === "vf32") return `splat_vf32(${floatLiteral(Number(value))})`;
+  if (isVector(type)) return `splat_vi32(${type === "vbool" ? -Number(value) | 0 : Number(value) | 0})`;
+  const whole = BigInt(value);
+  // The least int64 has no literal of its own.
+  return `((${TYPES[type]})${whole > -(2n ** 63n) && whole < 2n ** 63n ? whole : `${BigInt.asUintN(64, whole)}u`})`;
+}
+
+function converted(from: Value, type: Type): string {
+  const x = expression(from);
+  if (from.type === "vf32") return `truncate_vi32(${x})`;
+  if (type === "vf32") return `__builtin_convertvector(${x}, vf32)`;
+  if (from.type === "f32") return `((${TYPES[type]})truncate_${type === "i32" ? "i32" : "i64"}(${x}))`;
+  return `((${TYPES[type]})${x})`;
+}
+
+function extreme(op: "min" | "max", a: Value, b: Value): string {
+  if (a.type === "vi32") return `${op}_vi32(${expression(a)}, ${expression(b)})`;
+  if (a.type !== "vf32") return `((${TYPES[a.type]})${op}_integer(${expression(a)}, ${expression(b)}))`;
+  const isNumber = ({ known }: Value) => known !== undefined && !Number.isNaN(known);
+  const [first, second] = isNumber(a) ? [b, a] : [a, b];
+  const name = isNumber(second) ? { min: "lesser", max: "greater" }[op] : `${op}_vf32`;
+  return `${name}(${expression(first)}, ${expression(second)})`;
+}
+
+const place = (cell: WholeCell, address: Value, offset: number) =>
+  `*(stored_${CELLS[cell]} *)(${expression(address)} + ${offset})`;
+
+function expression({ type, term, args }: Value): string {
+  const own = TYPES[type];
+  const operands = () => args.map(expression);
+  switch (term.op) {
+    case "constant":
+      return literal(type, term.value);
+    case "local":
+      return `v${term.slot}`;
+    case "argument":
+      return `args[${term.slot}]`;
+    case "parameter":
+      return `p${term.slot}`;
+    case "task":
+    case "scratch":
+      return term.op;
+    case "load": {
+      if (isNarrowCell(term.cell)) return `load_${term.cell}(${operands()} + ${term.offset})`;
+      const loaded = place(term.cell, args[0], term.offset);
+      return isVector(type) && term.cell !== "vf32" ? `splat_${own}(${loaded})` : `((${own})${loaded})`;
+    }
+    case "lane":
+      return `${operands()}[${term.lane}]`;
+    case "shuffle":
+      return `SHUFFLE(${operands()}, ${term.lanes})`;
+    case "splat":
+      return `splat_${own}(${operands()})`;
+    case "pack":
+      return `((${own}){${operands()}})`;
+    case "bitcast":
+      return `((${own})${operands()})`;
+    case "convert":
+      return converted(args[0], type);
+    case "select": {
+      const [a, b, condition] = operands();
+      return isVector(type) ? `select_${own}(${a}, ${b}, ${condition})` : `(${condition} ? ${a} : ${b})`;
+    }
+    case "min":
+    case "max":
+      return extreme(term.op, args[0], args[1]);
+    case "neg":
+      return `(-${operands()})`;
+    default: {
+      const infix = INFIX[term.op];
+      return infix ? `(${operands().join(` ${infix} `)})` : `${term.op}_${own}(${operands()})`;
+    }
+  }
+}
+
+function store({ cell, address, offset, value, count }: Store): string {
+  const operands = `${expression(address)} + ${offset}, ${expression(value)}`;
+  if (isNarrowCell(cell)) return `store_low${cell.replace(/\D+/, "")}(${operands});`;
+  if (count) return `store_lanes(${operands}, ${expression(count)});`;
+  return `${place(cell, address, offset)} = ${expression(value)};`;
+}
+
+function block(statements: Block, routines: readonly Routine[]): string {
+  const lines = statements.map((statement) => {
+    if (statement.kind === "set") return `v${statement.slot} = ${expression(statement.value)};`;
+    if (statement.kind === "store") return store(statement);
+    if (statement.kind === "fail") return "return 1;";
+    if (statement.kind === "prefetch") return `__builtin_prefetch((void *)${expression(statement.address)}, 0, 2);`;
+    if (statement.kind === "call")
+      return `routine${routines.indexOf(statement.callee)}(${statement.args.map(expression)});`;
+    const [condition, body] = [expression(statement.condition), block(statement.body, routines)];
+    if (statement.kind === "repeat") return `do ${body} while (${condition});`;
+    return `if (${condition}) ${body}${statement.otherwise.length > 0 ? ` else ${block(statement.otherwise, routines)}` : ""}`;
+  });
+  return `{\n${lines.join("\n")}\n}`;
+}
+
+const PARAMETERS = "const int64_t *args, intptr_t task, intptr_t scratch";
+
+function definition(head: string, { locals, body }: Kernel, routines: readonly Routine[]): string {
+  const declarations = locals.map((type, slot) => `${TYPES[type]} v${slot};`).join(" ");
+  return `static __attribute__((noinline)) int ${head} {\n${declarations}\n${block(body, routines)}\nreturn 0;\n}\n`;
+}
+
+/** A C file that defines the table `tgc_kernels`. A kernel gives 1 if it fails. */
+export function translateToC(kernels: readonly Kernel[], lanes: number, linkage: "" | "static " = ""): string {
+  const table = `${linkage}int (*const tgc_kernels[])(${PARAMETERS}) = {${kernels.map((_, i) => `kernel${i}, `).join("")}0};\n`;
+  const routines = routinesOf(kernels);
+  const indices = ({ parameters }: Routine) => range(parameters).map((slot) => `intptr_t p${slot}`);
+  return [
+    prelude(lanes),
+    INTEGER_PRELUDE,
+    ...routines.map((routine, i) => definition(`routine${i}(${indices(routine)})`, routine, routines)),
+    ...kernels.map((kernel, i) => definition(`kernel${i}(${PARAMETERS})`, kernel, routines)),
+    table,
+  ].join("\n");
+}

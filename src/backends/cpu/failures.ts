@@ -1,0 +1,43 @@
+/** Explains why a kernel failed. It only says that it did, so its operands are read back and searched. */
+import type { Dim } from "../../dims/index.ts";
+import { InputError } from "../../errors.ts";
+import { type Check, type View, widthOf } from "./contract.ts";
+import { indexOutOfRange } from "../../tensor/indices.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import type { Heap } from "./memory/heap.ts";
+import type { Step } from "../../runtime/steps.ts";
+
+/** The memory of a run, at its sizes. */
+export interface RunMemory {
+  readonly heap: Heap;
+  sizeOf(dim: Dim): number;
+  addressOf(region: View["region"]): number;
+}
+
+/** The elements of a view, without the repeats of its broadcast axes. */
+function contentsOf({ region, dtype, shape, strides, offset }: View, { heap, sizeOf, addressOf }: RunMemory): Tensor {
+  const { storage } = heap.read(addressOf(region), dtype, [sizeOf(region.bytes) / widthOf(dtype)]);
+  const steps = strides.map(sizeOf);
+  const extents = shape.map(sizeOf).map((extent, axis) => (steps[axis] === 0 ? Math.min(extent, 1) : extent));
+  return new Tensor(dtype, extents, storage, steps, sizeOf(offset));
+}
+
+function complaintOf(check: Check, memory: RunMemory): string | undefined {
+  const size = memory.sizeOf(check.size);
+  const [least, greatest] = check.kind === "index" ? [-size, size - 1] : [0, size];
+  for (const value of contentsOf(check.values, memory).data as Iterable<number | bigint>) {
+    if (value >= least && value <= greatest) continue;
+    return check.kind === "index"
+      ? indexOutOfRange(value, size)
+      : `a sequence's length is ${value}, but must be from 0 to ${size}`;
+  }
+  return undefined;
+}
+
+/** The error for a launch that has just failed. */
+export function failureOf({ launch, nodes }: Extract<Step, { kind: "launch" }>, memory: RunMemory): Error {
+  const node = nodes[0].described;
+  const complaint = launch.checks?.map((check) => complaintOf(check, memory)).find(Boolean);
+  if (!complaint) return new Error(`the kernel of ${node} failed, though its operands pass its checks`);
+  return new InputError(`${node}: ${complaint}`, { kind: "index" });
+}

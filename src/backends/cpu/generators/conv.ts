@@ -1,0 +1,187 @@
+import * as D from "../../../dims/index.ts";
+import { isFloat } from "../../../tensor/dtype.ts";
+import { range } from "../../../tensor/shape.ts";
+import { CACHE_LINE, type Epilogue, type Target, type View } from "../contract.ts";
+import type { Builder } from "../ir/builder.ts";
+import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
+import { type Finish, type Sliding, slideWindow } from "../loops/windows.ts";
+import type { Schedule, Work } from "../schedule.ts";
+import { allocateInside, channelsLast, channelsLastOrder, hasMargins, type Margins, padded } from "./channels-last.ts";
+import { copy } from "./pointwise.ts";
+import { product } from "./product.ts";
+import { winograd, winogradSide } from "./winograd.ts";
+import type { OutputSide } from "./winograd-transforms.ts";
+
+export interface ConvSpec extends Omit<Sliding, "window"> {
+  /** [N, C, ...spatial] */
+  readonly input: View;
+  /** [O, C / groups, ...window], all static. */
+  readonly weights: View;
+  readonly output: View;
+  readonly groups: number;
+  readonly epilogue?: Epilogue;
+}
+
+type Plan = Required<ConvSpec> & Sliding;
+
+/** The padded input must reach as far as the last window. */
+function marginsOf(spec: ConvShape): Margins {
+  const { output, strides, dilations, padsBefore } = spec;
+  const { window } = sizesOf(spec);
+  const reach = (extent: D.Dim, i: number) =>
+    D.add(D.mul(D.sub(extent, 1), strides[i]), (window[i] - 1) * dilations[i], 1);
+  return { before: padsBefore, atLeast: output.shape.slice(2).map(reach) };
+}
+
+/** Each group is a product, whose A is a view of the padded input in which neighbouring rows overlap. */
+function implicitProduct(s: Schedule, plan: Plan): void {
+  const { weights, output, groups, epilogue, window, strides, dilations } = plan;
+  const [batch, , ...extents] = output.shape;
+  const [outputsPerGroup, inputsPerGroup] = [D.floorDiv(weights.shape[0], groups), weights.shape[1]];
+  const input = padded(s, plan.input, marginsOf(plan));
+
+  const [imageStep, channelStep, ...steps] = input.strides;
+  const scaled = (factors: readonly number[]) => steps.map((step, axis) => D.mul(step, factors[axis]));
+  const a: View = {
+    ...input,
+    shape: [groups, batch, ...extents, ...window, inputsPerGroup],
+    strides: [D.mul(channelStep, inputsPerGroup), imageStep, ...scaled(strides), ...scaled(dilations), channelStep],
+  };
+  /** Splits the output channels into [groups, ..., channel of the group], around the other axes. */
+  const byGroup = (view: View, channelAxis: number, others: readonly number[]): View => {
+    const { shape, strides: kept } = D.permuteLayout(view, others);
+    const step = view.strides[channelAxis];
+    return {
+      ...view,
+      shape: [groups, ...shape, outputsPerGroup],
+      strides: [D.mul(step, outputsPerGroup), ...kept, step],
+    };
+  };
+  const spatial = range(output.shape.length).slice(2);
+  const asResult = (view: View) => byGroup(view, 1, [0, ...spatial]);
+  product(s, "conv", {
+    a,
+    b: byGroup(weights, 0, [...spatial, 1]),
+    output: asResult(output),
+    epilogue: { formula: epilogue.formula, inputs: epilogue.inputs.map(asResult) },
+    batchRank: 1,
+  });
+}
+
+/** `weights` lie as [group, ...window, C]. */
+function emitDepthwise(k: Builder, plan: Plan & { group: number }): Work {
+  const { input, weights, output, epilogue, group } = plan;
+  const finish: Finish = (streams, lanes, sum) => emitFormula(k, epilogue.formula, streams, lanes, sum);
+  return slideWindow(k, input, [output, ...epilogue.inputs], plan, { kind: "weighted", weights, group }, () => finish);
+}
+
+/** [N, groups * inputs, ...spatial] as [N, groups * outputs, inputs, ...spatial]: what each output channel reads. */
+function inputsOfOutputs(s: Schedule, input: View, groups: number, inputs: number, outputs: number): View {
+  const [[batch, , ...extents], [imageStep, channelStep, ...steps]] = [input.shape, input.strides];
+  const own: View = {
+    ...input,
+    shape: [batch, groups, inputs, ...extents],
+    strides: [imageStep, D.mul(channelStep, inputs), channelStep, ...steps],
+  };
+  if (outputs === 1) return channelsLast(s, own);
+  const result = s.allocate("float32", own.shape.with(1, groups * outputs), {
+    order: channelsLastOrder(own.shape.length),
+  });
+  const shape = [...own.shape, outputs];
+  copy(
+    s,
+    { ...own, shape, strides: [...own.strides, 0] },
+    { ...result, shape, strides: [...result.strides.with(1, outputs), 1] },
+  );
+  return result;
+}
+
+/** Whether a vector holds whole groups, with their outputs in the lanes of their inputs. */
+const liesInLanes = ({ lanes }: Target, inputs: number, outputs: number) => inputs === outputs && lanes % inputs === 0;
+
+/**
+ * Lanes run across the groups. A group's inputs are shuffled within the vector if it holds them, and are otherwise one
+ * more axis of the window, with a single position.
+ */
+function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): void {
+  const { groups, window, strides, dilations, padsBefore, output, epilogue } = plan;
+  const { shape } = plan.weights;
+  const weights = s.packed(plan.weights, "depthwise", (constant) => {
+    // An odd number of cache lines from one tap to the next spreads a channel's weights over the cache's sets.
+    const perLine = CACHE_LINE / 4;
+    const pitch = perLine * (Math.ceil((groups * outputs) / perLine) | 1);
+    const rows = s.allocate("float32", shape.with(0, pitch), { order: [...range(shape.length).slice(1), 0], constant });
+    const packed = { ...rows, shape };
+    copy(s, plan.weights, packed);
+    return packed;
+  });
+  if (liesInLanes(s.target, inputs, outputs)) {
+    s.launch("depthwise", emitDepthwise, { ...plan, input: channelsLast(s, plan.input), weights, group: inputs });
+    return;
+  }
+  const deepened = (view: View): View => ({
+    ...view,
+    shape: view.shape.toSpliced(2, 0, 1),
+    strides: view.strides.toSpliced(2, 0, 0),
+  });
+  s.launch("depthwise", emitDepthwise, {
+    input: inputsOfOutputs(s, plan.input, groups, inputs, outputs),
+    weights,
+    output: deepened(output),
+    epilogue: { formula: epilogue.formula, inputs: epilogue.inputs.map(deepened) },
+    groups,
+    group: 1,
+    window: [inputs, ...window],
+    strides: [1, ...strides],
+    dilations: [1, ...dilations],
+    padsBefore: [0, ...padsBefore],
+  });
+}
+
+/** What chooses a convolution's method. */
+export interface ConvShape extends Omit<ConvSpec, "input" | "weights" | "output" | "epilogue"> {
+  readonly input: Pick<View, "dtype" | "shape">;
+  readonly weights: Pick<View, "shape">;
+  readonly output: Pick<View, "shape">;
+}
+
+function sizesOf({ weights, groups }: ConvShape) {
+  if (!D.isStatic(weights.shape)) throw new TypeError("a convolution's weights must have a static shape");
+  const [outputs, inputsPerGroup, ...window] = weights.shape;
+  return { outputs, inputsPerGroup, outputsPerGroup: outputs / groups, window };
+}
+
+/** For each tap. Shuffling reads the input once for each member of a group, and beyond this a product with full lanes wins. */
+const MAX_SHUFFLED_WEIGHTS = 4096;
+
+/** A number is the side of Winograd's patches. */
+function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean): OutputSide | "depthwise" | "product" {
+  const { input, output, strides, dilations, groups } = spec;
+  const { outputs, inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
+  if (!isFloat(input.dtype)) return "product";
+  const isDense3x3 = groups === 1 && `${window}` === "3,3" && [...strides, ...dilations].every((step) => step === 1);
+  const side = isDense3x3 && hasConstantWeights && winogradSide(target, outputs, inputsPerGroup, output.shape);
+  // A product leaves lanes empty if a group has fewer outputs than a vector holds, but each further input costs a copy.
+  const isNarrow =
+    inputsPerGroup === 1 ? outputsPerGroup < target.lanes : Math.max(inputsPerGroup, outputsPerGroup) < 4;
+  const isWorthIt = outputsPerGroup < target.lanes || outputs * inputsPerGroup < MAX_SHUFFLED_WEIGHTS;
+  const suitsLanes = isNarrow || (liesInLanes(target, inputsPerGroup, outputsPerGroup) && isWorthIt);
+  return side || (groups > 1 && outputs * inputsPerGroup > 0 && suitsLanes ? "depthwise" : "product");
+}
+
+/** Memory for an input that would otherwise be copied into its padding, if the weights are constant. */
+export function allocateConvInput(s: Schedule, spec: ConvShape): View | undefined {
+  const [{ dtype, shape }, margins] = [spec.input, marginsOf(spec)];
+  const isCopied = methodOf(s.target, spec, true) === "product" && hasMargins(shape, margins);
+  return isCopied ? allocateInside(s, dtype, shape, margins) : undefined;
+}
+
+export function conv(s: Schedule, spec: ConvSpec): void {
+  const { input, weights, output, strides, dilations, padsBefore, groups, epilogue = NO_EPILOGUE } = spec;
+  const { inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
+  const plan = { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window };
+  const method = methodOf(s.target, spec, weights.region.constant);
+  if (method === "product") implicitProduct(s, plan);
+  else if (method === "depthwise") depthwise(s, plan, inputsPerGroup, outputsPerGroup);
+  else winograd(s, { input, weights, output, padsBefore, epilogue, side: method });
+}

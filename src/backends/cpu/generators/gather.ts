@@ -1,0 +1,96 @@
+/** Reading and writing where indices say. */
+import * as D from "../../../dims/index.ts";
+import type { Formula } from "../../../tensor/formula.ts";
+import { range } from "../../../tensor/shape.ts";
+import type { Check, View } from "../contract.ts";
+import type { Builder } from "../ir/builder.ts";
+import { lift, type Value } from "../ir/value.ts";
+import { coalesce, forEachPosition, splitLast } from "../loops/axes.ts";
+import { emitFormula } from "../loops/formula.ts";
+import { forEachVector, type Stream, streamsAlong } from "../loops/lanes.ts";
+import { Pointer } from "../loops/pointer.ts";
+import type { Schedule, Work } from "../schedule.ts";
+import { asBits, emitCopyRun, forEachRun } from "./pointwise.ts";
+
+/** An axis that is chosen by index. A negative index counts from the end, and one out of range fails the run. */
+export interface Lookup {
+  readonly indices: View;
+  readonly extent: D.Dim;
+  readonly stride: D.Dim;
+}
+
+/** The element at `i` lies Σ indices[i] * stride beyond base[i]. The base and all the indices have one shape. */
+export interface Indexed {
+  readonly base: View;
+  readonly lookups: readonly Lookup[];
+}
+
+const viewsOf = ({ base, lookups }: Indexed) => [base, ...lookups.map(({ indices }) => indices)];
+
+const checksOf = ({ lookups }: Indexed): Check[] =>
+  lookups.map(({ indices, extent }) => ({ kind: "index", values: indices, size: extent }));
+
+/**
+ * Visits a run of a plain view and of an indexed one, whose streams follow it: whole if it shares its indices, and
+ * otherwise an element at a time.
+ */
+function forEachStretch(
+  k: Builder,
+  lookups: readonly Lookup[],
+  [plain, base, ...indices]: readonly Stream[],
+  [extent, count]: readonly [D.Dim, Value],
+  visit: (plain: Stream, indexed: Stream, extent: D.Dim, count: Value) => void,
+): void {
+  const varies = (n: number) => indices[n].stride.known !== 0;
+  const follow = (first: Pointer, which: readonly number[], i: Value) =>
+    which.reduce((at, n) => {
+      const size = k.size(lookups[n].extent).convert("i64");
+      const given = k.let(indices[n].first.plus(i.mul(indices[n].stride)).load("i64"));
+      const index = k.let(given.lt(0).select(given.add(size), given));
+      k.if(index.lt(0).or(size.le(index)), () => k.fail());
+      return at.plus(index.convert("index").mul(k.size(lookups[n].stride))).pin(k);
+    }, first);
+  const [varying, shared] = [true, false].map((is) => range(lookups.length).filter((n) => varies(n) === is));
+  const first = follow(base.first, shared, lift(0));
+  const lone = (at: Pointer): Stream => ({ first: at, stride: lift(1) });
+  if (varying.length === 0) visit(plain, { ...base, first }, extent, count);
+  else
+    k.for(0, count, 1, (i) => {
+      const chosen = follow(first.plus(i.mul(base.stride)), varying, i);
+      visit(lone(plain.first.plus(i.mul(plain.stride))), lone(chosen), 1, lift(1));
+    });
+}
+
+const emitGather = (k: Builder, { from, to }: { from: Indexed; to: View }): Work => ({
+  tasks: forEachRun(k, [to, ...viewsOf(from)], (streams, ...run) =>
+    forEachStretch(k, from.lookups, streams, run, (output, data, extent, count) =>
+      emitCopyRun(k, [output, data], extent, count),
+    ),
+  ),
+  checks: checksOf(from),
+});
+
+export function gather(s: Schedule, from: Indexed, to: View): void {
+  s.launch("gather", emitGather, { from: { ...from, base: asBits(from.base) }, to: asBits(to) });
+}
+
+/** Updates may meet, so one task makes them all, in row-major order. */
+function emitScatter(k: Builder, { from, to, combine }: { from: View; to: Indexed; combine?: Formula }): Work {
+  const views = [from, ...viewsOf(to)];
+  const [outer, inner] = splitLast(coalesce(views, range(from.shape.length)), views.length);
+  const origins = views.map((view, i) => Pointer.to(k, i === 1 ? "write" : "read", view));
+  forEachPosition(k, origins, outer, (at) => {
+    const run = [inner.extent, k.size(inner.extent)] as const;
+    forEachStretch(k, to.lookups, streamsAlong(k, at, inner), run, (update, target, extent, count) => {
+      if (combine) forEachVector(k, extent, count, (lanes) => emitFormula(k, combine, [target, target, update], lanes));
+      else emitCopyRun(k, [target, update], extent, count);
+    });
+  });
+  return { tasks: D.min(D.product(from.shape), 1), checks: checksOf(to) };
+}
+
+/** `combine` is a formula of what is there and the update. Without it, the last update stays. */
+export function scatter(s: Schedule, from: View, to: Indexed, combine?: Formula): void {
+  const plan = combine ? { from, to, combine } : { from: asBits(from), to: { ...to, base: asBits(to.base) } };
+  s.launch("scatter", emitScatter, plan);
+}

@@ -1,0 +1,106 @@
+/** Reductions, and the functions that are built from them. */
+import * as D from "../../../dims/index.ts";
+import type { Epilogue, View } from "../contract.ts";
+import type { Builder } from "../ir/builder.ts";
+import { apply, type Value } from "../ir/value.ts";
+import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
+import { asVector, type Lanes, read, type Stream, write } from "../loops/lanes.ts";
+import { forEachLine, MAX, type Monoid, SUM } from "../loops/lines.ts";
+import * as math from "../loops/math.ts";
+import type { Schedule, Work } from "../schedule.ts";
+
+const MONOIDS = {
+  sum: SUM,
+  mean: SUM,
+  max: MAX,
+  min: { identity: Infinity, combine: (a, b) => a.min(b) },
+  prod: { identity: 1, combine: (a, b) => a.mul(b) },
+} satisfies Record<string, Monoid>;
+
+const [OUTPUT, INPUT] = [0, 1];
+
+const reader =
+  (k: Builder, view: number) =>
+  (streams: readonly Stream[], lanes: Lanes): Value =>
+    asVector(read(k, streams[view], lanes));
+
+export interface ReduceSpec {
+  readonly kind: keyof typeof MONOIDS;
+  readonly input: View;
+  readonly axes: readonly number[];
+  /** Keeps the reduced axes, as 1. */
+  readonly output: View;
+}
+
+function emitReduce(k: Builder, { kind, input, axes, output }: ReduceSpec): Work {
+  const strides = output.strides.map((stride, axis) => (axes.includes(axis) ? 0 : stride));
+  const tasks = forEachLine(k, [{ ...output, shape: input.shape, strides }, input], axes, (line) => {
+    const total = line.fold(MONOIDS[kind], reader(k, INPUT));
+    line.store(kind === "mean" ? total.div(line.length.max(1)) : total);
+  });
+  return { tasks, flops: D.product(input.shape) };
+}
+
+export function reduce(s: Schedule, spec: ReduceSpec): void {
+  s.launch("reduce", emitReduce, spec);
+}
+
+export interface SoftmaxSpec {
+  readonly input: View;
+  readonly axis: number;
+  readonly log: boolean;
+  readonly output: View;
+}
+
+/** softmax(x) = e^(x - max x) / Σ e^(x - max x) */
+function emitSoftmax(k: Builder, { input, axis, log, output }: SoftmaxSpec): Work {
+  const [x, stored] = [reader(k, INPUT), reader(k, OUTPUT)];
+  const tasks = forEachLine(k, [output, input], [axis], (line) => {
+    const greatest = line.fold(MAX, x);
+    const raised: typeof x = (streams, lanes) => {
+      const power = k.let(math.raisedExp(k, k.let(x(streams, lanes).sub(greatest))));
+      if (!log) write(k, streams[OUTPUT], lanes, power);
+      return power;
+    };
+    const total = line.fold(SUM, raised, true);
+    const correction = k.let(log ? math.log(k, k.let(total.mul(2 ** -math.RAISE))) : math.floats(1).div(total));
+    line.sweep((streams, lanes) => {
+      const result = log ? x(streams, lanes).sub(greatest).sub(correction) : stored(streams, lanes).mul(correction);
+      write(k, streams[OUTPUT], lanes, result);
+    });
+  });
+  return { tasks, flops: D.mul(5, D.product(input.shape)) };
+}
+
+export function softmax(s: Schedule, spec: SoftmaxSpec): void {
+  s.launch("softmax", emitSoftmax, spec);
+}
+
+export interface NormaliseSpec {
+  readonly input: View;
+  readonly axes: readonly number[];
+  readonly epsilon: number;
+  readonly subtractMean: boolean;
+  readonly output: View;
+  readonly epilogue?: Epilogue;
+}
+
+/** d / √(mean(d²) + ε), where d is x or x - mean(x) */
+function emitNormalise(k: Builder, spec: NormaliseSpec): Work {
+  const { input, axes, epsilon, subtractMean, output, epilogue = NO_EPILOGUE } = spec;
+  const x = reader(k, INPUT);
+  const tasks = forEachLine(k, [output, input, ...epilogue.inputs], axes, (line) => {
+    const mean = subtractMean ? k.let(line.fold(SUM, x).div(line.length)) : undefined;
+    const deviation: typeof x = (streams, lanes) => (mean ? k.let(x(streams, lanes).sub(mean)) : x(streams, lanes));
+    const squares = line.fold(SUM, (streams, lanes) => math.wholePower(k, deviation(streams, lanes), 2));
+    const scale = k.let(math.floats(1).div(apply("sqrt", squares.div(line.length).add(epsilon))));
+    line.sweep((streams, lanes) =>
+      emitFormula(k, epilogue.formula, streams.toSpliced(INPUT, 1), lanes, deviation(streams, lanes).mul(scale)),
+    );
+  });
+  return { tasks, flops: D.mul(subtractMean ? 6 : 3, D.product(input.shape)) };
+}
+
+export function normalise(s: Schedule, spec: NormaliseSpec): void {
+  s.launch("normalise", emitNormalise, spec);
+}

@@ -1,0 +1,140 @@
+/** Work that goes along a line an element at a time: running totals, reductions of integers, and searches. */
+import * as D from "../../../dims/index.ts";
+import { integerRange, isFloat } from "../../../tensor/dtype.ts";
+import type { View } from "../contract.ts";
+import type { Builder } from "../ir/builder.ts";
+import { apply, constant, lift, type Value } from "../ir/value.ts";
+import * as Axes from "../loops/axes.ts";
+import { Pointer } from "../loops/pointer.ts";
+import type { Schedule, Work } from "../schedule.ts";
+
+/** `outputs` have the input's rank, and differ from it only along `axes`. `body` gets the input's line first. */
+function forEachScalarLine(
+  k: Builder,
+  input: View,
+  outputs: readonly View[],
+  axes: readonly number[],
+  body: (starts: readonly Pointer[]) => void,
+): Work {
+  const views = [input, ...outputs];
+  const kept = D.axisOrder(input).filter((axis) => !axes.includes(axis));
+  const [outer, inner] = Axes.splitLast(Axes.coalesce(views, kept), views.length);
+  const lines = Axes.itemsPerTask(D.product(axes.map((axis) => input.shape[axis])));
+  const grid = [Axes.countOf(outer), D.ceilDiv(inner.extent, lines)];
+  const [position, block] = Axes.unravel(k, k.task, grid);
+  const [start, count] = Axes.blockOf(k, inner.extent, lines, block);
+  const origins = views.map((view, i) => Pointer.to(k, i === 0 ? "read" : "write", view));
+  const first = Axes.locate(k, origins, outer, position);
+  k.for(start, start.add(count), 1, (line) => body(Axes.advance(k, first, inner, line)));
+  return { tasks: D.product(grid), flops: D.product(input.shape) };
+}
+
+const OPERATIONS = { sum: "add", prod: "mul", min: "min", max: "max" } as const;
+
+const scalarOf = ({ dtype }: View) => (isFloat(dtype) ? "f32" : "i64");
+
+/** Floats, which can only be added or multiplied, or integers other than uint64. A bool counts as 0 or 1. */
+export interface ScanSpec {
+  readonly operation: keyof typeof OPERATIONS;
+  readonly input: View;
+  readonly axes: readonly number[];
+  /** Which totals are stored: the one before each element, the one after each, or the last, in axes of size 1. */
+  readonly keeps: "before" | "after" | "last";
+  readonly output: View;
+}
+
+function emitScan(k: Builder, { operation, input, axes, keeps, output }: ScanSpec): Work {
+  const type = scalarOf(input);
+  const extreme = (end: 0 | 1) => (input.dtype === "bool" ? end : integerRange(input.dtype)[end]);
+  const identity = operation === "sum" ? 0 : operation === "prod" ? 1 : extreme(operation === "min" ? 1 : 0);
+  return forEachScalarLine(k, input, [output], axes, (starts) => {
+    const total = k.variable(constant(identity, type));
+    Axes.forEachPosition(k, starts, Axes.coalesce([input, output], axes), ([from, to]) => {
+      if (keeps === "before") to.store(k, total);
+      k.set(total, apply(OPERATIONS[operation], total, from.load(type)));
+      if (keeps === "after") to.store(k, total);
+    });
+    if (keeps === "last") starts[1].store(k, total);
+  });
+}
+
+export function scan(s: Schedule, spec: ScanSpec): void {
+  s.launch("scan", emitScan, spec);
+}
+
+/** The best elements along an axis, in order. Of equal ones the first wins, or with `fromEnd` the last. */
+export interface RankSpec {
+  readonly input: View;
+  readonly axis: number;
+  readonly largest: boolean;
+  /** Whether NaN beats every number, or loses to it. */
+  readonly nanWins: boolean;
+  readonly fromEnd: boolean;
+  /** As many as these have room for, which the input must be able to fill. */
+  readonly values: View;
+  readonly positions: View;
+}
+
+type Entry = readonly [value: Value, position: Value];
+
+/** Keeps the best so far in the outputs, as a heap with the worst on top, and sorts that at the end. */
+function emitRank(k: Builder, { input, axis, largest, nanWins, fromEnd, values, positions }: RankSpec): Work {
+  const type = scalarOf(input);
+  const [length, room] = [input, values].map(({ shape }) => k.size(shape[axis]));
+  function beats(a: Value, b: Value): Value {
+    const byValue = largest ? b.lt(a) : a.lt(b);
+    const [nan, number] = nanWins ? [a, b] : [b, a];
+    return type === "f32" ? byValue.or(nan.ne(nan).and(number.eq(number))) : byValue;
+  }
+  const isWorse = ([a, i]: Entry, [b, j]: Entry) =>
+    beats(b, a).or(apply("xor", beats(a, b), 1).and(fromEnd ? i.lt(j) : j.lt(i)));
+
+  return forEachScalarLine(k, input, [values, positions], [axis], (starts) => {
+    const [element, value, position] = [input, values, positions].map(
+      (view, n) => (i: Value) => starts[n].plus(i.mul(k.size(view.strides[axis]))),
+    );
+    const entryAt = (i: Value): Entry => [k.let(value(i).load(type)), k.let(position(i).load("i64"))];
+    function put(i: Value, entry: Entry): void {
+      value(i).store(k, entry[0]);
+      position(i).store(k, entry[1]);
+    }
+    /** Fills a gap in a heap of `size` entries. */
+    function sink(entry: Entry, start: Value, size: Value): void {
+      const gap = k.variable(start);
+      const left = k.variable(start.mul(2).add(1));
+      const descend = () => {
+        const right = k.let(left.add(1).min(size.sub(1)));
+        const child = k.let(isWorse(entryAt(right), entryAt(left)).select(right, left));
+        const lower = entryAt(child);
+        k.set(left, size);
+        k.if(isWorse(lower, entry), () => {
+          put(gap, lower);
+          k.set(gap, child);
+          k.set(left, child.mul(2).add(1));
+        });
+      };
+      if (size.known !== 1) k.if(left.lt(size), () => k.repeat(descend, left.lt(size)));
+      put(gap, entry);
+    }
+
+    const worst = k.variable(constant(0, type));
+    k.for(0, room.eq(0).select(lift(0), length), 1, (seen) => {
+      const at = k.let(fromEnd ? length.sub(seen).sub(1) : seen);
+      const x = k.let(element(at).load(type));
+      k.if(seen.lt(room).or(beats(x, worst)), () => {
+        sink([x, at.convert("i64")], room.sub(seen).sub(1).max(0), room);
+        k.set(worst, value(lift(0)).load(type));
+      });
+    });
+    k.for(1, room, 1, (sorted) => {
+      const end = k.let(room.sub(sorted));
+      const displaced = entryAt(end);
+      put(end, entryAt(lift(0)));
+      sink(displaced, lift(0), end);
+    });
+  });
+}
+
+export function rank(s: Schedule, spec: RankSpec): void {
+  s.launch("rank", emitRank, spec);
+}

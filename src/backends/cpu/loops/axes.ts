@@ -1,0 +1,85 @@
+/** Loops over the axes that several views share. */
+import * as D from "../../../dims/index.ts";
+import type { Builder } from "../ir/builder.ts";
+import type { Value } from "../ir/value.ts";
+import type { Pointer } from "./pointer.ts";
+
+export interface Axis {
+  readonly extent: D.Dim;
+  /** One for each view. */
+  readonly strides: readonly D.Dim[];
+}
+
+/** Some axes of views, outermost first, with neighbours merged wherever every view steps over them as over one. */
+export function coalesce(views: readonly D.Layout[], axes: readonly number[]): Axis[] {
+  const merged: Axis[] = [];
+  for (const axis of axes) {
+    const [extent, strides] = [views[0].shape[axis], views.map((view) => view.strides[axis])];
+    if (extent === 1) continue;
+    const outer = merged.at(-1);
+    if (outer && strides.every((stride, i) => D.equals(outer.strides[i], D.mul(stride, extent)))) {
+      merged[merged.length - 1] = { extent: D.mul(outer.extent, extent), strides };
+    } else merged.push({ extent, strides });
+  }
+  return merged;
+}
+
+export const countOf = (axes: readonly Axis[]): D.Dim => D.product(axes.map(({ extent }) => extent));
+
+/** The outer axes and the innermost one. With no axes, that has one entry. */
+export function splitLast(axes: readonly Axis[], views: number): [Axis[], Axis] {
+  return [axes.slice(0, -1), axes.at(-1) ?? { extent: 1, strides: new Array(views).fill(0) }];
+}
+
+export const advance = (k: Builder, pointers: readonly Pointer[], { strides }: Axis, index: Value): Pointer[] =>
+  pointers.map((pointer, i) => pointer.plus(index.mul(k.size(strides[i]))).pin(k));
+
+/** The index that has a row-major position among some extents. */
+export function unravel(k: Builder, position: Value, extents: readonly D.Dim[]): Value[] {
+  const index: Value[] = [];
+  let rest = position;
+  for (let axis = extents.length - 1; axis > 0; axis--) {
+    index[axis] = k.let(rest.rem(k.size(extents[axis])));
+    rest = k.let(rest.div(k.size(extents[axis])));
+  }
+  if (extents.length > 0) index[0] = extents[0] === 1 ? k.size(0) : k.let(rest);
+  return index;
+}
+
+/** Moves pointers to a row-major position among some axes. */
+export function locate(k: Builder, pointers: readonly Pointer[], axes: readonly Axis[], position: Value): Pointer[] {
+  const extents = axes.map(({ extent }) => extent);
+  return unravel(k, position, extents).reduce((at, index, axis) => advance(k, at, axes[axis], index), [...pointers]);
+}
+
+/** A loop for each axis. */
+export function forEachPosition(
+  k: Builder,
+  pointers: readonly Pointer[],
+  [axis, ...inner]: readonly Axis[],
+  body: (pointers: readonly Pointer[]) => void,
+): void {
+  if (axis) k.for(0, k.size(axis.extent), 1, (i) => forEachPosition(k, advance(k, pointers, axis, i), inner, body));
+  else body(pointers);
+}
+
+/** Where a block starts, and how many entries it has, when an extent is cut into blocks of `size`. */
+export function blockOf(k: Builder, extent: D.Dim, size: D.Dim, block: Value): [start: Value, count: Value] {
+  const isStatic = typeof extent === "number" && typeof size === "number";
+  if (isStatic && extent <= size) return [k.size(0), k.size(extent)];
+  const start = k.let(block.mul(k.size(size)));
+  const isWhole = isStatic && extent % size === 0;
+  return [start, isWhole ? k.size(size) : k.let(k.size(extent).sub(start).min(k.size(size)))];
+}
+
+/** The least size that cuts `count` into as few parts as `limit` does. */
+export const evenPart = (count: number, limit: number): number => Math.ceil(count / Math.ceil(count / limit));
+
+/** A dim as a number to choose block sizes by. Any guess is correct. */
+export const estimate = (dim: D.Dim): number => (typeof dim === "number" ? Math.max(dim, 1) : 256);
+
+/** Elements that keep a task of simple work busy for some microseconds. A multiple of every lane count. */
+export const TASK_ELEMENTS = 8192;
+
+/** How many items of some size make a task. */
+export const itemsPerTask = (elements: D.Dim): number => Math.ceil(TASK_ELEMENTS / estimate(elements));

@@ -1,0 +1,237 @@
+/** Formulas as IR. */
+import { DTYPES, type DType, integerRange, isFloat, isInteger } from "../../../tensor/dtype.ts";
+import { type Formula, input, partsOf } from "../../../tensor/formula.ts";
+import type { Epilogue } from "../contract.ts";
+import type { Builder } from "../ir/builder.ts";
+import { apply, constant, type Operation, pack, Value } from "../ir/value.ts";
+import {
+  asNumbers,
+  asScalars,
+  asVector,
+  type Elements,
+  fitsLane,
+  type Lanes,
+  read,
+  type Stream,
+  write,
+} from "./lanes.ts";
+import * as math from "./math.ts";
+import { cos, sin } from "./trigonometry.ts";
+
+type Kind = "float" | "integer" | "bool";
+
+/** The widest integers are computed as i64, which cannot hold a uint64. */
+function kindOf(dtype: DType): Kind | undefined {
+  if (dtype === "float32" || dtype === "float16" || dtype === "bfloat16") return "float";
+  if (isInteger(dtype) && dtype !== "uint64") return "integer";
+  return dtype === "bool" ? "bool" : undefined;
+}
+
+type Rule = (k: Builder, ...args: Value[]) => Value;
+type Rules = Partial<Record<Formula["op"], Rule>>;
+
+function sameInIr(...ops: (Operation & Formula["op"])[]): Rules {
+  const rules: Rules = {};
+  for (const op of ops) rules[op] = (_, first, ...rest) => apply(op, first, ...rest);
+  return rules;
+}
+
+const not = (mask: Value) => apply("xor", mask, 1);
+
+/** By the kind of the operands. An integer rule serves both vectors and single lanes. */
+const RULES: Record<Kind, Rules> = {
+  float: {
+    ...sameInIr("neg", "abs", "floor", "ceil", "round", "sqrt", "add", "sub", "mul", "div", "min", "max"),
+    ...sameInIr("eq", "lt", "le"),
+    exp: math.exp,
+    expm1: math.expm1,
+    log: math.log,
+    log1p: math.log1p,
+    erf: math.erf,
+    tanh: math.tanh,
+    sin,
+    cos,
+  },
+  integer: {
+    ...sameInIr("add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor", "eq", "lt", "le"),
+    neg: (_, x) => x.mul(-1),
+    abs: (_, x) => x.max(x.mul(-1)),
+    not: (_, x) => apply("xor", x, -1),
+    mod(k, x, divisor) {
+      const rest = k.let(x.rem(divisor));
+      return rest.lt(0).select(rest.add(divisor), rest);
+    },
+  },
+  bool: {
+    ...sameInIr("and", "or", "xor"),
+    not: (_, x) => not(x),
+    eq: (_, a, b) => not(apply("xor", a, b)),
+  },
+};
+
+/** Vectors of integers have no instructions for these. */
+const DIVISIONS: readonly Formula["op"][] = ["div", "rem", "mod"];
+
+/** Beyond this, repeated multiplication loses more than a few ulps. */
+const MAX_EXPONENT = 8;
+
+const constantOf = (formula: Formula) => (formula.op === "constant" ? Number(formula.value) : Number.NaN);
+
+function powerRule(exponent: number): Rule | undefined {
+  const size = Math.abs(exponent);
+  // A power of a reciprocal would multiply its rounding error, and 10^-2 would not be 0.01.
+  const isChain = exponent >= 0 ? Number.isInteger(4 * size) && size <= MAX_EXPONENT : size === 1 || size === 0.5;
+  if (!isChain)
+    return Math.fround(exponent) === exponent ? (k, x) => math.power(k, x, math.floats(exponent)) : undefined;
+  if (!Number.isInteger(size)) {
+    const ofRoot = powerRule(2 * exponent);
+    return ofRoot && ((k, x) => ofRoot(k, k.let(math.halfPower(x))));
+  }
+  return (k, x) => (exponent < 0 ? math.floats(1).div(x) : math.wholePower(k, x, size));
+}
+
+/** The rule for a part that is neither a leaf, a cast nor a choice. */
+function ruleFor({ op, args: [first, second] }: Extract<Formula, { args: unknown }>): Rule | undefined {
+  const kind = kindOf(first.dtype);
+  if (kind === "float" && op === "pow" && second) {
+    if (second.op === "constant") return powerRule(constantOf(second));
+    return kindOf(second.dtype) === "float" ? math.power : undefined;
+  }
+  // Dividing by 0 must be reported, and the least int64 over -1 traps.
+  if (kind === "integer" && DIVISIONS.includes(op) && !(second && constantOf(second) > 0)) return undefined;
+  return kind && RULES[kind][op];
+}
+
+export function supportsFormula(formula: Formula): boolean {
+  return partsOf(formula).every((part) => {
+    if (!kindOf(part.dtype)) return false;
+    // Going through float32 would round twice.
+    if (part.op === "cast") return !(part.dtype === "bfloat16" && isInteger(part.args[0].dtype));
+    return !("args" in part) || part.op === "select" || ruleFor(part) !== undefined;
+  });
+}
+
+function wrap(x: Value, dtype: DType): Value {
+  const { kind, bits } = DTYPES[dtype];
+  const spare = (x.type === "vi32" ? 32 : 64) - bits;
+  if (spare === 0) return x;
+  return kind === "int" ? x.shl(spare).shr(spare) : x.and(2 ** bits - 1);
+}
+
+const packed = (lanes: readonly Value[]) => pack(lanes.map((lane) => lane.convert("i32")));
+const maskOf = (conditions: readonly Value[]) => packed(conditions).ne(0);
+
+/** Integers that were computed a lane at a time, as their type is held. */
+const fromLanes = (lanes: readonly Value[], dtype: DType): Elements =>
+  fitsLane(dtype) ? wrap(packed(lanes), dtype) : lanes.map((lane) => wrap(lane, dtype));
+
+/** The least and the greatest number that a part can give, as far as its type or a clamp around it says. */
+function boundsOf(part: Formula): number[] {
+  if (isInteger(part.dtype)) return integerRange(part.dtype).map(Number);
+  if ((part.op !== "min" && part.op !== "max") || part.args[1].op !== "constant") return [-Infinity, Infinity];
+  const [extreme, limit] = [Math[part.op], constantOf(part.args[1])];
+  return boundsOf(part.args[0]).map((bound) => extreme(bound, limit));
+}
+
+/** Whether a part is a float that was rounded, and has since only been shifted or clamped by integers. */
+function isRounded(part: Formula): boolean {
+  if (part.op !== "add" && part.op !== "min" && part.op !== "max") return part.op === "round";
+  const [x, by] = part.args;
+  return (by.op === "cast" ? isInteger(by.args[0].dtype) : Number.isInteger(constantOf(by))) && isRounded(x);
+}
+
+function toInteger(k: Builder, x: Elements, source: Formula, to: DType): Elements {
+  if (!(x instanceof Value && fitsLane(to))) {
+    const lanes = asScalars(k, isFloat(source.dtype) ? math.wrapToSigned(k, asVector(x), 64) : x);
+    return fromLanes(
+      lanes.map((lane) => lane.convert("i64")),
+      to,
+    );
+  }
+  const [[low, high], [least, greatest]] = [boundsOf(source), integerRange(to)];
+  if (low >= least && high <= greatest) {
+    return DTYPES[to].bits <= 16 && isRounded(source) ? math.smallInteger(x) : x.convert("vi32");
+  }
+  return wrap(isFloat(source.dtype) ? math.wrapToSigned(k, x, 32).convert("vi32") : asNumbers(x), to);
+}
+
+function cast(k: Builder, x: Elements, source: Formula, to: DType): Elements {
+  if (to === "bool") return x instanceof Value ? x.ne(0) : maskOf(x.map((lane) => lane.ne(0)));
+  if (isInteger(to)) return toInteger(k, x, source, to);
+  if (source.dtype === "bool") return asVector(x).select(math.floats(1), 0);
+  const float = k.let(x instanceof Value ? x.convert("vf32") : pack(x.map((lane) => lane.convert("f32"))));
+  if (to === "float16") return math.toFloat16(k, float);
+  return to === "bfloat16" ? math.toBfloat16(float) : float;
+}
+
+function emitPart(k: Builder, part: Formula, args: readonly Elements[], inputAt: (i: number) => Elements): Elements {
+  const { dtype } = part;
+  switch (part.op) {
+    case "input":
+      return inputAt(part.index);
+    case "constant":
+      if (!fitsLane(dtype)) return new Array(k.target.lanes).fill(constant(BigInt(part.value), "i64"));
+      return constant(Number(part.value), dtype === "bool" ? "vbool" : isInteger(dtype) ? "vi32" : "vf32");
+    case "cast":
+      return cast(k, args[0], part.args[0], dtype);
+    case "select": {
+      if (fitsLane(dtype)) return asVector(args[0]).select(asVector(args[1]), asVector(args[2]));
+      const [conditions, a, b] = args.map((arg) => asScalars(k, arg));
+      return conditions.map((condition, lane) => condition.ne(0).select(a[lane], b[lane]));
+    }
+  }
+  const rule = ruleFor(part);
+  if (!rule) throw new TypeError(`no kernel computes ${part.op} of ${part.args[0].dtype}; ask supportsFormula first`);
+  if (args[0] instanceof Value && !(isInteger(dtype) && DIVISIONS.includes(part.op))) {
+    const holdsExponent = part.op === "pow" && part.args[1].op === "constant";
+    const vector = rule(k, ...(holdsExponent ? [args[0]] : args.map(asVector)));
+    return isInteger(dtype) ? wrap(vector, dtype) : vector;
+  }
+  const scalars = args.map((arg) => asScalars(k, arg));
+  const lanes = scalars[0].map((_, lane) => rule(k, ...scalars.map((arg) => arg[lane])));
+  return dtype === "bool" ? maskOf(lanes) : fromLanes(lanes, dtype);
+}
+
+/** The x of 1 + e^x. */
+function exponentBesideOne(part: Formula): Formula | undefined {
+  if (part.op !== "add") return undefined;
+  const [one, power] = part.args[0].op === "exp" ? part.args.toReversed() : part.args;
+  return constantOf(one) === 1 && power.op === "exp" ? power.args[0] : undefined;
+}
+
+/** formula(...inputs) for one vector of each stream. `result` is one more input, after the streams, as an epilogue expects. */
+export function computeFormula(
+  k: Builder,
+  formula: Formula,
+  inputs: readonly Stream[],
+  lanes: Lanes,
+  result?: Value,
+): Elements {
+  const inputAt = (i: number) => (i === inputs.length && result ? result : read(k, inputs[i], lanes));
+  const computed = new Map<Formula, Elements>();
+  function compute(part: Formula): Elements {
+    const known = computed.get(part);
+    if (known) return known;
+    const exponent = exponentBesideOne(part);
+    const elements = exponent
+      ? math.onePlusExp(k, asVector(compute(exponent)))
+      : emitPart(k, part, "args" in part ? part.args.map(compute) : [], inputAt);
+    const held = elements instanceof Value ? k.let(elements) : elements.map((lane) => k.let(lane));
+    computed.set(part, held);
+    return held;
+  }
+  return compute(formula);
+}
+
+/** Computes a formula into the first stream, from the others. */
+export function emitFormula(
+  k: Builder,
+  formula: Formula,
+  [output, ...inputs]: readonly Stream[],
+  lanes: Lanes,
+  result?: Value,
+): void {
+  write(k, output, lanes, computeFormula(k, formula, inputs, lanes, result));
+}
+
+export const NO_EPILOGUE: Epilogue = { formula: input(0, "float32"), inputs: [] };

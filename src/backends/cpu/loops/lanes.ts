@@ -1,0 +1,123 @@
+/** Reading and writing strided elements a vector at a time. */
+import * as D from "../../../dims/index.ts";
+import { type DType, isFloat } from "../../../tensor/dtype.ts";
+import { range } from "../../../tensor/shape.ts";
+import { widthOf } from "../contract.ts";
+import type { Builder } from "../ir/builder.ts";
+import { constant, lift, pack, shuffle, Value } from "../ir/value.ts";
+import type { Axis } from "./axes.ts";
+import type { Pointer } from "./pointer.ts";
+
+/** Evenly spaced elements. */
+export interface Stream {
+  readonly first: Pointer;
+  readonly stride: Value;
+}
+
+/** A vector's worth of a stream. In a tail only `count` lanes are real: the rest read junk and are never written. */
+export interface Lanes {
+  readonly start: Value;
+  readonly count?: Value;
+}
+
+/** Whether a vector's lane holds every value of a type. */
+export const fitsLane = (dtype: DType): boolean => widthOf(dtype) <= 4 && dtype !== "uint32";
+
+/** A vector, or one i64 for each lane where the type does not fit. */
+export type Elements = Value | readonly Value[];
+
+export function asVector(elements: Elements): Value {
+  if (elements instanceof Value) return elements;
+  throw new TypeError("kernel IR: wide integers are not held in vectors");
+}
+
+export const asScalars = (k: Builder, elements: Elements): readonly Value[] =>
+  elements instanceof Value ? lanesOf(k, elements) : elements;
+
+/** A mask as ones and zeros, and any other vector as it is. */
+export const asNumbers = (vector: Value): Value =>
+  vector.type === "vbool" ? vector.select(constant(1, "vi32"), 0) : vector;
+
+function lanesOf(k: Builder, vector: Value): Value[] {
+  const numbers = k.let(asNumbers(vector));
+  return range(k.target.lanes).map((lane) => numbers.lane(lane).convert(vector.type === "vf32" ? "f32" : "i64"));
+}
+
+export const streamsAlong = (k: Builder, pointers: readonly Pointer[], { strides }: Axis): Stream[] =>
+  pointers.map((first, i) => ({ first, stride: k.size(strides[i]) }));
+
+/** Visits `count` elements: a block of an axis of `extent`, whose other blocks hold whole vectors. */
+export function forEachVector(k: Builder, extent: D.Dim, count: Value, body: (lanes: Lanes) => void): void {
+  const { lanes } = k.target;
+  const tail = D.mod(extent, lanes);
+  const whole = tail === 0 ? count : k.let(count.and(-lanes));
+  k.for(0, whole, lanes, (start) => body({ start }));
+  if (tail !== 0) k.if(whole.lt(count), () => body({ start: whole, count: k.size(tail) }));
+}
+
+/** A vector with `filler` in the lanes that are not real. */
+export function padded(k: Builder, vector: Value, { count }: Pick<Lanes, "count">, filler: number): Value {
+  const numbers = pack(range(k.target.lanes).map((lane) => constant(lane, "i32")));
+  return count ? numbers.lt(count.convert("i32").splat()).select(vector, filler) : vector;
+}
+
+/** Combines all the lanes of a vector, and gives the result in each. */
+export function acrossLanes(k: Builder, vector: Value, combine: (a: Value, b: Value) => Value): Value {
+  let folded = k.let(vector);
+  for (let distance = k.target.lanes / 2; distance >= 1; distance /= 2) {
+    const partners = range(k.target.lanes).map((lane) => lane ^ distance);
+    folded = k.let(combine(folded, shuffle(folded, folded, partners)));
+  }
+  return folded;
+}
+
+/** Whether a mask is true in some lane. */
+export const anyLane = (k: Builder, mask: Value): Value =>
+  acrossLanes(k, mask.select(constant(1, "vf32"), 0), (a, b) => a.add(b))
+    .lane(0)
+    .ne(0);
+
+/** Lane i of the result is the sum of the lanes of vector i. There are as many vectors as lanes. */
+export function sumsOfEach(k: Builder, vectors: readonly Value[]): Value {
+  if (vectors.length === 1) return vectors[0];
+  const half = vectors.length / 2;
+  // Each round halves the vectors. In a merged one, the lanes whose number has the bit `half` belong to the second.
+  const picks = (flip: number) =>
+    range(k.target.lanes).map((lane) => (lane ^ flip) + (lane & half ? k.target.lanes : 0));
+  const merged = (a: Value, b: Value) => k.let(shuffle(a, b, picks(0)).add(shuffle(a, b, picks(half))));
+  return sumsOfEach(
+    k,
+    range(half).map((i) => merged(vectors[i], vectors[i + half])),
+  );
+}
+
+export function read(k: Builder, { first, stride }: Stream, { start, count }: Lanes): Elements {
+  const at = first.plus(start.mul(stride));
+  const gather = (type: "f32" | "i32" | "i64") => {
+    const pinned = at.pin(k);
+    const real = (lane: number) => (count && lane > 0 ? count.sub(1).min(lane) : lift(lane));
+    return range(k.target.lanes).map((lane) => pinned.plus(real(lane).mul(stride)).load(type));
+  };
+  if (!fitsLane(first.dtype)) return gather("i64").map((lane) => k.let(lane));
+  const [scalar, type] = isFloat(first.dtype) ? (["f32", "vf32"] as const) : (["i32", "vi32"] as const);
+  const vector = k.variable(constant(0, type));
+  const spread = () =>
+    k.if(
+      stride.eq(0),
+      () => k.set(vector, at.load(scalar).splat()),
+      () => k.set(vector, pack(gather(scalar))),
+    );
+  k.if(stride.eq(1), () => k.set(vector, at.load(type)), spread);
+  return first.dtype === "bool" ? k.let(vector.ne(0)) : vector;
+}
+
+export function write(k: Builder, { first, stride }: Stream, { start, count }: Lanes, elements: Elements): void {
+  const at = first.plus(start.mul(stride)).pin(k);
+  const scatter = () => {
+    for (const [lane, value] of asScalars(k, elements).entries()) {
+      k.if(lift(lane).lt(count ?? k.target.lanes), () => at.plus(stride.mul(lane)).store(k, value));
+    }
+  };
+  if (!(elements instanceof Value) || (count && widthOf(first.dtype) < 4)) scatter();
+  else k.if(stride.eq(1), () => at.store(k, asNumbers(elements), count), scatter);
+}

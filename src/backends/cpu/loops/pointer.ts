@@ -1,0 +1,79 @@
+import * as D from "../../../dims/index.ts";
+import { DTYPES, type DType, isFloat } from "../../../tensor/dtype.ts";
+import { type View, widthOf } from "../contract.ts";
+import type { Builder } from "../ir/builder.ts";
+import { lift, load, type NarrowCell, type Operand, type ScalarCell, type Type, type Value } from "../ir/value.ts";
+
+function cellOf(dtype: DType): ScalarCell {
+  if (isFloat(dtype)) return "f32";
+  const bits = 8 * widthOf(dtype);
+  return `${DTYPES[dtype].kind === "int" || bits === 64 ? "i" : "u"}${bits}` as ScalarCell;
+}
+
+const narrowCellOf = (dtype: DType) => `v${cellOf(dtype)}` as NarrowCell;
+
+/** The place of an element. A constant step forward stays apart from the address, and ends up inside the load. */
+export class Pointer {
+  constructor(
+    readonly dtype: DType,
+    private readonly base: Value,
+    private readonly offset = 0,
+  ) {}
+
+  /** A view's first element. */
+  static to(k: Builder, kind: "read" | "write", { dtype, region, offset }: View): Pointer {
+    return new Pointer(dtype, k.address(kind, region, D.mul(offset, widthOf(dtype))));
+  }
+
+  get address(): Value {
+    return this.base.add(this.offset);
+  }
+
+  plus(elements: Operand): Pointer {
+    const bytes = lift(elements).mul(widthOf(this.dtype));
+    const { known = -1 } = bytes;
+    if (known >= 0) return new Pointer(this.dtype, this.base, this.offset + known);
+    return new Pointer(this.dtype, this.address.add(bytes));
+  }
+
+  /** The same place, with its address computed here, once. */
+  pin(k: Builder): Pointer {
+    return new Pointer(this.dtype, k.let(this.base), this.offset);
+  }
+
+  /** One element as a scalar type, consecutive words as a vf32, or consecutive integers as a vi32. */
+  load(type: Type): Value {
+    if (type === "vi32" && widthOf(this.dtype) === 4) return this.load("vf32").bitcast(type);
+    if (type === "vi32") return load(type, narrowCellOf(this.dtype), this.base, this.offset);
+    return load(type, type === "vf32" ? type : cellOf(this.dtype), this.base, this.offset);
+  }
+
+  /** Consecutive signed bytes, each widened to half a lane. */
+  loadBytePairs(): Value {
+    return load("vi32", "vi8x2", this.base, this.offset);
+  }
+
+  store(k: Builder, value: Value, count?: Value): void {
+    const { dtype, base, offset } = this;
+    if (value.type !== "vi32") k.store(value.type === "vf32" ? "vf32" : cellOf(dtype), base, offset, value, count);
+    else if (widthOf(dtype) === 4) this.store(k, value.bitcast("vf32"), count);
+    else k.store(narrowCellOf(dtype), base, offset, value, count);
+  }
+}
+
+/** Indices or addresses in memory. */
+export class IndexTable {
+  constructor(readonly address: Value) {}
+
+  static bytes(entries: number): number {
+    return entries * widthOf("int64");
+  }
+
+  get(i: Operand): Value {
+    return new Pointer("int64", this.address).plus(i).load("i64").convert("index");
+  }
+
+  set(k: Builder, i: Operand, index: Value): void {
+    new Pointer("int64", this.address).plus(i).store(k, index.convert("i64"));
+  }
+}

@@ -1,0 +1,46 @@
+/** Transposing a block of words, a square of vectors at a time. */
+import { range } from "../../../tensor/shape.ts";
+import type { Builder } from "../ir/builder.ts";
+import { routine } from "../ir/routine.ts";
+import { type Operand, shuffle, type Value } from "../ir/value.ts";
+import { Pointer } from "./pointer.ts";
+
+/** The lanes among which interleaving is one instruction on every target. */
+const GROUP = 4;
+
+/** Each round takes one bit of the vector's number into the lane's, and one bit of the lane's into the vector's. */
+function transposed(k: Builder, square: readonly Value[]): readonly Value[] {
+  const { lanes } = k.target;
+  const interleave = (lane: number, half: number) =>
+    (lane & 1 ? lanes : 0) + (lane & -GROUP) + (half ? GROUP / 2 : 0) + ((lane % GROUP) >> 1);
+  const exchange = (lane: number, half: number, bit: number) => (lane & bit ? lanes : 0) + ((lane & ~bit) | half);
+  let vectors = square;
+  for (let bit = lanes / 2; bit >= 1; bit /= 2) {
+    const before = vectors;
+    vectors = before.map((_, i) => {
+      const picks = range(lanes).map((lane) => (bit < GROUP ? interleave : exchange)(lane, i & bit, bit));
+      return k.let(shuffle(before[i & ~bit], before[i | bit], picks));
+    });
+  }
+  return vectors;
+}
+
+/** to[row * toStride + column] = from[column * fromStride + row] */
+export const transposeBlock = routine(["to", "toStride", "from", "fromStride", "rows", "columns"], (k, given) => {
+  const { lanes } = k.target;
+  const { toStride, fromStride, rows, columns } = given;
+  const to = (row: Value, column: Operand) => new Pointer("float32", given.to).plus(row.mul(toStride).add(column));
+  const from = (row: Operand, column: Value) =>
+    new Pointer("float32", given.from).plus(column.mul(fromStride).add(row));
+  const [wholeRows, wholeColumns] = [rows, columns].map((count) => k.let(count.and(-lanes)));
+  k.for(0, wholeRows, lanes, (row) =>
+    k.for(0, wholeColumns, lanes, (column) => {
+      const [source, target] = [from(row, column).pin(k), to(row, column).pin(k)];
+      const square = range(lanes).map((i) => k.let(source.plus(fromStride.mul(i)).load("vf32")));
+      for (const [i, vector] of transposed(k, square).entries()) target.plus(toStride.mul(i)).store(k, vector);
+    }),
+  );
+  const move = (row: Value, column: Value) => to(row, column).store(k, from(row, column).load("f32"));
+  k.for(wholeColumns, columns, 1, (column) => k.for(0, wholeRows, 1, (row) => move(row, column)));
+  k.for(wholeRows, rows, 1, (row) => k.for(0, columns, 1, (column) => move(row, column)));
+});

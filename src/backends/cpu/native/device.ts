@@ -1,0 +1,92 @@
+import { host } from "#host";
+import { InputError, quote, UnsupportedError } from "../../../errors.ts";
+import { choices } from "../../../suggest.ts";
+import { C_FLAGS, translateToC } from "../c/translate.ts";
+import type { Device, Executable, Target } from "../contract.ts";
+import { ADDON_SOURCE, type Addon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
+
+/** A machine as the generators and the compiler are told of it. The flags name the CPU, so they key the cache too. */
+export interface Flavour {
+  readonly target: Target;
+  readonly flags: readonly string[];
+}
+
+const AVX2 = ["-mavx2", "-mfma"];
+
+/** By `Addon.level`. */
+const X86: readonly Flavour[] = [
+  { target: { lanes: 4, accumulators: 12 }, flags: [] },
+  { target: { lanes: 8, accumulators: 12 }, flags: AVX2 },
+  { target: { lanes: 16, accumulators: 24 }, flags: [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"] },
+];
+
+const NEON: Flavour = { target: { lanes: 4, accumulators: 24 }, flags: [] };
+
+let loaded: Addon | undefined;
+
+function loadAddon(): Addon {
+  loaded ??= host.compiler.loadAddon(host.compiler.build(ADDON_SOURCE, ["-O2", "-pthread", "-ldl"])) as Addon;
+  return loaded;
+}
+
+/** The names of `X86`'s instruction sets. */
+const INSTRUCTION_SETS = ["sse2", "avx2", "avx512"];
+
+/** The widest that this CPU has, up to `limit`, which matters only on x86-64. */
+export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "avx512"): Flavour {
+  const level = INSTRUCTION_SETS.indexOf(limit);
+  if (level < 0) throw new InputError(`TGC_MAX_ISA cannot be ${quote(limit)}${choices(limit, INSTRUCTION_SETS)}`);
+  return host.compiler.architecture === "arm64" ? NEON : X86[Math.min(level, loadAddon().level())];
+}
+
+export interface NativeOptions {
+  readonly threads?: number;
+  readonly flavour?: Flavour;
+}
+
+/** Kernels in C, built by the user's compiler and cached. */
+export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptions = {}): Device {
+  const { compiler } = host;
+  const addon = loadAddon();
+  const { target, flags } = flavour ?? nativeFlavour();
+  const threads = Math.min(wanted, MAX_THREADS);
+  let state = addon.open(threads);
+  if (state === 0) throw new UnsupportedError("the system would not set aside memory for the native engine");
+  const origin = state + STATE_BYTES;
+  // After `release`, any access would take the process down.
+  const device = () => {
+    if (state === 0) throw new Error("the native device has been released");
+    return state;
+  };
+  const executable = (table: number, library: string): Executable => ({
+    library,
+    run: (commands, count, scratch, stride) => addon.run(device(), table, commands, count, scratch, stride) !== 0,
+  });
+  return {
+    target,
+    threads,
+    origin,
+    reserve(end) {
+      if (end < 2 ** 52 && addon.reserve(device(), end)) return;
+      const mebibytes = Math.ceil((end - origin) / 2 ** 20);
+      throw new UnsupportedError(`this run needs ${mebibytes} MiB of memory, but the system would not give that much`);
+    },
+    write: (address, bytes) => device() && addon.write(address, bytes),
+    read: (address, into) => device() && addon.read(address, into),
+    map: (...stretch) => device() !== 0 && addon.map(...stretch) !== 0,
+    load(kernels) {
+      const path = compiler.build(translateToC(kernels, target.lanes), [...C_FLAGS, ...flags, "-lm"]);
+      const table = addon.load(device(), path);
+      if (typeof table === "string") throw compiler.unloadable(path, table);
+      return executable(table, path);
+    },
+    reload(path) {
+      const table = addon.load(device(), path);
+      return typeof table === "string" ? undefined : executable(table, path);
+    },
+    release() {
+      if (state !== 0) addon.close(state);
+      state = 0;
+    },
+  };
+}

@@ -1,0 +1,51 @@
+/**
+ * Operands of integer products. Neighbours along the sum are joined into one element, so that `matmul` and `conv` serve
+ * them as they serve floats: an int32 of two 16-bit halves on the left, and an int16 of two signed bytes on the right.
+ */
+import * as D from "../../../dims/index.ts";
+import * as F from "../../../tensor/formula.ts";
+import { range } from "../../../tensor/shape.ts";
+import type { View } from "../contract.ts";
+import type { Schedule } from "../schedule.ts";
+import { pointwise } from "../generators/pointwise.ts";
+
+/** x - zero, in pairs along an axis of `groups` equal parts. A part of odd length ends with a 0. */
+export function centredPairs(s: Schedule, x: View, zero: View | undefined, axis: number, groups = 1): View {
+  const length = D.floorDiv(x.shape[axis], groups);
+  const count = D.ceilDiv(length, 2);
+  const order = [...range(x.shape.length).toSpliced(axis, 1), axis];
+  const pairs = s.allocate("int32", x.shape.with(axis, D.mul(count, groups)), { order });
+  const byGroup = (view: View, step: D.Dim, groupStep = D.mul(step, length)): View => ({
+    ...view,
+    shape: x.shape.toSpliced(axis, 1, groups, length),
+    strides: view.strides.toSpliced(axis, 1, groupStep, step),
+  });
+  const halves = { ...pairs, dtype: "int16", strides: pairs.strides.map((stride) => D.mul(stride, 2)) } as const;
+  const output = byGroup(halves, 1, D.mul(count, 2));
+  const inputs = (zero ? [x, D.broadcastLayout(zero, x.shape)] : [x]).map((view) => byGroup(view, view.strides[axis]));
+  const formula = inputs.map(({ dtype }, i) => F.cast(F.input(i, dtype), "int16")).reduce((a, b) => F.sub(a, b));
+  pointwise(s, { formula, inputs, output });
+  const spare = D.sliceLayout(output, axis + 1, length, D.mod(length, 2));
+  if (!spare.shape.includes(0)) pointwise(s, { formula: F.constant(0, "int16"), inputs: [], output: spare });
+  return pairs;
+}
+
+/** What `signedPairs` takes off each byte. */
+export const offsetOfBytes = ({ dtype }: View): number => (dtype === "uint8" ? 128 : 0);
+
+/** Bytes as signed ones, in pairs along an axis. An odd length ends with a 0. */
+export function signedPairs(s: Schedule, x: View, axis: number): View {
+  const [whole, rest] = [D.floorDiv(x.shape[axis], 2), D.mod(x.shape[axis], 2)];
+  const [low, high] = [0, 1].map((i) => F.sub(F.cast(F.input(i, x.dtype), "int16"), offsetOfBytes(x)));
+  const lone = F.and(low, 0xff);
+  return s.packed(x, `pairs along ${axis}`, (constant) => {
+    const pairs = s.allocate("int16", x.shape.with(axis, D.add(whole, rest)), { order: D.axisOrder(x), constant });
+    const inputs = [0, 1].map((first) => D.sliceLayout(x, axis, first, whole, 2));
+    pointwise(s, { formula: F.or(lone, F.mul(high, 0x100)), inputs, output: D.sliceLayout(pairs, axis, 0, whole) });
+    if (rest !== 0) {
+      const last = D.sliceLayout(x, axis, D.mul(whole, 2), rest);
+      pointwise(s, { formula: lone, inputs: [last], output: D.sliceLayout(pairs, axis, whole, rest) });
+    }
+    return pairs;
+  });
+}

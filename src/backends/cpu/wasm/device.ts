@@ -1,0 +1,103 @@
+import { host } from "#host";
+import { UnsupportedError } from "../../../errors.ts";
+import { ALIGNMENT, COMMAND, type Device, WORD_BYTES } from "../contract.ts";
+import type { Kernel } from "../ir/kernel.ts";
+import { routinesOf } from "../ir/routine.ts";
+import { Code, encodeModule, MAX_PAGES } from "./encoding.ts";
+import { Crew, type RunChunk } from "./threads.ts";
+import { ConstantPool, FAILED, LANES, translate } from "./translate.ts";
+
+const PAGE_BYTES = 2 ** 16;
+const MAX_BYTES = MAX_PAGES * PAGE_BYTES;
+
+/** V8 has fifteen vector registers on x86-64, and loads all of a step's operands before it uses any. */
+const ACCUMULATORS = 8;
+
+/** run(command, chunk, scratch) calls the command's kernel once for each task of the chunk, which is not empty. */
+function chunkLoop(): Code {
+  const code = new Code(3);
+  const [command, task, scratch, end] = [0, 1, 2, code.local("i32")];
+  const header = (word: number) => code.get(command).access("i32.load_i32", word * WORD_BYTES);
+  header(COMMAND.chunk).get(task).op("i32.mul").set(task);
+  header(COMMAND.chunk).get(task).op("i32.add").set(end);
+  return code.nest("loop", () => {
+    code.integer(COMMAND.headerWords * WORD_BYTES).get(command);
+    code.op("i32.add").get(task).get(scratch);
+    header(COMMAND.kernel).op("call_indirect", 0, 0);
+    code.get(task).integer(1).op("i32.add").set(task);
+    header(COMMAND.tasks).get(task).op("i32.ne");
+    code.get(end).get(task).op("i32.ne").op("i32.and").op("br_if", 0);
+  });
+}
+
+function hasFusedMultiplyAdd(): boolean {
+  host.enableRelaxedSimd();
+  const code = new Code(3);
+  const x = code.local("v128");
+  code.get(x).get(x).get(x).op("f32x4.relaxed_madd").set(x);
+  return WebAssembly.validate(encodeModule([code], [], false));
+}
+
+export interface WasmOptions {
+  readonly threads?: number;
+  readonly fusedMultiplyAdd?: boolean;
+}
+
+export function encodeKernels(kernels: readonly Kernel[], fusedMultiplyAdd: boolean, shared: boolean) {
+  const pool = new ConstantPool();
+  const all = [...kernels, ...routinesOf(kernels)];
+  const functions = all.map((kernel) => translate(kernel, all, pool, fusedMultiplyAdd));
+  return encodeModule([...functions, chunkLoop()], pool.globals, shared);
+}
+
+export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMultiplyAdd() }: WasmOptions = {}): Device {
+  const shared = threads > 1 && host.canShareMemory;
+  const memory = new WebAssembly.Memory({ initial: 1, maximum: MAX_PAGES, shared });
+  const crew = shared ? new Crew(memory, threads) : undefined;
+  let { buffer } = memory;
+  let [contents, halves] = [new Uint8Array(buffer), new Int32Array(buffer)];
+  return {
+    target: { lanes: LANES, accumulators: ACCUMULATORS },
+    threads: shared ? threads : 1,
+    origin: ALIGNMENT,
+    reserve(end) {
+      const size = buffer.byteLength;
+      if (end <= size) return;
+      const refusal = (why: string) => `this run needs ${Math.ceil(end / 2 ** 20)} MiB of memory, but ${why}`;
+      if (end > MAX_BYTES) {
+        throw new UnsupportedError(refusal("the wasm engine can address only 4096 MiB: use the native engine"));
+      }
+      // V8 collects garbage on each growth, and a page costs nothing until it is touched.
+      const wanted = Math.max(end, Math.min(2 * size, size + 2 ** 28, MAX_BYTES));
+      try {
+        memory.grow(Math.ceil((wanted - size) / PAGE_BYTES));
+      } catch (cause) {
+        throw new UnsupportedError(refusal("the system would not give that much"), { cause });
+      }
+      ({ buffer } = memory);
+      [contents, halves] = [new Uint8Array(buffer), new Int32Array(buffer)];
+    },
+    write: (address, bytes) => contents.set(bytes, address),
+    read: (address, into) => into.set(new Uint8Array(buffer, address, into.length)),
+    load(kernels) {
+      const bytes = encodeKernels(kernels, fusedMultiplyAdd, shared);
+      const run = new WebAssembly.Instance(new WebAssembly.Module(bytes), { env: { memory } }).exports.run as RunChunk;
+      const published = crew?.publish(bytes);
+      const word = (command: number, index: number) => halves[(command + index * WORD_BYTES) / 4];
+      return {
+        run(commands, count, scratch, stride) {
+          halves[FAILED / 4] = 0;
+          for (let command = commands, left = count; left > 0; left--) {
+            const chunks = Math.ceil(word(command, COMMAND.tasks) / word(command, COMMAND.chunk));
+            if (chunks > 1 && published !== undefined) crew?.share(published, run, command, chunks, scratch, stride);
+            else for (let chunk = 0; chunk < chunks; chunk++) run(command, chunk, scratch);
+            if (halves[FAILED / 4] !== 0) return false;
+            command += WORD_BYTES * (COMMAND.headerWords + word(command, COMMAND.argumentCount));
+          }
+          return true;
+        },
+      };
+    },
+    release: () => crew?.stop(),
+  };
+}

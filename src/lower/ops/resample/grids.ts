@@ -1,0 +1,72 @@
+/** Linear GridSample: a gather for each corner of the cell that a point lies in, and a formula that blends them. */
+import * as D from "../../../dims/index.ts";
+import { gather, pointwise, type View, withChannelsLast } from "../../../backends/cpu/index.ts";
+import { concrete } from "../../../ops/context.ts";
+import { samplingOf } from "../../../ops/resample/grids.ts";
+import * as F from "../../../tensor/formula.ts";
+import { range } from "../../../tensor/shape.ts";
+import { isSingle, type Lowering, type Lowerings, Operands } from "../../lowering.ts";
+
+/** Positions along a longer axis are not exact in float32. */
+const MAX_SIZE = 2 ** 24;
+
+/** One of the two samples around a point, along one axis. */
+interface Tap {
+  readonly index: F.Formula;
+  readonly weight: F.Formula;
+  /** False outside the image, and where the point is NaN. */
+  readonly counts: F.Formula;
+}
+
+function tapsAt(coordinate: F.Formula, size: number, { padding, margin }: ReturnType<typeof samplingOf>): Tap[] {
+  const confined = (x: F.Formula) => F.min(F.max(x, 0), size - 1);
+  const place = F.sub(F.mul(F.add(F.cast(coordinate, "float32"), 1), (size - 1) / 2 + margin), margin);
+  const point = padding === "border" ? confined(place) : place;
+  const floor = F.unary("floor")(point);
+  const fraction = F.sub(point, floor);
+  return [F.sub(1, fraction), fraction].map((weight, side) => {
+    const at = F.add(floor, side);
+    const counts = F.eq(at, padding === "border" ? at : confined(at));
+    return { index: F.cast(F.select(counts, confined(at), 0), "int32"), weight, counts };
+  });
+}
+
+const gridSample: Lowering = ({ op, schedule, input, output, outputShape }) => {
+  const sampling = samplingOf(op);
+  const [shape, sizes] = [outputShape(), concrete(op.shape(0).slice(2))];
+  const isLinear = sampling.mode === "linear" && sampling.padding !== "reflection";
+  const isSmall = sizes.length <= 3 && sizes.every((size) => size > 0 && size <= MAX_SIZE);
+  if (!isLinear || !isSmall || !isSingle(op.dtype(0)) || !isSingle(op.dtype(1))) return undefined;
+  // A gather then moves all the channels of a sample at once.
+  const isDeep = D.knownAtMost(schedule.target.lanes, shape[1]);
+  const [image, grid] = [isDeep ? withChannelsLast(schedule, input(0)) : input(0), input(1)];
+  const last = sizes.length + 1;
+  const order = D.axisOrder(image);
+  /** [N, 1, ...points] for each axis. The grid lists the last axis first. */
+  const coordinates = sizes.map((_, axis) =>
+    D.permuteLayout(D.sliceLayout(grid, last, sizes.length - 1 - axis, 1), [0, last, ...range(last).slice(1)]),
+  );
+  const lookups = coordinates.map((along, axis) =>
+    tapsAt(F.input(0, along.dtype), sizes[axis], sampling).map(({ index }) => {
+      const indices = schedule.allocate("int32", along.shape);
+      pointwise(schedule, { formula: index, inputs: [along], output: indices });
+      return { indices: D.broadcastLayout(indices, shape), extent: sizes[axis], stride: image.strides[axis + 2] };
+    }),
+  );
+
+  const base: View = { ...image, shape, strides: image.strides.map((stride, axis) => (axis < 2 ? stride : 0)) };
+  const { of, views } = new Operands(shape);
+  const taps = coordinates.map((along, axis) => tapsAt(of(along), sizes[axis], sampling));
+  const terms = range(2 ** sizes.length).map((corner) => {
+    const chosen = <T>(pairs: readonly (readonly T[])[]) => pairs.map((pair, axis) => pair[(corner >> axis) & 1]);
+    const samples = schedule.allocate(image.dtype, shape, { order });
+    gather(schedule, { base, lookups: chosen(lookups) }, samples);
+    const term = chosen(taps).reduce((product, { weight }) => F.mul(product, weight), of(samples));
+    return chosen(taps).reduce((kept, { counts }) => F.select(counts, kept, 0), term);
+  });
+  const result = output(order);
+  pointwise(schedule, { formula: terms.reduce((a, b) => F.add(a, b)), inputs: views, output: result });
+  return [result];
+};
+
+export const GRIDS: Lowerings = { GridSample: gridSample };

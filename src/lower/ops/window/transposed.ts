@@ -1,0 +1,127 @@
+/** ConvTranspose, where tap `t` of input `i` adds to output i * stride + t * dilation - padBefore. */
+import * as D from "../../../dims/index.ts";
+import { conv, copy, type Epilogue, matmul, pointwise, type View } from "../../../backends/cpu/index.ts";
+import { concrete } from "../../../ops/context.ts";
+import { convTransposeWindowOf } from "../../../ops/window/conv.ts";
+import type { Window } from "../../../ops/window/geometry.ts";
+import * as F from "../../../tensor/formula.ts";
+import { forEachIndex, range, sizeOf } from "../../../tensor/shape.ts";
+import { Tensor } from "../../../tensor/tensor.ts";
+import { reshaped } from "../layout.ts";
+import { isSingle, type Lowering, type Lowerings, rearranged, type Site } from "../../lowering.ts";
+import { biasOf, channelsLast } from "./windows.ts";
+
+interface Transposed extends Window {
+  readonly padsBefore: readonly number[];
+  readonly image: View;
+  /** [C, O / groups, ...kernel] */
+  readonly weights: View;
+  readonly groups: number;
+}
+
+/** Each phase is a kernel of its own. */
+const MAX_PHASES = 64;
+
+const finish = ({ schedule }: Site, sums: View, output: View, { formula, inputs }: Epilogue) =>
+  pointwise(schedule, { formula, inputs: [...inputs, sums], output });
+
+/** Windows that tile the output: one product makes every window, and the epilogue puts each in its place. */
+function byTiles(site: Site, { image, weights, kernel }: Transposed, output: View, epilogue: Epilogue): void {
+  const { schedule } = site;
+  const order = channelsLast(image.shape.length);
+  const [batch, channels, ...extents] = image.shape;
+  const filters = weights.shape[1];
+  const columns = D.mul(filters, sizeOf(kernel));
+  const sums = schedule.allocate("float32", [batch, ...extents, columns]);
+  const b = reshaped(schedule, D.permuteLayout(weights, order), [channels, columns]);
+  const outer = sums.shape.slice(0, -2);
+  matmul(schedule, { a: D.permuteLayout(image, order), b: D.broadcastLayout(b, [...outer, ...b.shape]), output: sums });
+  const windows = D.splitLayout(sums, [[batch], ...extents.map((extent) => [extent]), [...kernel, filters]]);
+  const rank = kernel.length;
+  const placed = D.permuteLayout(windows, [0, 2 * rank + 1, ...range(rank).flatMap((i) => [1 + i, 1 + rank + i])]);
+  const split = (view: View) => D.splitLayout(view, [[batch], [filters], ...extents.map((n, i) => [n, kernel[i]])]);
+  finish(site, placed, split(output), rearranged(epilogue, split));
+}
+
+/** The outputs that are equal modulo the strides all meet the same taps, so each such phase is a convolution. */
+function byPhases(site: Site, plan: Transposed, output: View, epilogue: Epilogue): void {
+  const { schedule, constant } = site;
+  const { kernel, strides, dilations, padsBefore, groups } = plan;
+  const [channels, filters] = plan.weights.shape;
+  const [perGroup, rank] = [D.floorDiv(channels, groups), kernel.length];
+  const grouped = D.splitLayout(plan.weights, [[groups, perGroup], [filters], ...kernel.map((size) => [size])]);
+  const swapped = D.permuteLayout(grouped, [0, 2, 1, ...range(rank).map((i) => 3 + i)]);
+  const weights = reshaped(schedule, swapped, [D.mul(filters, groups), perGroup, ...kernel]);
+  let { image } = plan;
+  if (image.strides[1] !== 1) {
+    image = schedule.allocate(image.dtype, image.shape, { order: channelsLast(rank + 2) });
+    copy(schedule, plan.image, image);
+  }
+  forEachIndex(strides, (phase) => {
+    const axes = range(rank).map((i) => {
+      /** How far a tap's input lies beyond the output's place in its phase. */
+      const shift = (tap: number) => (phase[i] + padsBefore[i] - tap * dilations[i]) / strides[i];
+      const taps = range(kernel[i])
+        .filter((tap) => Number.isInteger(shift(tap)))
+        .reverse();
+      const [first, second = first - strides[i]] = taps;
+      return {
+        first,
+        count: taps.length,
+        step: second - first,
+        shift: shift(first),
+        gap: shift(second) - shift(first),
+      };
+    });
+    const inPhase = (whole: View) =>
+      phase.reduce((view, start, i) => {
+        const count = D.ceilDiv(D.sub(output.shape[2 + i], start), strides[i]);
+        return D.sliceLayout(view, 2 + i, start, count, strides[i]);
+      }, whole);
+    const [part, work] = [inPhase(output), rearranged(epilogue, inPhase)];
+    if (part.shape.includes(0)) return;
+    if (axes.some(({ count }) => count === 0)) {
+      finish(site, D.broadcastLayout(constant(Tensor.scalar(0, "float32")), part.shape), part, work);
+      return;
+    }
+    const skip = (view: View, { shift }: { shift: number }, i: number) =>
+      shift > 0 ? D.sliceLayout(view, 2 + i, shift, D.max(D.sub(view.shape[2 + i], shift), 0)) : view;
+    conv(schedule, {
+      input: axes.reduce(skip, image),
+      weights: axes.reduce(
+        (view, { first, count, step }, i) => D.sliceLayout(view, 2 + i, first, count, step),
+        weights,
+      ),
+      output: part,
+      strides: strides.map(() => 1),
+      dilations: axes.map(({ count, gap }) => (count > 1 ? gap : 1)),
+      padsBefore: axes.map(({ shift }) => Math.max(-shift, 0)),
+      groups,
+      epilogue: work,
+    });
+  });
+}
+
+const convTranspose: Lowering = (site) => {
+  const { op, input } = site;
+  if (!isSingle(op.dtype(0))) return undefined;
+  const [channels, filters] = concrete(op.shape(1));
+  const [window, x, groups, rank] = [convTransposeWindowOf(op), input(0), op.int("group"), op.rank(0)];
+  const image = { ...x, shape: x.shape.with(1, channels) };
+  const plan = { ...window, padsBefore: concrete(window.padsBefore), image, weights: input(1), groups };
+  const tiles = (size: number, i: number) =>
+    size === plan.strides[i] &&
+    plan.dilations[i] === 1 &&
+    plan.padsBefore[i] === 0 &&
+    D.equals(plan.output[i], D.mul(x.shape[2 + i], size));
+  const isTiled = groups === 1 && plan.kernel.every(tiles);
+  if (channels * filters === 0 || (!isTiled && sizeOf(plan.strides) > MAX_PHASES)) return undefined;
+  const bias = biasOf(site);
+  return {
+    order: channelsLast(rank),
+    tail: (sum, operand) => (bias ? F.add(sum, operand(bias)) : sum),
+    emit: (output, epilogue) => (isTiled ? byTiles : byPhases)(site, plan, output, epilogue),
+  };
+};
+
+export const TRANSPOSED: Lowerings = { ConvTranspose: convTranspose };

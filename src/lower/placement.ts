@@ -1,0 +1,137 @@
+/** Chooses where a result is written, so that what reads it need not copy it. */
+import { contextOf } from "../analysis/node-context.ts";
+import * as D from "../dims/index.ts";
+import type { OutletId } from "../graph/ids.ts";
+import type { Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { isOp } from "../graph/op.ts";
+import type { Schedule, View } from "../backends/cpu/index.ts";
+import { ifDetermined, known } from "../ops/context.ts";
+import { concatAxis } from "../ops/layout/joins.ts";
+import { permOf } from "../ops/layout/views.ts";
+import { range, sameShape, sizeOf } from "../tensor/shape.ts";
+import { readersOf } from "./fuse/groups.ts";
+import type { Surveyed } from "./survey.ts";
+import { channelsLast, paddedInputOf } from "./ops/window/windows.ts";
+
+/** Shorter runs of elements are not worth a call each to write. */
+const MIN_RUN = 256;
+/** A low guess at a symbolic extent. */
+const LEAST_TYPICAL = 16;
+
+interface Parts {
+  readonly axis: number;
+  readonly starts: readonly D.Dim[];
+}
+
+export class Placement {
+  private readonly ready = new Set<Node>();
+  private readonly parts = new Map<Node, Parts>();
+  private readonly placed = new Map<OutletId, View>();
+
+  constructor(
+    private readonly model: Model,
+    private readonly nodes: ReadonlyMap<Node, Surveyed>,
+    private readonly schedule: Schedule,
+    /** Whether kernels will run a node, and its output's size is known by now. */
+    private readonly isReadyNow: (node: Node) => boolean,
+  ) {}
+
+  /** A node that is ready stays so. Each of its inputs asks, and the answer takes a look at them all. */
+  private isReady(node: Node): boolean {
+    if (!this.ready.has(node) && this.isReadyNow(node)) this.ready.add(node);
+    return this.ready.has(node);
+  }
+
+  /** Memory for an outlet. An input of a Concat gets its part of the Concat's output. */
+  place(outlet: OutletId, order?: readonly number[], depth = 0): View {
+    const view = this.placed.get(outlet) ?? this.choose(outlet, order, depth);
+    this.placed.set(outlet, view);
+    return view;
+  }
+
+  /** Memory that is the outlet's alone. */
+  apart(outlet: OutletId, order?: readonly number[]): View {
+    const { dtype, shape } = this.model.fact(outlet);
+    return this.schedule.allocate(known(dtype), known(shape), { order });
+  }
+
+  /** Memory for a value from outside. It goes straight to its place if that takes long runs, as a cache's past does. */
+  placeUpload(outlet: OutletId): View {
+    const { successors } = this.model.outlet(outlet);
+    if (!successors.some((inlet) => isOp(this.model.node(inlet.node).op, "Concat"))) return this.apart(outlet);
+    const place = this.place(outlet);
+    const { shape, strides } = place;
+    const dense = D.denseLayout(shape).strides;
+    const run = shape.slice(
+      1 + strides.findLastIndex((stride, axis) => shape[axis] !== 1 && !D.equals(stride, dense[axis])),
+    );
+    const isLong = sizeOf(run.map((extent) => (typeof extent === "number" ? extent : LEAST_TYPICAL))) >= MIN_RUN;
+    return isLong || D.isDense(place) ? place : this.apart(outlet);
+  }
+
+  private choose(outlet: OutletId, order: readonly number[] | undefined, depth: number): View {
+    const { model } = this;
+    const { fact, successors } = model.outlet(outlet);
+    const shape = known(fact.shape);
+    const readers = successors.filter((inlet) => this.isReady(model.node(inlet.node)));
+    const joined = depth < 4 ? readers.find((inlet) => isOp(model.node(inlet.node).op, "Concat")) : undefined;
+    if (joined) {
+      const concat = model.node(joined.node);
+      const { axis, starts } = this.partsOf(concat);
+      const start = starts[joined.slot];
+      return { ...D.sliceLayout(this.place(concat.output(), order, depth + 1), axis, start, shape[axis]), shape };
+    }
+    const reader = readers.length === 1 ? model.node(readers[0].node) : undefined;
+    const within =
+      this.withinLongerConcat(outlet, order, depth) ?? (reader && this.withinPadding(outlet, order, reader));
+    if (within) return within;
+    // A Transpose that keeps the innermost axis costs nothing if its output, and not its input, is the row-major one.
+    const perm = reader && isOp(reader.op, "Transpose") ? permOf(contextOf(model, reader)) : undefined;
+    // Likewise an output of the model leaves without a copy if it is row-major.
+    const wanted = model.isOutput(outlet) ? range(shape.length) : perm;
+    const suits = wanted && wanted.at(-1) === (order?.at(-1) ?? shape.length - 1);
+    return this.apart(outlet, suits ? wanted : order);
+  }
+
+  /** Where each input of a Concat starts. It is worked out once, as every input asks. */
+  private partsOf(concat: Node): Parts {
+    const found = this.parts.get(concat);
+    if (found) return found;
+    const op = contextOf(this.model, concat);
+    const axis = concatAxis(op);
+    const starts: D.Dim[] = [0];
+    for (const slot of range(op.inputCount - 1)) starts.push(D.add(starts[slot], op.shape(slot)[axis]));
+    this.parts.set(concat, { axis, starts });
+    return { axis, starts };
+  }
+
+  /** A channels-last image that only a convolution reads is written between the margins that this needs. */
+  private withinPadding(outlet: OutletId, order: readonly number[] | undefined, reader: Node): View | undefined {
+    const { model } = this;
+    const isImage = isOp(reader.op, "Conv") && reader.input() === outlet && !model.isOutput(outlet);
+    if (!isImage || !order || !sameShape(order, channelsLast(order.length))) return undefined;
+    if (readersOf(model, this.nodes, outlet).length > 1) return undefined;
+    const shape = known(reader.outputs[0].fact.shape);
+    return ifDetermined(() => paddedInputOf(this.schedule, contextOf(model, reader), shape));
+  }
+
+  /** A Concat whose inputs are the first of another's, as in a DenseNet, is the start of that one. */
+  private withinLongerConcat(outlet: OutletId, order: readonly number[] | undefined, depth: number): View | undefined {
+    const { model } = this;
+    const own = model.node(outlet.node);
+    if (!isOp(own.op, "Concat") || model.isOutput(outlet)) return undefined;
+    const axis = concatAxis(contextOf(model, own));
+    const continues = (other: Node) =>
+      isOp(other.op, "Concat") &&
+      other.inputs.length > own.inputs.length &&
+      own.inputs.every((input, slot) => other.inputs[slot] === input) &&
+      this.isReady(other) &&
+      concatAxis(contextOf(model, other)) === axis;
+    const others = model.outlet(own.input()).successors.map((inlet) => model.node(inlet.node));
+    const [longest] = others.filter(continues).sort((a, b) => b.inputs.length - a.inputs.length);
+    if (!longest) return undefined;
+    const shape = known(model.fact(outlet).shape);
+    return { ...D.sliceLayout(this.place(longest.output(), order, depth + 1), axis, 0, shape[axis]), shape };
+  }
+}
