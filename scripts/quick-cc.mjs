@@ -7,7 +7,7 @@ import { existsSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-/** GCC uses a precompiled header only in a build with the same flags. These are those of src/kernels/native/device.ts. */
+/** GCC uses a precompiled header only in a build with the same flags. These are those of src/backends/cpu/native/device.ts. */
 const FLAGS = "-fPIC -w -O2 -fwrapv -ffp-contract=off -fno-math-errno -fno-tree-vectorize -mavx2 -mfma";
 const VARIANTS = { avx2: FLAGS, avx512: `${FLAGS} -mavx512f -mavx512vl -mavx512bw -mavx512dq` };
 

@@ -45,29 +45,29 @@ export const command = modelCommand("bench", "time a model; inputs that are not 
     const options = { ...given, random: true };
     const started = performance.now();
     const model = await openModel(path, options);
-    const { ports, backend, machine } = compileParts(model, options);
-    const session = new Session(ports, backend);
+    const { ports, runnable, engine } = compileParts(model, options);
+    const session = new Session(ports, runnable);
     const load = performance.now() - started;
     const { feeds, milliseconds: first } = await runFirst(model, session, options);
     await repeat(() => session.run(feeds), WARM_UP_MS, options.runs && Math.ceil(options.runs / 2));
     const times = await repeat(() => session.run(feeds), MEASURE_MS, options.runs);
     const peakMemoryBytes = process.resourceUsage().maxRSS * 1024;
     const profiler = options.profile ? new Profiler() : undefined;
-    if (machine && profiler) {
-      machine.watcher = profiler.watch;
+    if (engine && profiler) {
+      engine.watcher = profiler;
       await repeat(() => session.run(feeds).then(() => profiler.endRun()), 0, Math.min(times.length, 500));
     }
     const quantile = (share: number) => times[Math.ceil(share * times.length) - 1];
     const benchmark = {
       engine: options.engine ?? "wasm",
-      threads: machine?.device.threads ?? 1,
+      threads: engine?.backend.threads ?? 1,
       load,
       firstResult: load + first,
       median: quantile(0.5),
       p95: quantile(0.95),
       runs: times.length,
       peakMemoryBytes,
-      profile: profiler?.steps(),
+      profile: profiler?.calls(),
     };
     report(
       options,

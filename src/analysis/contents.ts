@@ -36,7 +36,7 @@ export function settle(fact: Fact): Fact {
 function evaluated(definition: Definition, op: OpContext, outputs: readonly Fact[]): Fact[] | undefined {
   const { applied } = op;
   const inputs = applied.inputs.filter((fact) => fact !== undefined);
-  if (!applied.op.deterministic || !isPrimitive(definition)) return undefined;
+  if (!applied.op.deterministic || !isPrimitive(definition) || definition.evaluateWithBodies) return undefined;
   if (!inputs.every((fact) => fact.constant && countOf(fact) <= MAX_EVALUATED)) return undefined;
   if (!outputs.every((fact, slot) => !applied.outputs[slot] || countOf(fact) <= MAX_EVALUATED)) return undefined;
   if (Number(ifDetermined(() => definition.flops?.(op, outputs))) > MAX_FOLD_WORK) return undefined;

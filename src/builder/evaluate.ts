@@ -23,8 +23,8 @@ const cache = new Map<string, Prepared>();
 
 function prepare(values: readonly Expression[], options: CompileOptions): Prepared {
   const { model, sources } = assemble(values);
-  const { ports, backend } = compileParts(model, options);
-  return { session: new Session(ports, backend), sources };
+  const { ports, runnable } = compileParts(model, options);
+  return { session: new Session(ports, runnable), sources };
 }
 
 function prepared(values: readonly Expression[], options: CompileOptions): Prepared {

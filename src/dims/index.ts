@@ -4,8 +4,9 @@ export { bounds, knownAtMost, knownDifferent } from "./bounds.ts";
 export { broadcast, clamp, isEqual, isLess, max, min, select } from "./choice.ts";
 export { ceilDiv, floorDiv, mod, truncDiv } from "./division.ts";
 export { evaluate } from "./evaluate.ts";
-export type { Atom, Dim, DimSymbol, SymbolKind, Term } from "./expression.ts";
+export type { Atom, Dim, DimSymbol, Operation, SymbolKind, Term } from "./expression.ts";
 export {
+  asAtom,
   asSymbol,
   DimOverflow,
   Expression,
@@ -35,4 +36,4 @@ export {
 } from "./layout.ts";
 export { parse } from "./parse.ts";
 export { add, commonFactor, exactDiv, exactSqrt, mul, neg, ofTerms, product, sub, sum } from "./polynomial.ts";
-export { substitute } from "./substitute.ts";
+export { APPLY, substitute } from "./substitute.ts";

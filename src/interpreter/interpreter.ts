@@ -10,39 +10,40 @@ import type { LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, storedValue } from "../graph/op.ts";
 import { evaluateOutputs, isPrimitive } from "../ops/apply.ts";
-import type { EvalBody, InferBody } from "../ops/context.ts";
+import { type BodyRun, type BodyRuns, EvalContext, type InferBody, type Surroundings } from "../ops/context.ts";
 import { definitionOf, signatureOf } from "../ops/registry.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
+import { driveBodies } from "./bodies.ts";
 
 type Values = readonly (Value | undefined)[];
-
-/** Runs a body on its inputs and on what its node captures. */
-export type RunBody = (body: Model, inputs: readonly Value[], captures: readonly Value[]) => Value[];
 
 /** Sees each value of the top-level graph as it is computed. */
 export type Observer = (outlet: OutletId, value: Value) => void;
 
 /** The order in which a graph runs, and after which step each value is no longer needed. */
-interface Plan {
+interface NodeOrder {
   readonly order: readonly Node[];
   readonly lastReader: ReadonlyMap<OutletId, Node>;
 }
 
+const producedBy = ({ outputs }: Node) => outputs.map(({ name }) => name !== undefined);
+
+const located = (error: unknown, model: Model, node: Node, inputs: Values) =>
+  locate(error, model, node, (outlet) => describeValue(inputs[node.inputs.indexOf(outlet)] as Value));
+
 /** Runs models, which must not change while it is in use. */
 export class Interpreter {
-  private readonly plans = new WeakMap<Model, Plan>();
+  private readonly orders = new WeakMap<Model, NodeOrder>();
 
   constructor(
     private readonly functions: readonly LocalFunction[] = [],
-    /** An engine gives its own, to run bodies on its kernels. */
-    private readonly runBody: RunBody = (body, inputs, captures) => this.run(body, inputs, captures),
     /** The turn that each loop around the running node is on, outermost first. */
     private readonly turns: number[] = [],
   ) {}
 
   /** Inputs are by position. One that has a default, or that nothing reads, may be left out. */
   run(model: Model, inputs: Values, captures: readonly Value[] = [], observe?: Observer): Value[] {
-    const { order, lastReader } = this.planOf(model);
+    const { order, lastReader } = this.orderOf(model);
     const values = new Map(model.inputs.map(({ outlet }, index) => [outlet, inputs[index]]));
     const read = (outlet: OutletId) => {
       const value = values.get(outlet);
@@ -70,53 +71,76 @@ export class Interpreter {
 
   /** Runs one node of a model. An error names the node and its inputs. */
   runNode(model: Model, node: Node, inputs: Values, captures: readonly Value[] = []): Values {
+    if (definitionOf(node.op)?.evaluateWithBodies) {
+      const runBody = (request: BodyRun) => this.run(request.body, request.inputs, captures);
+      return driveBodies(this.beginNode(model, node, inputs, captures), runBody) as Values;
+    }
     try {
       return this.evaluate(node, inputs, captures);
     } catch (error) {
-      throw locate(error, model, node, (outlet) => describeValue(inputs[node.inputs.indexOf(outlet)] as Value));
+      throw located(error, model, node, inputs);
     }
+  }
+
+  /** As `runNode`, for a caller that runs the node's bodies itself. */
+  *beginNode(model: Model, node: Node, inputs: Values, captures: readonly Value[]): BodyRuns<Values> {
+    const { op } = node;
+    const evaluateWithBodies = calledFunction(this.functions, op) ? undefined : definitionOf(op)?.evaluateWithBodies;
+    const signature = signatureOf(op);
+    const depth = this.turns.length;
+    try {
+      if (!evaluateWithBodies || !signature) return this.evaluate(node, inputs, captures);
+      const applied = {
+        op,
+        signature,
+        inputs: inputs.map((value) => value && Fact.of(value)),
+        outputs: producedBy(node),
+      };
+      const requests = evaluateWithBodies(new EvalContext(applied, inputs, [], this.surroundings(captures)));
+      let step = requests.next([]);
+      while (!step.done) {
+        if (step.value.turn !== undefined) this.turns.push(step.value.turn);
+        const results = yield step.value;
+        this.turns.length = depth;
+        step = requests.next(results);
+      }
+      return step.value;
+    } catch (error) {
+      this.turns.length = depth;
+      throw located(error, model, node, inputs);
+    }
+  }
+
+  private surroundings(captures: readonly Value[]): Surroundings {
+    // On a copy, as these facts hold for one run only.
+    const inferBody: InferBody = (body, given) =>
+      new Analysis(this.functions).inferBody(body.clone(), given, captures.map(Fact.of));
+    return { inferBody, turns: this.turns };
   }
 
   private evaluate(node: Node, inputs: Values, captures: readonly Value[]): Values {
     const { op } = node;
-    const [definition, signature] = [definitionOf(op), signatureOf(op)];
-    const outputs = node.outputs.map(({ name }) => name !== undefined);
+    const definition = definitionOf(op);
+    const signature = signatureOf(op);
+    const outputs = producedBy(node);
     if (definition && signature && isPrimitive(definition) && !calledFunction(this.functions, op)) {
-      const evalBody: EvalBody = (body, given, turn) => this.runTurn(body, given, captures, turn);
-      // On a copy, as these facts hold for one run only.
-      const inferBody: InferBody = (body, given) =>
-        new Analysis(this.functions).inferBody(body.clone(), given, captures.map(Fact.of));
-      return evaluateOutputs(definition, { op, signature, outputs }, inputs, {
-        evalBody,
-        inferBody,
-        turns: this.turns,
-      });
+      return evaluateOutputs(definition, { op, signature, outputs }, inputs, this.surroundings(captures));
     }
     const factOf = (outlet: OutletId) => Fact.of(inputs[node.inputs.indexOf(outlet)] as Value);
     const expansion = new Analysis(this.functions).expand(node, factOf);
     if (!expansion) throw new UnsupportedError("tgc cannot run this operator");
-    const results = new Interpreter(this.functions, undefined, this.turns).run(expansion.body, inputs);
+    const results = new Interpreter(this.functions, this.turns).run(expansion.body, inputs);
     return outputs.map((produced) => (produced ? results.shift() : undefined));
   }
 
-  private runTurn(body: Model, inputs: readonly Value[], captures: readonly Value[], turn?: number): Value[] {
-    if (turn === undefined) return this.runBody(body, inputs, captures);
-    this.turns.push(turn);
-    try {
-      return this.runBody(body, inputs, captures);
-    } finally {
-      this.turns.pop();
-    }
-  }
-
-  private planOf(model: Model): Plan {
-    const known = this.plans.get(model);
+  private orderOf(model: Model): NodeOrder {
+    const known = this.orders.get(model);
     if (known) return known;
     const order = model.order();
     const lastReader = new Map<OutletId, Node>();
     for (const node of order) for (const source of node.sources()) lastReader.set(source, node);
     for (const { outlet } of model.outputs) lastReader.delete(outlet);
-    this.plans.set(model, { order, lastReader });
+    this.orders.set(model, { order, lastReader });
     return { order, lastReader };
   }
 }

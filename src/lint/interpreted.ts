@@ -1,38 +1,32 @@
-/** The nodes that the kernel engines leave to the interpreter. Lowering tells, without reading or packing a weight. */
+/** The nodes that the kernel engines leave to the interpreter. The plan tells, so no device is made and no weight packed. */
 import { analyseForRunning, rewriteForRunning } from "../../passes/runtime/pipeline.ts";
+import { cpuCapabilities } from "../backends/cpu/capabilities.ts";
+import { WASM_TARGET } from "../backends/cpu/wasm/device.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf } from "../graph/op.ts";
-import { Interpreter } from "../interpreter/interpreter.ts";
-import { createWasmDevice } from "../backends/cpu/index.ts";
-import { standalone } from "../lower/bodies.ts";
+import { detachedBody } from "../lower/bodies.ts";
 import { lower } from "../lower/lower.ts";
-import { Machine } from "../runtime/machine.ts";
+import { callsOf, nodeOf, type Plan } from "../plan/plan.ts";
 
-/** What follows a value of unknown shape is planned anew when the model runs, so nothing can be said of it here. */
-const isSettled = (graph: Model, node: Node) => node.sources().every((id) => graph.fact(id).shape);
-
-/** Both engines have the same kernels, and the wasm one needs no compiler. */
-export function interpretedNodes(source: Model): Node[] {
-  const model = source.clone().compact();
-  analyseForRunning(model);
-  const device = createWasmDevice({ threads: 1 });
-  try {
-    const [machine, interpreter] = [new Machine(device), new Interpreter(model.functions)];
-    const nodesOf = (graph: Model): Node[] => {
-      rewriteForRunning(graph);
-      const steps = lower(graph, machine, interpreter).segments.flatMap((segment) => segment.steps);
-      const left = steps.flatMap((step) => (step.kind === "interpret" && !step.fixed ? step.outputs.slice(0, 1) : []));
-      const own = left
-        .map((outlet) => graph.node(outlet.node))
-        .filter((node) => bodiesOf(node.op).length === 0 && isSettled(graph, node));
-      const bodies = graph.nodes
-        .flatMap(({ op }) => bodiesOf(op))
-        .filter(({ contradiction }) => contradiction === undefined);
-      return own.concat(bodies.flatMap((body) => nodesOf(standalone(body, model.functions).model)));
-    };
-    return nodesOf(model);
-  } finally {
-    device.release();
-  }
+/** One plan for every way that the model's Ifs can go, where a session would have a variant for each. */
+function wholePlan(model: Model): Plan {
+  rewriteForRunning(model, analyseForRunning(model));
+  // Both engines have the same kernels.
+  return lower(model, cpuCapabilities(WASM_TARGET), (body) => {
+    if (body.contradiction !== undefined) return undefined;
+    const { graph, captures } = detachedBody(body, model.functions);
+    return { plan: wholePlan(graph), captures };
+  });
 }
+
+function interpretedIn(plan: Plan): Node[] {
+  return callsOf(plan).flatMap((call) => {
+    if (!("graph" in call)) return [];
+    if (call.bodies.length > 0) return call.bodies.flatMap((body) => (body ? interpretedIn(body.plan) : []));
+    // What follows a value of unknown rank is lowered anew when the model runs, so nothing can be said of it here.
+    const isSettled = call.graph.inputs.every(({ outlet }) => call.graph.fact(outlet).shape);
+    return isSettled && !call.dependsOnSizesOnly ? [nodeOf(call)] : [];
+  });
+}
+
+export const interpretedNodes = (model: Model): Node[] => interpretedIn(wholePlan(model.clone().compact()));

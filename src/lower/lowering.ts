@@ -1,16 +1,20 @@
-/** What a lowering is: how one op type becomes views or kernel launches. */
+/** What a lowering is: how one op type becomes views or kernel calls. */
 import * as D from "../dims/index.ts";
-import type { Epilogue, Schedule, View } from "../backends/cpu/index.ts";
 import type { OpContext } from "../ops/context.ts";
+import type { View } from "../plan/buffers.ts";
+import type { Epilogue, KernelKind } from "../plan/kernel-calls.ts";
 import { DTYPES, type DType } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import type { PlanBuilder } from "./plan-builder.ts";
 
 /** One node while it is lowered. All its sizes will be known when it runs. */
 export interface Site {
   readonly op: OpContext;
-  readonly schedule: Schedule;
+  readonly plan: PlanBuilder;
   input(slot: number): View;
+  /** The whole of an image's buffer, if that has room for the padding of the convolution that reads it. */
+  roomAround(image: View): View | undefined;
   outputShape(slot?: number): readonly D.Dim[];
   /** Memory for an output. `order` is a wish, for its axes from outermost to innermost. */
   output(order?: readonly number[], slot?: number): View;
@@ -19,23 +23,35 @@ export interface Site {
 
 /** Work that ends in one output, and that can apply elementwise ops to each result before storing it. */
 export interface Producer {
+  /** The kinds of call that `emit` may add, which the backend must have. */
+  readonly uses: readonly KernelKind[];
   readonly order?: readonly number[];
   /** The op's own elementwise end, such as adding a bias. */
   tail?(result: F.Formula, operand: (view: View) => F.Formula): F.Formula;
   emit(output: View, epilogue: Epilogue): void;
 }
 
-/** Gives the outputs, or a producer of the only one. Giving nothing leaves the node to the interpreter. */
-export type Lowering = (site: Site) => readonly View[] | Producer | undefined;
+/** Gives the outputs, or a producer of the only one. To leave the node to the interpreter, it calls `decline`. */
+export type Lowering = (site: Site) => readonly View[] | Producer;
 
 export type Lowerings = Readonly<Record<string, Lowering>>;
 
 /** Whether the float32 kernels serve a type. */
 export const isSingle = (dtype: DType): boolean => DTYPES[dtype].storage === Float32Array;
 
-/** Whether a kernel can read a view at load. */
-export const isFixed = ({ region, shape, strides, offset }: View): boolean =>
-  region.constant && D.isStatic([...shape, ...strides, offset]);
+export class Declined extends Error {
+  override name = "Declined";
+}
+
+/** Leaves the node to the interpreter. The reason is shown in the plan, after the word "because". */
+export function decline(reason: string): never {
+  throw new Declined(reason);
+}
+
+/** Declines unless the kernel serves the type. */
+export function requireType(dtype: DType, isServed: (dtype: DType) => boolean = isSingle): void {
+  if (!isServed(dtype)) decline(`its kernel does not take ${dtype}`);
+}
 
 /** A formula under construction, over views that broadcast to one shape. */
 export class Operands {

@@ -4,20 +4,24 @@ import * as D from "../dims/index.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { isOp } from "../graph/op.ts";
-import type { Schedule, View } from "../backends/cpu/index.ts";
+import { isOp, isStructural } from "../graph/op.ts";
 import { ifDetermined, known } from "../ops/context.ts";
 import { concatAxis } from "../ops/layout/joins.ts";
 import { permOf } from "../ops/layout/views.ts";
+import type { PlanBuffer, View } from "../plan/buffers.ts";
 import { range, sameShape, sizeOf } from "../tensor/shape.ts";
 import { readersOf } from "./fuse/groups.ts";
-import type { Surveyed } from "./survey.ts";
-import { channelsLast, paddedInputOf } from "./ops/window/windows.ts";
+import { paddedInputOf } from "./ops/window/windows.ts";
+import type { PlanBuilder } from "./plan-builder.ts";
+import type { NodeRoles } from "./survey.ts";
 
 /** Shorter runs of elements are not worth a call each to write. */
 const MIN_RUN = 256;
 /** A low guess at a symbolic extent. */
 const LEAST_TYPICAL = 16;
+
+/** Gives an outlet its memory. `order` is a wish, for its axes from outermost to innermost. */
+export type Place = (outlet: OutletId, order?: readonly number[]) => View;
 
 interface Parts {
   readonly axis: number;
@@ -27,12 +31,14 @@ interface Parts {
 export class Placement {
   private readonly ready = new Set<Node>();
   private readonly parts = new Map<Node, Parts>();
+  /** For each buffer that holds an image and room for its padding, the view of all of it. */
+  private readonly rooms = new Map<PlanBuffer, View>();
   private readonly placed = new Map<OutletId, View>();
 
   constructor(
     private readonly model: Model,
-    private readonly nodes: ReadonlyMap<Node, Surveyed>,
-    private readonly schedule: Schedule,
+    private readonly roles: NodeRoles,
+    private readonly plan: PlanBuilder,
     /** Whether kernels will run a node, and its output's size is known by now. */
     private readonly isReadyNow: (node: Node) => boolean,
   ) {}
@@ -44,16 +50,23 @@ export class Placement {
   }
 
   /** Memory for an outlet. An input of a Concat gets its part of the Concat's output. */
-  place(outlet: OutletId, order?: readonly number[], depth = 0): View {
+  readonly place = (outlet: OutletId, order?: readonly number[], depth = 0): View => {
     const view = this.placed.get(outlet) ?? this.choose(outlet, order, depth);
     this.placed.set(outlet, view);
     return view;
-  }
+  };
 
   /** Memory that is the outlet's alone. */
-  apart(outlet: OutletId, order?: readonly number[]): View {
-    const { dtype, shape } = this.model.fact(outlet);
-    return this.schedule.allocate(known(dtype), known(shape), { order });
+  readonly apart: Place = (outlet, order) => {
+    const { model } = this;
+    const { dtype, shape } = model.fact(outlet);
+    const isInput = isStructural(model.node(outlet.node).op, "Input");
+    const role = isInput ? "input" : model.isOutput(outlet) ? "output" : "temporary";
+    return this.plan.allocate(known(dtype), known(shape), { order, role });
+  };
+
+  roomAround({ buffer }: View): View | undefined {
+    return this.rooms.get(buffer);
   }
 
   /** Memory for a value from outside. It goes straight to its place if that takes long runs, as a cache's past does. */
@@ -110,13 +123,15 @@ export class Placement {
   private withinPadding(outlet: OutletId, order: readonly number[] | undefined, reader: Node): View | undefined {
     const { model } = this;
     const isImage = isOp(reader.op, "Conv") && reader.input() === outlet && !model.isOutput(outlet);
-    if (!isImage || !order || !sameShape(order, channelsLast(order.length))) return undefined;
-    if (readersOf(model, this.nodes, outlet).length > 1) return undefined;
+    if (!isImage || !order || !sameShape(order, this.plan.capabilities.imageOrder(order.length))) return undefined;
+    if (readersOf(model, this.roles, outlet).length > 1) return undefined;
     const shape = known(reader.outputs[0].fact.shape);
-    return ifDetermined(() => paddedInputOf(this.schedule, contextOf(model, reader), shape));
+    const padded = ifDetermined(() => paddedInputOf(this.plan, contextOf(model, reader), shape));
+    if (padded) this.rooms.set(padded.room.buffer, padded.room);
+    return padded?.image;
   }
 
-  /** A Concat whose inputs are the first of another's, as in a DenseNet, is the start of that one. */
+  /** `concat(a, b)` needs no copy where `concat(a, b, c)` exists, as in a DenseNet: it is a view of its start. */
   private withinLongerConcat(outlet: OutletId, order: readonly number[] | undefined, depth: number): View | undefined {
     const { model } = this;
     const own = model.node(outlet.node);

@@ -1,56 +1,92 @@
 /** Decides, from the facts alone, which nodes kernels may run, and where sizes become known. */
 import * as D from "../dims/index.ts";
-import type { Fact } from "../graph/fact.ts";
+import { Fact } from "../graph/fact.ts";
+import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node, Outlet } from "../graph/node.ts";
 import { bodiesOf, isStructural } from "../graph/op.ts";
+import { type Guard, guardOf, isBoundBy } from "../plan/guards.ts";
 import { DTYPES } from "../tensor/dtype.ts";
-import { guardsOf, isBoundBy } from "../runtime/sizes.ts";
-import type { Guard, SymbolSource } from "../runtime/steps.ts";
 
-export interface Surveyed {
-  /**
-   * `given`: an input. `known`: its facts give its contents, so it need not run. `planned`: all its sizes are known
-   * before it runs. `open`: only running it tells.
-   */
-  readonly role: "given" | "known" | "planned" | "open";
-  readonly guards: readonly Guard[];
-  /** The symbols whose values its outputs reveal. */
-  readonly binds: readonly SymbolSource[];
+/** A lone symbol, and the axis of a tensor whose size gives its value. */
+export interface SymbolOrigin {
+  readonly symbol: D.Dim;
+  readonly outlet: OutletId;
+  readonly axis: number;
 }
 
+export interface NodeRole {
+  /**
+   * - `given`: an input.
+   * - `known`: its facts give its contents, so it need not run.
+   * - `planned`: all its sizes are known before it runs, so kernels can run it.
+   * - `open`: only the interpreter can run it.
+   */
+  readonly role: "given" | "known" | "planned" | "open";
+  /** Why the node is open. */
+  readonly reason?: string;
+  readonly guards: readonly Guard[];
+  /** The symbols whose values its outputs reveal. */
+  readonly binds: readonly SymbolOrigin[];
+}
+
+/** The needed nodes, in evaluation order. */
+export type NodeRoles = ReadonlyMap<Node, NodeRole>;
+
+/** A node's requirements that can be checked once these symbols have values. */
+export const guardsOf = (node: Node, symbols: ReadonlySet<string>): Guard[] =>
+  node.requirements
+    .filter(({ left, right }) => isBoundBy(symbols, left) && isBoundBy(symbols, right))
+    .map((requirement) => guardOf(requirement, String(node)));
+
 /** The lone symbols in these shapes that have no value yet. They are added to `bound`. */
-function bind(outlets: readonly Outlet[], bound: Set<string>): SymbolSource[] {
+function bind(outlets: readonly Outlet[], bound: Set<string>): SymbolOrigin[] {
   return outlets.flatMap(({ id, name, fact }) =>
-    (name === undefined ? [] : (fact.shape ?? [])).flatMap((dim, axis) => {
-      const symbol = D.asSymbol(dim)?.key;
-      return symbol === undefined || bound.has(symbol) || !bound.add(symbol) ? [] : [{ symbol, outlet: id, axis }];
+    (name === undefined ? [] : (fact.shape ?? [])).flatMap((symbol, axis) => {
+      const key = D.asSymbol(symbol)?.key;
+      if (key === undefined || bound.has(key)) return [];
+      bound.add(key);
+      return [{ symbol, outlet: id, axis }];
     }),
   );
 }
 
-/** The needed nodes in evaluation order, and the symbols that the inputs bind. */
-export function survey(model: Model): { nodes: Map<Node, Surveyed>; binds: SymbolSource[] } {
+/** The role of each needed node, and the symbols that the inputs bind. */
+export function survey(model: Model): { roles: NodeRoles; binds: SymbolOrigin[] } {
   const bound = new Set<string>();
-  const binds = bind(
-    model.inputs.map(({ outlet }) => model.outlet(outlet)),
-    bound,
-  );
+  const inputs = model.inputs.map(({ outlet }) => model.outlet(outlet));
+  const binds = bind(inputs, bound);
   const areBound = (dims: readonly D.Dim[] | undefined) => dims?.every((dim) => isBoundBy(bound, dim)) === true;
-  const fits = ({ dtype, shape }: Fact) =>
-    dtype !== undefined && DTYPES[dtype].storage !== undefined && areBound(shape);
-  const nodes = new Map<Node, Surveyed>();
+  const isNumeric = ({ kind, dtype }: Fact) =>
+    kind !== "map" && dtype !== undefined && DTYPES[dtype].storage !== undefined;
+  const hasKnownContents = (fact: Fact) =>
+    fact.constant !== undefined || (isNumeric(fact) && areBound(fact.shape) && areBound(fact.values));
+
+  function whyOpen(node: Node, outputs: readonly Fact[], guards: readonly Guard[]): string | undefined {
+    if (bodiesOf(node.op).length > 0) return "it has a body";
+    const sources = node.sources().map((source) => model.fact(source));
+    const other = [...sources, ...outputs].find((fact) => !isNumeric(fact));
+    if (other) return `kernels take only tensors of numbers, and not ${Fact.format(other)}`;
+    if (!sources.every(({ shape }) => areBound(shape))) return "the shape of an input is not known before the run";
+    if (!outputs.every(({ shape }) => areBound(shape))) return "the shape of its result is not known until it has run";
+    return guards.length < node.requirements.length ? "it has to check a size that depends on data" : undefined;
+  }
+
+  const roles = new Map<Node, NodeRole>();
   for (const node of model.order()) {
     const outputs = node.outputs.filter(({ name }) => name !== undefined).map(({ fact }) => fact);
     const guards = guardsOf(node, bound);
-    const isKnown = outputs.every((fact) => fact.constant || (fits(fact) && areBound(fact.values)));
-    const isPlanned =
-      guards.length === node.requirements.length &&
-      bodiesOf(node.op).length === 0 &&
-      outputs.every(fits) &&
-      node.sources().every((source) => fits(model.fact(source)));
-    const role = isStructural(node.op, "Input") ? "given" : isKnown ? "known" : isPlanned ? "planned" : "open";
-    nodes.set(node, { role, guards, binds: role === "open" ? bind(node.outputs, bound) : [] });
+    if (isStructural(node.op, "Input")) roles.set(node, { role: "given", guards, binds: [] });
+    else if (outputs.every(hasKnownContents)) roles.set(node, { role: "known", guards, binds: [] });
+    else {
+      const reason = whyOpen(node, outputs, guards);
+      roles.set(node, {
+        role: reason ? "open" : "planned",
+        reason,
+        guards,
+        binds: reason ? bind(node.outputs, bound) : [],
+      });
+    }
   }
-  return { nodes, binds };
+  return { roles, binds };
 }

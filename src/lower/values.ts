@@ -1,45 +1,64 @@
-/** Keeps track of where each value lives while a graph is lowered, and of the steps so far. */
+/** Keeps track of where each value lives while a graph is lowered, and of the calls so far. */
 import * as D from "../dims/index.ts";
+import { present } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { opName } from "../graph/op.ts";
-import type { Interpreter } from "../interpreter/interpreter.ts";
-import { copy, type View } from "../backends/cpu/index.ts";
-import type { Value } from "../tensor/value.ts";
-import type { Machine } from "../runtime/machine.ts";
-import { isBoundBy } from "../runtime/sizes.ts";
-import type { Segment, Step, SymbolSource } from "../runtime/steps.ts";
-import { isFixed } from "./lowering.ts";
+import { isKnownAtLoad, type View } from "../plan/buffers.ts";
+import { distinct, type Guard, isBoundBy } from "../plan/guards.ts";
+import type { HostCall, KernelCall, NodeCall, Origin, Segment, SymbolSource, ValueId } from "../plan/plan.ts";
+import { graphOfNode } from "./node-graph.ts";
 import type { Placement } from "./placement.ts";
+import type { PlanBuilder } from "./plan-builder.ts";
+import type { SymbolOrigin } from "./survey.ts";
 
-const originOf = (node: Node) => ({ name: node.label, op: opName(node.op), described: String(node) });
+const originOf = (node: Node): Origin => ({ name: node.label, op: opName(node.op), described: String(node) });
+
+interface OpenSegment {
+  readonly binds: readonly SymbolSource[];
+  readonly guards: Guard[];
+  readonly calls: (KernelCall | HostCall)[];
+}
+
+interface HostValue {
+  readonly id: ValueId;
+  readonly dependsOnSizesOnly: boolean;
+}
 
 export class Values {
-  readonly segments: Segment[] = [];
+  private readonly open: OpenSegment[] = [];
   private readonly bound = new Set<string>();
   private readonly views = new Map<OutletId, View>();
-  /** Values outside the arena, and whether each depends on the sizes alone. */
-  private readonly outside = new Map<OutletId, boolean>();
+  private readonly hostValues = new Map<OutletId, HostValue>();
 
   constructor(
     private readonly model: Model,
-    private readonly machine: Machine,
-    private readonly interpreter: Interpreter,
+    private readonly plan: PlanBuilder,
     private readonly placement: Placement,
-    binds: readonly SymbolSource[],
+    binds: readonly SymbolOrigin[],
   ) {
-    for (const { outlet } of model.inputs) this.outside.set(outlet, false);
+    for (const { outlet } of model.inputs) this.addHostValue(outlet, false);
     this.beginSegment(binds);
   }
 
-  get segment(): Segment {
-    return this.segments[this.segments.length - 1];
+  get segments(): Segment<KernelCall>[] {
+    return this.open.map((segment) => ({ ...segment, guards: distinct(segment.guards) }));
   }
 
-  beginSegment(binds: readonly SymbolSource[]): void {
-    this.segments.push({ binds, guards: [], steps: [] });
-    for (const { symbol } of binds) this.bound.add(symbol);
+  private get segment(): OpenSegment {
+    return this.open[this.open.length - 1];
+  }
+
+  /** The symbols are read off host values. */
+  beginSegment(symbols: readonly SymbolOrigin[]): void {
+    const binds = symbols.map(({ symbol, outlet, axis }) => ({ symbol, value: this.onHost(outlet), axis }));
+    this.open.push({ binds, guards: [], calls: [] });
+    for (const { key } of symbols.flatMap(({ symbol }) => D.symbolsOf(symbol))) this.bound.add(key);
+  }
+
+  guard(guards: readonly Guard[]): void {
+    for (const guard of guards) this.segment.guards.push(guard);
   }
 
   /** Whether these dims have values by now. */
@@ -47,68 +66,73 @@ export class Values {
     return dims.every((dim) => isBoundBy(this.bound, dim));
   }
 
-  /** Makes steps of the launches that were scheduled for these nodes. */
+  /** Adds the calls that have been made for these nodes. */
   flush(nodes: readonly Node[]): void {
-    for (const launch of this.machine.takeLaunches()) this.add({ kind: "launch", launch, nodes: nodes.map(originOf) });
+    for (const call of this.plan.takeCalls(nodes.map(originOf))) this.segment.calls.push(call);
   }
 
   define(outlet: OutletId, view: View): void {
     this.views.set(outlet, view);
   }
 
-  /** Whether a kernel can read a value at load. */
-  isFixed(outlet: OutletId): boolean {
+  isKnownAtLoad(outlet: OutletId): boolean {
     const view = this.views.get(outlet);
-    return view ? isFixed(view) : this.model.fact(outlet).constant !== undefined;
+    return view ? isKnownAtLoad(view) : this.model.fact(outlet).constant !== undefined;
   }
 
-  /** A value in the device's memory. */
+  /** A value in a buffer. It is uploaded if need be. */
   view(outlet: OutletId): View {
     const placed = this.views.get(outlet);
     if (placed) return placed;
     const { constant } = this.model.fact(outlet);
-    const view = constant ? this.machine.viewOf(constant) : this.placement.placeUpload(outlet);
-    if (!constant) {
-      this.bringOut(outlet);
-      this.add({ kind: "upload", outlet, view });
-    }
+    const view = constant ? this.plan.viewOf(constant) : this.placement.placeUpload(outlet);
+    if (!constant) this.segment.calls.push({ kind: "upload", value: this.onHost(outlet), view });
     this.views.set(outlet, view);
     return view;
   }
 
-  /** Sees to it that a value is there for the interpreter or the caller. */
-  bringOut(outlet: OutletId): void {
-    if (this.outside.has(outlet)) return;
-    const source = this.model.fact(outlet).constant ? undefined : this.views.get(outlet);
-    this.outside.set(outlet, !source || isFixed(source));
+  /** A value as the interpreter or the caller needs it. It is downloaded if need be. */
+  onHost(outlet: OutletId): ValueId {
+    const known = this.hostValues.get(outlet);
+    if (known) return known.id;
+    const { dtype, shape, constant, values } = this.model.fact(outlet);
+    const source = constant ? undefined : this.views.get(outlet);
+    const value = this.addHostValue(outlet, !source || isKnownAtLoad(source));
     if (!source) {
-      this.add({ kind: "known", outlet, fact: this.model.fact(outlet) });
-      return;
+      const contents = present(constant ?? values);
+      this.segment.calls.push({ kind: "known", value, dtype: present(dtype), shape: present(shape), contents });
+      return value;
     }
-    const view = D.isDense(source) ? source : this.machine.schedule.allocate(source.dtype, source.shape);
-    if (view !== source) copy(this.machine.schedule, source, view);
+    const role = this.model.isOutput(outlet) ? "output" : "temporary";
+    const view = D.isDense(source) ? source : this.plan.allocate(source.dtype, source.shape, { role });
+    if (view !== source) this.plan.copy(source, view);
     this.flush([this.model.node(outlet.node)]);
-    this.add({ kind: "download", outlet, view });
+    this.segment.calls.push({ kind: "download", value, view });
+    return value;
   }
 
-  interpret(node: Node): void {
-    const sources = node.sources();
-    for (const source of sources) this.bringOut(source);
-    const fixed = node.op.deterministic && sources.every((source) => this.outside.get(source));
-    const { model, interpreter } = this;
-    const count = node.inputs.length;
-    this.add({
-      kind: "interpret",
+  /** Leaves a node to the interpreter. */
+  interpret(node: Node, { kind, reason, bodies }: Pick<NodeCall, "kind" | "reason" | "bodies">): void {
+    const inputs = [...node.inputs, ...node.captures].map((source) => source && this.onHost(source));
+    const dependsOnSizesOnly =
+      node.op.deterministic && node.sources().every((source) => this.hostValues.get(source)?.dependsOnSizesOnly);
+    const outputs = node.outputs.map(({ id }) => this.addHostValue(id, dependsOnSizesOnly));
+    const graph = graphOfNode(this.model, node);
+    this.segment.calls.push({
+      kind,
       nodes: [originOf(node)],
-      inputs: [...node.inputs, ...node.captures],
-      outputs: node.outputs.map(({ id }) => id),
-      fixed,
-      run: (values) => interpreter.runNode(model, node, values.slice(0, count), values.slice(count) as Value[]),
+      graph,
+      inputs,
+      outputs,
+      dependsOnSizesOnly,
+      reason,
+      bodies,
     });
-    for (const { id } of node.outputs) this.outside.set(id, fixed);
   }
 
-  private add(step: Step): void {
-    this.segment.steps.push(step);
+  private addHostValue(outlet: OutletId, dependsOnSizesOnly: boolean): ValueId {
+    const id = this.hostValues.size;
+    this.hostValues.set(outlet, { id, dependsOnSizesOnly });
+    return id;
   }
 }

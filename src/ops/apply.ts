@@ -3,7 +3,6 @@
 import * as D from "../dims/index.ts";
 import { present } from "../errors.ts";
 import { Fact, type Requirement } from "../graph/fact.ts";
-import { bodiesOf } from "../graph/op.ts";
 import { checkLimit, MAX_RANK } from "../limits.ts";
 import { isNarrow } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
@@ -63,9 +62,9 @@ export function inferOutputs(
   return { facts, requirements: op.requirements, lapses: op.lapses };
 }
 
-/** Whether `evaluateOutputs` can run the op. Otherwise it is a composition, or has facts only. */
-export const isPrimitive = ({ evaluate, formula, reshape, view }: Definition): boolean =>
-  Boolean(evaluate ?? formula ?? reshape ?? view);
+/** Whether the op computes its outputs itself. Otherwise it is a composition, or has facts only. */
+export const isPrimitive = ({ evaluate, evaluateWithBodies, formula, reshape, view }: Definition): boolean =>
+  Boolean(evaluate ?? evaluateWithBodies ?? formula ?? reshape ?? view);
 
 function compute(definition: Definition, op: EvalContext): readonly (Value | undefined)[] {
   if (definition.evaluate) return definition.evaluate(op);
@@ -82,9 +81,9 @@ const noBody = (): never => {
   throw new Error("a body was reached without a way into it");
 };
 
-const ALONE: Surroundings = { evalBody: noBody, inferBody: noBody, turns: [] };
+const ALONE: Surroundings = { inferBody: noBody, turns: [] };
 
-/** Runs a primitive op. */
+/** Runs a primitive op that has no `evaluateWithBodies`. */
 export function evaluateOutputs(
   definition: Definition,
   { op, signature, outputs }: Omit<Application, "inputs">,
@@ -92,7 +91,6 @@ export function evaluateOutputs(
   surroundings = ALONE,
 ): readonly (Value | undefined)[] {
   const applied = { op, signature, inputs: values.map((value) => value && Fact.of(value)), outputs };
-  if (bodiesOf(op).length > 0) return compute(definition, new EvalContext(applied, values, [], surroundings));
   return evaluateInferred(definition, applied, values, inferOutputs(definition, applied, noBody).facts, surroundings);
 }
 

@@ -329,12 +329,18 @@ export class InferContext extends OpContext {
   }
 }
 
-/** An op that runs its body again and again passes the number of each `turn`. */
-export type EvalBody = (body: Model, inputs: readonly Value[], turn?: number) => Value[];
+/** An op's request to run one of its bodies. One that runs its body again and again numbers each `turn`. */
+export interface BodyRun {
+  readonly body: Model;
+  readonly inputs: readonly Value[];
+  readonly turn?: number;
+}
+
+/** Work that yields each body that it needs run, and is resumed with that body's outputs. So a body may take its time. */
+export type BodyRuns<Result> = Generator<BodyRun, Result, Value[]>;
 
 /** What an op that is being evaluated needs of the run around it. */
 export interface Surroundings {
-  readonly evalBody: EvalBody;
   /** For the shapes of a body that runs zero times. */
   readonly inferBody: InferBody;
   /** The turn that each enclosing loop is on, outermost first. */
@@ -342,7 +348,6 @@ export interface Surroundings {
 }
 
 export class EvalContext extends InferContext {
-  readonly evalBody: EvalBody;
   readonly turns: readonly number[];
 
   constructor(
@@ -350,10 +355,9 @@ export class EvalContext extends InferContext {
     private readonly values: readonly (Value | undefined)[],
     /** What `infer` made of the outputs. */
     readonly inferred: readonly Fact[],
-    { evalBody, inferBody, turns }: Surroundings,
+    { inferBody, turns }: Surroundings,
   ) {
     super(applied, inferBody);
-    this.evalBody = evalBody;
     this.turns = turns;
   }
 

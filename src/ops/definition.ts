@@ -9,7 +9,7 @@ import type { Formula } from "../tensor/formula.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import type { Weight } from "../tensor/weight.ts";
-import type { EvalContext, InferContext, OpContext } from "./context.ts";
+import type { BodyRuns, EvalContext, InferContext, OpContext } from "./context.ts";
 import type { SignatureRow } from "./signature.ts";
 
 /** A tensor's shape, or a fact. The element type, where left out, comes from `dtypes` or the signature. */
@@ -47,6 +47,8 @@ export interface Definition {
   infer?(op: InferContext): readonly Inferred[];
   /** Results must be new, or views of inputs. Storage of a narrow type is rounded afterwards. */
   evaluate?(op: EvalContext): readonly (Value | undefined)[];
+  /** In place of `evaluate`, for an op that has bodies. */
+  evaluateWithBodies?(op: EvalContext): BodyRuns<readonly Value[]>;
 
   /** An elementwise op, on inputs that broadcast. An omitted input is `undefined`. */
   formula?(op: OpContext, ...inputs: Formula[]): Formula;

@@ -1,5 +1,5 @@
 import { printable } from "../errors.ts";
-import { FALLBACK, type StepProfile } from "../runtime/profile.ts";
+import { type CallProfile, FALLBACK } from "../runtime/profile.ts";
 import { type Cell, formatBytes, plural, type Style, table } from "./text.ts";
 
 /** Times are in milliseconds. */
@@ -15,14 +15,14 @@ export interface Benchmark {
   readonly runs: number;
   /** Of the whole process. */
   readonly peakMemoryBytes: number;
-  readonly profile?: readonly StepProfile[];
+  readonly profile?: readonly CallProfile[];
 }
 
 /** The steps that are listed one by one in text. JSON has them all. */
 const SLOWEST = 25;
 
-const totalTime = (steps: readonly StepProfile[]) => steps.reduce((sum, { milliseconds }) => sum + milliseconds, 0);
-const gflops = ({ flops, milliseconds }: StepProfile) =>
+const totalTime = (steps: readonly CallProfile[]) => steps.reduce((sum, { milliseconds }) => sum + milliseconds, 0);
+const gflops = ({ flops, milliseconds }: CallProfile) =>
   flops > 0 && milliseconds > 0 ? flops / milliseconds / 1e6 : null;
 const formatTime = (milliseconds: number) => `${milliseconds.toFixed(milliseconds < 10 ? 3 : 1)} ms`;
 
@@ -37,8 +37,8 @@ export function benchmarkData({ profile, ...figures }: Benchmark): object {
   return { ...figures, profile: steps };
 }
 
-function byName(steps: readonly StepProfile[]): Map<string, StepProfile[]> {
-  const groups = new Map<string, StepProfile[]>();
+function byName(steps: readonly CallProfile[]): Map<string, CallProfile[]> {
+  const groups = new Map<string, CallProfile[]>();
   for (const step of steps) {
     const name = step.name === FALLBACK ? `${FALLBACK}: ${printable(step.nodes[0].op)}` : step.name;
     groups.set(name, groups.get(name) ?? []);
@@ -47,9 +47,9 @@ function byName(steps: readonly StepProfile[]): Map<string, StepProfile[]> {
   return groups;
 }
 
-function formatProfile(steps: readonly StepProfile[], style: Style): string[] {
+function formatProfile(steps: readonly CallProfile[], style: Style): string[] {
   const total = totalTime(steps);
-  const rows = (heading: string, entries: readonly (readonly [StepProfile, string])[]) => {
+  const rows = (heading: string, entries: readonly (readonly [CallProfile, string])[]) => {
     const header = ["kernel", "time", "share", "GFLOP/s", heading].map((text): Cell => [text, style.bold]);
     const lines = entries
       .toSorted(([a], [b]) => b.milliseconds - a.milliseconds)
@@ -63,11 +63,11 @@ function formatProfile(steps: readonly StepProfile[], style: Style): string[] {
       ]);
     return ["", ...table([header, ...lines], "lrrrl")];
   };
-  const kinds = [...byName(steps)].map(([name, group]): [StepProfile, string] => [
+  const kinds = [...byName(steps)].map(([name, group]): [CallProfile, string] => [
     { name, nodes: [], milliseconds: totalTime(group), flops: group.reduce((sum, { flops }) => sum + flops, 0) },
     String(group.length),
   ]);
-  const sources = ({ nodes }: StepProfile) =>
+  const sources = ({ nodes }: CallProfile) =>
     nodes.length === 0 ? "" : printable(`${nodes[0].name} (${nodes.map(({ op }) => op).join(", ")})`);
   return [
     ...rows("steps", kinds),

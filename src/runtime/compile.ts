@@ -1,20 +1,24 @@
 import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
 import { noteAsWritten } from "../../passes/runtime/provenance.ts";
+import type { CheckedPremises } from "../analysis/premises.ts";
+import { CpuBackend } from "../backends/cpu/backend.ts";
+import { createNativeDevice } from "../backends/cpu/native/device.ts";
+import { createWasmDevice } from "../backends/cpu/wasm/device.ts";
 import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
 import { keepAll } from "../host/host.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
-import { createNativeDevice, createWasmDevice } from "../backends/cpu/index.ts";
+import { requireSupport } from "../lower/support.ts";
+import { Variants } from "../lower/variants.ts";
 import { checkOptions } from "../options.ts";
+import { type Awaitable, type Backend, withoutWaiting } from "../plan/backend.ts";
+import type { Inputs } from "../plan/sizes.ts";
 import { copyValue } from "../tensor/value.ts";
-import { createEngine } from "../lower/bodies.ts";
+import { Engine } from "./engine.ts";
 import type { SessionPort } from "./feeds.ts";
 import { dataFilesOf } from "./files.ts";
-import { Machine } from "./machine.ts";
 import { COMPILE_OPTIONS, type CompileOptions, settled } from "./options.ts";
-import { Runner } from "./runner.ts";
-import { type Backend, type Ports, Session } from "./session.ts";
-import { requireSupport } from "../lower/support.ts";
+import { type Ports, type Runnable, Session } from "./session.ts";
 
 function shown(model: Model, { name, outlet, type }: Port): SessionPort {
   const fact = model.fact(outlet);
@@ -37,47 +41,65 @@ function portsOf(model: Model): Ports {
   };
 }
 
-/** The parts of a session. The reference engine has no machine and no runner. */
+/** The parts of a session. The reference engine has no plans, and so no `engine` and no `variants`. */
 export interface Compiled {
   readonly ports: Ports;
-  readonly backend: Backend;
-  readonly machine?: Machine;
-  readonly runner?: Runner;
+  readonly runnable: Runnable;
+  readonly engine?: Engine;
+  readonly variants?: Variants;
 }
 
-function partsOf(source: Model, options: CompileOptions): Compiled {
-  const { engine, threads } = settled(options);
+/** A copy of a model that is analysed for running. One with operators that tgc cannot run is refused. */
+function prepared(source: Model): { model: Model; premises: CheckedPremises } {
   const model = source.clone().compact();
   noteAsWritten(model);
   const premises = analyseForRunning(model);
   requireSupport(model);
-  const ports = portsOf(model);
-  if (engine === "reference") {
-    const interpreter = new Interpreter(model.functions);
-    return { ports, backend: { run: (inputs) => interpreter.run(model, inputs).map(copyValue), release() {} } };
-  }
-  const device = engine === "wasm" ? createWasmDevice({ threads }) : createNativeDevice({ threads });
-  const machine = new Machine(device);
-  const runner = new Runner(model, createEngine(machine, model.functions), premises);
-  try {
-    runner.prepare();
-  } catch (error) {
-    device.release();
-    throw error;
-  }
-  return { ports, backend: { run: (inputs) => runner.run(inputs), release: () => device.release() }, machine, runner };
+  return { model, premises };
 }
 
-/** The backend keeps the model's data files as they are now, until it is released. */
+function onReference(source: Model): Compiled {
+  const { model } = prepared(source);
+  const interpreter = new Interpreter(model.functions);
+  const run = (inputs: Inputs) => interpreter.run(model, inputs).map(copyValue);
+  return { ports: portsOf(model), runnable: { run, release() {} } };
+}
+
+/** Compiles the plan for the declared inputs, if there is one. The backend is released with the session, or on failure. */
+export function onBackend(source: Model, createBackend: () => Backend): Awaitable<Compiled> {
+  const { model, premises } = prepared(source);
+  const backend = createBackend();
+  const fail = (error: unknown): never => {
+    backend.release();
+    throw error;
+  };
+  try {
+    const engine = new Engine(backend);
+    const variants = new Variants(model, backend.capabilities, premises);
+    const runner = engine.runnerFor(variants);
+    const runnable = { run: (inputs: Inputs) => runner.run(inputs), release: () => backend.release() };
+    const parts = { ports: portsOf(model), runnable, engine, variants };
+    const plan = variants.declaredPlan();
+    const program = plan && engine.compile(plan);
+    return program instanceof Promise ? program.then(() => parts, fail) : parts;
+  } catch (error) {
+    return fail(error);
+  }
+}
+
+/** The result keeps the model's data files as they are now, until it is released. */
 export function compileParts(source: Model, options: CompileOptions): Compiled {
   const releaseFiles = keepAll(dataFilesOf(requireModel(source)));
   try {
-    const parts = partsOf(source, options);
+    const { engine, threads } = settled(options);
+    const createBackend = () =>
+      new CpuBackend((engine === "wasm" ? createWasmDevice : createNativeDevice)({ threads }));
+    const parts = engine === "reference" ? onReference(source) : withoutWaiting(onBackend(source, createBackend));
     const release = () => {
-      parts.backend.release();
+      parts.runnable.release();
       releaseFiles();
     };
-    return { ...parts, backend: { run: parts.backend.run, release } };
+    return { ...parts, runnable: { run: parts.runnable.run, release } };
   } catch (error) {
     releaseFiles();
     throw error;
@@ -87,6 +109,6 @@ export function compileParts(source: Model, options: CompileOptions): Compiled {
 /** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
 export async function compile(model: Model, options: CompileOptions = {}): Promise<Session> {
   checkOptions("compile", options, COMPILE_OPTIONS);
-  const { ports, backend } = compileParts(model, options);
-  return new Session(ports, backend);
+  const { ports, runnable } = compileParts(model, options);
+  return new Session(ports, runnable);
 }

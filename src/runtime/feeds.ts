@@ -1,13 +1,11 @@
 /** Holds what a caller feeds against what the model declares. */
 import { InputError, quote } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
+import type { Inputs } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 
 export type Feeds = Readonly<Record<string, Value>> | ReadonlyMap<string, Value>;
-
-/** Values by the position of the input. One that is not given is `undefined`. */
-export type Inputs = readonly (Value | undefined)[];
 
 export interface SessionPort {
   readonly name: string;

@@ -1,7 +1,10 @@
-/** Times each step of a session's runs. */
-import type { Origin, Step, Watcher } from "./steps.ts";
+/** Times each call of a session's runs. */
 
-export interface StepProfile {
+import { present } from "../errors.ts";
+import type { WatchedCall, Watcher } from "../plan/backend.ts";
+import type { Origin } from "../plan/plan.ts";
+
+export interface CallProfile {
   /** A kernel's name; `interpreter` for a node without a kernel; or `upload`, `download` or `known`. */
   readonly name: string;
   /** The nodes whose work it does. */
@@ -15,38 +18,40 @@ export const FALLBACK = "interpreter";
 
 const median = (values: readonly number[]) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
-export class Profiler {
-  /** Sums for each run. A step in a loop's body is met many times in one. */
-  private readonly records = new Map<Step, { times: number[]; flops: number[] }>();
+export class Profiler implements Watcher {
+  /** Sums for each run. A call in a loop's body is met many times in one. */
+  private readonly records = new Map<WatchedCall, { times: number[]; flops: number[] }>();
+  /** The calls under way, outermost first, each with the time that the calls inside it have taken. */
+  private readonly open: { readonly start: number; inner: number }[] = [];
   private runs = 0;
-  private nested = 0;
 
-  readonly watch: Watcher = (step, sizeOf, run) => {
-    const [outer, start] = [this.nested, performance.now()];
-    this.nested = 0;
-    run();
+  begin(): void {
+    this.open.push({ start: performance.now(), inner: 0 });
+  }
+
+  end(call: WatchedCall, work = 0): void {
+    const { start, inner } = present(this.open.pop());
     const elapsed = performance.now() - start;
-    const { times, flops } = this.records.get(step) ?? { times: [], flops: [] };
-    times[this.runs] = (times[this.runs] ?? 0) + elapsed - this.nested;
-    flops[this.runs] = (flops[this.runs] ?? 0) + (step.kind === "launch" ? sizeOf(step.launch.flops) : 0);
-    this.records.set(step, { times, flops });
-    this.nested = outer + elapsed;
-  };
+    const { times, flops } = this.records.get(call) ?? { times: [], flops: [] };
+    times[this.runs] = (times[this.runs] ?? 0) + elapsed - inner;
+    flops[this.runs] = (flops[this.runs] ?? 0) + work;
+    this.records.set(call, { times, flops });
+    const outer = this.open.at(-1);
+    if (outer) outer.inner += elapsed;
+  }
 
   endRun(): void {
     this.runs++;
   }
 
-  /** The median of each step, in the order in which they ran. */
-  steps(): StepProfile[] {
-    return [...this.records].map(([step, { times, flops }]) => {
-      const typical = (values: number[]) => median(Array.from({ length: this.runs }, (_, run) => values[run] ?? 0));
-      return {
-        name: step.kind === "launch" ? step.launch.kernel.name : step.kind === "interpret" ? FALLBACK : step.kind,
-        nodes: "nodes" in step ? step.nodes.map(({ name, op }) => ({ name, op })) : [],
-        milliseconds: typical(times),
-        flops: typical(flops),
-      };
-    });
+  /** The median of each call, in the order in which they ended. */
+  calls(): CallProfile[] {
+    const typical = (values: number[]) => median(Array.from({ length: this.runs }, (_, run) => values[run] ?? 0));
+    return [...this.records].map(([{ kind, name, nodes }, { times, flops }]) => ({
+      name: name ?? (nodes ? FALLBACK : kind),
+      nodes: nodes?.map(({ name, op }) => ({ name, op })) ?? [],
+      milliseconds: typical(times),
+      flops: typical(flops),
+    }));
   }
 }

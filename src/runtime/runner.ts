@@ -1,93 +1,73 @@
-/** Runs one graph on kernels, for whatever inputs it is given. */
-import { CheckedPremises } from "../analysis/premises.ts";
-import * as D from "../dims/index.ts";
-import { present } from "../errors.ts";
-import { Fact } from "../graph/fact.ts";
-import type { Model } from "../graph/model.ts";
-import { initializerOp, storedValue } from "../graph/op.ts";
+/** Runs one graph, for whatever inputs it is given, by picking the program of the right variant. */
+import { type Awaitable, andThen, type Program } from "../plan/backend.ts";
+import { type Inputs, isSwitch } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import type { Value } from "../tensor/value.ts";
-import type { Inputs } from "./feeds.ts";
-import { Dispatcher, isSwitch, type Route, sizesFor } from "./routes.ts";
-import type { Sizes } from "./sizes.ts";
-import { analysisUpToForks, type Engine, Variant } from "../lower/variant.ts";
+import { copyValue, type Value } from "../tensor/value.ts";
+import { BoundedCache, type CacheEntry } from "./bounded-cache.ts";
+import { Execution, type Host } from "./execution.ts";
 
-/** What a value's fact would be, had the model declared its type and rank and given each dynamic axis its own name. */
-function generalised(fact: Fact, value: Value, slot: number): Fact {
-  if (!(value instanceof Tensor)) return fact.kind === value.kind ? fact : { kind: value.kind };
-  const size = (extent: number, axis: number) => (fact.shape?.[axis] === extent ? extent : `input${slot}_${axis}`);
-  return Fact.tensor(value.dtype, value.shape.map(size));
+export interface Programs {
+  /** Whether the value of a switch, and not only its shape, may decide the program. */
+  readonly hasSwitches: boolean;
+  /** The program for these inputs, compiled if need be. Equal inputs must get the same one. */
+  programFor(inputs: Inputs): Awaitable<Program>;
 }
 
-interface Root {
-  readonly facts: Route["facts"];
-  readonly variant: Variant;
-}
+const copied = (inputs: Inputs) => inputs.map((value) => value && copyValue(value));
 
+/** Where a run has to wait, its inputs are copied first, so the caller may reuse them as soon as `run` returns. */
 export class Runner {
-  private readonly facts: readonly Fact[];
-  private readonly roots = new Map<string, Root>();
-  private readonly dispatcher: Dispatcher;
-  private readonly hasBranches: boolean;
+  /** By the types and shapes of recent inputs, so that a run finds its program with one look-up. */
+  private readonly recent = new BoundedCache<Execution>();
+  private readonly executions = new WeakMap<Program, Execution>();
+  /** Settles when the last run that has been asked for is over. It is absent while none is under way. */
+  private queue?: Promise<unknown>;
 
-  /** The model must have been analysed under these premises, and stay as it is. */
   constructor(
-    private readonly model: Model,
-    private readonly engine: Engine,
-    private readonly premises: CheckedPremises,
-  ) {
-    this.facts = model.inputs.map(({ outlet }) => model.fact(outlet));
-    this.hasBranches = [model, ...model.functions.map(({ body }) => body)].some((graph) =>
-      graph.nodes.some(({ op }) => op.type === "If"),
-    );
-    this.dispatcher = new Dispatcher(this.hasBranches, (inputs) => this.routeFor(inputs).program);
+    private readonly programs: Programs,
+    private readonly host: Host,
+  ) {}
+
+  run(inputs: Inputs): Awaitable<Value[]> {
+    const outputs = this.queue ? this.runAfter(this.queue, copied(inputs)) : this.runNow(inputs);
+    if (outputs instanceof Promise) this.holdUntil(outputs);
+    return outputs;
   }
 
-  /** Compiles for inputs as they are declared, with defaults left in place, if the declarations say enough. */
-  prepare(): void {
-    const hasDefault = (slot: number) => storedValue(this.model.node(this.model.inputs[slot].outlet.node).op);
-    const facts = this.facts.map((fact, slot) => (hasDefault(slot) ? undefined : fact));
-    if (facts.every((fact) => !fact || (fact.kind && (fact.kind !== "tensor" || Fact.isComplete(fact))))) {
-      this.rootFor(facts).variant.prepare();
-    }
+  private runAfter(earlier: Promise<unknown>, inputs: Inputs): Promise<Value[]> {
+    return earlier.then(() => this.runNow(inputs));
   }
 
-  run(inputs: Inputs): Value[] {
-    return this.dispatcher.run(inputs) as Value[];
-  }
-
-  routeFor(inputs: Inputs): Route {
-    const fits = sizesFor(this.facts, inputs) !== undefined;
-    const declared = inputs.map((x, slot) => x && (fits ? this.facts[slot] : generalised(this.facts[slot], x, slot)));
-    const follow = ({ facts, variant }: Root) => {
-      const route = variant.follow(sizesFor(facts, inputs) as Sizes);
-      return route && { facts, ...route };
+  private holdUntil(outputs: Promise<unknown>): void {
+    const release = () => {
+      if (this.queue === over) this.queue = undefined;
     };
-    return follow(this.rootFor(declared)) ?? present(follow(this.rootFor(declared, { mayAssume: false })));
+    const over = outputs.then(release, release);
+    this.queue = over;
   }
 
-  /** The variant whose inputs have these facts. An absent input becomes its default, or goes if nothing reads it. */
-  private rootFor(declared: Route["facts"], { mayAssume = true } = {}): Root {
-    const key = [mayAssume, ...declared.map((fact) => fact && Fact.format(fact))].join(";");
-    const known = this.roots.get(key);
-    if (known) return known;
-    const model = this.model.clone();
-    const facts = declared.map((fact) =>
-      fact && this.hasBranches && isSwitch(fact) ? { ...fact, values: [D.fresh("value")] } : fact,
-    );
-    const isAsAnalysed =
-      mayAssume && model.inputs.every(({ outlet }, slot) => Fact.equals(facts[slot] ?? {}, model.fact(outlet)));
-    for (const [slot, { outlet }] of model.inputs.entries()) {
-      const node = model.node(outlet.node);
-      const fallback = storedValue(node.op);
-      node.outputs[0].given = facts[slot];
-      if (!facts[slot] && fallback) node.op = initializerOp(fallback);
+  private runNow(inputs: Inputs): Awaitable<Value[]> {
+    let entry = this.recent.start();
+    for (const value of inputs) {
+      if (!(value instanceof Tensor)) entry = entry.after(value?.kind);
+      else {
+        entry = entry.after(value.dtype);
+        for (const extent of value.shape) entry = entry.after(extent);
+        if (this.programs.hasSwitches && value.size === 1 && isSwitch(value))
+          entry = entry.after("=").after(value.get());
+      }
     }
-    model.inputs = model.inputs.filter((_, slot) => facts[slot]);
-    const premises = isAsAnalysed ? this.premises.copy() : new CheckedPremises(mayAssume);
-    if (!isAsAnalysed) analysisUpToForks(model, premises).run(model.compact());
-    const root = { facts, variant: new Variant(model, this.engine, premises) };
-    this.roots.set(key, root);
-    return root;
+    return entry.value ? entry.value.run(inputs) : this.findAndRun(entry, inputs);
+  }
+
+  private findAndRun(entry: CacheEntry<Execution>, given: Inputs): Awaitable<Value[]> {
+    this.recent.countMiss();
+    const found = this.programs.programFor(given);
+    const inputs = found instanceof Promise ? copied(given) : given;
+    return andThen(found, (program) => {
+      entry.value = this.executions.get(program) ?? new Execution(program, this.host);
+      this.executions.set(program, entry.value);
+      return entry.value.run(inputs);
+    });
   }
 }

@@ -1,7 +1,8 @@
 import { InputError } from "../errors.ts";
+import type { Inputs } from "../plan/sizes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
-import { arrangeFeeds, type Feeds, type Inputs, type SessionPort } from "./feeds.ts";
+import { arrangeFeeds, type Feeds, type SessionPort } from "./feeds.ts";
 
 /** What a session shows of its model. */
 export interface Ports {
@@ -10,13 +11,14 @@ export interface Ports {
   readonly inputNames: readonly string[];
 }
 
-export interface Backend {
+/** What runs a session's model. */
+export interface Runnable {
   run(inputs: Inputs): Value[] | Promise<Value[]>;
   release(): void;
 }
 
 /** A session that is dropped without `release` would otherwise keep its threads and its native memory for good. */
-const whenCollected = new FinalizationRegistry<Backend>((backend) => backend.release());
+const whenCollected = new FinalizationRegistry<Runnable>((runnable) => runnable.release());
 
 /** A model that is ready to run. */
 export class Session {
@@ -25,16 +27,16 @@ export class Session {
   readonly outputNames: readonly string[];
   readonly inputs: readonly SessionPort[];
   readonly outputs: readonly SessionPort[];
-  private backend?: Backend;
+  private runnable?: Runnable;
 
   /** Sessions come from `compile`. */
-  constructor({ inputs, outputs, inputNames }: Ports, backend: Backend) {
+  constructor({ inputs, outputs, inputNames }: Ports, runnable: Runnable) {
     this.inputs = inputs;
     this.outputs = outputs;
     this.inputNames = inputNames;
     this.outputNames = outputs.map(({ name }) => name);
-    this.backend = backend;
-    whenCollected.register(this, backend, this);
+    this.runnable = runnable;
+    whenCollected.register(this, runnable, this);
   }
 
   /**
@@ -42,8 +44,8 @@ export class Session {
    * sequences, maps or optionals among its outputs, call `run<Value>`.
    */
   async run<Output extends Value = Tensor>(feeds: Feeds = {}): Promise<Record<string, Output>> {
-    if (!this.backend) throw new InputError("the session has been released");
-    const pending = this.backend.run(arrangeFeeds(this.inputs, feeds));
+    if (!this.runnable) throw new InputError("the session has been released");
+    const pending = this.runnable.run(arrangeFeeds(this.inputs, feeds));
     const outputs = Array.isArray(pending) ? pending : await pending;
     const results: Record<string, Output> = Object.create(null);
     for (let slot = 0; slot < outputs.length; slot++) results[this.outputNames[slot]] = outputs[slot] as Output;
@@ -53,7 +55,7 @@ export class Session {
   /** Frees the session's memory and threads. It cannot run afterwards. */
   release(): void {
     whenCollected.unregister(this);
-    this.backend?.release();
-    this.backend = undefined;
+    this.runnable?.release();
+    this.runnable = undefined;
   }
 }

@@ -1,7 +1,8 @@
 /** A model as code that needs no runtime. */
+
+import { encodeKernels } from "../backends/cpu/wasm/device.ts";
 import { toUtf8 } from "../formats/bytes.ts";
 import type { Model } from "../graph/model.ts";
-import { encodeKernels } from "../backends/cpu/wasm/device.ts";
 import { writeC } from "./c.ts";
 import { writeModule, writeTypes } from "./javascript.ts";
 import { scriptOf } from "./script.ts";

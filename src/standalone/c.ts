@@ -1,7 +1,8 @@
 /** A script as a C file and its header. A name from the model reaches them only as letters, digits and underscores. */
-import * as D from "../dims/index.ts";
+
 import { C_FLAGS, translateToC } from "../backends/cpu/c/translate.ts";
-import { ALIGNMENT } from "../backends/cpu/index.ts";
+import { ALIGNMENT } from "../backends/cpu/contract.ts";
+import * as D from "../dims/index.ts";
 import { DTYPES, type DType } from "../tensor/dtype.ts";
 import type { Script, ScriptPort } from "./script.ts";
 import { type Dialect, indented, statementsOf } from "./statements.ts";

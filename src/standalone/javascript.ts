@@ -1,9 +1,11 @@
 /** A script as an ES module and its types. A name from the model reaches them only inside a string literal. */
-import * as D from "../dims/index.ts";
-import { quote } from "../errors.ts";
-import { ALIGNMENT, COMMAND, WORD_BYTES } from "../backends/cpu/index.ts";
+
+import { ALIGNMENT, COMMAND, WORD_BYTES } from "../backends/cpu/contract.ts";
 import { MAX_PAGES } from "../backends/cpu/wasm/encoding.ts";
 import { FAILED } from "../backends/cpu/wasm/translate.ts";
+import * as D from "../dims/index.ts";
+import { quote } from "../errors.ts";
+import { complaintOf } from "../plan/guards.ts";
 import { type DType, storageClass } from "../tensor/dtype.ts";
 import type { Script, ScriptPort } from "./script.ts";
 import { type Dialect, indented, statementsOf } from "./statements.ts";
@@ -16,8 +18,8 @@ const DIALECT: Dialect = {
   input: (index) => `given[${index}]`,
   list: (dtype, values) =>
     `${arrayOf(dtype)}.from([${values.join(", ")}], ${arrayOf(dtype).startsWith("Big") ? "BigInt" : "Number"})`,
-  refuse: ({ node, complaint }, left, right) =>
-    `refuse(${quote(`${node}: ${complaint("\0", "\x01")}`)}, ${left}, ${right});`,
+  refuse: (guard, left, right) =>
+    `refuse(${quote(`${guard.node}: ${complaintOf(guard, "\0", "\x01")}`)}, ${left}, ${right});`,
 };
 
 /** An input's axis is a number or a symbol's name. An output's may be an expression. */

@@ -3,24 +3,26 @@ import { inlineDecidedIf, inlineForcedIf } from "../../passes/control/decided.ts
 import { inlineFunctions } from "../../passes/control/functions.ts";
 import { optimize } from "../../passes/optimize.ts";
 import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
-import type { CheckedPremises } from "../analysis/premises.ts";
+import { cpuCapabilities } from "../backends/cpu/capabilities.ts";
+import { ALIGNMENT, widthOf } from "../backends/cpu/contract.ts";
+import { type Executable, type LaunchCall, launchAccesses } from "../backends/cpu/executable.ts";
+import { CodeGenerator } from "../backends/cpu/generate.ts";
+import type { Kernel } from "../backends/cpu/ir/kernel.ts";
+import { Loader } from "../backends/cpu/loader.ts";
+import { createWasmDevice, WASM_TARGET } from "../backends/cpu/wasm/device.ts";
 import * as D from "../dims/index.ts";
-import { printable, quote, UnsupportedError } from "../errors.ts";
+import { present, printable, quote, UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
-import type { OutletId } from "../graph/ids.ts";
 import type { Model, Port } from "../graph/model.ts";
-import { isOp } from "../graph/op.ts";
-import { ALIGNMENT, createWasmDevice, type Kernel, type Region, type View, widthOf } from "../backends/cpu/index.ts";
-import { createEngine } from "../lower/bodies.ts";
-import { Machine } from "../runtime/machine.ts";
-import { lifetimesOf } from "../runtime/memory/plan.ts";
-import type { Program } from "../runtime/program.ts";
-import { distinct } from "../runtime/sizes.ts";
-import type { Guard, Plan, Step } from "../runtime/steps.ts";
 import { requireSupport } from "../lower/support.ts";
-import { Variant } from "../lower/variant.ts";
-import { DTYPES, type DType, isNarrow } from "../tensor/dtype.ts";
+import { Variants } from "../lower/variants.ts";
+import { newView, type PlanBuffer, type View } from "../plan/buffers.ts";
+import type { Guard } from "../plan/guards.ts";
+import { lifetimesOf } from "../plan/liveness.ts";
+import { callsOf, type HostCall, type Plan, type ValueId } from "../plan/plan.ts";
 import { Slots } from "../plan/slots.ts";
+import { DTYPES, type DType, isNarrow } from "../tensor/dtype.ts";
+import { Weight } from "../tensor/weight.ts";
 
 export interface ScriptPort {
   readonly name: string;
@@ -35,7 +37,7 @@ export interface Address {
 }
 
 /** Row-major data outside the arena: an input, or numbers that follow from the sizes. */
-export type Source = { readonly input: number } | { readonly values: readonly D.Dim[] };
+export type HostData = { readonly input: number } | { readonly values: readonly D.Dim[] };
 
 export type Action =
   | {
@@ -44,7 +46,7 @@ export type Action =
       readonly tasks: D.Dim;
       readonly args: readonly (D.Dim | Address)[];
     }
-  | { readonly kind: "upload"; readonly from: Source; readonly to: Address; readonly view: View }
+  | { readonly kind: "upload"; readonly from: HostData; readonly to: Address; readonly view: View }
   | { readonly kind: "download"; readonly from: Address; readonly output: number };
 
 export interface Script {
@@ -85,51 +87,43 @@ function withoutBranches(source: Model): Model {
   return model;
 }
 
-function programOf(
-  model: Model,
-  machine: Machine,
-  premises: CheckedPremises,
-): { program: Program; guards: readonly Guard[] } {
-  const variant = new Variant(model, createEngine(machine, model.functions), premises);
-  const program = variant.prepare();
-  const steps = program?.plan.segments.flatMap((segment) => segment.steps) ?? [];
-  const nodes = program
-    ? steps.flatMap((step) => (step.kind === "interpret" ? step.nodes : []))
-    : model.nodes.filter(({ op }) => isOp(op, "If")).map(({ label }) => ({ name: label, op: "If" }));
+/** The one plan of the model, in which every node has a kernel. */
+function planOf(variants: Variants): Plan {
+  const plan = variants.declaredPlan();
+  const nodes = plan
+    ? callsOf(plan).flatMap((call) => ("graph" in call ? call.nodes : []))
+    : variants.forks().map(({ label }) => ({ name: label, op: "If" }));
+  if (plan && nodes.length === 0) return plan;
   const advice = (op: string) => (op === "If" ? ": fix what decides it with --set" : "");
-  // A build has no general path to take, so it refuses the sizes that break an assumption.
-  const complaint = (a: string, b: string) => `this build is made only for sizes at which ${a} is at most ${b}`;
-  const assumed = premises.assumed.map((condition) => ({ ...condition, complaint, node: "the model" }));
-  if (program && nodes.length === 0) return { program, guards: distinct([...variant.guards, ...assumed]) };
   return refuse(nodes.map(({ name, op }) => `${printable(op)} has no kernel (node ${quote(name)})${advice(op)}`));
 }
 
 class ScriptWriter {
   readonly actions: Action[] = [];
   readonly weights: Uint8Array[] = [];
-  readonly kernels = new Map<Kernel, number>();
   readonly slots: Slots;
-  private readonly starts = new Map<Region, number>();
-  private readonly sources = new Map<OutletId, Source>();
+  private readonly starts = new Map<PlanBuffer, number>();
+  private readonly sources = new Map<ValueId, HostData>();
   private weightBytes = 0;
 
+  /** The executable has one segment, and `loader` has packed its weights. */
   constructor(
-    private readonly plan: Plan,
-    private readonly machine: Machine,
+    private readonly executable: Executable,
+    private readonly loader: Loader,
   ) {
-    const { steps } = plan.segments[0];
-    const scratch = steps.flatMap((step) => (step.kind === "launch" ? [step.launch.scratchBytes] : []));
-    this.slots = new Slots(lifetimesOf(plan).events[0], scratch);
-    for (const [input, outlet] of plan.inputs.entries()) this.sources.set(outlet, { input });
-    for (const step of steps) this.add(step);
+    const { calls } = executable.segments[0];
+    const scratch = calls.flatMap((call) => (call.kind === "launch" ? [call.scratchBytes] : []));
+    this.slots = new Slots(lifetimesOf(executable, launchAccesses).events[0], scratch);
+    for (const [input, port] of executable.inputs.entries()) this.sources.set(present(port).value, { input });
+    for (const call of calls) this.add(call);
   }
 
   /** An output that no kernel wrote takes a turn through the arena, so that every output comes from there. */
   passThrough(output: number, { dtype, shape }: ScriptPort): void {
-    const from = this.sources.get(this.plan.outputs[output]);
+    const from = this.sources.get(this.executable.outputs[output]);
     if (!from) return;
-    const view = this.machine.schedule.allocate(dtype, shape);
-    const to = { slot: this.slots.add(view.region.bytes), offset: 0 };
+    const view = newView(dtype, shape, { role: "output", storage: dtype });
+    const to = { slot: this.slots.add(view.buffer.bytes), offset: 0 };
     this.actions.push({ kind: "upload", from, to, view }, { kind: "download", from: to, output });
   }
 
@@ -141,38 +135,36 @@ class ScriptWriter {
     return start;
   }
 
-  private add(step: Step): void {
-    if (step.kind === "launch") {
-      const { kernel, tasks, args } = step.launch;
-      this.kernels.set(kernel, this.kernels.get(kernel) ?? this.kernels.size);
-      const words = args.map((arg) => (arg.kind === "size" ? arg.value : this.address(arg.region, arg.byteOffset)));
-      this.actions.push({ kind: "launch", kernel: this.kernels.get(kernel) as number, tasks, args: words });
-    } else if (step.kind === "known") {
-      const { constant, values = [] } = step.fact;
-      if (constant) this.download(step.outlet, { slot: "weights", offset: this.store(constant.read()) });
-      else this.sources.set(step.outlet, { values });
-    } else if (step.kind !== "interpret") {
-      const { view, outlet } = step;
-      const place = this.address(view.region, D.mul(view.offset, widthOf(view.dtype)));
-      if (step.kind === "download") this.download(outlet, place);
-      else this.actions.push({ kind: "upload", from: this.sources.get(outlet) as Source, to: place, view });
+  private add(call: LaunchCall | HostCall): void {
+    if (call.kind === "launch") {
+      const args = call.args.map((arg) => (arg.kind === "size" ? arg.value : this.address(arg.buffer, arg.byteOffset)));
+      this.actions.push({ kind: "launch", kernel: call.kernel, tasks: call.tasks, args });
+    } else if (call.kind === "known") {
+      const { value, contents } = call;
+      if (contents instanceof Weight) this.download(value, { slot: "weights", offset: this.store(contents.read()) });
+      else this.sources.set(value, { values: contents });
+    } else if ("view" in call) {
+      const { view, value } = call;
+      const place = this.address(view.buffer, D.mul(view.offset, widthOf(view.dtype)));
+      if (call.kind === "download") this.download(value, place);
+      else this.actions.push({ kind: "upload", from: this.sources.get(value) as HostData, to: place, view });
     }
   }
 
-  private download(outlet: OutletId, from: Address): void {
-    for (const [output, other] of this.plan.outputs.entries()) {
-      if (other === outlet) this.actions.push({ kind: "download", from, output });
+  private download(value: ValueId, from: Address): void {
+    for (const [output, other] of this.executable.outputs.entries()) {
+      if (other === value) this.actions.push({ kind: "download", from, output });
     }
   }
 
-  private address(region: Region, offset: D.Dim): Address {
-    if (!region.constant) return { slot: this.slots.of(region), offset };
-    if (!this.starts.has(region)) {
-      const bytes = new Uint8Array(region.bytes as number);
-      this.machine.device.read(this.machine.addressOf(region), bytes);
-      this.starts.set(region, this.store(bytes));
+  private address(buffer: PlanBuffer, offset: D.Dim): Address {
+    if (buffer.role !== "constant") return { slot: this.slots.of(buffer), offset };
+    if (!this.starts.has(buffer)) {
+      const bytes = new Uint8Array(buffer.bytes as number);
+      this.loader.device.read(this.loader.constants.addressOf(buffer), bytes);
+      this.starts.set(buffer, this.store(bytes));
     }
-    return { slot: "weights", offset: D.add(this.starts.get(region) as number, offset) };
+    return { slot: "weights", offset: D.add(this.starts.get(buffer) as number, offset) };
   }
 }
 
@@ -182,11 +174,19 @@ export function scriptOf(source: Model): Script {
   const premises = analyseForRunning(model);
   requireSupport(model);
   const inputs = model.inputs.map((port) => portOf(model, port));
-  // The weights are packed by running the same kernels that a session would.
-  const machine = new Machine(createWasmDevice());
-  const { program, guards } = programOf(model, machine, premises);
+  const plan = planOf(new Variants(model, cpuCapabilities(WASM_TARGET), premises));
   const outputs = model.outputs.map((port) => portOf(model, port));
-  const writer = new ScriptWriter(program.plan, machine);
+  const generated = new CodeGenerator(WASM_TARGET).generate(plan);
+  // The weights are packed by running the same kernels that a session would.
+  const loader = new Loader(createWasmDevice());
+  const executable = { ...generated, code: loader.device.build(generated.code) };
+  loader.load(executable);
+  const writer = new ScriptWriter(executable, loader);
+  // The kernels that pack weights come last, and are left out.
+  const lastKernel = writer.actions.reduce(
+    (last, action) => ("kernel" in action ? Math.max(last, action.kernel) : last),
+    -1,
+  );
   for (const [index, port] of outputs.entries()) writer.passThrough(index, port);
   writer.store(new Uint8Array(ALIGNMENT));
   const symbols = new Map(
@@ -196,11 +196,12 @@ export function scriptOf(source: Model): Script {
     inputs,
     outputs,
     symbols: [...symbols.values()],
-    guards: [...guards, ...program.plan.segments[0].guards],
+    // A build has no other variant to turn to, so it refuses the inputs that the plan is not for.
+    guards: [...plan.conditions, ...plan.segments[0].guards],
     slots: writer.slots.sizes,
     actions: writer.actions,
-    kernels: [...writer.kernels.keys()],
-    lanes: machine.device.target.lanes,
+    kernels: generated.code.slice(0, lastKernel + 1),
+    lanes: WASM_TARGET.lanes,
     weights: writer.weights,
   };
 }

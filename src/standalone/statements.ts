@@ -2,11 +2,13 @@
  * A script as statements that read the same in C and in JavaScript. Sizes are doubles in the array `d`, so that one too
  * large shows as such and cannot wrap. Each target defines the few functions that are called here.
  */
+
+import { ALIGNMENT, widthOf } from "../backends/cpu/contract.ts";
 import * as D from "../dims/index.ts";
-import { ALIGNMENT, type View, widthOf } from "../backends/cpu/index.ts";
-import type { Guard } from "../runtime/steps.ts";
+import type { View } from "../plan/buffers.ts";
+import type { Guard } from "../plan/guards.ts";
 import type { DType } from "../tensor/dtype.ts";
-import type { Action, Address, Script, Source } from "./script.ts";
+import type { Action, Address, HostData, Script } from "./script.ts";
 
 export interface Dialect {
   /** Declares a loop counter. */
@@ -108,7 +110,7 @@ class Writer {
   }
 
   /** A loop for each axis outside the longest run that lies unbroken in the arena. */
-  private upload(from: Source, to: Address, { dtype, shape, strides }: View): string {
+  private upload(from: HostData, to: Address, { dtype, shape, strides }: View): string {
     const { dialect } = this;
     const dense = D.denseLayout(shape).strides;
     const outer = shape.findLastIndex((extent, axis) => extent !== 1 && !D.equals(strides[axis], dense[axis])) + 1;

@@ -92,3 +92,14 @@ export function partsOf(formula: Formula, operandsOf = argumentsOf): Formula[] {
   }
   return [...parts];
 }
+
+/** The same formula, with what `replace` gives in place of each input. */
+export function withInputs(formula: Formula, replace: (index: number, dtype: DType) => Formula): Formula {
+  const rewritten = new Map<Formula, Formula>();
+  for (const part of partsOf(formula)) {
+    const args = argumentsOf(part).map((arg) => rewritten.get(arg));
+    const changed = args.length > 0 ? ({ ...part, args } as unknown as Formula) : part;
+    rewritten.set(part, part.op === "input" ? replace(part.index, part.dtype) : changed);
+  }
+  return rewritten.get(formula) as Formula;
+}

@@ -2,17 +2,17 @@
  * Runs costly nodes on the wasm engine, each as a graph of its own. The engine rewrites a graph with some of the
  * optimiser's rules, and so would hide their faults. A lone node gives those rules nothing to match.
  */
-import { analyseForRunning } from "../../passes/runtime/pipeline.ts";
+import { CpuBackend } from "../backends/cpu/backend.ts";
+import { createWasmDevice } from "../backends/cpu/wasm/device.ts";
 import { Fact, MAX_VALUES } from "../graph/fact.ts";
 import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { opName } from "../graph/op.ts";
 import { sameOp } from "../graph/same.ts";
-import { createWasmDevice } from "../kernels/index.ts";
-import { createEngine } from "../runtime/bodies.ts";
-import { Machine } from "../runtime/machine.ts";
-import { Runner } from "../runtime/runner.ts";
-import type { Engine } from "../runtime/variant.ts";
+import { Variants } from "../lower/variants.ts";
+import { withoutWaiting } from "../plan/backend.ts";
+import { Engine } from "../runtime/engine.ts";
+import type { Runner } from "../runtime/runner.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
@@ -79,7 +79,7 @@ export class NodeKernels {
   run(graph: Model, node: Node, inputs: Tensors, weights: Weights): (Value | undefined)[] {
     const form = formOf(graph, node, inputs, weights);
     const fed = inputs.filter((tensor, slot) => tensor && !form.facts[slot]?.constant);
-    const results = this.runnerFor(form).run(fed);
+    const results = withoutWaiting(this.runnerFor(form).run(fed));
     return node.outputs.map(({ name }) => (name === undefined ? undefined : results.shift()));
   }
 
@@ -89,15 +89,15 @@ export class NodeKernels {
     const known = similar.find((entry) => isSameForm(entry.form, form));
     if (known) return known.runner;
     // One node is too little work to share among threads.
-    this.engine ??= createEngine(new Machine(createWasmDevice({ threads: 1 })), []);
+    this.engine ??= new Engine(new CpuBackend(createWasmDevice({ threads: 1 })));
     const model = graphOf(form);
-    const runner = new Runner(model, this.engine, analyseForRunning(model));
+    const runner = this.engine.runnerFor(new Variants(model, this.engine.backend.capabilities));
     this.compiled.set(key, [...similar, { form, runner }]);
     return runner;
   }
 
   release(): void {
-    this.engine?.machine.device.release();
+    this.engine?.backend.release();
     this.engine = undefined;
     this.compiled.clear();
   }

@@ -3,26 +3,10 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { optimize } from "../../passes/optimize.ts";
 import { load } from "../../src/formats/load.ts";
-import { nameInPb, readPb } from "../../src/formats/values/pb.ts";
 import { interpret } from "../../src/interpreter/interpreter.ts";
 import { assertClose } from "../support/close.js";
+import { FIXTURES, inside, valuesFor } from "../support/fixtures.js";
 import { assertFactHolds } from "../support/graphs.js";
-
-const FIXTURES = join(import.meta.dirname, "../../fixtures");
-
-const inside = (folder, prefix = "") =>
-  readdirSync(folder)
-    .filter((name) => name.startsWith(prefix))
-    .map((name) => join(folder, name));
-
-/** The values of a data set for these ports. An input that has a default may have none. */
-function valuesFor(ports, dataSet, prefix) {
-  const files = inside(dataSet, prefix).map((path) => readFileSync(path));
-  return ports.map(({ name, type }) => {
-    const bytes = files.find((file) => nameInPb(file) === name);
-    return bytes && readPb(bytes, type);
-  });
-}
 
 function checkResults(model, dataSet, { compare = true }) {
   const results = interpret(model, valuesFor(model.inputs, dataSet, "input_"));

@@ -27,13 +27,14 @@ async function resultsWith(engine, byData, failing) {
       tensor.shape,
       fallible((offset, length) => tensorToBytes(tensor).subarray(offset, offset + length)),
     );
-  const { ports, backend, machine } = compileParts(branching({ byData, weightOf }), { engine, threads: 1 });
-  const session = new Session(ports, backend);
-  if (machine) {
+  const parts = compileParts(branching({ byData, weightOf }), { engine, threads: 1 });
+  const session = new Session(parts.ports, parts.runnable);
+  if (parts.engine) {
+    const { device, generator } = parts.engine.backend;
     for (const [object, method] of [
-      [machine.device, "reserve"],
-      [machine.device, "load"],
-      [machine.schedule, "allocate"],
+      [device, "reserve"],
+      [device, "load"],
+      [generator.schedule, "allocate"],
     ]) {
       const original = object[method].bind(object);
       vi.spyOn(object, method).mockImplementation(fallible(original));

@@ -1,18 +1,37 @@
+import { checkPlan } from "../../src/plan/check.ts";
 import { compile, compileParts } from "../../src/runtime/compile.ts";
+import { arrangeFeeds } from "../../src/runtime/feeds.ts";
 import { Session } from "../../src/runtime/session.ts";
 import { assertClose } from "./close.js";
 
-/** Holds a model's outputs against the reference. Gives the names of the kernels that ran, and "interpret" for others. */
-export async function stepsOfRun(model, feeds, tolerance = { atol: 1e-5 }) {
-  const { ports, backend, machine } = compileParts(model, { threads: 1 });
+/**
+ * A session on one thread whose plans are checked. `steps` gets the name of each kernel that has work in a run, and
+ * "interpret" for each node that runs without one.
+ */
+export function watchedSession(model, engine = "wasm") {
+  const parts = compileParts(model, { engine, threads: 1 });
   const steps = [];
-  machine.watcher = (step, sizeOf, run) => {
-    if (step.kind === "interpret") steps.push(step.kind);
-    if (step.kind === "launch" && sizeOf(step.launch.tasks) > 0) steps.push(step.launch.kernel.name);
-    run();
+  parts.engine.watcher = {
+    begin() {},
+    end(call, flops) {
+      if (call.graph) steps.push("interpret");
+      else if (call.kind === "launch" && flops !== undefined) steps.push(call.name);
+    },
   };
-  const [session, reference] = [new Session(ports, backend), await compile(model, { engine: "reference" })];
-  const [actual, expected] = [await session.run(feeds), await reference.run(feeds)];
+  const session = new Session(parts.ports, parts.runnable);
+  const run = async (feeds) => {
+    const outputs = await session.run(feeds);
+    checkPlan(parts.variants.planFor(arrangeFeeds(session.inputs, feeds)));
+    return outputs;
+  };
+  return { session, run, steps };
+}
+
+/** Holds a model's outputs against the reference, and gives the steps of the run. */
+export async function stepsOfRun(model, feeds, tolerance = { atol: 1e-5 }) {
+  const { session, run, steps } = watchedSession(model);
+  const reference = await compile(model, { engine: "reference" });
+  const [actual, expected] = [await run(feeds), await reference.run(feeds)];
   for (const name of session.outputNames) assertClose(actual[name], expected[name], tolerance);
   session.release();
   return steps;

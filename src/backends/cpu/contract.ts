@@ -1,10 +1,10 @@
-/** What the kernels and the runtime know of each other. Nothing here, or below it, knows of ONNX. */
-import type { Dim, Layout } from "../../dims/index.ts";
-import { type DType, storageClass } from "../../tensor/dtype.ts";
-import type { Formula } from "../../tensor/formula.ts";
+/** What the generators, the targets and the loader of the CPU backend know of each other. */
+import type { Dim } from "../../dims/index.ts";
+import type { PlanBuffer, View } from "../../plan/buffers.ts";
+import { DTYPES, type DType, isNarrow, storageClass } from "../../tensor/dtype.ts";
 import type { Kernel } from "./ir/kernel.ts";
 
-/** Every region starts on this boundary, and this many bytes past its end may be read, so a tail can load a vector. */
+/** Every buffer starts on this boundary, and this many bytes past its end may be read, so a tail can load a vector. */
 export const ALIGNMENT = 64;
 
 export const CACHE_LINE = 64;
@@ -12,34 +12,16 @@ export const CACHE_LINE = 64;
 /** Bytes that an element takes in memory. */
 export const widthOf = (dtype: DType): number => storageClass(dtype).BYTES_PER_ELEMENT;
 
-/** A stretch of memory. The runtime gives it an address, and may reuse that once its last reader has run. */
-export interface Region {
-  readonly bytes: Dim;
-  /** Known before any input is. A launch that writes such a region runs once, at load: that is how weights pack. */
-  readonly constant: boolean;
+/** The CPU holds elements as a `Tensor` does: a narrow float as a float32, and a sub-byte integer in a byte. */
+export function storageOf(dtype: DType): DType {
+  if (!isNarrow(dtype)) return dtype;
+  const { kind } = DTYPES[dtype];
+  return kind === "float" ? "float32" : kind === "int" ? "int8" : "uint8";
 }
-
-/**
- * A tensor in a region. Strides and offset count elements, and a stride may be 0, negative or symbolic.
- * Elements lie as in `Tensor`'s storage, so a float16 takes four bytes.
- */
-export interface View extends Layout {
-  readonly region: Region;
-  readonly dtype: DType;
-}
-
-/** A formula over views that have been broadcast to the output's shape. */
-export interface Pointwise {
-  readonly formula: Formula;
-  readonly inputs: readonly View[];
-}
-
-/** What is done to each result before it is stored. The result is input number `inputs.length` of the formula. */
-export type Epilogue = Pointwise;
 
 export type Argument =
   | { readonly kind: "size"; readonly value: Dim }
-  | { readonly kind: "read" | "write"; readonly region: Region; readonly byteOffset: Dim };
+  | { readonly kind: "read" | "write"; readonly buffer: PlanBuffer; readonly byteOffset: Dim };
 
 /** Integers that make a kernel fail unless an index lies in [-size, size), or a length in [0, size]. */
 export interface Check {
@@ -49,9 +31,9 @@ export interface Check {
 }
 
 /** One call of a kernel. Its tasks are independent, and may run in any order on any thread. */
-export interface Launch {
-  /** Launches of equal plans share one, so that it compiles once. */
-  readonly kernel: Kernel;
+export interface Launch<KernelName = Kernel> {
+  /** Launches of equal specs share one, so that it compiles once. */
+  readonly kernel: KernelName;
   readonly args: readonly Argument[];
   /** May come to 0. */
   readonly tasks: Dim;
@@ -69,6 +51,8 @@ export interface Target {
   readonly lanes: number;
   /** Vectors of sums that stay in registers through a loop, beside the operands that it loads. */
   readonly accumulators: number;
+  /** The tile that multiplies bytes. */
+  readonly integerTile: "bytePairs";
 }
 
 /** A multiple of every system's page size. */
@@ -82,14 +66,15 @@ export const WORD_BYTES = 8;
  */
 export const COMMAND = { kernel: 0, tasks: 1, chunk: 2, argumentCount: 3, headerWords: 4 } as const;
 
-export interface Executable {
-  /** Where the code is kept, if it outlasts the process. */
-  readonly library?: string;
+/** Kernels as a device takes them: a WebAssembly module, or the path of a shared library. */
+export type MachineCode = { readonly module: Uint8Array<ArrayBuffer> } | { readonly library: string };
+
+export interface LoadedCode {
   /**
    * Runs `count` commands that lie end to end at `commands`. Thread `i` has scratch memory at `scratch + i * stride`.
-   * Gives false when a kernel met data that it must refuse, such as an index out of range.
+   * Returns how many ran before a kernel met data that it must refuse, such as an index out of range.
    */
-  run(commands: number, count: number, scratch: number, stride: number): boolean;
+  run(commands: number, count: number, scratch: number, stride: number): number;
 }
 
 /** One memory, and the code and threads that work on it. */
@@ -104,9 +89,10 @@ export interface Device {
   read(address: number, into: Uint8Array): void;
   /** Shows a stretch of an open file at an address, for good. Both start on a `PAGE`. False if it cannot. */
   map?(address: number, descriptor: number, offset: number, length: number): boolean;
-  load(kernels: readonly Kernel[]): Executable;
-  /** The code of an earlier `load`, if its library is still there. */
-  reload?(library: string): Executable | undefined;
+  /** A command names a kernel by its place in this list. */
+  build(kernels: readonly Kernel[]): MachineCode;
+  /** Takes what a device of the same kind has built. */
+  load(code: MachineCode): LoadedCode;
   /** Ends the threads, and frees whatever the garbage collector would not. */
   release(): void;
 }

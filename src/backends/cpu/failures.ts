@@ -1,22 +1,23 @@
 /** Explains why a kernel failed. It only says that it did, so its operands are read back and searched. */
 import type { Dim } from "../../dims/index.ts";
 import { InputError } from "../../errors.ts";
-import { type Check, type View, widthOf } from "./contract.ts";
+import type { PlanBuffer, View } from "../../plan/buffers.ts";
 import { indexOutOfRange } from "../../tensor/indices.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { type Check, widthOf } from "./contract.ts";
+import type { LaunchCall } from "./executable.ts";
 import type { Heap } from "./memory/heap.ts";
-import type { Step } from "../../runtime/steps.ts";
 
 /** The memory of a run, at its sizes. */
 export interface RunMemory {
   readonly heap: Heap;
   sizeOf(dim: Dim): number;
-  addressOf(region: View["region"]): number;
+  addressOf(buffer: PlanBuffer): number;
 }
 
 /** The elements of a view, without the repeats of its broadcast axes. */
-function contentsOf({ region, dtype, shape, strides, offset }: View, { heap, sizeOf, addressOf }: RunMemory): Tensor {
-  const { storage } = heap.read(addressOf(region), dtype, [sizeOf(region.bytes) / widthOf(dtype)]);
+function contentsOf({ buffer, dtype, shape, strides, offset }: View, { heap, sizeOf, addressOf }: RunMemory): Tensor {
+  const { storage } = heap.read(addressOf(buffer), dtype, [sizeOf(buffer.bytes) / widthOf(dtype)]);
   const steps = strides.map(sizeOf);
   const extents = shape.map(sizeOf).map((extent, axis) => (steps[axis] === 0 ? Math.min(extent, 1) : extent));
   return new Tensor(dtype, extents, storage, steps, sizeOf(offset));
@@ -35,9 +36,9 @@ function complaintOf(check: Check, memory: RunMemory): string | undefined {
 }
 
 /** The error for a launch that has just failed. */
-export function failureOf({ launch, nodes }: Extract<Step, { kind: "launch" }>, memory: RunMemory): Error {
+export function failureOf({ checks, nodes }: LaunchCall, memory: RunMemory): Error {
   const node = nodes[0].described;
-  const complaint = launch.checks?.map((check) => complaintOf(check, memory)).find(Boolean);
+  const complaint = checks?.map((check) => complaintOf(check, memory)).find(Boolean);
   if (!complaint) return new Error(`the kernel of ${node} failed, though its operands pass its checks`);
   return new InputError(`${node}: ${complaint}`, { kind: "index" });
 }

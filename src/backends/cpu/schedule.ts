@@ -1,6 +1,9 @@
 import * as D from "../../dims/index.ts";
+import { isKnownAtLoad, newView, type PlanBuffer, type View } from "../../plan/buffers.ts";
 import type { DType } from "../../tensor/dtype.ts";
-import { type Check, type Launch, type Region, type Target, type View, widthOf } from "./contract.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { Weight } from "../../tensor/weight.ts";
+import { type Check, type Launch, storageOf, type Target } from "./contract.ts";
 import { Builder } from "./ir/builder.ts";
 
 export interface Work {
@@ -10,20 +13,20 @@ export interface Work {
   readonly checks?: readonly Check[];
 }
 
-/** Writes a kernel from a plan, which is plain data. It must depend on nothing else, because its result is reused. */
-export type Emitter<Plan> = (k: Builder, plan: Plan) => Work;
+/** Writes a kernel from a spec, which is plain data. It must depend on nothing else, because its result is reused. */
+export type Emitter<Spec> = (k: Builder, spec: Spec) => Work;
 
 /**
- * Text that is equal for two plans only if they differ in nothing but which regions they name, and those regions in
+ * Text that is equal for two specs only if they differ in nothing but which buffers they name, and those buffers in
  * the order met.
  */
-function describe(plan: unknown): { text: string; regions: Region[] } {
+function describe(spec: unknown): { text: string; buffers: PlanBuffer[] } {
   const seen = new Map<object, number>();
-  const regions: Region[] = [];
+  const buffers: PlanBuffer[] = [];
   const field = ([key, value]: [string, unknown]): string => {
-    if (key !== "region") return `${key}:${visit(value)}`;
-    if (!regions.includes(value as Region)) regions.push(value as Region);
-    return `@${regions.indexOf(value as Region)}`;
+    if (key !== "buffer") return `${key}:${visit(value)}`;
+    if (!buffers.includes(value as PlanBuffer)) buffers.push(value as PlanBuffer);
+    return `@${buffers.indexOf(value as PlanBuffer)}`;
   };
   function visit(value: unknown): string {
     if (typeof value !== "object" || value === null) return Object.is(value, -0) ? "-0" : String(value);
@@ -34,20 +37,50 @@ function describe(plan: unknown): { text: string; regions: Region[] } {
     seen.set(value, seen.size);
     return `{${Object.entries(value).map(field)}}`;
   }
-  return { text: visit(plan), regions };
+  return { text: visit(spec), buffers };
 }
 
-/** The launches that compute something, in order. */
+/** The first launch of a kernel, from which later ones differ only in their buffers. */
+interface FirstLaunch {
+  readonly launch: Launch;
+  readonly buffers: readonly PlanBuffer[];
+}
+
+/** What generators add their launches to. It writes each kernel once, and packs each weight once. */
 export class Schedule {
   readonly launches: Launch[] = [];
-  private readonly emitted = new Map<unknown, Map<string, { launch: Launch; regions: Region[] }>>();
-  private readonly packings = new WeakMap<Region, Map<string, View>>();
-
+  private readonly emitted = new Map<unknown, Map<string, FirstLaunch>>();
+  private readonly packings = new WeakMap<PlanBuffer, Map<string, View>>();
+  private readonly weights = new WeakMap<PlanBuffer, Weight>();
+  /** The one buffer that launches read for each weight, however many plans have a buffer for it. */
+  private readonly weightBuffers = new WeakMap<Weight, PlanBuffer>();
   private isAtLoad = false;
 
   constructor(readonly target: Target) {}
 
-  /** All that `work` allocates is constant, so its launches run at load. They must read only constant regions. */
+  /** Notes that a constant buffer holds a weight. */
+  hold(buffer: PlanBuffer, weight: Weight): void {
+    this.weights.set(buffer, weight);
+    if (!this.weightBuffers.has(weight)) this.weightBuffers.set(weight, buffer);
+  }
+
+  weightIn(buffer: PlanBuffer): Weight | undefined {
+    return this.weights.get(buffer);
+  }
+
+  /** The same view or argument, in the one buffer of its weight if it has one. */
+  shared<T extends { readonly buffer: PlanBuffer }>(user: T): T {
+    const weight = this.weights.get(user.buffer);
+    return weight ? { ...user, buffer: this.weightBuffers.get(weight) } : user;
+  }
+
+  constant(tensor: Tensor): View {
+    const view = this.allocate(tensor.dtype, tensor.shape, { constant: true });
+    this.hold(view.buffer, Weight.of(tensor));
+    return view;
+  }
+
+  /** All that `work` allocates is constant, so its launches run at load. They must read only constant buffers. */
   atLoad<T>(work: () => T): T {
     this.isAtLoad = true;
     try {
@@ -62,24 +95,23 @@ export class Schedule {
     shape: readonly D.Dim[],
     { order, constant = false }: { order?: readonly number[]; constant?: boolean } = {},
   ): View {
-    const region = { bytes: D.mul(D.product(shape), widthOf(dtype)), constant: constant || this.isAtLoad };
-    return { ...D.denseLayout(shape, order), region, dtype };
+    const role = constant || this.isAtLoad ? "constant" : "temporary";
+    return newView(dtype, shape, { role, storage: storageOf(dtype), order });
   }
 
-  /** Appends a launch of the kernel that `emit` writes for a plan. It has no tasks at sizes where `isOn` is 0. */
-  launch<Plan>(name: string, emit: Emitter<Plan>, plan: Plan, isOn: D.Dim = 1): void {
-    const { text, regions } = describe([name, plan]);
-    const known = this.emitted.get(emit) ?? new Map<string, { launch: Launch; regions: Region[] }>();
-    const first = known.get(text) ?? { launch: this.build(name, emit, plan), regions };
+  /** Appends a launch of the kernel that `emit` writes for a spec. It has no tasks at sizes where `isOn` is 0. */
+  launch<Spec>(name: string, emit: Emitter<Spec>, spec: Spec, isOn: D.Dim = 1): void {
+    const { text, buffers } = describe([name, spec]);
+    const known = this.emitted.get(emit) ?? new Map<string, FirstLaunch>();
+    const first = known.get(text) ?? { launch: this.build(name, emit, spec), buffers };
     this.emitted.set(emit, known.set(text, first));
-    const own = <T extends { region: Region }>(user: T): T => ({
-      ...user,
-      region: regions[first.regions.indexOf(user.region)],
-    });
+    const own = <T extends { buffer: PlanBuffer }>(user: T): T =>
+      this.shared({ ...user, buffer: buffers[first.buffers.indexOf(user.buffer)] });
     const args = first.launch.args.map((arg) => (arg.kind === "size" ? arg : own(arg)));
     const checks = first.launch.checks?.map((check) => ({ ...check, values: own(check.values) }));
-    const [tasks, flops] = [D.mul(first.launch.tasks, isOn), D.mul(first.launch.flops, isOn)];
-    if (tasks !== 0) this.launches.push({ ...first.launch, args, tasks, flops, checks });
+    const tasks = D.mul(first.launch.tasks, isOn);
+    if (tasks !== 0)
+      this.launches.push({ ...first.launch, args, tasks, flops: D.mul(first.launch.flops, isOn), checks });
   }
 
   /**
@@ -87,18 +119,18 @@ export class Schedule {
    * the copy can be made at load, and in that case runs once for each view and arrangement.
    */
   packed(source: View, how: string, make: (constant: boolean) => View): View {
-    const { region, shape, strides, offset } = source;
-    if (!region.constant || !D.isStatic([...shape, ...strides, offset])) return make(false);
-    const key = [how, source.dtype, shape, strides, offset].join(" ");
-    const known = this.packings.get(region) ?? new Map<string, View>();
+    if (!isKnownAtLoad(source)) return make(false);
+    const { buffer, dtype, shape, strides, offset } = this.shared(source);
+    const key = [how, dtype, shape, strides, offset].join(" ");
+    const known = this.packings.get(buffer) ?? new Map<string, View>();
     const packed = known.get(key) ?? make(true);
-    this.packings.set(region, known.set(key, packed));
+    this.packings.set(buffer, known.set(key, packed));
     return packed;
   }
 
-  private build<Plan>(name: string, emit: Emitter<Plan>, plan: Plan): Launch {
+  private build<Spec>(name: string, emit: Emitter<Spec>, spec: Spec): Launch {
     const k = new Builder(this.target);
-    const { tasks, scratchBytes = 0, flops = 0, checks } = emit(k, plan);
+    const { tasks, scratchBytes = 0, flops = 0, checks } = emit(k, spec);
     return { kernel: k.finish(name), args: k.args, tasks, scratchBytes, flops, checks };
   }
 }

@@ -10,8 +10,8 @@ import type { Node } from "../../graph/node.ts";
 import { isOp } from "../../graph/op.ts";
 import { known } from "../../ops/context.ts";
 import { permOf } from "../../ops/layout/views.ts";
+import type { NodeRoles } from "../survey.ts";
 import { type Group, isRelabelling, lastOf, nodesOf, readersOf } from "./groups.ts";
-import type { Surveyed } from "../survey.ts";
 
 export interface Bridge {
   readonly from: Group;
@@ -22,14 +22,14 @@ export interface Bridge {
 /** Each bridge, under the group that it leads to. No group has two, and none has a node that is `taken`. */
 export function findBridges(
   model: Model,
-  nodes: ReadonlyMap<Node, Surveyed>,
+  roles: NodeRoles,
   groups: ReadonlyMap<Node, Group>,
   canLead: (node: Node) => boolean,
   taken: ReadonlySet<Node>,
 ): Map<Group, Bridge> {
-  const isFree = (node: Node) => nodes.get(node)?.role === "planned" && !taken.has(node);
+  const isFree = (node: Node) => roles.get(node)?.role === "planned" && !taken.has(node);
   const isOnlyFor = (outlet: OutletId, readers: readonly Node[]) =>
-    !model.isOutput(outlet) && readersOf(model, nodes, outlet).every((reader) => readers.includes(reader));
+    !model.isOutput(outlet) && readersOf(model, roles, outlet).every((reader) => readers.includes(reader));
   const bridges = new Map<Group, Bridge>();
 
   function bridgeTo({ members }: Group, outlet: OutletId): Bridge | undefined {
@@ -49,7 +49,7 @@ export function findBridges(
     return undefined;
   }
 
-  for (const node of nodes.keys()) {
+  for (const node of roles.keys()) {
     const group = groups.get(node);
     if (!group || group.head || lastOf(group) !== node || !isFree(node)) continue;
     const [bridge] = nodesOf(group).flatMap((member) => member.sources().flatMap((x) => bridgeTo(group, x) ?? []));

@@ -1,22 +1,27 @@
 /** Gathers elementwise nodes into groups that run as one loop, or as the epilogue of the node before them. */
 
 import { contextOf } from "../../analysis/node-context.ts";
-import { isAbrupt, type Sensitivities } from "../../analysis/sensitivity.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { isOp } from "../../graph/op.ts";
-import { supportsFormula, type View } from "../../backends/cpu/index.ts";
 import { ifDetermined, known } from "../../ops/context.ts";
 import { definitionOf } from "../../ops/registry.ts";
+import type { Capabilities } from "../../plan/backend.ts";
+import type { View } from "../../plan/buffers.ts";
 import * as F from "../../tensor/formula.ts";
-import type { Surveyed } from "../survey.ts";
-import { isWide } from "../ops/elementwise.ts";
+import type { NodeRoles } from "../survey.ts";
 
 /** More would spill the registers, for little gain. */
 const MAX_MEMBERS = 24;
+
+/** The most inputs of one node that a kernel reads. Each takes a pointer, and its code grows with their number. */
+export const MAX_OPERANDS = 16;
+
+export const isWide = ({ op, inputs }: Node): boolean =>
+  inputs.length > MAX_OPERANDS && definitionOf(op)?.formula !== undefined;
 
 export interface Group {
   /** In evaluation order. Only the last one's output is read from outside, and the group runs in its place. */
@@ -47,33 +52,25 @@ export function formulaOfNode(model: Model, node: Node, leaf: (outlet: OutletId)
   return present(definitionOf(node.op)?.formula)(contextOf(model, node), ...(inputs as F.Formula[]));
 }
 
-/**
- * Kernels compute 16-bit floats as float32, and keep the extra digits. A value on its way to a discontinuous or singular
- * op must lose them, as it does in the reference.
- */
-export function roundedWhereItMatters(sensitivities: Sensitivities, outlet: OutletId, value: F.Formula): F.Formula {
-  const isNarrow = value.dtype === "float16" || value.dtype === "bfloat16";
-  return isNarrow && isAbrupt(sensitivities.after(outlet)) ? F.cast(F.cast(value, "float32"), value.dtype) : value;
-}
-
-function isPointwise(model: Model, node: Node): boolean {
+function isPointwise(model: Model, node: Node, capabilities: Capabilities): boolean {
   const leaf = (outlet: OutletId) => F.input(0, known(model.fact(outlet).dtype));
   if (isWide(node)) return false;
   const formula = definitionOf(node.op)?.formula && ifDetermined(() => formulaOfNode(model, node, leaf));
-  return formula !== undefined && supportsFormula(formula);
+  return formula !== undefined && capabilities.supportsFormula(formula);
 }
 
 /** The nodes that need a value's elements, once for each inlet. */
-export const readersOf = (model: Model, nodes: ReadonlyMap<Node, Surveyed>, outlet: OutletId): Node[] =>
+export const readersOf = (model: Model, roles: NodeRoles, outlet: OutletId): Node[] =>
   model
     .outlet(outlet)
     .successors.map((inlet) => model.node(inlet.node))
-    .filter((reader) => nodes.get(reader)?.role !== "known");
+    .filter((reader) => roles.get(reader)?.role !== "known");
 
 /** The group of each node that is in one. `canLead` tells the nodes that can take an epilogue. */
 export function findGroups(
   model: Model,
-  nodes: ReadonlyMap<Node, Surveyed>,
+  roles: NodeRoles,
+  capabilities: Capabilities,
   canLead: (node: Node) => boolean,
 ): Map<Node, Group> {
   const groups = new Map<Node, Group>();
@@ -81,14 +78,14 @@ export function findGroups(
   const readingGroup = ({ outputs }: Node): Group | undefined => {
     const [{ id, fact }, ...others] = outputs;
     if (model.isOutput(id) || others.some(({ name }) => name !== undefined)) return undefined;
-    const readers = readersOf(model, nodes, id);
+    const readers = readersOf(model, roles, id);
     const group = groups.get(readers[0]);
     if (!group || readers.some((reader) => groups.get(reader) !== group || reader === group.head)) return undefined;
     return D.sameDims(known(fact.shape), known(group.members[0].outputs[0].fact.shape)) ? group : undefined;
   };
-  for (const [node, { role }] of [...nodes].reverse()) {
+  for (const [node, { role }] of [...roles].reverse()) {
     if (role !== "planned") continue;
-    if (isPointwise(model, node)) {
+    if (isPointwise(model, node, capabilities)) {
       const reader = readingGroup(node);
       const group = reader && reader.members.length < MAX_MEMBERS ? reader : { members: [] };
       group.members.unshift(node);

@@ -1,37 +1,14 @@
 /** Gathers and scatters. Each says which axes its indices choose, and one kernel does the rest. */
 import * as D from "../../dims/index.ts";
-import { copy, gather, type Indexed, scatter, supportsFormula, type View } from "../../backends/cpu/index.ts";
 import { concrete } from "../../ops/context.ts";
 import { indexedAxis } from "../../ops/index/indices.ts";
 import { reductionOf } from "../../ops/index/scatters.ts";
+import { isConstant, type View } from "../../plan/buffers.ts";
+import type { Indexed } from "../../plan/kernel-calls.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
-import { reshaped } from "./layout.ts";
 import type { Lowering, Lowerings, Site } from "../lowering.ts";
-
-const zeros = (count: number) => new Array<D.Dim>(count).fill(0);
-
-const lookup = (data: View, axis: number, indices: View) => ({
-  indices,
-  extent: data.shape[axis],
-  stride: data.strides[axis],
-});
-
-/** A vector as a view of some shape, in which it runs along one axis. */
-export const spread = (vector: View, axis: number, shape: readonly D.Dim[]): View => ({
-  ...vector,
-  shape,
-  strides: zeros(shape.length).with(axis, vector.strides[0]),
-});
-
-/** The entries that a vector of indices picks along each of some axes. */
-export function alongAxes(data: View, picks: ReadonlyMap<number, View>): Indexed {
-  const shape = data.shape.map((extent, axis) => picks.get(axis)?.shape[0] ?? extent);
-  return {
-    base: { ...data, shape, strides: data.strides.map((stride, axis) => (picks.has(axis) ? 0 : stride)) },
-    lookups: [...picks].map(([axis, indices]) => lookup(data, axis, spread(indices, axis, shape))),
-  };
-}
+import { lookup, reshaped, zeros } from "../views.ts";
 
 /** How an op's indices, which are input 1, name the elements of a view of this shape. */
 type Naming = (site: Site, data: View, shape: readonly D.Dim[]) => Indexed;
@@ -74,23 +51,23 @@ const gathering =
   (naming: Naming, order?: readonly number[]): Lowering =>
   (site) => {
     const result = site.output(order);
-    gather(site.schedule, naming(site, site.input(0), result.shape), result);
+    site.plan.add({ kind: "gather", input: naming(site, site.input(0), result.shape), output: result });
     return [result];
   };
 
 /** Where data and indices may differ in their batch axes, the tuples are dealt evenly to the batches of the data. */
 const gatherTuples: Lowering = (site) => {
-  const { op, schedule, input, outputShape } = site;
+  const { op, plan, input, outputShape } = site;
   const batchRank = op.int("batch_dims", 0);
   const [dataBatch, indexBatch] = [0, 1].map((slot) => op.shape(slot).slice(0, batchRank));
   if (D.sameDims(dataBatch, indexBatch)) return gathering(tuples)(site);
   const batches = D.product(dataBatch);
   const each = D.floorDiv(D.product(op.shape(1).slice(0, -1)), D.max(batches, 1));
   const [width] = concrete(op.shape(1).slice(-1));
-  const data = reshaped(schedule, input(0), [batches, ...op.shape(0).slice(batchRank)]);
-  const indices = reshaped(schedule, input(1), [batches, each, width]);
-  const result = schedule.allocate(data.dtype, [batches, each, ...data.shape.slice(1 + width)]);
-  gather(schedule, byTuples(data, indices, 1, result.shape), result);
+  const data = reshaped(plan, input(0), [batches, ...op.shape(0).slice(batchRank)]);
+  const indices = reshaped(plan, input(1), [batches, each, width]);
+  const result = plan.allocate(data.dtype, [batches, each, ...data.shape.slice(1 + width)]);
+  plan.add({ kind: "gather", input: byTuples(data, indices, 1, result.shape), output: result });
   return [{ ...result, ...D.denseLayout(outputShape()) }];
 };
 
@@ -106,21 +83,21 @@ const gatherAlongAxis: Lowering = (site) => {
   const order = D.axisOrder(data).flatMap((other) =>
     other === axis ? range(rank).map((i) => axis + i) : other < axis ? other : other + rank - 1,
   );
-  return gathering(slices, data.region.constant ? undefined : order)(site);
+  return gathering(slices, isConstant(data) ? undefined : order)(site);
 };
 
 const scattering =
   (naming: Naming): Lowering =>
   (site) => {
-    const { op, schedule, input, output } = site;
+    const { op, plan, input, output } = site;
     const [data, updates, reduction] = [input(0), input(2), reductionOf(op)];
     const combine =
       reduction === "none" ? undefined : F.binary(reduction)(F.input(0, data.dtype), F.input(1, data.dtype));
-    if (combine && !supportsFormula(combine)) return undefined;
+    if (combine) plan.requireFormula(combine);
     const result = output(D.axisOrder(data));
     const places = naming(site, result, updates.shape);
-    copy(schedule, data, result);
-    scatter(schedule, updates, places, combine);
+    plan.copy(data, result);
+    plan.add({ kind: "scatter", updates, output: places, combine });
     return [result];
   };
 

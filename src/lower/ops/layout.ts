@@ -1,61 +1,50 @@
 /** Ops that only move elements. Most become strides, and cost nothing. */
 import * as D from "../../dims/index.ts";
-import { copy, gather, progression, type Schedule, type View } from "../../backends/cpu/index.ts";
+import { formulaOf } from "../../ops/apply.ts";
 import { concatAxis } from "../../ops/layout/joins.ts";
 import { padsOf } from "../../ops/layout/pad.ts";
 import { depthToSpaceOf, spaceToDepthOf } from "../../ops/layout/shuffles.ts";
 import { definitionOf } from "../../ops/registry.ts";
 import { fillValueOf } from "../../ops/source/constants.ts";
+import { isConstant, type View } from "../../plan/buffers.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { alongAxes } from "./indexing.ts";
-import type { Lowering, Lowerings } from "../lowering.ts";
+import { decline, type Lowering, type Lowerings } from "../lowering.ts";
+import { alongAxes, progression, reshaped } from "../views.ts";
 
-/** The same elements under another shape, copied only where no strides can give them. */
-export function reshaped(schedule: Schedule, view: View, shape: readonly D.Dim[]): View {
-  const strided = D.reshapeLayout(view, shape);
-  if (strided) return strided;
-  const dense = schedule.packed(view, "row-major", (constant) => {
-    const copied = schedule.allocate(view.dtype, view.shape, { constant });
-    copy(schedule, view, copied);
-    return copied;
-  });
-  return { ...dense, ...D.denseLayout(shape) };
-}
-
-/** Any op that is defined as a `reshape` or a `view`. */
-export const asView: Lowering = ({ op, schedule, input, outputShape }) => {
+/** Any op that is defined as a `reshape` or a `view`. An elementwise op gets here only if no kernel has its formula. */
+export const asView: Lowering = ({ op, plan, input, outputShape }) => {
   const definition = definitionOf(op.applied.op);
-  if (definition?.reshape) return [reshaped(schedule, input(0), outputShape())];
-  return definition
-    ?.view?.(op, input(0))
-    .map(({ shape, strides, offset }) => ({ ...input(0), shape, strides, offset }));
+  if (definition?.reshape) return [reshaped(plan, input(0), outputShape())];
+  if (definition?.formula) plan.requireFormula(formulaOf(definition, op));
+  if (!definition?.view) return decline("no kernel has been written for this operator");
+  return definition.view(op, input(0)).map(({ shape, strides, offset }) => ({ ...input(0), shape, strides, offset }));
 };
 
-const sameMemory = (a: View, b: View) => a.region === b.region && D.sameLayout(a, b);
+const sameMemory = (a: View, b: View) => a.buffer === b.buffer && D.sameLayout(a, b);
 
-const concat: Lowering = ({ op, schedule, input, output }) => {
+const concat: Lowering = ({ op, plan, input, output }) => {
   const axis = concatAxis(op);
   const parts = range(op.inputCount).map(input);
-  const order = D.axisOrder(parts.find(({ region }) => !region.constant) ?? parts[0]);
+  const order = D.axisOrder(parts.find((part) => !isConstant(part)) ?? parts[0]);
   const result = output(order);
   let start: D.Dim = 0;
   for (const part of parts) {
     const place = { ...D.sliceLayout(result, axis, start, part.shape[axis]), shape: part.shape };
-    if (!sameMemory(part, place)) copy(schedule, part, place);
+    if (!sameMemory(part, place)) plan.copy(part, place);
     start = D.add(start, part.shape[axis]);
   }
   return [result];
 };
 
 /** Each axis of the output is a pair: which repeat, and where in it. */
-const tile: Lowering = ({ op, schedule, input, output }) => {
+const tile: Lowering = ({ op, plan, input, output }) => {
   const [from, result, repeats] = [input(0), output(), op.dims(1)];
   const to = D.splitLayout(
     result,
     from.shape.map((extent, axis) => [repeats[axis], extent]),
   );
-  copy(schedule, { ...from, shape: to.shape, strides: from.strides.flatMap((stride) => [0, stride]) }, to);
+  plan.copy({ ...from, shape: to.shape, strides: from.strides.flatMap((stride) => [0, stride]) }, to);
   return [result];
 };
 
@@ -75,15 +64,15 @@ function splitBy(view: View, counts: readonly number[], extents: readonly D.Dim[
 
 const blockShuffle =
   (shuffleOf: typeof depthToSpaceOf, before: readonly number[], after: readonly number[]): Lowering =>
-  ({ op, schedule, input, output }) => {
+  ({ op, plan, input, output }) => {
     const { split, perm } = shuffleOf(op);
     const [from, result] = [D.permuteLayout(splitBy(input(0), before, split), perm), output(D.axisOrder(input(0)))];
-    copy(schedule, from, splitBy(result, after, from.shape));
+    plan.copy(from, splitBy(result, after, from.shape));
     return [result];
   };
 
 /** Crops, and then pads one axis after another, each from what the earlier ones have filled. */
-const pad: Lowering = ({ op, schedule, input, output, constant }) => {
+const pad: Lowering = ({ op, plan, input, output, constant }) => {
   const { mode, before, after } = padsOf(op);
   const axes = range(before.length);
   const from = axes.reduce((view, axis) => {
@@ -97,7 +86,7 @@ const pad: Lowering = ({ op, schedule, input, output, constant }) => {
     D.knownAtMost(0, far) ? D.max(near, 0) : D.min(D.max(near, 0), result.shape[axis]);
   const heads = axes.map((axis) => padding(before[axis], after[axis], axis));
   const inside = (view: View, axis: number) => D.sliceLayout(view, axis, heads[axis], from.shape[axis]);
-  copy(schedule, from, axes.reduce(inside, result));
+  plan.copy(from, axes.reduce(inside, result));
   const value = op.has(2) ? input(2) : constant(Tensor.scalar(op.float("value", 0), from.dtype));
   for (const axis of axes) {
     const slab = axes.slice(axis + 1).reduce(inside, result);
@@ -106,12 +95,12 @@ const pad: Lowering = ({ op, schedule, input, output, constant }) => {
     const fill = (start: D.Dim, count: D.Dim, sources: Record<Exclude<typeof mode, "constant">, D.Dim>) => {
       if (count === 0) return;
       const to = D.sliceLayout(data, axis, start, count);
-      if (mode === "constant") copy(schedule, D.broadcastLayout({ ...value, shape: [], strides: [] }, to.shape), to);
+      if (mode === "constant") plan.copy(D.broadcastLayout({ ...value, shape: [], strides: [] }, to.shape), to);
       else if (mode === "edge" || D.knownAtMost(count, mode === "wrap" ? size : D.sub(size, 1)))
-        copy(schedule, D.sliceLayout(data, axis, sources[mode], count, { edge: 0, reflect: -1, wrap: 1 }[mode]), to);
+        plan.copy(D.sliceLayout(data, axis, sources[mode], count, { edge: 0, reflect: -1, wrap: 1 }[mode]), to);
       else {
-        const picks = progression(schedule, { count, start, step: 1, within: { size, mode } });
-        gather(schedule, alongAxes(data, new Map([[axis, picks]])), to);
+        const picks = progression(plan, { count, start, step: 1, within: { size, mode } });
+        plan.add({ kind: "gather", input: alongAxes(data, new Map([[axis, picks]])), output: to });
       }
     };
     const head = heads[axis];

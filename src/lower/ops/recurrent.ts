@@ -1,13 +1,14 @@
 /** LSTM, GRU and RNN: one product for W·x at every step, and then the cell as formulas. */
 import * as D from "../../dims/index.ts";
-import { matmul, pointwise, type RecurrenceSpec, recurrence, reduce, type View } from "../../backends/cpu/index.ts";
 import { concrete, known, type OpContext } from "../../ops/context.ts";
 import { plainLstmOf } from "../../ops/microsoft/lstm.ts";
 import type { Activation } from "../../ops/recurrent/activations.ts";
 import { recurrenceOf } from "../../ops/recurrent/recurrence.ts";
+import { isKnownAtLoad, type View } from "../../plan/buffers.ts";
+import type { RecurrenceSpec } from "../../plan/kernel-calls.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
-import { isFixed, isSingle, type Lowering, type Lowerings, withUnitAxes } from "../lowering.ts";
+import { decline, type Lowering, type Lowerings, requireType, withUnitAxes } from "../lowering.ts";
 
 type Unary = (x: F.Formula) => F.Formula;
 
@@ -114,19 +115,22 @@ const spelling = (activations: readonly Activation[]) => JSON.stringify(activati
 
 const recurrent =
   (cell: Cell): Lowering =>
-  ({ op, schedule, input, output }) => {
+  ({ op, plan, input, output }) => {
     const layer = recurrenceOf(op);
     const { steps, batch, features, gates, backwards, activations, clip, batchFirst } = layer;
     const [hidden] = concrete([layer.hidden]);
     const isUniform = activations.every((each) => spelling(each) === spelling(activations[0]));
-    if (!isSingle(op.dtype(0)) || hidden === 0 || !isUniform) return undefined;
+    requireType(op.dtype(0));
+    if (hidden === 0) decline("its state is empty");
+    if (!isUniform) decline("its directions have different activations");
     const [directions, rows] = [backwards.length, gates * hidden];
     const sized = (slot: number, shape: readonly D.Dim[]): View => ({ ...input(slot), shape });
 
     const outer = batchFirst ? [batch, steps] : [steps, batch];
-    const projected = schedule.allocate("float32", [directions, ...outer, rows]);
+    const projected = plan.allocate("float32", [directions, ...outer, rows]);
     const w = withUnitAxes(D.permuteLayout(sized(SLOTS.W, [directions, rows, features]), [0, 2, 1]), 1);
-    matmul(schedule, {
+    plan.add({
+      kind: "matmul",
       a: D.broadcastLayout(sized(SLOTS.X, [...outer, features]), [directions, ...outer, features]),
       b: D.broadcastLayout(w, [directions, outer[0], features, rows]),
       output: projected,
@@ -157,13 +161,14 @@ const recurrent =
     });
 
     const allocate = (slot: number, dims: readonly D.Dim[]) =>
-      op.wants(slot) ? { ...output(undefined, slot), shape: dims } : schedule.allocate(op.dtype(0), dims);
+      op.wants(slot) ? { ...output(undefined, slot), shape: dims } : plan.allocate(op.dtype(0), dims);
     const results = range(Math.max(op.outputCount, 1)).map((slot) =>
       allocate(slot, slot === 0 ? layer.outputShape : layer.stateShape),
     );
     const byDirection = (view: View) => D.permuteLayout(view, batchFirst ? [1, 0, 2] : [0, 1, 2]);
     const r = sized(SLOTS.R, [directions, rows, hidden]);
-    recurrence(schedule, {
+    plan.add({
+      kind: "recurrence",
       backwards,
       operands,
       ranged: cell.ranged,
@@ -185,26 +190,28 @@ const recurrent =
 
 /** An LSTM in floats, on operands that have been through their quantising. */
 const dynamicQuantizeLstm: Lowering = (site) => {
-  const { op, schedule, input } = site;
-  if (op.has(SLOTS.lengths)) return undefined;
+  const { op, plan, input } = site;
+  if (op.has(SLOTS.lengths)) decline("its kernel does not take sequence_lens");
   const x = input(SLOTS.X);
-  const [axes, coarse] = [range(x.shape.length), schedule.allocate("float32", x.shape)];
-  const bounds = (["min", "max"] as const).map((kind) => {
-    const output = schedule.allocate(
+  const [axes, coarse] = [range(x.shape.length), plan.allocate("float32", x.shape)];
+  const bounds = (["min", "max"] as const).map((operation) => {
+    const output = plan.allocate(
       "float32",
       axes.map(() => 1),
     );
-    reduce(schedule, { kind, input: x, axes, output });
+    plan.add({ kind: "reduce", operation, input: x, axes, output });
     return D.broadcastLayout(output, x.shape);
   });
-  pointwise(schedule, { formula: COARSENED, inputs: [x, ...bounds], output: coarse });
+  plan.add({ kind: "pointwise", formula: COARSENED, inputs: [x, ...bounds], output: coarse });
   const weights = [SLOTS.W, SLOTS.R].map((slot, i) => {
     const bytes = input(slot);
     const perColumn = (view: View) => D.broadcastLayout(withUnitAxes(view, 1, 3 - view.shape.length), bytes.shape);
     const inputs = [bytes, ...[0, 1].map((part) => perColumn(input(SLOTS.scales + 2 * i + part)))];
     const [value, scale, zero] = inputs.map(({ dtype }, n) => F.cast(F.input(n, dtype), "float32"));
-    const output = schedule.allocate("float32", bytes.shape, { constant: inputs.every(isFixed) });
-    pointwise(schedule, { formula: F.mul(F.sub(value, zero), scale), inputs, output });
+    const output = plan.allocate("float32", bytes.shape, {
+      role: inputs.every(isKnownAtLoad) ? "constant" : "temporary",
+    });
+    plan.add({ kind: "pointwise", formula: F.mul(F.sub(value, zero), scale), inputs, output });
     return D.permuteLayout(output, [0, 2, 1]);
   });
   const given = [coarse, ...weights];

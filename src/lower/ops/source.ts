@@ -1,12 +1,12 @@
 /** Ops whose elements follow from their positions. Each is a formula over progressions. */
 import * as D from "../../dims/index.ts";
 import { Fact } from "../../graph/fact.ts";
-import { pointwise, progression, supportsFormula, type View } from "../../backends/cpu/index.ts";
 import { outputTypeIn } from "../../ops/elementwise/cast.ts";
+import type { View } from "../../plan/buffers.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
-import { spread } from "./indexing.ts";
-import { type Lowering, type Lowerings, Operands, type Site, withUnitAxes } from "../lowering.ts";
+import { decline, type Lowering, type Lowerings, Operands, requireType, type Site, withUnitAxes } from "../lowering.ts";
+import { progression, spread } from "../views.ts";
 
 interface Terms {
   /** A view that broadcasts to the output. */
@@ -18,9 +18,9 @@ interface Terms {
 }
 
 const pattern =
-  (formulaOf: (site: Site, terms: Terms) => F.Formula | undefined): Lowering =>
+  (formulaOf: (site: Site, terms: Terms) => F.Formula): Lowering =>
   (site) => {
-    const { schedule, output, outputShape } = site;
+    const { plan, output, outputShape } = site;
     const shape = outputShape();
     const { of, views } = new Operands(shape);
     const formula = formulaOf(site, {
@@ -28,12 +28,12 @@ const pattern =
       first: (view) => of({ ...view, shape: [], strides: [] }),
       position(axis, start = 0) {
         const counted = axis < 0 ? axis + shape.length : axis;
-        return of(spread(progression(schedule, { count: shape[counted], start, step: 1 }), counted, shape));
+        return of(spread(progression(plan, { count: shape[counted], start, step: 1 }), counted, shape));
       },
     });
-    if (!formula || !supportsFormula(formula)) return undefined;
+    plan.requireFormula(formula);
     const result = output();
-    pointwise(schedule, { formula, inputs: views, output: result });
+    plan.add({ kind: "pointwise", formula, inputs: views, output: result });
     return [result];
   };
 
@@ -41,7 +41,7 @@ const pattern =
 const scaledPositions = pattern(({ op, input }, { first, position }) => {
   const dtype = op.dtype(0);
   if (isFloat(dtype) && (dtype !== "float32" || !Number.isInteger(Math.log2(Math.abs(op.float("delta"))))))
-    return undefined;
+    decline("its kernel is exact only for float32 with a step that is a power of two");
   return F.add(first(input(0)), F.mul(F.cast(position(0), dtype), first(input(2))));
 });
 
@@ -49,11 +49,11 @@ const fitsIndex = (dim: D.Dim) => (typeof dim === "number" ? Math.abs(dim) < 2 *
 
 /** Positions, by far the commonest range, are a progression as they stand. */
 const range: Lowering = (site) => {
-  const { op, schedule, outputShape } = site;
+  const { op, plan, outputShape } = site;
   const [start, step] = [0, 2].map((slot) => Fact.valuesOf(op.fact(slot))?.[0]);
   if (op.dtype(0) !== "int64" || start === undefined || step === undefined || ![start, step].every(fitsIndex))
     return scaledPositions(site);
-  return [progression(schedule, { count: outputShape()[0], start, step })];
+  return [progression(plan, { count: outputShape()[0], start, step })];
 };
 
 const trilu = pattern(({ op, input }, { of, first, position }) => {
@@ -67,7 +67,7 @@ const eyeLike = pattern(({ op }, { position }) => {
 });
 
 const oneHot = pattern(({ op, input, outputShape }, { of, first, position }) => {
-  if (isFloat(op.dtype(0))) return undefined;
+  requireType(op.dtype(0), (dtype) => !isFloat(dtype));
   const axis = op.axis(op.int("axis"), op.rank(0) + 1);
   const index = F.cast(of(withUnitAxes(input(0), axis)), "int64");
   const isHot = F.or(F.eq(index, position(axis)), F.eq(index, position(axis, D.neg(outputShape()[axis]))));

@@ -3,7 +3,7 @@ import * as D from "../../dims/index.ts";
 import { InvalidModelError } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { concrete, type EvalContext, type InferContext, type OpContext } from "../context.ts";
+import { type BodyRuns, concrete, type EvalContext, type InferContext, type OpContext } from "../context.ts";
 import { asTensor, bodyOf } from "../control/bodies.ts";
 import type { Definition } from "../definition.ts";
 import { multiplyDoubles } from "../product/multiply.ts";
@@ -33,9 +33,10 @@ function outputShape(op: InferContext): D.Dim[] {
   return [batch, heads, queries, valueSize];
 }
 
-function modified(op: EvalContext, name: string, x: Tensor): Tensor {
+function* modified(op: EvalContext, name: string, x: Tensor): BodyRuns<Tensor> {
   if (!op.has(name)) return x;
-  const result = asTensor(op, op.evalBody(bodyOf(op, name, 1, 1), [x])[0]);
+  const [output] = yield { body: bodyOf(op, name, 1, 1), inputs: [x] };
+  const result = asTensor(op, output);
   checkKept(op, name, Fact.of(x), Fact.of(result));
   return result;
 }
@@ -46,13 +47,14 @@ function sharedProduct(left: Tensor, right: Tensor): Float64Array {
   return multiplyDoubles(left.reshape([batch, shared, (heads / shared) * rows, depth]), right, [batch, shared]);
 }
 
-function attend(op: EvalContext): Tensor {
+function* attend(op: EvalContext): BodyRuns<Tensor[]> {
   const [sizes, [q, k, v]] = [sizesOf(op), op.tensors()];
   const [rows, scale] = [concrete([sizes.batch, sizes.heads, sizes.queries]), scaleOf(op, sizes)];
   const scaled = sharedProduct(q, k.transpose([0, 1, 3, 2])).map((product) => product * scale);
-  const scores = modified(op, "score_mod", Tensor.from(scaled, [...rows, k.shape[2]], softmaxType(op)));
+  const scores = yield* modified(op, "score_mod", Tensor.from(scaled, [...rows, k.shape[2]], softmaxType(op)));
   const weights = Tensor.from(mapRows(scores, [3], softmax).data, scores.shape, scores.dtype);
-  return Tensor.from(sharedProduct(modified(op, "prob_mod", weights), v), [...rows, v.shape[3]], q.dtype);
+  const mixed = sharedProduct(yield* modified(op, "prob_mod", weights), v);
+  return [Tensor.from(mixed, [...rows, v.shape[3]], q.dtype)];
 }
 
 export const flexAttentions: Definition[] = [
@@ -60,7 +62,7 @@ export const flexAttentions: Definition[] = [
     type: "FlexAttention",
     domain: "ai.onnx.preview",
     infer: (op) => [outputShape(op)],
-    evaluate: (op) => [attend(op)],
+    evaluateWithBodies: attend,
     runs: () => 1,
     flops(op) {
       const { batch, heads, queries, keys, keySize, valueSize } = sizesOf(op);

@@ -47,6 +47,8 @@ export const conditionals: Definition[] = [
     mixedTypes: true,
     infer: ifFacts,
     runs,
-    evaluate: (op) => op.evalBody(branchOf(op, isTrue(op, op.value(0))), []),
+    *evaluateWithBodies(op) {
+      return yield { body: branchOf(op, isTrue(op, op.value(0))), inputs: [] };
+    },
   },
 ];

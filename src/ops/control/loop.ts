@@ -10,7 +10,7 @@ import { isOp } from "../../graph/op.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Value } from "../../tensor/value.ts";
-import type { EvalContext, InferContext, OpContext } from "../context.ts";
+import type { BodyRuns, EvalContext, InferContext, OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { bodyOf, isTrue, scalarDim } from "./bodies.ts";
 import { carriedValue, emptyStack, type Iterated, iterate, stack, stackedFact } from "./iteration.ts";
@@ -64,7 +64,7 @@ function iterated(op: InferContext): Iterated {
   });
 }
 
-function run(op: EvalContext): Value[] {
+function* run(op: EvalContext): BodyRuns<Value[]> {
   const { body, stateSlots } = partsOf(op);
   if (op.has(0)) scalarDim(op, op.fact(0), "int64", "the trip count");
   const limit = op.has(0) ? op.int(0) : Number.POSITIVE_INFINITY;
@@ -75,7 +75,7 @@ function run(op: EvalContext): Value[] {
   let goesOn = !op.has(1) || isTrue(op, op.value(1));
   for (let index = 0; goesOn && index < limit; index++) {
     const carried = state.map((value, i) => carriedValue(initial[i], value));
-    const [again, ...results] = op.evalBody(body, [counterAt(body, index), condition, ...carried], index);
+    const [again, ...results] = yield { body, inputs: [counterAt(body, index), condition, ...carried], turn: index };
     goesOn = isTrue(op, again);
     state = results.splice(0, initial.length);
     for (const [i, slice] of results.entries()) slices[i].push(slice);
@@ -93,7 +93,7 @@ export const loops: Definition[] = [
       const { count, final, slices } = iterated(op);
       return [...final, ...slices.map((slice) => stackedFact(op, slice, count, 0))];
     },
-    evaluate: run,
+    evaluateWithBodies: run,
     runs: (op) => iterated(op).count,
   },
 ];

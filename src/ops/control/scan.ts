@@ -8,7 +8,7 @@ import type { Model } from "../../graph/model.ts";
 import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { Value } from "../../tensor/value.ts";
-import { concrete, type EvalContext, type InferContext, type OpContext } from "../context.ts";
+import { type BodyRuns, concrete, type EvalContext, type InferContext, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { take } from "../layout/copy.ts";
 import { asTensor, bodyOf } from "./bodies.ts";
@@ -115,7 +115,13 @@ function scanFacts(op: InferContext): Fact[] {
 
 const entry = (x: Tensor, axis: number, index: number) => x.slice(axis, index, 1).reshape(x.shape.toSpliced(axis, 1));
 
-function scan(op: EvalContext, plan: ScanPlan, inputs: readonly Tensor[], length: number, firstTurn = 0): Value[] {
+function* scan(
+  op: EvalContext,
+  plan: ScanPlan,
+  inputs: readonly Tensor[],
+  length: number,
+  firstTurn = 0,
+): BodyRuns<Value[]> {
   const { body, stateCount, reads, writes } = plan;
   let state: Value[] = inputs.slice(0, stateCount);
   if (length === 0) {
@@ -127,7 +133,7 @@ function scan(op: EvalContext, plan: ScanPlan, inputs: readonly Tensor[], length
   for (let step = 0; step < length; step++) {
     const at = ({ backwards }: Walk) => (backwards ? length - 1 - step : step);
     const read = inputs.slice(stateCount).map((x, i) => entry(x, op.axis(reads[i].axis, x.rank), at(reads[i])));
-    const results = op.evalBody(body, [...state, ...read], firstTurn + step);
+    const results = yield { body, inputs: [...state, ...read], turn: firstTurn + step };
     state = results.splice(0, stateCount);
     for (const [i, slice] of results.entries()) slices[i][at(writes[i])] = slice;
   }
@@ -135,16 +141,16 @@ function scan(op: EvalContext, plan: ScanPlan, inputs: readonly Tensor[], length
 }
 
 /** A row that is shorter than the longest is filled up with zeros. */
-function scanBatch(op: EvalContext, plan: ScanPlan, inputs: readonly Tensor[], longest: number): Value[] {
+function* scanBatch(op: EvalContext, plan: ScanPlan, inputs: readonly Tensor[], longest: number): BodyRuns<Value[]> {
   const lengths = op.ints(0, new Array(inputs[0].shape[0]).fill(longest));
-  const rows = lengths.map((length, row) => {
+  const rows: Value[][] = [];
+  for (const [row, length] of lengths.entries()) {
     if (length < 0 || length > longest) op.fail(`sequence_lens has ${length}, but the inputs are ${longest} long`);
     const picks = range(longest).map((step) => (step < length ? step : -1));
     const own = inputs.map((x, i) => (i < plan.stateCount ? entry(x, 0, row) : entry(x, 0, row).slice(0, 0, length)));
-    return scan(op, plan, own, length, row * longest).map((y, i) =>
-      i < plan.stateCount ? y : take(asTensor(op, y), 0, picks),
-    );
-  });
+    const results = yield* scan(op, plan, own, length, row * longest);
+    rows.push(results.map((y, i) => (i < plan.stateCount ? y : take(asTensor(op, y), 0, picks))));
+  }
   if (rows.length > 0)
     return range(op.outputCount).map((i) =>
       stack(
@@ -168,7 +174,7 @@ export const scans: Definition[] = [
       const { size: batch = 1, rest } = rowFacts(op, plan);
       return isBatched(op) && op.has(0) ? undefined : D.mul(batch, scannedFacts(op, plan, rest).size);
     },
-    evaluate(op) {
+    evaluateWithBodies(op) {
       const plan = planOf(op);
       const inputs = plan.slots.map((slot) => asTensor(op, op.value(slot)));
       const [length] = concrete([scannedFacts(op, plan, rowFacts(op, plan).rest).size]);

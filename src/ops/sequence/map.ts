@@ -1,11 +1,12 @@
 /** SequenceMap: a body runs on each item of the sequences, and on the whole of each tensor. */
+
 import * as D from "../../dims/index.ts";
 import { InvalidModelError } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import type { Sequence } from "../../tensor/value.ts";
-import type { EvalContext, InferContext, OpContext } from "../context.ts";
+import type { Sequence, Value } from "../../tensor/value.ts";
+import type { BodyRuns, EvalContext, InferContext, OpContext } from "../context.ts";
 import { asTensor, bodyOf } from "../control/bodies.ts";
 import { commonTo } from "../control/join.ts";
 import type { Definition } from "../definition.ts";
@@ -37,18 +38,17 @@ function mappedFacts(op: InferContext): Fact[] {
   });
 }
 
-function mapped(op: EvalContext): Sequence[] {
+function* mapped(op: EvalContext): BodyRuns<Sequence[]> {
   const body = mapBody(op);
   const inputs = range(op.inputCount).map((slot) =>
     op.value(slot) instanceof Tensor ? op.tensor(slot) : sequenceValue(op, slot),
   );
-  const results = range(lengthOf(op) ?? 0).map((index) =>
-    op.evalBody(
-      body,
-      inputs.map((input) => (input instanceof Tensor ? input : input.items[index])),
-      index,
-    ),
-  );
+  const results: Value[][] = [];
+  for (const turn of range(lengthOf(op) ?? 0)) {
+    results.push(
+      yield { body, inputs: inputs.map((input) => (input instanceof Tensor ? input : input.items[turn])), turn },
+    );
+  }
   if (results.length === 0)
     return mappedFacts(op).map(({ element }) => ({ kind: "sequence", dtype: element?.dtype, items: [] }));
   return range(op.outputCount).map((slot) => {
@@ -57,4 +57,6 @@ function mapped(op: EvalContext): Sequence[] {
   });
 }
 
-export const maps: Definition[] = [{ type: "SequenceMap", mixedTypes: true, infer: mappedFacts, evaluate: mapped }];
+export const maps: Definition[] = [
+  { type: "SequenceMap", mixedTypes: true, infer: mappedFacts, evaluateWithBodies: mapped },
+];

@@ -1,26 +1,29 @@
 /**
- * Opens a model file on the native engine. Beside its kernels, the cache keeps the plans that ran them, so that a later
- * process neither loads the compiler nor reads the graph. Inputs that no stored route serves go to the compiler.
+ * Opens a model file on the native engine. Beside its kernels, the cache keeps the executables that ran them, so that a
+ * later process neither loads the compiler nor reads the graph. Inputs that none of them accepts go to the compiler.
  */
 import { host } from "#host";
-import { InputError } from "../../errors.ts";
+import type { LoadedCode } from "../../backends/cpu/contract.ts";
+import type { Executable } from "../../backends/cpu/executable.ts";
+import { Loader } from "../../backends/cpu/loader.ts";
+import { createNativeDevice, nativeFlavour } from "../../backends/cpu/native/device.ts";
+import type { CpuProgram } from "../../backends/cpu/program.ts";
+import { InputError, UnsupportedError } from "../../errors.ts";
 import type { FileProperties } from "../../formats/onnx/notes.ts";
 import type { Model } from "../../graph/model.ts";
 import { type FileRanges, keepAll } from "../../host/host.ts";
 import { PLUGIN_OPERATORS } from "../../ops/plugged.ts";
-import { createNativeDevice, nativeFlavour } from "../../backends/cpu/native/device.ts";
+import type { Awaitable, Program } from "../../plan/backend.ts";
+import { accepts, type Inputs } from "../../plan/sizes.ts";
 import { copyValue, type Value } from "../../tensor/value.ts";
-import type { Inputs } from "../feeds.ts";
-import { Machine } from "../machine.ts";
 import { type CompileOptions, settled } from "../options.ts";
-import type { Program } from "../program.ts";
-import { Dispatcher } from "../routes.ts";
-import { type Backend, type Ports, Session } from "../session.ts";
-import { decode, encode } from "./codec.ts";
-import { type Entry, restore, type StoredRoute, serves, storedPorts, storedRoute } from "./entry.ts";
+import { Runner } from "../runner.ts";
+import { type Ports, type Runnable, Session } from "../session.ts";
+import { fromBytes, toBytes } from "./codec.ts";
+import { type Entry, isStorable, storedPorts } from "./entry.ts";
 
-/** Routes kept for one model. */
-const MAX_ROUTES = 4;
+/** Variants kept for one model. */
+const MAX_VARIANTS = 4;
 
 /** Names the model file, tgc's own code and the CPU as they are now. */
 function keyOf(path: string): string | undefined {
@@ -44,14 +47,14 @@ const isCurrent = (path: string, key: string | undefined, dataFiles: Entry["data
 async function recall(path: string, key: string): Promise<{ entry: Entry; files: Files } | undefined> {
   const bytes = host.compiler.recall(key);
   if (!bytes) return undefined;
-  const entry = (await decode(bytes)) as Entry;
+  const entry = (await fromBytes(bytes)) as Entry;
   const open = async (location: string) => [location, await host.openFile(host.beside(path, location))] as const;
   const data = new Map(await Promise.all(entry.dataFiles.map(([location]) => open(location))));
   const files = { model: await host.openFile(path), data };
   return isCurrent(path, key, entry.dataFiles) ? { entry, files } : undefined;
 }
 
-/** The model that an entry was made from: by its path if the files there are still the same, so that routes can be added. */
+/** The model that an entry was made from: by its path if the files there are still the same, so that variants can be added. */
 async function loadAgain(path: string, key: string, { dataFiles }: Entry, files: Files): Promise<Model> {
   const { load, loadWith } = await import("../../formats/load.ts");
   const model = await load(path).catch(() => undefined);
@@ -59,30 +62,30 @@ async function loadAgain(path: string, key: string, { dataFiles }: Entry, files:
   return loadWith(files.model.read(0, files.model.size), { openFiles: files.data });
 }
 
-/** Compiles the model. If it was loaded from `path`, the route of the first inputs that run is stored, with the earlier routes. */
+/** Compiles the model. If it was loaded from `path`, the variant of the first inputs that run is stored with the earlier ones. */
 async function compileModel(
   model: Model,
   path: string,
   options: CompileOptions,
   key: string | undefined,
-  earlier: readonly StoredRoute[],
-): Promise<{ ports: Ports; backend: Backend }> {
+  earlier: readonly Executable[],
+): Promise<{ ports: Ports; runnable: Runnable }> {
   const { origin }: FileProperties = model.properties;
   const locations = [...(origin?.openFiles.keys() ?? [])];
   const dataFiles = locations.map((location) => [location, host.versionOf(host.beside(path, location)) ?? ""] as const);
   const { compileParts } = await import("../compile.ts");
-  const { ports, backend, runner, machine } = compileParts(model, options);
+  const { ports, runnable, engine, variants } = compileParts(model, options);
   const store = (inputs: Inputs) => {
-    const isUnchanged = origin && isCurrent(path, key, dataFiles);
-    const route = isUnchanged && runner && machine && storedRoute(runner.routeFor(inputs), inputs, machine);
     const shown = storedPorts(ports);
-    const entry = route && shown && { dataFiles, ports: shown, routes: [route, ...earlier].slice(0, MAX_ROUTES) };
-    const parts = entry && encode(entry satisfies Entry);
-    if (key !== undefined && parts) host.compiler.remember(key, parts);
+    if (key === undefined || !shown || !engine || !variants || !origin || !isCurrent(path, key, dataFiles)) return;
+    const executable = (engine.compile(variants.planFor(inputs)) as CpuProgram).outline;
+    const executables = [executable, ...earlier].slice(0, MAX_VARIANTS);
+    const parts = isStorable(executable) && toBytes({ dataFiles, ports: shown, executables } satisfies Entry);
+    if (parts) host.compiler.remember(key, parts);
   };
   let isStored = false;
   const run = (inputs: Inputs) => {
-    const outputs = backend.run(inputs);
+    const outputs = runnable.run(inputs);
     try {
       if (!isStored) store(inputs);
     } catch (error) {
@@ -92,68 +95,92 @@ async function compileModel(
     isStored = true;
     return outputs;
   };
-  return { ports, backend: { run, release: backend.release } };
+  return { ports, runnable: { run, release: runnable.release } };
 }
 
-/** Runs stored routes until some inputs have none, and from then on the model as it is compiled afresh. */
-class StoredBackend implements Backend {
-  private readonly machine: Machine;
-  private readonly dispatcher: Dispatcher;
-  private readonly programs = new Map<StoredRoute, Program | undefined>();
+/** Thrown where no stored executable serves a run. */
+const NOT_STORED = new Error("no stored executable accepts these inputs");
+
+/** Runs stored executables until some inputs have none, and from then on the model as it is compiled afresh. */
+class StoredModel implements Runnable {
+  private readonly loader: Loader;
+  private readonly runner: Runner;
+  private readonly programs = new Map<Executable, Program | undefined>();
   private readonly releaseFiles: () => void;
-  private compiling?: Promise<Backend>;
-  private compiled?: Backend;
+  private compiling?: Promise<Runnable>;
+  private compiled?: Runnable;
   private isReleased = false;
 
   constructor(
-    { routes }: Entry,
+    { executables }: Entry,
     files: Files,
     threads: number,
-    private readonly compileAfresh: () => Promise<Backend>,
+    private readonly compileAfresh: () => Promise<Runnable>,
   ) {
-    const hasSwitches = routes.some(({ facts }) => facts.some((fact) => fact?.values));
-    this.dispatcher = new Dispatcher(hasSwitches, (inputs) => {
-      const route = routes.find((route) => serves(route, inputs));
-      return route && this.programOf(route);
-    });
-    this.machine = new Machine(createNativeDevice({ threads }));
+    const hasSwitches = executables.some(({ inputs }) => inputs.some((input) => input?.fact.values));
+    const programFor = (inputs: Inputs) => {
+      const executable = executables.find((stored) => accepts(stored, inputs));
+      const program = executable && this.programOf(executable);
+      if (!program) throw NOT_STORED;
+      return program;
+    };
+    this.runner = new Runner({ hasSwitches, programFor }, {});
+    this.loader = new Loader(createNativeDevice({ threads }));
     this.releaseFiles = keepAll([files.model, ...files.data.values()]);
     try {
-      this.programOf(routes[0]);
+      this.programOf(executables[0]);
     } catch (error) {
       this.release();
       throw error;
     }
   }
 
-  run(inputs: Inputs): Value[] | Promise<Value[]> {
+  run(inputs: Inputs): Awaitable<Value[]> {
     if (this.compiled) return this.compiled.run(inputs);
-    // The caller may reuse its buffers as soon as this returns, and the compiler takes a while to load.
-    return this.dispatcher.run(inputs) ?? this.runAfresh(inputs.map((value) => value && copyValue(value)));
+    try {
+      return this.runner.run(inputs);
+    } catch (error) {
+      if (error !== NOT_STORED) throw error;
+      // The caller may reuse its buffers as soon as this returns, and the compiler takes a while to load.
+      return this.runAfresh(inputs.map((value) => value && copyValue(value)));
+    }
   }
 
   release(): void {
     this.isReleased = true;
-    this.machine.device.release();
+    this.loader.device.release();
     this.compiled?.release();
     this.releaseFiles();
   }
 
-  private programOf(route: StoredRoute): Program | undefined {
-    if (!this.programs.has(route)) this.programs.set(route, restore(route, this.machine));
-    return this.programs.get(route);
+  /** Undefined if the executable's library is gone. */
+  private programOf(executable: Executable): Program | undefined {
+    if (!this.programs.has(executable)) {
+      const code = this.loadCode(executable);
+      this.programs.set(executable, code && this.loader.load(executable, code));
+    }
+    return this.programs.get(executable);
+  }
+
+  private loadCode({ code }: Executable): LoadedCode | undefined {
+    try {
+      return this.loader.device.load(code);
+    } catch (error) {
+      if (error instanceof UnsupportedError) return undefined;
+      throw error;
+    }
   }
 
   private async runAfresh(inputs: Inputs): Promise<Value[]> {
-    // If compiling fails, the stored routes go on serving, and the next run that needs the compiler tries again.
+    // If compiling fails, the stored executables go on serving, and the next run that needs the compiler tries again.
     this.compiling ??= this.compileAfresh().finally(() => {
       this.compiling = undefined;
     });
-    const backend = await this.compiling;
-    this.compiled = backend;
-    this.machine.device.release();
-    if (!this.isReleased) return backend.run(inputs);
-    backend.release();
+    const runnable = await this.compiling;
+    this.compiled = runnable;
+    this.loader.device.release();
+    if (!this.isReleased) return runnable.run(inputs);
+    runnable.release();
     throw new InputError("the session has been released");
   }
 }
@@ -167,11 +194,11 @@ export async function openNative(source: string | URL, given: Pick<CompileOption
   const stored = key === undefined ? undefined : await recall(path, key).catch(() => undefined);
   if (key === undefined || !stored) {
     const { load } = await import("../../formats/load.ts");
-    const { ports, backend } = await compileModel(await load(path), path, options, key, []);
-    return new Session(ports, backend);
+    const { ports, runnable } = await compileModel(await load(path), path, options, key, []);
+    return new Session(ports, runnable);
   }
   const { entry, files } = stored;
   const compileAfresh = async () =>
-    (await compileModel(await loadAgain(path, key, entry, files), path, options, key, entry.routes)).backend;
-  return new Session(entry.ports, new StoredBackend(entry, files, options.threads, compileAfresh));
+    (await compileModel(await loadAgain(path, key, entry, files), path, options, key, entry.executables)).runnable;
+  return new Session(entry.ports, new StoredModel(entry, files, options.threads, compileAfresh));
 }

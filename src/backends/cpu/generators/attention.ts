@@ -1,7 +1,9 @@
 /** Two matrix products with a softmax between them. The scores exist only a few queries at a time, in scratch memory. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { AttentionSpec, Epilogue } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
-import { ALIGNMENT, type Epilogue, type View } from "../contract.ts";
+import { ALIGNMENT } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { lift, type Value } from "../ir/value.ts";
 import { type Axis, advance, blockOf, coalesce, countOf, locate, unravel } from "../loops/axes.ts";
@@ -21,24 +23,9 @@ import { type Line, lineAt, MAX, SUM } from "../loops/lines.ts";
 import { floats, raisedExp } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
+import { tileShape } from "../tiles/index.ts";
+import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { copy } from "./pointwise.ts";
-import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth, tileShape } from "../tiles/multiply.ts";
-
-/** output = epilogue(weights(softmax(scores(queries · keys))) · values). All views have the same batch axes. */
-export interface AttentionSpec {
-  /** [...batch, query, feature], with a fixed number of features. */
-  readonly queries: View;
-  /** [...batch, feature, key] */
-  readonly keys: View;
-  /** [...batch, key, channel], with a fixed number of channels. */
-  readonly values: View;
-  /** Both are over [...batch, query, key], and give floats. */
-  readonly scores: Epilogue;
-  readonly weights: Epilogue;
-  /** [...batch, query, channel] */
-  readonly output: View;
-  readonly epilogue: Epilogue;
-}
 
 /** The last two axes of some views of one shape, and where the matrices of one task start. */
 interface Matrices {
@@ -239,8 +226,8 @@ export function attention(s: Schedule, spec: AttentionSpec): void {
   const isFew = D.isLess(spec.queries.shape[spec.queries.shape.length - 2], s.target.lanes / 2 + 1);
   const turned = ({ formula, inputs }: Epilogue) => ({ formula, inputs: inputs.map((view) => alongQueries(s, view)) });
   if (isFew !== 1) {
-    const plan = { ...spec, scores: turned(spec.scores), weights: turned(spec.weights) };
-    s.launch("attention", emitBlocks, plan, D.sub(1, isFew));
+    const inBlocks = { ...spec, scores: turned(spec.scores), weights: turned(spec.weights) };
+    s.launch("attention", emitBlocks, inBlocks, D.sub(1, isFew));
   }
   if (isFew !== 0) s.launch("attention", emitRows, spec, isFew);
 }

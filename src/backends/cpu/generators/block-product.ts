@@ -1,7 +1,8 @@
 /** A product with weights of a few bits, which stay packed in memory and become floats only while a task needs them. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { BlockMatmulSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { Epilogue, View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import type { Value } from "../ir/value.ts";
 import { advance, blockOf, coalesce, countOf, locate, splitLast, unravel } from "../loops/axes.ts";
@@ -10,27 +11,9 @@ import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
+import { tileShape } from "../tiles/index.ts";
+import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { packPanels } from "./product.ts";
-import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth, tileShape } from "../tiles/multiply.ts";
-
-/** output[...rows, n] = epilogue(Σ a[...rows, d] * (field d of column n - zero) * scale) */
-export interface BlockProductSpec {
-  readonly a: View;
-  /** [word, n] of int32. A word holds fields of `bits` bits, from its low end up. */
-  readonly words: View;
-  /** [block, n] */
-  readonly scales: View;
-  /** [block, n] of uint8 or floats. Without it, zero is the middle of a field's range. */
-  readonly zeros?: View;
-  /** If given, a field picks one of these levels in place of `field - zero`, and each byte holds its high field first. */
-  readonly levels?: readonly number[];
-  readonly bits: number;
-  /** Fields in a column, and in a block. Both fill whole words. */
-  readonly depth: number;
-  readonly blockSize: number;
-  readonly output: View;
-  readonly epilogue: Epilogue;
-}
 
 /** Up to this many rows, decoding the weights again for each is quicker than storing them. */
 const FEW_ROWS = 2;
@@ -52,8 +35,8 @@ function lookUp(isClear: readonly Value[], levels: readonly number[]): Value {
   return highest.select(lookUp(rest, levels.slice(0, half)), lookUp(rest, levels.slice(half)));
 }
 
-function forEachBlock(k: Builder, plan: BlockProductSpec, panel: Value, atBlock: AtBlock): void {
-  const { words, scales, zeros, levels, bits, depth, blockSize } = plan;
+function forEachBlock(k: Builder, spec: BlockMatmulSpec, panel: Value, atBlock: AtBlock): void {
+  const { words, scales, zeros, levels, bits, depth, blockSize } = spec;
   const { columns } = tileShape(k.target);
   const perWord = 32 / bits;
   const readerOf = (view: View) => {
@@ -91,9 +74,9 @@ function forEachBlock(k: Builder, plan: BlockProductSpec, panel: Value, atBlock:
   });
 }
 
-/** The weights of `plan` are in panels. */
-function emitBlockProduct(k: Builder, plan: BlockProductSpec): Work {
-  const { a, depth, output, epilogue } = plan;
+/** The weights of `spec` are in panels. */
+function emitBlockProduct(k: Builder, spec: BlockMatmulSpec): Work {
+  const { a, depth, output, epilogue } = spec;
   const [tile, { lanes }] = [tileShape(k.target), k.target];
   const results = [output, ...epilogue.inputs];
   const last = output.shape.length - 1;
@@ -114,7 +97,7 @@ function emitBlockProduct(k: Builder, plan: BlockProductSpec): Work {
   const step = k.size(a.strides[last]);
 
   function decode(panel: Value): void {
-    forEachBlock(k, plan, panel, (scales, forEachWord) => {
+    forEachBlock(k, spec, panel, (scales, forEachWord) => {
       const held = scales.map((scale) => k.let(scale));
       forEachWord((first, fields) => {
         const at = decoded.plus(first.mul(tile.columns)).pin(k);
@@ -126,7 +109,7 @@ function emitBlockProduct(k: Builder, plan: BlockProductSpec): Work {
   function multiplyPacked(panel: Value, row: Pointer, into: Pointer): void {
     const zeroed = () => range(tile.columns / lanes).map(() => k.variable(floats(0)));
     const totals = zeroed();
-    forEachBlock(k, plan, panel, (scales, forEachWord) => {
+    forEachBlock(k, spec, panel, (scales, forEachWord) => {
       // Two sums for each vector, so that one need not wait for the other.
       const parts = [zeroed(), zeroed()];
       forEachWord((first, fields) => {
@@ -175,7 +158,7 @@ function emitBlockProduct(k: Builder, plan: BlockProductSpec): Work {
   };
 }
 
-export function blockProduct(s: Schedule, spec: BlockProductSpec): void {
+export function blockProduct(s: Schedule, spec: BlockMatmulSpec): void {
   const [words, scales] = [spec.words, spec.scales].map((view) => packPanels(s, view, 0));
   const zeros = spec.zeros && packPanels(s, spec.zeros, 0);
   s.launch("block-product", emitBlockProduct, { ...spec, words, scales, zeros });

@@ -1,8 +1,8 @@
 /** Images with contiguous channels, and with the margins of zeros that a convolution's padding asks for. */
 import * as D from "../../../dims/index.ts";
+import { channelsLastOrder, type View } from "../../../plan/buffers.ts";
+import { hasMargins, insideOf, type Margins, paddedShape } from "../../../plan/margins.ts";
 import type { DType } from "../../../tensor/dtype.ts";
-import { range } from "../../../tensor/shape.ts";
-import type { Region, View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { lift, type Value } from "../ir/value.ts";
 import { unravel } from "../loops/axes.ts";
@@ -10,8 +10,6 @@ import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
 import { copy } from "./pointwise.ts";
-
-export const channelsLastOrder = (rank: number): number[] => [0, ...range(rank).slice(2), 1];
 
 /** An [N, C, ...spatial] view with contiguous channels, copied only if need be. */
 export function channelsLast(s: Schedule, input: View): View {
@@ -21,45 +19,17 @@ export function channelsLast(s: Schedule, input: View): View {
   return result;
 }
 
-/** Each spatial axis starts with `before` zeros, and ends with enough to have `atLeast` that extent. */
-export interface Margins {
-  readonly before: readonly D.Dim[];
-  readonly atLeast: readonly D.Dim[];
-}
-
-export const hasMargins = (shape: readonly D.Dim[], { before, atLeast }: Margins): boolean =>
-  shape.slice(2).some((extent, axis) => before[axis] !== 0 || !D.knownAtMost(atLeast[axis], extent));
-
-const paddedShape = ([batch, channels, ...extents]: readonly D.Dim[], { before, atLeast }: Margins) => [
-  batch,
-  channels,
-  ...extents.map((extent, axis) => D.max(D.add(before[axis], extent), atLeast[axis])),
-];
-
 const allocatePadded = (s: Schedule, dtype: DType, shape: readonly D.Dim[], margins: Margins) =>
   s.allocate(dtype, paddedShape(shape, margins), { order: channelsLastOrder(shape.length) });
 
-const insideOf = (whole: View, shape: readonly D.Dim[], { before }: Margins) =>
-  shape.slice(2).reduce<View>((view, extent, axis) => D.sliceLayout(view, axis + 2, before[axis], extent), whole);
-
-/** The regions that hold nothing but one image and room for its margins, each with a view of all of that. */
-const wholes = new WeakMap<Region, View>();
-
-/** Memory for an image of a four-byte type, which `padded` will not have to copy. */
-export function allocateInside(s: Schedule, dtype: DType, shape: readonly D.Dim[], margins: Margins): View {
-  const whole = allocatePadded(s, dtype, shape, margins);
-  wholes.set(whole.region, whole);
-  return insideOf(whole, shape, margins);
-}
-
 /** A task is a line of pixels along the last axis. */
-function emitMargins(k: Builder, plan: { whole: View; before: readonly D.Dim[]; extents: readonly D.Dim[] }): Work {
+function emitMargins(k: Builder, spec: { whole: View; before: readonly D.Dim[]; extents: readonly D.Dim[] }): Work {
   const { lanes } = k.target;
-  const [batch, channels, ...outer] = plan.whole.shape;
+  const [batch, channels, ...outer] = spec.whole.shape;
   const [width] = outer.splice(-1);
-  const [starts, ends] = [plan.before, plan.before.map((before, axis) => D.add(before, plan.extents[axis]))];
+  const [starts, ends] = [spec.before, spec.before.map((before, axis) => D.add(before, spec.extents[axis]))];
   const length = k.size(D.mul(width, channels));
-  const line = Pointer.to(k, "write", { ...plan.whole, dtype: "float32" })
+  const line = Pointer.to(k, "write", { ...spec.whole, dtype: "float32" })
     .plus(k.task.mul(length))
     .pin(k);
   const clear = (from: Value, to: Value) => {
@@ -78,17 +48,16 @@ function emitMargins(k: Builder, plan: { whole: View; before: readonly D.Dim[]; 
   return { tasks: D.product([batch, ...outer]) };
 }
 
-/** A channels-last image with its margins. */
-export function padded(s: Schedule, input: View, margins: Margins): View {
+/** A channels-last image with its margins. It is copied, unless it lies in `room` with space for them. */
+export function padded(s: Schedule, input: View, margins: Margins, room?: View): View {
   const { dtype, shape } = input;
   if (!hasMargins(shape, margins)) return channelsLast(s, input);
   const isInside = (whole: View | undefined): whole is View =>
     whole !== undefined &&
     D.sameDims(whole.shape, paddedShape(shape, margins)) &&
     D.sameLayout(insideOf(whole, shape, margins), input);
-  const own = wholes.get(input.region);
-  const whole = isInside(own) ? own : allocatePadded(s, dtype, shape, margins);
-  if (whole !== own) copy(s, input, insideOf(whole, shape, margins));
+  const whole = isInside(room) ? room : allocatePadded(s, dtype, shape, margins);
+  if (whole !== room) copy(s, input, insideOf(whole, shape, margins));
   s.launch("margins", emitMargins, { whole, before: margins.before, extents: shape.slice(2) });
   return whole;
 }

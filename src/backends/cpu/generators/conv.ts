@@ -1,44 +1,28 @@
 import * as D from "../../../dims/index.ts";
-import { isFloat } from "../../../tensor/dtype.ts";
+import { channelsLastOrder, isConstant, type View } from "../../../plan/buffers.ts";
+import type { ConvSpec, Sliding } from "../../../plan/kernel-calls.ts";
+import { type ConvShape, marginsOf } from "../../../plan/margins.ts";
 import { range } from "../../../tensor/shape.ts";
-import { CACHE_LINE, type Epilogue, type Target, type View } from "../contract.ts";
+import { CACHE_LINE, type Target } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
-import { type Finish, type Sliding, slideWindow } from "../loops/windows.ts";
+import { type Finish, slideWindow } from "../loops/windows.ts";
 import type { Schedule, Work } from "../schedule.ts";
-import { allocateInside, channelsLast, channelsLastOrder, hasMargins, type Margins, padded } from "./channels-last.ts";
+import type { TileName } from "../tiles/index.ts";
+import { channelsLast, padded } from "./channels-last.ts";
 import { copy } from "./pointwise.ts";
 import { product } from "./product.ts";
 import { winograd, winogradSide } from "./winograd.ts";
 import type { OutputSide } from "./winograd-transforms.ts";
 
-export interface ConvSpec extends Omit<Sliding, "window"> {
-  /** [N, C, ...spatial] */
-  readonly input: View;
-  /** [O, C / groups, ...window], all static. */
-  readonly weights: View;
-  readonly output: View;
-  readonly groups: number;
-  readonly epilogue?: Epilogue;
-}
-
-type Plan = Required<ConvSpec> & Sliding;
-
-/** The padded input must reach as far as the last window. */
-function marginsOf(spec: ConvShape): Margins {
-  const { output, strides, dilations, padsBefore } = spec;
-  const { window } = sizesOf(spec);
-  const reach = (extent: D.Dim, i: number) =>
-    D.add(D.mul(D.sub(extent, 1), strides[i]), (window[i] - 1) * dilations[i], 1);
-  return { before: padsBefore, atLeast: output.shape.slice(2).map(reach) };
-}
+type SlidingConv = Required<Omit<ConvSpec, "room">> & Sliding;
 
 /** Each group is a product, whose A is a view of the padded input in which neighbouring rows overlap. */
-function implicitProduct(s: Schedule, plan: Plan): void {
-  const { weights, output, groups, epilogue, window, strides, dilations } = plan;
+function implicitProduct(s: Schedule, spec: SlidingConv, tile: TileName, room?: View): void {
+  const { weights, output, groups, epilogue, window, strides, dilations } = spec;
   const [batch, , ...extents] = output.shape;
   const [outputsPerGroup, inputsPerGroup] = [D.floorDiv(weights.shape[0], groups), weights.shape[1]];
-  const input = padded(s, plan.input, marginsOf(plan));
+  const input = padded(s, spec.input, marginsOf(spec), room);
 
   const [imageStep, channelStep, ...steps] = input.strides;
   const scaled = (factors: readonly number[]) => steps.map((step, axis) => D.mul(step, factors[axis]));
@@ -65,14 +49,15 @@ function implicitProduct(s: Schedule, plan: Plan): void {
     output: asResult(output),
     epilogue: { formula: epilogue.formula, inputs: epilogue.inputs.map(asResult) },
     batchRank: 1,
+    tile,
   });
 }
 
 /** `weights` lie as [group, ...window, C]. */
-function emitDepthwise(k: Builder, plan: Plan & { group: number }): Work {
-  const { input, weights, output, epilogue, group } = plan;
+function emitDepthwise(k: Builder, spec: SlidingConv & { group: number }): Work {
+  const { input, weights, output, epilogue, group } = spec;
   const finish: Finish = (streams, lanes, sum) => emitFormula(k, epilogue.formula, streams, lanes, sum);
-  return slideWindow(k, input, [output, ...epilogue.inputs], plan, { kind: "weighted", weights, group }, () => finish);
+  return slideWindow(k, input, [output, ...epilogue.inputs], spec, { kind: "weighted", weights, group }, () => finish);
 }
 
 /** [N, groups * inputs, ...spatial] as [N, groups * outputs, inputs, ...spatial]: what each output channel reads. */
@@ -103,20 +88,20 @@ const liesInLanes = ({ lanes }: Target, inputs: number, outputs: number) => inpu
  * Lanes run across the groups. A group's inputs are shuffled within the vector if it holds them, and are otherwise one
  * more axis of the window, with a single position.
  */
-function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): void {
-  const { groups, window, strides, dilations, padsBefore, output, epilogue } = plan;
-  const { shape } = plan.weights;
-  const weights = s.packed(plan.weights, "depthwise", (constant) => {
+function depthwise(s: Schedule, spec: SlidingConv, inputs: number, outputs: number): void {
+  const { groups, window, strides, dilations, padsBefore, output, epilogue } = spec;
+  const { shape } = spec.weights;
+  const weights = s.packed(spec.weights, "depthwise", (constant) => {
     // An odd number of cache lines from one tap to the next spreads a channel's weights over the cache's sets.
     const perLine = CACHE_LINE / 4;
     const pitch = perLine * (Math.ceil((groups * outputs) / perLine) | 1);
     const rows = s.allocate("float32", shape.with(0, pitch), { order: [...range(shape.length).slice(1), 0], constant });
     const packed = { ...rows, shape };
-    copy(s, plan.weights, packed);
+    copy(s, spec.weights, packed);
     return packed;
   });
   if (liesInLanes(s.target, inputs, outputs)) {
-    s.launch("depthwise", emitDepthwise, { ...plan, input: channelsLast(s, plan.input), weights, group: inputs });
+    s.launch("depthwise", emitDepthwise, { ...spec, input: channelsLast(s, spec.input), weights, group: inputs });
     return;
   }
   const deepened = (view: View): View => ({
@@ -125,7 +110,7 @@ function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): vo
     strides: view.strides.toSpliced(2, 0, 0),
   });
   s.launch("depthwise", emitDepthwise, {
-    input: inputsOfOutputs(s, plan.input, groups, inputs, outputs),
+    input: inputsOfOutputs(s, spec.input, groups, inputs, outputs),
     weights,
     output: deepened(output),
     epilogue: { formula: epilogue.formula, inputs: epilogue.inputs.map(deepened) },
@@ -136,13 +121,6 @@ function depthwise(s: Schedule, plan: Plan, inputs: number, outputs: number): vo
     dilations: [1, ...dilations],
     padsBefore: [0, ...padsBefore],
   });
-}
-
-/** What chooses a convolution's method. */
-export interface ConvShape extends Omit<ConvSpec, "input" | "weights" | "output" | "epilogue"> {
-  readonly input: Pick<View, "dtype" | "shape">;
-  readonly weights: Pick<View, "shape">;
-  readonly output: Pick<View, "shape">;
 }
 
 function sizesOf({ weights, groups }: ConvShape) {
@@ -156,9 +134,8 @@ const MAX_SHUFFLED_WEIGHTS = 4096;
 
 /** A number is the side of Winograd's patches. */
 function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean): OutputSide | "depthwise" | "product" {
-  const { input, output, strides, dilations, groups } = spec;
+  const { output, strides, dilations, groups } = spec;
   const { outputs, inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
-  if (!isFloat(input.dtype)) return "product";
   const isDense3x3 = groups === 1 && `${window}` === "3,3" && [...strides, ...dilations].every((step) => step === 1);
   const side = isDense3x3 && hasConstantWeights && winogradSide(target, outputs, inputsPerGroup, output.shape);
   // A product leaves lanes empty if a group has fewer outputs than a vector holds, but each further input costs a copy.
@@ -169,19 +146,17 @@ function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean):
   return side || (groups > 1 && outputs * inputsPerGroup > 0 && suitsLanes ? "depthwise" : "product");
 }
 
-/** Memory for an input that would otherwise be copied into its padding, if the weights are constant. */
-export function allocateConvInput(s: Schedule, spec: ConvShape): View | undefined {
-  const [{ dtype, shape }, margins] = [spec.input, marginsOf(spec)];
-  const isCopied = methodOf(s.target, spec, true) === "product" && hasMargins(shape, margins);
-  return isCopied ? allocateInside(s, dtype, shape, margins) : undefined;
-}
+/** Whether a convolution with constant weights reads its padding from memory, and so would copy an input without room. */
+export const readsPaddedInput = (target: Target, spec: ConvShape): boolean =>
+  methodOf(target, spec, true) === "product";
 
-export function conv(s: Schedule, spec: ConvSpec): void {
+/** For a tile of integers, the input and the weights must be packed as that says. */
+export function conv(s: Schedule, spec: ConvSpec, tile: TileName = "floats"): void {
   const { input, weights, output, strides, dilations, padsBefore, groups, epilogue = NO_EPILOGUE } = spec;
   const { inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
-  const plan = { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window };
-  const method = methodOf(s.target, spec, weights.region.constant);
-  if (method === "product") implicitProduct(s, plan);
-  else if (method === "depthwise") depthwise(s, plan, inputsPerGroup, outputsPerGroup);
+  const sliding = { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window };
+  const method = tile !== "floats" ? "product" : methodOf(s.target, spec, isConstant(weights));
+  if (method === "product") implicitProduct(s, sliding, tile, spec.room);
+  else if (method === "depthwise") depthwise(s, sliding, inputsPerGroup, outputsPerGroup);
   else winograd(s, { input, weights, output, padsBefore, epilogue, side: method });
 }

@@ -1,8 +1,10 @@
 /** Reading and writing where indices say. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { Indexed, Lookup } from "../../../plan/kernel-calls.ts";
 import type { Formula } from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { Check, View } from "../contract.ts";
+import type { Check } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { lift, type Value } from "../ir/value.ts";
 import { coalesce, forEachPosition, splitLast } from "../loops/axes.ts";
@@ -11,19 +13,6 @@ import { forEachVector, type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
 import { asBits, emitCopyRun, forEachRun } from "./pointwise.ts";
-
-/** An axis that is chosen by index. A negative index counts from the end, and one out of range fails the run. */
-export interface Lookup {
-  readonly indices: View;
-  readonly extent: D.Dim;
-  readonly stride: D.Dim;
-}
-
-/** The element at `i` lies Σ indices[i] * stride beyond base[i]. The base and all the indices have one shape. */
-export interface Indexed {
-  readonly base: View;
-  readonly lookups: readonly Lookup[];
-}
 
 const viewsOf = ({ base, lookups }: Indexed) => [base, ...lookups.map(({ indices }) => indices)];
 
@@ -91,6 +80,6 @@ function emitScatter(k: Builder, { from, to, combine }: { from: View; to: Indexe
 
 /** `combine` is a formula of what is there and the update. Without it, the last update stays. */
 export function scatter(s: Schedule, from: View, to: Indexed, combine?: Formula): void {
-  const plan = combine ? { from, to, combine } : { from: asBits(from), to: { ...to, base: asBits(to.base) } };
-  s.launch("scatter", emitScatter, plan);
+  const spec = combine ? { from, to, combine } : { from: asBits(from), to: { ...to, base: asBits(to.base) } };
+  s.launch("scatter", emitScatter, spec);
 }

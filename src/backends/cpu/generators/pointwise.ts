@@ -1,8 +1,10 @@
 /** Elementwise formulas, copies and fills, which share one loop nest. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { PointwiseSpec } from "../../../plan/kernel-calls.ts";
 import type { DType } from "../../../tensor/dtype.ts";
 import { constant, input, partsOf } from "../../../tensor/formula.ts";
-import { type Pointwise, type View, widthOf } from "../contract.ts";
+import { widthOf } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import type { Value } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
@@ -11,10 +13,6 @@ import { forEachVector, type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import { transposeBlock } from "../loops/transpose.ts";
 import type { Schedule, Work } from "../schedule.ts";
-
-export interface PointwiseSpec extends Pointwise {
-  readonly output: View;
-}
 
 /** A transposed input is read in strips of this many cache lines, which stay in L1 from one row to the next. */
 const STRIP = 16;

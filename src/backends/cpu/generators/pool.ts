@@ -1,28 +1,19 @@
 import * as D from "../../../dims/index.ts";
-import type { View } from "../contract.ts";
+import type { PoolSpec } from "../../../plan/kernel-calls.ts";
 import type { Builder } from "../ir/builder.ts";
 import { write } from "../loops/lanes.ts";
-import { type Sliding, type Span, slideWindow, tapsBefore } from "../loops/windows.ts";
+import { type Span, slideWindow, tapsBefore } from "../loops/windows.ts";
 import type { Schedule, Work } from "../schedule.ts";
 import { channelsLast } from "./channels-last.ts";
 
-export interface PoolSpec extends Sliding {
-  readonly kind: "max" | "average";
-  readonly input: View;
-  readonly output: View;
-  readonly padsAfter: readonly D.Dim[];
-  /** Whether an average counts padding. It never counts what lies beyond that. */
-  readonly countPadding: boolean;
-}
-
-function emitPool(k: Builder, plan: PoolSpec): Work {
-  const { kind, input, output, padsAfter, countPadding } = plan;
+function emitPool(k: Builder, spec: PoolSpec): Work {
+  const { operation, input, output, padsAfter, countPadding } = spec;
   const countedTaps = ({ origin, from, to }: Span, axis: number) =>
-    countPadding ? tapsBefore(k.size(D.add(input.shape[axis + 2], padsAfter[axis])), origin, plan, axis) : to.sub(from);
-  const fold = { kind: kind === "max" ? kind : "sum" } as const;
-  return slideWindow(k, input, [output], plan, fold, (spans) => {
+    countPadding ? tapsBefore(k.size(D.add(input.shape[axis + 2], padsAfter[axis])), origin, spec, axis) : to.sub(from);
+  const fold = { kind: operation === "max" ? operation : "sum" } as const;
+  return slideWindow(k, input, [output], spec, fold, (spans) => {
     const cells =
-      kind === "average"
+      operation === "average"
         ? spans()
             .map(countedTaps)
             .reduce((a, b) => a.mul(b))

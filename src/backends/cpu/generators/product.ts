@@ -1,15 +1,18 @@
 /** The one driver of matrix products. A convolution is a product whose rows and depth each span several axes. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { Epilogue, MatmulSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { Epilogue, View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { advance, blockOf, coalesce, countOf, estimate, evenPart, locate, splitLast, unravel } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
+import { TILES, type TileName, tileShape } from "../tiles/index.ts";
+import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
+import type { TileShape } from "../tiles/tile.ts";
 import { copy, fillWithZeros } from "./pointwise.ts";
-import { multiplyRows, ROW_TABLE_BYTES, type TileShape, tabulateDepth, tileShape, typeOfSums } from "../tiles/multiply.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
 export interface Product {
@@ -18,6 +21,7 @@ export interface Product {
   readonly output: View;
   readonly epilogue: Epilogue;
   readonly batchRank: number;
+  readonly tile: TileName;
 }
 
 /** A task's columns of B, in elements. They stay in L2 while its rows go by, a tile at a time, in L1. */
@@ -28,8 +32,8 @@ const MIN_TASK_MULTIPLICATIONS = 2 ** 17;
 const MIN_TASKS = 8;
 
 /** [...batch, ...depth, n] as [...batch, panel, ...depth, column], with zeros past the last column. */
-export function packPanels(s: Schedule, b: View, batchRank: number): View {
-  const { columns } = tileShape(s.target);
+export function packPanels(s: Schedule, b: View, batchRank: number, tile?: TileName): View {
+  const { columns } = tileShape(s.target, tile);
   const last = b.shape.length - 1;
   const [n, stride] = [b.shape[last], b.strides[last]];
   const [whole, rest, panels] = [D.floorDiv(n, columns), D.mod(n, columns), D.ceilDiv(n, columns)];
@@ -69,8 +73,8 @@ function blockShape(tile: TileShape, batch: D.Dim, m: D.Dim, n: D.Dim, depth: D.
 }
 
 /** `b` is in panels, with a stride of 0 on each batch axis that shares it. */
-function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product): Work {
-  const tile = tileShape(k.target);
+function emitProduct(k: Builder, { a, b, output, epilogue, batchRank, tile: tileName }: Product): Work {
+  const tile = tileShape(k.target, tileName);
   const results = [output, ...epilogue.inputs];
   const last = output.shape.length - 1;
   const isBatch = (axis: number) => axis < batchRank && b.strides[axis] !== 0;
@@ -104,6 +108,7 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product)
   k.for(firstRow, endRow, tile.rows, (row) => {
     const rows = k.let(endRow.sub(row).min(tile.rows));
     multiplyRows(k, {
+      tile: tileName,
       rows,
       rowOfA: (i) => locate(k, [matrixA], rowsOfA, row.add(i))[0],
       depth: runs,
@@ -121,14 +126,14 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank }: Product)
       const streams = streamsAlong(k, locate(k, resultCorners, rowsOfResults, row.add(i)), columns);
       const sumsOfRow = sums.plus(i.mul(width)).pin(k);
       forEachVector(k, n, columnCount, (lanes) =>
-        emitFormula(k, epilogue.formula, streams, lanes, sumsOfRow.plus(lanes.start).load(typeOfSums(panels))),
+        emitFormula(k, epilogue.formula, streams, lanes, sumsOfRow.plus(lanes.start).load(TILES[tileName].sums)),
       );
     });
   });
   return {
     tasks: D.product(grid),
     scratchBytes: D.add(ROW_TABLE_BYTES + 4 * tile.rows * width, runs.bytes),
-    flops: D.mul(typeOfSums(panels) === "vi32" ? 4 : 2, D.product(output.shape), depthSize),
+    flops: D.mul(2 * TILES[tileName].termsPerElement, D.product(output.shape), depthSize),
   };
 }
 
@@ -139,20 +144,17 @@ export function product(s: Schedule, name: string, spec: Product): void {
     s,
     { ...b, shape: b.shape.map((extent, axis) => (isShared(axis) ? 1 : extent)) },
     batchRank,
+    spec.tile,
   );
   const strides = panels.strides.map((stride, axis) => (isShared(axis) ? 0 : stride));
   s.launch(name, emitProduct, { ...spec, b: { ...panels, strides } });
 }
 
-export interface MatmulSpec {
-  /** [...batch, M, K] */
-  readonly a: View;
-  /** [...batch, K, N] */
-  readonly b: View;
-  readonly output: View;
-  readonly epilogue?: Epilogue;
-}
-
-export function matmul(s: Schedule, { a, b, output, epilogue = NO_EPILOGUE }: MatmulSpec): void {
-  product(s, "matmul", { a, b, output, epilogue, batchRank: a.shape.length - 2 });
+/** For a tile of integers, the operands must be packed as that says. */
+export function matmul(
+  s: Schedule,
+  { a, b, output, epilogue = NO_EPILOGUE }: MatmulSpec,
+  tile: TileName = "floats",
+): void {
+  product(s, "matmul", { a, b, output, epilogue, batchRank: a.shape.length - 2, tile });
 }

@@ -1,8 +1,10 @@
 /** Recurrent layers: a task takes some sequences through all their steps, with the states in scratch memory. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { RecurrenceSpec, RecurrenceStage } from "../../../plan/kernel-calls.ts";
 import { constant, type Formula, input } from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { Target, View } from "../contract.ts";
+import type { Target } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { lift, type Value } from "../ir/value.ts";
 import { blockOf, unravel } from "../loops/axes.ts";
@@ -12,31 +14,6 @@ import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
 import { copy, fillWithZeros } from "./pointwise.ts";
-
-/** Part of a step: sums = weights · states[source], and then each update in turn. */
-export interface Stage {
-  readonly source: number;
-  /** [directions, gates * hidden, hidden], all static. */
-  readonly weights: View;
-  /** A formula's inputs are the states, the operands, and the sums of each gate. */
-  readonly updates: readonly { readonly state: number; readonly formula: Formula }[];
-}
-
-export interface RecurrenceSpec {
-  /** For each direction. */
-  readonly backwards: readonly boolean[];
-  /** Each view is [directions, batch, hidden]. A state starts as 0 by default, and an empty sequence leaves 0. */
-  readonly states: readonly { readonly initial?: View; readonly final?: View }[];
-  /** Shaped like the output. */
-  readonly operands: readonly View[];
-  readonly stages: readonly Stage[];
-  /** Sets a state before each step, from state 0, its least element in the whole batch, and its greatest. */
-  readonly ranged?: { readonly state: number; readonly formula: Formula };
-  /** [batch]. A length that is negative, or more than the steps, fails the run. */
-  readonly lengths?: View;
-  /** [directions, batch, steps, hidden]: state 0 after each step, and 0 past the end of a sequence. */
-  readonly output: View;
-}
 
 /** The vectors in a panel of weights, which are also the sums in flight. */
 const PANEL_VECTORS = 8;
@@ -92,7 +69,7 @@ function emitRecurrence(k: Builder, spec: RecurrenceSpec): Work {
   const [directions, batch, steps] = output.shape;
   const hidden = output.shape[3] as number;
   const { lanes } = k.target;
-  const rowsOf = ({ weights }: Stage) => (weights.shape[1] as number) * panelWidth(k.target);
+  const rowsOf = ({ weights }: RecurrenceStage) => (weights.shape[1] as number) * panelWidth(k.target);
   const stateSize = lanes * Math.ceil(hidden / lanes);
   const perSequence = states.length * stateSize + Math.max(...stages.map(rowsOf)) + lanes;
   const together = ranged ? D.max(batch, 1) : typeof batch === "number" && batch < TOGETHER ? 1 : TOGETHER;

@@ -1,6 +1,6 @@
 /** Reductions, and the functions that are built from them. */
 import * as D from "../../../dims/index.ts";
-import type { Epilogue, View } from "../contract.ts";
+import type { NormaliseSpec, ReduceSpec, SoftmaxSpec } from "../../../plan/kernel-calls.ts";
 import type { Builder } from "../ir/builder.ts";
 import { apply, type Value } from "../ir/value.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
@@ -24,32 +24,17 @@ const reader =
   (streams: readonly Stream[], lanes: Lanes): Value =>
     asVector(read(k, streams[view], lanes));
 
-export interface ReduceSpec {
-  readonly kind: keyof typeof MONOIDS;
-  readonly input: View;
-  readonly axes: readonly number[];
-  /** Keeps the reduced axes, as 1. */
-  readonly output: View;
-}
-
-function emitReduce(k: Builder, { kind, input, axes, output }: ReduceSpec): Work {
+function emitReduce(k: Builder, { operation, input, axes, output }: ReduceSpec): Work {
   const strides = output.strides.map((stride, axis) => (axes.includes(axis) ? 0 : stride));
   const tasks = forEachLine(k, [{ ...output, shape: input.shape, strides }, input], axes, (line) => {
-    const total = line.fold(MONOIDS[kind], reader(k, INPUT));
-    line.store(kind === "mean" ? total.div(line.length.max(1)) : total);
+    const total = line.fold(MONOIDS[operation], reader(k, INPUT));
+    line.store(operation === "mean" ? total.div(line.length.max(1)) : total);
   });
   return { tasks, flops: D.product(input.shape) };
 }
 
 export function reduce(s: Schedule, spec: ReduceSpec): void {
   s.launch("reduce", emitReduce, spec);
-}
-
-export interface SoftmaxSpec {
-  readonly input: View;
-  readonly axis: number;
-  readonly log: boolean;
-  readonly output: View;
 }
 
 /** softmax(x) = e^(x - max x) / Σ e^(x - max x) */
@@ -74,15 +59,6 @@ function emitSoftmax(k: Builder, { input, axis, log, output }: SoftmaxSpec): Wor
 
 export function softmax(s: Schedule, spec: SoftmaxSpec): void {
   s.launch("softmax", emitSoftmax, spec);
-}
-
-export interface NormaliseSpec {
-  readonly input: View;
-  readonly axes: readonly number[];
-  readonly epsilon: number;
-  readonly subtractMean: boolean;
-  readonly output: View;
-  readonly epilogue?: Epilogue;
 }
 
 /** d / √(mean(d²) + ε), where d is x or x - mean(x) */

@@ -1,7 +1,8 @@
 /** Resampling along one axis: tables of samples for sizes that are not known at load, and the blend that reads them. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { BlendSpec, FilterSamplesSpec, NearestSamplesSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { apply, pack, type Value } from "../ir/value.ts";
 import { asVector, forEachVector, type Lanes, read, type Stream, write } from "../loops/lanes.ts";
@@ -11,28 +12,12 @@ import type { Schedule, Work } from "../schedule.ts";
 import { forEachRun } from "./pointwise.ts";
 import { modulo } from "./progression.ts";
 
-interface Axis {
-  /** Of the input. */
-  readonly size: D.Dim;
-  /** Of the output. */
-  readonly length: D.Dim;
-}
-
-/** round((o + before) / scale - after), with each step in float32, and held within [0, last] */
-export interface NearestSpec extends Axis {
-  readonly scale: readonly [top: D.Dim, bottom: D.Dim];
-  readonly before: number;
-  readonly after: number;
-  readonly rounding: "floor" | "ceil" | "round_prefer_floor" | "round_prefer_ceil";
-  readonly last: D.Dim;
-}
-
-function emitNearest(k: Builder, plan: NearestSpec & { indices: View }): Work {
-  const { rounding } = plan;
-  const [top, bottom] = plan.scale.map((dim) => k.size(dim).convert("f32").splat());
-  const indices = Pointer.to(k, "write", plan.indices);
-  k.for(0, k.size(plan.length), 1, (o) => {
-    const x = k.let(o.convert("f32").splat().add(plan.before).div(top.div(bottom)).sub(plan.after));
+function emitNearest(k: Builder, spec: NearestSamplesSpec): Work {
+  const { rounding } = spec;
+  const [top, bottom] = spec.scale.map((dim) => k.size(dim).convert("f32").splat());
+  const indices = Pointer.to(k, "write", spec.indices);
+  k.for(0, k.size(spec.length), 1, (o) => {
+    const x = k.let(o.convert("f32").splat().add(spec.before).div(top.div(bottom)).sub(spec.after));
     const floor = k.let(apply("floor", x));
     // Adding a half before rounding down would itself round.
     const [middle, next] = [floor.add(0.5), floor.add(1)];
@@ -42,33 +27,14 @@ function emitNearest(k: Builder, plan: NearestSpec & { indices: View }): Work {
       round_prefer_floor: middle.lt(x).select(next, floor),
       round_prefer_ceil: middle.le(x).select(next, floor),
     }[rounding];
-    indices.plus(o).store(k, rounded.lane(0).convert("i64").max(0).min(k.size(plan.last).convert("i64")));
+    indices.plus(o).store(k, rounded.lane(0).convert("i64").max(0).min(k.size(spec.last).convert("i64")));
   });
   return { tasks: 1 };
 }
 
 /** [length] */
-export function nearestSamples(s: Schedule, spec: NearestSpec): View {
-  const indices = s.allocate("int32", [spec.length]);
-  s.launch("samples", emitNearest, { ...spec, indices });
-  return indices;
-}
-
-/** y[o] = Σ weights[o][tap] * x[indices[o][tap]]. The indices are int32 and in range, and the taps static. */
-export interface Samples {
-  readonly indices: View;
-  readonly weights: View;
-}
-
-/** Output `o` lies at (start + o * step) / divisor. */
-export interface FilterSpec extends Axis {
-  readonly start: D.Dim;
-  readonly step: D.Dim;
-  readonly divisor: D.Dim;
-  /** The coefficient of Keys' cubic convolution. Without one the filter is linear. */
-  readonly cubic?: number;
-  /** Whether a tap outside the input is left out, or reads the edge. */
-  readonly excludeOutside: boolean;
+export function nearestSamples(s: Schedule, spec: NearestSamplesSpec): void {
+  s.launch("samples", emitNearest, spec);
 }
 
 /** Of the taps around a point that lies this far beyond a sample. */
@@ -81,20 +47,20 @@ function weightsAt(fraction: Value, a: number | undefined): Value[] {
   return [far(fraction, rest), near(fraction, rest), near(rest, fraction), far(rest, fraction)];
 }
 
-function emitFilter(k: Builder, plan: FilterSpec & Samples): Work {
-  const [start, step, divisor, size] = [plan.start, plan.step, plan.divisor, plan.size].map((dim) =>
+function emitFilter(k: Builder, spec: FilterSamplesSpec): Work {
+  const [start, step, divisor, size] = [spec.start, spec.step, spec.divisor, spec.size].map((dim) =>
     k.size(dim).convert("i64"),
   );
-  const [indices, weights] = [plan.indices, plan.weights].map((view) => Pointer.to(k, "write", view));
-  k.for(0, k.size(plan.length), 1, (o) => {
+  const [indices, weights] = [spec.indices, spec.weights].map((view) => Pointer.to(k, "write", view));
+  k.for(0, k.size(spec.length), 1, (o) => {
     const top = k.let(o.convert("i64").mul(step).add(start));
     const rest = modulo(k, top, divisor);
     const floor = k.let(top.sub(rest).div(divisor));
-    const raw = weightsAt(k.let(rest.convert("f32").div(divisor.convert("f32")).splat()), plan.cubic);
+    const raw = weightsAt(k.let(rest.convert("f32").div(divisor.convert("f32")).splat()), spec.cubic);
     const taps = raw.map((weight, tap) => {
       const at = k.let(floor.add(tap + 1 - raw.length / 2));
       const index = k.let(at.min(size.sub(1)).max(0));
-      return { index, weight: k.let(plan.excludeOutside ? index.eq(at).select(weight.lane(0), 0) : weight.lane(0)) };
+      return { index, weight: k.let(spec.excludeOutside ? index.eq(at).select(weight.lane(0), 0) : weight.lane(0)) };
     });
     const total = k.let(taps.map(({ weight }) => weight).reduce((a, b) => a.add(b)));
     for (const [tap, { index, weight }] of taps.entries()) {
@@ -106,17 +72,8 @@ function emitFilter(k: Builder, plan: FilterSpec & Samples): Work {
   return { tasks: 1 };
 }
 
-export function filterSamples(s: Schedule, spec: FilterSpec): Samples {
-  const shape = [spec.length, spec.cubic === undefined ? 2 : 4];
-  const samples = { indices: s.allocate("int32", shape), weights: s.allocate("float32", shape) };
-  s.launch("samples", emitFilter, { ...spec, ...samples });
-  return samples;
-}
-
-export interface BlendSpec extends Samples {
-  readonly input: View;
-  readonly axis: number;
-  readonly output: View;
+export function filterSamples(s: Schedule, spec: FilterSamplesSpec): void {
+  s.launch("samples", emitFilter, spec);
 }
 
 function emitBlend(k: Builder, { input, axis, indices, weights, output }: BlendSpec): Work {

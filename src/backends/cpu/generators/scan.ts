@@ -1,7 +1,8 @@
 /** Work that goes along a line an element at a time: running totals, reductions of integers, and searches. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { RankSpec, ScanSpec } from "../../../plan/kernel-calls.ts";
 import { integerRange, isFloat } from "../../../tensor/dtype.ts";
-import type { View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { apply, constant, lift, type Value } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
@@ -33,16 +34,6 @@ const OPERATIONS = { sum: "add", prod: "mul", min: "min", max: "max" } as const;
 
 const scalarOf = ({ dtype }: View) => (isFloat(dtype) ? "f32" : "i64");
 
-/** Floats, which can only be added or multiplied, or integers other than uint64. A bool counts as 0 or 1. */
-export interface ScanSpec {
-  readonly operation: keyof typeof OPERATIONS;
-  readonly input: View;
-  readonly axes: readonly number[];
-  /** Which totals are stored: the one before each element, the one after each, or the last, in axes of size 1. */
-  readonly keeps: "before" | "after" | "last";
-  readonly output: View;
-}
-
 function emitScan(k: Builder, { operation, input, axes, keeps, output }: ScanSpec): Work {
   const type = scalarOf(input);
   const extreme = (end: 0 | 1) => (input.dtype === "bool" ? end : integerRange(input.dtype)[end]);
@@ -60,19 +51,6 @@ function emitScan(k: Builder, { operation, input, axes, keeps, output }: ScanSpe
 
 export function scan(s: Schedule, spec: ScanSpec): void {
   s.launch("scan", emitScan, spec);
-}
-
-/** The best elements along an axis, in order. Of equal ones the first wins, or with `fromEnd` the last. */
-export interface RankSpec {
-  readonly input: View;
-  readonly axis: number;
-  readonly largest: boolean;
-  /** Whether NaN beats every number, or loses to it. */
-  readonly nanWins: boolean;
-  readonly fromEnd: boolean;
-  /** As many as these have room for, which the input must be able to fill. */
-  readonly values: View;
-  readonly positions: View;
 }
 
 type Entry = readonly [value: Value, position: Value];

@@ -2,8 +2,9 @@
  * Finds the outputs that Winograd's method cannot be trusted with. Its rounding error follows the whole patch of inputs,
  * whereas that of a plain sum follows the output's own 3 by 3 window, and is 0 for whole numbers.
  */
+
+import type { View } from "../../../plan/buffers.ts";
 import { range, sizeOf } from "../../../tensor/shape.ts";
-import type { View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { apply, constant, lift, type Operand, type Value } from "../ir/value.ts";

@@ -4,7 +4,9 @@
  * The outputs that `winograd-checks.ts` doubts are then computed again, as plain sums.
  */
 import * as D from "../../../dims/index.ts";
-import { CACHE_LINE, type Epilogue, type Target, type View } from "../contract.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { Epilogue } from "../../../plan/kernel-calls.ts";
+import { CACHE_LINE, type Target } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { constant, lift, type Operand, type Value } from "../ir/value.ts";
 import { type Axis, advance, blockOf, estimate, evenPart, unravel } from "../loops/axes.ts";
@@ -13,9 +15,10 @@ import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
+import { tileShape } from "../tiles/index.ts";
+import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { channelsLast } from "./channels-last.ts";
 import { packPanels } from "./product.ts";
-import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth, tileShape } from "../tiles/multiply.ts";
 import {
   emitIsTrained,
   isDoubtful,

@@ -1,5 +1,6 @@
 import * as D from "../../../dims/index.ts";
-import type { Argument, Region, Target } from "../contract.ts";
+import type { PlanBuffer } from "../../../plan/buffers.ts";
+import type { Argument, Target } from "../contract.ts";
 import type { Block, Kernel, Routine, Statement } from "./kernel.ts";
 import { type Cell, checkCell, lift, mistyped, type Operand, Value } from "./value.ts";
 
@@ -26,8 +27,8 @@ export class Builder {
     return size;
   }
 
-  address(kind: "read" | "write", region: Region, byteOffset: D.Dim): Value {
-    return this.argument({ kind, region, byteOffset });
+  address(kind: "read" | "write", buffer: PlanBuffer, byteOffset: D.Dim): Value {
+    return this.argument({ kind, buffer, byteOffset });
   }
 
   /** Computes a value here, once. */

@@ -1,7 +1,8 @@
 /** Formulas as IR. */
+
+import type { Epilogue } from "../../../plan/kernel-calls.ts";
 import { DTYPES, type DType, integerRange, isFloat, isInteger } from "../../../tensor/dtype.ts";
 import { type Formula, input, partsOf } from "../../../tensor/formula.ts";
-import type { Epilogue } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { apply, constant, type Operation, pack, Value } from "../ir/value.ts";
 import {

@@ -1,7 +1,7 @@
 /** Loops over lines: the sets of elements that differ only along some reduced axes. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import type { Value } from "../ir/value.ts";
 import * as Axes from "./axes.ts";

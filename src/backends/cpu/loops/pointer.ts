@@ -1,6 +1,7 @@
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
 import { DTYPES, type DType, isFloat } from "../../../tensor/dtype.ts";
-import { type View, widthOf } from "../contract.ts";
+import { widthOf } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { lift, load, type NarrowCell, type Operand, type ScalarCell, type Type, type Value } from "../ir/value.ts";
 
@@ -21,8 +22,8 @@ export class Pointer {
   ) {}
 
   /** A view's first element. */
-  static to(k: Builder, kind: "read" | "write", { dtype, region, offset }: View): Pointer {
-    return new Pointer(dtype, k.address(kind, region, D.mul(offset, widthOf(dtype))));
+  static to(k: Builder, kind: "read" | "write", { dtype, buffer, offset }: View): Pointer {
+    return new Pointer(dtype, k.address(kind, buffer, D.mul(offset, widthOf(dtype))));
   }
 
   get address(): Value {

@@ -1,7 +1,8 @@
 /** A window that slides over a channels-last image, for a vector of channels and several output pixels at a time. */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { Sliding } from "../../../plan/kernel-calls.ts";
 import { range, sizeOf } from "../../../tensor/shape.ts";
-import type { View } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { apply, lift, shuffle, type Value } from "../ir/value.ts";
@@ -10,15 +11,6 @@ import { type Axis, advance, blockOf, estimate, evenPart, itemsPerTask, unravel 
 import { forEachVector, type Lanes, type Stream, streamsAlong } from "./lanes.ts";
 import { floats } from "./math.ts";
 import { IndexTable, Pointer } from "./pointer.ts";
-
-/** Each list has an entry for each spatial axis. Tap t of output o is input o * stride - padBefore + t * dilation. */
-export interface Sliding {
-  readonly window: readonly number[];
-  readonly strides: readonly number[];
-  readonly dilations: readonly number[];
-  /** Never negative. */
-  readonly padsBefore: readonly D.Dim[];
-}
 
 /** Where a window lies along one axis: its first tap's place, and the taps in [from, to) that are inside the input. */
 export interface Span {

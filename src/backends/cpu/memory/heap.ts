@@ -1,7 +1,7 @@
-import { ALIGNMENT, type Device } from "../contract.ts";
 import { allocate, type DType, isNarrow, type Storage } from "../../../tensor/dtype.ts";
 import { forEachIndex, offsetOf, type Shape, sizeOf, stridesOf } from "../../../tensor/shape.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
+import { ALIGNMENT, type Device } from "../contract.ts";
 import { FreeList } from "./free-list.ts";
 
 export interface Block {
@@ -18,7 +18,7 @@ function bytesOf(storage: Storage): Uint8Array {
 export class Heap {
   private readonly free: FreeList;
 
-  constructor(private readonly device: Device) {
+  constructor(readonly device: Device) {
     this.free = new FreeList(device.origin);
   }
 

@@ -15,6 +15,7 @@ export interface Addon {
   read(address: number, into: Uint8Array): void;
   map(address: number, descriptor: number, offset: number, length: number): number;
   load(device: number, path: string): number | string;
+  /** Returns how many commands ran before one failed. */
   run(device: number, table: number, commands: number, count: number, scratch: number, stride: number): number;
   close(device: number): void;
 }
@@ -235,10 +236,13 @@ static Value call_run(Env env, Call call) {
   d->scratch = given.numbers[4];
   d->stride = given.numbers[5];
   d->failed = 0;
-  for (int64_t left = given.numbers[3]; left > 0 && !d->failed; left--, command += HEADER + command[ARGUMENT_COUNT])
+  int64_t done = 0;
+  for (; done < given.numbers[3]; done++, command += HEADER + command[ARGUMENT_COUNT]) {
     if (command[TASKS] > command[CHUNK]) share(d, command, (command[TASKS] + command[CHUNK] - 1) / command[CHUNK]);
     else run_chunk(d, command, 0, d->scratch);
-  return number(env, !d->failed);
+    if (d->failed) break;
+  }
+  return number(env, done);
 }
 
 static Value call_close(Env env, Call call) {

@@ -2,7 +2,7 @@ import { host } from "#host";
 import { InputError, quote, UnsupportedError } from "../../../errors.ts";
 import { choices } from "../../../suggest.ts";
 import { C_FLAGS, translateToC } from "../c/translate.ts";
-import type { Device, Executable, Target } from "../contract.ts";
+import type { Device, Target } from "../contract.ts";
 import { ADDON_SOURCE, type Addon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
 
 /** A machine as the generators and the compiler are told of it. The flags name the CPU, so they key the cache too. */
@@ -15,12 +15,15 @@ const AVX2 = ["-mavx2", "-mfma"];
 
 /** By `Addon.level`. */
 const X86: readonly Flavour[] = [
-  { target: { lanes: 4, accumulators: 12 }, flags: [] },
-  { target: { lanes: 8, accumulators: 12 }, flags: AVX2 },
-  { target: { lanes: 16, accumulators: 24 }, flags: [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"] },
+  { target: { lanes: 4, accumulators: 12, integerTile: "bytePairs" }, flags: [] },
+  { target: { lanes: 8, accumulators: 12, integerTile: "bytePairs" }, flags: AVX2 },
+  {
+    target: { lanes: 16, accumulators: 24, integerTile: "bytePairs" },
+    flags: [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"],
+  },
 ];
 
-const NEON: Flavour = { target: { lanes: 4, accumulators: 24 }, flags: [] };
+const NEON: Flavour = { target: { lanes: 4, accumulators: 24, integerTile: "bytePairs" }, flags: [] };
 
 let loaded: Addon | undefined;
 
@@ -58,10 +61,6 @@ export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptio
     if (state === 0) throw new Error("the native device has been released");
     return state;
   };
-  const executable = (table: number, library: string): Executable => ({
-    library,
-    run: (commands, count, scratch, stride) => addon.run(device(), table, commands, count, scratch, stride) !== 0,
-  });
   return {
     target,
     threads,
@@ -74,15 +73,16 @@ export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptio
     write: (address, bytes) => device() && addon.write(address, bytes),
     read: (address, into) => device() && addon.read(address, into),
     map: (...stretch) => device() !== 0 && addon.map(...stretch) !== 0,
-    load(kernels) {
-      const path = compiler.build(translateToC(kernels, target.lanes), [...C_FLAGS, ...flags, "-lm"]);
-      const table = addon.load(device(), path);
-      if (typeof table === "string") throw compiler.unloadable(path, table);
-      return executable(table, path);
-    },
-    reload(path) {
-      const table = addon.load(device(), path);
-      return typeof table === "string" ? undefined : executable(table, path);
+    build: (kernels) => ({
+      library: compiler.build(translateToC(kernels, target.lanes), [...C_FLAGS, ...flags, "-lm"]),
+    }),
+    load(code) {
+      if (!("library" in code)) throw new TypeError("the native device cannot load WebAssembly");
+      const table = addon.load(device(), code.library);
+      if (typeof table === "string") throw compiler.unloadable(code.library, table);
+      return {
+        run: (commands, count, scratch, stride) => addon.run(device(), table, commands, count, scratch, stride),
+      };
     },
     release() {
       if (state !== 0) addon.close(state);

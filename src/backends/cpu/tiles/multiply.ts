@@ -1,47 +1,13 @@
-/** The innermost loops of a matrix product: a tile of sums that stays in registers. All products share this code. */
+/** The loops that run a tile along the rows of A and the panels of B. All products share this code. */
 import * as D from "../../../dims/index.ts";
 import { range } from "../../../tensor/shape.ts";
-import { CACHE_LINE, type Target, widthOf } from "../contract.ts";
+import { CACHE_LINE, widthOf } from "../contract.ts";
 import type { Builder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
-import { apply, constant, lift, load, type Operand, type Value } from "../ir/value.ts";
+import { constant, lift, type Operand, type Value } from "../ir/value.ts";
 import { type Axis, countOf, locate, splitLast } from "../loops/axes.ts";
 import { IndexTable, Pointer } from "../loops/pointer.ts";
-
-export interface TileShape {
-  readonly rows: number;
-  /** The width of a panel of B: a whole number of vectors. */
-  readonly columns: number;
-}
-
-/** Near to square, so that each load serves many sums. */
-export function tileShape({ lanes, accumulators }: Target): TileShape {
-  const vectors = accumulators >= 24 ? 4 : 2;
-  return { rows: Math.floor(accumulators / vectors), columns: vectors * lanes };
-}
-
-/** How a tile multiplies, by the type of B's elements. Those of A, and the sums, always take four bytes. */
-const ARITHMETIC = {
-  float32: {
-    sums: "vf32",
-    ofA: (at: Value) => load("f32", "f32", at),
-    ofB: (at: Pointer) => at.load("vf32"),
-    add: (a: Value, b: Value, sum: Value) => a.fma(b, sum),
-  },
-  /** The pairs of `pairs.ts`. */
-  int16: {
-    sums: "vi32",
-    ofA: (at: Value) => load("i32", "i32", at),
-    ofB: (at: Pointer) => at.loadBytePairs(),
-    add: (a: Value, b: Value, sum: Value) => sum.add(apply("dot", a, b)),
-  },
-} as const;
-type Kind = keyof typeof ARITHMETIC;
-
-const kindOf = ({ dtype }: Pointer): Kind => (dtype === "int16" ? dtype : "float32");
-
-/** The type of the vectors that `multiplyRows` leaves in `sums`. */
-export const typeOfSums = (b: Pointer): "vf32" | "vi32" => ARITHMETIC[kindOf(b)].sums;
+import { TILES, type TileName, tileShape } from "./index.ts";
 
 /** How far ahead a tile with too few rows to hide the memory's latency fetches its own panel, in elements. */
 const STREAM_LEAD = 256;
@@ -64,55 +30,58 @@ type Operands = Record<(typeof OPERANDS)[number], Value>;
 const floatsAt = (address: Value) => new Pointer("float32", address);
 
 /** Tiles of `rows` by `vectors`, side by side until they cover `count` columns. A tile may span several panels. */
-const tiles = routine(OPERANDS, (k, given, { kind, rows, vectors }: { kind: Kind; rows: number; vectors: number }) => {
-  const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
-  const { lanes } = k.target;
-  const shape = tileShape(k.target);
-  const panelSize = k.let(runs.mul(run).mul(shape.columns));
-  const offsets = range(vectors).map((v) => v * lanes);
-  const { sums, ofA, ofB, add } = ARITHMETIC[kind];
-  const panelAt = (address: Value) => new Pointer(kind, address);
-  const ahead = k.variable(given.ahead);
+const tiles = routine(
+  OPERANDS,
+  (k, given, { tile, rows, vectors }: { tile: TileName; rows: number; vectors: number }) => {
+    const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
+    const { lanes } = k.target;
+    const shape = tileShape(k.target, tile);
+    const panelSize = k.let(runs.mul(run).mul(shape.columns));
+    const offsets = range(vectors).map((v) => v * lanes);
+    const { sums, elementOfB, loadA, loadB, multiplyAdd } = TILES[tile];
+    const panelAt = (address: Value) => new Pointer(elementOfB, address);
+    const ahead = k.variable(given.ahead);
 
-  k.for(0, count, vectors * lanes, (column) => {
-    const totals = range(rows).map(() => offsets.map(() => k.variable(constant(0, sums))));
-    const b = k.variable(panelAt(given.b).plus(column.mul(runs).mul(run)).address);
-    const inB = (offset: number) =>
-      panelAt(b)
-        .plus(panelSize.mul(Math.floor(offset / shape.columns)))
-        .plus(offset % shape.columns);
-    const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(i)));
-    k.for(0, runs, 1, (outer) => {
-      const along = k.variable(new IndexTable(runOffsets).get(outer));
-      const end = k.let(panelAt(b).plus(run.mul(shape.columns)).address);
-      k.repeat(() => {
-        const rowOfB = offsets.map((offset) => k.let(ofB(inB(offset))));
-        for (const [i, start] of rowsOfA.entries()) {
-          const factor = k.let(ofA(start.add(along)).splat());
-          for (const [v, total] of totals[i].entries()) k.set(total, add(factor, rowOfB[v], total));
-        }
-        if (rows === shape.rows) {
-          k.prefetch(ahead);
-          k.set(ahead, ahead.add(pace));
-        } else {
-          for (const offset of offsets)
-            if ((widthOf(kind) * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
-        }
-        k.set(along, floatsAt(along).plus(step).address);
-        k.set(b, panelAt(b).plus(shape.columns).address);
-      }, b.ne(end));
+    k.for(0, count, vectors * lanes, (column) => {
+      const totals = range(rows).map(() => offsets.map(() => k.variable(constant(0, sums))));
+      const b = k.variable(panelAt(given.b).plus(column.mul(runs).mul(run)).address);
+      const inB = (offset: number) =>
+        panelAt(b)
+          .plus(panelSize.mul(Math.floor(offset / shape.columns)))
+          .plus(offset % shape.columns);
+      const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(i)));
+      k.for(0, runs, 1, (outer) => {
+        const along = k.variable(new IndexTable(runOffsets).get(outer));
+        const end = k.let(panelAt(b).plus(run.mul(shape.columns)).address);
+        k.repeat(() => {
+          const rowOfB = offsets.map((offset) => k.let(loadB(inB(offset))));
+          for (const [i, start] of rowsOfA.entries()) {
+            const factor = k.let(loadA(start.add(along)).splat());
+            for (const [v, total] of totals[i].entries()) k.set(total, multiplyAdd(factor, rowOfB[v], total));
+          }
+          if (rows === shape.rows) {
+            k.prefetch(ahead);
+            k.set(ahead, ahead.add(pace));
+          } else {
+            for (const offset of offsets)
+              if ((widthOf(elementOfB) * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
+          }
+          k.set(along, floatsAt(along).plus(step).address);
+          k.set(b, panelAt(b).plus(shape.columns).address);
+        }, b.ne(end));
+      });
+      for (const [i, vectorsOfRow] of totals.entries()) {
+        const row = floatsAt(given.sums)
+          .plus(column.add(sumsStride.mul(i)))
+          .pin(k);
+        for (const [v, total] of vectorsOfRow.entries()) row.plus(offsets[v]).store(k, total);
+      }
     });
-    for (const [i, vectorsOfRow] of totals.entries()) {
-      const row = floatsAt(given.sums)
-        .plus(column.add(sumsStride.mul(i)))
-        .pin(k);
-      for (const [v, total] of vectorsOfRow.entries()) row.plus(offsets[v]).store(k, total);
-    }
-  });
-});
+  },
+);
 
 /** Covers the columns with the widest tiles that fit, of some widths in vectors. The last width takes what is left. */
-function cover(k: Builder, given: Operands, kind: Kind, rows: number, widths: readonly number[]): void {
+function cover(k: Builder, given: Operands, tile: TileName, rows: number, widths: readonly number[]): void {
   const { lanes } = k.target;
   const vectorsLeft = k.variable(given.count.add(lanes - 1).div(lanes));
   const done = k.variable(lift(0));
@@ -120,19 +89,19 @@ function cover(k: Builder, given: Operands, kind: Kind, rows: number, widths: re
     const isLast = i === widths.length - 1;
     const taken = k.let(isLast ? vectorsLeft : vectorsLeft.div(vectors).mul(vectors));
     k.if(taken.ne(0), () => {
-      const b = new Pointer(kind, given.b).plus(done.mul(given.runs).mul(given.run)).address;
+      const b = new Pointer(TILES[tile].elementOfB, given.b).plus(done.mul(given.runs).mul(given.run)).address;
       const sums = floatsAt(given.sums).plus(done).address;
-      tiles(k, { ...given, b, sums, count: taken.mul(lanes) }, { kind, rows, vectors });
+      tiles(k, { ...given, b, sums, count: taken.mul(lanes) }, { tile, rows, vectors });
       // Only a tile of whole panels can be followed by another.
-      const endsPanel = (vectors * lanes) % tileShape(k.target).columns === 0;
+      const endsPanel = (vectors * lanes) % tileShape(k.target, tile).columns === 0;
       k.set(vectorsLeft, endsPanel ? vectorsLeft.sub(taken) : 0);
       k.set(done, done.add(taken.mul(lanes)));
     });
   }
 }
 
-const anyTiles = routine([...OPERANDS, "rows"], (k, given, kind: Kind) => {
-  const shape = tileShape(k.target);
+const anyTiles = routine([...OPERANDS, "rows"], (k, given, tile: TileName) => {
+  const shape = tileShape(k.target, tile);
   const perPanel = shape.columns / k.target.lanes;
   const widthsFor = (rows: number) => {
     if (rows === shape.rows) return range(perPanel).map((i) => perPanel - i);
@@ -141,7 +110,7 @@ const anyTiles = routine([...OPERANDS, "rows"], (k, given, kind: Kind) => {
     return [...new Set([most, Math.min(most, 2), 1])].map((panels) => panels * perPanel);
   };
   for (let rows = shape.rows; rows > 0; rows--)
-    k.if(given.rows.eq(rows), () => cover(k, given, kind, rows, widthsFor(rows)));
+    k.if(given.rows.eq(rows), () => cover(k, given, tile, rows, widthsFor(rows)));
 });
 
 /** Scratch memory that `multiplyRows` needs for itself. */
@@ -174,6 +143,8 @@ export function tabulateDepth(k: Builder, axes: readonly Axis[], table: Value): 
 
 /** Strides count elements. */
 export interface RowProduct {
+  /** The default is the tile of floats. */
+  readonly tile?: TileName;
   /** From 1 to the tile's rows. */
   readonly rows: Operand;
   rowOfA(row: Value): Pointer;
@@ -189,8 +160,9 @@ export interface RowProduct {
 }
 
 /** sums[row][column] = Σ A[row][d] * B[d][column]. It takes the first `ROW_TABLE_BYTES` of the scratch memory. */
-export function multiplyRows(k: Builder, { rows, rowOfA, depth, b, count, sums, sumsStride, next }: RowProduct): void {
-  const { columns } = tileShape(k.target);
+export function multiplyRows(k: Builder, product: RowProduct): void {
+  const { tile = "floats", rows, rowOfA, depth, b, count, sums, sumsStride, next } = product;
+  const { columns } = tileShape(k.target, tile);
   k.for(0, rows, 1, (i) => new IndexTable(k.scratch).set(k, i, rowOfA(i).address));
   const pace = next ? k.let(next.parts.add(widthOf(b.dtype) * columns - 1).div(next.parts)) : lift(0);
   const steps = lift(count)
@@ -202,6 +174,6 @@ export function multiplyRows(k: Builder, { rows, rowOfA, depth, b, count, sums, 
   anyTiles(
     k,
     { ...depth, rows, starts: k.scratch, b: b.address, count, sums: sums.address, sumsStride, ahead, pace },
-    kindOf(b),
+    tile,
   );
 }

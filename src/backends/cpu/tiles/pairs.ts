@@ -1,16 +1,18 @@
 /**
- * Operands of integer products. Neighbours along the sum are joined into one element, so that `matmul` and `conv` serve
- * them as they serve floats: an int32 of two 16-bit halves on the left, and an int16 of two signed bytes on the right.
+ * The tile for bytes on a CPU that multiplies pairs of 16-bit integers. An element holds two neighbours along the sum:
+ * for A as two 16-bit halves, and for B as two signed bytes.
  */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
 import * as F from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { View } from "../contract.ts";
-import type { Schedule } from "../schedule.ts";
 import { pointwise } from "../generators/pointwise.ts";
+import { apply, load } from "../ir/value.ts";
+import type { Schedule } from "../schedule.ts";
+import { type IntegerTile, squareShape } from "./tile.ts";
 
 /** x - zero, in pairs along an axis of `groups` equal parts. A part of odd length ends with a 0. */
-export function centredPairs(s: Schedule, x: View, zero: View | undefined, axis: number, groups = 1): View {
+function centredPairs(s: Schedule, x: View, zero: View | undefined, axis: number, groups = 1): View {
   const length = D.floorDiv(x.shape[axis], groups);
   const count = D.ceilDiv(length, 2);
   const order = [...range(x.shape.length).toSpliced(axis, 1), axis];
@@ -31,10 +33,10 @@ export function centredPairs(s: Schedule, x: View, zero: View | undefined, axis:
 }
 
 /** What `signedPairs` takes off each byte. */
-export const offsetOfBytes = ({ dtype }: View): number => (dtype === "uint8" ? 128 : 0);
+const offsetOfBytes = ({ dtype }: View): number => (dtype === "uint8" ? 128 : 0);
 
 /** Bytes as signed ones, in pairs along an axis. An odd length ends with a 0. */
-export function signedPairs(s: Schedule, x: View, axis: number): View {
+function signedPairs(s: Schedule, x: View, axis: number): View {
   const [whole, rest] = [D.floorDiv(x.shape[axis], 2), D.mod(x.shape[axis], 2)];
   const [low, high] = [0, 1].map((i) => F.sub(F.cast(F.input(i, x.dtype), "int16"), offsetOfBytes(x)));
   const lone = F.and(low, 0xff);
@@ -49,3 +51,16 @@ export function signedPairs(s: Schedule, x: View, axis: number): View {
     return pairs;
   });
 }
+
+export const BYTE_PAIRS: IntegerTile = {
+  termsPerElement: 2,
+  elementOfB: "int16",
+  sums: "vi32",
+  shape: squareShape,
+  loadA: (address) => load("i32", "i32", address),
+  loadB: (at) => at.loadBytePairs(),
+  multiplyAdd: (a, b, sum) => sum.add(apply("dot", a, b)),
+  packA: centredPairs,
+  packB: signedPairs,
+  offsetOfB: offsetOfBytes,
+};

@@ -1,10 +1,10 @@
 import { host } from "#host";
 import { UnsupportedError } from "../../../errors.ts";
-import { ALIGNMENT, COMMAND, type Device, WORD_BYTES } from "../contract.ts";
+import { ALIGNMENT, COMMAND, type Device, type Target, WORD_BYTES } from "../contract.ts";
 import type { Kernel } from "../ir/kernel.ts";
 import { routinesOf } from "../ir/routine.ts";
 import { Code, encodeModule, MAX_PAGES } from "./encoding.ts";
-import { Crew, type RunChunk } from "./threads.ts";
+import { type RunChunk, ThreadPool } from "./threads.ts";
 import { ConstantPool, FAILED, LANES, translate } from "./translate.ts";
 
 const PAGE_BYTES = 2 ** 16;
@@ -50,14 +50,16 @@ export function encodeKernels(kernels: readonly Kernel[], fusedMultiplyAdd: bool
   return encodeModule([...functions, chunkLoop()], pool.globals, shared);
 }
 
+export const WASM_TARGET: Target = { lanes: LANES, accumulators: ACCUMULATORS, integerTile: "bytePairs" };
+
 export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMultiplyAdd() }: WasmOptions = {}): Device {
   const shared = threads > 1 && host.canShareMemory;
   const memory = new WebAssembly.Memory({ initial: 1, maximum: MAX_PAGES, shared });
-  const crew = shared ? new Crew(memory, threads) : undefined;
+  const threadPool = shared ? new ThreadPool(memory, threads) : undefined;
   let { buffer } = memory;
   let [contents, halves] = [new Uint8Array(buffer), new Int32Array(buffer)];
   return {
-    target: { lanes: LANES, accumulators: ACCUMULATORS },
+    target: WASM_TARGET,
     threads: shared ? threads : 1,
     origin: ALIGNMENT,
     reserve(end) {
@@ -79,25 +81,28 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
     },
     write: (address, bytes) => contents.set(bytes, address),
     read: (address, into) => into.set(new Uint8Array(buffer, address, into.length)),
-    load(kernels) {
-      const bytes = encodeKernels(kernels, fusedMultiplyAdd, shared);
+    build: (kernels) => ({ module: encodeKernels(kernels, fusedMultiplyAdd, shared) }),
+    load(code) {
+      if (!("module" in code)) throw new TypeError("the wasm device cannot load native code");
+      const bytes = code.module;
       const run = new WebAssembly.Instance(new WebAssembly.Module(bytes), { env: { memory } }).exports.run as RunChunk;
-      const published = crew?.publish(bytes);
+      const published = threadPool?.publish(bytes);
       const word = (command: number, index: number) => halves[(command + index * WORD_BYTES) / 4];
       return {
         run(commands, count, scratch, stride) {
           halves[FAILED / 4] = 0;
-          for (let command = commands, left = count; left > 0; left--) {
+          for (let command = commands, done = 0; done < count; done++) {
             const chunks = Math.ceil(word(command, COMMAND.tasks) / word(command, COMMAND.chunk));
-            if (chunks > 1 && published !== undefined) crew?.share(published, run, command, chunks, scratch, stride);
+            if (chunks > 1 && published !== undefined)
+              threadPool?.share(published, run, command, chunks, scratch, stride);
             else for (let chunk = 0; chunk < chunks; chunk++) run(command, chunk, scratch);
-            if (halves[FAILED / 4] !== 0) return false;
+            if (halves[FAILED / 4] !== 0) return done;
             command += WORD_BYTES * (COMMAND.headerWords + word(command, COMMAND.argumentCount));
           }
-          return true;
+          return count;
         },
       };
     },
-    release: () => crew?.stop(),
+    release: () => threadPool?.stop(),
   };
 }

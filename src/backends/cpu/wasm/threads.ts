@@ -33,7 +33,7 @@ const SPINS = 400_000;
 /** A thread that holds a ticket for this long is taken to have been killed. */
 const PATIENCE_MS = 60_000;
 
-interface Briefing {
+interface StartMessage {
   readonly memory: WebAssembly.Memory;
   readonly control: Int32Array;
   readonly log: SharedArrayBuffer;
@@ -43,7 +43,7 @@ interface Briefing {
 }
 
 /** A worker's whole program. It is sent as text, so it may name nothing outside itself. */
-function serve({ memory, control, log, words, spins, thread }: Briefing): void {
+function serve({ memory, control, log, words, spins, thread }: StartMessage): void {
   const modules = new Map<number, RunChunk>();
   function runTicket(ticket: number): void {
     // The command cannot end without this ticket, so its words hold still.
@@ -78,7 +78,7 @@ function serve({ memory, control, log, words, spins, thread }: Briefing): void {
   }
 }
 
-export class Crew {
+export class ThreadPool {
   private readonly control = new Int32Array(new SharedArrayBuffer(256));
   private readonly log = new SharedArrayBuffer(LOG_BYTES);
   private logged = 0;
@@ -135,9 +135,9 @@ export class Crew {
     const { memory, control, log } = this;
     this.isStarted = true;
     for (let thread = 1; thread < this.threads; thread++) {
-      const briefing: Briefing = { memory, control, log, words: WORDS, spins: SPINS, thread };
+      const startMessage: StartMessage = { memory, control, log, words: WORDS, spins: SPINS, thread };
       // A worker that ends without a ticket is not missed: the others take its share.
-      host.startWorker(serve, briefing);
+      host.startWorker(serve, startMessage);
     }
   }
 

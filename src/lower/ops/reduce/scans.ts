@@ -1,10 +1,11 @@
 /** Ops that go along a line an element at a time. */
 import * as D from "../../../dims/index.ts";
-import { rank, type ScanSpec, scan, type View } from "../../../backends/cpu/index.ts";
 import { indexedAxis } from "../../../ops/index/indices.ts";
 import { type Reduction, reductionOf } from "../../../ops/reduce/reductions.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { ScanSpec } from "../../../plan/kernel-calls.ts";
 import { type DType, isInteger } from "../../../tensor/dtype.ts";
-import { isSingle, type Lowering, type Lowerings, withUnitAxes } from "../../lowering.ts";
+import { decline, isSingle, type Lowering, type Lowerings, requireType, withUnitAxes } from "../../lowering.ts";
 
 const fitsInt64 = (dtype: DType) => dtype === "bool" || (isInteger(dtype) && dtype !== "uint64");
 const isScalar = (dtype: DType) => isSingle(dtype) || fitsInt64(dtype);
@@ -14,45 +15,53 @@ const withReducedAxes = (result: View, { axes, keepDims }: Reduction) =>
 
 const running =
   (operation: ScanSpec["operation"]): Lowering =>
-  ({ op, schedule, input, output }) => {
-    if (!isScalar(op.dtype(0))) return undefined;
+  ({ op, plan, input, output }) => {
+    requireType(op.dtype(0), isScalar);
     const [axis, x] = [indexedAxis(op), input(0)];
     const result = output(D.axisOrder(x));
     const directed = (view: View) =>
       op.flag("reverse") ? D.sliceLayout(view, axis, D.sub(x.shape[axis], 1), x.shape[axis], -1) : view;
     const keeps = op.flag("exclusive") ? "before" : "after";
-    scan(schedule, { operation, input: directed(x), axes: [axis], keeps, output: directed(result) });
+    plan.add({ kind: "scan", operation, input: directed(x), axes: [axis], keeps, output: directed(result) });
     return [result];
   };
 
 /** A reduction of integers or bools. */
 export const folding =
   (operation: ScanSpec["operation"]): Lowering =>
-  ({ op, schedule, input, output }) => {
-    if (!fitsInt64(op.dtype(0))) return undefined;
+  ({ op, plan, input, output }) => {
+    requireType(op.dtype(0), fitsInt64);
     const [reduction, result] = [reductionOf(op), output()];
     const { axes } = reduction;
-    scan(schedule, { operation, input: input(0), axes, keeps: "last", output: withReducedAxes(result, reduction) });
+    plan.add({
+      kind: "scan",
+      operation,
+      input: input(0),
+      axes,
+      keeps: "last",
+      output: withReducedAxes(result, reduction),
+    });
     return [result];
   };
 
 const search =
   (largest: boolean): Lowering =>
-  ({ op, schedule, input, output }) => {
-    if (!isScalar(op.dtype(0))) return undefined;
+  ({ op, plan, input, output }) => {
+    requireType(op.dtype(0), isScalar);
     const [reduction, x, result] = [reductionOf(op), input(0), output()];
     const positions = withReducedAxes(result, reduction);
-    const values = schedule.allocate(x.dtype, positions.shape);
+    const values = plan.allocate(x.dtype, positions.shape);
     const [[axis], fromEnd] = [reduction.axes, op.flag("select_last_index")];
-    rank(schedule, { input: x, axis, largest, nanWins: true, fromEnd, values, positions });
+    plan.add({ kind: "rank", input: x, axis, largest, nanWins: true, fromEnd, values, positions });
     return [result];
   };
 
-const topK: Lowering = ({ op, schedule, input, output }) => {
+const topK: Lowering = ({ op, plan, input, output }) => {
   const axis = indexedAxis(op);
-  if (!isScalar(op.dtype(0)) || !op.wants(0) || !op.wants(1)) return undefined;
+  requireType(op.dtype(0), isScalar);
+  if (!op.wants(0) || !op.wants(1)) decline("its kernel needs both of its outputs");
   const [values, positions, largest] = [output(), output(undefined, 1), op.int("largest", 1) !== 0];
-  rank(schedule, { input: input(0), axis, largest, nanWins: largest, fromEnd: false, values, positions });
+  plan.add({ kind: "rank", input: input(0), axis, largest, nanWins: largest, fromEnd: false, values, positions });
   return [values, positions];
 };
 

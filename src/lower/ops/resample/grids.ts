@@ -1,11 +1,12 @@
 /** Linear GridSample: a gather for each corner of the cell that a point lies in, and a formula that blends them. */
 import * as D from "../../../dims/index.ts";
-import { gather, pointwise, type View, withChannelsLast } from "../../../backends/cpu/index.ts";
 import { concrete } from "../../../ops/context.ts";
 import { samplingOf } from "../../../ops/resample/grids.ts";
+import { channelsLastOrder, type View } from "../../../plan/buffers.ts";
 import * as F from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
-import { isSingle, type Lowering, type Lowerings, Operands } from "../../lowering.ts";
+import { decline, type Lowering, type Lowerings, Operands, requireType } from "../../lowering.ts";
+import type { PlanBuilder } from "../../plan-builder.ts";
 
 /** Positions along a longer axis are not exact in float32. */
 const MAX_SIZE = 2 ** 24;
@@ -31,15 +32,24 @@ function tapsAt(coordinate: F.Formula, size: number, { padding, margin }: Return
   });
 }
 
-const gridSample: Lowering = ({ op, schedule, input, output, outputShape }) => {
+function withChannelsLast(plan: PlanBuilder, image: View): View {
+  if (image.strides[1] === 1) return image;
+  const copy = plan.allocate(image.dtype, image.shape, { order: channelsLastOrder(image.shape.length) });
+  plan.copy(image, copy);
+  return copy;
+}
+
+const gridSample: Lowering = ({ op, plan, input, output, outputShape }) => {
   const sampling = samplingOf(op);
   const [shape, sizes] = [outputShape(), concrete(op.shape(0).slice(2))];
   const isLinear = sampling.mode === "linear" && sampling.padding !== "reflection";
   const isSmall = sizes.length <= 3 && sizes.every((size) => size > 0 && size <= MAX_SIZE);
-  if (!isLinear || !isSmall || !isSingle(op.dtype(0)) || !isSingle(op.dtype(1))) return undefined;
+  if (!isLinear) decline("its kernels sample only linearly, and without reflection");
+  if (!isSmall) decline(`its kernels take up to 3 axes, of 1 to ${MAX_SIZE} entries`);
+  for (const slot of [0, 1]) requireType(op.dtype(slot));
   // A gather then moves all the channels of a sample at once.
-  const isDeep = D.knownAtMost(schedule.target.lanes, shape[1]);
-  const [image, grid] = [isDeep ? withChannelsLast(schedule, input(0)) : input(0), input(1)];
+  const isDeep = D.knownAtMost(plan.capabilities.lanes, shape[1]);
+  const [image, grid] = [isDeep ? withChannelsLast(plan, input(0)) : input(0), input(1)];
   const last = sizes.length + 1;
   const order = D.axisOrder(image);
   /** [N, 1, ...points] for each axis. The grid lists the last axis first. */
@@ -48,8 +58,8 @@ const gridSample: Lowering = ({ op, schedule, input, output, outputShape }) => {
   );
   const lookups = coordinates.map((along, axis) =>
     tapsAt(F.input(0, along.dtype), sizes[axis], sampling).map(({ index }) => {
-      const indices = schedule.allocate("int32", along.shape);
-      pointwise(schedule, { formula: index, inputs: [along], output: indices });
+      const indices = plan.allocate("int32", along.shape);
+      plan.add({ kind: "pointwise", formula: index, inputs: [along], output: indices });
       return { indices: D.broadcastLayout(indices, shape), extent: sizes[axis], stride: image.strides[axis + 2] };
     }),
   );
@@ -59,13 +69,13 @@ const gridSample: Lowering = ({ op, schedule, input, output, outputShape }) => {
   const taps = coordinates.map((along, axis) => tapsAt(of(along), sizes[axis], sampling));
   const terms = range(2 ** sizes.length).map((corner) => {
     const chosen = <T>(pairs: readonly (readonly T[])[]) => pairs.map((pair, axis) => pair[(corner >> axis) & 1]);
-    const samples = schedule.allocate(image.dtype, shape, { order });
-    gather(schedule, { base, lookups: chosen(lookups) }, samples);
+    const samples = plan.allocate(image.dtype, shape, { order });
+    plan.add({ kind: "gather", input: { base, lookups: chosen(lookups) }, output: samples });
     const term = chosen(taps).reduce((product, { weight }) => F.mul(product, weight), of(samples));
     return chosen(taps).reduce((kept, { counts }) => F.select(counts, kept, 0), term);
   });
   const result = output(order);
-  pointwise(schedule, { formula: terms.reduce((a, b) => F.add(a, b)), inputs: views, output: result });
+  plan.add({ kind: "pointwise", formula: terms.reduce((a, b) => F.add(a, b)), inputs: views, output: result });
   return [result];
 };
 

@@ -2,15 +2,16 @@
 
 import * as D from "../../../dims/index.ts";
 import { present } from "../../../errors.ts";
-import { blend, filterSamples, gather, nearestSamples, type Samples, type View } from "../../../backends/cpu/index.ts";
 import { known } from "../../../ops/context.ts";
 import { ratioOfNumber } from "../../../ops/ratios.ts";
 import { resizeOf } from "../../../ops/resample/resize.ts";
 import { axisTable, type Resize } from "../../../ops/resample/tables.ts";
+import type { View } from "../../../plan/buffers.ts";
+import type { Samples } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
-import { alongAxes } from "../indexing.ts";
-import { isSingle, type Lowering, type Lowerings, type Site } from "../../lowering.ts";
+import { decline, type Lowering, type Lowerings, requireType, type Site } from "../../lowering.ts";
+import { alongAxes } from "../../views.ts";
 
 /** The taps are unrolled, and only antialiasing that shrinks a lot needs more. */
 const MAX_TAPS = 32;
@@ -41,15 +42,17 @@ function openAxis({ scales, transform }: Resize, axis: number, size: D.Dim, leng
 /** A scale that comes to 1 leaves an axis as it is. Only one transform would not do so by itself. */
 const mayShiftInPlace = ({ transform, scales }: Resize) => transform === "tf_half_pixel_for_nn" && !scales;
 
-function nearest({ schedule }: Site, resize: Resize, { size, length, scale, moves }: OpenAxis): View {
+function nearest({ plan }: Site, resize: Resize, { size, length, scale, moves }: OpenAxis): View {
   const [before, after] = known(CENTRES[resize.transform]);
   const rounding = resize.rounding ?? (D.isStatic(scale) ? (scale[0] < scale[1] ? "ceil" : "floor") : undefined);
   const last = D.mul(D.sub(size, 1), moves);
-  return nearestSamples(schedule, { size, length, scale, before, after, rounding: known(rounding), last });
+  const indices = plan.allocate("int32", [length]);
+  plan.add({ kind: "nearestSamples", size, length, scale, before, after, rounding: known(rounding), last, indices });
+  return indices;
 }
 
 /** Coordinates as exact fractions, since float32 would lose the weights far along an axis. */
-function filtered({ schedule }: Site, resize: Resize, { size, length, scale: [top, bottom], moves }: OpenAxis) {
+function filtered({ plan }: Site, resize: Resize, { size, length, scale: [top, bottom], moves }: OpenAxis) {
   const fraction = (): D.Dim[] => {
     if (resize.transform !== "align_corners") {
       const [before, after] = known(CENTRES[resize.transform]);
@@ -62,14 +65,18 @@ function filtered({ schedule }: Site, resize: Resize, { size, length, scale: [to
   const [start, step, divisor] = fraction();
   const cubic = resize.mode === "cubic" ? resize.cubicA : undefined;
   const place = { start: D.mul(start, moves), step, divisor: D.max(divisor, 1) };
-  return filterSamples(schedule, { size, length, ...place, cubic, excludeOutside: resize.excludeOutside });
+  const shape = [length, cubic === undefined ? 2 : 4];
+  const samples = { indices: plan.allocate("int32", shape), weights: plan.allocate("float32", shape) };
+  plan.add({ kind: "filterSamples", size, length, ...place, cubic, excludeOutside: resize.excludeOutside, ...samples });
+  return samples;
 }
 
 const resize: Lowering = (site) => {
-  const { op, schedule, input, output, outputShape, constant } = site;
+  const { op, plan, input, output, outputShape, constant } = site;
   const [settings, x, shape] = [resizeOf(op), input(0), outputShape()];
   const { mode, scales, region, antialias } = settings;
-  if (region || (mode !== "nearest" && !isSingle(x.dtype))) return undefined;
+  if (region) decline("its kernels do not crop");
+  if (mode !== "nearest") requireType(x.dtype);
   const order = D.axisOrder(x);
   const changes = (axis: number) => (scales ? scales[axis] !== 1 : !D.equals(x.shape[axis], shape[axis]));
   const axes = order.filter(changes).reverse();
@@ -102,14 +109,14 @@ const resize: Lowering = (site) => {
   const result = output(order);
   if (mode === "nearest") {
     const picks = new Map(axes.map((axis, i) => [axis, tables[i].indices]));
-    gather(schedule, alongAxes(x, picks), result);
+    plan.add({ kind: "gather", input: alongAxes(x, picks), output: result });
     return [result];
   }
   range(axes.length).reduce((from, i) => {
     const [axis, { indices, weights }] = [axes[i], tables[i]];
     const grown = from.shape.with(axis, shape[axis]);
-    const to = i === axes.length - 1 ? result : schedule.allocate(x.dtype, grown, { order });
-    blend(schedule, { input: from, axis, indices, weights: present(weights), output: to });
+    const to = i === axes.length - 1 ? result : plan.allocate(x.dtype, grown, { order });
+    plan.add({ kind: "blend", input: from, axis, indices, weights: present(weights), output: to });
     return to;
   }, x);
   return [result];

@@ -1,15 +1,16 @@
 /** ConvTranspose, where tap `t` of input `i` adds to output i * stride + t * dilation - padBefore. */
 import * as D from "../../../dims/index.ts";
-import { conv, copy, type Epilogue, matmul, pointwise, type View } from "../../../backends/cpu/index.ts";
 import { concrete } from "../../../ops/context.ts";
 import { convTransposeWindowOf } from "../../../ops/window/conv.ts";
 import type { Window } from "../../../ops/window/geometry.ts";
+import { channelsLastOrder, type View } from "../../../plan/buffers.ts";
+import type { Epilogue } from "../../../plan/kernel-calls.ts";
 import * as F from "../../../tensor/formula.ts";
 import { forEachIndex, range, sizeOf } from "../../../tensor/shape.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
-import { reshaped } from "../layout.ts";
-import { isSingle, type Lowering, type Lowerings, rearranged, type Site } from "../../lowering.ts";
-import { biasOf, channelsLast } from "./windows.ts";
+import { decline, type Lowering, type Lowerings, rearranged, requireType, type Site } from "../../lowering.ts";
+import { reshaped } from "../../views.ts";
+import { biasOf } from "./windows.ts";
 
 interface Transposed extends Window {
   readonly padsBefore: readonly number[];
@@ -22,20 +23,25 @@ interface Transposed extends Window {
 /** Each phase is a kernel of its own. */
 const MAX_PHASES = 64;
 
-const finish = ({ schedule }: Site, sums: View, output: View, { formula, inputs }: Epilogue) =>
-  pointwise(schedule, { formula, inputs: [...inputs, sums], output });
+const finish = ({ plan }: Site, sums: View, output: View, { formula, inputs }: Epilogue) =>
+  plan.add({ kind: "pointwise", formula, inputs: [...inputs, sums], output });
 
 /** Windows that tile the output: one product makes every window, and the epilogue puts each in its place. */
 function byTiles(site: Site, { image, weights, kernel }: Transposed, output: View, epilogue: Epilogue): void {
-  const { schedule } = site;
-  const order = channelsLast(image.shape.length);
+  const { plan } = site;
+  const order = channelsLastOrder(image.shape.length);
   const [batch, channels, ...extents] = image.shape;
   const filters = weights.shape[1];
   const columns = D.mul(filters, sizeOf(kernel));
-  const sums = schedule.allocate("float32", [batch, ...extents, columns]);
-  const b = reshaped(schedule, D.permuteLayout(weights, order), [channels, columns]);
+  const sums = plan.allocate("float32", [batch, ...extents, columns]);
+  const b = reshaped(plan, D.permuteLayout(weights, order), [channels, columns]);
   const outer = sums.shape.slice(0, -2);
-  matmul(schedule, { a: D.permuteLayout(image, order), b: D.broadcastLayout(b, [...outer, ...b.shape]), output: sums });
+  plan.add({
+    kind: "matmul",
+    a: D.permuteLayout(image, order),
+    b: D.broadcastLayout(b, [...outer, ...b.shape]),
+    output: sums,
+  });
   const windows = D.splitLayout(sums, [[batch], ...extents.map((extent) => [extent]), [...kernel, filters]]);
   const rank = kernel.length;
   const placed = D.permuteLayout(windows, [0, 2 * rank + 1, ...range(rank).flatMap((i) => [1 + i, 1 + rank + i])]);
@@ -44,18 +50,18 @@ function byTiles(site: Site, { image, weights, kernel }: Transposed, output: Vie
 }
 
 /** The outputs that are equal modulo the strides all meet the same taps, so each such phase is a convolution. */
-function byPhases(site: Site, plan: Transposed, output: View, epilogue: Epilogue): void {
-  const { schedule, constant } = site;
-  const { kernel, strides, dilations, padsBefore, groups } = plan;
-  const [channels, filters] = plan.weights.shape;
+function byPhases(site: Site, layer: Transposed, output: View, epilogue: Epilogue): void {
+  const { plan, constant } = site;
+  const { kernel, strides, dilations, padsBefore, groups } = layer;
+  const [channels, filters] = layer.weights.shape;
   const [perGroup, rank] = [D.floorDiv(channels, groups), kernel.length];
-  const grouped = D.splitLayout(plan.weights, [[groups, perGroup], [filters], ...kernel.map((size) => [size])]);
+  const grouped = D.splitLayout(layer.weights, [[groups, perGroup], [filters], ...kernel.map((size) => [size])]);
   const swapped = D.permuteLayout(grouped, [0, 2, 1, ...range(rank).map((i) => 3 + i)]);
-  const weights = reshaped(schedule, swapped, [D.mul(filters, groups), perGroup, ...kernel]);
-  let { image } = plan;
+  const weights = reshaped(plan, swapped, [D.mul(filters, groups), perGroup, ...kernel]);
+  let { image } = layer;
   if (image.strides[1] !== 1) {
-    image = schedule.allocate(image.dtype, image.shape, { order: channelsLast(rank + 2) });
-    copy(schedule, plan.image, image);
+    image = plan.allocate(image.dtype, image.shape, { order: channelsLastOrder(rank + 2) });
+    plan.copy(layer.image, image);
   }
   forEachIndex(strides, (phase) => {
     const axes = range(rank).map((i) => {
@@ -86,7 +92,8 @@ function byPhases(site: Site, plan: Transposed, output: View, epilogue: Epilogue
     }
     const skip = (view: View, { shift }: { shift: number }, i: number) =>
       shift > 0 ? D.sliceLayout(view, 2 + i, shift, D.max(D.sub(view.shape[2 + i], shift), 0)) : view;
-    conv(schedule, {
+    plan.add({
+      kind: "conv",
       input: axes.reduce(skip, image),
       weights: axes.reduce(
         (view, { first, count, step }, i) => D.sliceLayout(view, 2 + i, first, count, step),
@@ -104,23 +111,25 @@ function byPhases(site: Site, plan: Transposed, output: View, epilogue: Epilogue
 
 const convTranspose: Lowering = (site) => {
   const { op, input } = site;
-  if (!isSingle(op.dtype(0))) return undefined;
+  requireType(op.dtype(0));
   const [channels, filters] = concrete(op.shape(1));
   const [window, x, groups, rank] = [convTransposeWindowOf(op), input(0), op.int("group"), op.rank(0)];
   const image = { ...x, shape: x.shape.with(1, channels) };
-  const plan = { ...window, padsBefore: concrete(window.padsBefore), image, weights: input(1), groups };
+  const layer = { ...window, padsBefore: concrete(window.padsBefore), image, weights: input(1), groups };
   const tiles = (size: number, i: number) =>
-    size === plan.strides[i] &&
-    plan.dilations[i] === 1 &&
-    plan.padsBefore[i] === 0 &&
-    D.equals(plan.output[i], D.mul(x.shape[2 + i], size));
-  const isTiled = groups === 1 && plan.kernel.every(tiles);
-  if (channels * filters === 0 || (!isTiled && sizeOf(plan.strides) > MAX_PHASES)) return undefined;
+    size === layer.strides[i] &&
+    layer.dilations[i] === 1 &&
+    layer.padsBefore[i] === 0 &&
+    D.equals(layer.output[i], D.mul(x.shape[2 + i], size));
+  const isTiled = groups === 1 && layer.kernel.every(tiles);
+  if (channels * filters === 0) decline("its weights are empty");
+  if (!isTiled && sizeOf(layer.strides) > MAX_PHASES) decline(`its strides multiply to more than ${MAX_PHASES}`);
   const bias = biasOf(site);
   return {
-    order: channelsLast(rank),
+    uses: [isTiled ? "matmul" : "conv"],
+    order: site.plan.capabilities.imageOrder(rank),
     tail: (sum, operand) => (bias ? F.add(sum, operand(bias)) : sum),
-    emit: (output, epilogue) => (isTiled ? byTiles : byPhases)(site, plan, output, epilogue),
+    emit: (output, epilogue) => (isTiled ? byTiles : byPhases)(site, layer, output, epilogue),
   };
 };
 

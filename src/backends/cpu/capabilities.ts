@@ -1,0 +1,15 @@
+import type { Capabilities } from "../../plan/backend.ts";
+import { channelsLastOrder } from "../../plan/buffers.ts";
+import { storageOf, type Target } from "./contract.ts";
+import { readsPaddedInput } from "./generators/conv.ts";
+import { supportsFormula } from "./loops/formula.ts";
+
+/** The CPU backend's answers to lowering. */
+export const cpuCapabilities = (target: Target): Capabilities => ({
+  supportsCall: () => true,
+  supportsFormula,
+  storageOf,
+  imageOrder: channelsLastOrder,
+  wantsMargins: (conv) => readsPaddedInput(target, conv),
+  lanes: target.lanes,
+});

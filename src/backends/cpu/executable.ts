@@ -1,0 +1,36 @@
+/** What the CPU backend makes of a plan. It is data too, so a stored one starts with no graph, operator or generator. */
+import type { Accesses } from "../../plan/accesses.ts";
+import type { PlanBuffer } from "../../plan/buffers.ts";
+import { fillingOrder, partsOf } from "../../plan/liveness.ts";
+import type { ConstantTable, DeviceCall, Outline } from "../../plan/plan.ts";
+import { NO_SIZES } from "../../plan/sizes.ts";
+import type { Launch, MachineCode } from "./contract.ts";
+
+/** A launch in an executable. `kernel` is the kernel's place in the code. */
+export interface LaunchCall<Kernel = number> extends Launch<Kernel>, DeviceCall {
+  readonly kind: "launch";
+  readonly name: string;
+}
+
+/** An outline whose device calls are launches. Among its constants are the packed forms of the weights. */
+export interface Executable<Code = MachineCode> extends Outline<LaunchCall> {
+  readonly code: Code;
+}
+
+export function launchAccesses({ args }: Launch<unknown>): Accesses<PlanBuffer> {
+  const buffers = (kind: "read" | "write") => args.flatMap((arg) => (arg.kind === kind ? [arg.buffer] : []));
+  return { reads: buffers("read"), writes: buffers("write") };
+}
+
+export const partsOfConstant = (table: ConstantTable<LaunchCall<unknown>>, constant: PlanBuffer): PlanBuffer[] =>
+  partsOf(constant, (buffer) => table.get(buffer), launchAccesses);
+
+/** The order in which to fill constants. The largest go first, so that the rest can take the room of their parts. */
+export function packingOrder(
+  table: ConstantTable<LaunchCall<unknown>>,
+  wanted: Iterable<PlanBuffer>,
+  isFilled?: (constant: PlanBuffer) => boolean,
+): PlanBuffer[] {
+  const largestFirst = [...wanted].sort((a, b) => NO_SIZES.of(b.bytes) - NO_SIZES.of(a.bytes));
+  return fillingOrder(largestFirst, (buffer) => partsOfConstant(table, buffer), isFilled);
+}

@@ -1,0 +1,89 @@
+/** Turns a plan's kernel calls into launches of generated kernels. It needs a target, and no device. */
+import { kernelAccesses } from "../../plan/accesses.ts";
+import type { PlanBuffer } from "../../plan/buffers.ts";
+import type { KernelWork } from "../../plan/kernel-calls.ts";
+import { fillingOrder, lifetimesOf, makersOf, partsOf, withoutDeadCalls } from "../../plan/liveness.ts";
+import { callsOf, type HostCall, isHostCall, type KernelCall, type Outline, type Plan } from "../../plan/plan.ts";
+import { Weight } from "../../tensor/weight.ts";
+import type { Target } from "./contract.ts";
+import { type Executable, type LaunchCall, launchAccesses, packingOrder } from "./executable.ts";
+import { scheduleWork } from "./generators/index.ts";
+import type { Kernel } from "./ir/kernel.ts";
+import { Schedule } from "./schedule.ts";
+
+type Generated = LaunchCall<Kernel>;
+
+/** The plans that one generator is given share their kernels, and the packed forms of their weights. */
+export class CodeGenerator {
+  private readonly schedule: Schedule;
+  /** The launches that write each constant buffer. */
+  private readonly makers = new WeakMap<PlanBuffer, readonly Generated[]>();
+
+  constructor(target: Target) {
+    this.schedule = new Schedule(target);
+  }
+
+  generate(plan: Plan): Executable<readonly Kernel[]> {
+    this.generateConstants(plan);
+    const segments = plan.segments.map((segment) => ({
+      ...segment,
+      calls: segment.calls.flatMap((call): (Generated | HostCall)[] =>
+        isHostCall(call) ? [this.withSharedWeights(call)] : this.launchesOf(call),
+      ),
+    }));
+    const sourceOf = (constant: PlanBuffer) => this.schedule.weightIn(constant) ?? this.makers.get(constant);
+    return numbered(withoutDeadCalls<Generated>({ ...plan, segments }, launchAccesses, sourceOf));
+  }
+
+  private generateConstants({ constants }: Plan): void {
+    const { schedule } = this;
+    const sourceOf = (constant: PlanBuffer) => constants.get(constant);
+    for (const [buffer, source] of constants) if (source instanceof Weight) schedule.hold(buffer, source);
+    // A plan that is generated again, after a failure to load it, finds some of its constants made.
+    const isMade = (constant: PlanBuffer) => this.makers.has(constant);
+    const order = fillingOrder([...constants.keys()], (buffer) => partsOf(buffer, sourceOf, kernelAccesses), isMade);
+    for (const call of new Set(order.flatMap((buffer) => makersOf(sourceOf(buffer))))) {
+      schedule.atLoad(() => this.launchesOf(call));
+    }
+  }
+
+  private withSharedWeights(call: HostCall): HostCall {
+    return call.kind === "download" ? { ...call, view: this.schedule.shared(call.view) } : call;
+  }
+
+  /** The launches that a run makes for a call. Those that write constants, as packing does, are kept for the load. */
+  private launchesOf({ nodes, ...work }: KernelCall): Generated[] {
+    const inRun: Generated[] = [];
+    try {
+      scheduleWork(this.schedule, work as KernelWork);
+    } finally {
+      // Even after a failure, as the schedule remembers which weights it has packed.
+      for (const launch of this.schedule.launches.splice(0)) {
+        const call: Generated = { ...launch, kind: "launch", name: launch.kernel.name, nodes };
+        const made = new Set(launchAccesses(call).writes.filter(({ role }) => role === "constant"));
+        for (const constant of made) this.makers.set(constant, [...(this.makers.get(constant) ?? []), call]);
+        if (made.size === 0) inRun.push(call);
+      }
+    }
+    return inRun;
+  }
+}
+
+/** Lists the kernels, and has each launch name its kernel by its place in that list. */
+function numbered(outline: Outline<Generated>): Executable<readonly Kernel[]> {
+  const inRun = callsOf(outline).filter((call): call is Generated => !isHostCall(call));
+  const packed = packingOrder(outline.constants, lifetimesOf(outline, launchAccesses).lasting);
+  const atLoad = packed.flatMap((buffer) => makersOf(outline.constants.get(buffer)));
+  const code = [...new Set([...inRun, ...atLoad].map(({ kernel }) => kernel))];
+  const places = new Map(code.map((kernel, place) => [kernel, place]));
+  const renamed = (launch: Generated): LaunchCall => ({ ...launch, kernel: places.get(launch.kernel) as number });
+  const constants = new Map<PlanBuffer, Weight | LaunchCall[]>();
+  for (const [buffer, source] of outline.constants) {
+    constants.set(buffer, source instanceof Weight ? source : source.map(renamed));
+  }
+  const segments = outline.segments.map((segment) => ({
+    ...segment,
+    calls: segment.calls.map((call) => (isHostCall(call) ? call : renamed(call))),
+  }));
+  return { ...outline, constants, segments, code };
+}

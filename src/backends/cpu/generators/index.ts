@@ -1,0 +1,47 @@
+/** The generator of each kind of call. */
+import type { KernelKind, KernelSpecs } from "../../../plan/kernel-calls.ts";
+import type { Schedule } from "../schedule.ts";
+import { attention } from "./attention.ts";
+import { blockProduct } from "./block-product.ts";
+import { conv } from "./conv.ts";
+import { gather, scatter } from "./gather.ts";
+import { integerConv, integerMatmul } from "./integer-products.ts";
+import { copy, pointwise } from "./pointwise.ts";
+import { pool } from "./pool.ts";
+import { matmul } from "./product.ts";
+import { progression } from "./progression.ts";
+import { recurrence } from "./recurrence.ts";
+import { normalise, reduce, softmax } from "./reduce.ts";
+import { blend, filterSamples, nearestSamples } from "./resample.ts";
+import { rank, scan } from "./scan.ts";
+
+type Generators = { readonly [Kind in KernelKind]: (s: Schedule, spec: KernelSpecs[Kind]) => void };
+
+const GENERATORS: Generators = {
+  pointwise,
+  copy: (s, { input, output }) => copy(s, input, output),
+  progression,
+  matmul,
+  integerMatmul,
+  blockMatmul: blockProduct,
+  conv,
+  integerConv,
+  pool,
+  attention,
+  reduce,
+  softmax,
+  normalise,
+  scan,
+  rank,
+  gather: (s, { input, output }) => gather(s, input, output),
+  scatter: (s, { updates, output, combine }) => scatter(s, updates, output, combine),
+  nearestSamples,
+  filterSamples,
+  blend,
+  recurrence,
+};
+
+/** Adds the launches that do a call's work. */
+export function scheduleWork<Kind extends KernelKind>(s: Schedule, work: { kind: Kind } & KernelSpecs[Kind]): void {
+  GENERATORS[work.kind](s, work);
+}

@@ -1,0 +1,38 @@
+import type { PlanBuffer } from "../../plan/buffers.ts";
+import { NO_SIZES } from "../../plan/sizes.ts";
+import { encodeCommands, scratchBytesOf } from "./commands.ts";
+import { ALIGNMENT, type Device, type Launch, type LoadedCode } from "./contract.ts";
+import type { Block, Heap } from "./memory/heap.ts";
+import type { FileMappings } from "./memory/mappings.ts";
+
+/** Runs commands on a device, and keeps the scratch memory of its threads. */
+export class Launcher {
+  private scratch?: Block;
+
+  constructor(
+    private readonly device: Device,
+    private readonly heap: Heap,
+    private readonly mappings: FileMappings,
+  ) {}
+
+  /** Runs commands whose tasks each need `scratchBytes` to themselves. Returns how many ran before one failed. */
+  run(code: LoadedCode, commands: number, count: number, scratchBytes: number): number {
+    this.mappings.refresh();
+    // A cache line or two apart, so that no two threads write to one.
+    const stride = ALIGNMENT * (Math.ceil(scratchBytes / ALIGNMENT) + 1);
+    this.scratch = this.heap.grow(this.scratch, this.device.threads * stride);
+    return code.run(commands, count, this.scratch.address, stride);
+  }
+
+  /** Runs launches whose sizes are all numbers, and which check no index. */
+  runOnce(code: LoadedCode, launches: readonly Launch<number>[], addressOf: (buffer: PlanBuffer) => number): void {
+    const commands = encodeCommands(launches, this.device.threads, NO_SIZES.of, addressOf);
+    const list = this.heap.allocate(commands.length);
+    try {
+      this.device.write(list.address, commands);
+      this.run(code, list.address, launches.length, scratchBytesOf(launches, NO_SIZES.of));
+    } finally {
+      this.heap.release(list);
+    }
+  }
+}

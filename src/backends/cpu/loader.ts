@@ -1,0 +1,29 @@
+import { lifetimesOf } from "../../plan/liveness.ts";
+import type { Device } from "./contract.ts";
+import { type Executable, launchAccesses } from "./executable.ts";
+import { Launcher } from "./launcher.ts";
+import { ConstantStore } from "./memory/constants.ts";
+import { Heap } from "./memory/heap.ts";
+import { FileMappings } from "./memory/mappings.ts";
+import { CpuProgram } from "./program.ts";
+
+/** Puts executables on one device, where they share their memory and their constants. */
+export class Loader {
+  readonly heap: Heap;
+  readonly constants: ConstantStore;
+  readonly launcher: Launcher;
+
+  constructor(readonly device: Device) {
+    this.heap = new Heap(device);
+    const mappings = new FileMappings(device, this.heap);
+    this.launcher = new Launcher(device, this.heap, mappings);
+    this.constants = new ConstantStore(device, this.heap, mappings, this.launcher);
+  }
+
+  /** Loads the code, and reads and packs the weights. If that fails, the memory is left as it was. */
+  load(executable: Executable, code = this.device.load(executable.code)): CpuProgram {
+    const { lasting, events } = lifetimesOf(executable, launchAccesses);
+    this.constants.fill(executable.constants, lasting, code);
+    return new CpuProgram(executable, code, events, this);
+  }
+}

@@ -1,0 +1,21 @@
+/** The tiles. A kernel's spec is plain data, so it names its tile. */
+import type { Target } from "../contract.ts";
+import { load } from "../ir/value.ts";
+import { BYTE_PAIRS } from "./pairs.ts";
+import { squareShape, type Tile, type TileShape } from "./tile.ts";
+
+const FLOATS: Tile = {
+  termsPerElement: 1,
+  elementOfB: "float32",
+  sums: "vf32",
+  shape: squareShape,
+  loadA: (address) => load("f32", "f32", address),
+  loadB: (at) => at.load("vf32"),
+  multiplyAdd: (a, b, sum) => a.fma(b, sum),
+};
+
+export const TILES = { floats: FLOATS, bytePairs: BYTE_PAIRS };
+
+export type TileName = keyof typeof TILES;
+
+export const tileShape = (target: Target, tile: TileName = "floats"): TileShape => TILES[tile].shape(target);

@@ -1,0 +1,42 @@
+/** A tile is the innermost step of a product: a block of sums that stays in registers. One driver serves all tiles. */
+import type { View } from "../../../plan/buffers.ts";
+import type { DType } from "../../../tensor/dtype.ts";
+import type { Target } from "../contract.ts";
+import type { Value } from "../ir/value.ts";
+import type { Pointer } from "../loops/pointer.ts";
+import type { Schedule } from "../schedule.ts";
+
+export interface TileShape {
+  readonly rows: number;
+  /** The width of a panel of B: a whole number of vectors. */
+  readonly columns: number;
+}
+
+/** A tile multiplies elements of A, which take four bytes each, by vectors of elements of B. */
+export interface Tile {
+  /** The neighbours along the sum that one element of each operand holds. */
+  readonly termsPerElement: number;
+  /** A type that is as wide as an element of B. */
+  readonly elementOfB: DType;
+  readonly sums: "vf32" | "vi32";
+  shape(target: Target): TileShape;
+  loadA(address: Value): Value;
+  loadB(at: Pointer): Value;
+  /** sum + a · b, in each lane. */
+  multiplyAdd(a: Value, b: Value, sum: Value): Value;
+}
+
+/** A tile for bytes. It says how they are packed into its elements. */
+export interface IntegerTile extends Tile {
+  /** x - zero, as elements of A along an axis of `groups` equal parts. */
+  packA(s: Schedule, x: View, zero: View | undefined, axis: number, groups?: number): View;
+  /** x - `offsetOfB(x)`, as elements of B along an axis. */
+  packB(s: Schedule, x: View, axis: number): View;
+  offsetOfB(x: View): number;
+}
+
+/** Near to square, so that each load serves many sums. */
+export function squareShape({ lanes, accumulators }: Target): TileShape {
+  const vectors = accumulators >= 24 ? 4 : 2;
+  return { rows: Math.floor(accumulators / vectors), columns: vectors * lanes };
+}

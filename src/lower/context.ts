@@ -1,0 +1,18 @@
+import type { Sensitivities } from "../analysis/sensitivity.ts";
+import type { Model } from "../graph/model.ts";
+import type { Fusions } from "./fuse/fusions.ts";
+import type { Placement } from "./placement.ts";
+import type { PlanBuilder } from "./plan-builder.ts";
+import type { NodeRoles } from "./survey.ts";
+import type { Values } from "./values.ts";
+
+/** The state of lowering one graph. */
+export interface LoweringContext {
+  readonly model: Model;
+  readonly roles: NodeRoles;
+  readonly fusions: Fusions;
+  readonly sensitivities: Sensitivities;
+  readonly plan: PlanBuilder;
+  readonly placement: Placement;
+  readonly values: Values;
+}

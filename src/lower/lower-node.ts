@@ -1,0 +1,59 @@
+/** Applies the lowering of one node, and leaves the node to the interpreter if that declines. */
+import { contextOf } from "../analysis/node-context.ts";
+import type { Node } from "../graph/node.ts";
+import { isUndetermined, known } from "../ops/context.ts";
+import type { View } from "../plan/buffers.ts";
+import { Weight } from "../tensor/weight.ts";
+import type { LoweringContext } from "./context.ts";
+import { Declined, decline, type Producer, type Site } from "./lowering.ts";
+import { loweringOf } from "./ops/index.ts";
+import type { Place } from "./placement.ts";
+
+const isViews = (lowered: readonly View[] | Producer): lowered is readonly View[] => Array.isArray(lowered);
+
+function siteOf({ model, plan, values, placement }: LoweringContext, node: Node, place: Place): Site {
+  return {
+    op: contextOf(model, node),
+    plan,
+    input: (slot) => values.view(node.input(slot)),
+    roomAround: (view) => placement.roomAround(view),
+    outputShape: (slot = 0) => known(node.outputs[slot].fact.shape),
+    output: (order, slot = 0) => place(node.output(slot), order),
+    constant: (tensor) => plan.viewOf(Weight.of(tensor)),
+  };
+}
+
+function apply(context: LoweringContext, node: Node, site: Site): Producer | undefined {
+  const { plan, values } = context;
+  const lowered = loweringOf(node)(site);
+  if (!isViews(lowered)) {
+    for (const kind of lowered.uses) plan.require(kind);
+    return lowered;
+  }
+  if (node.outputs.some(({ id, name }) => name !== undefined && !lowered[id.slot])) {
+    decline("no kernel gives all of its outputs");
+  }
+  if (!lowered.every(({ strides, offset }) => values.areBound([...strides, offset]))) {
+    decline("where its result lies depends on data");
+  }
+  values.flush([node]);
+  // A fact may spell a size in another way than the view does, and readers compare spellings.
+  for (const [slot, view] of lowered.entries())
+    values.define(node.output(slot), { ...view, shape: site.outputShape(slot) });
+  return undefined;
+}
+
+/** Lowers a node, unless it gives a producer: that is returned, for its group to finish. */
+export function lowerNode(context: LoweringContext, node: Node, place: Place): Producer | undefined {
+  try {
+    return apply(context, node, siteOf(context, node, place));
+  } catch (error) {
+    if (!(error instanceof Declined || isUndetermined(error))) throw error;
+    const reason =
+      error instanceof Declined ? error.message : "its kernel needs a size or a setting that only a run tells";
+    // The calls that the lowering has made so far are dropped later, as nothing reads their results.
+    context.values.flush([node]);
+    context.values.interpret(node, { kind: "interpret", reason, bodies: [] });
+    return undefined;
+  }
+}

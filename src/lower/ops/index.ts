@@ -1,0 +1,35 @@
+/** The lowering of each op that has one of its own. An op that is defined by a formula, a view or a reshape needs none. */
+import type { Node } from "../../graph/node.ts";
+import { opName } from "../../graph/op.ts";
+import { isWide } from "../fuse/groups.ts";
+import type { Lowering } from "../lowering.ts";
+import { inStages } from "./elementwise.ts";
+import { INDEXING } from "./indexing.ts";
+import { asView, MOVES } from "./layout.ts";
+import { PRODUCTS } from "./product/matmul.ts";
+import { QUANTISED } from "./product/quantised.ts";
+import { RECURRENT } from "./recurrent.ts";
+import { NORMALISATIONS, REDUCTIONS } from "./reduce/reductions.ts";
+import { SCANS } from "./reduce/scans.ts";
+import { GRIDS } from "./resample/grids.ts";
+import { RESIZES } from "./resample/resize.ts";
+import { PATTERNS } from "./source.ts";
+import { TRANSPOSED } from "./window/transposed.ts";
+import { CONVOLUTIONS, POOLS } from "./window/windows.ts";
+
+/** These give a `Producer`. */
+const PRODUCERS = { ...PRODUCTS, ...CONVOLUTIONS, ...QUANTISED, ...TRANSPOSED, ...NORMALISATIONS };
+
+/** The calls of these fail on an index or a length that is out of range. */
+const CHECKING = { ...INDEXING, ...RECURRENT };
+
+const OTHERS = { ...MOVES, ...PATTERNS, ...RESIZES, ...GRIDS, ...SCANS, ...REDUCTIONS, ...POOLS };
+
+const LOWERINGS = new Map(Object.entries({ ...PRODUCERS, ...CHECKING, ...OTHERS }));
+
+export const takesEpilogue = ({ op }: Node): boolean => Object.hasOwn(PRODUCERS, opName(op));
+
+export const checksItsData = ({ op }: Node): boolean => Object.hasOwn(CHECKING, opName(op));
+
+export const loweringOf = (node: Node): Lowering =>
+  LOWERINGS.get(opName(node.op)) ?? (isWide(node) ? inStages : asView);

@@ -1,0 +1,188 @@
+/**
+ * A model has a plan for each variant: for the inputs that it declares, for inputs that those declarations do not
+ * describe, for each way that its forks go, and for sizes that break an assumption. Each is lowered when first needed.
+ */
+import { analyseForRunning, rewriteForRunning } from "../../passes/runtime/pipeline.ts";
+import { CheckedPremises } from "../analysis/premises.ts";
+import * as D from "../dims/index.ts";
+import { present, TgcError } from "../errors.ts";
+import { Fact } from "../graph/fact.ts";
+import type { Model } from "../graph/model.ts";
+import type { Node } from "../graph/node.ts";
+import { initializerOp, isOp, storedValue } from "../graph/op.ts";
+import type { Capabilities } from "../plan/backend.ts";
+import { distinct, type Guard, guardOf } from "../plan/guards.ts";
+import type { BodyPlan, Plan } from "../plan/plan.ts";
+import { type Inputs, isSwitch, type Sizes, sizesFor } from "../plan/sizes.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
+import { detachedBody } from "./bodies.ts";
+import { analysisUpToForks, type Fork, forksOf, inputSymbols, withBranches } from "./forks.ts";
+import { lower } from "./lower.ts";
+import { guardsOf } from "./survey.ts";
+
+/** By the model's inputs. One that the caller leaves out has no fact. */
+type InputFacts = readonly (Fact | undefined)[];
+
+/** What the variants that come from one set of input facts have in common. */
+interface Setting {
+  readonly facts: InputFacts;
+  readonly capabilities: Capabilities;
+}
+
+const madeOnlyFor = (relation: string) => (left: string, right: string) =>
+  `this build is made only for sizes at which ${left} ${relation} ${right}`;
+
+/** A graph with its facts. If it has forks, it has no plan itself, but a child for each way that they go. */
+class Variant {
+  readonly forks: readonly Fork[];
+  /** Taken before rewriting, which may remove a node that would have refused the inputs. */
+  private readonly guards: readonly Guard[];
+  private readonly assumptions: readonly Guard[];
+  private readonly children = new Map<string, Variant>();
+  private lowered?: Plan;
+
+  /** Takes over a compact model, and the premises under which it was analysed. `earlier` held on the way here. */
+  constructor(
+    private readonly model: Model,
+    private readonly premises: CheckedPremises,
+    private readonly setting: Setting,
+    private readonly earlier: readonly Guard[] = [],
+  ) {
+    const symbols = inputSymbols(model);
+    this.guards = distinct(model.order().flatMap((node) => guardsOf(node, symbols)));
+    this.forks = forksOf(model, symbols);
+    if (this.forks.length === 0) {
+      rewriteForRunning(model, premises);
+      // An If may have come out of a function.
+      this.forks = forksOf(model, symbols);
+    }
+    const complaint = madeOnlyFor("is at most");
+    this.assumptions = premises.assumed.map((condition) => guardOf({ ...condition, complaint }, "the model"));
+  }
+
+  get plan(): Plan | undefined {
+    if (this.forks.length === 0) this.lowered ??= this.lower();
+    return this.lowered;
+  }
+
+  /** The plan for a run with these sizes. Undefined if they break an assumption of the analysis. */
+  planFor(sizes: Sizes): Plan | undefined {
+    if (!this.assumptions.every((condition) => sizes.holds(condition))) return undefined;
+    sizes.check(this.guards);
+    if (this.forks.length === 0) return this.plan;
+    const taken = this.forks.map(({ condition }) => sizes.of(condition));
+    const child = this.children.get(`${taken}`) ?? this.childFor(taken);
+    this.children.set(`${taken}`, child);
+    return child.planFor(sizes);
+  }
+
+  private childFor(taken: readonly number[]): Variant {
+    const decisions = this.forks.map(({ node, condition }, index) =>
+      guardOf({ relation: "equal", left: condition, right: taken[index], complaint: madeOnlyFor("is") }, String(node)),
+    );
+    const premises = this.premises.copy();
+    const model = withBranches(this.model, this.forks, taken, premises);
+    return new Variant(model, premises, this.setting, [...this.earlier, ...this.guards, ...decisions]);
+  }
+
+  private lower(): Plan {
+    const { facts, capabilities } = this.setting;
+    const plan = lower(this.model, capabilities, (body) => lowerBody(body, this.model.functions, capabilities));
+    // The variant's graph has only the inputs that are given.
+    let given = 0;
+    const inputs = facts.map((fact) => fact && { value: present(plan.inputs[given++]).value, fact });
+    return { ...plan, inputs, conditions: distinct([...this.earlier, ...this.guards, ...this.assumptions]) };
+  }
+}
+
+/** A body that cannot be lowered is left for the run that enters it, if one ever does, to report. */
+function lowerBody(body: Model, functions: Model["functions"], capabilities: Capabilities): BodyPlan | undefined {
+  if (body.contradiction !== undefined) return undefined;
+  try {
+    const { graph, captures } = detachedBody(body, functions);
+    const plan = new Variants(graph, capabilities).declaredPlan();
+    return plan && { plan, captures };
+  } catch (error) {
+    if (error instanceof TgcError) return undefined;
+    throw error;
+  }
+}
+
+/** What a value's fact would be, had the model declared its type and rank and given each dynamic axis its own name. */
+function generalised(fact: Fact, value: Value, slot: number): Fact {
+  if (!(value instanceof Tensor)) return fact.kind === value.kind ? fact : { kind: value.kind };
+  const size = (extent: number, axis: number) => (fact.shape?.[axis] === extent ? extent : `input${slot}_${axis}`);
+  return Fact.tensor(value.dtype, value.shape.map(size));
+}
+
+export class Variants {
+  /** Whether the value of a switch may choose the variant. */
+  readonly hasSwitches: boolean;
+  private readonly declared: readonly Fact[];
+  private readonly roots = new Map<string, { readonly facts: InputFacts; readonly variant: Variant }>();
+
+  /** Takes over a compact model. If it has been analysed for running already, pass the premises that this gave. */
+  constructor(
+    private readonly model: Model,
+    private readonly capabilities: Capabilities,
+    private readonly premises = analyseForRunning(model),
+  ) {
+    this.declared = model.inputs.map(({ outlet }) => model.fact(outlet));
+    const graphs = [model, ...model.functions.map(({ body }) => body)];
+    this.hasSwitches = graphs.some((graph) => graph.nodes.some(({ op }) => isOp(op, "If")));
+  }
+
+  /** The plan for inputs as they are declared, with defaults left in place. Undefined where only a run can tell. */
+  declaredPlan(): Plan | undefined {
+    return this.declaredVariant()?.plan;
+  }
+
+  /** The Ifs that keep the declared inputs from having one plan. */
+  forks(): Node[] {
+    return this.declaredVariant()?.forks.map(({ node }) => node) ?? [];
+  }
+
+  /** The same plan for all inputs of one variant. Inputs that break a node's requirement are refused. */
+  planFor(inputs: Inputs): Plan {
+    const { declared } = this;
+    const fits = sizesFor(declared, inputs) !== undefined;
+    const facts = inputs.map((x, slot) => x && (fits ? declared[slot] : generalised(declared[slot], x, slot)));
+    const attempt = (mayAssume: boolean) => {
+      const root = this.rootFor(facts, mayAssume);
+      return root.variant.planFor(present(sizesFor(root.facts, inputs)));
+    };
+    return attempt(true) ?? present(attempt(false));
+  }
+
+  private declaredVariant(): Variant | undefined {
+    const hasDefault = (slot: number) => storedValue(this.model.node(this.model.inputs[slot].outlet.node).op);
+    const facts = this.declared.map((fact, slot) => (hasDefault(slot) ? undefined : fact));
+    const saysEnough = (fact?: Fact) => !fact || (fact.kind && (fact.kind !== "tensor" || Fact.isComplete(fact)));
+    return facts.every(saysEnough) ? this.rootFor(facts, true).variant : undefined;
+  }
+
+  /** The variant whose inputs have these facts. An absent input becomes its default, or goes if nothing reads it. */
+  private rootFor(given: InputFacts, mayAssume: boolean): { facts: InputFacts; variant: Variant } {
+    const key = [mayAssume, ...given.map((fact) => fact && Fact.format(fact))].join(";");
+    const known = this.roots.get(key);
+    if (known) return known;
+    const model = this.model.clone();
+    const facts = given.map((fact) =>
+      fact && this.hasSwitches && isSwitch(fact) ? { ...fact, values: [D.fresh("value")] } : fact,
+    );
+    const isAsAnalysed = mayAssume && this.declared.every((fact, slot) => Fact.equals(facts[slot] ?? {}, fact));
+    for (const [slot, { outlet }] of model.inputs.entries()) {
+      const node = model.node(outlet.node);
+      const fallback = storedValue(node.op);
+      node.outputs[0].given = facts[slot];
+      if (!facts[slot] && fallback) node.op = initializerOp(fallback);
+    }
+    model.inputs = model.inputs.filter((_, slot) => facts[slot]);
+    const premises = isAsAnalysed ? this.premises.copy() : new CheckedPremises(mayAssume);
+    if (!isAsAnalysed) analysisUpToForks(model, premises).run(model.compact());
+    const root = { facts, variant: new Variant(model, premises, { facts, capabilities: this.capabilities }) };
+    this.roots.set(key, root);
+    return root;
+  }
+}

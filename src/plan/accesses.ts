@@ -1,0 +1,85 @@
+/** What each call reads and writes. */
+import * as D from "../dims/index.ts";
+import type { PlanBuffer, View } from "./buffers.ts";
+import type { KernelWork } from "./kernel-calls.ts";
+import { type DeviceCall, type HostCall, isHostCall, type ValueId } from "./plan.ts";
+
+/** Where data lies: in a buffer, or in a host value. */
+export type Location = PlanBuffer | ValueId;
+
+export interface Accesses<Where = Location> {
+  readonly reads: readonly Where[];
+  readonly writes: readonly Where[];
+}
+
+/** Tells the accesses of one kind of device call. */
+export type AccessesOf<Call> = (call: Call) => Accesses<PlanBuffer>;
+
+/** One view of a call, under its path in the spec, such as `epilogue.inputs.0`. */
+export interface Operand {
+  readonly name: string;
+  readonly view: View;
+  readonly isWritten: boolean;
+}
+
+function writtenViews(work: KernelWork): (View | undefined)[] {
+  switch (work.kind) {
+    case "rank":
+      return [work.values, work.positions];
+    case "scatter":
+      return [work.output.base];
+    case "nearestSamples":
+      return [work.indices];
+    case "filterSamples":
+      return [work.indices, work.weights];
+    case "recurrence":
+      return [work.output, ...work.states.map(({ final }) => final)];
+    default:
+      return [work.output];
+  }
+}
+
+/** Fields that hold no view, and that may be large. */
+const WITHOUT_VIEWS = ["formula", "combine", "nodes"];
+
+/** Every view in a spec. */
+export function operandsOf(work: KernelWork): Operand[] {
+  const written = writtenViews(work);
+  const operands: Operand[] = [];
+  function visit(value: unknown, name: string): void {
+    if (typeof value !== "object" || value === null || value instanceof D.Expression) return;
+    if ("buffer" in value) {
+      operands.push({ name, view: value as View, isWritten: written.includes(value as View) });
+      return;
+    }
+    for (const [key, field] of Object.entries(value)) {
+      if (typeof field === "object" && !WITHOUT_VIEWS.includes(key)) visit(field, name ? `${name}.${key}` : key);
+    }
+  }
+  visit(work, "");
+  return operands;
+}
+
+export function kernelAccesses(work: KernelWork): Accesses<PlanBuffer> {
+  const operands = operandsOf(work);
+  const buffers = (isWritten: boolean) =>
+    operands.filter((operand) => operand.isWritten === isWritten).map(({ view }) => view.buffer);
+  return { reads: buffers(false), writes: buffers(true) };
+}
+
+export function hostAccesses(call: HostCall): Accesses {
+  switch (call.kind) {
+    case "upload":
+      return { reads: [call.value], writes: [call.view.buffer] };
+    case "download":
+      return { reads: [call.view.buffer], writes: [call.value] };
+    case "known":
+      return { reads: [], writes: [call.value] };
+    default:
+      return { reads: call.inputs.filter((input) => input !== undefined), writes: call.outputs };
+  }
+}
+
+/** The accesses of a call of either sort. */
+export const accessesOf = <Call extends DeviceCall>(call: Call | HostCall, ofDevice: AccessesOf<Call>): Accesses =>
+  isHostCall(call) ? hostAccesses(call) : ofDevice(call);

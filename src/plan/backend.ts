@@ -1,0 +1,76 @@
+/** What lowering and the runtime know of a backend. Compiling and running may be asynchronous. */
+import type { DType } from "../tensor/dtype.ts";
+import type { Formula } from "../tensor/formula.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import type { KernelKind } from "./kernel-calls.ts";
+import type { ConvShape } from "./margins.ts";
+import type { Origin, Outline, Plan } from "./plan.ts";
+import type { Sizes } from "./sizes.ts";
+
+/** A result that is there at once, or will be. A backend that never waits never costs its caller a promise. */
+export type Awaitable<T> = T | Promise<T>;
+
+/** The questions that lowering asks. The answers need no device. */
+export interface Capabilities {
+  /** A node that needs a kind of call that the backend lacks is interpreted. `pointwise` and `copy` are required. */
+  supportsCall(kind: KernelKind): boolean;
+  supportsFormula(formula: Formula): boolean;
+  /** The type in which buffers hold elements of this type. */
+  storageOf(dtype: DType): DType;
+  /** How the axes of an [N, C, ...spatial] image should lie, from outermost to innermost. */
+  imageOrder(rank: number): readonly number[];
+  /** Whether the input of a convolution with constant weights should have room for its padding. */
+  wantsMargins(conv: ConvShape): boolean;
+  /** The contiguous elements that a kernel handles at once. */
+  readonly lanes: number;
+}
+
+/** A call of a program, as a watcher sees it. */
+export interface WatchedCall {
+  readonly kind: string;
+  /** The name of a kernel. */
+  readonly name?: string;
+  readonly nodes?: readonly Origin[];
+}
+
+/** Is told when each call begins and ends. The calls of a body lie within the call of its node. */
+export interface Watcher {
+  begin(): void;
+  /** `flops` is undefined for a call that had nothing to do at this run's sizes. */
+  end(call: WatchedCall, flops: number | undefined): void;
+}
+
+/**
+ * A plan that a backend has made ready to run. The runtime does the host calls of its outline, and asks the program
+ * for the rest, by their places in the segment that it has bound.
+ */
+export interface Program {
+  readonly outline: Outline;
+  /** Finds memory for a segment. A run binds its segments in order, and passes the same object for the same sizes. */
+  bind(segment: number, sizes: Sizes): void;
+  /** Runs the device calls from `first` up to `end`. */
+  run(first: number, end: number, watcher?: Watcher): Awaitable<void>;
+  /** The tensor has the type and shape of the call's view, and is read before this returns. */
+  upload(call: number, tensor: Tensor): void;
+  /** Gives a new tensor. */
+  download(call: number): Awaitable<Tensor>;
+}
+
+export interface Backend {
+  readonly capabilities: Capabilities;
+  /** The threads of the host that it computes on. */
+  readonly threads: number;
+  compile(plan: Plan): Awaitable<Program>;
+  /** Frees the memory and threads of all its programs. */
+  release(): void;
+}
+
+/** Goes on with a result: at once if it is there, and otherwise when it comes. */
+export const andThen = <T, U>(result: Awaitable<T>, next: (value: T) => Awaitable<U>): Awaitable<U> =>
+  result instanceof Promise ? result.then(next) : next(result);
+
+/** The result of a backend that never waits, such as the CPU's. */
+export function withoutWaiting<T>(result: Awaitable<T>): T {
+  if (result instanceof Promise) throw new TypeError("a backend that was to answer at once gave a promise");
+  return result;
+}

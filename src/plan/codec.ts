@@ -1,0 +1,118 @@
+/**
+ * Turns a plan, or a backend's form of one, into text and back, so that it can be stored or posted to a worker. Weights
+ * are lazy and may be large, so they stay apart, in a table.
+ *
+ * The text is a JSON list with a row for each object, after the rows of all that it holds. A row refers to another as
+ * `[index]`. So what is shared, such as a buffer or a part of a formula, is written once and comes back shared.
+ */
+import * as D from "../dims/index.ts";
+import { Model } from "../graph/model.ts";
+import { Weight } from "../tensor/weight.ts";
+import { type GraphData, graphData, graphFrom } from "./graph-data.ts";
+
+export interface Encoded {
+  readonly text: string;
+  readonly weights: readonly Weight[];
+}
+
+/** A value that JSON has, a reference to a row, or null for `undefined`. */
+type Item = string | number | boolean | null | readonly [row: number];
+
+type Row =
+  | readonly ["list", readonly Item[]]
+  | readonly ["object", Readonly<Record<string, Item>>]
+  | readonly ["map" | "graph", Item]
+  | readonly ["number" | "bigint", string]
+  | readonly ["weight" | "bytes", index: number]
+  | readonly ["symbol", name: string, kind: D.SymbolKind]
+  | readonly ["operation", D.Operation, args: readonly Item[]]
+  | readonly ["sum", terms: readonly (readonly [coefficient: number, atoms: readonly Item[]])[]];
+
+class Encoder {
+  readonly rows: Row[] = [];
+  readonly weights: Weight[] = [];
+  /** By object, or for a dim by its key. */
+  private readonly indices = new Map<unknown, number>();
+
+  item(value: unknown): Item {
+    if (value === undefined) return null;
+    if (typeof value === "string" || typeof value === "boolean") return value;
+    if (typeof value === "number" && Number.isFinite(value) && !Object.is(value, -0)) return value;
+    const key = value instanceof D.Expression ? value.key : Object.is(value, -0) ? "-0" : value;
+    const index = this.indices.get(key) ?? this.rows.push(this.row(value)) - 1;
+    this.indices.set(key, index);
+    return [index];
+  }
+
+  private items(values: readonly unknown[]): Item[] {
+    return Array.from(values, (value) => this.item(value));
+  }
+
+  private row(value: unknown): Row {
+    if (typeof value === "number") return ["number", Object.is(value, -0) ? "-0" : String(value)];
+    if (typeof value === "bigint") return ["bigint", String(value)];
+    if (Array.isArray(value)) return ["list", this.items(value)];
+    if (value instanceof D.Expression) return this.dimRow(value);
+    if (value instanceof Weight) return ["weight", this.weights.push(value) - 1];
+    if (value instanceof Map) return ["map", this.item([...value])];
+    if (value instanceof Model) return ["graph", this.item(graphData(value))];
+    if (value instanceof Uint8Array) {
+      const weight = Weight.ofBytes("uint8", [value.length], (start, length) => value.subarray(start, start + length));
+      return ["bytes", this.weights.push(weight) - 1];
+    }
+    if (Object.getPrototypeOf(value) !== Object.prototype) throw new TypeError(`a plan cannot hold ${value}`);
+    const fields = Object.entries(value as object).filter(([, field]) => field !== undefined);
+    return ["object", Object.fromEntries(fields.map(([name, field]) => [name, this.item(field)]))];
+  }
+
+  private dimRow(dim: D.Expression): Row {
+    const atom = D.asAtom(dim);
+    if (atom?.kind === "symbol") return ["symbol", atom.symbol.name, atom.symbol.kind];
+    if (atom) return ["operation", atom.kind, this.items(atom.args)];
+    return ["sum", D.structureOf(dim).map(({ coefficient, atoms }) => [coefficient, this.items(atoms.map(D.ofAtom))])];
+  }
+}
+
+export function encode(data: unknown): Encoded {
+  const encoder = new Encoder();
+  encoder.item([data]);
+  return { text: JSON.stringify(encoder.rows), weights: encoder.weights };
+}
+
+/** A symbol that is not an input's size comes back as a new one of its kind. */
+export function decode({ text, weights }: Encoded): unknown {
+  const values: unknown[] = [];
+  const read = (item: Item) => (Array.isArray(item) ? values[item[0]] : (item ?? undefined));
+  const dims = (items: readonly Item[]) => items.map(read) as D.Dim[];
+  function valueOfRow(row: Row): unknown {
+    switch (row[0]) {
+      case "list":
+        return row[1].map(read);
+      case "object": {
+        const fields: Record<string, unknown> = row[1];
+        for (const name in fields) fields[name] = read(row[1][name]);
+        return fields;
+      }
+      case "map":
+        return new Map(read(row[1]) as [unknown, unknown][]);
+      case "graph":
+        return graphFrom(read(row[1]) as GraphData);
+      case "number":
+        return Number(row[1]);
+      case "bigint":
+        return BigInt(row[1]);
+      case "weight":
+        return weights[row[1]];
+      case "bytes":
+        return new Uint8Array(weights[row[1]].read());
+      case "symbol":
+        return row[2] === "input" ? D.symbol(row[1]) : D.fresh(row[2]);
+      case "operation":
+        return D.APPLY[row[1]](dims(row[2]));
+      case "sum":
+        return D.sum(row[1].map(([coefficient, atoms]) => D.mul(coefficient, ...dims(atoms))));
+    }
+  }
+  for (const row of JSON.parse(text) as Row[]) values.push(valueOfRow(row));
+  return (values.at(-1) as unknown[])[0];
+}

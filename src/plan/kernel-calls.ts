@@ -1,0 +1,289 @@
+/** What a backend's kernels can be asked to do. Each spec says what to compute, and nothing of how. */
+import type { Dim } from "../dims/index.ts";
+import type { Formula } from "../tensor/formula.ts";
+import type { View } from "./buffers.ts";
+
+/** A formula over views that have been broadcast to the output's shape. */
+export interface Pointwise {
+  readonly formula: Formula;
+  readonly inputs: readonly View[];
+}
+
+/** What is done to each result before it is stored. The result is input number `inputs.length` of the formula. */
+export type Epilogue = Pointwise;
+
+export interface PointwiseSpec extends Pointwise {
+  readonly output: View;
+}
+
+/** Both views have one shape and one type. */
+export interface CopySpec {
+  readonly input: View;
+  readonly output: View;
+}
+
+/** output[i] = start + i * step, as int64. `start` and `step` fit 32 bits. */
+export interface ProgressionSpec {
+  readonly count: Dim;
+  readonly start: Dim;
+  readonly step: Dim;
+  /** Brings each value into [0, size), by starting over at an end or by turning round there. */
+  readonly within?: { readonly size: Dim; readonly mode: "wrap" | "reflect" };
+  readonly output: View;
+}
+
+export interface MatmulSpec {
+  /** [...batch, M, K] */
+  readonly a: View;
+  /** [...batch, K, N] */
+  readonly b: View;
+  readonly output: View;
+  readonly epilogue?: Epilogue;
+}
+
+/** Operands of bytes have their zero points taken off, and are summed exactly, in int32. */
+export interface ZeroPoints {
+  /** Of the first operand, to which it broadcasts. It is 0 if absent. */
+  readonly inputZero?: View;
+  /** Of the second operand. A view broadcasts to the output. */
+  readonly weightZero: View | number;
+}
+
+/** The batch axes of `a` and `b` have yet to be broadcast to the output's. */
+export interface IntegerMatmulSpec extends Required<MatmulSpec>, ZeroPoints {}
+
+/** output[...rows, n] = epilogue(Σ a[...rows, d] * (field d of column n - zero) * scale) */
+export interface BlockMatmulSpec {
+  readonly a: View;
+  /** [word, n] of int32. A word holds fields of `bits` bits, from its low end up. */
+  readonly words: View;
+  /** [block, n] */
+  readonly scales: View;
+  /** [block, n] of uint8 or floats. Without it, zero is the middle of a field's range. */
+  readonly zeros?: View;
+  /** If given, a field picks one of these levels in place of `field - zero`, and each byte holds its high field first. */
+  readonly levels?: readonly number[];
+  readonly bits: number;
+  /** Fields in a column, and in a block. Both fill whole words. */
+  readonly depth: number;
+  readonly blockSize: number;
+  readonly output: View;
+  readonly epilogue: Epilogue;
+}
+
+/** Each list has an entry for each spatial axis. Tap t of output o is input o * stride - padBefore + t * dilation. */
+export interface Sliding {
+  readonly window: readonly number[];
+  readonly strides: readonly number[];
+  readonly dilations: readonly number[];
+  /** Never negative. */
+  readonly padsBefore: readonly Dim[];
+}
+
+export interface ConvSpec extends Omit<Sliding, "window"> {
+  /** [N, C, ...spatial] */
+  readonly input: View;
+  /** The whole of a buffer that holds only the input, and room for its padding. The call may write zeros there. */
+  readonly room?: View;
+  /** [O, C / groups, ...window], all static. */
+  readonly weights: View;
+  readonly output: View;
+  readonly groups: number;
+  readonly epilogue?: Epilogue;
+}
+
+export interface IntegerConvSpec extends Required<Omit<ConvSpec, "room">>, ZeroPoints {}
+
+export interface PoolSpec extends Sliding {
+  readonly operation: "max" | "average";
+  readonly input: View;
+  readonly output: View;
+  readonly padsAfter: readonly Dim[];
+  /** Whether an average counts padding. It never counts what lies beyond that. */
+  readonly countPadding: boolean;
+}
+
+/** output = epilogue(weights(softmax(scores(queries × keys))) × values) */
+export interface AttentionSpec {
+  /** [...batch, query, feature], with a fixed number of features. */
+  readonly queries: View;
+  /** [...batch, feature, key] */
+  readonly keys: View;
+  /** [...batch, key, channel], with a fixed number of channels. */
+  readonly values: View;
+  /** Both are over [...batch, query, key], and give floats. */
+  readonly scores: Epilogue;
+  readonly weights: Epilogue;
+  /** [...batch, query, channel] */
+  readonly output: View;
+  readonly epilogue: Epilogue;
+}
+
+/** A reduction of floats, in any order. */
+export interface ReduceSpec {
+  readonly operation: "sum" | "mean" | "max" | "min" | "prod";
+  readonly input: View;
+  readonly axes: readonly number[];
+  /** Keeps the reduced axes, as 1. */
+  readonly output: View;
+}
+
+export interface SoftmaxSpec {
+  readonly input: View;
+  readonly axis: number;
+  readonly log: boolean;
+  readonly output: View;
+}
+
+/** output = epilogue(d / √(mean(d²) + epsilon)), where d is the input, less its mean if `subtractMean` is set. */
+export interface NormaliseSpec {
+  readonly input: View;
+  readonly axes: readonly number[];
+  readonly epsilon: number;
+  readonly subtractMean: boolean;
+  readonly output: View;
+  readonly epilogue?: Epilogue;
+}
+
+/** Running totals, one element after another. */
+export interface ScanSpec {
+  readonly operation: "sum" | "prod" | "max" | "min";
+  readonly input: View;
+  readonly axes: readonly number[];
+  /** Which totals are stored: the one before each element, the one after each, or the last, in axes of size 1. */
+  readonly keeps: "before" | "after" | "last";
+  readonly output: View;
+}
+
+/** The largest or the smallest elements along an axis, in order. Of equal elements, the first that is met wins. */
+export interface RankSpec {
+  readonly input: View;
+  readonly axis: number;
+  readonly largest: boolean;
+  /** Whether NaN beats every number, or loses to it. */
+  readonly nanWins: boolean;
+  readonly fromEnd: boolean;
+  /** As many as these have room for, which the input must be able to fill. */
+  readonly values: View;
+  readonly positions: View;
+}
+
+/** Indices into one axis. A negative one counts from the end, and one that is out of range fails the run. */
+export interface Lookup {
+  readonly indices: View;
+  readonly extent: Dim;
+  readonly stride: Dim;
+}
+
+/** Each element lies where `base` has it, plus each lookup's index times its stride. All the views have one shape. */
+export interface Indexed {
+  readonly base: View;
+  readonly lookups: readonly Lookup[];
+}
+
+export interface GatherSpec {
+  readonly input: Indexed;
+  readonly output: View;
+}
+
+/** Writes in row-major order, so that of two updates of one element the later wins. */
+export interface ScatterSpec {
+  readonly updates: View;
+  readonly output: Indexed;
+  /** A formula of the old element and the update. Without it, the update replaces the element. */
+  readonly combine?: Formula;
+}
+
+/** An axis of `size` inputs that is resampled to `length` outputs. */
+export interface Resampling {
+  readonly size: Dim;
+  readonly length: Dim;
+}
+
+/** indices[i] = rounding((i + before) / scale - after), kept within [0, last]. It is worked out in float32. */
+export interface NearestSamplesSpec extends Resampling {
+  readonly scale: readonly [top: Dim, bottom: Dim];
+  readonly before: number;
+  readonly after: number;
+  readonly rounding: "floor" | "ceil" | "round_prefer_floor" | "round_prefer_ceil";
+  readonly last: Dim;
+  readonly indices: View;
+}
+
+/** For each output, the inputs that it blends and their weights. Both views are [output, tap]. */
+export interface Samples {
+  readonly indices: View;
+  readonly weights: View;
+}
+
+/** Output i lies at (start + i * step) / divisor among the inputs. A linear filter has two taps, and a cubic one four. */
+export interface FilterSamplesSpec extends Resampling, Samples {
+  readonly start: Dim;
+  readonly step: Dim;
+  readonly divisor: Dim;
+  /** The coefficient of Keys' cubic convolution. Without one the filter is linear. */
+  readonly cubic?: number;
+  /** Whether a tap outside the input is left out, or reads the edge. */
+  readonly excludeOutside: boolean;
+}
+
+/** output[…, i, …] = Σ weights[i, tap] * input[…, indices[i, tap], …] */
+export interface BlendSpec extends Samples {
+  readonly input: View;
+  readonly axis: number;
+  readonly output: View;
+}
+
+/** One part of a recurrent step: it multiplies state `source` by the weights, and then sets states, in order. */
+export interface RecurrenceStage {
+  readonly source: number;
+  /** [directions, gates * hidden, hidden], all static. */
+  readonly weights: View;
+  /** A formula's inputs are the states, the operands, and the sums of each gate. */
+  readonly updates: readonly { readonly state: number; readonly formula: Formula }[];
+}
+
+export interface RecurrenceSpec {
+  /** For each direction. */
+  readonly backwards: readonly boolean[];
+  /** Each view is [directions, batch, hidden]. A state starts as 0 by default, and an empty sequence leaves 0. */
+  readonly states: readonly { readonly initial?: View; readonly final?: View }[];
+  /** Shaped like the output. */
+  readonly operands: readonly View[];
+  readonly stages: readonly RecurrenceStage[];
+  /** Sets a state before each step, from state 0, its least element in the whole batch, and its greatest. */
+  readonly ranged?: { readonly state: number; readonly formula: Formula };
+  /** [batch]. A length that is negative, or more than the steps, fails the run. */
+  readonly lengths?: View;
+  /** [directions, batch, steps, hidden]: state 0 after each step, and 0 past the end of a sequence. */
+  readonly output: View;
+}
+
+export interface KernelSpecs {
+  pointwise: PointwiseSpec;
+  copy: CopySpec;
+  progression: ProgressionSpec;
+  matmul: MatmulSpec;
+  integerMatmul: IntegerMatmulSpec;
+  blockMatmul: BlockMatmulSpec;
+  conv: ConvSpec;
+  integerConv: IntegerConvSpec;
+  pool: PoolSpec;
+  attention: AttentionSpec;
+  reduce: ReduceSpec;
+  softmax: SoftmaxSpec;
+  normalise: NormaliseSpec;
+  scan: ScanSpec;
+  rank: RankSpec;
+  gather: GatherSpec;
+  scatter: ScatterSpec;
+  nearestSamples: NearestSamplesSpec;
+  filterSamples: FilterSamplesSpec;
+  blend: BlendSpec;
+  recurrence: RecurrenceSpec;
+}
+
+export type KernelKind = keyof KernelSpecs;
+
+/** A spec with its kind. */
+export type KernelWork = { [Kind in KernelKind]: { readonly kind: Kind } & KernelSpecs[Kind] }[KernelKind];

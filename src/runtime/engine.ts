@@ -1,0 +1,80 @@
+/** A backend together with the interpreter, which takes the nodes that the backend has no kernels for. */
+import type { Model } from "../graph/model.ts";
+import { bodiesOf } from "../graph/op.ts";
+import { driveBodies } from "../interpreter/bodies.ts";
+import { Interpreter } from "../interpreter/interpreter.ts";
+import { detachedBody } from "../lower/bodies.ts";
+import { Variants } from "../lower/variants.ts";
+import { type Awaitable, andThen, type Backend, type Program, type Watcher } from "../plan/backend.ts";
+import { type BodyPlan, type NodeCall, nodeOf, type Plan } from "../plan/plan.ts";
+import { accepts, type Inputs } from "../plan/sizes.ts";
+import type { Value } from "../tensor/value.ts";
+import type { Host, NodeRunner } from "./execution.ts";
+import { Runner } from "./runner.ts";
+
+type BodyRunner = (inputs: readonly Value[], captures: readonly Value[]) => Awaitable<Value[]>;
+
+export class Engine implements Host {
+  watcher?: Watcher;
+  private readonly programs = new WeakMap<Plan, Program>();
+  /** The turn that each loop under way is on, which seeded random ops read. */
+  private readonly turns: number[] = [];
+
+  constructor(readonly backend: Backend) {}
+
+  /** Compiles a plan once. After a failure, the next call tries again. */
+  compile(plan: Plan): Awaitable<Program> {
+    return (
+      this.programs.get(plan) ??
+      andThen(this.backend.compile(plan), (program) => {
+        this.programs.set(plan, program);
+        return program;
+      })
+    );
+  }
+
+  /** Runs a graph through its variants, each of which is compiled when a run first needs it. */
+  runnerFor(variants: Pick<Variants, "hasSwitches" | "planFor">): Runner {
+    const programFor = (inputs: Inputs) => this.compile(variants.planFor(inputs));
+    return new Runner({ hasSwitches: variants.hasSwitches, programFor }, this);
+  }
+
+  runnerOf(call: NodeCall): NodeRunner {
+    const { graph, bodies } = call;
+    const node = nodeOf(call);
+    const interpreter = new Interpreter(graph.functions, this.turns);
+    if (bodies.length === 0) return (inputs) => interpreter.runNode(graph, node, inputs);
+    const runners = new Map<Model, BodyRunner>();
+    const runnerOf = (body: Model): BodyRunner => {
+      // Such a body's facts are incomplete, and the interpreter will name what is wrong.
+      if (body.contradiction !== undefined) return (inputs, captures) => interpreter.run(body, inputs, captures);
+      return this.bodyRunner(body, bodies[bodiesOf(node.op).indexOf(body)], graph.functions);
+    };
+    return (values) => {
+      const captures = values.slice(node.inputs.length) as Value[];
+      const steps = interpreter.beginNode(graph, node, values.slice(0, node.inputs.length), captures);
+      return driveBodies(steps, ({ body, inputs }) => {
+        const run = runners.get(body) ?? runnerOf(body);
+        runners.set(body, run);
+        return run(inputs, captures);
+      });
+    };
+  }
+
+  /** Runs a body by the plan that its call holds. Inputs that this does not accept get a variant of their own. */
+  private bodyRunner(body: Model, ready: BodyPlan | undefined, functions: Model["functions"]): BodyRunner {
+    const detach = () => {
+      const { graph, captures } = detachedBody(body, functions);
+      return { variants: new Variants(graph, this.backend.capabilities), captures };
+    };
+    let detached = ready ? undefined : detach();
+    const planFor = (inputs: Inputs) => {
+      if (ready && accepts(ready.plan, inputs)) return ready.plan;
+      detached ??= detach();
+      return detached.variants.planFor(inputs);
+    };
+    const slots = (ready ?? detached)?.captures ?? [];
+    const runner = this.runnerFor({ hasSwitches: detached?.variants.hasSwitches ?? false, planFor });
+    return (inputs, captures) => runner.run([...inputs, ...slots.map((slot) => captures[slot])]);
+  }
+}

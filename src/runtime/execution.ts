@@ -1,0 +1,230 @@
+/**
+ * Runs a program: it binds each segment's sizes, does the host calls, and leaves the rest to the program. What each run
+ * repeats is kept free of closures and lists, which allocate.
+ */
+import * as D from "../dims/index.ts";
+import { present } from "../errors.ts";
+import type { Awaitable, Program, Watcher } from "../plan/backend.ts";
+import { expiringValues } from "../plan/liveness.ts";
+import {
+  callsOf,
+  type DeviceCall,
+  type HostCall,
+  isHostCall,
+  type KnownCall,
+  type NodeCall,
+  type Segment,
+  type SymbolSource,
+  type Transfer,
+  type ValueId,
+} from "../plan/plan.ts";
+import { type Inputs, Sizes } from "../plan/sizes.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import { copyValue, type Value } from "../tensor/value.ts";
+import { Weight } from "../tensor/weight.ts";
+import { BoundedCache, type CacheEntry } from "./bounded-cache.ts";
+
+/** Runs the node of a call on its inputs and captures. */
+export type NodeRunner = (inputs: Inputs) => Awaitable<Inputs>;
+
+/** What the executions of one session share. */
+export interface Host {
+  /** While set, each call runs by itself, and is shown to this. */
+  watcher?: Watcher;
+  /** A stored program has no such calls, and so does without the interpreter. */
+  runnerOf?(call: NodeCall): NodeRunner;
+}
+
+/** One host call, or the device calls between two. */
+interface Batch {
+  readonly first: number;
+  readonly end: number;
+  readonly call?: HostCall;
+  /** The host values that are not needed afterwards. */
+  readonly expiring: readonly ValueId[];
+  runNode?: NodeRunner;
+}
+
+/** A segment at one set of sizes. */
+interface BoundSegment {
+  readonly sizes: Sizes;
+  /** The results of the calls that depend on the sizes alone. */
+  readonly kept: Map<HostCall, Inputs>;
+}
+
+interface SegmentState {
+  readonly segment: Segment<DeviceCall>;
+  readonly batches: readonly Batch[];
+  /** The sizes that this segment and those before it bind. */
+  readonly deciding: readonly SymbolSource[];
+  readonly recent: BoundedCache<BoundSegment>;
+}
+
+function batchesOf({ calls }: Segment<DeviceCall>, expiring: ReadonlyMap<HostCall, readonly ValueId[]>): Batch[] {
+  const batches: Batch[] = [];
+  for (const [index, call] of calls.entries()) {
+    const end = index + 1;
+    if (isHostCall(call)) batches.push({ first: index, end, call, expiring: expiring.get(call) ?? [] });
+    else if (index === 0 || isHostCall(calls[index - 1])) batches.push({ first: index, end, expiring: [] });
+    else batches.push({ ...present(batches.pop()), end });
+  }
+  return batches;
+}
+
+/** It serves one run at a time. */
+export class Execution {
+  private readonly segments: readonly SegmentState[];
+  /** For each output, whether it is a new copy from the device, which the caller can have as it is. */
+  private readonly isUnshared: readonly boolean[];
+  /** The host values of the run in hand. */
+  private values: (Value | undefined)[] = [];
+  private bound?: BoundSegment;
+
+  constructor(
+    readonly program: Program,
+    private readonly host: Host,
+  ) {
+    const { outline } = program;
+    const expiring = expiringValues(outline);
+    this.segments = outline.segments.map((segment, index) => ({
+      segment,
+      batches: batchesOf(segment, expiring),
+      deciding: outline.segments.slice(0, index + 1).flatMap(({ binds }) => binds),
+      recent: new BoundedCache(),
+    }));
+    const hostCalls = callsOf(outline).filter(isHostCall);
+    const downloads = new Set(hostCalls.flatMap((call) => (call.kind === "download" ? call.value : [])));
+    this.isUnshared = outline.outputs.map((value) => downloads.delete(value));
+  }
+
+  /** The program must accept the inputs. They are not read once this has returned, even if the results come later. */
+  run(inputs: Inputs): Awaitable<Value[]> {
+    const ports = this.program.outline.inputs;
+    for (let slot = 0; slot < ports.length; slot++) {
+      const port = ports[slot];
+      if (port) this.values[port.value] = inputs[slot];
+    }
+    let outputs: Awaitable<Value[]> | undefined;
+    try {
+      outputs = this.runFrom(0, 0);
+      if (Array.isArray(outputs)) return outputs;
+      this.values = this.values.map((value) => value && copyValue(value));
+      return outputs.finally(this.forgetValues);
+    } finally {
+      if (!(outputs instanceof Promise)) this.forgetValues();
+    }
+  }
+
+  private readonly forgetValues = (): void => {
+    this.values.fill(undefined);
+  };
+
+  private runFrom(firstSegment: number, firstBatch: number): Awaitable<Value[]> {
+    for (let segment = firstSegment, batch = firstBatch; segment < this.segments.length; segment++, batch = 0) {
+      const { batches } = this.segments[segment];
+      if (batch === 0) this.bind(segment);
+      while (batch < batches.length) {
+        const pending = this.runBatch(batches[batch++]);
+        if (pending) return this.resumeAfter(pending, segment, batch);
+      }
+    }
+    return this.program.outline.outputs.map(this.takeOutput);
+  }
+
+  private resumeAfter(pending: Promise<void>, segment: number, batch: number): Promise<Value[]> {
+    return pending.then(() => this.runFrom(segment, batch));
+  }
+
+  private readonly takeOutput = (id: ValueId, slot: number): Value => {
+    const value = this.values[id] as Value;
+    return this.isUnshared[slot] ? value : copyValue(value);
+  };
+
+  private sizeAt({ value, axis }: SymbolSource): number {
+    return (this.values[value] as Tensor).shape[axis];
+  }
+
+  private bind(index: number): void {
+    const state = this.segments[index];
+    let entry = state.recent.start();
+    for (const source of state.deciding) entry = entry.after(this.sizeAt(source));
+    this.bound = entry.value ?? this.checkSizes(state, entry);
+    this.program.bind(index, this.bound.sizes);
+  }
+
+  private checkSizes({ segment, deciding, recent }: SegmentState, entry: CacheEntry<BoundSegment>): BoundSegment {
+    recent.countMiss();
+    const keyOf = ({ symbol }: SymbolSource) => present(D.asSymbol(symbol)).key;
+    const sizes = new Sizes(new Map(deciding.map((source) => [keyOf(source), this.sizeAt(source)])));
+    sizes.check(segment.guards);
+    entry.value = { sizes, kept: new Map() };
+    return entry.value;
+  }
+
+  /** Returns a promise only if the work goes on after it returns. */
+  private runBatch(batch: Batch): Awaitable<void> {
+    const { watcher } = this.host;
+    if (!batch.call) return this.program.run(batch.first, batch.end, watcher);
+    watcher?.begin();
+    const results = this.resultsOf(batch, batch.call);
+    return results instanceof Promise ? this.finishLater(batch, results) : this.finish(batch, results);
+  }
+
+  private finishLater(batch: Batch, results: Promise<Tensor | Inputs | undefined>): Promise<void> {
+    return results.then((values) => this.finish(batch, values));
+  }
+
+  private finish({ call, expiring }: Batch, results: Tensor | Inputs | undefined): void {
+    const { values } = this;
+    const done = call as HostCall;
+    if ("outputs" in done) {
+      const outputs = results as Inputs;
+      if (done.dependsOnSizesOnly) this.bound?.kept.set(done, outputs);
+      for (let slot = 0; slot < done.outputs.length; slot++) values[done.outputs[slot]] = outputs[slot];
+    } else if (results) values[done.value] = results as Tensor;
+    for (const value of expiring) values[value] = undefined;
+    this.host.watcher?.end(done, 0);
+  }
+
+  private resultsOf(batch: Batch, call: HostCall): Awaitable<Tensor | Inputs | undefined> {
+    switch (call.kind) {
+      case "upload":
+        this.program.upload(batch.first, this.tensorFor(call));
+        return undefined;
+      case "download":
+        return this.program.download(batch.first);
+      case "known":
+        return this.knownTensor(call);
+      default:
+        return this.bound?.kept.get(call) ?? this.runNode(batch, call);
+    }
+  }
+
+  private runNode(batch: Batch, call: NodeCall): Awaitable<Inputs> {
+    batch.runNode ??= present(this.host.runnerOf?.(call));
+    return batch.runNode(call.inputs.map((value) => (value === undefined ? undefined : this.values[value])));
+  }
+
+  private knownTensor(call: KnownCall): Tensor {
+    const { sizes, kept } = this.bound as BoundSegment;
+    const earlier = kept.get(call);
+    if (earlier) return earlier[0] as Tensor;
+    const { contents, shape, dtype } = call;
+    const tensor =
+      contents instanceof Weight ? contents.tensor() : Tensor.from(contents.map(sizes.of), shape.map(sizes.of), dtype);
+    kept.set(call, [tensor]);
+    return tensor;
+  }
+
+  /** A value whose shape contradicts the inferred one would be written past its place, so it stops the run. */
+  private tensorFor({ value, view }: Transfer): Tensor {
+    const { sizes } = this.bound as BoundSegment;
+    const tensor = this.values[value];
+    let fits = tensor instanceof Tensor && tensor.dtype === view.dtype && tensor.rank === view.shape.length;
+    for (let axis = 0; fits && axis < view.shape.length; axis++) {
+      fits = (tensor as Tensor).shape[axis] === sizes.of(view.shape[axis]);
+    }
+    if (fits) return tensor as Tensor;
+    throw new Error(`a value is ${tensor}, where analysis said ${view.dtype}[${view.shape.map(sizes.of).join(", ")}]`);
+  }
+}

@@ -1,0 +1,67 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { matmul } from "../../../src/backends/cpu/generators/product.ts";
+import { range } from "../../../src/tensor/shape.ts";
+import { Tensor } from "../../../src/tensor/tensor.ts";
+import { assertClose } from "../../support/close.js";
+import { seededTensor, shapes, shapesBroadcastingTo } from "../../support/tensors.js";
+import { biasAndResidual } from "./epilogue.js";
+import { Bench, styles, tabulate } from "./harness.js";
+
+function check(style, a, b, { constant = false, fused = false } = {}) {
+  const bench = new Bench(style);
+  const shape = a.shape.with(-1, b.shape.at(-1));
+  const { epilogue, finish = (sum) => sum } = fused ? biasAndResidual(bench, shape, shape.length - 1) : {};
+  const output = bench.output("float32", shape);
+  matmul(bench.schedule, { a: bench.input(a), b: bench.input(b, { constant }), output, epilogue });
+  const terms = range(a.shape.at(-1));
+  const dot = (index) => terms.reduce((sum, d) => sum + a.get(...index.with(-1, d)) * b.get(...index.with(-2, d)), 0);
+  const expected = tabulate(shape, (index) => finish(dot(index), index));
+  assertClose(bench.result(output), expected, { atol: 1e-6 * (terms.length + 1) });
+}
+
+test("matmul equals the plain loops", () => {
+  const batches = shapes({ maxRank: 2, maxSize: 3 }).chain((batch) =>
+    fc.tuple(fc.constant(batch), shapesBroadcastingTo(batch), shapesBroadcastingTo(batch)),
+  );
+  const options = fc.record({ constant: fc.boolean(), fused: fc.boolean() });
+  fc.assert(
+    fc.property(styles, batches, fc.nat(10), fc.nat(9), fc.nat(45), options, (style, [batch, p, q], m, d, n, how) => {
+      const a = seededTensor([...p, m, d]).broadcastTo([...batch, m, d]);
+      check(style, a, seededTensor([...q, d, n], { seed: 2 }).broadcastTo([...batch, d, n]), how);
+    }),
+  );
+});
+
+test.each([
+  [1, 300, 301],
+  [2, 2100, 70],
+  [3, 2100, 70],
+  [263, 3, 270],
+  [9, 2100, 35],
+])("a %i by %i by %i product spans several blocks", (m, d, n) => {
+  for (const symbolic of ["nothing", "extents"]) {
+    check({ symbolic }, seededTensor([m, d]), seededTensor([d, n], { seed: 2 }), { fused: true });
+  }
+});
+
+test("NaN and infinity reach only their own row and column", () => {
+  const a = Tensor.from([Number.NaN, 1, 0, 2, Infinity, 1], [3, 2]);
+  check({}, a, Tensor.from([1, -Infinity, 0, 2, 3, 4], [2, 3]));
+});
+
+test("equal products share a kernel, and a constant is packed once", () => {
+  const bench = new Bench({ symbolic: "extents" });
+  const b = bench.input(seededTensor([5, 16]), { constant: true });
+  const outputs = [1, 2].map((seed) => {
+    const output = bench.output("float32", [3, 16], { fixed: [1] });
+    matmul(bench.schedule, { a: bench.input(seededTensor([3, 5], { seed }), { fixed: [1] }), b, output });
+    return output;
+  });
+  const { launches } = bench.schedule;
+  const written = launches.map(({ args }) => args.find(({ kind }) => kind === "write").buffer);
+  expect(launches.map(({ kernel }) => kernel.name)).toEqual(["copy", "matmul", "matmul"]);
+  expect(launches[1].kernel).toBe(launches[2].kernel);
+  expect(written[0].constant).toBe(true);
+  expect(written[2]).toBe(outputs[1].buffer);
+});
