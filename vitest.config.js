@@ -2,6 +2,12 @@ import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
 export default defineConfig({
+  plugins: [
+    {
+      name: "c-as-text",
+      transform: (text, path) => (path.endsWith(".c") ? `export default ${JSON.stringify(text)};` : undefined),
+    },
+  ],
   test: {
     env: { XDG_CACHE_HOME: fileURLToPath(new URL("node_modules/.cache", import.meta.url)) },
     maxWorkers: "100%",

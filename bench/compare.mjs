@@ -68,7 +68,13 @@ async function importInputs(folder) {
   const parts = ["formats/load", "formats/values/inputs", "verify/inputs", "ort/tensors", "analysis/index"];
   const contents = parts.map((part) => `export * from "../src/${part}.ts";`).join("\n");
   const outfile = join(folder, "inputs.cjs");
-  await build({ stdin: { contents, resolveDir: dirname(self) }, bundle: true, platform: "node", outfile });
+  await build({
+    stdin: { contents, resolveDir: dirname(self) },
+    bundle: true,
+    platform: "node",
+    loader: { ".c": "text" },
+    outfile,
+  });
   return (await import(pathToFileURL(outfile))).default;
 }
 

@@ -8,7 +8,10 @@ import { build } from "esbuild";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 
+const loader = { ".c": "text" };
+
 const forNode = {
+  loader,
   absWorkingDir: root,
   bundle: true,
   platform: "node",
@@ -98,6 +101,7 @@ const browser = await build({
   bundle: true,
   splitting: true,
   format: "esm",
+  loader,
   platform: "browser",
   target: "es2023",
   minify: true,

@@ -14,7 +14,6 @@ import { type ComparisonOptions, readComparison, withComparisonOptions } from ".
 import { collectNames, MODEL_FIRST, modelCommand } from "../define.ts";
 import { besideModel, sourceOf, write, writeText } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
-import { tuneForShortRun } from "../start-up.ts";
 import { answerNo, note, report } from "../terminal.ts";
 
 interface Options extends ModelOptions, ComparisonOptions, Omit<RuleSelection, "passes"> {
@@ -58,7 +57,6 @@ async function optimizeFile(path: string, options: Options): Promise<void> {
     throw new InputError(`--report writes a web page, so end ${quote(options.report)} in .html`);
   }
   if (options.output !== undefined) encoderFor(options.output);
-  if (!options.verify) tuneForShortRun();
   const source = await openModel(path, options);
   const input = sourceOf(source, path);
   const target = options.check ? undefined : (options.output ?? defaultOutput(path));

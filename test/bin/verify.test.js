@@ -49,7 +49,7 @@ test("a wrong rule is named, and no file is written", async () => {
     import("./bin/main.ts");`;
   const [planted, output] = ["planted.cjs", "out.onnx"].map((name) => join(scratch(), name));
   const stdin = { contents, resolveDir: ROOT };
-  await build({ stdin, outfile: planted, bundle: true, platform: "node", logLevel: "error" });
+  await build({ stdin, outfile: planted, bundle: true, platform: "node", loader: { ".c": "text" }, logLevel: "error" });
   const { status, stdout } = node([planted, "optimize", await unary("Relu"), "--verify", "-o", output]);
   expect([status, existsSync(output)]).toEqual([1, false]);
   expect(stdout).toMatch(/drop-relu is at fault, in patch 1 at node ".*" \(Relu\).*\n\nNo file was written/);

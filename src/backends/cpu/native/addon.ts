@@ -1,8 +1,7 @@
-/**
- * The Node-API addon behind the native device: memory, threads, and the loading of kernel libraries. It declares the
- * few `napi_*` functions that it calls, so building it needs no headers. Threads share work as the wasm device's do.
- */
+/** Builds and loads `addon.c`. */
+import { host } from "#host";
 import { COMMAND } from "../contract.ts";
+import source from "./addon.c";
 
 /** Addresses are plain numbers. A failure gives 0, or for `load` the loader's message. */
 export interface Addon {
@@ -25,244 +24,21 @@ export const STATE_BYTES = 1 << 16;
 
 export const MAX_THREADS = 1024;
 
-export const ADDON_SOURCE = `#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <time.h>
+const DEFINITIONS = {
+  KERNEL: COMMAND.kernel,
+  TASKS: COMMAND.tasks,
+  CHUNK: COMMAND.chunk,
+  ARGUMENT_COUNT: COMMAND.argumentCount,
+  HEADER: COMMAND.headerWords,
+  STATE_BYTES,
+  MAX_THREADS,
+};
 
-typedef void *Env, *Value, *Call;
-int napi_get_cb_info(Env, Call, size_t *, Value *, Value *, void **);
-int napi_get_value_int64(Env, Value, int64_t *);
-int napi_get_value_string_utf8(Env, Value, char *, size_t, size_t *);
-int napi_get_typedarray_info(Env, Value, int *, size_t *, void **, Value *, size_t *);
-int napi_create_int64(Env, int64_t, Value *);
-int napi_create_string_utf8(Env, const char *, size_t, Value *);
-int napi_create_function(Env, const char *, size_t, Value (*)(Env, Call), void *, Value *);
-int napi_set_named_property(Env, Value, const char *, Value);
+const FLAGS = ["-O2", "-pthread", ...Object.entries(DEFINITIONS).map(([name, value]) => `-D${name}=${value}`), "-ldl"];
 
-#if defined(__x86_64__)
-#define RELAX() __builtin_ia32_pause()
-#elif defined(__aarch64__)
-#define RELAX() __asm__ volatile("yield")
-#else
-#define RELAX()
-#endif
+let loaded: Addon | undefined;
 
-enum { KERNEL = ${COMMAND.kernel}, TASKS = ${COMMAND.tasks}, CHUNK = ${COMMAND.chunk}, ARGUMENT_COUNT = ${COMMAND.argumentCount}, HEADER = ${COMMAND.headerWords} };
-enum { HUGE_PAGE = 1 << 21, SPIN_NANOSECONDS = 500000 };
-
-typedef int (*Kernel)(const int64_t *args, intptr_t task, intptr_t scratch);
-typedef struct Library { void *handle; struct Library *next; } Library;
-
-typedef struct {
-  _Alignas(64) atomic_long remaining;
-  _Alignas(64) atomic_long done;
-  _Alignas(64) const Kernel *table;
-  const int64_t *command;
-  intptr_t tickets, scratch, stride;
-  _Alignas(64) atomic_int sleepers;
-  atomic_int failed, stopped, numbered;
-  pthread_mutex_t lock;
-  pthread_cond_t woken;
-  void *mapping;
-  size_t capacity, usable;
-  Library *libraries;
-  int threads, started;
-  pthread_t workers[${MAX_THREADS}];
-} Device;
-_Static_assert(sizeof(Device) <= ${STATE_BYTES}, "the state must fit its room");
-
-static void run_chunk(Device *d, const int64_t *command, int64_t chunk, intptr_t scratch) {
-  Kernel kernel = d->table[command[KERNEL]];
-  int64_t end = (chunk + 1) * command[CHUNK];
-  for (int64_t task = chunk * command[CHUNK]; task < end && task < command[TASKS]; task++)
-    if (kernel(command + HEADER, task, scratch)) d->failed = 1;
+export function loadAddon(): Addon {
+  loaded ??= host.compiler.loadAddon(host.compiler.build(source, FLAGS)) as Addon;
+  return loaded;
 }
-
-/* The command cannot end while a ticket is out, so its fields hold still. */
-static int take_ticket(Device *d, int thread) {
-  long ticket = atomic_fetch_sub(&d->remaining, 1);
-  if (ticket > 0) run_chunk(d, d->command, d->tickets - ticket, d->scratch + thread * d->stride);
-  return ticket > 0;
-}
-
-static int64_t now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
-
-static void *serve(void *device) {
-  Device *d = device;
-  int thread = ++d->numbered;
-  while (!d->stopped) {
-    while (d->remaining > 0 && take_ticket(d, thread)) d->done++;
-    int64_t deadline = now() + SPIN_NANOSECONDS;
-    for (int spin = 1; d->remaining <= 0 && (spin % 64 || now() < deadline); spin++) RELAX();
-    if (d->remaining > 0) continue;
-    pthread_mutex_lock(&d->lock);
-    d->sleepers++;
-    if (d->remaining <= 0 && !d->stopped) pthread_cond_wait(&d->woken, &d->lock);
-    d->sleepers--;
-    pthread_mutex_unlock(&d->lock);
-  }
-  return 0;
-}
-
-static void wake(Device *d) {
-  pthread_mutex_lock(&d->lock);
-  pthread_cond_broadcast(&d->woken);
-  pthread_mutex_unlock(&d->lock);
-}
-
-static void share(Device *d, const int64_t *command, long tickets) {
-  /* If the system refuses a thread, the others take its share. */
-  while (d->started < d->threads - 1)
-    if (pthread_create(&d->workers[d->started], 0, serve, d) == 0) d->started++;
-    else d->threads = d->started + 1;
-  d->command = command;
-  d->tickets = tickets;
-  d->done = 0;
-  d->remaining = tickets;
-  if (d->sleepers) wake(d);
-  while (take_ticket(d, 0)) tickets--;
-  for (int spin = 1; d->done != tickets; spin++)
-    if (spin % 1024) RELAX();
-    else sched_yield();
-}
-
-typedef struct { Value values[6]; int64_t numbers[6]; } Arguments;
-
-static Arguments arguments(Env env, Call call, size_t numbers) {
-  Arguments given = {0};
-  size_t count = 6;
-  napi_get_cb_info(env, call, &count, given.values, 0, 0);
-  for (size_t i = 0; i < numbers; i++) napi_get_value_int64(env, given.values[i], &given.numbers[i]);
-  return given;
-}
-
-static Value number(Env env, int64_t x) {
-  Value value;
-  napi_create_int64(env, x, &value);
-  return value;
-}
-
-static Value call_level(Env env, Call call) {
-#if defined(__x86_64__)
-#define HAS __builtin_cpu_supports
-  __builtin_cpu_init();
-  if (HAS("avx2") && HAS("fma")) return number(env, HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq") ? 2 : 1);
-#endif
-  return number(env, 0);
-}
-
-/* Addresses are set aside for all that the device may ever hold, so nothing moves as it grows. */
-static Value call_open(Env env, Call call) {
-  for (uint64_t capacity = UINT64_C(1) << 37; capacity >= 1 << 26; capacity /= 2) {
-    void *mapping = capacity > SIZE_MAX / 2 ? MAP_FAILED : mmap(0, capacity + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
-    if (mapping == MAP_FAILED) continue;
-    Device *d = (Device *)(((uintptr_t)mapping + HUGE_PAGE - 1) & -(uintptr_t)HUGE_PAGE);
-    if (mprotect(d, HUGE_PAGE, PROT_READ | PROT_WRITE)) break;
-#ifdef MADV_HUGEPAGE
-    madvise((char *)d + HUGE_PAGE, capacity - HUGE_PAGE, MADV_HUGEPAGE);
-#endif
-    d->mapping = mapping;
-    d->capacity = capacity;
-    d->usable = HUGE_PAGE;
-    d->threads = arguments(env, call, 1).numbers[0];
-    pthread_mutex_init(&d->lock, 0);
-    pthread_cond_init(&d->woken, 0);
-    return number(env, (intptr_t)d);
-  }
-  return number(env, 0);
-}
-
-static Value call_reserve(Env env, Call call) {
-  Arguments given = arguments(env, call, 2);
-  Device *d = (Device *)(intptr_t)given.numbers[0];
-  uint64_t size = (given.numbers[1] - given.numbers[0] + HUGE_PAGE - 1) & -(uint64_t)HUGE_PAGE;
-  if (size <= d->usable) return number(env, 1);
-  if (size > d->capacity || mprotect((char *)d + d->usable, size - d->usable, PROT_READ | PROT_WRITE)) return number(env, 0);
-  d->usable = size;
-  return number(env, 1);
-}
-
-static Value transfer(Env env, Call call, int inwards) {
-  Arguments given = arguments(env, call, 1);
-  size_t length = 0;
-  void *bytes, *place = (void *)(intptr_t)given.numbers[0];
-  napi_get_typedarray_info(env, given.values[1], 0, &length, &bytes, 0, 0);
-  if (length) memcpy(inwards ? place : bytes, inwards ? bytes : place, length);
-  return 0;
-}
-
-static Value call_write(Env env, Call call) { return transfer(env, call, 1); }
-static Value call_read(Env env, Call call) { return transfer(env, call, 0); }
-
-static Value call_map(Env env, Call call) {
-  Arguments given = arguments(env, call, 4);
-  void *address = (void *)(intptr_t)given.numbers[0];
-  int descriptor = given.numbers[1];
-  return number(env, mmap(address, given.numbers[3], PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, given.numbers[2]) == address);
-}
-
-static Value call_load(Env env, Call call) {
-  Arguments given = arguments(env, call, 1);
-  Device *d = (Device *)(intptr_t)given.numbers[0];
-  char path[8192];
-  napi_get_value_string_utf8(env, given.values[1], path, sizeof path, 0);
-  void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL), *table = handle ? dlsym(handle, "tgc_kernels") : 0;
-  if (!table) {
-    Value message;
-    napi_create_string_utf8(env, dlerror(), SIZE_MAX, &message);
-    return message;
-  }
-  Library *library = malloc(sizeof *library);
-  if (library) *library = (Library){handle, d->libraries}, d->libraries = library;
-  return number(env, (intptr_t)table);
-}
-
-static Value call_run(Env env, Call call) {
-  Arguments given = arguments(env, call, 6);
-  Device *d = (Device *)(intptr_t)given.numbers[0];
-  const int64_t *command = (const int64_t *)(intptr_t)given.numbers[2];
-  d->table = (const Kernel *)(intptr_t)given.numbers[1];
-  d->scratch = given.numbers[4];
-  d->stride = given.numbers[5];
-  d->failed = 0;
-  int64_t done = 0;
-  for (; done < given.numbers[3]; done++, command += HEADER + command[ARGUMENT_COUNT]) {
-    if (command[TASKS] > command[CHUNK]) share(d, command, (command[TASKS] + command[CHUNK] - 1) / command[CHUNK]);
-    else run_chunk(d, command, 0, d->scratch);
-    if (d->failed) break;
-  }
-  return number(env, done);
-}
-
-static Value call_close(Env env, Call call) {
-  Device *d = (Device *)(intptr_t)arguments(env, call, 1).numbers[0];
-  d->stopped = 1;
-  wake(d);
-  for (int i = 0; i < d->started; i++) pthread_join(d->workers[i], 0);
-  for (Library *library = d->libraries, *next; library; library = next) {
-    next = library->next;
-    dlclose(library->handle);
-    free(library);
-  }
-  munmap(d->mapping, d->capacity + HUGE_PAGE);
-  return 0;
-}
-
-Value napi_register_module_v1(Env env, Value exports) {
-  Value function;
-#define EXPORT(name) napi_create_function(env, #name, SIZE_MAX, call_##name, 0, &function), napi_set_named_property(env, exports, #name, function)
-  EXPORT(level), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
-  return exports;
-}
-`;

@@ -3,7 +3,7 @@ import { InputError, quote, UnsupportedError } from "../../../errors.ts";
 import { choices } from "../../../suggest.ts";
 import { C_FLAGS, translateToC } from "../c/translate.ts";
 import type { Device, Target } from "../contract.ts";
-import { ADDON_SOURCE, type Addon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
+import { loadAddon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
 
 /** A machine as the generators and the compiler are told of it. The flags name the CPU, so they key the cache too. */
 export interface Flavour {
@@ -24,13 +24,6 @@ const X86: readonly Flavour[] = [
 ];
 
 const NEON: Flavour = { target: { lanes: 4, accumulators: 24, integerTile: "bytePairs" }, flags: [] };
-
-let loaded: Addon | undefined;
-
-function loadAddon(): Addon {
-  loaded ??= host.compiler.loadAddon(host.compiler.build(ADDON_SOURCE, ["-O2", "-pthread", "-ldl"])) as Addon;
-  return loaded;
-}
 
 /** The names of `X86`'s instruction sets. */
 const INSTRUCTION_SETS = ["sse2", "avx2", "avx512"];
