@@ -21,6 +21,7 @@ const SIGNS: readonly (readonly [sign: RegExp, what: string])[] = [
   [/^\n.*(Placeholder|VarHandleOp)/s, "a TensorFlow graph: convert it to ONNX with tf2onnx"],
   [/^(\x89PNG|\xff\xd8\xff|GIF8)/, "an image"],
   [/^(\xff\xfe|\xfe\xff)/, "UTF-16 text: save it as UTF-8"],
+  [/^(\xef\xbb\xbf)?\s*(```|~~~)/, "Markdown: remove the code fences around its contents"],
   [/^\s*(<\s*)?ir_version\s*:/, "ONNX in text form: save it as binary with onnx.save"],
   [/^[\t\n\r -~]+$/, "plain text"],
 ];

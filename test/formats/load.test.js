@@ -19,6 +19,7 @@ test.each([
 
 test.each([
   [utf8("\n<!DOCTYPE html><html>"), "web page"],
+  [utf8('```json\n{ "version": 1, "doc": "é" }\n```'), "remove the code fences"],
   [Uint8Array.of(0x1f, 0x8b, 8, 0), "compressed archive"],
   [utf8("PK\x03\x04\0\0model/data.pkl"), "PyTorch"],
   [utf8("\x1c\0\0\0TFL3"), "TensorFlow Lite"],
