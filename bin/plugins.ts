@@ -38,7 +38,10 @@ export async function loadPlugins(sources: readonly string[]): Promise<void> {
   const hooks = new URL("plugin-hooks.js", pathToFileURL(present(OWN_ENTRIES.get("tgc"))));
   installHooks(hooks, resolve, (request) => OWN_ENTRIES.get(request));
   for (const source of sources) {
-    const exported = await import(specifierOf(source)).catch((error: unknown) => {
+    const specifier = specifierOf(source);
+    // No command writes over a file that the host has read.
+    if (specifier.startsWith("file:")) await host.readFile(specifier);
+    const exported = await import(specifier).catch((error: unknown) => {
       throw new PluginError(`plugin ${quote(source)} cannot be loaded: ${describeThrown(error)}`, { cause: error });
     });
     addModule(exported, source);

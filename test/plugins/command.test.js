@@ -116,6 +116,16 @@ test.each([
   expect(stderr).toMatch(message);
 });
 
+test("no command writes over a plugin", () => {
+  const cwd = scratch();
+  const tgc = project({ "model.mjs": esm("A") }, cwd);
+  const { stderr } = tgc(
+    "compile examples/plugin/model.json --outputs shaped -o . --plugin examples/plugin/acme.mjs --plugin model.mjs",
+  );
+  expect(stderr).toMatch(/cannot write .*model\.mjs.* this command reads/);
+  expect(readFileSync(join(cwd, "model.mjs"), "utf8")).toBe(esm("A"));
+});
+
 test("a config cannot load a plugin", () => {
   const config = { version: 1, plugins: ["./p.mjs"] };
   const tgc = project({ "tgc.config.json": config, "p.mjs": 'console.log("loaded");', "model.json": chain(["A"]) });
