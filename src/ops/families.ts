@@ -56,7 +56,7 @@ import { integerProducts } from "./product/integer.ts";
 import { matrixProducts } from "./product/matmul.ts";
 import { quantisation } from "./quantise/linear.ts";
 import { sampling } from "./random/sampling.ts";
-import { recurrents } from "./recurrent/cells.ts";
+import { recurrents } from "./recurrent/operators.ts";
 import { cumulative } from "./reduce/cumulative.ts";
 import { reductions } from "./reduce/reductions.ts";
 import { softmaxes } from "./reduce/softmax.ts";

@@ -13,14 +13,24 @@ import { rowsFromFirstOpset } from "../early.ts";
 /** x·sigmoid(-z) = x / (1 + e^z) */
 const gated = (x: F.Operand, z: F.Formula) => F.div(x, F.add(1, F.exp(z)));
 
-const hardSigmoid = (x: F.Formula, alpha: number, beta: number) => F.min(F.max(F.add(F.mul(x, alpha), beta), 0), 1);
+export const relu = (x: F.Formula) => F.max(x, 0);
+
+export const sigmoid = (x: F.Formula) => gated(1, F.neg(x));
+
+export const hardSigmoid = (x: F.Formula, alpha: number, beta: number) =>
+  F.min(F.max(F.add(F.mul(x, alpha), beta), 0), 1);
 
 const belowZero = (x: F.Formula, value: F.Formula) => F.select(F.lt(x, 0), value, x);
 
-const exponentialUnit = (x: F.Formula, alpha: number, exponent = x) => belowZero(x, F.mul(F.expm1(exponent), alpha));
+export const leakyRelu = (x: F.Formula, alpha: number) => belowZero(x, F.mul(x, alpha));
+
+export const softsign = (x: F.Formula) => F.div(x, F.add(1, F.abs(x)));
+
+export const exponentialUnit = (x: F.Formula, alpha: number, exponent = x) =>
+  belowZero(x, F.mul(F.expm1(exponent), alpha));
 
 /** log(1 + e^x) = max(x, 0) + log(1 + e^-|x|), in which nothing overflows. */
-const softplus = (x: F.Formula) => F.add(F.max(x, 0), F.log1p(F.exp(F.neg(F.abs(x)))));
+export const softplus = (x: F.Formula) => F.add(F.max(x, 0), F.log1p(F.exp(F.neg(F.abs(x)))));
 
 /** tanh(softplus(x)) = n / (n + 2) for n = e^x·(e^x + 2). From 20 on it is 1, even to a double. */
 function mish(x: F.Formula): F.Formula {
@@ -85,8 +95,8 @@ function slopedShape(op: OpContext): readonly D.Dim[] {
 }
 
 export const activations: Definition[] = [
-  { type: "Relu", formula: (_, x) => F.max(x, 0) },
-  { type: "LeakyRelu", sensitivity: "smooth", formula: (op, x) => belowZero(x, F.mul(x, op.float("alpha"))) },
+  { type: "Relu", formula: (_, x) => relu(x) },
+  { type: "LeakyRelu", sensitivity: "smooth", formula: (op, x) => leakyRelu(x, op.float("alpha")) },
   {
     type: "PRelu",
     sensitivity: "smooth",
@@ -112,7 +122,7 @@ export const activations: Definition[] = [
     sensitivity: "smooth",
     formula: (op, x) => exponentialUnit(x, op.float("alpha"), F.div(x, op.float("alpha"))),
   },
-  { type: "Sigmoid", sensitivity: "smooth", formula: (_, x) => gated(1, F.neg(x)) },
+  { type: "Sigmoid", sensitivity: "smooth", formula: (_, x) => sigmoid(x) },
   { type: "Swish", sensitivity: "smooth", formula: (op, x) => gated(x, F.mul(x, -op.float("alpha"))) },
   { type: "HardSigmoid", formula: (op, x) => hardSigmoid(x, op.float("alpha"), op.float("beta")) },
   { type: "HardSwish", formula: (_, x) => F.mul(x, hardSigmoid(x, 1 / 6, 0.5)) },
@@ -125,5 +135,5 @@ export const activations: Definition[] = [
     // The formula has two kinks at 0, which cancel.
     gradient: (_, g, { inputs: [x], dy }) => [() => g.op("Mul", [dy, g.op("Sigmoid", [x])])],
   },
-  { type: "Softsign", sensitivity: "smooth", formula: (_, x) => F.div(x, F.add(1, F.abs(x))) },
+  { type: "Softsign", sensitivity: "smooth", formula: (_, x) => softsign(x) },
 ];

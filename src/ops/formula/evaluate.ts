@@ -55,6 +55,12 @@ const FLOAT_LOOPS: Partial<Record<Formula["op"], Loop>> = {
   exp(n, to, a) {
     for (let i = 0; i < n; i++) to[i] = Math.exp(a[i]);
   },
+  tanh(n, to, a) {
+    for (let i = 0; i < n; i++) to[i] = Math.tanh(a[i]);
+  },
+  neg(n, to, a) {
+    for (let i = 0; i < n; i++) to[i] = -a[i];
+  },
 };
 
 function columnOf(dtype: DType, width: number, value?: Scalar): Column {
@@ -64,7 +70,10 @@ function columnOf(dtype: DType, width: number, value?: Scalar): Column {
 
 function operationFill(part: Operation, column: Column, [a, b = a, c = a]: Column[]): Fill {
   const loop = isFloat(part.args[part.args.length - 1].dtype) ? FLOAT_LOOPS[part.op] : undefined;
-  if (loop) return (_, count) => loop(count, ...([column, a, b, c] as Columns));
+  if (loop) {
+    const [result, x, y, z] = [column, a, b, c] as Columns;
+    return (_, count) => loop(count, result, x, y, z);
+  }
   const [step, to] = [stepOf(part), column as Elements];
   return (_, count) => {
     for (let i = 0; i < count; i++) to[i] = step(a[i], b[i], c[i]);
@@ -111,4 +120,26 @@ export function evaluateFormula(formula: Formula, inputs: readonly Tensor[], sha
     for (const fill of fills) fill(start, Math.min(CHUNK, output.size - start));
   }
   return output;
+}
+
+/**
+ * Prepares a formula on floats to be computed many times, from vectors of one length whose contents change in between.
+ * Each call of the result overwrites the vector that the last one gave.
+ */
+export function bindFormula(formula: Formula, inputs: readonly Float64Array[]): () => Float64Array {
+  const width = inputs[0].length;
+  const columns = new Map<Formula, Column>();
+  const columnFor = (part: Formula) => columns.get(part) as Column;
+  const fills: Fill[] = [];
+  for (const part of partsOf(formula)) {
+    const column =
+      part.op === "input" ? inputs[part.index] : columnOf(part.dtype, width, part.op === "constant" ? part.value : 0);
+    columns.set(part, column);
+    if ("args" in part) fills.push(operationFill(part, column, part.args.map(columnFor)));
+  }
+  const result = columnFor(formula) as Float64Array;
+  return () => {
+    for (const fill of fills) fill(0, width);
+    return result;
+  };
 }

@@ -2,8 +2,10 @@
 import * as D from "../../dims/index.ts";
 import { Fact } from "../../graph/fact.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { concrete, type EvalContext, OpContext } from "../context.ts";
+import { type EvalContext, OpContext } from "../context.ts";
 import { doubles, multiplyDoubles } from "../product/multiply.ts";
+import { H, QUANTISED_H, QUANTISED_LSTM } from "../recurrent/cells.ts";
+import { evaluateRecurrence } from "../recurrent/evaluate.ts";
 import { type Recurrence, recurrenceOf } from "../recurrent/recurrence.ts";
 import { microsoft, signed } from "./domain.ts";
 
@@ -41,65 +43,32 @@ function coarsened(values: Float64Array): Float64Array {
   return values.map((x) => Math.min(Math.max(steps(x), -zero), 255 - zero) * scale);
 }
 
-/** Multiplies row-major values, once they are quantised, by one direction of W or R. */
-function multiplier(op: EvalContext, name: string, direction: number): (values: Float64Array) => Float64Array {
-  const [, depth, width] = op.tensor(name).shape;
+/** One direction of W or R, dequantised. */
+function realWeights(op: EvalContext, name: string, direction: number): Tensor {
   const [weights, scales, zeros] = [name, `${name}_scale`, `${name}_zero_point`].map((input) =>
     doubles(op.tensor(input).slice(0, direction, 1)),
   );
   const real = weights.map((w, i) => (w - zeros[i % zeros.length]) * scales[i % scales.length]);
-  const matrix = new Tensor("float64", [depth, width], real);
-  return (values) =>
-    multiplyDoubles(new Tensor("float64", [values.length / Math.max(depth, 1), depth], coarsened(values)), matrix, []);
+  return new Tensor("float64", op.tensor(name).shape.slice(1), real);
 }
 
 function run(op: EvalContext): (Tensor | undefined)[] {
-  const { backwards, activations, clip, ...sizes } = quantisedRecurrence(op);
-  const [steps, batch, features, hidden] = concrete([sizes.steps, sizes.batch, sizes.features, sizes.hidden]);
-  const lengths = op.ints("sequence_lens", new Array<number>(batch).fill(steps));
-  const wrong = lengths.find((length) => length < 0 || length > steps);
-  if (wrong !== undefined) op.fail(`sequence_lens holds ${wrong}, but there are ${steps} steps`);
-  const longest = lengths.reduce((most, length) => Math.max(most, length), 0);
-  const [rows, state, coupled] = [4 * hidden, batch * hidden, op.flag("input_forget")];
-  const [hs, cs, biases, peepholes] = Object.entries({
-    initial_h: state,
-    initial_c: state,
-    B: 2 * rows,
-    P: 3 * hidden,
-  }).map(([name, size]) => (op.has(name) ? doubles(op.tensor(name)) : new Float64Array(backwards.length * size)));
-  const y = new Float64Array(steps * hs.length);
-  for (const [direction, backward] of backwards.entries()) {
-    const [h, c, bias, peep] = [hs, cs, biases, peepholes].map((all) => {
-      const size = all.length / backwards.length;
-      return all.subarray(direction * size, (direction + 1) * size);
-    });
-    const [f, g, squash] = activations[direction].map(({ apply }) => apply);
-    const inputs = multiplier(op, "W", direction)(doubles(op.tensor("X")).subarray(0, longest * batch * features));
-    const recur = multiplier(op, "R", direction);
-    for (let done = 0; done < longest; done++) {
-      // A sequence that has ended no longer widens the range of the others.
-      const recurrent = recur(h.map((x, at) => (done > lengths[Math.floor(at / hidden)] ? 0 : x)));
-      for (const [b, length] of lengths.entries()) {
-        if (done >= length) continue;
-        const t = backward ? length - 1 - done : done;
-        const total = (row: number, extra: number) => {
-          const sum = inputs[(t * batch + b) * rows + row] + recurrent[b * rows + row] + bias[row] + bias[rows + row];
-          return Math.min(Math.max(sum + extra, -clip), clip);
-        };
-        for (let j = 0, at = b * hidden; j < hidden; j++, at++) {
-          const gate = (row: number) => f(total(row, peep[row] * c[at]));
-          const input = gate(j);
-          c[at] = (coupled ? 1 - input : gate(2 * hidden + j)) * c[at] + input * g(total(3 * hidden + j, 0));
-          h[at] = gate(hidden + j) * squash(c[at]);
-          y[t * hs.length + direction * state + at] = h[at];
-        }
-      }
-    }
-    for (const [b, length] of lengths.entries()) {
-      if (length === 0) for (const last of [h, c]) last.fill(0, b * hidden, (b + 1) * hidden);
-    }
-  }
-  return [y, hs, cs].map((values, slot) => (op.wants(slot) ? op.result(values, slot) : undefined));
+  const [, batch, features] = op.tensor("X").shape;
+  const [, hidden] = op.tensor("R").shape;
+  return evaluateRecurrence(op, {
+    cell: QUANTISED_LSTM,
+    settings: plainLstmOf(op),
+    projections(direction, steps) {
+      const x = coarsened(doubles(op.tensor("X")).subarray(0, steps * batch * features));
+      return multiplyDoubles(new Tensor("float64", [steps * batch, features], x), realWeights(op, "W", direction), []);
+    },
+    recurrentWeights: (direction) => doubles(realWeights(op, "R", direction).transpose([1, 0])),
+    beforeStep(states, done, lengths) {
+      // A sequence that has ended does not widen the range of the others.
+      const running = states[H].map((x, at) => (done > lengths[Math.floor(at / hidden)] ? 0 : x));
+      states[QUANTISED_H].set(coarsened(running));
+    },
+  });
 }
 
 export const quantisedRecurrents = microsoft([

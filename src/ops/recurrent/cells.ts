@@ -1,142 +1,122 @@
-/** LSTM, GRU and RNN: one driver over directions, sequences and steps, and a cell for each. */
-import * as D from "../../dims/index.ts";
-import { sizeOf, stridesOf } from "../../tensor/shape.ts";
-import type { Tensor } from "../../tensor/tensor.ts";
-import { concrete, type EvalContext } from "../context.ts";
-import type { Definition } from "../definition.ts";
-import { doubles, multiplyDoubles } from "../product/multiply.ts";
+/** The equations of one step of RNN, GRU and LSTM, as formulas. The reference and the kernels both compute these. */
+import type { DType } from "../../tensor/dtype.ts";
+import * as F from "../../tensor/formula.ts";
+import type { OpContext } from "../context.ts";
 import { recurrenceOf } from "./recurrence.ts";
 
-/** One direction of the op. */
-interface Layer {
-  readonly op: EvalContext;
-  readonly direction: number;
-  readonly hidden: number;
-  /** The activations, on inputs that are clipped, and as they are. */
-  readonly clipped: readonly ((x: number) => number)[];
-  readonly plain: readonly ((x: number) => number)[];
-  /** into = R·h + Rb, for the rows of the gates from `first` up to `end`. */
-  recur(h: Float64Array, first: number, end: number, into: Float64Array): void;
+type Unary = (x: F.Formula) => F.Formula;
+
+/** What a cell's equations are written in. Each term is a vector of `hidden` numbers. */
+interface Terms {
+  readonly op: OpContext;
+  /** The activations f, g and h, which first clip their input if the op has `clip`. */
+  readonly clipped: readonly Unary[];
+  /** The same activations without that. */
+  readonly plain: readonly Unary[];
+  state(index: number): F.Formula;
+  /** W·x + Wb */
+  fed(gate: number): F.Formula;
+  /** R·state + Rb, in a stage whose gates start at `first`. */
+  recurred(gate: number, first?: number): F.Formula;
+  peephole(gate: number): F.Formula | undefined;
 }
 
-/** Advances the states, given W·x + Wb. */
-type Step = (input: Float64Array, h: Float64Array, c: Float64Array) => void;
-
-/** A direction's part of an input that has one for each, or zeros where it is left out. */
-const partOf = (op: EvalContext, name: string, direction: number, length: number) =>
-  op.has(name) ? doubles(op.tensor(name).slice(0, direction, 1)) : new Float64Array(length);
-
-function rnn({ hidden, clipped: [f], recur }: Layer): Step {
-  const r = new Float64Array(hidden);
-  return (x, h) => {
-    recur(h, 0, 1, r);
-    for (let j = 0; j < hidden; j++) h[j] = f(x[j] + r[j]);
-  };
+/** A part of a step: it multiplies state `source` by the rows of R for the gates in [first, end), and then sets states. */
+export interface CellStage {
+  readonly source: number;
+  readonly gates: readonly [first: number, end: number];
+  /** Applied in order, so each formula sees the states that those before it have set. */
+  readonly updates: readonly { readonly state: number; readonly formula: F.Formula }[];
 }
 
-function gru({ op, hidden, clipped: [f, g], recur }: Layer): Step {
-  const [r, reset] = [new Float64Array(3 * hidden), new Float64Array(hidden)];
-  const linearFirst = op.flag("linear_before_reset");
-  return (x, h) => {
-    recur(h, 0, 2, r);
-    for (let j = 0; j < hidden; j++) reset[j] = f(x[hidden + j] + r[hidden + j]) * (linearFirst ? 1 : h[j]);
-    recur(linearFirst ? h : reset, 2, 3, r);
-    for (let j = 0, k = 2 * hidden; j < hidden; j++, k++) {
-      const update = f(x[j] + r[j]);
-      h[j] = (1 - update) * g(x[k] + r[k] * (linearFirst ? reset[j] : 1)) + update * h[j];
+export interface Cell {
+  /** How many vectors it keeps: the hidden state, an LSTM's cell state, and any that a stage leaves for the next. */
+  readonly states: number;
+  stages(terms: Terms): CellStage[];
+}
+
+/** The index of the hidden state. */
+export const H = 0;
+/** The index of an LSTM's cell state. */
+export const C = 1;
+/** The index of the quantised copy of the hidden state in `QUANTISED_LSTM`. */
+export const QUANTISED_H = 2;
+
+const UPDATE_GATE = 1;
+const RESET_H = 2;
+
+export const RNN: Cell = {
+  states: 1,
+  stages: ({ clipped: [f], fed, recurred }) => [
+    { source: H, gates: [0, 1], updates: [{ state: H, formula: f(F.add(fed(0), recurred(0))) }] },
+  ],
+};
+
+export const GRU: Cell = {
+  states: 3,
+  stages({ op, clipped: [f, g], state, fed, recurred }) {
+    const [update, reset] = [0, 1].map((gate) => f(F.add(fed(gate), recurred(gate))));
+    const next = (z: F.Formula, r: F.Formula) => ({
+      state: H,
+      formula: F.add(F.mul(F.sub(1, z), g(F.add(fed(2), r))), F.mul(z, state(H))),
+    });
+    if (op.flag("linear_before_reset")) {
+      return [{ source: H, gates: [0, 3], updates: [next(update, F.mul(recurred(2), reset))] }];
     }
-  };
-}
-
-function lstm({ op, direction, hidden, clipped: [f, g], plain: [, , squash], recur }: Layer): Step {
-  const r = new Float64Array(4 * hidden);
-  const [peepholes, coupled] = [partOf(op, "P", direction, 3 * hidden), op.flag("input_forget")];
-  return (x, h, c) => {
-    recur(h, 0, 4, r);
-    const gate = (row: number, cell: number) => f(x[row] + r[row] + peepholes[row] * cell);
-    for (let j = 0; j < hidden; j++) {
-      const input = gate(j, c[j]);
-      const forget = coupled ? 1 - input : gate(2 * hidden + j, c[j]);
-      c[j] = forget * c[j] + input * g(x[3 * hidden + j] + r[3 * hidden + j]);
-      h[j] = gate(hidden + j, c[j]) * squash(c[j]);
-    }
-  };
-}
-
-function layerOf(op: EvalContext, direction: number, hidden: number, bias: Float64Array): Layer {
-  const { activations, clip } = recurrenceOf(op);
-  const weights = partOf(op, "R", direction, 0);
-  const plain = activations[direction].map(({ apply }) => apply);
-  const clipped = plain.map((apply) => (x: number) => apply(Math.min(Math.max(x, -clip), clip)));
-  const recur: Layer["recur"] = (h, first, end, into) => {
-    for (let row = first * hidden; row < end * hidden; row++) {
-      let sum = bias[row];
-      for (let j = 0, at = row * hidden; j < hidden; j++) sum += weights[at + j] * h[j];
-      into[row] = sum;
-    }
-  };
-  return { op, direction, hidden, plain, clipped, recur };
-}
-
-function lengthsOf(op: EvalContext, batch: number, steps: number): readonly number[] {
-  const lengths = op.ints("sequence_lens", new Array<number>(batch).fill(steps));
-  const wrong = lengths.find((length) => length < 0 || length > steps);
-  return wrong === undefined ? lengths : op.fail(`sequence_lens holds ${wrong}, but there are ${steps} steps`);
-}
-
-/** Past the end of a sequence its outputs are 0, and so are the last states of an empty one. */
-function run(op: EvalContext, cell: (layer: Layer) => Step): (Tensor | undefined)[] {
-  const recurrence = recurrenceOf(op);
-  const { batchFirst, backwards, gates } = recurrence;
-  const [steps, batch, features, hidden] = concrete([
-    recurrence.steps,
-    recurrence.batch,
-    recurrence.features,
-    recurrence.hidden,
-  ]);
-  const [outputShape, stateShape] = [concrete(recurrence.outputShape), concrete(recurrence.stateShape)];
-  const [yStrides, stateStrides] = [stridesOf(outputShape), stridesOf(stateShape)];
-  const [yStep, yDirection, yBatch] = batchFirst ? [yStrides[1], yStrides[2], yStrides[0]] : yStrides;
-  const [stateDirection, stateBatch] = batchFirst ? [stateStrides[1], stateStrides[0]] : stateStrides;
-  const [rows, lengths] = [gates * hidden, lengthsOf(op, batch, steps)];
-  const y = new Float64Array(sizeOf(outputShape));
-  const states = ["initial_h", "initial_c"].map((name) =>
-    op.has(name) ? doubles(op.tensor(name)) : new Float64Array(sizeOf(stateShape)),
-  );
-  const x = op.tensor("X").reshape([steps * batch, features]);
-  for (const [direction, backward] of backwards.entries()) {
-    const bias = partOf(op, "B", direction, 2 * rows);
-    const w = op.tensor("W").slice(0, direction, 1).reshape([rows, features]);
-    const inputs = multiplyDoubles(x, w.transpose([1, 0]), []).map((sum, i) => sum + bias[i % rows]);
-    const step = cell(layerOf(op, direction, hidden, bias.subarray(rows)));
-    for (const [b, length] of lengths.entries()) {
-      const start = direction * stateDirection + b * stateBatch;
-      const [h, c] = states.map((state) => state.subarray(start, start + hidden));
-      if (length === 0) for (const state of [h, c]) state.fill(0);
-      for (let done = 0; done < length; done++) {
-        const t = backward ? length - 1 - done : done;
-        const row = batchFirst ? b * steps + t : t * batch + b;
-        step(inputs.subarray(row * rows, (row + 1) * rows), h, c);
-        y.set(h, t * yStep + direction * yDirection + b * yBatch);
-      }
-    }
-  }
-  return [y, ...states].map((values, slot) => (op.wants(slot) ? op.result(values, slot) : undefined));
-}
-
-const recurrent = (type: string, cell: (layer: Layer) => Step): Definition => ({
-  type,
-  sensitivity: "smooth",
-  arithmetic: "approximate",
-  infer(op) {
-    const { outputShape, stateShape } = recurrenceOf(op);
-    return [outputShape, stateShape, stateShape];
+    const gated = [
+      { state: UPDATE_GATE, formula: update },
+      { state: RESET_H, formula: F.mul(reset, state(H)) },
+    ];
+    return [
+      { source: H, gates: [0, 2], updates: gated },
+      { source: RESET_H, gates: [2, 3], updates: [next(state(UPDATE_GATE), recurred(2, 2))] },
+    ];
   },
-  evaluate: (op) => run(op, cell),
-  flops(op) {
-    const { outputShape, gates, features, hidden } = recurrenceOf(op);
-    return D.product([2 * gates, ...outputShape, D.add(features, hidden)]);
-  },
-});
+};
 
-export const recurrents: Definition[] = [recurrent("RNN", rnn), recurrent("GRU", gru), recurrent("LSTM", lstm)];
+export const LSTM: Cell = {
+  states: 2,
+  stages({ op, clipped: [f, g], plain: [, , h], state, fed, recurred, peephole }) {
+    const gate = (index: number) => {
+      const sum = F.add(fed(index), recurred(index));
+      const weight = peephole(index);
+      return f(weight ? F.add(sum, F.mul(weight, state(C))) : sum);
+    };
+    const input = gate(0);
+    const forget = op.flag("input_forget") ? F.sub(1, input) : gate(2);
+    const updates = [
+      { state: C, formula: F.add(F.mul(forget, state(C)), F.mul(input, g(F.add(fed(3), recurred(3))))) },
+      { state: H, formula: F.mul(gate(1), h(state(C))) },
+    ];
+    return [{ source: H, gates: [0, 4], updates }];
+  },
+};
+
+/** An LSTM that multiplies R by a quantised copy of its hidden state. Whoever runs it sets that copy before each step. */
+export const QUANTISED_LSTM: Cell = {
+  states: 3,
+  stages: (terms) => LSTM.stages(terms).map((stage) => ({ ...stage, source: QUANTISED_H })),
+};
+
+/**
+ * One step of a node in one direction. The inputs of its formulas are numbered in this order: the states; W·x for each
+ * gate; the blocks of B, if the node has B; those of P, if it has P; and R·state for each gate of the stage.
+ */
+export function stagesOf(cell: Cell, op: OpContext, direction: number, dtype: DType): CellStage[] {
+  const { gates, activations, clip } = recurrenceOf(op);
+  const firstBias = cell.states + gates;
+  const firstPeephole = firstBias + (op.has("B") ? 2 * gates : 0);
+  const firstProduct = firstPeephole + (op.has("P") ? 3 : 0);
+  const input = (index: number) => F.input(index, dtype);
+  const biased = (sum: F.Formula, block: number) => (op.has("B") ? F.add(sum, input(firstBias + block)) : sum);
+  const plain = activations[direction].map(({ formula }) => formula);
+  return cell.stages({
+    op,
+    plain,
+    clipped: plain.map((formula) => (clip === Infinity ? formula : (x) => formula(F.min(F.max(x, -clip), clip)))),
+    state: input,
+    fed: (gate) => biased(input(cell.states + gate), gate),
+    recurred: (gate, first = 0) => biased(input(firstProduct + gate - first), gates + gate),
+    peephole: (gate) => (op.has("P") ? input(firstPeephole + gate) : undefined),
+  });
+}
