@@ -24,6 +24,12 @@ export function parseCount(text: string): number {
   return Number(text);
 }
 
+/** For an option that says what to check. If it were repeated, all but its last value would go unchecked. */
+export function parseOnce(text: string, earlier: string | undefined): string {
+  if (earlier !== undefined) throw new InvalidArgumentError("The option can be given only once.");
+  return text;
+}
+
 export function parseTolerance(text: string): number {
   const value = Number(text);
   if (text.trim() && value >= 0 && Number.isFinite(value)) return value;

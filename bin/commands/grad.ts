@@ -5,6 +5,7 @@ import { listNames } from "../../src/suggest.ts";
 import { collectNames, modelCommand } from "../define.ts";
 import { sourceOf, write } from "../files.ts";
 import { type ModelOptions, openModel } from "../open-model.ts";
+import { parseOnce } from "../specs.ts";
 import { note, report } from "../terminal.ts";
 
 interface Options extends ModelOptions {
@@ -17,7 +18,7 @@ export const command = modelCommand("grad", "write a model that also gives gradi
   "model.onnx --of logits --wrt image -o saliency.onnx",
   "model.onnx --of loss --wrt fc.weight,fc.bias -o step.onnx",
 ])
-  .option("--of <tensor>", "what to differentiate (default: the only output)")
+  .option("--of <tensor>", "what to differentiate (default: the only output)", parseOnce)
   .requiredOption("--wrt <names>", "the inputs and weights to differentiate by", collectNames)
   .requiredOption("-o, --output <file>", "an .onnx or .json file")
   .action(async (path: string, options: Options) => {

@@ -1,10 +1,10 @@
 /** What an analysed model requires of its inputs, put so that a person can read it and a program can compare it. */
 import * as D from "../dims/index.ts";
 import { printable } from "../errors.ts";
-import { conditionKey } from "../graph/fact.ts";
+import { conditionKey, Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf } from "../graph/op.ts";
+import { bodiesOf, isOp } from "../graph/op.ts";
 import { IndexTracer } from "./index-ranges.ts";
 import { InnerGraphs } from "./inner-graphs.ts";
 import { type NodeCondition, type SizeLimit, SizeLimits } from "./size-limits.ts";
@@ -28,6 +28,8 @@ export type InputRequirement = (SizeLimit | IndexLimit) & {
   readonly op: string;
 };
 
+const isOnInputs = (dim: D.Dim) => D.symbolsOf(dim).every(({ kind }) => kind === "input");
+
 /** The conditions on the inputs' sizes that every run of a graph must meet, in the order of their nodes. */
 function conditionsOf(graph: Model, inner: InnerGraphs): NodeCondition[] {
   const found = graph.order().flatMap((node) => {
@@ -41,10 +43,24 @@ function conditionsOf(graph: Model, inner: InnerGraphs): NodeCondition[] {
   });
   const distinct = new Map<string, NodeCondition>();
   for (const condition of found) {
-    const isOnInputs = [condition.left, condition.right].flatMap(D.symbolsOf).every(({ kind }) => kind === "input");
-    if (isOnInputs && !distinct.has(conditionKey(condition))) distinct.set(conditionKey(condition), condition);
+    const key = conditionKey(condition);
+    if (isOnInputs(condition.left) && isOnInputs(condition.right) && !distinct.has(key)) distinct.set(key, condition);
   }
   return [...distinct.values()];
+}
+
+/** A Range that counts positions out, and is used as indices, must end within the table that it indexes. */
+function conditionsOfPositions(model: Model, tracer: IndexTracer, limits: SizeLimits): NodeCondition[] {
+  return model.order().flatMap((counter) => {
+    if (!isOp(counter.op, "Range")) return [];
+    const [start, end, step] = counter.inputs.map((source) => source && Fact.valuesOf(model.fact(source))?.[0]);
+    if (start === undefined || end === undefined || step !== 1 || !isOnInputs(start) || !isOnInputs(end)) return [];
+    const isNeverEmpty = limits.implies({ relation: "atMost", left: D.add(start, 1), right: end });
+    return tracer
+      .rangesOf(model, counter.output())
+      .filter(({ below, isPartial }) => !isPartial && (isNeverEmpty || D.knownAtMost(start, below)))
+      .map(({ below, node }): NodeCondition => ({ relation: "atMost", left: end, right: below, node }));
+  });
 }
 
 const spell = (value: number | string) => (typeof value === "number" ? value.toLocaleString("en-US") : value);
@@ -108,10 +124,12 @@ export function inputRequirements(model: Model): InputRequirement[] {
   let limits = new SizeLimits(symbols, []);
   const inner = new InnerGraphs(model, (count) => limits.implies({ relation: "atMost", left: 1, right: count }));
   limits = new SizeLimits(symbols, conditionsOf(model, inner));
-  // The limits may show that a loop is always entered, and then its body's conditions count too.
-  if (model.nodes.some(({ op }) => bodiesOf(op).length > 0))
-    limits = new SizeLimits(symbols, conditionsOf(model, inner));
+  // The limits may show that a loop is always entered, or a Range never empty, and then there are more conditions.
   const tracer = new IndexTracer(inner);
+  const positions = conditionsOfPositions(model, tracer, limits);
+  if (positions.length > 0 || model.nodes.some(({ op }) => bodiesOf(op).length > 0)) {
+    limits = new SizeLimits(symbols, [...conditionsOf(model, inner), ...positions]);
+  }
   const indices = model.inputs.flatMap(({ name: input, outlet }) =>
     tracer
       .rangesOf(model, outlet)

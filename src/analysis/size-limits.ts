@@ -146,7 +146,7 @@ export class SizeLimits {
     for (const condition of conditions) {
       const own = symbolsIn(condition);
       if (own.length === 1) this.axes.get(own[0].key)?.conditions.push(condition);
-      else joint.push(condition);
+      else if (own.length > 1) joint.push(condition);
     }
     for (const axis of this.axes.values()) axis.solve();
     for (const condition of joint) this.learnOfEachAxis(condition);

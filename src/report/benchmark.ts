@@ -1,21 +1,19 @@
 import { printable } from "../errors.ts";
 import { type CallProfile, FALLBACK } from "../runtime/profile.ts";
+import type { Benchmark } from "../tasks/benchmark.ts";
 import { type Cell, formatBytes, plural, type Style, table } from "./text.ts";
 
-/** Times are in milliseconds. */
-export interface Benchmark {
-  readonly engine: string;
-  readonly threads: number;
-  /** Reading the model and compiling it. */
-  readonly load: number;
-  /** Loading and the first run. */
-  readonly firstResult: number;
-  readonly median: number;
-  readonly p95: number;
-  readonly runs: number;
+/** A benchmark, with what only the command knows. */
+interface Measured extends Benchmark {
+  /** The milliseconds that reading the model took. */
+  readonly reading: number;
   /** Of the whole process. */
   readonly peakMemoryBytes: number;
-  readonly profile?: readonly CallProfile[];
+}
+
+/** `load` is reading the model and compiling it, and `firstResult` adds the first run. */
+function figuresOf({ reading, compile, firstRun, ...rest }: Measured) {
+  return { ...rest, load: reading + compile, firstResult: reading + compile + firstRun };
 }
 
 /** The steps that are listed one by one in text. JSON has them all. */
@@ -26,7 +24,8 @@ const gflops = ({ flops, milliseconds }: CallProfile) =>
   flops > 0 && milliseconds > 0 ? flops / milliseconds / 1e6 : null;
 const formatTime = (milliseconds: number) => `${milliseconds.toFixed(milliseconds < 10 ? 3 : 1)} ms`;
 
-export function benchmarkData({ profile, ...figures }: Benchmark): object {
+export function benchmarkData(measured: Measured): object {
+  const { profile, ...figures } = figuresOf(measured);
   const total = totalTime(profile ?? []);
   const steps = profile?.map((step) => ({
     ...step,
@@ -78,10 +77,12 @@ function formatProfile(steps: readonly CallProfile[], style: Style): string[] {
   ];
 }
 
-export function formatBenchmark(benchmark: Benchmark, style: Style): string {
-  const { engine, threads, load, firstResult, median, p95, runs, peakMemoryBytes, profile } = benchmark;
+export function formatBenchmark(measured: Measured, style: Style): string {
+  const { engine, threads, inputs, load, firstResult, median, p95, runs, peakMemoryBytes, profile } =
+    figuresOf(measured);
   const figures = table([
     ["engine", `${engine}, ${plural(threads, "thread")}`],
+    ["inputs", printable([...inputs].map(([name, type]) => `${name} ${type}`).join(", ")) || "none"],
     ["load", formatTime(load)],
     ["first result", formatTime(firstResult)],
     ["median", `${formatTime(median)} of ${plural(runs, "run")}`],

@@ -7,6 +7,7 @@ import { isNpz, readNpz } from "../formats/values/npz.ts";
 import { placed, within } from "../formats/within.ts";
 import type { Model } from "../graph/model.ts";
 import { isOp, isStructural } from "../graph/op.ts";
+import { didYouMean, listNames } from "../suggest.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { compareValues, type Tolerance } from "./compare.ts";
@@ -20,11 +21,12 @@ export function computedNames(model: Model): string[] {
   return [...new Set([...inner, ...model.outputs.map(({ name }) => name)])];
 }
 
-/** A copy of a model that gives these tensors too, after its own outputs. */
+/** A copy of a model that gives these tensors too, after its own outputs. The model itself, if it gives them already. */
 export function exposing(source: Model, names: Iterable<string>): Model {
-  const model = source.clone();
   const wanted = new Set(names);
-  for (const { name } of model.outputs) wanted.delete(name);
+  for (const { name } of source.outputs) wanted.delete(name);
+  if (wanted.size === 0) return source;
+  const model = source.clone();
   for (const { name, id } of model.nodes.flatMap(({ outputs }) => outputs)) {
     if (name !== undefined && wanted.delete(name)) model.addOutput(name, id);
   }
@@ -42,38 +44,77 @@ async function readArrays(path: string): Promise<Map<string, () => Tensor>> {
   }
 }
 
-/**
- * Saved arrays by the tensor that each is for: the one of its name, or for `arr_K`, output K. The `strays` are for no
- * tensor. Their author meant them to be compared, so they fail the comparison.
- */
-export async function readExpected(
-  model: Model,
-  path: string,
-): Promise<{ expected: Map<string, Tensor>; strays: OutputComparison[]; notes: string[] }> {
-  const arrays = await readArrays(path);
-  const [computed, outputs] = [computedNames(model), model.outputs.map(({ name }) => name)];
-  const keyOf = (name: string) => [name, `arr_${outputs.indexOf(name)}`].find((key) => arrays.has(key));
-  const matched = new Map(
-    computed.flatMap((name) => (keyOf(name) === undefined ? [] : [[name, keyOf(name) as string]])),
+export type ExpectedArrays = Readonly<Record<string, Tensor>> | ReadonlyMap<string, Tensor>;
+
+function givenArrays(arrays: ExpectedArrays): Map<string, () => Tensor> {
+  const entries: [string, unknown][] = arrays instanceof Map ? [...arrays] : Object.entries(arrays ?? {});
+  return new Map(
+    entries.map(([name, array]) => {
+      if (!(array instanceof Tensor)) throw new InputError("expect takes the path of a file, or tensors by name");
+      return [name, () => array];
+    }),
   );
-  const list = (names: readonly string[]) => names.slice(0, 8).map(quote).join(", ") + (names.length > 8 ? ", …" : "");
-  if (matched.size === 0) {
-    throw new InputError(
-      `${quote(path)} has ${list([...arrays.keys()]) || "no array"}, but the outputs are ${list(outputs)}`,
+}
+
+/** Arrays that have been matched to a model's tensors. */
+export interface Expectation {
+  /** The tensors that have an array, in evaluation order. */
+  readonly names: string[];
+  /** Also has an `unproved` entry for each output without an array, and for each array without a tensor. */
+  compare(results: Readonly<Record<string, Value>>, tolerance: Tolerance): OutputComparison[];
+}
+
+const unproved = (name: string, mismatch: string): OutputComparison => ({ name, status: "unproved", mismatch });
+
+/**
+ * Matches each array to the tensor of its name, and `arr_K` to output K. An array that is named after an input, or is in
+ * `ignore`, needs no tensor, so that one file may hold both sides of a run.
+ */
+export async function readExpectation(
+  model: Model,
+  source: string | ExpectedArrays,
+  ignore: readonly string[] = [],
+): Promise<Expectation> {
+  const arrays = typeof source === "string" ? await readArrays(source) : givenArrays(source);
+  const place = typeof source === "string" ? quote(source) : "expect";
+  const outputs = model.outputs.map(({ name }) => name);
+  const expected = new Map<string, Tensor>();
+  const used = new Set([...ignore, ...model.inputs.map(({ name }) => name)]);
+  for (const name of computedNames(model)) {
+    const key = arrays.has(name) ? name : `arr_${outputs.indexOf(name)}`;
+    const read = arrays.get(key);
+    if (!read) continue;
+    expected.set(
+      name,
+      within(() => place, read),
     );
+    used.add(key);
   }
-  const used = new Set([...matched.values(), ...model.inputs.map(({ name }) => name)]);
-  const strays = [...arrays.keys()]
-    .filter((key) => !used.has(key))
-    .map((name): OutputComparison => ({ name, status: "unproved", mismatch: "the model computes no such tensor" }));
-  const unchecked = outputs.filter((name) => !matched.has(name));
-  const notes = unchecked.length > 0 ? [`${quote(path)} has nothing to compare ${list(unchecked)} with`] : [];
-  const read = (key: string) => within(() => quote(path), arrays.get(key) as () => Tensor);
-  return { expected: new Map([...matched].map(([name, key]) => [name, read(key)])), strays, notes };
+  if (expected.size === 0) {
+    const found = listNames([...arrays.keys()]) || "no array";
+    throw new InputError(`${place} has ${found}, but the outputs are ${listNames(outputs)}`);
+  }
+  const unchecked = outputs.filter((name) => !expected.has(name));
+  const strays = [...arrays.keys()].filter((key) => !used.has(key));
+  const gaps = [
+    ...unchecked.map((name) => unproved(name, "no array is expected: save one, or name the others with --outputs")),
+    ...strays.map((key) => unproved(key, `the model computes no such tensor${didYouMean(key, unchecked)}`)),
+  ];
+  return {
+    names: [...expected.keys()],
+    compare: (results, tolerance) =>
+      [...expected]
+        .map(([name, saved]) =>
+          results[name]
+            ? compareWithExpected(name, saved, results[name], tolerance)
+            : unproved(name, "an inner tensor is compared only if the first sample expects it too"),
+        )
+        .concat(gaps),
+  };
 }
 
 /** A saved array of another numeric type is cast to the result's, as NumPy lacks some types and defaults to others. */
-export function compareWithExpected(name: string, saved: Tensor, actual: Value, given: Tolerance): OutputComparison {
+function compareWithExpected(name: string, saved: Tensor, actual: Value, given: Tolerance): OutputComparison {
   const type = actual instanceof Tensor ? ({ kind: "tensor", dtype: actual.dtype } as const) : undefined;
   const expected = within(
     () => `the expected ${quote(name)}`,

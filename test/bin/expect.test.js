@@ -52,10 +52,12 @@ test("a difference is exit 1, unless the tolerance allows it", async () => {
   expect(misshapen).toMatchObject({ status: 1, stdout: expect.stringContaining("in place of float32[1, 2]") });
 });
 
-test("an output without an array is noted, an array without a tensor fails, and comparing nothing is refused", async () => {
+test("an output without an array fails, as does an array without a tensor, and comparing nothing is refused", async () => {
   const [inner, other] = [Tensor.from([0, 2]), Tensor.from([1])];
-  const { status, stderr } = tgc(...(await run("--expect", await archive({ n_Relu: inner }))));
-  expect({ status, stderr }).toEqual({ status: 0, stderr: expect.stringMatching(/compare "y0"/) });
+  const partial = tgc(...(await run("--expect", await archive({ n_Relu: inner }))));
+  expect(partial).toMatchObject({ status: 1, stdout: expect.stringMatching(/^y0 .*no array is expected/m) });
+  const cutAway = await archive({ n_Relu: inner, y0: other });
+  expect(tgcJson(...(await run("--expect", cutAway, "--outputs", "n_Relu"))).same).toBe(true);
   const stray = tgc(...(await run("--expect", await archive({ y0: Tensor.from([0, -2]), other }))));
   expect(stray).toMatchObject({ status: 1, stdout: expect.stringMatching(/^other .*computes no such tensor$/m) });
   expect(refusal(...(await run("--expect", await archive({ other }))))).toContain('the outputs are "y0"');

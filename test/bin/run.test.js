@@ -1,11 +1,12 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { copyFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import onnxProto from "onnx-proto";
 import { expect, test } from "vitest";
+import { writeNpy } from "../../src/formats/values/npy.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
-import { DIGITS, fixture, refusal, saved, scratch, tgc, tgcJson } from "./process.js";
+import { BIN, DIGITS, fixture, node, refusal, saved, scratch, tgc, tgcJson } from "./process.js";
 
 function readTensor(path) {
   const { rawData, dims } = onnxProto.onnx.TensorProto.decode(readFileSync(path));
@@ -66,7 +67,38 @@ test.each([
   [["--random", "--engine", "gpu"], /wasm, native, reference/],
   [["--random", "--seed", "x"], /whole number/],
   [["--seed", "1"], /--random/],
+  [["--random", "--expect", "a.npz", "--expect", "b.npz"], /only once/],
   [["--input", fixture("arrays/c_order.npy")], /shape/],
 ])("refuses: %#", (args, message) => {
   expect(refusal("run", DIGITS, ...args)).toMatch(message);
+});
+
+test("a folder of samples goes on past a bad one, and then exits with 2", () => {
+  const [samples, out] = [scratch(), join(scratch(), "out")];
+  for (const name of ["a", "c"]) copyFileSync(fixture("digits/seven.npy"), join(samples, `${name}.npy`));
+  copyFileSync(fixture("arrays/c_order.npy"), join(samples, "b.npy"));
+  expect(tgc("run", DIGITS, "--input", samples, "-o", out)).toMatchObject({
+    status: 2,
+    stdout: expect.stringMatching(/^\[2\/3\] b failed\n\[3\/3\] c wrote .*\n2 of 3 samples ran, 1 failed/m),
+    stderr: expect.stringMatching(/^error: sample "b": .*wrong shape/),
+  });
+  expect(readdirSync(out)).toEqual(["a.npz", "c.npz"]);
+
+  rmSync(join(samples, "b.npy"));
+  writeFileSync(join(samples, "c.npy"), writeNpy(Tensor.zeros([1, 8, 8])));
+  const { status, stdout } = tgc("run", DIGITS, "--input", samples, "--expect", out, "--json");
+  expect(status).toBe(1);
+  expect(JSON.parse(stdout)).toMatchObject({
+    samples: [{ status: "done", same: true }, { status: "different" }],
+    total: 2,
+    failed: 0,
+    different: 1,
+  });
+});
+
+test("- reads the model from standard input, once", () => {
+  const piped = (...args) => node([BIN, ...args], { input: readFileSync(DIGITS) });
+  expect(piped("run", "-", "--input", fixture("digits/seven.npy")).stdout).toContain("probabilities");
+  expect(piped("optimize", "-")).toMatchObject({ status: 2, stderr: expect.stringContaining("name the output") });
+  expect(piped("verify", "-", "-")).toMatchObject({ status: 2, stderr: expect.stringContaining("holds one model") });
 });

@@ -4,6 +4,7 @@ import { InputError, quote } from "../../errors.ts";
 import { type DeclaredType, typeOfFact } from "../../graph/declared.ts";
 import type { Model, Port } from "../../graph/model.ts";
 import { storedValue } from "../../graph/op.ts";
+import { didYouMean, listNames } from "../../suggest.ts";
 import type { Value } from "../../tensor/value.ts";
 import { identify } from "../identify.ts";
 import { placed, within } from "../within.ts";
@@ -35,8 +36,17 @@ function numbered(names: Iterable<string>, pattern: RegExp): string[] {
   return [...names].filter((name) => pattern.test(name)).sort((a, b) => numberOf(a) - numberOf(b));
 }
 
+/** `[NAME=]PATH` as its parts. Names and paths may both hold "=", so the model's own names decide where it divides. */
+export function splitSpec(model: Model, spec: string): { port?: Port; path: string } {
+  const names = [...spec.matchAll(/=/g)].map(({ index }) => spec.slice(0, index));
+  const port = names.map((name) => model.inputs.find((input) => input.name === name)).findLast(Boolean);
+  return { port, path: port ? spec.slice(port.name.length + 1) : spec };
+}
+
 class InputReader {
   readonly notes: string[] = [];
+  /** The arrays of each archive that are for no input. */
+  private readonly strays = new Map<string, string[]>();
   private readonly ports: ReadonlyMap<string | undefined, Port>;
 
   constructor(private readonly model: Model) {
@@ -47,10 +57,8 @@ class InputReader {
     return `the model's inputs are ${listOf(this.model.inputs.map(({ name }) => name))}`;
   }
 
-  /** Names and paths may both hold "=", so the model's own names decide where a spec divides. */
   async offers(spec: string): Promise<Offer[]> {
-    const port = [...spec.matchAll(/=/g)].map(({ index }) => this.ports.get(spec.slice(0, index))).findLast(Boolean);
-    const path = port ? spec.slice(port.name.length + 1) : spec;
+    const { port, path } = splitSpec(this.model, spec);
     const found = host.stat(path);
     if (!found && !port && /^[^=]+=/.test(spec)) {
       throw new InputError(`there is no input ${quote(spec.slice(0, spec.indexOf("=")))}: ${this.inputList}`);
@@ -97,7 +105,7 @@ class InputReader {
     }
     const isUsed = new Set(used);
     const unused = [...arrays.keys()].filter((key) => !isUsed.has(key));
-    if (unused.length > 0 && !port) this.notes.push(`${quote(path)}: the model has no input for ${listOf(unused)}`);
+    if (unused.length > 0 && !port) this.strays.set(path, unused);
     return used.map((key) => ({
       path,
       port: port ?? this.ports.get(key) ?? (arrays.size === 1 ? namesake : undefined),
@@ -110,11 +118,35 @@ class InputReader {
     return this.model.inputs.filter(({ outlet }) => !storedValue(this.model.node(outlet.node).op));
   }
 
-  feeds(offers: readonly Offer[]): Map<string, Value> {
-    const claimed = new Set(offers.map(({ port }) => port));
+  /**
+   * An array for no input is harmless beside a value for every input. Otherwise its name may be a slip, and a default or
+   * a made-up value would pass for it. One that is named after a tensor of the model, as in a dump, is no slip.
+   */
+  checkStrays(feeds: ReadonlyMap<string, Value>): void {
+    if (this.strays.size === 0) return;
+    const unfed = this.model.inputs.map(({ name }) => name).filter((name) => !feeds.has(name));
+    const outlets = this.model.nodes.flatMap(({ outputs }) => outputs);
+    const tensors = new Set([...outlets, ...this.model.outputs].map(({ name }) => name));
+    for (const [path, keys] of this.strays) {
+      const slip = unfed.length > 0 ? keys.find((key) => !tensors.has(key)) : undefined;
+      if (slip !== undefined) {
+        const advice = didYouMean(slip, unfed) || "; rename that array, or take it out";
+        throw new InputError(
+          `${quote(path)}: the model has no input for ${quote(slip)}, and nothing is given for ${listNames(unfed)}${advice}`,
+        );
+      }
+      this.notes.push(`${quote(path)}: the model has no input for ${listNames(keys)}`);
+    }
+  }
+
+  feeds(offers: readonly Offer[], given: ReadonlyMap<string, Value>): Map<string, Value> {
+    const claimed = new Set([
+      ...offers.map(({ port }) => port),
+      ...[...given.keys()].map((name) => this.ports.get(name)),
+    ]);
     const open = this.required().filter((port) => !claimed.has(port));
     const isAmbiguous = open.length > 1;
-    const feeds = new Map<string, Value>();
+    const feeds = new Map(given);
     for (const { path, port = open.shift(), isNumbered, read } of offers) {
       if (!port) throw new InputError(`no input is left for ${quote(path)}: ${this.inputList}; write NAME=PATH`);
       const input = `input ${quote(port.name)}`;
@@ -133,10 +165,16 @@ class InputReader {
   }
 }
 
-/** An input that no spec gives is left out of the feeds. */
-export async function readInputs(model: Model, specs: readonly string[]): Promise<Inputs> {
+/** The `given` values, and those that the specs name. An input that has neither is left out of the feeds. */
+export async function readInputs(
+  model: Model,
+  specs: readonly string[],
+  given: ReadonlyMap<string, Value> = new Map(),
+): Promise<Inputs> {
   const reader = new InputReader(model);
   const offers: Offer[] = [];
   for (const spec of specs) for (const offer of await reader.offers(spec)) offers.push(offer);
-  return { feeds: reader.feeds(offers), notes: reader.notes };
+  const feeds = reader.feeds(offers, given);
+  reader.checkStrays(feeds);
+  return { feeds, notes: reader.notes };
 }
