@@ -66,6 +66,41 @@ test("imports only run upwards, and only the host and the command use Node", () 
   expect(faults).toEqual([]);
 });
 
+/** The files that a file loads when it is loaded: not those of `import type`, nor those that it loads on demand. */
+const valueImportsOf = (file, text) =>
+  Array.from(text.matchAll(/^(?:import|export) (?!type\b)(?:[^;"]* from )?"(\.[^"]+)"/gm), ([, specifier]) =>
+    posix.join(posix.dirname(file), specifier),
+  );
+
+/** A cycle for each import that closes one, given the text of each file. */
+function cyclesIn(texts) {
+  const cycles = [];
+  const seen = new Set();
+  function visit(file, path) {
+    if (path.includes(file)) cycles.push([...path.slice(path.indexOf(file)), file].join(" → "));
+    if (seen.has(file)) return;
+    seen.add(file);
+    for (const next of valueImportsOf(file, texts.get(file) ?? "")) visit(next, [...path, file]);
+  }
+  for (const file of texts.keys()) visit(file, []);
+  return cycles;
+}
+
+test("no file imports a value from one that depends on it", () => {
+  expect(cyclesIn(new Map(sources.map((file) => [file, readFileSync(join(ROOT, file), "utf8")])))).toEqual([]);
+});
+
+test("the check of cycles follows values, and not types", () => {
+  const endingIn = (text) =>
+    new Map([
+      ["x/a.ts", 'import {\n  type B,\n  b,\n} from "./b.ts";'],
+      ["x/b.ts", 'export * from "../y/c.ts";'],
+      ["y/c.ts", text],
+    ]);
+  expect(cyclesIn(endingIn('import "../x/a.ts";'))).toEqual(["x/a.ts → x/b.ts → y/c.ts → x/a.ts"]);
+  expect(cyclesIn(endingIn('import type { A } from "../x/a.ts";'))).toEqual([]);
+});
+
 test("the check sees each way to break the rule", () => {
   const text =
     'import "../ops/a.ts";\nexport { b } from "node:fs";\nawait import("path");\nimport c from "../dims/c.ts";';

@@ -44,7 +44,8 @@ function multiplied(filter: Filter, factors: Factors): Tensor {
 export function response(filter: Filter, values: Channels, term: (weight: number) => number = (w) => w): Channels {
   const [rows, columns] = filter.weight.shape;
   const taps = filter.weight.size / rows / columns;
-  const [inputs, sums] = [spread(filter, "input", values), spread(filter, "output", [0])];
+  const inputs = spread(filter, "input", values);
+  const sums = spread(filter, "output", [0]);
   const from = filter.weight.tensor().numbers();
   const rowsAreInputs = filter.rows === "input";
   for (let row = 0, i = 0; row < rows; row++) {
@@ -75,19 +76,25 @@ const SAFE_FACTOR = 2 ** 24;
 
 const isSafe = (factor: number) => factor === 0 || Math.abs(Math.log2(Math.abs(factor))) <= Math.log2(SAFE_FACTOR);
 
-/** What each scaled weight was made from, so that scaling it again still takes one pass and one rounding. */
-const origins = new WeakMap<Weight, { readonly filter: Filter; readonly factors: Factors }>();
+/** A filter times a factor for each channel. It keeps both, so that scaling it again still rounds only once. */
+class ScaledWeight extends Weight {
+  constructor(
+    readonly filter: Filter,
+    readonly factors: Factors,
+  ) {
+    super(filter.weight.dtype, filter.weight.shape, { recipe: () => multiplied(filter, factors) });
+  }
+}
 
 /** The weight with the channels of one side scaled. Undefined where it would overflow or lose precision. */
 export function scaleFilter(filter: Filter, side: Side, scale: Channels): Weight | undefined {
-  const { dtype, shape } = filter.weight;
+  const { dtype } = filter.weight;
   if (dtype === "float16" && side === "input") return undefined;
-  const earlier = origins.get(filter.weight);
+  const earlier = filter.weight instanceof ScaledWeight ? filter.weight : undefined;
   const isSameView = earlier?.filter.rows === filter.rows && earlier.filter.groups === filter.groups;
   const origin = isSameView ? earlier : { filter, factors: { input: [1], output: [1] } };
   const factors = { ...origin.factors, [side]: times(origin.factors[side], scale) };
-  const weight = Weight.ofRecipe(dtype, shape, () => multiplied(origin.filter, factors));
-  origins.set(weight, { filter: origin.filter, factors });
+  const weight = new ScaledWeight(origin.filter, factors);
   const areSafe = factors.input.every(isSafe) && factors.output.every(isSafe);
   if (areSafe && dtype !== "float16" && weight.size > MAX_CHECKED) return weight;
   // The sums that `survives` compares would hide the loss of one input channel.

@@ -22,7 +22,17 @@ import { Weight } from "../../src/tensor/weight.ts";
 /** A recipe that would run more nodes than this is computed at once, so that chains neither recurse nor repeat. */
 const MAX_STEPS = 16;
 
-const stepsOf = new WeakMap<Weight, number>();
+/** The output of a node on constants, which is computed when it is read. */
+class DeferredOutput extends Weight {
+  constructor(
+    fact: Fact,
+    recipe: () => Tensor,
+    /** How many nodes the recipe runs, with those of its deferred inputs. */
+    readonly steps: number,
+  ) {
+    super(known(fact.dtype), concrete(known(fact.shape)), { recipe });
+  }
+}
 
 const countOf = ({ shape }: Fact) => (shape && D.isStatic(shape) ? sizeOf(shape) : 0);
 
@@ -94,13 +104,11 @@ export function computeOutputs(
       twin,
       weights.map((weight) => weight?.tensor()),
     );
-  const steps = weights.reduce((total, weight) => total + ((weight && stepsOf.get(weight)) ?? 0), 1);
+  const steps = weights.reduce((total, weight) => total + (weight instanceof DeferredOutput ? weight.steps : 0), 1);
   if (work > 0 || steps > MAX_STEPS)
     return unlessItFails(run)?.map((value) => (value instanceof Tensor ? Weight.of(value) : undefined));
   return node.outputs.map(({ id, name, fact }) => {
     if (name === undefined) return undefined;
-    const weight = Weight.ofRecipe(known(fact.dtype), concrete(known(fact.shape)), () => run()[id.slot] as Tensor);
-    stepsOf.set(weight, steps);
-    return weight;
+    return new DeferredOutput(fact, () => run()[id.slot] as Tensor, steps);
   });
 }

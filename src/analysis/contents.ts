@@ -1,12 +1,12 @@
 /** Follows the contents of small tensors: constants exactly, and numbers computed from sizes as dims or ratios. */
 
 import * as D from "../dims/index.ts";
-import { Fact, MAX_VALUES } from "../graph/fact.ts";
+import { Fact, MAX_VALUES, type Ratio, type Ratios } from "../graph/fact.ts";
 import { MAX_FOLD_WORK } from "../limits.ts";
 import { evaluateInferred, evaluateOutputs, formulaOf, isPrimitive } from "../ops/apply.ts";
 import { type Application, concrete, ifDetermined, known, type OpContext } from "../ops/context.ts";
 import type { Definition } from "../ops/definition.ts";
-import { EXACT_BELOW, mayRelyOn, type Ratio, type Ratios, ratiosOf, withRatios } from "../ops/ratios.ts";
+import { EXACT_BELOW, mayRelyOn, ratiosOf, withRatios } from "../ops/ratios.ts";
 import { isFloat, isInteger } from "../tensor/dtype.ts";
 import { range, sizeOf, spanOf } from "../tensor/shape.ts";
 import { mapElements, Tensor } from "../tensor/tensor.ts";
@@ -93,7 +93,7 @@ function ratiosOut(definition: Definition, op: OpContext, outputs: readonly Fact
   return moves && moved(definition, op.applied, new Set(moves === "all" ? range(op.inputCount) : moves));
 }
 
-/** Floats keep their provisos. An integer is known only if its provisos can be assumed. */
+/** Floats keep their preconditions. An integer is known only if its preconditions can be assumed. */
 function filled(op: OpContext, fact: Fact, ratios: Ratios): Fact {
   if (fact.dtype && isFloat(fact.dtype)) return withRatios(fact, ratios);
   const values = ratios.map((ratio) => (ratio && mayRelyOn(op, ratio) ? ratio.top : D.fresh("value")));

@@ -1,6 +1,7 @@
 import * as D from "../dims/index.ts";
+import type { Precondition, Ratio, Ratios } from "../graph/fact.ts";
 import { dependsOnData } from "../graph/fact.ts";
-import { type Proviso, type Ratio, type Ratios, ratioOfNumber, whole } from "../ops/ratios.ts";
+import { ratioOfNumber, whole } from "../ops/ratios.ts";
 import { DTYPES, type DType, integerRange, isFloat, isInteger } from "../tensor/dtype.ts";
 import { type Formula, partsOf } from "../tensor/formula.ts";
 import { floatStep, power } from "./float-formula.ts";
@@ -37,7 +38,7 @@ const ON_BOOLEANS: Partial<Record<Formula["op"], Binary>> = {
 };
 
 /** What must hold for an integer type to hold a dim without wrapping. Undefined if that is too much to ask. */
-function provisosToFit(dim: D.Dim, dtype: DType): Proviso[] | undefined {
+function preconditionsToFit(dim: D.Dim, dtype: DType): Precondition[] | undefined {
   const [[low, high], [least, greatest]] = [D.bounds(dim), integerRange(dtype)];
   if (dtype === "int64" || (low >= least && high <= greatest)) return [];
   if (dtype !== "int32" || typeof dim === "number" || dependsOnData(dim)) return undefined;
@@ -75,17 +76,18 @@ function isIdleBound(part: Formula): boolean {
 /** A formula, applied to numbers that are computed from sizes. Undefined where no ratio says exactly what it gives. */
 export function formulaOnRatios(formula: Formula, inputs: Ratios): Ratio | undefined {
   const results = new Map<Formula, Ratio>();
-  const provisos = new Map<string, Proviso>();
+  const preconditions = new Map<string, Precondition>();
   for (const part of partsOf(formula)) {
     if (isBeyondRatios(part)) continue;
     const args = "args" in part ? part.args.map((arg) => results.get(arg)) : [];
     const result = isIdleBound(part) ? args[0] : args.every((arg) => arg !== undefined) && step(part, args, inputs);
     if (!result || DTYPES[part.dtype].kind === "string") return undefined;
-    const toFit = isInteger(part.dtype) ? provisosToFit(result.top, part.dtype) : [];
+    const toFit = isInteger(part.dtype) ? preconditionsToFit(result.top, part.dtype) : [];
     if (!toFit) return undefined;
-    for (const proviso of [...result.provisos, ...toFit]) provisos.set(proviso.map(D.keyOf).join(" "), proviso);
+    for (const precondition of [...result.preconditions, ...toFit])
+      preconditions.set(precondition.map(D.keyOf).join(" "), precondition);
     results.set(part, result);
   }
   const result = results.get(formula);
-  return result && { ...result, provisos: [...provisos.values()] };
+  return result && { ...result, preconditions: [...preconditions.values()] };
 }

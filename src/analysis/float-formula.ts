@@ -1,6 +1,7 @@
 /** Float arithmetic on sizes, followed only where no step rounds, or where rounding cannot change a whole result. */
 import * as D from "../dims/index.ts";
-import { heldIn, type Proviso, type Ratio, whole } from "../ops/ratios.ts";
+import type { Precondition, Ratio } from "../graph/fact.ts";
+import { heldIn, whole } from "../ops/ratios.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import type { Formula } from "../tensor/formula.ts";
 
@@ -16,14 +17,14 @@ export const power = (base: D.Dim, exponent: D.Dim): D.Dim | undefined =>
 
 const isPowerOfTwo = (dim: D.Dim) => typeof dim === "number" && 2 ** Math.round(Math.log2(dim)) === dim;
 
-function fraction(top: D.Dim, bottom: D.Dim, provisos: readonly Proviso[] = []): Ratio {
+function fraction(top: D.Dim, bottom: D.Dim, preconditions: readonly Precondition[] = []): Ratio {
   const quotient = D.exactDiv(top, bottom);
-  if (quotient !== undefined) return whole(quotient, provisos);
+  if (quotient !== undefined) return whole(quotient, preconditions);
   const [a, b] = [D.exactDiv(top, 2), D.exactDiv(bottom, 2)];
-  if (a !== undefined && b !== undefined) return fraction(a, b, provisos);
+  if (a !== undefined && b !== undefined) return fraction(a, b, preconditions);
   const inverse = D.exactDiv(bottom, top);
-  if (typeof inverse === "number" && inverse > 0 && top !== 1) return fraction(1, inverse, provisos);
-  return { top, bottom, rounded: !isPowerOfTwo(bottom), provisos };
+  if (typeof inverse === "number" && inverse > 0 && top !== 1) return fraction(1, inverse, preconditions);
+  return { top, bottom, rounded: !isPowerOfTwo(bottom), preconditions };
 }
 
 /** Brings both to one bottom, and combines the tops. */
@@ -83,9 +84,9 @@ function converted({ dtype }: Formula, a: Ratio): Ratio | undefined {
   return a;
 }
 
-/** One step that reads or gives a float. The result has only the provisos of this step. */
+/** One step that reads or gives a float. The result has only the preconditions of this step. */
 export function floatStep(part: Formula, args: readonly Ratio[]): Ratio | undefined {
-  const [a, b] = args.map((arg) => ({ ...arg, provisos: [] }));
+  const [a, b] = args.map((arg) => ({ ...arg, preconditions: [] }));
   const step = ON_ROUNDED[part.op] ?? (args.some(({ rounded }) => rounded) ? undefined : ON_EXACT[part.op]);
   const result = part.op === "cast" ? converted(part, a) : step?.(a, b);
   // What is rounded to a whole number is no further from 0 than the next one, which the type holds too.

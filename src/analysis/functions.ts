@@ -1,10 +1,9 @@
 /** Calls of model-local functions. */
 
 import { InvalidModelError, quote } from "../errors.ts";
-import { InletId } from "../graph/ids.ts";
+import { InletId, type OutletId } from "../graph/ids.ts";
 import type { LocalFunction, Model } from "../graph/model.ts";
-import type { Node } from "../graph/node.ts";
-import { type Attribute, bodiesOf, captureSlot, graphsOf, type Op } from "../graph/op.ts";
+import { type Attribute, bodiesOf, capturedIn, captureSlot, graphsOf, type Op } from "../graph/op.ts";
 import { checkLimit, MAX_NESTING } from "../limits.ts";
 import { definitionOf, signatureOf } from "../ops/registry.ts";
 
@@ -87,13 +86,14 @@ function cloned(attribute: Attribute & { kind: "graph" }): Attribute {
   return { ...attribute, value: attribute.value.clone() };
 }
 
-/** Whatever read this node, in bodies too, now has that optional input omitted. */
-function omit(body: Model, node: Node): void {
-  for (const inlet of [...node.outputs[0].successors]) {
-    if (!inlet.captured) body.addEdge(undefined, InletId.of(inlet.node, inlet.slot));
-    for (const inner of inlet.captured ? bodiesOf(body.node(inlet.node).op) : []) {
-      for (const capture of inner.nodes) if (captureSlot(capture.op) === inlet.slot) omit(inner, capture);
+/** Turns each input that reads `source`, in bodies too, into an omitted optional input. */
+function omit(body: Model, source: OutletId): void {
+  for (const inlet of [...body.outlet(source).successors]) {
+    if (!inlet.captured) {
+      body.addEdge(undefined, InletId.of(inlet.node, inlet.slot));
+      continue;
     }
+    for (const inner of capturedIn(body.node(inlet.node).op, inlet.slot)) omit(inner.body, inner.outlet);
   }
 }
 
@@ -106,7 +106,7 @@ export function instantiate(callee: LocalFunction, op: Op, given: readonly boole
     });
   }
   bindAttributes(body, (name) => op.attributes.get(name) ?? callee.attributes.get(name));
-  for (const [slot, { outlet }] of body.inputs.entries()) if (!given[slot]) omit(body, body.node(outlet.node));
+  for (const [slot, { outlet }] of body.inputs.entries()) if (!given[slot]) omit(body, outlet);
   body.outputs = body.outputs.slice(0, outputCount);
   return body.compact();
 }

@@ -3,7 +3,7 @@ import * as D from "../dims/index.ts";
 import type { InletId, OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { captureSlot, isOp } from "../graph/op.ts";
+import { captureNodes, isOp } from "../graph/op.ts";
 import { ifDetermined } from "../ops/context.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { DTYPES, isInteger } from "../tensor/dtype.ts";
@@ -93,7 +93,7 @@ const sharedBy = (branches: readonly IndexRange[][]): IndexRange[] =>
 
 /** The tensors of a body that hold what reaches its node at this inlet. */
 function entriesOf(body: Model, node: Node, { slot, captured }: InletId): OutletId[] {
-  if (captured) return body.nodes.filter(({ op }) => captureSlot(op) === slot).map((capture) => capture.output());
+  if (captured) return captureNodes(body, slot).map((capture) => capture.output());
   // The last inputs of a Loop or a Scan are those of its body: a first state, or the slices of a tensor in turn.
   const isPassed = isOp(node.op, "Scan") || (isOp(node.op, "Loop") && slot >= 2);
   const port = isPassed ? body.inputs[slot + body.inputs.length - node.inputs.length] : undefined;

@@ -1,13 +1,12 @@
-/** From values to the nodes of a model, and back. */
+/** From values to the nodes of a model. */
 
 import { unifyOpsets } from "../../passes/upgrade/unify.ts";
 import type { OutletId } from "../graph/ids.ts";
 import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { isStructural, mapBodies, storedValue } from "../graph/op.ts";
+import { isStructural, mapBodies } from "../graph/op.ts";
 import BASE_OPSETS from "./base-opsets.json" with { type: "json" };
-import { ancestry, applyOp, type Expression, type Step } from "./expression.ts";
-import { constantOf } from "./sources.ts";
+import { ancestry, type Expression, type Step } from "./expression.ts";
 
 export interface Assembly {
   readonly model: Model;
@@ -43,23 +42,4 @@ export function assemble(outputs: readonly Expression[], listed: readonly Expres
   for (const output of outputs) model.addOutput(portName(output.name), outletOf(output));
   unifyOpsets(model.analyse(), BASE_OPSETS);
   return { model, sources, values: new Map([...sources, ...needed].map((value) => [outletOf(value), value])) };
-}
-
-/** The values of a model's outputs. Nodes are copied, apart from those whose outlets have a value in `given`. */
-export function adopt(model: Model, given: ReadonlyMap<OutletId, Expression>): Expression[] {
-  const values = new Map(given);
-  const valueAt = (outlet: OutletId) => values.get(outlet) as Expression;
-  const copy = ({ op, inputs, outputs, captures }: Node) => {
-    const stored = storedValue(op);
-    if (stored) return [constantOf(stored.weight, outputs[0].name)];
-    const produced = outputs.map(({ name }) => name !== undefined);
-    const sources = inputs.map((input) => input && valueAt(input));
-    return applyOp(op, sources, produced, captures.map(valueAt));
-  };
-  for (const node of model.order()) {
-    const known = node.outputs.map(({ id }) => values.get(id)).find((value) => value !== undefined);
-    const outputs = known ? known.step.outputs : copy(node);
-    for (const { id } of node.outputs) values.set(id, outputs[id.slot]);
-  }
-  return model.outputs.map(({ outlet }) => valueAt(outlet));
 }

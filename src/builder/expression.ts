@@ -1,14 +1,12 @@
 /** Symbolic values. They are immutable and belong to no model, so any of them can be combined. */
-import { Analysis } from "../analysis/index.ts";
 import { InputError, printable, quote } from "../errors.ts";
+import type { DeclaredType } from "../graph/declared.ts";
 import { Fact } from "../graph/fact.ts";
-import { Model } from "../graph/model.ts";
 import { isStructural, type Op, opName } from "../graph/op.ts";
 import { checkOptions } from "../options.ts";
 import type { CompileOptions } from "../runtime/options.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
-import type { evaluate } from "./evaluate.ts";
 import type { Feed } from "./feed.ts";
 
 /** One use of an op. Its outputs share it. */
@@ -22,25 +20,17 @@ export interface Step {
   readonly captures: readonly Expression[];
   /** An omitted output is `undefined`. */
   readonly outputNames: readonly (string | undefined)[];
-  /** Each value enters itself here. */
+  /** The constructor of each output adds it to this list. */
   readonly outputs: Expression[];
 }
 
-let steps = 0;
-
-/** A step with one output and no inputs. */
-export function sourceStep(op: Op, name = `constant_${steps}`): Step {
-  return { id: steps++, name, op, inputs: [], captures: [], outputNames: [name], outputs: [] };
-}
-
-export class Expression {
-  /** Evaluation needs the kinds of source, which extend this class, so the entry point plugs it in. */
-  static evaluate: typeof evaluate;
-
+export abstract class Expression {
   /** The values that this one is computed from. */
   readonly inputs: readonly Expression[];
   /** 0 without inputs, else one more than the highest among them. */
   readonly topologicalRank: number;
+  /** The type that a called model declares for this output. It may be stale, so it never becomes a fact. */
+  declaredType?: DeclaredType;
 
   /** Values come from `placeholder`, `constant`, `variable` and the operators. */
   constructor(
@@ -77,9 +67,7 @@ export class Expression {
     }
   }
 
-  async eval<Output extends Value = Tensor>(feed?: Feed, options?: CompileOptions): Promise<Output> {
-    return (await Expression.evaluate<Output>([this], feed, options))[0];
-  }
+  abstract eval<Output extends Value = Tensor>(feed?: Feed, options?: CompileOptions): Promise<Output>;
 
   toString(): string {
     const inputs = this.step.inputs.map((input) => input?.name ?? "_").join(", ");
@@ -104,23 +92,4 @@ export function ancestry(values: readonly Expression[]): Expression[] {
   const found = new Set(values);
   for (const value of found) for (const input of value.inputs) found.add(input);
   return [...found].sort((a, b) => a.step.id - b.step.id || a.slot - b.slot);
-}
-
-/** Applies an op and infers its facts, which throws on a mistake. `produced` says which outputs there are. */
-export function applyOp(
-  op: Op,
-  inputs: Step["inputs"],
-  produced: readonly boolean[],
-  captures: Step["captures"] = [],
-): Expression[] {
-  const name = `${op.type}_${steps}`;
-  const outputNames = produced.map((is, slot) => (is ? `${name}${slot > 0 ? `_${slot}` : ""}` : undefined));
-  const step = { id: steps++, name, op, inputs, captures, outputNames, outputs: [] };
-  const scratch = new Model();
-  const standIn = (value: Expression) => scratch.addInput(value.name, value.fact);
-  const sources = inputs.map((input) => input && standIn(input));
-  const node = scratch.addNode(name, op, sources, outputNames);
-  scratch.setCaptures(node, captures.map(standIn));
-  new Analysis().update(node, (outlet) => scratch.fact(outlet), scratch);
-  return node.outputs.map(({ fact }, slot) => new Expression(step, fact, slot));
 }

@@ -5,7 +5,9 @@ import { isStructural } from "../graph/op.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { type Expression, requireExpression } from "./expression.ts";
 import { type Literal, requireFit, tensorOf } from "./literals.ts";
-import { Variable } from "./sources.ts";
+import type { Variable } from "./sources.ts";
+
+const isVariable = (value: Expression): value is Variable => "contents" in value;
 
 /** The contents of placeholders, for an evaluation. */
 export class Feed {
@@ -14,8 +16,7 @@ export class Feed {
   /** Gives a placeholder its contents, in place of any that it had. A tensor is not copied. */
   add(placeholder: Expression, contents: Literal): this {
     const { name, step, fact } = requireExpression(placeholder, "what is fed");
-    if (placeholder instanceof Variable)
-      throw new InputError(`${quote(name)} is a variable: assign it, do not feed it`);
+    if (isVariable(placeholder)) throw new InputError(`${quote(name)} is a variable: assign it, do not feed it`);
     if (!isStructural(step.op, "Input")) throw new InputError(`${quote(name)} is not a placeholder, so cannot be fed`);
     const tensor = contents instanceof Tensor ? contents : tensorOf(contents, fact.dtype);
     requireFit(`the placeholder ${quote(name)}`, fact, Fact.tensor(tensor.dtype, tensor.shape));
@@ -27,13 +28,14 @@ export class Feed {
   contentsOf(sources: readonly Expression[]): Tensor[] {
     const sizes = new Map<string, { size: number; owner: string }>();
     return sources.map((source) => {
-      const tensor = source instanceof Variable ? source.contents : this.tensors.get(source);
+      const tensor = isVariable(source) ? source.contents : this.tensors.get(source);
       const owner = quote(source.name);
       if (!tensor)
         throw new InputError(`the placeholder ${owner} (${Fact.format(source.fact)}) is needed, but not fed`);
       for (const [axis, dim] of source.fact.shape?.entries() ?? []) {
-        const [name, size] = [D.format(dim), tensor.shape[axis]];
         if (typeof dim === "number") continue;
+        const name = D.format(dim);
+        const size = tensor.shape[axis];
         const first = sizes.get(name) ?? { size, owner };
         if (first.size !== size) {
           throw new InputError(`the size ${quote(name)} is ${first.size} in ${first.owner}, but ${size} in ${owner}`);

@@ -1,9 +1,4 @@
 /** `tgc/builder`: graphs written as expressions. Whatever is exported here is promised. */
-import { evaluate } from "./evaluate.ts";
-import { Expression } from "./expression.ts";
-
-Expression.evaluate = evaluate;
-
 export { evaluate, releaseSessions } from "./evaluate.ts";
 export type { Expression } from "./expression.ts";
 export { Feed } from "./feed.ts";

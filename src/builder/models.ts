@@ -11,7 +11,8 @@ import { type Model, requireModel } from "../graph/model.ts";
 import { inputOp, isStructural, storedValue } from "../graph/op.ts";
 import { choices } from "../suggest.ts";
 import { Weight } from "../tensor/weight.ts";
-import { adopt, assemble } from "./assemble.ts";
+import { adopt } from "./adopt.ts";
+import { assemble } from "./assemble.ts";
 import BASE_OPSETS from "./base-opsets.json" with { type: "json" };
 import { ancestry, Expression, requireExpression } from "./expression.ts";
 import { requireFit } from "./literals.ts";
@@ -28,15 +29,13 @@ function entriesOf<T>(named: Named<T>, role: string): [string, T][] {
 
 const isPlaceholder = (value: Expression) => isStructural(value.step.op, "Input") && !(value instanceof Variable);
 
-/** What called models declare of their outputs. It may be stale, so it never becomes a fact. */
-const declarations = new WeakMap<Expression, DeclaredType | undefined>();
-
 /** A declaration fills in the type and rank. Its sizes were for the called model's own inputs, and are left out. */
 function outputType(name: string, fact: Fact, declared: DeclaredType | undefined): DeclaredType {
   const found = typeOfFact(fact);
   if (found && found.kind !== "tensor") return found;
   const claimed = declared?.kind === "tensor" ? declared : undefined;
-  const [dtype, shape] = [found?.dtype ?? claimed?.dtype, found?.shape ?? claimed?.shape?.map(() => ({}))];
+  const dtype = found?.dtype ?? claimed?.dtype;
+  const shape = found?.shape ?? claimed?.shape?.map(() => ({}));
   if (dtype && shape) return { kind: "tensor", dtype, shape };
   const why = `ONNX needs the type and rank of the output ${quote(name)}, which is ${Fact.format(fact)}`;
   throw new UnsupportedError(`${why}: cast or reshape it`);
@@ -66,7 +65,7 @@ export function toModel(outputs: Named<Expression>, inputs: readonly Expression[
   freezeInitializers(model);
   model.outputs = model.outputs.map(({ outlet }, slot) => {
     const [name, value] = named[slot];
-    return { name, outlet, type: outputType(name, model.fact(outlet), declarations.get(value)) };
+    return { name, outlet, type: outputType(name, model.fact(outlet), value.declaredType) };
   });
   return model.analyse();
 }
@@ -81,7 +80,8 @@ export function call(callee: Model, inputs: Named<Operand>): Record<string, Expr
   const given = new Map<OutletId, Expression>();
   for (const [slot, declared] of inputFacts(model).entries()) {
     const { name, outlet } = model.inputs[slot];
-    const [operand, node] = [operands.get(name), model.node(outlet.node)];
+    const operand = operands.get(name);
+    const node = model.node(outlet.node);
     if (operand === undefined) {
       if (storedValue(node.op) || !model.isRead(outlet)) continue;
       throw new InputError(`no value was given for the input ${quote(name)} (${Fact.format(declared)})`);
@@ -95,6 +95,6 @@ export function call(callee: Model, inputs: Named<Operand>): Record<string, Expr
   freezeInitializers(model);
   unifyOpsets(model.analyse(), BASE_OPSETS);
   const values = adopt(model, given);
-  for (const [slot, { type }] of callee.outputs.entries()) declarations.set(values[slot], type);
+  for (const [slot, { type }] of callee.outputs.entries()) values[slot].declaredType = type;
   return Object.fromEntries(model.outputs.map(({ name }, slot) => [name, values[slot]]));
 }

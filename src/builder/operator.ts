@@ -8,7 +8,8 @@ import { makeOp, signatureAt } from "../ops/spell.ts";
 import { choices } from "../suggest.ts";
 import { type DType, isDType, isFloat } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { applyOp, Expression } from "./expression.ts";
+import { applyOp } from "./apply.ts";
+import { Expression } from "./expression.ts";
 import type { Literal } from "./literals.ts";
 import { constant } from "./sources.ts";
 
@@ -92,7 +93,8 @@ function prepare(name: string, version: number, args: readonly unknown[]) {
     : [[...args], {}];
   const attributes: Record<string, Parameter> = {};
   for (const [key, value] of Object.entries(options)) {
-    const [spec, slot] = [signature.attributes.get(key), inputNamed(signature, key)];
+    const spec = signature.attributes.get(key);
+    const slot = inputNamed(signature, key);
     if (value === undefined) continue;
     if (spec) attributes[key] = parameterOf(key, spec.kind, value);
     else if (slot < 0)

@@ -5,7 +5,8 @@ import { initializerOp, inputOp } from "../graph/op.ts";
 import type { DType } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { Weight } from "../tensor/weight.ts";
-import { Expression, sourceStep } from "./expression.ts";
+import { EvaluableExpression, sourceStep } from "./apply.ts";
+import type { Expression } from "./expression.ts";
 import { type Literal, requireDType, requireFit, tensorOf } from "./literals.ts";
 
 function requireName(name: string): string {
@@ -21,11 +22,11 @@ export function placeholder(name: string, dtype: DType, shape: readonly (number 
   if (!Array.isArray(shape) || !shape.every(isSize)) {
     throw new InputError(`the shape of ${quote(name)} must list whole numbers from 0, or names such as "batch"`);
   }
-  return new Expression(step, Fact.tensor(requireDType(dtype), shape));
+  return new EvaluableExpression(step, Fact.tensor(requireDType(dtype), shape));
 }
 
 export const constantOf = (weight: Weight, name?: string): Expression =>
-  new Expression(sourceStep(initializerOp({ weight }), name), Fact.constant(weight));
+  new EvaluableExpression(sourceStep(initializerOp({ weight }), name), Fact.constant(weight));
 
 /** A copy of a tensor, a number, or nested lists of numbers. Plain numbers are float32 unless `dtype` says otherwise. */
 export const constant = (contents: Literal, dtype?: DType): Expression =>
@@ -35,7 +36,7 @@ export const constant = (contents: Literal, dtype?: DType): Expression =>
 export const variable = (name: string, contents: Literal, dtype?: DType): Variable =>
   new Variable(requireName(name), tensorOf(contents, dtype));
 
-export class Variable extends Expression {
+export class Variable extends EvaluableExpression {
   #contents: Tensor;
 
   constructor(name: string, contents: Tensor) {

@@ -10,9 +10,8 @@ export const lengthOf = (parts: readonly Part[]): number => parts.reduce((sum, p
 
 export function* chunksOf(parts: readonly Part[]): Generator<Uint8Array> {
   for (const part of parts) {
-    if (!(part instanceof Weight)) yield part;
-    else if (!part.isStored) yield part.read();
-    else for (let at = 0; at < part.byteLength; at += CHUNK) yield part.read(at, Math.min(CHUNK, part.byteLength - at));
+    if (part instanceof Weight) yield* part.chunks(CHUNK);
+    else yield part;
   }
 }
 

@@ -20,6 +20,11 @@ export interface Fact {
   /** The row-major contents of a small tensor that holds integers computed from sizes. */
   readonly values?: readonly D.Dim[];
   /**
+   * The same for a small tensor of floats. Unlike the other fields, each holds only under its preconditions. `equals`
+   * ignores them, so a fact that is derived from this one must leave them out.
+   */
+  readonly ratios?: Ratios;
+  /**
    * What holds for every item of a sequence, the value of an optional, or the values of a map. A size that differs from
    * item to item is a "value" symbol.
    */
@@ -27,6 +32,22 @@ export interface Fact {
   /** Each item of a sequence of known length. An optional that is known to be empty or full has none or one. */
   readonly items?: readonly Fact[];
 }
+
+/** The inequality `left` ≤ `right`. */
+export type Precondition = readonly [left: D.Dim, right: D.Dim];
+
+/** A float that is computed from sizes, as the fraction `top / bottom`. */
+export interface Ratio {
+  readonly top: D.Dim;
+  /** Above 0. */
+  readonly bottom: D.Dim;
+  /** The float is only the nearest to the fraction. It still lies on the same side of every integer. */
+  readonly rounded?: boolean;
+  /** What must hold of the sizes for the fraction to describe the float. */
+  readonly preconditions: readonly Precondition[];
+}
+
+export type Ratios = readonly (Ratio | undefined)[];
 
 /** The most elements whose contents are followed as dims. */
 export const MAX_VALUES = 64;
@@ -65,12 +86,14 @@ function valuesOf(fact: Fact): readonly D.Dim[] | undefined {
   return numbers.every(Number.isSafeInteger) ? numbers : undefined;
 }
 
-/** The same fact with each dim passed through `change`, which is told whether the dim is a size or a value. */
+export const withoutRatios = ({ ratios: _, ...fact }: Fact): Fact => fact;
+
+/** Passes each dim through `change`, which is told whether it is a size or a value. The result has no ratios. */
 function mapDims(fact: Fact, change: (dim: D.Dim, role: "size" | "value") => D.Dim): Fact {
   const { shape, values, element, items } = fact;
   if (fact.constant) return fact;
   return {
-    ...fact,
+    ...withoutRatios(fact),
     shape: shape?.map((dim) => change(dim, "size")),
     values: values?.map((dim) => change(dim, "value")),
     element: element && mapDims(element, change),

@@ -1,6 +1,8 @@
 import type { Weight } from "../tensor/weight.ts";
 import type { DeclaredType, Notes } from "./declared.ts";
+import type { OutletId } from "./ids.ts";
 import type { Model } from "./model.ts";
+import type { Node } from "./node.ts";
 
 /** A stored tensor, with what the file said beside its contents. */
 export interface StoredTensor {
@@ -100,6 +102,14 @@ export function storedValue(op: Op): StoredTensor | undefined {
 export function captureSlot(op: Op): number | undefined {
   return isStructural(op, "Capture") ? Number(op.attributes.get("slot")?.value) : undefined;
 }
+
+/** The nodes through which a body reads one capture slot of the node that owns it. */
+export const captureNodes = (body: Model, slot: number): Node[] =>
+  body.nodes.filter(({ op }) => captureSlot(op) === slot);
+
+/** Each tensor in the op's bodies that holds the value of one of its capture slots. */
+export const capturedIn = (op: Op, slot: number): { body: Model; outlet: OutletId }[] =>
+  bodiesOf(op).flatMap((body) => captureNodes(body, slot).map((node) => ({ body, outlet: node.output() })));
 
 export function bodiesOf(op: Op): Model[] {
   const bodies: Model[] = [];

@@ -1,6 +1,6 @@
 /** Which of the errors that analysis met are faults of the model. One in a branch that cannot be taken is none. */
 import { calledFunction } from "../analysis/functions.ts";
-import { places } from "../analysis/locate.ts";
+import { locationOf } from "../analysis/locate.ts";
 import * as D from "../dims/index.ts";
 import { type FaultKind, InvalidModelError, printable, quote, type TgcError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
@@ -89,7 +89,7 @@ export function certainFaults(
     const isFault = error instanceof InvalidModelError || (kind === "attribute" && isStandard(node.op));
     if (!isFault || !(runs || AT_LOAD.includes(kind))) return;
     const inputs = kind === "opset" || kind === "attribute" ? "" : describeInputs(graph, node);
-    const reason = places.get(error)?.reason ?? error.message;
+    const reason = locationOf(error)?.reason ?? error.message;
     const message = `${prefix}${node}: ${reason}${inputs}`;
     // A wrong type, size or opset gives the same complaint wherever it reaches, and a function's node is at fault in
     // each call.
@@ -110,7 +110,7 @@ export function certainFaults(
       if (isMisled || contradiction) misshapen.add(node.id);
       const error = contradiction ?? errors.get(node);
       if (isMisled && error?.fault.kind === "shape") continue;
-      const place = error && places.get(error);
+      const place = error && locationOf(error);
       const inner = place && place.node !== node ? place.model : undefined;
       const before = faults.length;
       for (const body of bodiesOf(node.op)) {

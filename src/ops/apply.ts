@@ -2,7 +2,7 @@
 
 import * as D from "../dims/index.ts";
 import { present } from "../errors.ts";
-import { Fact, type Requirement } from "../graph/fact.ts";
+import { Fact, type Requirement, withoutRatios } from "../graph/fact.ts";
 import { checkLimit, MAX_RANK } from "../limits.ts";
 import { isNarrow } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
@@ -57,7 +57,9 @@ export function inferOutputs(
     if (isShape(found)) return { kind: "tensor", dtype, shape: found };
     if (found?.kind && (found.kind !== "tensor" || found.constant)) return found;
     const own = found?.dtype ?? dtype;
-    return { ...found, kind: found?.shape || own ? "tensor" : (found?.kind ?? type.kind), dtype: own };
+    const kind = found?.shape || own ? "tensor" : (found?.kind ?? type.kind);
+    // `infer` may hand on the fact of an input, whose contents need not be the output's.
+    return { ...withoutRatios(found ?? Fact.unknown), kind, dtype: own };
   });
   return { facts, requirements: op.requirements, lapses: op.lapses };
 }

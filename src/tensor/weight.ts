@@ -18,15 +18,15 @@ export interface Place {
 /** Weights of up to this many elements stay decoded. Larger ones are read or computed on each use. */
 const KEPT_ELEMENTS = 4096;
 
-/** Bytes compared at a time. */
+/** Bytes that are read at a time, by default. */
 const CHUNK = 1 << 20;
 
 /** A constant tensor whose contents are fetched only when needed: a range of a file, a tensor, or a recipe. */
 export class Weight {
   readonly size: number;
-  private kept?: Tensor;
+  protected kept?: Tensor;
 
-  private constructor(
+  protected constructor(
     readonly dtype: DType,
     readonly shape: Shape,
     private readonly source: { bytes: ByteSource; place?: Place } | { recipe: () => Tensor },
@@ -69,6 +69,20 @@ export class Weight {
     return tensorToBytes(this.tensor()).subarray(offset, offset + length);
   }
 
+  /**
+   * The bytes in order, at most `size` at a time. Each chunk may lie in `spare`, and then lasts only until the next.
+   * A weight that has to be computed comes as one chunk.
+   */
+  *chunks(size = CHUNK, spare?: Uint8Array): Generator<Uint8Array> {
+    if (!this.isStored) {
+      yield this.read();
+      return;
+    }
+    for (let offset = 0; offset < this.byteLength; offset += size) {
+      yield this.read(offset, Math.min(size, this.byteLength - offset), spare);
+    }
+  }
+
   tensor(): Tensor {
     if (this.kept) return this.kept;
     const { source, dtype, shape } = this;
@@ -93,11 +107,12 @@ export class Weight {
       const theirs = other.tensor().data;
       return Array.from<unknown>(this.tensor().data).every((text, i) => text === theirs[i]);
     }
-    const chunk = this.isStored && other.isStored ? CHUNK : this.byteLength;
-    for (let offset = 0; offset < this.byteLength; offset += chunk) {
-      const length = Math.min(chunk, this.byteLength - offset);
-      const [ours, theirs] = [this.read(offset, length), other.read(offset, length)];
-      for (let i = 0; i < length; i++) if (ours[i] !== theirs[i]) return false;
+    const wholeOfOther = other.isStored ? undefined : other.read();
+    let offset = 0;
+    for (const ours of this.chunks()) {
+      const theirs = wholeOfOther?.subarray(offset) ?? other.read(offset, ours.length);
+      for (let i = 0; i < ours.length; i++) if (ours[i] !== theirs[i]) return false;
+      offset += ours.length;
     }
     return true;
   }

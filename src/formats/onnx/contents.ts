@@ -67,8 +67,17 @@ export const locationsOf = (tensors: readonly Proto<"Tensor">[]): string[] =>
     .filter(({ dataLocation }) => dataLocation === EXTERNAL)
     .map(({ externalData }) => externalData?.findLast(({ key }) => key === "location")?.value ?? "");
 
-/** The bytes of strings as they were read, since they need not be UTF-8. */
-const stringBytes = new WeakMap<Weight, readonly Uint8Array[]>();
+/** A weight of strings that keeps the bytes from which they were decoded, since those need not be UTF-8. */
+class StringWeight extends Weight {
+  constructor(
+    shape: Shape,
+    readonly items: readonly Uint8Array[],
+  ) {
+    const tensor = new Tensor("string", shape, items.map(fromUtf8));
+    super("string", shape, { recipe: () => tensor });
+    this.kept = tensor;
+  }
+}
 
 function weightOfStrings(shape: Shape, items: readonly Uint8Array[]): Weight {
   if (items.length !== sizeOf(shape)) {
@@ -76,13 +85,11 @@ function weightOfStrings(shape: Shape, items: readonly Uint8Array[]): Weight {
       `string[${shape.join(", ")}] takes ${sizeOf(shape)} strings, but it has ${items.length}`,
     );
   }
-  const weight = Weight.of(new Tensor("string", shape, items.map(fromUtf8)));
-  stringBytes.set(weight, items);
-  return weight;
+  return new StringWeight(shape, items);
 }
 
 export const stringsOf = (weight: Weight): readonly Uint8Array[] =>
-  stringBytes.get(weight) ?? (weight.tensor().data as string[]).map(toUtf8);
+  weight instanceof StringWeight ? weight.items : (weight.tensor().data as string[]).map(toUtf8);
 
 function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array, place?: Place): Weight {
   const needed = byteLengthOf(dtype, sizeOf(shape));

@@ -2,7 +2,7 @@
 import * as D from "../../dims/index.ts";
 import { InvalidModelError, quote } from "../../errors.ts";
 import { factOfType } from "../../graph/declared.ts";
-import { dependsOnData, Fact } from "../../graph/fact.ts";
+import { dependsOnData, Fact, withoutRatios } from "../../graph/fact.ts";
 import type { Model, Port } from "../../graph/model.ts";
 import { bodiesOf, graphsOf, isOp } from "../../graph/op.ts";
 import { sameShape } from "../../tensor/shape.ts";
@@ -61,7 +61,8 @@ class Widening {
 
 /** The type, rank and fixed sizes of an output of a body that does not run, from its last analysis or the file. */
 function assumedOutput(body: Model, { outlet, type }: Port): Fact {
-  const [found, declared] = [body.fact(outlet), factOfType(type, () => D.fresh("unknown"))];
+  const found = body.fact(outlet);
+  const declared = factOfType(type, () => D.fresh("unknown"));
   const shape = (found.shape ?? declared.shape)?.map((dim) => (typeof dim === "number" ? dim : D.fresh("unknown")));
   return Fact.tensor(found.dtype ?? declared.dtype, shape);
 }
@@ -101,7 +102,7 @@ export function iterate(op: InferContext, iteration: Iteration): Iterated {
   const { body, initial, firstState, entered } = iteration;
   const firstSlice = firstState + initial.length;
   const { isLocal, merge } = new Widening();
-  // Copies, which do not have the floats that hold at the first iteration alone.
+  // The initial ratios hold at the first iteration alone, and `Fact.equals` would not see them change, so drop them.
   for (let state = initial.map((fact) => forget(fact, isLocal)); ; ) {
     const outputs = op.inferBody(body, iteration.inputs(state));
     if (outputs instanceof InvalidModelError) {
@@ -126,7 +127,7 @@ export function iterate(op: InferContext, iteration: Iteration): Iterated {
       const last = either(entered, outside(firstState + i), initial[i]);
       if (count === undefined || last.constant) return last;
       const exact = (axis: number) => ifDetermined(() => grown(initial[i], fact, outputs[firstState + i], count, axis));
-      return { ...last, shape: last.shape?.map((dim, axis) => exact(axis) ?? dim) };
+      return { ...withoutRatios(last), shape: last.shape?.map((dim, axis) => exact(axis) ?? dim) };
     });
     const slices = outputs.slice(firstSlice).map((_, i) => outside(firstSlice + i));
     const exact = final.some(isVague) ? unrolled(op, iteration, count) : undefined;

@@ -1,6 +1,6 @@
 /** What is true of a value that may be either of two, and facts with some sizes forgotten. */
 import * as D from "../../dims/index.ts";
-import { dependsOnData, Fact, isOpen, MAX_VALUES } from "../../graph/fact.ts";
+import { dependsOnData, Fact, isOpen, MAX_VALUES, withoutRatios } from "../../graph/fact.ts";
 import { ifDetermined } from "../context.ts";
 
 type Role = "size" | "value";
@@ -14,7 +14,7 @@ export function standIn(role: Role, ...dims: D.Dim[]): D.Dim {
   return D.fresh(dims.some(isOpen) ? "unknown" : "data");
 }
 
-/** The fact, with a new symbol for each dim that `isLocal` tells. */
+/** The fact without its ratios, and with a new symbol in place of each dim for which `isLocal` is true. */
 export const forget = (fact: Fact, isLocal: (dim: D.Dim) => boolean): Fact =>
   Fact.mapDims(fact, (dim, role) => (isLocal(dim) ? standIn(role, dim) : dim));
 
@@ -49,7 +49,7 @@ export function join(a: Fact, b: Fact, merge: Merge): Fact {
   };
 }
 
-const withoutContents = (fact: Fact): Fact => ({ ...fact, constant: undefined, values: undefined });
+const withoutContents = (fact: Fact): Fact => ({ ...withoutRatios(fact), constant: undefined, values: undefined });
 
 /** What holds for each of one or more items. */
 export const commonTo = (items: readonly Fact[]): Fact =>

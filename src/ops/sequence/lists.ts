@@ -1,5 +1,5 @@
 /** Ops that build, edit and read sequences. */
-import { Fact } from "../../graph/fact.ts";
+import { Fact, withoutRatios } from "../../graph/fact.ts";
 import { DTYPES, dtypeOfCode } from "../../tensor/dtype.ts";
 import { ifDetermined, type OpContext } from "../context.ts";
 import { commonTo, elementOf } from "../control/join.ts";
@@ -24,7 +24,8 @@ function emptyType(op: OpContext) {
 }
 
 function insertedFact(op: OpContext): Fact {
-  const [sequence, item] = [sequenceFact(op), { ...op.fact(1), kind: "tensor" } as const];
+  const sequence = sequenceFact(op);
+  const item: Fact = { ...withoutRatios(op.fact(1)), kind: "tensor" };
   const { items } = sequence;
   const element = elementOf(sequence) ?? Fact.tensor();
   if (element.dtype && item.dtype && element.dtype !== item.dtype) {

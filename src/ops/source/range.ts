@@ -27,7 +27,7 @@ function floatLength(op: OpContext, dtype: DType): D.Dim | undefined {
   if (typeof delta.top !== "number" || delta.top === 0) return undefined;
   const gap = D.sub(D.mul(limit.top, start.bottom), D.mul(start.top, limit.bottom));
   const [top, bottom] = [D.mul(gap, delta.bottom), D.mul(start.bottom, limit.bottom, delta.top)];
-  const quotient = heldIn(dtype, { top, bottom, rounded: true, provisos: [] });
+  const quotient = heldIn(dtype, { top, bottom, rounded: true, preconditions: [] });
   if (!quotient || ![start, limit, delta, quotient].every((ratio) => mayRelyOn(op, ratio))) return undefined;
   return D.max(D.ceilDiv(top, bottom), 0);
 }

@@ -83,8 +83,10 @@ export class ConstantStore {
     else if (!(source instanceof Weight)) this.compute(source, code);
     else if (!liesAsInMemory(source)) this.heap.write(address, source.tensor());
     else {
-      for (let at = 0; at < bytes; at += CHUNK) {
-        this.device.write(address + at, source.read(at, Math.min(CHUNK, bytes - at), chunk));
+      let next = address;
+      for (const part of source.chunks(CHUNK, chunk)) {
+        this.device.write(next, part);
+        next += part.length;
       }
     }
   }
