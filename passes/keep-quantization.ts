@@ -1,9 +1,10 @@
 /** Holds rules back from every QuantizeLinear and DequantizeLinear, whose places tell TensorRT what to run in int8. */
 import type { OutletId } from "../src/graph/ids.ts";
 import type { Node } from "../src/graph/node.ts";
-import { bodiesOf, graphsOf, isOp, isStructural, opName } from "../src/graph/op.ts";
+import { bodiesOf, captureSlot, graphsOf, isOp, isStructural, opName } from "../src/graph/op.ts";
 import { Patch } from "../src/graph/patch.ts";
 import { definitionOf, onlyMoves } from "../src/ops/registry.ts";
+import type { Sweep } from "../src/rewrite/rewriter.ts";
 import type { Rule } from "../src/rewrite/rule.ts";
 import { removeDead } from "./clean/dead.ts";
 import { removeIdentity } from "./clean/identities.ts";
@@ -19,13 +20,20 @@ const holdsQuantisation = (node: Node) =>
   isQuantisation(node) ||
   bodiesOf(node.op).some((body) => graphsOf(body).some(({ nodes }) => nodes.some(isQuantisation)));
 
+/** Whether a node is a quantisation node, or stands in a body for the value of one outside. */
+function givesQuantised(node: Node, { owner }: Sweep): boolean {
+  const slot = captureSlot(node.op);
+  if (slot === undefined || !owner) return isQuantisation(node);
+  return givesQuantised(owner.sweep.model.node(owner.node.captures[slot].node), owner.sweep);
+}
+
 /** The ways in which these nodes read the values of quantisation nodes, as text that can be compared. */
-function readings(patch: Patch, nodes: readonly Node[]): string[] {
+function readings(patch: Patch, sweep: Sweep, nodes: readonly Node[]): string[] {
   return nodes.flatMap((node) =>
     node
       .sources()
       .flatMap((source, slot) =>
-        isQuantisation(patch.node(source.node)) ? `${source} ${opName(node.op)} ${slot}` : [],
+        givesQuantised(patch.node(source.node), sweep) ? `${source} ${opName(node.op)} ${slot}` : [],
       ),
   );
 }
@@ -38,17 +46,17 @@ function separates(patch: Patch, from: OutletId, to: OutletId): boolean {
   return patch.outlet(from).successors.some(({ node, slot }) => slot === 0 && isQuantisation(patch.node(node)));
 }
 
-function disturbsQuantisation(patch: Patch): boolean {
+function disturbsQuantisation(patch: Patch, sweep: Sweep): boolean {
   const { added, removed } = patch.forecast();
   if (added.some(holdsQuantisation) || removed.some(holdsQuantisation)) return true;
   for (const [from, to] of patch.replacements) {
-    if (isQuantisation(patch.node(from.node)) || isQuantisation(patch.node(to.node))) return true;
+    if ([from, to].some(({ node }) => givesQuantised(patch.node(node), sweep))) return true;
     if (separates(patch, from, to)) return true;
   }
   // A node that reads only the shape takes no part in the quantised computation.
   const valueReadings = (nodes: readonly Node[]) => {
     const readers = nodes.filter(({ op }) => !isOp(op, "Shape", "Size"));
-    return readings(patch, readers).sort().join();
+    return readings(patch, sweep, readers).sort().join();
   };
   return valueReadings(added) !== valueReadings(removed);
 }
@@ -60,7 +68,7 @@ export function keepingQuantisation(rule: Rule): Rule {
     ...rule,
     rewrite(node, rewriter) {
       const patch = rule.rewrite(node, rewriter);
-      return patch instanceof Patch && disturbsQuantisation(patch) ? undefined : patch;
+      return patch instanceof Patch && disturbsQuantisation(patch, rewriter.sweep) ? undefined : patch;
     },
   };
 }

@@ -54,7 +54,7 @@ export const resolveCastLike = rule({
   rewrite(node, patch) {
     const to = { kind: "int", value: DTYPES[patch.dtype(node.input(1))].code } as const;
     const attributes = new Map(node.op.attributes).set("to", to);
-    return patch.replace(node, ...patch.add({ ...node.op, type: "Cast", attributes }, [node.input()]));
+    return patch.replaceAll(node, patch.add({ ...node.op, type: "Cast", attributes }, [node.input()]));
   },
 });
 

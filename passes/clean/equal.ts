@@ -70,7 +70,11 @@ export const mergeEqual = rule({
     const key = keyOf(own);
     const others = (index.get(key) ?? []).filter((other) => other !== node && patch.model.has(other));
     const twin = others.find((other) => patch.model.computeSame(own, canonical(other, patch)));
-    if (twin) return patch.replace(node, ...twin.outputs.map(({ id }) => id));
+    if (twin)
+      return patch.replaceAll(
+        node,
+        twin.outputs.map(({ id }) => id),
+      );
     index.set(key, [...others, node]);
     return undefined;
   },

@@ -58,7 +58,7 @@ export const shareSigns = rule({
       const shape = [own.signs.length, ...new Array<number>(own.inner).fill(1)];
       const signed = patch.op("Mul", [factor, Tensor.from(own.signs, shape, patch.dtype(factor))]);
       for (const { product, concat, parts } of alike(patch, factor, own)) {
-        patch.replace(product, ...patch.copy(product, [patch.copy(concat, parts)[0], signed]));
+        patch.replaceAll(product, patch.copy(product, [patch.copy(concat, parts)[0], signed]));
       }
       return ifCheaper(patch);
     }

@@ -87,6 +87,6 @@ export const spellPlainly = rule({
     if (!misleads(node)) return;
     const results = known(RESPELL[node.op.type](node, patch.read(node), patch));
     const isSame = D.sameDims(patch.shape(results[0]), patch.shape(node.output()));
-    return isSame && !misleads(patch.node(results[0].node)) ? patch.replace(node, ...results) : undefined;
+    return isSame && !misleads(patch.node(results[0].node)) ? patch.replaceAll(node, results) : undefined;
   },
 });

@@ -25,7 +25,7 @@ export const swapBranches = rule({
       BRANCHES.map((name, i): [string, Attribute] => [name, { kind: "graph", value: bodies[i] }]),
     );
     const op = { ...node.op, attributes };
-    return patch.replace(node, ...patch.add(op, [negation.input()], node.outputs.length, node.captures));
+    return patch.replaceAll(node, patch.add(op, [negation.input()], node.outputs.length, node.captures));
   },
 });
 
@@ -150,7 +150,7 @@ export const hoistCommonHeads = rule({
         draft.capture(no, b.output(slot), result);
       }
     }
-    return patch.replace(node, ...draft.stage(node.inputs, node.outputs.length));
+    return patch.replaceAll(node, draft.stage(node.inputs, node.outputs.length));
   },
 });
 
@@ -223,6 +223,9 @@ export const sinkCommonTails = rule({
     }
     const count = draft.bodies[0].outputs.length;
     const results = count > 0 ? draft.stage(node.inputs, count) : [];
-    return patch.replace(node, ...steps.reduceRight((later, step) => step(later), results));
+    return patch.replaceAll(
+      node,
+      steps.reduceRight((later, step) => step(later), results),
+    );
   },
 });

@@ -12,7 +12,7 @@ import { positivity } from "../shapes/positive.ts";
 import { analysedBody, BRANCHES } from "./bodies.ts";
 
 const inline = (node: Node, branch: Model, patch: Rewriter) =>
-  patch.replace(node, ...patch.inline(branch, [], node.captures));
+  patch.replaceAll(node, patch.inline(branch, [], node.captures));
 
 export const inlineDecidedIf = rule({
   name: "inline-decided-if",

@@ -31,6 +31,10 @@ export const inlineFunctions = rule({
     const body = analysis.expand(call, (outlet) => patch.fact(outlet))?.body;
     if (!body || !restate(body, root)) return;
     const results = patch.inline(body, call.inputs);
-    return patch.replace(call, ...call.outputs.map(({ name }) => (name === undefined ? undefined : results.shift())));
+    let next = 0;
+    return patch.replaceAll(
+      call,
+      call.outputs.map(({ name }) => (name === undefined ? undefined : results[next++])),
+    );
   },
 });

@@ -101,7 +101,7 @@ export const hoistInvariants = rule({
       const results = patch.copy(inner, inputs, inner.captures.map(outside));
       for (const [slot, result] of results.entries()) draft.capture(edited, inner.output(slot), result);
     }
-    return patch.replace(node, ...draft.stage(node.inputs, node.outputs.length));
+    return patch.replaceAll(node, draft.stage(node.inputs, node.outputs.length));
   },
 });
 

@@ -127,6 +127,6 @@ export const unrollLoops = ({ growth = 0 }: UnrollPolicy = {}): Rule =>
       const results = isOp(node.op, "Loop") ? unrollLoop(node, body, patch) : unrollScan(node, patch);
       if (!results) return;
       const read = results.filter((_, slot) => patch.model.isRead(node.output(slot)));
-      return stagedWeight(read, patch) <= weightOf(node) + growth ? patch.replace(node, ...results) : undefined;
+      return stagedWeight(read, patch) <= weightOf(node) + growth ? patch.replaceAll(node, results) : undefined;
     },
   });

@@ -36,7 +36,7 @@ function foldConstantNode(node: Node, patch: Rewriter) {
   if (node.op.attributes.has("sparse_value")) return undefined;
   const weight = known(patch.constantAt(node.output()));
   const stored = patch.read(node).attribute("value", "tensor");
-  return patch.replace(node, ...patch.add(initializerOp({ ...stored, name: undefined, weight }), []));
+  return patch.replaceAll(node, patch.add(initializerOp({ ...stored, name: undefined, weight }), []));
 }
 
 export const foldConstants = ({ mayGrow = [], keepViews = false }: FoldPolicy = {}): Rule =>

@@ -2,6 +2,7 @@
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
+import { concrete } from "../../src/ops/context.ts";
 import { indexedAxis } from "../../src/ops/index/indices.ts";
 import { gemmOf } from "../../src/ops/product/matmul.ts";
 import { convWindowOf } from "../../src/ops/window/conv.ts";
@@ -52,6 +53,7 @@ export function linearOf(node: Node, patch: Rewriter): Linear | undefined {
 export function biasOf(node: Node, patch: Rewriter): Channels | undefined {
   if (!node.inputs[2]) return [0];
   const bias = channelsAt(patch, node.input(2), 1);
+  if (bias && isOp(node.op, "Conv") && bias.values.length > concrete(patch.shape(node.input(1)))[0]) return undefined;
   return (bias?.axis ?? 0) === 0 ? bias?.values : undefined;
 }
 

@@ -47,6 +47,6 @@ export const foldPad = rule({
       attributes.set("count_include_pad", { kind: "int", value: 1 });
     }
     const inputs = node.inputs.with(0, patch.transpose(padNode.input(), perm));
-    return patch.replace(node, ...patch.add({ ...node.op, attributes }, inputs));
+    return patch.replaceAll(node, patch.add({ ...node.op, attributes }, inputs));
   },
 });

@@ -49,7 +49,10 @@ function upThroughSplit(patch: Rewriter, split: Node, part: number, map: Affine,
   const whole = absorb(patch, split.input(), affine(axis, widened(map.scale, 1), widened(map.shift, 0)), 0, depth);
   if (!whole) return undefined;
   const parts = withInput(patch, split, 0, whole);
-  patch.replace(split, ...parts.map((outlet, slot) => (slot === part ? undefined : outlet)));
+  patch.replaceAll(
+    split,
+    parts.map((outlet, slot) => (slot === part ? undefined : outlet)),
+  );
   return parts[part];
 }
 
@@ -166,7 +169,7 @@ export const moveFactor = rule({
       if (!other) continue;
       // Both operands may come from a Split that has now been replaced.
       const { rest } = known(extract(patch, node.input(slot), false));
-      return patch.replace(node, ...patch.copy(node, slot ? [other, rest] : [rest, other]));
+      return patch.replaceAll(node, patch.copy(node, slot ? [other, rest] : [rest, other]));
     }
     return undefined;
   },

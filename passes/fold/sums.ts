@@ -95,7 +95,7 @@ export const sumBranches = rule({
       if (!convs.every((branch) => isLearnedLayer(patch.model, branch, 1))) continue;
       const sum = Weight.ofRecipe(weight.dtype, weight.shape, () => summed(weight, guest.filter.weight, places));
       const bias = vector(patch, host.x, weight.shape[0], plus(host.bias, guest.bias));
-      return patch.replace(node, ...patch.copy(conv, [host.x, patch.constant(sum), bias]));
+      return patch.replaceAll(node, patch.copy(conv, [host.x, patch.constant(sum), bias]));
     }
     return undefined;
   },

@@ -34,7 +34,7 @@ function unbroadcast(patch: Rewriter, value: OutletId): OutletId | undefined {
 }
 
 /** The first input of these sets the shape of the result. */
-const ONE_WAY = ["PRelu", "Clip", "CastLike"];
+export const ONE_WAY = ["PRelu", "Clip", "CastLike"];
 
 /** Whether a node broadcasts the operand in a slot, so that it could take `x`, of which that is a broadcast. */
 export function broadcastsAt(patch: Rewriter, node: Node, slot: number, x: OutletId): boolean {

@@ -34,7 +34,7 @@ export const transposeInGemm = rule({
     if (!a && !b) return;
     const [op, inputs] = [patch.read(node), [a ?? operands[0], b ?? operands[1]]];
     const flags = { transA: op.flag("transA") !== Boolean(a), transB: op.flag("transB") !== Boolean(b) };
-    if (isOp(node.op, "Gemm")) return patch.replace(node, ...restated(patch, node, [...inputs, node.inputs[2]], flags));
+    if (isOp(node.op, "Gemm")) return patch.replaceAll(node, restated(patch, node, [...inputs, node.inputs[2]], flags));
     if (op.dtype(0) !== "float32" || isQuantised(patch, inputs)) return;
     return patch.replace(node, patch.op("Gemm", inputs, flags));
   },

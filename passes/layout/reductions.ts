@@ -18,7 +18,7 @@ export const absorbIntoKeepdims = rule({
     const { axes, keepDims } = reductionOf(patch.read(reduce));
     const other = reducedShape(patch.shape(reduce.input()), { axes, keepDims: !keepDims });
     if (!D.sameDims(other, patch.shape(node.output()))) return;
-    return ifCheaper(patch.replace(node, ...restated(patch, reduce, reduce.inputs, { keepdims: !keepDims })));
+    return ifCheaper(patch.replaceAll(node, restated(patch, reduce, reduce.inputs, { keepdims: !keepDims })));
   },
 });
 

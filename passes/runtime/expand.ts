@@ -16,6 +16,10 @@ export const expandCompositions = rule({
     const body = analysis.expand(node, (outlet) => patch.fact(outlet))?.body;
     if (!body) return;
     const results = patch.inline(body, node.inputs);
-    return patch.replace(node, ...node.outputs.map(({ name }) => (name === undefined ? undefined : results.shift())));
+    let next = 0;
+    return patch.replaceAll(
+      node,
+      node.outputs.map(({ name }) => (name === undefined ? undefined : results[next++])),
+    );
   },
 });

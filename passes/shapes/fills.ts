@@ -11,6 +11,7 @@ import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import type { DType } from "../../src/tensor/dtype.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
+import { ONE_WAY } from "../layout/broadcasts.ts";
 import { dimsTensor } from "./emit.ts";
 
 /** Ops whose elements all come from their first input. */
@@ -101,6 +102,7 @@ export const narrowFill = rule({
       const result = filledResult(node, scalars, patch);
       if (result) return patch.replace(node, result);
     }
+    if (values[0] && isOp(node.op, ...ONE_WAY)) return;
     const [result] = patch.copy(node, scalars);
     return D.sameDims(patch.shape(result), patch.shape(node.output())) ? patch.replace(node, result) : undefined;
   },
@@ -118,6 +120,6 @@ export const omitZeroState = rule({
       input && INITIAL_STATES.includes(slot) && Object.is(repeatedValue(input, patch)?.get(), 0);
     if (!node.inputs.some(isZero)) return;
     const inputs = node.inputs.map((input, slot) => (isZero(input, slot) ? undefined : input));
-    return patch.replace(node, ...patch.copy(node, inputs.slice(0, inputs.findLastIndex(Boolean) + 1)));
+    return patch.replaceAll(node, patch.copy(node, inputs.slice(0, inputs.findLastIndex(Boolean) + 1)));
   },
 });

@@ -90,6 +90,6 @@ export const constantSliceBounds = rule({
       inputs[index + 1] = patch.constant(Tensor.from(bounds, contents.shape, contents.dtype));
     }
     const isSame = (input: OutletId | undefined, slot: number) => input === node.inputs[slot];
-    return inputs.every(isSame) ? undefined : patch.replace(node, ...patch.copy(node, inputs));
+    return inputs.every(isSame) ? undefined : patch.replaceAll(node, patch.copy(node, inputs));
   },
 });

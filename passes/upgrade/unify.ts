@@ -27,7 +27,7 @@ function inlineCalls(model: Model): void {
       if (!graph.has(node)) continue;
       const patch = analysis.builder(graph, () => node.label);
       const body = instantiate(callee, node.op, node.inputs.map(Boolean), node.outputs.length);
-      patch.replace(node, ...patch.inline(body, node.inputs)).apply();
+      patch.replaceAll(node, patch.inline(body, node.inputs)).apply();
     }
   }
   model.functions = [];

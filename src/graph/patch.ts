@@ -66,6 +66,11 @@ export class Patch {
 
   /** Shunts a node's outputs, in order. One that nothing reads needs no replacement. */
   replace(node: Node, ...outlets: (OutletId | undefined)[]): this {
+    return this.replaceAll(node, outlets);
+  }
+
+  /** As `replace`, for a list of any length. A call has room for only so many arguments. */
+  replaceAll(node: Node, outlets: readonly (OutletId | undefined)[]): this {
     for (const [slot, outlet] of outlets.entries()) if (outlet) this.shunt(node.output(slot), outlet);
     return this;
   }

@@ -81,9 +81,15 @@ export class Driver {
     }
   }
 
-  private sweep(model: Model, order: readonly Node[], rulesFor: RuleIndex, entersBodies = true): void {
+  private sweep(
+    model: Model,
+    order: readonly Node[],
+    rulesFor: RuleIndex,
+    entersBodies: boolean,
+    owner?: Sweep["owner"],
+  ): void {
     const { analysis, vocabulary } = this;
-    const sweep: Sweep = { model, root: this.model, analysis, vocabulary, state: new Map() };
+    const sweep: Sweep = { model, root: this.model, owner, analysis, vocabulary, state: new Map() };
     // What reads the results of a body is not known here.
     const sensitivities = new Sensitivities(model, this.analysis, model === this.model ? "smooth" : "discontinuous");
     const queue = new Worklist(order, model.nextId);
@@ -105,20 +111,20 @@ export class Driver {
         for (const touched of effect.sources) queue.add(touched);
         for (const reader of effect.rewired) queue.add(reader);
         for (const reader of effect.informed) stale.add(reader);
-      } else if (entersBodies && !node.op.deterministic && this.sweepBodies(model, node, rulesFor)) {
+      } else if (entersBodies && !node.op.deterministic && this.sweepBodies(sweep, node, rulesFor)) {
         revisit(node);
       }
     }
   }
 
   /** Whether any body changed. */
-  private sweepBodies(model: Model, node: Node, rulesFor: RuleIndex): boolean {
+  private sweepBodies(sweep: Sweep, node: Node, rulesFor: RuleIndex): boolean {
     // Two captured values may have become one, which the bodies see only once they share a slot.
-    pruneCaptures(model, node);
+    pruneCaptures(sweep.model, node);
     const before = this.patches.length;
     for (const body of node.unsupported ? [] : bodiesOf(node.op)) {
       try {
-        if (body.contradiction === undefined) this.sweep(body, body.order("all"), rulesFor);
+        if (body.contradiction === undefined) this.sweep(body, body.order("all"), rulesFor, true, { node, sweep });
       } catch (error) {
         if (!(error instanceof InvalidModelError)) throw error;
         body.contradiction = error.message;

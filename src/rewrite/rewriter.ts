@@ -18,6 +18,8 @@ export interface Sweep {
   readonly model: Model;
   /** The whole model, which has the functions. It is another than `model` in a body of If, Loop or Scan. */
   readonly root: Model;
+  /** In a body, the node that holds it, and the sweep over that node's graph. */
+  readonly owner?: { readonly node: Node; readonly sweep: Sweep };
   readonly analysis: Analysis;
   readonly vocabulary: Vocabulary;
   readonly state: Map<unknown, unknown>;

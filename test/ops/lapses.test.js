@@ -47,6 +47,12 @@ const LAPSES = [
   ["negative pads", "Conv", [ramp(6)], [row(1, 10)], { pads: [-1, -2] }, [[[21, 32]]]],
   ["negative pads", "MaxPool", [ramp(5)], [], pool(2, 1, { pads: [-1, -1] }), [[[2, 3]]]],
   ["a bias with axes", "Conv", [row(1, 2)], [row(2), row(10)], {}, [[[12, 14]]]],
+  ["too long a bias", "Conv", [row(1, 2)], [row(2), tensor([10, 20])], {}, [[[12, 14]]]],
+  ["too many strides", "Conv", [ramp(4)], [row(2)], { strides: [2, 3] }, [[[0, 4]]]],
+  ["too many pads", "Conv", [row(1, 2)], [row(2)], { pads: [1, 0, 2, 0] }, [[[0, 2, 4]]]],
+  ["too many strides", "ConvTranspose", [row(1, 2)], [row(2)], { strides: [2, 3] }, [[[2, 0, 4]]]],
+  ["an axis of a scalar", "ReduceSumSquare", [tensor(3)], [], { axes: [1] }, 9],
+  ["an axis of a scalar", "ArgMax", [tensor(3)], [], { axis: 0 }, 0],
   ["a long stride", "ConvTranspose", [row(1, 2)], [row(3)], same("UPPER", 3), [[[3, 0, 0, 6]]]],
   ["pads beside auto_pad", "MaxPool", [ramp(4)], [], pool(2, 2, { auto_pad: "VALID", pads: [1, 1] }), [[[1, 3]]]],
   ["too large a window", "MaxPool", [row(7)], [], pool(2, 2), [[[7]]]],
@@ -181,6 +187,22 @@ test("a Pad is folded into a Conv whose SAME padding skips entries", async () =>
   expect(listOf((await run(optimize(model).model, { x: ramp(8) })).y0)).toEqual([[[0, 3, 7]]]);
 });
 
+test("a factor is not folded into a bias that is too long", async () => {
+  const model = buildModel({ x: [1, 1, 2] }, (g, { x }) =>
+    g.op("Mul", [g.op("Conv", [x, tensor([[[1]], [[2]]]), tensor([10, 20, 30])]), tensor([[2], [3]])]),
+  );
+  for (const candidate of [model, optimize(model).model]) {
+    expect(listOf(await runOn("wasm", candidate, { x: row(1, 2) })).flat(2)).toEqual([22, 24, 66, 72]);
+  }
+});
+
+test("a filled input of PRelu is not narrowed to less than its slope", async () => {
+  const source = buildModel({ x: ["n"] }, (g, { x }) =>
+    g.op("PRelu", [g.op("ConstantOfShape", [g.op("Shape", [x])], { value: tensor([-2]) }), x]),
+  );
+  expect(opCounts(optimize(source).model)).toHaveProperty("ConstantOfShape");
+});
+
 test("SplitToSequence with a scalar split and keepdims = 0 drops the axis", async () => {
   const model = buildModel({ x: ["n", 3] }, (g, { x }) =>
     g.op("SequenceAt", [g.op("SplitToSequence", [x, ints(1)], { axis: 1, keepdims: 0 }), ints(2)]),
@@ -203,6 +225,14 @@ test.each([
   }
 });
 
+test("the gradient of a bias has the shape in which the bias is stored", async () => {
+  const source = buildModel({ x: [1, 1, 3], b: [1, 2] }, (g, { x, b }) =>
+    g.op("ReduceSum", [g.op("Conv", [x, row(2), b])], { keepdims: 0 }),
+  );
+  const feeds = { x: ramp(3), b: counting(1, 2), grad_y0: Tensor.scalar(1) };
+  expect(listOf((await run(grad(source, { wrt: ["b"] }).model, feeds)).grad_b)).toEqual([[3, 0]]);
+});
+
 test("a withdrawn operator is written in standard ones when the opset is raised", () => {
   const source = buildModel({ x: [2] }, (g, { x }) => g.op("ScaledTanh", [x], { alpha: 2, beta: 3 }), { opset: 8 });
   expect(opCounts(grad(source, { wrt: ["x"] }).model)).not.toHaveProperty("ScaledTanh");
@@ -213,6 +243,8 @@ describe("where onnxruntime's result is another", () => {
     ["AveragePool", [ramp(5)], pool(2, 2, { ceil_mode: 1, count_include_pad: 1 }), 17],
     ["MaxPool", [row(1, 2)], pool(2, 1, { dilations: [3], pads: [1, 1] }), 17],
     ["MeanVarianceNormalization", [counting(1, 1, 1, 1)], {}, 17],
+    ["OneHot", [tensor([0.5]), tensor(3), tensor([0, 1])], {}, 17],
+    ["ReduceLogSum", [ints([-3, 1])], {}, 17],
     ["ReduceMax", [tensor([1, Number.NaN, 3])], {}, 17],
     [
       "Resize",

@@ -272,6 +272,20 @@ describe("keepQuantization", () => {
     expect(structure(await written(source))).not.toEqual(original);
   });
 
+  test("guards the readers in a body of a pair outside it", async () => {
+    const choose = (output, nodes, result) =>
+      n("If", "c", output, {
+        then_branch: body(nodes, [result]),
+        else_branch: body([n("Cos", "x", `${output}_else`)], [`${output}_else`]),
+      });
+    const inner = choose("i", [flip("a", "t"), flip("t", "u"), n("Sin", "u", "v")], "v");
+    const inputs = [value("x", "float32[2, 2]"), value("c", "bool[]")];
+    const source = graph([...pair("x", "a"), choose("y", [inner], "i")], { inputs, initializers });
+    const hasTranspose = async (options) => JSON.stringify(await written(source, options)).includes("Transpose");
+    expect(await hasTranspose({ keepQuantization: true })).toBe(true);
+    expect(await hasTranspose({})).toBe(false);
+  });
+
   test("leaves the rest of the model to the rules", async () => {
     const nodes = [flip("x", "t"), flip("t", "u"), ...pair("u", "a"), n("Identity", "a", "b"), n("Sin", "b", "y")];
     const model = await optimised(graph(nodes, { initializers }), { keepQuantization: true });

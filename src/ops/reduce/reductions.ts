@@ -7,7 +7,7 @@ import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Backward, Composer, Definition } from "../definition.ts";
-import { whenConstantNaN } from "../disputes.ts";
+import { whenConstant, whenConstantNaN } from "../disputes.ts";
 import { castTo, perElement, workingFloat } from "../elementwise/operands.ts";
 import { accumulation, type Fold, MAX, MIN, PRODUCT, SUM } from "./folds.ts";
 import { asRows } from "./rows.ts";
@@ -18,10 +18,16 @@ export interface Reduction {
   readonly keepDims: boolean;
 }
 
+const listedAxes = (op: OpContext) => (op.has("axis") ? [op.int("axis")] : op.ints("axes", []));
+
+/** onnxruntime's kernels ignore such axes, though its shape inference refuses them. */
+const listsAxesOfScalar = (op: OpContext) => op.rank(0) === 0 && listedAxes(op).length > 0;
+
 /** Of a Reduce op, ArgMax or ArgMin. */
 export function reductionOf(op: OpContext): Reduction {
   const rank = op.rank(0);
-  const listed = op.has("axis") ? [op.int("axis")] : op.ints("axes", []);
+  if (listsAxesOfScalar(op)) op.lapse("it names an axis, but its input is a scalar");
+  const listed = rank === 0 ? [] : listedAxes(op);
   const isAll = listed.length === 0 && !op.flag("noop_with_empty_axes");
   // Runtimes accept an axis that is listed twice.
   const counted = listed.map((axis) => op.axis(axis, rank));
@@ -157,6 +163,7 @@ const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definit
   type,
   infer(op) {
     const [shape, reduction] = [op.shape(0), reductionOf(op)];
+    if (shape.length === 0) return [{ ...Fact.tensor("int64", []), values: [0] }];
     const result = reducedShape(shape, reduction);
     const [axis] = reduction.axes;
     op.atMost(D.min(D.product(result), 1), shape[axis], () => `axis ${axis} is empty, so it has no position to give`);
@@ -181,7 +188,7 @@ const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definit
   flops,
 });
 
-export const reductions: Definition[] = [
+const DEFINITIONS: Definition[] = [
   { ...folding("ReduceSum", SUM, (_, { dy }) => dy), arithmetic: "sum" },
   folding("ReduceProd", PRODUCT, byOtherFactors),
   { ...folding("ReduceMax", MAX, toWinners), disputed: disputedExtreme },
@@ -198,8 +205,14 @@ export const reductions: Definition[] = [
   norm("ReduceL1", exactOnIntegers, (graph, x, over) => reduce(graph, "ReduceSum", graph.op("Abs", [x]), over)),
   norm("ReduceSumSquare", exactOnIntegers, sumOfSquares),
   norm("ReduceL2", workingFloat, (graph, x, over) => graph.op("Sqrt", [sumOfSquares(graph, x, over)])),
-  composed("ReduceLogSum", workingFloat, logSum),
+  {
+    ...composed("ReduceLogSum", workingFloat, logSum),
+    // No integer is the logarithm of a sum below 1, and what onnxruntime gives for it depends on the processor.
+    disputed: (op) => (isFloat(op.dtype(0)) ? undefined : whenConstant(op)),
+  },
   composed("ReduceLogSumExp", workingFloat, logSumExp),
   search("ArgMax", (a, b) => a > b),
   search("ArgMin", (a, b) => a < b),
 ];
+
+export const reductions = DEFINITIONS.map((definition) => ({ ...definition, misleadsInference: listsAxesOfScalar }));

@@ -37,6 +37,17 @@ function oneHot(op: EvalContext): Tensor {
   return result;
 }
 
+/** onnxruntime does not cut the fraction off an index, which then matches no position. */
+function hasFractionalIndex(op: OpContext): boolean {
+  const { constant } = op.fact(0);
+  return (
+    constant
+      ?.tensor()
+      .numbers()
+      .some((index) => !Number.isInteger(index)) ?? false
+  );
+}
+
 function eye(op: EvalContext): Tensor {
   const [result, k] = [op.allocate(), op.int("k")];
   const [[rows, columns], one] = [result.shape, Tensor.scalar(1, result.dtype).get()];
@@ -57,7 +68,13 @@ function triangle(op: EvalContext): Tensor {
 }
 
 export const patterns: Definition[] = [
-  { type: "OneHot", shapeInputs: ["depth"], infer: (op) => [oneHotShape(op)], evaluate: (op) => [oneHot(op)] },
+  {
+    type: "OneHot",
+    shapeInputs: ["depth"],
+    infer: (op) => [oneHotShape(op)],
+    evaluate: (op) => [oneHot(op)],
+    disputed: (op) => (hasFractionalIndex(op) ? "values" : undefined),
+  },
   {
     type: "EyeLike",
     dtypes: (op) => [op.has("dtype") ? outputTypeIn(op, "dtype") : op.dtype(0)],

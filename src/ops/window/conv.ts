@@ -2,11 +2,11 @@
 import * as D from "../../dims/index.ts";
 import type { Fact } from "../../graph/fact.ts";
 import { range, type Shape, sizeOf } from "../../tensor/shape.ts";
-import type { Tensor } from "../../tensor/tensor.ts";
+import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { doubles, multiplyPanel, PANEL } from "../product/multiply.ts";
-import { imageShape, tapFinder, transposedWindowOf, type Window, windowOf } from "./geometry.ts";
+import { hasSurplusEntries, imageShape, tapFinder, transposedWindowOf, type Window, windowOf } from "./geometry.ts";
 import { convGradient, convTransposeGradient } from "./gradients.ts";
 import { misjudgesTransposed } from "./onnx-sizes.ts";
 
@@ -58,7 +58,11 @@ function outputShape(op: OpContext, channels: D.Dim, filters: D.Dim, window: (op
   const [[batch, given]] = operandShapes(op);
   op.equal(given, channels, (has, wants) => `the input has ${has} channels, but the weight expects ${wants}`);
   const bias = op.has("B") ? biasLength(op) : filters;
-  const count = op.equal(filters, bias, (made, has) => `the bias has ${has} entries, but there are ${made} filters`);
+  const complaint = (made: string, has: string) => `the bias has ${has} entries, but there are ${made} filters`;
+  // onnxruntime's Conv ignores the entries beyond its filters.
+  const isTooLong = op.applied.op.type === "Conv" && D.knownAtMost(D.add(filters, 1), bias);
+  if (isTooLong) op.lapse(complaint(D.format(filters), D.format(bias)));
+  const count = isTooLong ? filters : op.equal(filters, bias, complaint);
   const kernel = kernelDims(op);
   return [batch, count, ...(D.isStatic(kernel) ? window(op).output : kernel.map(() => D.fresh("unknown")))];
 }
@@ -80,7 +84,8 @@ export const convFlops = (op: OpContext, [y]: readonly Fact[]): D.Dim =>
 export function biased(op: EvalContext): Float64Array {
   const shape = op.outputShape();
   if (!op.has("B")) return new Float64Array(sizeOf(shape));
-  const perChannel = op.tensor("B").reshape(shape.slice(1).fill(1, 1));
+  const bias = doubles(op.tensor("B")).slice(0, shape[1]);
+  const perChannel = new Tensor("float64", shape.slice(1).fill(1, 1), bias);
   return doubles(perChannel.broadcastTo(shape));
 }
 
@@ -153,6 +158,7 @@ function convolveTransposed(op: EvalContext): Float64Array {
 export const convolutions: Definition[] = [
   {
     type: "Conv",
+    misleadsInference: (op, output) => hasSurplusEntries(op, output.length - 2),
     sensitivity: "smooth",
     weightedSum: (op) => ({ terms: D.product(op.shape(1).slice(1)), weights: 1 }),
     infer: (op) => [convShape(op)],
@@ -162,7 +168,7 @@ export const convolutions: Definition[] = [
   },
   {
     type: "ConvTranspose",
-    misleadsInference: misjudgesTransposed,
+    misleadsInference: (op, output) => hasSurplusEntries(op, output.length - 2) || misjudgesTransposed(op, output),
     sensitivity: "smooth",
     weightedSum: (op) => ({ terms: D.floorDiv(op.shape(1)[0], op.int("group")), weights: 1 }),
     infer: (op) => [convTransposeShape(op)],

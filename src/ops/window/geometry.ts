@@ -27,15 +27,29 @@ function checked(op: OpContext, name: string, values: readonly number[], count: 
   return values;
 }
 
+/** The entries of an attribute. onnxruntime's convolutions, which have a weight, ignore any beyond `count`. */
+function listOf(op: OpContext, name: string, count: number): readonly number[] {
+  const values = op.ints(name, []);
+  if (values.length <= count || !op.has("W")) return values;
+  op.lapse(`${name} must have ${count} entries, not ${values.length}`);
+  return values.slice(0, count);
+}
+
+/** Whether a convolution has such entries, which ONNX's shape inference refuses wherever it knows the ranks. */
+export function hasSurplusEntries(op: OpContext, spatialRank: number): boolean {
+  const lengthOf = (name: string) => op.ints(name, []).length;
+  return Math.max(lengthOf("strides"), lengthOf("dilations"), lengthOf("pads") / 2) > spatialRank;
+}
+
 /** Strides or dilations. Some exporters write an empty list for the default. */
 function stepsOf(op: OpContext, name: string, count: number): readonly number[] {
-  const values = op.ints(name, []);
+  const values = listOf(op, name, count);
   return values.length === 0 ? new Array<number>(count).fill(1) : checked(op, name, values, count, 1);
 }
 
 /** Amounts of padding. A negative one does the opposite of a positive one. */
 function paddingOf(op: OpContext, name: string, count: number): readonly number[] {
-  const values = op.ints(name, []);
+  const values = listOf(op, name, count);
   if (values.length === 0) return new Array<number>(count).fill(0);
   if (values.some((value) => value < 0)) op.lapse(`${name} [${values.join(", ")}] has an entry below 0`);
   return checked(op, name, values, count, -D.MAX_SIZE);
