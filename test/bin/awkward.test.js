@@ -44,7 +44,8 @@ test("a graph that the heap cannot hold is refused, and runs with the size that 
 });
 
 test("the peak is a formula for inputs that are not empty", () => {
-  expect(tgcJson("analyse", DIGITS).peakActivationBytes.value).toBe("14336*batch + 40");
+  // The peak lies in a BatchNormalization: its input, its output and two steps between them, of 4096 bytes each.
+  expect(tgcJson("analyse", DIGITS).peakActivationBytes.value).toBe("16384*batch + 64");
 });
 
 test.each([
