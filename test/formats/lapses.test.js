@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { load, optimize, Tensor, toOnnx } from "../../src/index.ts";
 import { body, found, graph, n, value, weight } from "../lint/graphs.js";
 import { reloaded, run } from "../support/saved-models.js";
+import { onnxOf } from "./files.js";
 
 const w = (...data) => weight("w", "float32[2]", data);
 const add = n("Add", "x w", "y");
@@ -65,4 +66,29 @@ test.each([
 
 test("a saved model has the imports of its source", async () => {
   expect(await found(toOnnx(await load(graph([binarizer("y")]))))).toEqual(["missing-opset y"]);
+});
+
+const vector = (name) => ({ name, type: { tensorType: { elemType: 1, shape: { dim: [{ dimValue: 1 }] } } } });
+const negating = (source, parts) => ({
+  input: [vector("x")],
+  node: [{ opType: "Neg", input: [source], output: ["y"] }],
+  output: [vector("y")],
+  ...parts,
+});
+const truncated = { initializer: [{ name: "w", dataType: 1, dims: [1], rawData: new Uint8Array(3) }] };
+
+test.each([
+  ["a broken initializer that nothing uses", onnxOf(negating("x", truncated)), "malformed-weight w"],
+  ["IR version 0", onnxOf(negating("x"), { irVersion: 0 }), "malformed-graph"],
+])("a file with %s runs", async (_, file, finding) => {
+  const model = await reloaded(await load(file));
+  expect([...(await run(model, { x: Tensor.from([2]) })).y.data]).toEqual([-2]);
+  expect(await found(file)).toContain(finding);
+});
+
+test("a broken initializer that only a body reads is refused", async () => {
+  const g = negating("w", { input: [] });
+  const attribute = ["then_branch", "else_branch"].map((name) => ({ name, type: 5, g }));
+  const node = [{ opType: "If", input: ["x"], output: ["y"], attribute }];
+  await expect(load(onnxOf(negating("x", { ...truncated, node })))).rejects.toThrow("takes 4 bytes, but it has 3");
 });

@@ -26,6 +26,7 @@ import { type FileNotes, type FileProperties, type FileTensor, notesOf } from ".
 import { impliedOpsets, importOpsets, plainDomain } from "./opsets.ts";
 import { importSparse, importTensor } from "./tensors.ts";
 import { importDeclaration } from "./types.ts";
+import { usedNames } from "./used-names.ts";
 
 function notesWithOpsets(type: "Model" | "Function", proto: Proto<"Model" | "Function">): FileNotes | undefined {
   const notes = notesOf(type, proto);
@@ -64,6 +65,8 @@ class GraphImporter {
   private readonly outlets = new Map<string, OutletId>();
   /** The Constant nodes so far. */
   private readonly constants = new Set<Node>();
+  /** The tensors that the graph uses. They are looked for only once an initializer is found to be broken. */
+  private used?: ReadonlySet<string | undefined>;
   /** What is known of each initializer whose data file cannot be read. */
   private readonly dataless = new Map<string | undefined, Fact>();
 
@@ -140,12 +143,24 @@ class GraphImporter {
     }
   }
 
-  private readStored(name = "", tensor: () => FileTensor): readonly [string, FileTensor | undefined] {
+  /** A broken initializer has no tensor. One that nothing uses is left out, as onnxruntime never reads it. */
+  private readStored(
+    graph: Proto<"Graph">,
+    name = "",
+    tensor: () => FileTensor,
+  ): (readonly [string, FileTensor | undefined])[] {
     try {
-      return [name, tensor()];
-    } catch (error) {
-      this.report(placed(error, `initializer ${quote(name)}`), { kind: "weight", tensor: name });
-      return [name, undefined];
+      return [[name, tensor()]];
+    } catch (caught) {
+      const error = placed(caught, `initializer ${quote(name)}`);
+      const fault = { kind: "weight", tensor: name } as const;
+      this.used ??= usedNames(graph);
+      if (error instanceof InvalidModelError && error.fault.kind !== "data-file" && !this.used.has(name)) {
+        this.lapse(error.message, fault);
+        return [];
+      }
+      this.report(error, fault);
+      return [[name, undefined]];
     }
   }
 
@@ -167,9 +182,11 @@ class GraphImporter {
   private addSources(graph: Proto<"Graph">): void {
     const { files, irVersion } = this.context;
     const all = [
-      ...(graph.initializer ?? []).map((proto) => this.readStored(proto.name, () => this.readInitializer(proto))),
-      ...(graph.sparseInitializer ?? []).map((proto) =>
-        this.readStored(proto.values?.name, () => importSparse(proto, files)),
+      ...(graph.initializer ?? []).flatMap((proto) =>
+        this.readStored(graph, proto.name, () => this.readInitializer(proto)),
+      ),
+      ...(graph.sparseInitializer ?? []).flatMap((proto) =>
+        this.readStored(graph, proto.values?.name, () => importSparse(proto, files)),
       ),
     ];
     const stored = this.distinctWeights(all);
@@ -312,12 +329,15 @@ function importFunction(proto: Proto<"Function">, outer: Context): LocalFunction
 }
 
 export function importModel(proto: Proto<"Model">, files: DataFiles, onFault?: OnFault): Model {
-  const { irVersion = 0, graph, opsetImport, producerName, producerVersion, domain, modelVersion } = proto;
+  const { irVersion, graph, opsetImport, producerName, producerVersion, domain, modelVersion } = proto;
   if (!graph) throw new InvalidModelError("it has no graph: it is truncated, or no ONNX model");
-  if (irVersion < 1) throw new InvalidModelError("it gives no IR version");
+  if (irVersion === undefined) throw new InvalidModelError("it gives no IR version");
   const imported = importOpsets(opsetImport);
   if (irVersion < 3 && imported.size === 0) {
     throw new UnsupportedError(`it has IR version ${irVersion} and imports no opset, and tgc reads 3 and newer`);
+  }
+  if (irVersion < 1) {
+    onFault?.(new InvalidModelError(`there is no IR version ${irVersion}`, { kind: "structure", isLapse: true }));
   }
   const implied = impliedOpsets(graph, imported);
   const opsets = new Map([...imported, ...implied]);
