@@ -77,7 +77,7 @@ function correlatedByChannel(g: Backward, values: OutletId, image: OutletId, win
     const starts = tap.map((at, i) => at * dilations[i]);
     const ends = g.sizes(output.map((count, i) => D.add(D.mul(count, strides[i]), starts[i])));
     const taps = g.reshape(g.op("Slice", [padded, starts, ends, spatialAxes(window), strides]), g.shape(values));
-    sums.push(g.op("Unsqueeze", [biasGradient(op, g, g.op("Mul", [values, taps]), window), [1]]));
+    sums.push(g.op("Unsqueeze", [perChannel(g, g.op("Mul", [values, taps]), window), [1]]));
   });
   return g.op("Concat", sums, { axis: 1 });
 }
@@ -97,9 +97,12 @@ function correlated(g: Backward, values: OutletId, image: OutletId, group: numbe
   return g.op("MatMul", [byGroup(values, filters), g.op("Transpose", [taps], { perm: [0, 2, 1] })]);
 }
 
+const perChannel = (g: Backward, dy: OutletId, window: Window) =>
+  g.op("ReduceSum", [dy, [0, ...spatialAxes(window)]], { keepdims: 0 });
+
 /** The bias may be stored in any shape, and have entries that no filter reads. */
 function biasGradient(op: OpContext, g: Backward, dy: OutletId, window: Window): OutletId {
-  const sums = g.op("ReduceSum", [dy, [0, ...spatialAxes(window)]], { keepdims: 0 });
+  const sums = perChannel(g, dy, window);
   const shape = op.shape("B");
   const unread = D.sub(D.product(shape), g.shape(sums)[0]);
   const entries = D.knownAtMost(1, unread) ? g.op("Pad", [sums, g.sizes([0, unread])]) : sums;
