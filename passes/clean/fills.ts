@@ -2,6 +2,7 @@
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
+import { movesFirstInputOnly } from "../../src/ops/traits.ts";
 import { scalarAt } from "../../src/rewrite/pattern.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { isInteger } from "../../src/tensor/dtype.ts";
@@ -11,9 +12,6 @@ import type { Weight } from "../../src/tensor/weight.ts";
 const MAX_SCANNED = 2 ** 16;
 
 const MAX_DEPTH = 8;
-
-/** Each element of their result is one of input 0. */
-const MOVERS = ["Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice"];
 
 const fills = new WeakMap<Weight, number | undefined>();
 
@@ -31,7 +29,7 @@ function originOf(patch: Rewriter, outlet: OutletId): OutletId {
   let origin = outlet;
   for (let depth = 0; depth < MAX_DEPTH && !patch.constantAt(origin); depth++) {
     const node = patch.node(origin.node);
-    if (!isOp(node.op, ...MOVERS)) break;
+    if (node.unsupported !== undefined || !movesFirstInputOnly(node.op)) break;
     origin = node.input();
   }
   return origin;

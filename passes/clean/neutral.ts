@@ -2,6 +2,7 @@
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
+import { commutativityOf } from "../../src/ops/traits.ts";
 import { scalarAt } from "../../src/rewrite/pattern.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
@@ -30,7 +31,7 @@ function expanded(patch: Rewriter, node: Node, kept: OutletId, others: readonly 
 
 /** The operand beside a fill that passes the test. Only a commutative op may have the fill on the left. */
 function besideFill(patch: Rewriter, node: Node, test: (fill: number | undefined) => boolean): OutletId | undefined {
-  const commutes = !["Sub", "Div", "Pow"].includes(node.op.type);
+  const commutes = commutativityOf(node.op) !== undefined;
   const slots = (commutes ? [0, 1] : [0]).filter((slot) => test(fillOf(patch, node.input(1 - slot))));
   // Of two fills, the constant is the one to drop: the other has the shape.
   const operands = slots.map((slot) => node.input(slot));

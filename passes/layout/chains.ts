@@ -7,6 +7,8 @@ import type { Node } from "../../src/graph/node.ts";
 import { isOp, isStructural, opName } from "../../src/graph/op.ts";
 import { concrete, ifDetermined, known } from "../../src/ops/context.ts";
 import { permOf } from "../../src/ops/layout/views.ts";
+import { type OpIdentity, operatorsWhere } from "../../src/ops/registry.ts";
+import { isReshape } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import type { Tensor } from "../../src/tensor/tensor.ts";
 import { Weight } from "../../src/tensor/weight.ts";
@@ -15,9 +17,11 @@ import { reshapeTo } from "../shapes/emit.ts";
 import { TRANSPOSE_COST } from "./savings.ts";
 import { type Dims, type Step, shapeAfter, shortest } from "./shuffle.ts";
 
-export const RESHAPES = ["Reshape", "Flatten", "Squeeze", "Unsqueeze"];
+/** The names of the reshapes, for a rule's `on` and for `patch.producer`. */
+export const RESHAPES = operatorsWhere(isReshape);
 
-export const VIEWS = [...RESHAPES, "Transpose", "Expand"];
+/** Whether `stepOf` may read an op. An Expand is a reshape where it only adds leading axes of size 1. */
+export const mayBeStep = (op: OpIdentity): boolean => isReshape(op) || ["Transpose", "Expand"].includes(opName(op));
 
 /** Longer chains shrink a part at a time. */
 const MAX_LENGTH = 8;
@@ -29,7 +33,7 @@ export const withoutLeadingOnes = (shape: Dims): Dims => (shape[0] === 1 ? witho
 
 /** What a node does to its first input, if it only reshapes or transposes it. */
 export function stepOf(patch: Rewriter, node: Node): Step | undefined {
-  if (!VIEWS.includes(opName(node.op)) || node.unsupported !== undefined) return undefined;
+  if (!mayBeStep(node.op) || node.unsupported !== undefined) return undefined;
   const from = patch.fact(node.input()).shape;
   const { shape } = node.outputs[0].fact;
   if (!from || !shape) return undefined;

@@ -6,11 +6,11 @@ import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
 import { known } from "../../src/ops/context.ts";
 import { sliceRanges } from "../../src/ops/layout/slices.ts";
+import { isReshape } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { sizeOf } from "../../src/tensor/shape.ts";
 import type { Weight } from "../../src/tensor/weight.ts";
 import { fillOf } from "../clean/fills.ts";
-import { RESHAPES } from "./chains.ts";
 import type { Dims } from "./shuffle.ts";
 
 const MAX_DEPTH = 8;
@@ -64,7 +64,7 @@ export function rampOf(patch: Rewriter, value: OutletId, depth = 0): Ramp | unde
   if (weight) return constantRamp(weight);
   if (isOp(node.op, "Range"))
     return line(known(soleValue(patch, node.input(0))), known(soleValue(patch, node.input(2))));
-  if (isOp(node.op, ...RESHAPES)) {
+  if (isReshape(node.op)) {
     const keepsAxes = D.sameDims(withoutOnes(patch.shape(node.input())), axes);
     return keepsAxes ? rampOf(patch, node.input(), depth + 1) : undefined;
   }

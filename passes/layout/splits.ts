@@ -6,11 +6,12 @@ import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
 import { known } from "../../src/ops/context.ts";
+import { isReshape } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { dimsTensor } from "../shapes/emit.ts";
-import { netCost, plansFor, RESHAPES, rearranged } from "./chains.ts";
+import { netCost, plansFor, rearranged } from "./chains.ts";
 import { endOf, type Part, partOf } from "./parts.ts";
 import { ifCheaper, readersOf } from "./savings.ts";
 import { type Dims, permuted, type Step } from "./shuffle.ts";
@@ -72,7 +73,7 @@ export const splitSiblings = rule({
 /** A value after the reshape that is its only reader, if it has one. */
 function reshaped(patch: Rewriter, value: OutletId): OutletId {
   const [reader] = patch.isReadOnce(value) ? readersOf(patch, value) : [];
-  return reader && isOp(reader.op, ...RESHAPES) && reader.input() === value ? reader.output() : value;
+  return reader && isReshape(reader.op) && reader.input() === value ? reader.output() : value;
 }
 
 /** The ways to lay out the source so that the branches, in these shapes, lie side by side along an axis. */

@@ -4,11 +4,12 @@ import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { known } from "../../src/ops/context.ts";
 import { depthToSpaceOf, spaceToDepthOf } from "../../src/ops/layout/shuffles.ts";
+import { operatorsWhere } from "../../src/ops/registry.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
-import { chainsTo, costOfSteps, netCost, plansFor, RESHAPES, rearranged, stepOf, VIEWS } from "./chains.ts";
+import { chainsTo, costOfSteps, mayBeStep, netCost, plansFor, RESHAPES, rearranged, stepOf } from "./chains.ts";
 import { suitsGather } from "./parts.ts";
 import { ifCheaper } from "./savings.ts";
 import { type Shuffle, sameShuffle, shuffleOf, withinAxis } from "./shuffle.ts";
@@ -17,7 +18,7 @@ export const composeViews = rule({
   name: "compose-views",
   equation: "a chain of reshapes and transposes = at most reshape(transpose(reshape(x)))",
   exact: true,
-  on: VIEWS,
+  on: operatorsWhere(mayBeStep),
   rewrite(node, patch) {
     const steps = [known(stepOf(patch, node))];
     if (netCost(plansFor(patch, node.input(), steps)[0]) >= costOfSteps(steps)) return;

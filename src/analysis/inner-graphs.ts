@@ -5,9 +5,10 @@ import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, isOp } from "../graph/op.ts";
-import { ifDetermined } from "../ops/context.ts";
-import { IndexRecorder } from "../ops/index/indices.ts";
+import { InferContext, ifDetermined } from "../ops/context.ts";
+import type { IndexInput } from "../ops/definition.ts";
 import { definitionOf } from "../ops/registry.ts";
+import { indexInputsOf } from "../ops/traits.ts";
 import { Analysis, applicationOf } from "./analysis.ts";
 import { TRUSTED } from "./premises.ts";
 
@@ -33,11 +34,10 @@ export class InnerGraphs {
   }
 
   /** The inputs that a primitive node reads as indices, each with the sizes of the axes that it indexes. */
-  indexInputs(graph: Model, node: Node): IndexRecorder["indexInputs"] {
+  indexInputs(graph: Model, node: Node): readonly IndexInput[] {
     const op = bodiesOf(node.op).length === 0 ? this.contextOf(graph, node) : undefined;
     // A faulty node, of whose outputs nothing is known, may lack what its definition reads.
-    if (op && node.outputs[0]?.fact.kind) ifSound(() => definitionOf(node.op)?.infer?.(op));
-    return op?.indexInputs ?? [];
+    return (op && node.outputs[0]?.fact.kind && ifSound(() => indexInputsOf(op))) || [];
   }
 
   /** The graph that a function call or a composed op stands for. */
@@ -60,12 +60,12 @@ export class InnerGraphs {
     return certain.length === 0 && isOp(node.op, "If") ? [bodies] : certain.map((body) => [body]);
   }
 
-  private contextOf(graph: Model, node: Node): IndexRecorder | undefined {
+  private contextOf(graph: Model, node: Node): InferContext | undefined {
     const factOf = (outlet: OutletId) => graph.fact(outlet);
     const applied = applicationOf(node, factOf, TRUSTED.grants);
     const captures = node.captures.map(factOf);
     return (
-      applied && new IndexRecorder(applied, (body, inputs) => this.analysis.inferBody(body.clone(), inputs, captures))
+      applied && new InferContext(applied, (body, inputs) => this.analysis.inferBody(body.clone(), inputs, captures))
     );
   }
 }

@@ -11,6 +11,7 @@ import type { Node } from "../graph/node.ts";
 import { ifDetermined, known } from "../ops/context.ts";
 import type { Definition } from "../ops/definition.ts";
 import { definitionOf } from "../ops/registry.ts";
+import { movesFirstInputOnly } from "../ops/traits.ts";
 import { tensorFromBytes } from "../tensor/bytes.ts";
 import { byteLengthOf, DTYPES, isFloat, isInteger } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
@@ -87,10 +88,6 @@ export function formulaBySlot(model: Model, node: Node): F.Formula | undefined {
   return formula && ifUnderstood(() => formula(contextOf(model, node), ...leaves()));
 }
 
-/** Whether an op gives elements of input 0, in other places. */
-export const rearranges = ({ reshape, view, moves }: Definition): boolean =>
-  Boolean(reshape ?? view) || (moves !== "all" && moves?.length === 1 && moves[0] === 0);
-
 /** Whether a node passes a test, among the makers of `outlet` and of the values that `behind` leads back to. */
 function comesFrom(
   model: Model,
@@ -136,7 +133,7 @@ export function isLearnedLayer(model: Model, node: Node, minTerms = MIN_TERMS): 
 /** The inputs that a node only moves, adds up, or multiplies by a constant. */
 function linearInputs(model: Model, node: Node): OutletId[] {
   const definition = meaningOf(node);
-  if (definition && (rearranges(definition) || definition.arithmetic === "affine")) return [node.input()];
+  if (definition && (movesFirstInputOnly(node.op) || definition.arithmetic === "affine")) return [node.input()];
   const formula = formulaBySlot(model, node);
   const isConstant = (part: F.Formula) =>
     part.op === "constant" || (part.op === "input" && model.fact(node.input(part.index)).constant !== undefined);
@@ -175,7 +172,7 @@ export function isApproximate(model: Model, outlet: OutletId): boolean {
     const definition = meaningOf(node);
     const floats = node.sources().filter((source) => isFloat(model.fact(source).dtype ?? "bool"));
     if (definition?.formula) return floats;
-    return definition && (rearranges(definition) || definition.arithmetic) ? floats.slice(0, 1) : [];
+    return definition && (movesFirstInputOnly(node.op) || definition.arithmetic) ? floats.slice(0, 1) : [];
   };
   return comesFrom(model, outlet, approximates, behind);
 }
@@ -214,7 +211,7 @@ export function isMagnitude(model: Model, outlet: OutletId): boolean {
     if (!definition || ++visits > MAX_VISITS || node.inputs.length > MAX_VISITS) return "any";
     if (definition.arithmetic === "norm") return "magnitude";
     if (definition.arithmetic === "sum") return signOf(node.input()) === "any" ? "any" : "magnitude";
-    if (rearranges(definition)) return signOf(node.input());
+    if (movesFirstInputOnly(node.op)) return signOf(node.input());
     const formula = formulaBySlot(model, node);
     const isSame = (a: F.Formula, b: F.Formula) =>
       a.op === "input" && b.op === "input" && node.input(a.index) === node.input(b.index);

@@ -4,6 +4,7 @@ import type { InletId, OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import type { Sensitivity } from "../ops/definition.ts";
+import { movedInputsOfNode } from "../ops/traits.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import type { Analysis } from "./analysis.ts";
@@ -162,8 +163,7 @@ export class Sensitivities {
     const definition = meaningOf(node);
     const formula = formulaBySlot(model, node);
     if (formula) return ofFormula(formula);
-    if (definition?.reshape || definition?.view) return ["smooth"];
-    const moved = definition?.moves ?? definition?.mayMove?.(contextOf(model, node));
+    const moved = definition && movedInputsOfNode(contextOf(model, node));
     if (moved) return node.inputs.map((_, slot) => (moved === "all" || moved.includes(slot) ? "smooth" : undefined));
     const body = analysis.expand(node, (outlet) => model.fact(outlet))?.body;
     if (!body) return [];

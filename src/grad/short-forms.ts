@@ -5,6 +5,7 @@ import { formulaOf } from "../ops/apply.ts";
 import type { OpContext } from "../ops/context.ts";
 import type { Backward, Definition, Flow, Gradients } from "../ops/definition.ts";
 import { castTo } from "../ops/elementwise/operands.ts";
+import { movedInputsOfNode } from "../ops/traits.ts";
 import * as F from "../tensor/formula.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { derivative, writeFormula } from "./formula.ts";
@@ -45,7 +46,7 @@ export function shortFormGradients(
 ): Gradients | undefined {
   if (definition.reshape) return [() => flow.dy];
   if (definition.formula) return ofFormula(formulaOf(definition, op), op, g, flow);
-  const moves = definition.view ? [0] : (definition.moves ?? definition.mayMove?.(op));
+  const moves = movedInputsOfNode(op);
   if (!moves || op.outputCount > 1) return undefined;
   return ofMoves((slot) => moves === "all" || moves.includes(slot), op, g, flow);
 }

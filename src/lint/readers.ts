@@ -1,15 +1,13 @@
 import { calledFunction } from "../analysis/functions.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { LocalFunction, Model } from "../graph/model.ts";
-import { bodiesOf, captureSlot, isOp } from "../graph/op.ts";
-
-/** These hand on their first input's values as they are. */
-const VIEWS = ["Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten"];
+import { bodiesOf, captureSlot } from "../graph/op.ts";
+import { isRelabelling } from "../ops/traits.ts";
 
 /** The search ends after this many outlets, which keeps the work linear in the weights. */
 const MAX_OUTLETS = 256;
 
-/** The types of the ops that use a tensor's values, past views, and inside bodies and functions. */
+/** The types of the ops that use a tensor's values, past reshapes and transposes, and inside bodies and functions. */
 export function readersOf(start: Model, outlet: OutletId, functions: readonly LocalFunction[]): string[] {
   const types = new Set<string>();
   const pending: [Model, OutletId][] = [[start, outlet]];
@@ -24,7 +22,7 @@ export function readersOf(start: Model, outlet: OutletId, functions: readonly Lo
           if (capture) pending.push([inner, capture.output()]);
         }
       } else if (body?.inputs[slot]) pending.push([body, body.inputs[slot].outlet]);
-      else if (slot === 0 && node.outputs.length > 0 && isOp(node.op, ...VIEWS)) pending.push([graph, node.output()]);
+      else if (slot === 0 && node.outputs.length > 0 && isRelabelling(node.op)) pending.push([graph, node.output()]);
       else types.add(node.op.type);
     }
   }

@@ -3,11 +3,12 @@ import { isAbrupt } from "../analysis/sensitivity.ts";
 import { present } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import { known } from "../ops/context.ts";
+import { isRelabelling } from "../ops/traits.ts";
 import type { View } from "../plan/buffers.ts";
 import type { Pointwise } from "../plan/kernel-calls.ts";
 import * as F from "../tensor/formula.ts";
 import type { LoweringContext } from "./context.ts";
-import { type Frame, formulaOfNode, type Group, isRelabelling, lastOf } from "./fuse/groups.ts";
+import { type Frame, formulaOfNode, type Group, lastOf } from "./fuse/groups.ts";
 import { Operands, type Producer } from "./lowering.ts";
 
 /**
@@ -38,7 +39,7 @@ export function formulaOfGroup(
     const shown = (view: View) => frame?.show(view, node) ?? view;
     const leaf = (outlet: OutletId) =>
       formulas.get(outlet) ?? rounded(outlet, operands.of(shown(context.values.view(outlet))));
-    const formula = isRelabelling(node)
+    const formula = isRelabelling(node.op)
       ? leaf(node.input())
       : rounded(node.output(), formulaOfNode(context.model, node, leaf));
     formulas.set(node.output(), formula);

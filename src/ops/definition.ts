@@ -25,9 +25,17 @@ export type Inferred = readonly Dim[] | Fact | undefined;
  */
 export type Sensitivity = "none" | "smooth" | "singular" | "quantised" | "discontinuous";
 
+/** An input that holds indices into axes of these sizes. With several sizes, it holds tuples with an index for each. */
+export interface IndexInput {
+  readonly slot: number;
+  readonly sizes: readonly Dim[];
+}
+
 /**
  * The meaning of one operator at all its versions. It has `infer` and `evaluate`, or one of the short forms that give
  * both: `formula`, `reshape`, `view` or `compose`. An `infer` or `evaluate` beside a short form takes its place.
+ * The fields from `moves` on tell the rest of tgc more about the operator. Those that several parts ask for are its
+ * traits, which `traits.ts` reads.
  */
 export interface Definition {
   readonly type: string;
@@ -61,10 +69,24 @@ export interface Definition {
   /** The op in terms of others. An omitted input is `undefined`. */
   compose?(op: OpContext, graph: Composer, ...inputs: OutletId[]): readonly (OutletId | undefined)[];
 
-  /** The inputs whose elements the op only rearranges, which lets analysis follow dims through it. */
+  /** For an op that only moves data: the inputs whose elements it takes. `reshape` and `view` imply `[0]`. */
   readonly moves?: readonly number[] | "all";
   /** In place of `moves`, for an op that only rearranges under some attributes, or that reads a sequence. */
   mayMove?(op: OpContext): readonly number[] | undefined;
+  /** Each result is one of the inputs' elements, its negation, or 0. So `x == max(x)` holds on every runtime. */
+  readonly picks?: boolean;
+  /** Its two operands may be swapped. Of 0 and -0, Min and Max may give whichever comes first. */
+  readonly commutes?: "exactly" | "except for signed zeros";
+  /** It tells for each pair of elements how they are ordered, or that they are equal. */
+  readonly compares?: boolean;
+  /** It takes every tensor of a rank that analysis has accepted, and its result is no larger. */
+  readonly safeToSpeculate?: boolean;
+  /** The inputs that hold indices. Analysis reports the range that they must keep to, and made-up inputs keep to it. */
+  indexInputs?(op: OpContext): readonly IndexInput[];
+  /** The inputs that say how large something is, or how often it is done. Made-up inputs are small there. */
+  readonly countInputs?: readonly number[];
+  /** The input that takes the length of each sequence in place of a mask. A mask that is summed for it has no gaps. */
+  readonly maskLengthsInput?: number;
   /**
    * For all inputs, or for each in turn. An input that this leaves out is judged by the op's short form, or by `moves`.
    * Failing those, it is taken to be discontinuous.

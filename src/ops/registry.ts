@@ -9,7 +9,8 @@ import { OLD_FORMS } from "./old-forms.ts";
 import { PLUGIN_OPERATORS } from "./plugged.ts";
 import { parseSignature, type Signature, type SignatureRow, standardNames, standardRows } from "./signature.ts";
 
-type Named = Pick<Op, "domain" | "type" | "isOldForm">;
+/** What decides which definition an op has. */
+export type OpIdentity = Pick<Op, "domain" | "type" | "isOldForm">;
 
 export const nameOf = ({ domain = "", type }: Definition) => opName({ domain, type });
 
@@ -28,21 +29,33 @@ export const DEFINITIONS: ReadonlyMap<string, Definition> = definitions;
 /** Every operator that tgc has a signature for. */
 export const OPERATOR_NAMES: ReadonlySet<string> = operatorNames;
 
+const selections: { test: (op: OpIdentity) => boolean; names: string[] }[] = [];
+
+const passes = (name: string, test: (op: OpIdentity) => boolean) => test(splitName(name));
+
+/** The names of the operators that pass a test, for the `on` of a rule. The list grows as plugins add such operators. */
+export function operatorsWhere(test: (op: OpIdentity) => boolean): readonly string[] {
+  const names = [...definitions.keys()].filter((name) => passes(name, test));
+  selections.push({ test, names });
+  return names;
+}
+
 /** Adds a plugin's operator, which `src/plugins` has checked. */
 export function addDefinition(definition: Definition): void {
   const name = nameOf(definition);
   definitions.set(name, definition);
   operatorNames.add(name);
   PLUGIN_OPERATORS.add(name);
+  for (const { test, names } of selections) if (passes(name, test)) names.push(name);
 }
 
 const oldForms = new Map(OLD_FORMS.map((form) => [form.type, form]));
 
-export const definitionOf = (op: Named): Definition | undefined =>
+export const definitionOf = (op: OpIdentity): Definition | undefined =>
   op.isOldForm ? oldForms.get(op.type) : DEFINITIONS.get(opName(op));
 
 /** Whether an op only rearranges or selects elements, and computes none. */
-export function onlyMoves(op: Named): boolean {
+export function onlyMoves(op: OpIdentity): boolean {
   const definition = definitionOf(op);
   return Boolean(definition?.reshape ?? definition?.view ?? definition?.moves);
 }
@@ -52,10 +65,10 @@ export const misleadsInference = (op: OpContext, { shape }: Fact): boolean =>
   (shape && ifDetermined(() => definitionOf(op.applied.op)?.misleadsInference?.(op, shape))) ?? false;
 
 /** Every version of an operator, oldest first. Empty for one that tgc has never heard of. */
-export const signatureRows = (op: Named): readonly SignatureRow[] =>
+export const signatureRows = (op: OpIdentity): readonly SignatureRow[] =>
   definitionOf(op)?.signatures ?? standardRows(nameOf(op)) ?? [];
 
-export function signatureOf(op: Named & Pick<Op, "version">): Signature | undefined {
+export function signatureOf(op: OpIdentity & Pick<Op, "version">): Signature | undefined {
   const rows = signatureRows(op);
   let index = rows.length - 1;
   while (index >= 0 && rows[index][0] > op.version) index--;
@@ -63,7 +76,7 @@ export function signatureOf(op: Named & Pick<Op, "version">): Signature | undefi
 }
 
 /** Whether the ONNX standard has the op at this version. tgc also runs some that only onnxruntime defines. */
-export const isStandard = (op: Named & Pick<Op, "version">): boolean =>
+export const isStandard = (op: OpIdentity & Pick<Op, "version">): boolean =>
   standardRows(opName(op))?.some(([since]) => since <= op.version) ?? false;
 
 export interface OpSpelling extends Pick<Op, "domain" | "type" | "version" | "overload"> {

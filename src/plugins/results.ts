@@ -118,6 +118,13 @@ function guardGradients(result: unknown, { blame }: Call): unknown {
   return result.map((build) => build && guard(build));
 }
 
+function checkIndexInputs(result: unknown, call: Call): unknown {
+  const isIndexInput = (input: unknown) =>
+    isRecord(input) && Number.isInteger(input.slot) && isShape(input.sizes, call);
+  if (Array.isArray(result) && result.every(isIndexInput)) return result;
+  return call.blame.fail(`it must return a list of { slot, sizes }, but returned ${describe(result)}`);
+}
+
 export const RESULT_CHECKS: Partial<Record<keyof Definition, Check>> = {
   dtypes: perOutput("an element type", (dtype) => dtype === undefined || isDType(String(dtype))),
   infer: perOutput("a shape", isInferred),
@@ -126,5 +133,6 @@ export const RESULT_CHECKS: Partial<Record<keyof Definition, Check>> = {
   reshape: checkReshape,
   view: perOutput("a layout", (layout, call) => isRecord(layout) && isShape(layout.shape, call)),
   compose: perOutput("a value of the graph", isPromisedOutlet),
+  indexInputs: checkIndexInputs,
   gradient: guardGradients,
 };

@@ -5,6 +5,7 @@ import type { OutletId } from "../graph/ids.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp } from "../graph/op.ts";
 import { known } from "../ops/context.ts";
+import { commutativityOf } from "../ops/traits.ts";
 import { choices } from "../suggest.ts";
 import { converterTo } from "../tensor/convert.ts";
 import { isFloat } from "../tensor/dtype.ts";
@@ -104,8 +105,6 @@ export const such =
   (outlet, match) =>
     pattern(outlet, match).filter(({ patch }) => test(patch.node(outlet.node), patch));
 
-const COMMUTATIVE = ["Add", "Mul", "Min", "Max", "And", "Or", "Equal"];
-
 function operandsFit(inputs: Node["inputs"], operands: readonly Pattern[], match: Match): Match[] {
   let matches = [match];
   for (let slot = 0; slot < operands.length && matches.length > 0; slot++) {
@@ -118,7 +117,7 @@ function operandsFit(inputs: Node["inputs"], operands: readonly Pattern[], match
 
 /** A standard op whose first inputs fit. A commutative op must have just these two, in either order. */
 export function op(type: string, ...operands: Pattern[]): Pattern {
-  const commutes = COMMUTATIVE.includes(type);
+  const commutes = commutativityOf({ domain: "", type }) !== undefined;
   return (outlet, match) => {
     match.patch.sweep.vocabulary.check(type);
     const node = match.patch.node(outlet.node);

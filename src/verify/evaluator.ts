@@ -10,6 +10,7 @@ import { Interpreter } from "../interpreter/interpreter.ts";
 import { inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { ifDetermined, OpContext } from "../ops/context.ts";
 import { definitionOf } from "../ops/registry.ts";
+import { isRandom } from "../ops/traits.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
@@ -58,7 +59,7 @@ const areTensors = (values: Values): values is readonly (Tensor | undefined)[] =
 /** The work that a kernel could take over. It is 0 for an op that only moves data, or that has a body. */
 function arithmeticOf(node: Node, inputs: Values): number {
   const definition = definitionOf(node.op);
-  if (!definition || !node.op.deterministic || bodiesOf(node.op).length > 0) return 0;
+  if (!definition || isRandom(node.op) || bodiesOf(node.op).length > 0) return 0;
   const elements = elementsOf(inputs);
   if (definition.formula) return elements;
   if (!definition.flops) return isPrimitive(definition) ? 0 : COMPOSITION_STEPS * elements;

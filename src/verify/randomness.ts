@@ -2,12 +2,13 @@
 import { Fact } from "../graph/fact.ts";
 import type { Node } from "../graph/node.ts";
 import { type Attribute, bodiesOf, isOp } from "../graph/op.ts";
-import { definitionOf, signatureOf } from "../ops/registry.ts";
+import { signatureOf } from "../ops/registry.ts";
+import { isRandom } from "../ops/traits.ts";
 import type { Depth } from "./compare.ts";
 import type { Matching, Outline } from "./match.ts";
 
-function isRandom(outline: Outline, node: Node): boolean {
-  if (!isOp(node.op, "Dropout")) return definitionOf(node.op)?.random === true;
+function drawsNumbers(outline: Outline, node: Node): boolean {
+  if (!isOp(node.op, "Dropout")) return isRandom(node.op);
   const training = node.inputs[2];
   return training !== undefined && Fact.valuesOf(outline.graphOf(node).fact(training))?.[0] !== 0;
 }
@@ -16,7 +17,8 @@ function isRandom(outline: Outline, node: Node): boolean {
 export function randomOutputs(outline: Outline, counts: (node: Node) => boolean = () => true): boolean[] {
   const { model } = outline;
   const holdsRandom = (node: Node): boolean =>
-    (isRandom(outline, node) && counts(node)) || outline.bodiesOf(node).some((body) => body.order().some(holdsRandom));
+    (drawsNumbers(outline, node) && counts(node)) ||
+    outline.bodiesOf(node).some((body) => body.order().some(holdsRandom));
   const random = new Set<number>();
   for (const node of model.order()) {
     const isKnown = node.outputs.every(({ fact }) => fact.constant || fact.values);
@@ -35,7 +37,7 @@ export function shareSeeds(matching: Matching, isForSession: boolean): Depth[] {
   const shared = new Set<Node>();
   for (const [index, node] of before.nodes.entries()) {
     const partner = matching.partnerOf(node);
-    if (!partner || !isRandom(before, node) || (isForSession && isInCall(before, node))) continue;
+    if (!partner || !drawsNumbers(before, node) || (isForSession && isInCall(before, node))) continue;
     const seed = node.op.attributes.get("seed") ?? seedFor(node, index);
     for (const own of [node, partner].filter(({ op }) => !op.attributes.has("seed"))) {
       own.op = { ...own.op, attributes: new Map(own.op.attributes).set("seed", seed) };

@@ -7,6 +7,7 @@ import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { graphsOf, isOp, isStructural, storedValue } from "../../graph/op.ts";
+import { isRelabelling } from "../../ops/traits.ts";
 import { DTYPES, isFloat } from "../../tensor/dtype.ts";
 import type { Weight } from "../../tensor/weight.ts";
 import { extremesOf } from "../extremes.ts";
@@ -64,8 +65,11 @@ const nonFiniteWeight: LintRule = {
 /** Values from here on round to infinity. */
 const FLOAT16_OVERFLOW = 65520;
 
-/** The ops that pass on a large value as it is, or in the case of Mul, times a mask. */
-const CARRIERS = ["Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Expand", "Concat", "Where", "Mul"];
+/** The inputs whose large values a node passes on as they are, or in the case of Mul, times a mask. */
+function carriedInputs({ op, inputs }: Node): Node["inputs"] {
+  if (isOp(op, "Concat", "Where", "Mul")) return inputs;
+  return isRelabelling(op) || isOp(op, "Expand") ? inputs.slice(0, 1) : [];
+}
 
 function* overflows(graph: Model) {
   const seen = new Set<OutletId>();
@@ -80,9 +84,7 @@ function* overflows(graph: Model) {
       const largest = weight && weight.dtype !== "string" && DTYPES[weight.dtype].storage && extremesOf(weight).largest;
       const { name: tensor = "" } = graph.outlet(source);
       if (largest && Math.abs(largest) >= FLOAT16_OVERFLOW) yield { cast, tensor, largest };
-      if (!isOp(node.op, ...CARRIERS)) continue;
-      for (const input of isOp(node.op, "Reshape", "Expand") ? node.inputs.slice(0, 1) : node.inputs)
-        pending.push(input);
+      for (const input of carriedInputs(node)) pending.push(input);
     }
   }
 }

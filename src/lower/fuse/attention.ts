@@ -12,8 +12,9 @@ import type { Node } from "../../graph/node.ts";
 import { isOp } from "../../graph/op.ts";
 import { known } from "../../ops/context.ts";
 import { softmaxAxes } from "../../ops/reduce/softmax.ts";
+import { isRelabelling } from "../../ops/traits.ts";
 import { range, sameShape } from "../../tensor/shape.ts";
-import { type Group, isRelabelling, lastOf, nodesOf, readersOf } from "../fuse/groups.ts";
+import { type Group, lastOf, nodesOf, readersOf } from "../fuse/groups.ts";
 import { isSingle } from "../lowering.ts";
 import type { NodeRoles } from "../survey.ts";
 
@@ -92,7 +93,7 @@ export function findAttentions(model: Model, roles: NodeRoles, groups: ReadonlyM
     if (!isProduct(mix) || mix.input(0) !== lastOf(weights).output()) continue;
     const [shape, mixed] = [softmax, mix].map((node) => shapeOf(model, node.output()));
     const all = [...innerNodes({ scores, weights, mix }), mix];
-    const isReshaped = all.some(isRelabelling);
+    const isReshaped = all.some(({ op }) => isRelabelling(op));
     const batch = isReshaped ? finestBatch(model, all) : undefined;
     // Values that broadcast the weights would have them computed many times over.
     const isOnce = () =>

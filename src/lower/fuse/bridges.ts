@@ -10,8 +10,9 @@ import type { Node } from "../../graph/node.ts";
 import { isOp } from "../../graph/op.ts";
 import { known } from "../../ops/context.ts";
 import { permOf } from "../../ops/layout/views.ts";
+import { isRelabelling } from "../../ops/traits.ts";
 import type { NodeRoles } from "../survey.ts";
-import { type Group, isRelabelling, lastOf, nodesOf, readersOf } from "./groups.ts";
+import { type Group, lastOf, nodesOf, readersOf } from "./groups.ts";
 
 export interface Bridge {
   readonly from: Group;
@@ -38,7 +39,7 @@ export function findBridges(
     for (let [at, readers] = [outlet, members]; at.slot === 0 && isOnlyFor(at, readers); ) {
       const node = model.node(at.node);
       if (!isFree(node)) break;
-      if (!isRelabelling(node)) {
+      if (!isRelabelling(node.op)) {
         const isLone = canLead(node) && node.outputs.slice(1).every(({ name }) => name === undefined);
         const from = groups.get(node) ?? (isLone ? { head: node, members: [] } : undefined);
         return from && steps.length > 0 && !bridges.has(from) ? { from, steps } : undefined;

@@ -6,7 +6,6 @@ import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { isOp } from "../../graph/op.ts";
 import { ifDetermined, known } from "../../ops/context.ts";
 import { definitionOf } from "../../ops/registry.ts";
 import type { Capabilities } from "../../plan/backend.ts";
@@ -38,10 +37,6 @@ export interface Frame {
 
 export const nodesOf = ({ head, members }: Group): Node[] => (head ? [head, ...members] : members);
 export const lastOf = ({ head, members }: Group): Node => present(members.at(-1) ?? head);
-
-/** Whether a node gives each element of its input once, under another index. */
-export const isRelabelling = ({ op }: Node): boolean =>
-  isOp(op, "Transpose") || definitionOf(op)?.reshape !== undefined;
 
 /** An elementwise node's formula. A constant of one element is written into it, and `leaf` gives the other inputs. */
 export function formulaOfNode(model: Model, node: Node, leaf: (outlet: OutletId) => F.Formula): F.Formula {

@@ -88,6 +88,7 @@ function* run(op: EvalContext): BodyRuns<Value[]> {
 export const loops: Definition[] = [
   {
     type: "Loop",
+    countInputs: [0],
     mixedTypes: true,
     infer(op) {
       const { count, final, slices } = iterated(op);

@@ -95,7 +95,7 @@ function slopedShape(op: OpContext): readonly D.Dim[] {
 }
 
 export const activations: Definition[] = [
-  { type: "Relu", formula: (_, x) => relu(x) },
+  { type: "Relu", picks: true, formula: (_, x) => relu(x) },
   { type: "LeakyRelu", sensitivity: "smooth", formula: (op, x) => leakyRelu(x, op.float("alpha")) },
   {
     type: "PRelu",
@@ -109,7 +109,7 @@ export const activations: Definition[] = [
     signatures: rowsFromFirstOpset("ThresholdedRelu"),
     formula: (op, x) => F.select(F.lt(op.float("alpha"), x), x, 0),
   },
-  { type: "Clip", formula: clip, infer: (op) => [clippedShape(op)], gradient: clipGradient },
+  { type: "Clip", picks: true, formula: clip, infer: (op) => [clippedShape(op)], gradient: clipGradient },
   { type: "Shrink", formula: shrink },
   { type: "Elu", sensitivity: "smooth", formula: (op, x) => exponentialUnit(x, op.float("alpha")) },
   {

@@ -8,6 +8,8 @@ const binary = (type: string, formula: (a: F.Formula, b: F.Formula) => F.Formula
   formula: (_, a, b) => formula(a, b),
 });
 
+const comparison: typeof binary = (type, formula) => ({ ...binary(type, formula), compares: true });
+
 const unary = (type: string, formula: (x: F.Formula) => F.Formula): Definition => ({
   type,
   formula: (_, x) => formula(x),
@@ -28,41 +30,41 @@ function isInfinite(op: OpContext, x: F.Formula): F.Formula {
 }
 
 export const arithmetic: Definition[] = [
-  binary("Add", F.add),
+  { ...binary("Add", F.add), commutes: "exactly" },
   binary("Sub", F.sub),
-  binary("Mul", F.mul),
+  { ...binary("Mul", F.mul), commutes: "exactly" },
   binary("Div", F.div),
   binary("Pow", F.pow),
   { type: "Mod", formula: (op, a, b) => F.binary(op.flag("fmod") ? "rem" : "mod")(a, b) },
   variadic("Sum", (terms) => fold(F.add, terms)),
   variadic("Mean", (terms) => F.div(fold(F.add, terms), terms.length)),
-  variadic("Min", (terms) => fold(F.min, terms)),
-  variadic("Max", (terms) => fold(F.max, terms)),
+  { ...variadic("Min", (terms) => fold(F.min, terms)), commutes: "except for signed zeros", picks: true },
+  { ...variadic("Max", (terms) => fold(F.max, terms)), commutes: "except for signed zeros", picks: true },
 
-  binary("Equal", F.eq),
-  binary("Less", F.lt),
-  binary("LessOrEqual", F.le),
-  binary("Greater", (a, b) => F.lt(b, a)),
-  binary("GreaterOrEqual", (a, b) => F.le(b, a)),
+  { ...comparison("Equal", F.eq), commutes: "exactly" },
+  comparison("Less", F.lt),
+  comparison("LessOrEqual", F.le),
+  comparison("Greater", (a, b) => F.lt(b, a)),
+  comparison("GreaterOrEqual", (a, b) => F.le(b, a)),
   unary("IsNaN", (x) => F.not(F.eq(x, x))),
   { type: "IsInf", formula: isInfinite },
-  { type: "Where", formula: (_, condition, a, b) => F.select(condition, a, b) },
+  { type: "Where", picks: true, formula: (_, condition, a, b) => F.select(condition, a, b) },
 
-  binary("And", F.and),
-  binary("Or", F.or),
-  binary("Xor", F.binary("xor")),
-  unary("Not", F.not),
-  binary("BitwiseAnd", F.and),
-  binary("BitwiseOr", F.or),
-  binary("BitwiseXor", F.binary("xor")),
+  { ...binary("And", F.and), commutes: "exactly" },
+  { ...binary("Or", F.or), commutes: "exactly" },
+  { ...binary("Xor", F.binary("xor")), commutes: "exactly" },
+  { ...unary("Not", F.not), safeToSpeculate: true },
+  { ...binary("BitwiseAnd", F.and), commutes: "exactly" },
+  { ...binary("BitwiseOr", F.or), commutes: "exactly" },
+  { ...binary("BitwiseXor", F.binary("xor")), commutes: "exactly" },
   unary("BitwiseNot", F.not),
   {
     type: "BitShift",
     formula: (op, x, by) => F.binary(op.choice("direction", ["LEFT", "RIGHT"]) === "LEFT" ? "shl" : "shr")(x, by),
   },
 
-  unary("Neg", F.neg),
-  unary("Abs", F.abs),
+  { ...unary("Neg", F.neg), picks: true, safeToSpeculate: true },
+  { ...unary("Abs", F.abs), picks: true, safeToSpeculate: true },
   unary("Sign", (x) => F.select(F.lt(0, x), 1, F.select(F.lt(x, 0), -1, x))),
   unary("Floor", F.unary("floor")),
   unary("Ceil", F.unary("ceil")),

@@ -10,6 +10,8 @@ import {
   checkIndices,
   elementOffsets,
   indexedAxis,
+  indexTuples,
+  indicesAlongAxis,
   tupleOffsets,
   tupleSlicesShape,
 } from "./indices.ts";
@@ -35,11 +37,12 @@ function gatherGradient(op: OpContext, g: Backward, { inputs: [x, indices], dy }
 export const gathers: Definition[] = [
   {
     type: "Gather",
+    indexInputs: (op) => [indicesAlongAxis(op)],
     gradient: gatherGradient,
     moves: [0],
     infer(op) {
       const [shape, axis] = [op.shape(0), indexedAxis(op)];
-      checkIndices(op, 1, shape[axis]);
+      checkIndices(op, indicesAlongAxis(op));
       return [shape.toSpliced(axis, 1, ...op.shape(1))];
     },
     evaluate(op) {
@@ -52,6 +55,7 @@ export const gathers: Definition[] = [
   },
   {
     type: "GatherND",
+    indexInputs: (op) => [indexTuples(op, op.int("batch_dims", 0))],
     moves: [0],
     infer: (op) => [tupleSlicesShape(op, op.int("batch_dims", 0))],
     evaluate(op) {
@@ -61,6 +65,7 @@ export const gathers: Definition[] = [
   },
   {
     type: "GatherElements",
+    indexInputs: (op) => [indicesAlongAxis(op)],
     gradient: (op, g, { inputs: [x, indices], dy }) => [() => addedAt(g, x, indices, dy, indexedAxis(op))],
     moves: [0],
     infer: (op) => [op.fact(0).shape ? checkElementIndices(op) : op.shape(1)],

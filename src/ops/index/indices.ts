@@ -5,8 +5,8 @@ import { dependsOnData } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { indexOutOfRange } from "../../tensor/indices.ts";
 import { forEachIndex, offsetOf, sizeOf, stridesOf } from "../../tensor/shape.ts";
-import { concrete, InferContext, type OpContext } from "../context.ts";
-import type { Backward } from "../definition.ts";
+import { concrete, type OpContext } from "../context.ts";
+import type { Backward, IndexInput } from "../definition.ts";
 
 /** The index, counted from the front. */
 function indexInto(op: OpContext, index: number, size: number): number {
@@ -23,14 +23,8 @@ function extremesOf(indices: ArrayLike<number>, first: number, step: number): nu
   return indices.length === 0 ? [] : [low, high];
 }
 
-/** A context that notes which inputs a definition's `infer` checks as indices, and the sizes of the axes they index. */
-export class IndexRecorder extends InferContext {
-  readonly indexInputs: { readonly slot: number; readonly sizes: readonly D.Dim[] }[] = [];
-}
-
-/** Requires the indices that are known to lie within an axis. With several sizes, they are tuples with one for each. */
-export function checkIndices(op: OpContext, slot: number, ...sizes: readonly D.Dim[]): void {
-  if (op instanceof IndexRecorder) op.indexInputs.push({ slot, sizes });
+/** Requires the indices that are known to lie within their axes. */
+export function checkIndices(op: OpContext, { slot, sizes }: IndexInput): void {
   const { constant, values = [] } = op.fact(slot);
   const numbers = constant?.tensor().numbers();
   for (const [axis, size] of sizes.entries()) {
@@ -45,11 +39,20 @@ export function checkIndices(op: OpContext, slot: number, ...sizes: readonly D.D
 /** The axis of input 0 that a gather or scatter indexes, counted from the front. */
 export const indexedAxis = (op: OpContext): number => op.axis(op.int("axis"), op.rank(0));
 
+/** Input 1, where it indexes the axis `axis` of input 0. */
+export const indicesAlongAxis = (op: OpContext): IndexInput => ({ slot: 1, sizes: [op.shape(0)[indexedAxis(op)]] });
+
+/** Input 1, where its last axis holds tuples that index the axes of input 0 after the batch axes. */
+export function indexTuples(op: OpContext, batchRank: number): IndexInput {
+  const [width] = concrete(op.shape(1).slice(-1));
+  return { slot: 1, sizes: op.shape(0).slice(batchRank, batchRank + width) };
+}
+
 /** Checks indices that name one element of input 0 each, and gives their shape. */
 export function checkElementIndices(op: OpContext): readonly D.Dim[] {
   const [data, axis] = [op.shape(0), indexedAxis(op)];
   const indices = op.shape(1, data.length);
-  checkIndices(op, 1, data[axis]);
+  checkIndices(op, indicesAlongAxis(op));
   for (const [other, dim] of indices.entries()) {
     if (other !== axis)
       op.atMost(dim, data[other], (a, b) => `axis ${other} is ${a} in indices, but only ${b} in data`);
@@ -96,7 +99,7 @@ export function tupleSlicesShape(op: OpContext, batchRank: number): D.Dim[] {
   if (batchRank + width > data.length) {
     op.fail(`tuples of ${width} indices after ${batchRank} batch axes are too long for ${data.length} axes`);
   }
-  checkIndices(op, 1, ...data.slice(batchRank, batchRank + width));
+  checkIndices(op, indexTuples(op, batchRank));
   const batch = sharedBatch(op, data.slice(0, batchRank), indices.slice(0, batchRank));
   return [...batch, ...indices.slice(batchRank, -1), ...data.slice(batchRank + width)];
 }

@@ -7,7 +7,15 @@ import type { Tensor } from "../../tensor/tensor.ts";
 import { type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { copyRun } from "../layout/copy.ts";
-import { checkElementIndices, elementOffsets, indexedAxis, tupleOffsets, tupleSlicesShape } from "./indices.ts";
+import {
+  checkElementIndices,
+  elementOffsets,
+  indexedAxis,
+  indexTuples,
+  indicesAlongAxis,
+  tupleOffsets,
+  tupleSlicesShape,
+} from "./indices.ts";
 
 const REDUCTIONS = ["none", "add", "mul", "max", "min"] as const;
 
@@ -78,6 +86,7 @@ const gatheringBy =
   };
 
 const elementScatter: Omit<Definition, "type"> = {
+  indexInputs: (op) => [indicesAlongAxis(op)],
   gradient: gatheringBy("GatherElements"),
   mayMove,
   infer: (op) => likeData(op, () => requireShape(op, "updates", checkElementIndices(op))),
@@ -115,6 +124,7 @@ export const scatters: Definition[] = [
   { type: "ScatterElements", ...elementScatter },
   {
     type: "ScatterND",
+    indexInputs: (op) => [indexTuples(op, 0)],
     gradient: gatheringBy("GatherND"),
     mayMove,
     infer: (op) => likeData(op, () => requireShape(op, "updates", tupleSlicesShape(op, 0))),

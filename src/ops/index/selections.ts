@@ -165,6 +165,8 @@ export const selections: Definition[] = [
   },
   {
     type: "TopK",
+    picks: true,
+    countInputs: [1],
     shapeInputs: ["K"],
     infer: (op) => new Array(2).fill(topShape(op)),
     evaluate: top,

@@ -100,6 +100,7 @@ export const joins: Definition[] = [
   },
   {
     type: "Tile",
+    countInputs: [1],
     shapeInputs: ["repeats"],
     gradient(op, g, { dy }) {
       const [shape, repeats] = [op.shape(0), op.dims("repeats")];

@@ -106,6 +106,7 @@ const centred = (op: EvalContext): Tensor =>
 export const pads: Definition[] = [
   {
     type: "Pad",
+    countInputs: [1],
     shapeInputs: ["pads", "axes"],
     moves: [0, 2],
     infer: (op) => [paddedShape(op)],

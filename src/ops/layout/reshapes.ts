@@ -105,7 +105,7 @@ export const reshapes: Definition[] = [
     evaluate: (op) => [op.value(0)],
     moves: [0],
   },
-  { type: "Reshape", shapeInputs: ["shape"], reshape: reshapeTarget },
+  { type: "Reshape", countInputs: [1], shapeInputs: ["shape"], reshape: reshapeTarget },
   {
     type: "Squeeze",
     // Given an empty list, ONNX squeezes no axis.
@@ -113,6 +113,6 @@ export const reshapes: Definition[] = [
     shapeInputs: ["axes"],
     reshape: squeezed,
   },
-  { type: "Unsqueeze", shapeInputs: ["axes"], reshape: unsqueezed },
-  { type: "Flatten", reshape: flattened },
+  { type: "Unsqueeze", safeToSpeculate: true, shapeInputs: ["axes"], reshape: unsqueezed },
+  { type: "Flatten", safeToSpeculate: true, reshape: flattened },
 ];

@@ -123,6 +123,7 @@ export const slices: Definition[] = [
   },
   {
     type: "Split",
+    countInputs: [1],
     misleadsInference: (op) => op.has(1) && op.shape(1)[0] === 0,
     shapeInputs: ["split"],
     gradient: (op, g, { gradientOf }) => [

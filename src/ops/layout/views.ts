@@ -18,6 +18,7 @@ export function permOf(op: OpContext): readonly number[] {
 export const views: Definition[] = [
   {
     type: "Transpose",
+    safeToSpeculate: true,
     view: (op, input) => [D.permuteLayout(input, permOf(op))],
     gradient: (op, g, { dy }) => [
       () => g.op("Transpose", [dy], { perm: permOf(op).map((_, axis, perm) => perm.indexOf(axis)) }),
@@ -25,6 +26,7 @@ export const views: Definition[] = [
   },
   {
     type: "Expand",
+    countInputs: [1],
     shapeInputs: ["shape"],
     gradient: (op, g, { dy }) => [() => g.sumTo(dy, op.shape(0))],
     view(op, input) {

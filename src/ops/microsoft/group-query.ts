@@ -145,6 +145,7 @@ const groupQuery: Composition = (op, g, ...inputs) => {
 export const groupQueryAttentions = microsoft([
   {
     type: "GroupQueryAttention",
+    maskLengthsInput: 5,
     shapeInputs: ["total_sequence_length"],
     ...signed(
       `query:T key:T? value:T? past_key:C? past_value:C? seqlens_k:int32 total_sequence_length:int32

@@ -27,6 +27,7 @@ const recurrent = (type: string, cell: Cell): Definition => ({
   type,
   sensitivity: "smooth",
   arithmetic: "approximate",
+  countInputs: [4],
   infer(op) {
     const { outputShape, stateShape } = recurrenceOf(op);
     return [outputShape, stateShape, stateShape];

@@ -57,6 +57,7 @@ export const constants: Definition[] = [
   },
   {
     type: "ConstantOfShape",
+    countInputs: [0],
     shapeInputs: ["input"],
     moves: [],
     dtypes: (op) => [fillValueOf(op).dtype],
@@ -72,6 +73,7 @@ export const constants: Definition[] = [
   },
   {
     type: "Shape",
+    safeToSpeculate: true,
     sensitivity: "none",
     infer(op) {
       const values = op.fact(0).shape && shapeRead(op);
@@ -81,6 +83,7 @@ export const constants: Definition[] = [
   },
   {
     type: "Size",
+    safeToSpeculate: true,
     sensitivity: "none",
     infer: (op) => [{ shape: [], values: ifDetermined(() => [D.product(op.shape(0))]) }],
     evaluate: (op) => [op.result([op.tensor(0).size])],

@@ -126,6 +126,7 @@ const overPlanes = (op: OpContext) => ({ axes: range(op.rank(0)).slice(2), keepd
 export const pools: Definition[] = [
   {
     type: "MaxPool",
+    picks: true,
     misleadsInference: misjudgesPool,
     sensitivity: "smooth",
     infer(op) {
@@ -160,7 +161,12 @@ export const pools: Definition[] = [
     gradient: lpPoolGradient,
     flops: poolFlops,
   },
-  { type: "GlobalMaxPool", infer: globalShape, compose: (op, g, x) => [g.op("ReduceMax", [x], overPlanes(op))] },
+  {
+    type: "GlobalMaxPool",
+    picks: true,
+    infer: globalShape,
+    compose: (op, g, x) => [g.op("ReduceMax", [x], overPlanes(op))],
+  },
   {
     type: "GlobalAveragePool",
     sensitivity: "smooth",
