@@ -7,6 +7,7 @@ import { evaluateInferred, evaluateOutputs, formulaOf, isPrimitive } from "../op
 import { type Application, concrete, ifDetermined, known, type OpContext } from "../ops/context.ts";
 import type { Definition } from "../ops/definition.ts";
 import { EXACT_BELOW, mayRelyOn, ratiosOf, withRatios } from "../ops/ratios.ts";
+import { movedInputsOfNode } from "../ops/traits.ts";
 import { isFloat, isInteger } from "../tensor/dtype.ts";
 import { range, sizeOf, spanOf } from "../tensor/shape.ts";
 import { mapElements, Tensor } from "../tensor/tensor.ts";
@@ -89,7 +90,7 @@ function ratiosOut(definition: Definition, op: OpContext, outputs: readonly Fact
     const ratios = isTracked(input) ? ratiosOf(input) : undefined;
     return ratios && [ratios];
   }
-  const moves = definition.moves ?? (definition.view ? [0] : definition.mayMove?.(op));
+  const moves = movedInputsOfNode(op);
   return moves && moved(definition, op.applied, new Set(moves === "all" ? range(op.inputCount) : moves));
 }
 

@@ -6,6 +6,7 @@ import type { Node } from "../graph/node.ts";
 import { captureNodes, isOp } from "../graph/op.ts";
 import { ifDetermined } from "../ops/context.ts";
 import { definitionOf } from "../ops/registry.ts";
+import { isRelabelling, movedInputs, movesInput } from "../ops/traits.ts";
 import { DTYPES, isInteger } from "../tensor/dtype.ts";
 import type { InnerGraphs } from "./inner-graphs.ts";
 
@@ -59,7 +60,6 @@ function showsAll(graph: Model, node: Node): boolean {
 
 /** The trace of a primitive node's outputs, if they hold the elements of this input. */
 function traceThrough(graph: Model, node: Node, slot: number, trace: Trace): Trace | undefined {
-  const { moves, reshape, view } = definitionOf(node.op) ?? {};
   // Nothing is known of what a faulty node gives.
   if (!node.outputs[0]?.fact.kind) return undefined;
   if (isOp(node.op, "Add") || (isOp(node.op, "Sub") && slot === 0)) {
@@ -67,11 +67,11 @@ function traceThrough(graph: Model, node: Node, slot: number, trace: Trace): Tra
     if (other === undefined) return undefined;
     return { ...trace, offset: trace.offset + (isOp(node.op, "Add") ? other : -other) };
   }
-  if (moves === "all") return { ...trace, isMixed: true };
+  if (movedInputs(node.op) === "all") return { ...trace, isMixed: true };
   if (slot !== 0) return undefined;
   if (isOp(node.op, "Cast", "CastLike")) return keepsIndices(graph, node) ? trace : undefined;
-  if (reshape || isOp(node.op, "Identity") || (view && showsAll(graph, node))) return trace;
-  return (view || moves?.includes(0)) && !trace.isMixed ? { ...trace, isPartial: true } : undefined;
+  if (isRelabelling(node.op) || (definitionOf(node.op)?.view && showsAll(graph, node))) return trace;
+  return movesInput(node.op, 0) && !trace.isMixed ? { ...trace, isPartial: true } : undefined;
 }
 
 const isWithin = (inner: IndexRange, outer: IndexRange) =>

@@ -56,7 +56,10 @@ export interface Op {
   readonly overload?: string;
   /** As written, without defaults. */
   readonly attributes: ReadonlyMap<string, Attribute>;
-  /** Whether equal inputs are sure to give equal outputs: false for random ops and for unknown ones. */
+  /**
+   * Whether equal inputs are sure to give equal outputs. That is not sure of a random op, of one that tgc does not know,
+   * or of one with a body, which may hold either. To tell those apart, use `isRandom`, `isDefined` and `bodiesOf`.
+   */
   readonly deterministic: boolean;
   /** It does not mean what its type means today. It answers to another name, so that no rule or kernel mistakes it. */
   readonly isOldForm?: boolean;

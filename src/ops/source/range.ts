@@ -55,6 +55,7 @@ function rangeFact(op: OpContext): Fact {
 export const ranges: Definition[] = [
   {
     type: "Range",
+    countInputs: [1, 2],
     shapeInputs: ["start", "limit", "delta"],
     infer: (op) => [rangeFact(op)],
     evaluate(op) {
