@@ -39,7 +39,8 @@ const ON_BOOLEANS: Partial<Record<Formula["op"], Binary>> = {
 
 /** What must hold for an integer type to hold a dim without wrapping. Undefined if that is too much to ask. */
 function preconditionsToFit(dim: D.Dim, dtype: DType): Precondition[] | undefined {
-  const [[low, high], [least, greatest]] = [D.bounds(dim), integerRange(dtype)];
+  const [low, high] = D.bounds(dim);
+  const [least, greatest] = integerRange(dtype);
   if (dtype === "int64" || (low >= least && high <= greatest)) return [];
   if (dtype !== "int32" || typeof dim === "number" || dependsOnData(dim)) return undefined;
   return [dim, D.neg(dim)].filter((side) => !D.knownAtMost(side, D.MAX_SIZE)).map((side) => [side, D.MAX_SIZE]);

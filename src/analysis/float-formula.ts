@@ -20,7 +20,8 @@ const isPowerOfTwo = (dim: D.Dim) => typeof dim === "number" && 2 ** Math.round(
 function fraction(top: D.Dim, bottom: D.Dim, preconditions: readonly Precondition[] = []): Ratio {
   const quotient = D.exactDiv(top, bottom);
   if (quotient !== undefined) return whole(quotient, preconditions);
-  const [a, b] = [D.exactDiv(top, 2), D.exactDiv(bottom, 2)];
+  const a = D.exactDiv(top, 2);
+  const b = D.exactDiv(bottom, 2);
   if (a !== undefined && b !== undefined) return fraction(a, b, preconditions);
   const inverse = D.exactDiv(bottom, top);
   if (typeof inverse === "number" && inverse > 0 && top !== 1) return fraction(1, inverse, preconditions);
@@ -42,7 +43,8 @@ const divide: Step = (a, b) => {
 
 /** Half goes to the even neighbour: floor(x + 1/2), less 1 where x + 1/2 is an odd integer. */
 function round({ top, bottom }: Ratio): Ratio {
-  const [raised, unit] = [D.add(D.mul(2, top), bottom), D.mul(2, bottom)];
+  const raised = D.add(D.mul(2, top), bottom);
+  const unit = D.mul(2, bottom);
   const isOddTie = D.isEqual(D.mod(raised, D.mul(2, unit)), unit);
   return whole(D.sub(D.floorDiv(raised, unit), isOddTie));
 }

@@ -138,7 +138,8 @@ function equals(a: Fact, b: Fact): boolean {
 /** Whether no value could fit both types and shapes. */
 function conflicts(a: Fact, b: Fact): boolean {
   if ((a.kind && b.kind && a.kind !== b.kind) || (a.dtype && b.dtype && a.dtype !== b.dtype)) return true;
-  const [x, y] = [a.shape, b.shape];
+  const x = a.shape;
+  const y = b.shape;
   return !!x && !!y && (x.length !== y.length || x.some((dim, axis) => D.knownDifferent(dim, y[axis])));
 }
 

@@ -1,4 +1,7 @@
-/** A fork is an If that the inputs' sizes or switches decide. Each way that the forks go has a variant of its own. */
+/**
+ * A fork is an If whose condition follows from the inputs' sizes or switches. Each combination of branches is a variant
+ * of its own.
+ */
 import { Analysis } from "../analysis/index.ts";
 import { inputFacts } from "../analysis/inputs.ts";
 import { contextOf } from "../analysis/node-context.ts";
@@ -36,7 +39,7 @@ export function forksOf(model: Model, symbols: ReadonlySet<string>): Fork[] {
   });
 }
 
-/** An analysis that does not enter the branches of a fork, as a variant will take just one, and analyse that. */
+/** An analysis that skips the branches of forks. A variant takes just one branch of each, and analyses that. */
 export function analysisUpToForks(model: Model, premises: CheckedPremises): Analysis {
   const symbols = inputSymbols(model);
   const skips = (node: Node, factOf: FactOf) => forkCondition(node, factOf, symbols) !== undefined;

@@ -20,7 +20,7 @@ function roundedWhereItMatters({ sensitivities }: LoweringContext, outlet: Outle
   return isNarrow && isAbrupt(sensitivities.after(outlet)) ? F.cast(F.cast(value, "float32"), value.dtype) : value;
 }
 
-/** With a head, the result is that head's epilogue, and `tail` is applied first. */
+/** If the group has a head, the result is that head's epilogue, and `tail` is applied first. */
 export function formulaOfGroup(
   context: LoweringContext,
   group: Group,

@@ -17,12 +17,12 @@ import { lowerAttention } from "./ops/attention.ts";
 import { checksItsData } from "./ops/index.ts";
 import type { Place } from "./placement.ts";
 
-/** A group whose output has yet to be written. It has a head only with a producer. */
+/** A group whose output has yet to be written. If it has a head, `producer` is that head's pending work. */
 interface PendingGroup extends Group {
   readonly producer?: Producer;
 }
 
-/** An elementwise result lies as the input that is broadcast least does. */
+/** The axis order for an elementwise result: that of the input with the fewest broadcast axes. */
 function orderOfFullest(inputs: readonly View[]): number[] | undefined {
   const fullAxes = ({ shape, strides }: View) =>
     strides.filter((stride, axis) => stride !== 0 && shape[axis] !== 1).length;
@@ -31,7 +31,7 @@ function orderOfFullest(inputs: readonly View[]): number[] | undefined {
   return fullest && D.axisOrder(fullest);
 }
 
-/** An index that is out of range is reported by a run, and so a node that checks indices waits for one. */
+/** A node that checks indices never runs at load, because it is for a run to report an index that is out of range. */
 function canRunAtLoad({ model, values }: LoweringContext, group: Group): boolean {
   const nodes = nodesOf(group);
   const isReady = (source: OutletId) => nodes.includes(model.node(source.node)) || values.isKnownAtLoad(source);
@@ -55,7 +55,7 @@ function finish(context: LoweringContext, group: PendingGroup, place: Place = co
   const { producer } = group;
   const work = formulaOfGroup(context, group, producer?.tail);
   const outlet = lastOf(group).output();
-  // Such as a Cast to the type that a value already has.
+  // The formula may do nothing, as a Cast to the type that a value already has.
   if (!producer && work.formula.op === "input") {
     context.values.define(outlet, work.inputs[work.formula.index]);
     return;
@@ -65,13 +65,16 @@ function finish(context: LoweringContext, group: PendingGroup, place: Place = co
   context.values.define(outlet, output);
 }
 
-/** Does what can be done before the output has a buffer, and at load all that weights alone decide. */
+/**
+ * Lowers as much of a group as it can before the output has a buffer. Work that depends only on weights is moved to
+ * load time.
+ */
 function begin(context: LoweringContext, { head, members }: Group): PendingGroup | undefined {
   const { plan, placement, fusions } = context;
   const attention = head && fusions.attentions.get(head);
   if (attention) return { head, members, producer: lowerAttention(context, attention) };
   if (head && canRunAtLoad(context, { head, members: [] })) {
-    // What is computed at load cannot lie in a part of what a run computes.
+    // A result that is computed at load needs its own buffer, since a Concat's buffer is written in each run.
     plan.atLoad(() => {
       const producer = lowerNode(context, head, placement.apart);
       if (producer) finish(context, { head, members: [], producer }, placement.apart);

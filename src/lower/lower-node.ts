@@ -37,13 +37,15 @@ function apply(context: LoweringContext, node: Node, site: Site): Producer | und
     decline("where its result lies depends on data");
   }
   values.flush([node]);
-  // A fact may spell a size in another way than the view does, and readers compare spellings.
+  // A fact and a view may write the same size as different dims. Readers compare dims by their form, so use the fact's.
   for (const [slot, view] of lowered.entries())
     values.define(node.output(slot), { ...view, shape: site.outputShape(slot) });
   return undefined;
 }
 
-/** Lowers a node, unless it gives a producer: that is returned, for its group to finish. */
+/**
+ * Lowers a node. If its lowering gives a producer, that is returned unfinished, so that the group can add its epilogue.
+ */
 export function lowerNode(context: LoweringContext, node: Node, place: Place): Producer | undefined {
   try {
     return apply(context, node, siteOf(context, node, place));

@@ -56,7 +56,7 @@ export function lower(model: Model, capabilities: Capabilities, lowerBody?: Lowe
     } else if (role === "planned") {
       const group = fusions.groups.get(node) ?? { head: node, members: [] };
       if (lastOf(group) === node) lowerGroup(context, group);
-      // An output that leaves at once is still in the cache, and its memory can serve the next.
+      // An output that is downloaded at once is still in the cache, and its memory can be reused for the next.
       for (const { id } of node.outputs) if (model.isOutput(id)) values.onHost(id);
     }
     if (binds.length > 0) values.beginSegment(binds);

@@ -1,4 +1,4 @@
-/** What a lowering is: how one op type becomes views or kernel calls. */
+/** A lowering is a function that turns a node of one op type into views or kernel calls. */
 import * as D from "../dims/index.ts";
 import type { OpContext } from "../ops/context.ts";
 import type { View } from "../plan/buffers.ts";
@@ -13,10 +13,10 @@ export interface Site {
   readonly op: OpContext;
   readonly plan: PlanBuilder;
   input(slot: number): View;
-  /** The whole of an image's buffer, if that has room for the padding of the convolution that reads it. */
+  /** The view of an image's whole buffer, if that includes margins for the padding of the convolution that reads it. */
   roomAround(image: View): View | undefined;
   outputShape(slot?: number): readonly D.Dim[];
-  /** Memory for an output. `order` is a wish, for its axes from outermost to innermost. */
+  /** Allocates an output. `order` is the preferred order of its axes, from outermost to innermost. */
   output(order?: readonly number[], slot?: number): View;
   constant(tensor: Tensor): View;
 }
@@ -26,7 +26,7 @@ export interface Producer {
   /** The kinds of call that `emit` may add, which the backend must have. */
   readonly uses: readonly KernelKind[];
   readonly order?: readonly number[];
-  /** The op's own elementwise end, such as adding a bias. */
+  /** The elementwise step with which the op itself ends, such as adding a bias. */
   tail?(result: F.Formula, operand: (view: View) => F.Formula): F.Formula;
   emit(output: View, epilogue: Epilogue): void;
 }
@@ -66,7 +66,7 @@ export class Operands {
     return leaf;
   };
 
-  /** A producer's result. It is the input after the last view, however many those turn out to be. */
+  /** Stands for a producer's result. It becomes the formula's last input, after all the views. */
   result(dtype: DType): F.Formula {
     const { views } = this;
     return {

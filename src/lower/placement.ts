@@ -15,12 +15,12 @@ import { paddedInputOf } from "./ops/window/windows.ts";
 import type { PlanBuilder } from "./plan-builder.ts";
 import type { NodeRoles } from "./survey.ts";
 
-/** Shorter runs of elements are not worth a call each to write. */
+/** The shortest run of elements that is worth a write of its own. */
 const MIN_RUN = 256;
 /** A low guess at a symbolic extent. */
 const LEAST_TYPICAL = 16;
 
-/** Gives an outlet its memory. `order` is a wish, for its axes from outermost to innermost. */
+/** Allocates an outlet's memory. `order` is the preferred order of its axes, from outermost to innermost. */
 export type Place = (outlet: OutletId, order?: readonly number[]) => View;
 
 interface Parts {
@@ -43,7 +43,10 @@ export class Placement {
     private readonly isReadyNow: (node: Node) => boolean,
   ) {}
 
-  /** A node that is ready stays so. Each of its inputs asks, and the answer takes a look at them all. */
+  /**
+   * A positive answer is cached: it cannot change, and each input of a node asks a question that looks at all the
+   * inputs.
+   */
   private isReady(node: Node): boolean {
     if (!this.ready.has(node) && this.isReadyNow(node)) this.ready.add(node);
     return this.ready.has(node);
@@ -56,7 +59,7 @@ export class Placement {
     return view;
   };
 
-  /** Memory that is the outlet's alone. */
+  /** A buffer for the outlet that is not part of any other. */
   readonly apart: Place = (outlet, order) => {
     const { model } = this;
     const { dtype, shape } = model.fact(outlet);
@@ -69,7 +72,10 @@ export class Placement {
     return this.rooms.get(buffer);
   }
 
-  /** Memory for a value from outside. It goes straight to its place if that takes long runs, as a cache's past does. */
+  /**
+   * Memory for an upload. An input of a Concat is uploaded straight into the Concat's output if it forms long runs
+   * there, as an attention cache does.
+   */
   placeUpload(outlet: OutletId): View {
     const { successors } = this.model.outlet(outlet);
     if (!successors.some((inlet) => isOp(this.model.node(inlet.node).op, "Concat"))) return this.apart(outlet);
@@ -101,7 +107,7 @@ export class Placement {
     if (within) return within;
     // A Transpose that keeps the innermost axis costs nothing if its output, and not its input, is the row-major one.
     const perm = reader && isOp(reader.op, "Transpose") ? permOf(contextOf(model, reader)) : undefined;
-    // Likewise an output of the model leaves without a copy if it is row-major.
+    // Likewise, an output of the model is downloaded without a copy if it is row-major.
     const wanted = model.isOutput(outlet) ? range(shape.length) : perm;
     const suits = wanted && wanted.at(-1) === (order?.at(-1) ?? shape.length - 1);
     return this.apart(outlet, suits ? wanted : order);

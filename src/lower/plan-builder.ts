@@ -1,4 +1,4 @@
-/** What lowerings add their buffers and kernel calls to. */
+/** Collects the buffers and kernel calls of the lowerings. */
 import type { Dim } from "../dims/index.ts";
 import { kernelAccesses } from "../plan/accesses.ts";
 import type { Capabilities } from "../plan/backend.ts";
@@ -40,12 +40,12 @@ export class PlanBuilder {
     return view;
   }
 
-  /** Declines the node in hand if the backend lacks this kind of call. */
+  /** Declines the current node if the backend lacks this kind of call. */
   require(kind: KernelKind): void {
     if (!this.capabilities.supportsCall(kind)) decline(`the backend has no ${kind} kernel`);
   }
 
-  /** Declines the node in hand if the backend cannot compute a formula. */
+  /** Declines the current node if the backend cannot compute a formula. */
   requireFormula(formula: Formula): void {
     if (!this.capabilities.supportsFormula(formula)) decline(`no kernel computes its formula in ${formula.dtype}`);
   }
@@ -59,7 +59,10 @@ export class PlanBuilder {
     this.add({ kind: "copy", input, output });
   }
 
-  /** All that `work` allocates is constant, so its calls run at load. They must read only constant buffers. */
+  /**
+   * Runs `work` so that every buffer it allocates is constant. Its calls run at load, and must read only constant
+   * buffers.
+   */
   atLoad<T>(work: () => T): T {
     this.isAtLoad = true;
     try {
@@ -83,7 +86,10 @@ export class PlanBuilder {
     return view;
   }
 
-  /** Makes calls of the pending work. Those that write constants are kept for the load, and the others are returned. */
+  /**
+   * Turns the pending work into calls. Those that write constants are set aside to run at load, and the others are
+   * returned.
+   */
   takeCalls(nodes: readonly Origin[]): KernelCall[] {
     return this.pending.splice(0).flatMap((work) => {
       const call = { ...work, nodes };

@@ -50,7 +50,7 @@ export class Values {
     return this.open[this.open.length - 1];
   }
 
-  /** The symbols are read off host values. */
+  /** Starts a segment, which first reads the values of these symbols from the shapes of values on the host. */
   beginSegment(symbols: readonly SymbolOrigin[]): void {
     const binds = symbols.map(({ symbol, outlet, axis }) => ({ symbol, value: this.onHost(outlet), axis }));
     this.open.push({ binds, guards: [], calls: [] });

@@ -21,7 +21,7 @@ import { analysisUpToForks, type Fork, forksOf, inputSymbols, withBranches } fro
 import { lower } from "./lower.ts";
 import { guardsOf } from "./survey.ts";
 
-/** By the model's inputs. One that the caller leaves out has no fact. */
+/** A fact for each input of the model. An input that the caller leaves out has none. */
 type InputFacts = readonly (Fact | undefined)[];
 
 /** What the variants that come from one set of input facts have in common. */
@@ -33,16 +33,22 @@ interface Setting {
 const madeOnlyFor = (relation: string) => (left: string, right: string) =>
   `this build is made only for sizes at which ${left} ${relation} ${right}`;
 
-/** A graph with its facts. If it has forks, it has no plan itself, but a child for each way that they go. */
+/** An analysed graph. If it has forks, it has no plan itself, but a child for each combination of their branches. */
 class Variant {
   readonly forks: readonly Fork[];
-  /** Taken before rewriting, which may remove a node that would have refused the inputs. */
+  /**
+   * The nodes' requirements. They are collected before rewriting, which may remove a node that would have refused the
+   * inputs.
+   */
   private readonly guards: readonly Guard[];
   private readonly assumptions: readonly Guard[];
   private readonly children = new Map<string, Variant>();
   private lowered?: Plan;
 
-  /** Takes over a compact model, and the premises under which it was analysed. `earlier` held on the way here. */
+  /**
+   * Takes ownership of a compact model, with the premises of its analysis. `earlier` has the conditions of the parent
+   * variants.
+   */
   constructor(
     private readonly model: Model,
     private readonly premises: CheckedPremises,
@@ -54,7 +60,7 @@ class Variant {
     this.forks = forksOf(model, symbols);
     if (this.forks.length === 0) {
       rewriteForRunning(model, premises);
-      // An If may have come out of a function.
+      // Inlining a function may have exposed another If.
       this.forks = forksOf(model, symbols);
     }
     const complaint = madeOnlyFor("is at most");
@@ -122,7 +128,10 @@ export class Variants {
   private readonly declared: readonly Fact[];
   private readonly roots = new Map<string, { readonly facts: InputFacts; readonly variant: Variant }>();
 
-  /** Takes over a compact model. If it has been analysed for running already, pass the premises that this gave. */
+  /**
+   * Takes ownership of a compact model. If it has already been analysed for running, pass the premises of that
+   * analysis.
+   */
   constructor(
     private readonly model: Model,
     private readonly capabilities: Capabilities,

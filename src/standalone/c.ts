@@ -62,7 +62,9 @@ export function writeC(script: Script, name: string): { source: string; header: 
       prefix,
       items.map((item) => item.name),
     );
-  const [fields, ins, outs] = [namesOf("n_", symbols), namesOf("in_", inputs), namesOf("out_", outputs)];
+  const fields = namesOf("n_", symbols);
+  const ins = namesOf("in_", inputs);
+  const outs = namesOf("out_", outputs);
   const fieldOf = ({ key }: D.DimSymbol) => D.symbol(fields[symbols.findIndex((symbol) => symbol.key === key)]);
   const shapeOf = ({ shape }: ScriptPort) => D.formatShape(shape.map((dim) => D.substitute(dim, fieldOf)));
   const parameters = [

@@ -1,4 +1,6 @@
-/** A model as a straight list of kernel calls and copies, which each standalone target only has to spell. */
+/**
+ * A model as a straight list of kernel calls and copies, which each standalone target writes out in its own language.
+ */
 import { inlineDecidedIf, inlineForcedIf } from "../../passes/control/decided.ts";
 import { inlineFunctions } from "../../passes/control/functions.ts";
 import { optimize } from "../../passes/optimize.ts";
@@ -79,7 +81,7 @@ function portOf(model: Model, { name, outlet }: Port): ScriptPort {
   ]);
 }
 
-/** Inlining an If may decide the next, which only a fresh analysis shows. */
+/** Inlining an If may decide the condition of the next one, which only a fresh analysis shows. */
 function withoutBranches(source: Model): Model {
   const passes = [inlineFunctions, inlineDecidedIf, inlineForcedIf];
   let { model, report } = optimize(source, { passes, freezeInitializers: true });
@@ -118,7 +120,7 @@ class ScriptWriter {
     for (const call of calls) this.add(call);
   }
 
-  /** An output that no kernel wrote takes a turn through the arena, so that every output comes from there. */
+  /** An output that no kernel writes is first copied into the arena, so that every output is read from there. */
   passThrough(output: number, { dtype, shape }: ScriptPort): void {
     const from = this.sources.get(this.executable.outputs[output]);
     if (!from) return;
@@ -196,7 +198,7 @@ export function scriptOf(source: Model): Script {
     inputs,
     outputs,
     symbols: [...symbols.values()],
-    // A build has no other variant to turn to, so it refuses the inputs that the plan is not for.
+    // A build has only this variant, so it refuses the inputs that the plan is not made for.
     guards: [...plan.conditions, ...plan.segments[0].guards],
     slots: writer.slots.sizes,
     actions: writer.actions,

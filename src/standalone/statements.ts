@@ -13,11 +13,11 @@ import type { Action, Address, HostData, Script } from "./script.ts";
 export interface Dialect {
   /** Declares a loop counter. */
   readonly counter: string;
-  /** A double as an integer that can be added to an address. */
+  /** Converts a double to an integer that can be added to an address. */
   whole(text: string): string;
   input(index: number): string;
   list(dtype: DType, values: readonly string[]): string;
-  /** The statement that gives up, as these two sides do not meet a guard. */
+  /** The statement that ends the run with an error, because these two values break a guard. */
   refuse(guard: Guard, left: string, right: string): string;
 }
 
@@ -64,12 +64,13 @@ class Writer {
   }
 
   check(guard: Guard): void {
-    const [a, b] = [this.dim(guard.left), this.dim(guard.right)];
+    const a = this.dim(guard.left);
+    const b = this.dim(guard.right);
     const holds = { equal: `${a} == ${b}`, atMost: `${a} <= ${b}`, broadcasts: `broadcast(${a}, ${b}) >= 0` };
     this.sizes.push(`if (!(${holds[guard.relation]})) ${this.dialect.refuse(guard, a, b)}`);
   }
 
-  /** Lays the slots end to end, and gives the size of them all. */
+  /** Lays the slots end to end, and returns their total size. */
   layOut(): string {
     let end = "0";
     for (const sizes of this.script.slots) {
@@ -109,7 +110,7 @@ class Writer {
     return offset === 0 ? start : `${start} + ${this.whole(offset)}`;
   }
 
-  /** A loop for each axis outside the longest run that lies unbroken in the arena. */
+  /** Emits a loop for each axis outside the longest run that is contiguous in the arena. */
   private upload(from: HostData, to: Address, { dtype, shape, strides }: View): string {
     const { dialect } = this;
     const dense = D.denseLayout(shape).strides;

@@ -7,7 +7,9 @@ import { CodeGenerator } from "./generate.ts";
 import { Loader } from "./loader.ts";
 import type { CpuProgram } from "./program.ts";
 
-/** Runs plans on generated kernels, as WebAssembly or as native code, whichever the device takes. It never waits. */
+/**
+ * Runs plans on generated kernels, as WebAssembly or as native code according to the device. Every call is synchronous.
+ */
 export class CpuBackend implements Backend {
   readonly capabilities: Capabilities;
   readonly threads: number;

@@ -4,7 +4,7 @@ import { storageOf, type Target } from "./contract.ts";
 import { readsPaddedInput } from "./generators/conv.ts";
 import { supportsFormula } from "./loops/formula.ts";
 
-/** The CPU backend's answers to lowering. */
+/** Tells lowering which calls, formulas and layouts the CPU backend supports. */
 export const cpuCapabilities = (target: Target): Capabilities => ({
   supportsCall: () => true,
   supportsFormula,

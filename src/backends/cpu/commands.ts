@@ -4,7 +4,7 @@ import type { PlanBuffer } from "../../plan/buffers.ts";
 import { COMMAND, type Launch, WORD_BYTES } from "./contract.ts";
 import { launchAccesses } from "./executable.ts";
 
-/** Operations, or a quarter as many bytes, that make up for the microsecond or two of handing work to other threads. */
+/** The least work, in operations, that repays the microsecond or two of waking other threads. A byte counts as four. */
 const WORTH_SHARING = 200_000;
 
 /** Several chunks for each thread even out the load, also when a thread is late. */

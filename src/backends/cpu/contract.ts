@@ -1,4 +1,4 @@
-/** What the generators, the targets and the loader of the CPU backend know of each other. */
+/** The types and constants that the CPU backend's generators, targets and loader share. */
 import type { Dim } from "../../dims/index.ts";
 import type { PlanBuffer, View } from "../../plan/buffers.ts";
 import { DTYPES, type DType, isNarrow, storageClass } from "../../tensor/dtype.ts";
@@ -23,7 +23,7 @@ export type Argument =
   | { readonly kind: "size"; readonly value: Dim }
   | { readonly kind: "read" | "write"; readonly buffer: PlanBuffer; readonly byteOffset: Dim };
 
-/** Integers that make a kernel fail unless an index lies in [-size, size), or a length in [0, size]. */
+/** A check on integer data. The kernel fails unless each index lies in [-size, size), or each length in [0, size]. */
 export interface Check {
   readonly kind: "index" | "length";
   readonly values: View;
@@ -32,16 +32,16 @@ export interface Check {
 
 /** One call of a kernel. Its tasks are independent, and may run in any order on any thread. */
 export interface Launch<KernelName = Kernel> {
-  /** Launches of equal specs share one, so that it compiles once. */
+  /** Launches with equal specs share one kernel, so that it is compiled once. */
   readonly kernel: KernelName;
   readonly args: readonly Argument[];
-  /** May come to 0. */
+  /** The number of tasks, which may be 0 at some sizes. */
   readonly tasks: Dim;
-  /** Memory that a task has to itself while it runs. */
+  /** The size of the private memory that each task needs while it runs. */
   readonly scratchBytes: Dim;
   /** Arithmetic operations, for the profile. */
   readonly flops: Dim;
-  /** What the kernel checks, from which a failure can be explained. */
+  /** The checks that the kernel makes. They are repeated on the host to explain a failure. */
   readonly checks?: readonly Check[];
 }
 
@@ -49,7 +49,7 @@ export interface Launch<KernelName = Kernel> {
 export interface Target {
   /** float32 lanes in a vector. */
   readonly lanes: number;
-  /** Vectors of sums that stay in registers through a loop, beside the operands that it loads. */
+  /** How many vector registers a loop can use for sums, leaving enough for the operands that it loads. */
   readonly accumulators: number;
   /** The tile that multiplies bytes. */
   readonly integerTile: "bytePairs";
@@ -81,17 +81,17 @@ export interface LoadedCode {
 export interface Device {
   readonly target: Target;
   readonly threads: number;
-  /** The first address that is not the device's own. It is aligned. */
+  /** The first address after the device's own state. It is aligned. */
   readonly origin: number;
-  /** Makes the addresses up to `end` usable. Contents stay. */
+  /** Makes the addresses up to `end` usable, and keeps the memory's contents. */
   reserve(end: number): void;
   write(address: number, bytes: Uint8Array): void;
   read(address: number, into: Uint8Array): void;
-  /** Shows a stretch of an open file at an address, for good. Both start on a `PAGE`. False if it cannot. */
+  /** Maps a range of an open file at an address, permanently. Both start on a `PAGE`. Returns false if it cannot. */
   map?(address: number, descriptor: number, offset: number, length: number): boolean;
-  /** A command names a kernel by its place in this list. */
+  /** Compiles kernels. A command refers to a kernel by its index in this list. */
   build(kernels: readonly Kernel[]): MachineCode;
-  /** Takes what a device of the same kind has built. */
+  /** Loads code that a device of the same kind has built. */
   load(code: MachineCode): LoadedCode;
   /** Ends the threads, and frees whatever the garbage collector would not. */
   release(): void;

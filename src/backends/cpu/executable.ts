@@ -1,4 +1,7 @@
-/** What the CPU backend makes of a plan. It is data too, so a stored one starts with no graph, operator or generator. */
+/**
+ * A plan as the CPU backend compiles it. It is plain data, so a stored one runs without the graph, operators or
+ * generators.
+ */
 import type { Accesses } from "../../plan/accesses.ts";
 import type { PlanBuffer } from "../../plan/buffers.ts";
 import { fillingOrder, partsOf } from "../../plan/liveness.ts";
@@ -6,7 +9,7 @@ import type { ConstantTable, DeviceCall, Outline } from "../../plan/plan.ts";
 import { NO_SIZES } from "../../plan/sizes.ts";
 import type { Launch, MachineCode } from "./contract.ts";
 
-/** A launch in an executable. `kernel` is the kernel's place in the code. */
+/** A launch in an executable. `kernel` is the kernel's index in the code. */
 export interface LaunchCall<Kernel = number> extends Launch<Kernel>, DeviceCall {
   readonly kind: "launch";
   readonly name: string;
@@ -25,7 +28,10 @@ export function launchAccesses({ args }: Launch<unknown>): Accesses<PlanBuffer> 
 export const partsOfConstant = (table: ConstantTable<LaunchCall<unknown>>, constant: PlanBuffer): PlanBuffer[] =>
   partsOf(constant, (buffer) => table.get(buffer), launchAccesses);
 
-/** The order in which to fill constants. The largest go first, so that the rest can take the room of their parts. */
+/**
+ * The order in which to fill constant buffers. The largest go first, so that later ones can reuse the memory of their
+ * temporary inputs.
+ */
 export function packingOrder(
   table: ConstantTable<LaunchCall<unknown>>,
   wanted: Iterable<PlanBuffer>,

@@ -1,4 +1,7 @@
-/** Explains why a kernel failed. It only says that it did, so its operands are read back and searched. */
+/**
+ * Explains why a kernel failed. A kernel reports no details, so its operands are read back and searched for the bad
+ * value.
+ */
 import type { Dim } from "../../dims/index.ts";
 import { InputError } from "../../errors.ts";
 import type { PlanBuffer, View } from "../../plan/buffers.ts";

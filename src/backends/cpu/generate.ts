@@ -13,7 +13,7 @@ import { Schedule } from "./schedule.ts";
 
 type Generated = LaunchCall<Kernel>;
 
-/** The plans that one generator is given share their kernels, and the packed forms of their weights. */
+/** All plans that pass through one generator share their kernels and their packed weights. */
 export class CodeGenerator {
   private readonly schedule: Schedule;
   /** The launches that write each constant buffer. */
@@ -39,7 +39,7 @@ export class CodeGenerator {
     const { schedule } = this;
     const sourceOf = (constant: PlanBuffer) => constants.get(constant);
     for (const [buffer, source] of constants) if (source instanceof Weight) schedule.hold(buffer, source);
-    // A plan that is generated again, after a failure to load it, finds some of its constants made.
+    // If this plan was generated before but failed to load, some of its constants already have their launches.
     const isMade = (constant: PlanBuffer) => this.makers.has(constant);
     const order = fillingOrder([...constants.keys()], (buffer) => partsOf(buffer, sourceOf, kernelAccesses), isMade);
     for (const call of new Set(order.flatMap((buffer) => makersOf(sourceOf(buffer))))) {
@@ -51,13 +51,16 @@ export class CodeGenerator {
     return call.kind === "download" ? { ...call, view: this.schedule.shared(call.view) } : call;
   }
 
-  /** The launches that a run makes for a call. Those that write constants, as packing does, are kept for the load. */
+  /**
+   * Returns the launches that each run needs for a call. Launches that write constants, such as packed weights, are set
+   * aside to run at load.
+   */
   private launchesOf({ nodes, ...work }: KernelCall): Generated[] {
     const inRun: Generated[] = [];
     try {
       scheduleWork(this.schedule, work as KernelWork);
     } finally {
-      // Even after a failure, as the schedule remembers which weights it has packed.
+      // This runs after a failure too, because the schedule will not pack the same weights a second time.
       for (const launch of this.schedule.launches.splice(0)) {
         const call: Generated = { ...launch, kind: "launch", name: launch.kernel.name, nodes };
         const made = new Set(launchAccesses(call).writes.filter(({ role }) => role === "constant"));
@@ -69,7 +72,7 @@ export class CodeGenerator {
   }
 }
 
-/** Lists the kernels, and has each launch name its kernel by its place in that list. */
+/** Lists the kernels, and replaces each launch's kernel by its index in that list. */
 function numbered(outline: Outline<Generated>): Executable<readonly Kernel[]> {
   const inRun = callsOf(outline).filter((call): call is Generated => !isHostCall(call));
   const packed = packingOrder(outline.constants, lifetimesOf(outline, launchAccesses).lasting);

@@ -15,10 +15,10 @@ export class Launcher {
     private readonly mappings: FileMappings,
   ) {}
 
-  /** Runs commands whose tasks each need `scratchBytes` to themselves. Returns how many ran before one failed. */
+  /** Runs commands whose tasks each need `scratchBytes` of private memory. Returns how many ran before one failed. */
   run(code: LoadedCode, commands: number, count: number, scratchBytes: number): number {
     this.mappings.refresh();
-    // A cache line or two apart, so that no two threads write to one.
+    // The threads' scratch areas are kept apart, so that no two threads write to the same cache line.
     const stride = ALIGNMENT * (Math.ceil(scratchBytes / ALIGNMENT) + 1);
     this.scratch = this.heap.grow(this.scratch, this.device.threads * stride);
     return code.run(commands, count, this.scratch.address, stride);

@@ -1,4 +1,7 @@
-/** An executable on a device. What each run repeats is kept free of closures and lists, which allocate. */
+/**
+ * An executable that is loaded on a device. The code that every run goes through avoids closures and new lists, which
+ * allocate.
+ */
 import type { Program, Watcher } from "../../plan/backend.ts";
 import type { PlanBuffer, View } from "../../plan/buffers.ts";
 import { type HostCall, isHostCall } from "../../plan/plan.ts";
@@ -38,7 +41,7 @@ interface Binding {
   readonly commands: Uint8Array;
   readonly commandsAddress: number;
   readonly scratchBytes: number;
-  /** Of each upload and download, by its place among the calls. */
+  /** The view of each upload and download, by its index among the calls. */
   readonly views: readonly (PlacedView | undefined)[];
 }
 
@@ -47,7 +50,7 @@ interface Arena {
   readonly calls: readonly (LaunchCall | HostCall)[];
   readonly launches: readonly LaunchCall[];
   readonly events: readonly PlanBuffer[];
-  /** For each call, the bytes of the commands before it. One more entry has the total. */
+  /** For each call, the byte offset of its commands. A last entry holds their total size. */
   readonly commandOffsets: readonly number[];
   bindings: WeakMap<Sizes, Binding>;
   block?: Block;
@@ -129,7 +132,7 @@ export class CpuProgram implements Program {
     const { offsets, bytes } = planArena(arena.events, sizes.of);
     const listBytes = arena.commandOffsets[arena.calls.length];
     const block = heap.grow(arena.block, listBytes + bytes);
-    // Later segments may read this one's buffers, so their addresses are void too.
+    // Later segments may read this one's buffers, so their bindings are out of date too.
     if (block !== arena.block) for (const later of this.arenas.slice(segment)) later.bindings = new WeakMap();
     arena.block = block;
     const addressOf = (buffer: PlanBuffer): number => {

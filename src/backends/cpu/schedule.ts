@@ -13,12 +13,15 @@ export interface Work {
   readonly checks?: readonly Check[];
 }
 
-/** Writes a kernel from a spec, which is plain data. It must depend on nothing else, because its result is reused. */
+/**
+ * Writes a kernel from a spec, which is plain data. It must depend on nothing else, because equal specs share the
+ * result.
+ */
 export type Emitter<Spec> = (k: Builder, spec: Spec) => Work;
 
 /**
- * Text that is equal for two specs only if they differ in nothing but which buffers they name, and those buffers in
- * the order met.
+ * The cache key of a spec, and its buffers in order of appearance. Two specs have the same key only if they differ in
+ * nothing but which buffers they name.
  */
 function describe(spec: unknown): { text: string; buffers: PlanBuffer[] } {
   const seen = new Map<object, number>();
@@ -40,19 +43,21 @@ function describe(spec: unknown): { text: string; buffers: PlanBuffer[] } {
   return { text: visit(spec), buffers };
 }
 
-/** The first launch of a kernel, from which later ones differ only in their buffers. */
+/** The first launch of a kernel. Later launches are copies of it with other buffers. */
 interface FirstLaunch {
   readonly launch: Launch;
   readonly buffers: readonly PlanBuffer[];
 }
 
-/** What generators add their launches to. It writes each kernel once, and packs each weight once. */
+/** Collects the launches of the generators. It writes each kernel once, and packs each weight once. */
 export class Schedule {
   readonly launches: Launch[] = [];
   private readonly emitted = new Map<unknown, Map<string, FirstLaunch>>();
   private readonly packings = new WeakMap<PlanBuffer, Map<string, View>>();
   private readonly weights = new WeakMap<PlanBuffer, Weight>();
-  /** The one buffer that launches read for each weight, however many plans have a buffer for it. */
+  /**
+   * The canonical buffer of each weight. Several plans may have a buffer for a weight, but all launches read this one.
+   */
   private readonly weightBuffers = new WeakMap<Weight, PlanBuffer>();
   private isAtLoad = false;
 
@@ -68,7 +73,7 @@ export class Schedule {
     return this.weights.get(buffer);
   }
 
-  /** The same view or argument, in the one buffer of its weight if it has one. */
+  /** If a view or argument refers to a weight, redirects it to that weight's canonical buffer. */
   shared<T extends { readonly buffer: PlanBuffer }>(user: T): T {
     const weight = this.weights.get(user.buffer);
     return weight ? { ...user, buffer: this.weightBuffers.get(weight) } : user;
@@ -80,7 +85,10 @@ export class Schedule {
     return view;
   }
 
-  /** All that `work` allocates is constant, so its launches run at load. They must read only constant buffers. */
+  /**
+   * Runs `work` so that every buffer it allocates is constant. Its launches run at load, and must read only constant
+   * buffers.
+   */
   atLoad<T>(work: () => T): T {
     this.isAtLoad = true;
     try {
@@ -99,7 +107,7 @@ export class Schedule {
     return newView(dtype, shape, { role, storage: storageOf(dtype), order });
   }
 
-  /** Appends a launch of the kernel that `emit` writes for a spec. It has no tasks at sizes where `isOn` is 0. */
+  /** Appends a launch of the kernel that `emit` writes for a spec. The launch is skipped at sizes where `isOn` is 0. */
   launch<Spec>(name: string, emit: Emitter<Spec>, spec: Spec, isOn: D.Dim = 1): void {
     const { text, buffers } = describe([name, spec]);
     const known = this.emitted.get(emit) ?? new Map<string, FirstLaunch>();

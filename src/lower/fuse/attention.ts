@@ -19,17 +19,17 @@ import { isSingle } from "../lowering.ts";
 import type { NodeRoles } from "../survey.ts";
 
 export interface Attention {
-  /** Led by the product of queries and keys. */
+  /** The group whose head is the product of queries and keys. */
   readonly scores: Required<Group>;
-  /** Led by the Softmax. */
+  /** The group whose head is the Softmax. */
   readonly weights: Required<Group>;
   /** The product of weights and values. */
   readonly mix: Node;
-  /** If there are Reshapes: batch axes that split those of every node. */
+  /** Set if there are Reshapes: the finest batch axes, from which those of every node are made by merging. */
   readonly batch?: readonly D.Dim[];
 }
 
-/** Wider heads are no attention, and their products are better done with blocking. */
+/** The largest head size. Wider products are unlikely to be attention, and are faster as blocked matrix products. */
 const MAX_HEAD_SIZE = 512;
 
 /** The nodes whose work an attention does before its last product. */
@@ -38,7 +38,7 @@ export const innerNodes = ({ scores, weights }: Attention): Node[] => [scores, w
 export const shapeOf = (model: Model, outlet: OutletId) => known(model.fact(outlet).shape);
 export const batchOf = (model: Model, node: Node) => shapeOf(model, node.output()).slice(0, -2);
 
-/** The run of `fine` that multiplies to each of `coarse`, if there are such runs. */
+/** Splits `fine` into consecutive runs whose products are the entries of `coarse`. Undefined if that is impossible. */
 export function splitInto(coarse: readonly D.Dim[], fine: readonly D.Dim[]): D.Dim[][] | undefined {
   const rest = [...fine];
   const runs = coarse.map((extent) => {
@@ -54,7 +54,7 @@ function finestBatch(model: Model, nodes: readonly Node[]): readonly D.Dim[] | u
   return batches.find((fine) => batches.every((coarse) => splitInto(coarse, fine)));
 }
 
-/** Each attention, under the node that ends it. */
+/** Finds each attention, keyed by its last node. */
 export function findAttentions(model: Model, roles: NodeRoles, groups: ReadonlyMap<Node, Group>): Map<Node, Attention> {
   const isPlanned = (node: Node | undefined, type: string): node is Node =>
     node !== undefined &&

@@ -16,11 +16,13 @@ import { type Group, lastOf, nodesOf, readersOf } from "./groups.ts";
 
 export interface Bridge {
   readonly from: Group;
-  /** The Reshapes and Transposes, in order. Each alone reads the one before. */
+  /** The Reshapes and Transposes, in order. Each is the only reader of the one before. */
   readonly steps: readonly Node[];
 }
 
-/** Each bridge, under the group that it leads to. No group has two, and none has a node that is `taken`. */
+/**
+ * Finds each bridge, keyed by the group after it. No group has two bridges, and no bridge has a node that is `taken`.
+ */
 export function findBridges(
   model: Model,
   roles: NodeRoles,
@@ -61,7 +63,7 @@ export function findBridges(
 
 const shapeOf = (model: Model, outlet: OutletId) => known(model.fact(outlet).shape);
 
-/** A layout of the shape before a bridge, as it is seen after it. Undefined where that would take a copy. */
+/** Carries a layout of the shape before a bridge over to the shape after it. Undefined where that would take a copy. */
 export const forwards = <L extends D.Layout>(model: Model, { steps }: Bridge, layout: L): L | undefined =>
   steps.reduce<L | undefined>((seen, step) => {
     if (!isOp(step.op, "Transpose")) return seen && D.reshapeLayout(seen, shapeOf(model, step.output()));

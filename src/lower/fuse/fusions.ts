@@ -11,15 +11,15 @@ import { findGroups, type Group, nodesOf } from "./groups.ts";
 export interface Fusions {
   /** The group of each node that is in one. */
   readonly groups: ReadonlyMap<Node, Group>;
-  /** Each attention, under the product that ends it. */
+  /** Each attention, keyed by its last product. */
   readonly attentions: ReadonlyMap<Node, Attention>;
-  /** Each bridge, under the group that it leads to. */
+  /** Each bridge, keyed by the group after it. */
   readonly bridges: ReadonlyMap<Group, Bridge>;
-  /** The nodes whose work an attention, or the group after a bridge, takes over. */
+  /** The nodes that need no call of their own, since an attention or the group after a bridge does their work. */
   readonly absorbed: ReadonlySet<Node>;
 }
 
-/** `takesEpilogue` tells the nodes whose kernels can apply a formula to each result. */
+/** `takesEpilogue` is true of the nodes whose kernels can apply a formula to each result. */
 export function findFusions(
   model: Model,
   roles: NodeRoles,

@@ -13,7 +13,7 @@ import type { View } from "../../plan/buffers.ts";
 import * as F from "../../tensor/formula.ts";
 import type { NodeRoles } from "../survey.ts";
 
-/** More would spill the registers, for little gain. */
+/** The most nodes in a group. More would spill registers, for little gain. */
 const MAX_MEMBERS = 24;
 
 /** The most inputs of one node that a kernel reads. Each takes a pointer, and its code grows with their number. */
@@ -29,7 +29,9 @@ export interface Group {
   head?: Node;
 }
 
-/** The shape in which a group with Reshapes or Transposes among its members runs, and its operands in that shape. */
+/**
+ * The shape in which a group with Reshapes or Transposes among its members runs. `show` gives an operand in that shape.
+ */
 export interface Frame {
   readonly shape: readonly D.Dim[];
   show(operand: View, reader: Node): View;
@@ -69,7 +71,7 @@ export function findGroups(
   canLead: (node: Node) => boolean,
 ): Map<Node, Group> {
   const groups = new Map<Node, Group>();
-  /** The group that alone reads a node's result, element for element. */
+  /** The group that is the only reader of a node's result, and reads it element for element. */
   const readingGroup = ({ outputs }: Node): Group | undefined => {
     const [{ id, fact }, ...others] = outputs;
     if (model.isOutput(id) || others.some(({ name }) => name !== undefined)) return undefined;

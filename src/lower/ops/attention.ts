@@ -15,10 +15,13 @@ import { type Group, nodesOf } from "../fuse/groups.ts";
 import { formulaOfGroup } from "../group-formula.ts";
 import { type Producer, rearranged } from "../lowering.ts";
 
-/** A factor within this much of 1 can move across a product without making it overflow or vanish. */
+/** A factor between this and its reciprocal can move across a product without making it overflow or underflow. */
 const MAX_SCALE = 2 ** 12;
 
-/** x and s, for x·s that would take a pass of its own. The plan drops that pass once nothing reads its result. */
+/**
+ * If a value is x·s for a scalar s, and would take a pass of its own, returns x and s. The plan drops that pass once
+ * nothing reads it.
+ */
 function unscaled({ model, fusions }: LoweringContext, outlet: OutletId): [OutletId, number] {
   const { groups, bridges } = fusions;
   const node = model.node(outlet.node);
@@ -36,7 +39,9 @@ function unscaled({ model, fusions }: LoweringContext, outlet: OutletId): [Outle
   return scale <= MAX_SCALE && scale >= 1 / MAX_SCALE ? [node.input(1 - slot), scale] : [outlet, 1];
 }
 
-/** Whether the work on the scores includes a threshold or its like, which must see the bits that the graph gives. */
+/**
+ * Whether the ops on the scores include a threshold or the like, whose input must be rounded exactly as in the graph.
+ */
 function isSensitive({ sensitivities }: LoweringContext, scores: Required<Group>): boolean {
   const fromProduct = new Set([scores.head.output()]);
   for (const node of scores.members) {
@@ -64,7 +69,7 @@ function originalOf({ model, roles, values }: LoweringContext, outlet: OutletId)
   return undefined;
 }
 
-/** The axis before the matrices, as runs of `size` heads. */
+/** Splits the axis of heads, which precedes the matrices, into runs of `size` heads. */
 function inRuns(view: View, size: number): View {
   const axis = view.shape.length - 3;
   return {
@@ -74,7 +79,7 @@ function inRuns(view: View, size: number): View {
   };
 }
 
-/** A view of the whole of a row-major copy, as a view of the original. */
+/** Turns a view that covers a whole row-major copy into the same view of the original. */
 function throughCopy(view: View, original: View): View | undefined {
   const order = D.axisOrder(view);
   const inOrder = D.permuteLayout(view, order);
@@ -121,7 +126,8 @@ export function lowerAttention(context: LoweringContext, found: Attention): Prod
   /** An operand or the output of a node, with the batch axes that the kernel runs over. */
   function show(view: View, node: Node): View {
     if (!batch) return view;
-    const [own, matrix] = [batchOf(model, node), [1, 1, ...view.shape].slice(-2)];
+    const own = batchOf(model, node);
+    const matrix = [1, 1, ...view.shape].slice(-2);
     const parts = [...present(splitInto(own, batch)), ...matrix.map((extent) => [extent])];
     return D.splitLayout(D.broadcastLayout(view, [...own, ...matrix]), parts);
   }
@@ -131,7 +137,8 @@ export function lowerAttention(context: LoweringContext, found: Attention): Prod
   const [[q, queryScale], [k, keyScale]] = product
     .sources()
     .map((x): [OutletId, number] => (keepsScales ? [x, 1] : unscaled(context, x)));
-  const [v, scale] = [mix.input(1), queryScale * keyScale];
+  const v = mix.input(1);
+  const scale = queryScale * keyScale;
   const scores = formulaOfGroup(context, found.scores, (sum) => (scale === 1 ? sum : F.mul(sum, scale)), frame);
   const weights = formulaOfGroup(context, found.weights, undefined, frame);
   const queries = show(context.values.view(q), product);
@@ -139,7 +146,8 @@ export function lowerAttention(context: LoweringContext, found: Attention): Prod
     view: show(context.values.view(x), reader),
     original: originalOf(context, x),
   });
-  const [keys, values] = [sourceOf(k, product), sourceOf(v, mix)];
+  const keys = sourceOf(k, product);
+  const values = sourceOf(v, mix);
   return {
     uses: ["attention"],
     emit(result, epilogue) {

@@ -15,7 +15,8 @@ type Naming = (site: Site, data: View, shape: readonly D.Dim[]) => Indexed;
 
 /** data[...before, indices[...at], ...after] */
 const slices: Naming = ({ op, input }, data, shape) => {
-  const [axis, indices] = [indexedAxis(op), input(1)];
+  const axis = indexedAxis(op);
+  const indices = input(1);
   const strides = zeros(data.shape.length).toSpliced(axis, 1, ...indices.strides);
   return {
     base: { ...data, shape, strides: data.strides.toSpliced(axis, 1, ...zeros(indices.shape.length)) },
@@ -55,7 +56,9 @@ const gathering =
     return [result];
   };
 
-/** Where data and indices may differ in their batch axes, the tuples are dealt evenly to the batches of the data. */
+/**
+ * If data and indices differ in their batch axes, the index tuples are divided evenly among the batches of the data.
+ */
 const gatherTuples: Lowering = (site) => {
   const { op, plan, input, outputShape } = site;
   const batchRank = op.int("batch_dims", 0);
@@ -73,13 +76,16 @@ const gatherTuples: Lowering = (site) => {
 
 const gatherAlongAxis: Lowering = (site) => {
   const { op, input } = site;
-  const [data, axis, rank] = [input(0), indexedAxis(op), op.rank(1)];
+  const data = input(0);
+  const axis = indexedAxis(op);
+  const rank = op.rank(1);
   if (rank === 0 && op.fact(1).constant) {
-    const [index, size] = [op.int(1), data.shape[axis]];
+    const index = op.int(1);
+    const size = data.shape[axis];
     const { shape, strides, offset } = D.sliceLayout(data, axis, index < 0 ? D.add(size, index) : index, 1);
     return [{ ...data, shape: shape.toSpliced(axis, 1), strides: strides.toSpliced(axis, 1), offset }];
   }
-  // The result lies as the data does, except that rows of a table are row-major however it is stored.
+  // The result has the data's axis order, except that rows from a table are row-major however the table is stored.
   const order = D.axisOrder(data).flatMap((other) =>
     other === axis ? range(rank).map((i) => axis + i) : other < axis ? other : other + rank - 1,
   );
@@ -90,7 +96,9 @@ const scattering =
   (naming: Naming): Lowering =>
   (site) => {
     const { op, plan, input, output } = site;
-    const [data, updates, reduction] = [input(0), input(2), reductionOf(op)];
+    const data = input(0);
+    const updates = input(2);
+    const reduction = reductionOf(op);
     const combine =
       reduction === "none" ? undefined : F.binary(reduction)(F.input(0, data.dtype), F.input(1, data.dtype));
     if (combine) plan.requireFormula(combine);

@@ -37,9 +37,11 @@ const concat: Lowering = ({ op, plan, input, output }) => {
   return [result];
 };
 
-/** Each axis of the output is a pair: which repeat, and where in it. */
+/** Each axis of the output is split in two: the number of the repeat, and the position within it. */
 const tile: Lowering = ({ op, plan, input, output }) => {
-  const [from, result, repeats] = [input(0), output(), op.dims(1)];
+  const from = input(0);
+  const result = output();
+  const repeats = op.dims(1);
   const to = D.splitLayout(
     result,
     from.shape.map((extent, axis) => [repeats[axis], extent]),
@@ -48,11 +50,9 @@ const tile: Lowering = ({ op, plan, input, output }) => {
   return [result];
 };
 
-/** Of the six axes of a block shuffle, how many make up each of the four. */
-const [DEEP, WIDE] = [
-  [1, 3, 1, 1],
-  [1, 1, 2, 2],
-];
+/** A block shuffle splits an image's four axes into six. These say how many of the six make up each of the four. */
+const DEEP = [1, 3, 1, 1];
+const WIDE = [1, 1, 2, 2];
 
 function splitBy(view: View, counts: readonly number[], extents: readonly D.Dim[]): View {
   const rest = [...extents];
@@ -66,7 +66,8 @@ const blockShuffle =
   (shuffleOf: typeof depthToSpaceOf, before: readonly number[], after: readonly number[]): Lowering =>
   ({ op, plan, input, output }) => {
     const { split, perm } = shuffleOf(op);
-    const [from, result] = [D.permuteLayout(splitBy(input(0), before, split), perm), output(D.axisOrder(input(0)))];
+    const from = D.permuteLayout(splitBy(input(0), before, split), perm);
+    const result = output(D.axisOrder(input(0)));
     plan.copy(from, splitBy(result, after, from.shape));
     return [result];
   };
@@ -90,7 +91,8 @@ const pad: Lowering = ({ op, plan, input, output, constant }) => {
   const value = op.has(2) ? input(2) : constant(Tensor.scalar(op.float("value", 0), from.dtype));
   for (const axis of axes) {
     const slab = axes.slice(axis + 1).reduce(inside, result);
-    const [data, size] = [inside(slab, axis), from.shape[axis]];
+    const data = inside(slab, axis);
+    const size = from.shape[axis];
     /** `start` is counted from the first entry of the data. */
     const fill = (start: D.Dim, count: D.Dim, sources: Record<Exclude<typeof mode, "constant">, D.Dim>) => {
       if (count === 0) return;

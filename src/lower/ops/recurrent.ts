@@ -13,7 +13,8 @@ import { decline, type Lowering, type Lowerings, requireType, withUnitAxes } fro
 
 /** x as it comes back from DynamicQuantizeLinear and DequantizeLinear, given the bounds of its tensor. */
 function coarsened([x, least, greatest]: readonly F.Formula[]): F.Formula {
-  const [low, high] = [F.min(least, 0), F.max(greatest, 0)];
+  const low = F.min(least, 0);
+  const high = F.max(greatest, 0);
   const scale = F.select(F.eq(high, low), 1, F.div(F.sub(high, low), 255));
   const steps = (value: F.Formula) => F.unary("round")(F.div(value, scale));
   const zero = steps(F.neg(low));
@@ -36,7 +37,8 @@ const recurrent =
     requireType(op.dtype(0));
     if (hidden === 0) decline("its state is empty");
     if (!isUniform) decline("its directions have different activations");
-    const [directions, rows] = [backwards.length, gates * hidden];
+    const directions = backwards.length;
+    const rows = gates * hidden;
     const sized = (slot: number, shape: readonly D.Dim[]): View => ({ ...input(slot), shape });
 
     const outer = batchFirst ? [batch, steps] : [steps, batch];
@@ -91,7 +93,8 @@ const dynamicQuantizeLstm: Lowering = (site) => {
   const { op, plan, input } = site;
   if (op.has(SLOTS.lengths)) decline("its kernel does not take sequence_lens");
   const x = input(SLOTS.X);
-  const [axes, coarse] = [range(x.shape.length), plan.allocate("float32", x.shape)];
+  const axes = range(x.shape.length);
+  const coarse = plan.allocate("float32", x.shape);
   const bounds = (["min", "max"] as const).map((operation) => {
     const output = plan.allocate(
       "float32",

@@ -47,7 +47,7 @@ const scaledPositions = pattern(({ op, input }, { first, position }) => {
 
 const fitsIndex = (dim: D.Dim) => (typeof dim === "number" ? Math.abs(dim) < 2 ** 31 : D.asSymbol(dim) !== undefined);
 
-/** Positions, by far the commonest range, are a progression as they stand. */
+/** A range of positions, by far the commonest case, is already a progression and needs no formula. */
 const range: Lowering = (site) => {
   const { op, plan, outputShape } = site;
   const [start, step] = [0, 2].map((slot) => Fact.valuesOf(op.fact(slot))?.[0]);
@@ -57,7 +57,8 @@ const range: Lowering = (site) => {
 };
 
 const trilu = pattern(({ op, input }, { of, first, position }) => {
-  const [diagonal, k] = [F.sub(position(-1), position(-2)), op.has(1) ? first(input(1)) : 0];
+  const diagonal = F.sub(position(-1), position(-2));
+  const k = op.has(1) ? first(input(1)) : 0;
   return F.select(op.flag("upper") ? F.le(k, diagonal) : F.le(diagonal, k), of(input(0)), 0);
 });
 

@@ -37,7 +37,8 @@ export function join(a: Fact, b: Fact, merge: Merge): Fact {
   const isOneShape = a.shape && b.shape && D.sameDims(a.shape, b.shape);
   const values = isOneShape ? pairwise(Fact.valuesOf(a), Fact.valuesOf(b), dims("value")) : undefined;
   // Anything holds for the items of what has none.
-  const [first, second] = [a.items?.length === 0 ? b : a, b.items?.length === 0 ? a : b];
+  const first = a.items?.length === 0 ? b : a;
+  const second = b.items?.length === 0 ? a : b;
   const elements = [elementOf(first), elementOf(second)];
   return {
     kind: a.kind,

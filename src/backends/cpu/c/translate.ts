@@ -14,7 +14,7 @@ import {
 import { INTEGER_PRELUDE } from "./integers.ts";
 import { prelude } from "./prelude.ts";
 
-/** Integers must wrap, and each float operation round by itself, as the IR says. */
+/** Compiler flags that keep the IR's semantics: integers wrap, and float operations are rounded one by one. */
 export const C_FLAGS = ["-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-tree-vectorize"];
 
 const TYPES: Record<Type, string> = {
@@ -158,7 +158,8 @@ function block(statements: Block, routines: readonly Routine[]): string {
     if (statement.kind === "prefetch") return `__builtin_prefetch((void *)${expression(statement.address)}, 0, 2);`;
     if (statement.kind === "call")
       return `routine${routines.indexOf(statement.callee)}(${statement.args.map(expression)});`;
-    const [condition, body] = [expression(statement.condition), block(statement.body, routines)];
+    const condition = expression(statement.condition);
+    const body = block(statement.body, routines);
     if (statement.kind === "repeat") return `do ${body} while (${condition});`;
     return `if (${condition}) ${body}${statement.otherwise.length > 0 ? ` else ${block(statement.otherwise, routines)}` : ""}`;
   });
@@ -172,7 +173,7 @@ function definition(head: string, { locals, body }: Kernel, routines: readonly R
   return `static __attribute__((noinline)) int ${head} {\n${declarations}\n${block(body, routines)}\nreturn 0;\n}\n`;
 }
 
-/** A C file that defines the table `tgc_kernels`. A kernel gives 1 if it fails. */
+/** A C file that defines the table `tgc_kernels`. A kernel returns 1 if it fails. */
 export function translateToC(kernels: readonly Kernel[], lanes: number, linkage: "" | "static " = ""): string {
   const table = `${linkage}int (*const tgc_kernels[])(${PARAMETERS}) = {${kernels.map((_, i) => `kernel${i}, `).join("")}0};\n`;
   const routines = routinesOf(kernels);

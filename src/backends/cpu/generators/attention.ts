@@ -34,7 +34,10 @@ interface Matrices {
   readonly columns: Axis;
 }
 
-/** A task takes up to `height` queries of one head. Its matrices of queries, operands and results start at the first. */
+/**
+ * A task handles up to `height` queries of one head. Its matrices of queries, operands and results start at its first
+ * query.
+ */
 function taskOf(k: Builder, spec: AttentionSpec, height: number) {
   const batchAxes = range(spec.output.shape.length - 2);
   const groups = [
@@ -45,7 +48,8 @@ function taskOf(k: Builder, spec: AttentionSpec, height: number) {
     [spec.output, ...spec.epilogue.inputs],
   ];
   const batch = coalesce(groups.flat(), batchAxes);
-  const [queryCount, keyCount] = [spec.queries.shape[batchAxes.length], spec.values.shape[batchAxes.length]];
+  const queryCount = spec.queries.shape[batchAxes.length];
+  const keyCount = spec.values.shape[batchAxes.length];
   const grid = [countOf(batch), D.ceilDiv(queryCount, height)];
   const [position, block] = unravel(k, k.task, grid);
   const [first, count] = blockOf(k, queryCount, height, block);
@@ -74,7 +78,10 @@ function taskOf(k: Builder, spec: AttentionSpec, height: number) {
 
 const withStride = (stride: number, { extent, strides }: Axis): Axis => ({ extent, strides: [stride, ...strides] });
 
-/** Turns products into weights, in place. They are the line's first stream, and have room for whole vectors. */
+/**
+ * Turns query-key products into attention weights, in place. The products are the line's first stream, padded to whole
+ * vectors.
+ */
 function weigh(k: Builder, { scores, weights }: AttentionSpec, line: Line): void {
   const update =
     (change: (held: Value, operands: readonly Stream[], lanes: Lanes) => Value) =>
@@ -97,7 +104,7 @@ function weigh(k: Builder, { scores, weights }: AttentionSpec, line: Line): void
   );
 }
 
-/** Finishes one query, whose sums are a stream. */
+/** Computes the output of one query from its stream of sums. */
 function emitResults(
   k: Builder,
   { formula }: Epilogue,
@@ -119,7 +126,9 @@ function emitBlocks(k: Builder, spec: AttentionSpec): Work {
   const tile = tileShape(k.target);
   const width = tile.columns;
   const { queries, keys, values, operands, results, count, work } = taskOf(k, spec, width);
-  const [features, keyCount, channels] = [keys.rows.extent, keys.columns.extent, values.columns.extent];
+  const features = keys.rows.extent;
+  const keyCount = keys.columns.extent;
+  const channels = values.columns.extent;
   const depthTable = k.let(k.scratch.add(ROW_TABLE_BYTES));
   const panel = new Pointer("float32", k.scratch).plus((ROW_TABLE_BYTES + ALIGNMENT) / 4);
   const panelRows = D.max(features, channels);
@@ -161,14 +170,15 @@ function emitBlocks(k: Builder, spec: AttentionSpec): Work {
   return { ...work, scratchBytes: D.add(ROW_TABLE_BYTES + ALIGNMENT, D.mul(4 * width, D.add(panelRows, keyCount))) };
 }
 
-/** Vectors of channels that are summed at once for a lone query. */
+/** How many vectors of channels are summed at once when queries are handled one at a time. */
 const CHANNEL_VECTORS = 8;
 
 /** One query at a time, with lanes along its features and then along the channels. */
 function emitRows(k: Builder, spec: AttentionSpec): Work {
   const { lanes } = k.target;
   const { queries, keys, values, operands, results, work } = taskOf(k, spec, 1);
-  const [features, keyCount] = [keys.rows.extent, k.size(keys.columns.extent)];
+  const features = keys.rows.extent;
+  const keyCount = k.size(keys.columns.extent);
   const vectors = Math.ceil(Number(values.columns.extent) / lanes);
   const sums = new Pointer("float32", k.scratch);
   const scores = sums.plus(vectors * lanes);
@@ -205,7 +215,7 @@ function emitRows(k: Builder, spec: AttentionSpec): Work {
   return { ...work, scratchBytes: D.mul(4, D.add((vectors + 1) * lanes, keys.columns.extent)) };
 }
 
-/** A mask that several heads share is worth turning once, so that each finds a vector of queries in one place. */
+/** Transposes a mask that several heads share, so that the entries for a vector of queries are contiguous. */
 function alongQueries(s: Schedule, view: View): View {
   const { shape, strides, dtype } = view;
   const axes = range(shape.length);

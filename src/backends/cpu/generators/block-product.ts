@@ -24,10 +24,15 @@ const TASK_WEIGHTS = 2 ** 14;
 /** The fields of one word in each column of a panel, less their zero points: by field, then by vector. */
 type Fields = readonly (readonly Value[])[];
 
-/** `atBlock` gets a vector of scales for each of the panel's vectors, and a loop over the block's words. */
+/**
+ * The callback for one block. It receives the scales for each vector of the panel, and a loop over the block's words.
+ */
 type AtBlock = (scales: readonly Value[], forEachWord: (body: (first: Value, fields: Fields) => void) => void) => void;
 
-/** In each lane, the level that a field picks. `isClear` tells for each of its bits, from the highest down, if it is 0. */
+/**
+ * Looks up each lane's field in the table of levels. `isClear` tells, from the highest bit down, whether that bit of
+ * the field is 0.
+ */
 function lookUp(isClear: readonly Value[], levels: readonly number[]): Value {
   if (isClear.length === 0) return floats(levels[0]);
   const [highest, ...rest] = isClear;
@@ -48,7 +53,9 @@ function forEachBlock(k: Builder, spec: BlockMatmulSpec, panel: Value, atBlock: 
       return range(columns / k.target.lanes).map((v) => at.plus(v * k.target.lanes).load(type));
     };
   };
-  const [wordsAt, scalesAt, zerosAt] = [readerOf(words), readerOf(scales), zeros && readerOf(zeros)];
+  const wordsAt = readerOf(words);
+  const scalesAt = readerOf(scales);
+  const zerosAt = zeros && readerOf(zeros);
   k.for(0, Math.ceil(depth / blockSize), 1, (block) => {
     const zero = zerosAt?.(block, zeros?.dtype === "uint8" ? "vi32" : "vf32").map((z) => k.let(z.convert("vf32")));
     function centred(word: Value, field: number, v: number): Value {
@@ -74,16 +81,20 @@ function forEachBlock(k: Builder, spec: BlockMatmulSpec, panel: Value, atBlock: 
   });
 }
 
-/** The weights of `spec` are in panels. */
+/** The weights in `spec` must already be packed in panels. */
 function emitBlockProduct(k: Builder, spec: BlockMatmulSpec): Work {
   const { a, depth, output, epilogue } = spec;
-  const [tile, { lanes }] = [tileShape(k.target), k.target];
+  const tile = tileShape(k.target);
+  const { lanes } = k.target;
   const results = [output, ...epilogue.inputs];
   const last = output.shape.length - 1;
-  const [rowsOfA, rowsOfResults] = [coalesce([a], range(last)), coalesce(results, range(last))];
+  const rowsOfA = coalesce([a], range(last));
+  const rowsOfResults = coalesce(results, range(last));
   const [, columns] = splitLast(coalesce(results, [last]), results.length);
-  const [m, n] = [countOf(rowsOfA), columns.extent];
-  const [height, width] = [TILES_PER_TASK * tile.rows, Math.ceil(TASK_WEIGHTS / depth / tile.columns) * tile.columns];
+  const m = countOf(rowsOfA);
+  const n = columns.extent;
+  const height = TILES_PER_TASK * tile.rows;
+  const width = Math.ceil(TASK_WEIGHTS / depth / tile.columns) * tile.columns;
   const grid = [D.ceilDiv(m, height), D.ceilDiv(n, width)];
 
   const [rowBlock, columnBlock] = unravel(k, k.task, grid);
@@ -124,7 +135,8 @@ function emitBlockProduct(k: Builder, spec: BlockMatmulSpec): Work {
     for (const [v, total] of totals.entries()) into.plus(v * lanes).store(k, total);
   }
 
-  const [endRow, isFew] = [k.let(firstRow.add(rowCount)), k.let(rowCount.le(FEW_ROWS))];
+  const endRow = k.let(firstRow.add(rowCount));
+  const isFew = k.let(rowCount.le(FEW_ROWS));
   k.for(firstColumn, firstColumn.add(columnCount), tile.columns, (column) => {
     const panel = k.let(column.div(tile.columns));
     const [, count] = blockOf(k, n, tile.columns, panel);

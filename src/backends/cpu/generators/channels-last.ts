@@ -27,7 +27,8 @@ function emitMargins(k: Builder, spec: { whole: View; before: readonly D.Dim[]; 
   const { lanes } = k.target;
   const [batch, channels, ...outer] = spec.whole.shape;
   const [width] = outer.splice(-1);
-  const [starts, ends] = [spec.before, spec.before.map((before, axis) => D.add(before, spec.extents[axis]))];
+  const starts = spec.before;
+  const ends = spec.before.map((before, axis) => D.add(before, spec.extents[axis]));
   const length = k.size(D.mul(width, channels));
   const line = Pointer.to(k, "write", { ...spec.whole, dtype: "float32" })
     .plus(k.task.mul(length))
@@ -48,7 +49,10 @@ function emitMargins(k: Builder, spec: { whole: View; before: readonly D.Dim[]; 
   return { tasks: D.product([batch, ...outer]) };
 }
 
-/** A channels-last image with its margins. It is copied, unless it lies in `room` with space for them. */
+/**
+ * A channels-last image with its margins of zeros. No copy is made if the image lies in `room`, a buffer with space for
+ * the margins.
+ */
 export function padded(s: Schedule, input: View, margins: Margins, room?: View): View {
   const { dtype, shape } = input;
   if (!hasMargins(shape, margins)) return channelsLast(s, input);

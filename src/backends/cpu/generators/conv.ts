@@ -21,7 +21,8 @@ type SlidingConv = Required<Omit<ConvSpec, "room">> & Sliding;
 function implicitProduct(s: Schedule, spec: SlidingConv, tile: TileName, room?: View): void {
   const { weights, output, groups, epilogue, window, strides, dilations } = spec;
   const [batch, , ...extents] = output.shape;
-  const [outputsPerGroup, inputsPerGroup] = [D.floorDiv(weights.shape[0], groups), weights.shape[1]];
+  const outputsPerGroup = D.floorDiv(weights.shape[0], groups);
+  const inputsPerGroup = weights.shape[1];
   const input = padded(s, spec.input, marginsOf(spec), room);
 
   const [imageStep, channelStep, ...steps] = input.strides;
@@ -62,7 +63,8 @@ function emitDepthwise(k: Builder, spec: SlidingConv & { group: number }): Work 
 
 /** [N, groups * inputs, ...spatial] as [N, groups * outputs, inputs, ...spatial]: what each output channel reads. */
 function inputsOfOutputs(s: Schedule, input: View, groups: number, inputs: number, outputs: number): View {
-  const [[batch, , ...extents], [imageStep, channelStep, ...steps]] = [input.shape, input.strides];
+  const [batch, , ...extents] = input.shape;
+  const [imageStep, channelStep, ...steps] = input.strides;
   const own: View = {
     ...input,
     shape: [batch, groups, inputs, ...extents],
@@ -81,7 +83,7 @@ function inputsOfOutputs(s: Schedule, input: View, groups: number, inputs: numbe
   return result;
 }
 
-/** Whether a vector holds whole groups, with their outputs in the lanes of their inputs. */
+/** Whether a vector holds whole groups, so that each group's outputs take the same lanes as its inputs. */
 const liesInLanes = ({ lanes }: Target, inputs: number, outputs: number) => inputs === outputs && lanes % inputs === 0;
 
 /**
@@ -129,16 +131,20 @@ function sizesOf({ weights, groups }: ConvShape) {
   return { outputs, inputsPerGroup, outputsPerGroup: outputs / groups, window };
 }
 
-/** For each tap. Shuffling reads the input once for each member of a group, and beyond this a product with full lanes wins. */
+/**
+ * The most weights per tap for the shuffling kernel. It reads the input once for each channel of a group, so with more
+ * weights a matrix product is faster.
+ */
 const MAX_SHUFFLED_WEIGHTS = 4096;
 
-/** A number is the side of Winograd's patches. */
+/** Chooses the algorithm. A number means Winograd's method, with output patches of that side. */
 function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean): OutputSide | "depthwise" | "product" {
   const { output, strides, dilations, groups } = spec;
   const { outputs, inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
   const isDense3x3 = groups === 1 && `${window}` === "3,3" && [...strides, ...dilations].every((step) => step === 1);
   const side = isDense3x3 && hasConstantWeights && winogradSide(target, outputs, inputsPerGroup, output.shape);
-  // A product leaves lanes empty if a group has fewer outputs than a vector holds, but each further input costs a copy.
+  // A product wastes lanes if a group has fewer outputs than a vector holds. The depthwise kernel pays a copy for each
+  // extra input channel of a group.
   const isNarrow =
     inputsPerGroup === 1 ? outputsPerGroup < target.lanes : Math.max(inputsPerGroup, outputsPerGroup) < 4;
   const isWorthIt = outputsPerGroup < target.lanes || outputs * inputsPerGroup < MAX_SHUFFLED_WEIGHTS;
@@ -146,11 +152,14 @@ function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean):
   return side || (groups > 1 && outputs * inputsPerGroup > 0 && suitsLanes ? "depthwise" : "product");
 }
 
-/** Whether a convolution with constant weights reads its padding from memory, and so would copy an input without room. */
+/**
+ * Whether a convolution with constant weights reads its padding from memory, and so has to copy an input that has no
+ * margins.
+ */
 export const readsPaddedInput = (target: Target, spec: ConvShape): boolean =>
   methodOf(target, spec, true) === "product";
 
-/** For a tile of integers, the input and the weights must be packed as that says. */
+/** With an integer tile, the input and the weights must already be packed in that tile's format. */
 export function conv(s: Schedule, spec: ConvSpec, tile: TileName = "floats"): void {
   const { input, weights, output, strides, dilations, padsBefore, groups, epilogue = NO_EPILOGUE } = spec;
   const { inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);

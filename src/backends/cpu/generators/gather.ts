@@ -1,4 +1,4 @@
-/** Reading and writing where indices say. */
+/** Gather and scatter kernels. */
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { Indexed, Lookup } from "../../../plan/kernel-calls.ts";
@@ -20,8 +20,8 @@ const checksOf = ({ lookups }: Indexed): Check[] =>
   lookups.map(({ indices, extent }) => ({ kind: "index", values: indices, size: extent }));
 
 /**
- * Visits a run of a plain view and of an indexed one, whose streams follow it: whole if it shares its indices, and
- * otherwise an element at a time.
+ * Loops over a run of a plain view and an indexed view together. If the whole run has the same indices it is visited at
+ * once, and otherwise an element at a time.
  */
 function forEachStretch(
   k: Builder,
@@ -63,7 +63,7 @@ export function gather(s: Schedule, from: Indexed, to: View): void {
   s.launch("gather", emitGather, { from: { ...from, base: asBits(from.base) }, to: asBits(to) });
 }
 
-/** Updates may meet, so one task makes them all, in row-major order. */
+/** Several updates may write the same element, so one task makes them all, in row-major order. */
 function emitScatter(k: Builder, { from, to, combine }: { from: View; to: Indexed; combine?: Formula }): Work {
   const views = [from, ...viewsOf(to)];
   const [outer, inner] = splitLast(coalesce(views, range(from.shape.length)), views.length);
@@ -78,7 +78,7 @@ function emitScatter(k: Builder, { from, to, combine }: { from: View; to: Indexe
   return { tasks: D.min(D.product(from.shape), 1), checks: checksOf(to) };
 }
 
-/** `combine` is a formula of what is there and the update. Without it, the last update stays. */
+/** `combine` is a formula of the present element and the update. Without it, the last update wins. */
 export function scatter(s: Schedule, from: View, to: Indexed, combine?: Formula): void {
   const spec = combine ? { from, to, combine } : { from: asBits(from), to: { ...to, base: asBits(to.base) } };
   s.launch("scatter", emitScatter, spec);

@@ -17,13 +17,13 @@ const SUMS: Epilogue = { formula: F.input(0, "int32"), inputs: [] };
 
 interface Correction {
   readonly weightZero: View | number;
-  /** What the tile's packing has taken off each weight. */
+  /** The number that the tile's packing has subtracted from each weight. */
   readonly offset: number;
-  /** Σ a, which broadcasts to the output, given a weight of 1 to multiply by. */
+  /** Computes Σ a as a product with the given weight of 1. The result broadcasts to the output. */
   totalsOf(one: View): View;
 }
 
-/** The epilogue, with z Σ a taken off its result first. */
+/** The epilogue, extended to subtract z Σ a from the product first. */
 function corrected(s: Schedule, { formula, inputs }: Epilogue, output: View, correction: Correction): Epilogue {
   const { weightZero, offset, totalsOf } = correction;
   if (weightZero === offset) return { formula, inputs };

@@ -28,7 +28,10 @@ interface Block {
   readonly count: Value;
 }
 
-/** Visits views, the output first, in blocks whose rows run along the output's innermost axis. Gives the task count. */
+/**
+ * Loops over views in blocks whose rows follow the innermost axis of the output, which is the first view. Returns the
+ * number of tasks.
+ */
 function forEachBlock(k: Builder, views: readonly View[], body: (block: Block) => void): D.Dim {
   const [others, inner] = Axes.splitLast(Axes.coalesce(views, D.axisOrder(views[0])), views.length);
   const across = others.findLast(
@@ -41,7 +44,7 @@ function forEachBlock(k: Builder, views: readonly View[], body: (block: Block) =
   const [outer, planes] = Axes.splitLast(rest, views.length);
   const width = across ? STRIP : Axes.TASK_ELEMENTS;
   const height = Axes.itemsPerTask(Math.min(Axes.estimate(inner.extent), width));
-  // Finding its place would be most of the work of a task with one small block.
+  // A task takes several small blocks, or it would spend most of its time on computing addresses.
   const depth = Math.ceil(Axes.TASK_ELEMENTS / 4 / (Axes.estimate(rows.extent) * Axes.estimate(inner.extent)));
   const blocks = [D.ceilDiv(planes.extent, depth), D.ceilDiv(rows.extent, height), D.ceilDiv(inner.extent, width)];
   const grid = [Axes.countOf(outer), ...blocks];
@@ -63,7 +66,10 @@ function forEachRow(k: Builder, { corner, rows, rowCount, inner, count }: Block,
   k.for(0, rowCount, 1, (row) => run(streamsAlong(k, Axes.advance(k, corner, rows, row), inner), inner.extent, count));
 }
 
-/** Visits views, the output first, in runs along the output's innermost axis. Gives the number of tasks. */
+/**
+ * Loops over views in runs along the innermost axis of the output, which is the first view. Returns the number of
+ * tasks.
+ */
 export const forEachRun = (k: Builder, views: readonly View[], run: Run): D.Dim =>
   forEachBlock(k, views, (block) => forEachRow(k, block, run));
 
@@ -79,12 +85,12 @@ export function pointwise(s: Schedule, { formula, inputs, output }: PointwiseSpe
   s.launch("pointwise", emitPointwise, { formula, inputs, output });
 }
 
-/** A type of each width whose values move without a change to their bits. */
+/** For each width in bytes, a type that can be loaded and stored without changing any bits. */
 const CARRIERS: Record<number, DType> = { 1: "uint8", 2: "uint16", 4: "float32", 8: "int64" };
 
 export const asBits = (view: View): View => ({ ...view, dtype: CARRIERS[widthOf(view.dtype)] });
 
-/** Copies one run between streams of a carrier type. */
+/** Copies one run between two streams whose type is one of `CARRIERS`. */
 export function emitCopyRun(k: Builder, [to, from]: readonly Stream[], extent: D.Dim, count: Value): void {
   const { dtype } = to.first;
   if (extent === 1) {
@@ -109,7 +115,8 @@ function copyBlock(k: Builder, block: Block): void {
   const isThin = [rows, inner].some(({ extent }) => Axes.estimate(extent) < STRIP / 2);
   if (corner[0].dtype === "float32" && !isThin && inner.strides[0] === 1 && isTransposed) {
     const [to, from] = corner.map(({ address }) => address);
-    const [toStride, fromStride] = [k.size(rows.strides[0]), k.size(inner.strides[1])];
+    const toStride = k.size(rows.strides[0]);
+    const fromStride = k.size(inner.strides[1]);
     transposeBlock(k, { to, toStride, from, fromStride, rows: rowCount, columns: count });
   } else forEachRow(k, block, (...run) => emitCopyRun(k, ...run));
 }

@@ -24,7 +24,7 @@ export interface Product {
   readonly tile: TileName;
 }
 
-/** A task's columns of B, in elements. They stay in L2 while its rows go by, a tile at a time, in L1. */
+/** How many elements of B a task reads. They stay in the L2 cache, while one tile of rows of A at a time is in L1. */
 const BLOCK_OF_B = 32 * 1024;
 const MAX_BLOCK_COLUMNS = 256;
 const TASK_MULTIPLICATIONS = 2 ** 20;
@@ -35,8 +35,11 @@ const MIN_TASKS = 8;
 export function packPanels(s: Schedule, b: View, batchRank: number, tile?: TileName): View {
   const { columns } = tileShape(s.target, tile);
   const last = b.shape.length - 1;
-  const [n, stride] = [b.shape[last], b.strides[last]];
-  const [whole, rest, panels] = [D.floorDiv(n, columns), D.mod(n, columns), D.ceilDiv(n, columns)];
+  const n = b.shape[last];
+  const stride = b.strides[last];
+  const whole = D.floorDiv(n, columns);
+  const rest = D.mod(n, columns);
+  const panels = D.ceilDiv(n, columns);
   const source: View = {
     ...b,
     shape: b.shape.with(last, columns).toSpliced(batchRank, 0, panels),
@@ -58,7 +61,8 @@ export function packPanels(s: Schedule, b: View, batchRank: number, tile?: TileN
 
 /** Cuts a product into tasks of `height` rows by `width` columns. */
 function blockShape(tile: TileShape, batch: D.Dim, m: D.Dim, n: D.Dim, depth: D.Dim) {
-  const [rowTiles, panels] = [Math.ceil(estimate(m) / tile.rows), Math.ceil(estimate(n) / tile.columns)];
+  const rowTiles = Math.ceil(estimate(m) / tile.rows);
+  const panels = Math.ceil(estimate(n) / tile.columns);
   const perTile = tile.rows * tile.columns * Math.max(estimate(depth), 16);
   const fitting = Math.min(BLOCK_OF_B / estimate(depth), MAX_BLOCK_COLUMNS) / tile.columns;
   // With few rows, only the columns can spread over threads.
@@ -72,7 +76,7 @@ function blockShape(tile: TileShape, batch: D.Dim, m: D.Dim, n: D.Dim, depth: D.
   return { height: tilesPerBlock * tile.rows, width: panelsPerBlock * tile.columns };
 }
 
-/** `b` is in panels, with a stride of 0 on each batch axis that shares it. */
+/** `b` must be packed in panels, with a stride of 0 on each batch axis along which it is shared. */
 function emitProduct(k: Builder, { a, b, output, epilogue, batchRank, tile: tileName }: Product): Work {
   const tile = tileShape(k.target, tileName);
   const results = [output, ...epilogue.inputs];
@@ -80,13 +84,17 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank, tile: tile
   const isBatch = (axis: number) => axis < batchRank && b.strides[axis] !== 0;
   const rowAxes = range(last).filter((axis) => !isBatch(axis));
   const batch = coalesce([a, b, ...results], range(last).filter(isBatch));
-  const [rowsOfA, rowsOfResults] = [coalesce([a], rowAxes), coalesce(results, rowAxes)];
+  const rowsOfA = coalesce([a], rowAxes);
+  const rowsOfResults = coalesce(results, rowAxes);
   const depth = coalesce([a], range(a.shape.length).slice(last));
   const [, columns] = splitLast(coalesce(results, [last]), results.length);
-  const [m, n, depthSize] = [countOf(rowsOfA), columns.extent, countOf(depth)];
+  const m = countOf(rowsOfA);
+  const n = columns.extent;
+  const depthSize = countOf(depth);
 
   const { height, width: usual } = blockShape(tile, countOf(batch), m, n, depthSize);
-  // Few rows wait for memory, which is quickest with many streams, so their blocks hold the widest tile.
+  // A product with few rows is limited by memory, which is fastest with many streams. So blocks are a multiple of the
+  // widest tile.
   const widest = tile.rows * tile.columns;
   const width = estimate(n) >= 2 * widest ? widest * Math.ceil(usual / widest) : usual;
   const hasMany = D.min(D.floorDiv(m, Math.floor(tile.rows / 2) + 1), 1);
@@ -150,7 +158,7 @@ export function product(s: Schedule, name: string, spec: Product): void {
   s.launch(name, emitProduct, { ...spec, b: { ...panels, strides } });
 }
 
-/** For a tile of integers, the operands must be packed as that says. */
+/** With an integer tile, the operands must already be packed in that tile's format. */
 export function matmul(
   s: Schedule,
   { a, b, output, epilogue = NO_EPILOGUE }: MatmulSpec,

@@ -1,4 +1,4 @@
-/** Positions and sizes as data, for formulas and gathers to read. */
+/** Fills buffers with arithmetic progressions, so that formulas and gathers can read positions and sizes. */
 import * as D from "../../../dims/index.ts";
 import type { ProgressionSpec } from "../../../plan/kernel-calls.ts";
 import type { Builder } from "../ir/builder.ts";
@@ -6,7 +6,7 @@ import type { Value } from "../ir/value.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
 
-/** Of i64s, with the sign of the divisor, which is positive. */
+/** The remainder of two i64 values. The divisor is positive, and the result is never negative. */
 export function modulo(k: Builder, x: Value, divisor: Value): Value {
   const rest = k.let(x.rem(divisor));
   return k.let(rest.lt(0).select(rest.add(divisor), rest));

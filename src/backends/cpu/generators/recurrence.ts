@@ -15,7 +15,7 @@ import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
 import { copy, fillWithZeros } from "./pointwise.ts";
 
-/** The vectors in a panel of weights, which are also the sums in flight. */
+/** The number of vectors in a panel of weights, and so of sums that are accumulated at once. */
 const PANEL_VECTORS = 8;
 /** This many sequences share each load of a weight. */
 const TOGETHER = 4;
@@ -40,7 +40,10 @@ function packRows(s: Schedule, weights: View): View {
   });
 }
 
-/** sums[i] = weights · vectors[i]. The more vectors there are, the less of a panel goes at once. */
+/**
+ * sums[i] = weights · vectors[i]. With more vectors, each pass covers a smaller part of a panel, so that the sums fit
+ * in registers.
+ */
 function emitSums(k: Builder, weights: Pointer, packed: View, vectors: readonly Pointer[], sums: readonly Pointer[]) {
   const { lanes } = k.target;
   const [, panels, depth, width] = packed.shape.map((extent) => k.size(extent));
@@ -120,7 +123,7 @@ function emitRecurrence(k: Builder, spec: RecurrenceSpec): Work {
   });
 
   function setRanged({ state, formula }: NonNullable<RecurrenceSpec["ranged"]>): void {
-    // The sums of the last step are spent, and their room holds the two bounds.
+    // The sums of the previous step are not needed again, so their memory holds the two bounds.
     const bounds = (["min", "max"] as const).map((extreme, i): Stream => {
       const identity = extreme === "min" ? Infinity : -Infinity;
       const bound = k.variable(floats(identity));

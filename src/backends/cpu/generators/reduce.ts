@@ -17,7 +17,8 @@ const MONOIDS = {
   prod: { identity: 1, combine: (a, b) => a.mul(b) },
 } satisfies Record<string, Monoid>;
 
-const [OUTPUT, INPUT] = [0, 1];
+const OUTPUT = 0;
+const INPUT = 1;
 
 const reader =
   (k: Builder, view: number) =>
@@ -39,7 +40,8 @@ export function reduce(s: Schedule, spec: ReduceSpec): void {
 
 /** softmax(x) = e^(x - max x) / Σ e^(x - max x) */
 function emitSoftmax(k: Builder, { input, axis, log, output }: SoftmaxSpec): Work {
-  const [x, stored] = [reader(k, INPUT), reader(k, OUTPUT)];
+  const x = reader(k, INPUT);
+  const stored = reader(k, OUTPUT);
   const tasks = forEachLine(k, [output, input], [axis], (line) => {
     const greatest = line.fold(MAX, x);
     const raised: typeof x = (streams, lanes) => {

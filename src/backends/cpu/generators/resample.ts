@@ -20,7 +20,8 @@ function emitNearest(k: Builder, spec: NearestSamplesSpec): Work {
     const x = k.let(o.convert("f32").splat().add(spec.before).div(top.div(bottom)).sub(spec.after));
     const floor = k.let(apply("floor", x));
     // Adding a half before rounding down would itself round.
-    const [middle, next] = [floor.add(0.5), floor.add(1)];
+    const middle = floor.add(0.5);
+    const next = floor.add(1);
     const rounded = {
       floor,
       ceil: apply("ceil", x),
@@ -37,7 +38,7 @@ export function nearestSamples(s: Schedule, spec: NearestSamplesSpec): void {
   s.launch("samples", emitNearest, spec);
 }
 
-/** Of the taps around a point that lies this far beyond a sample. */
+/** The weights of the taps around a point that lies `fraction` beyond a sample. */
 function weightsAt(fraction: Value, a: number | undefined): Value[] {
   const rest = floats(1).sub(fraction);
   if (a === undefined) return [rest, fraction];
@@ -90,7 +91,8 @@ function emitBlend(k: Builder, { input, axis, indices, weights, output }: BlendS
   const tasks = forEachRun(k, views, ([to, from, index, weight], extent, count) => {
     /** For one tap, reads the weights and the samples of some lanes. */
     function tapAt(tap: number): (lanes: Lanes) => Value[] {
-      const [first, factors] = [index.first.plus(tap), { ...weight, first: weight.first.plus(tap) }];
+      const first = index.first.plus(tap);
+      const factors = { ...weight, first: weight.first.plus(tap) };
       if (index.stride.known === 0) {
         const row: Stream = { ...from, first: from.first.plus(distance(first)).pin(k) };
         const factor = k.let(factors.first.load("f32").splat());
@@ -106,7 +108,7 @@ function emitBlend(k: Builder, { input, axis, indices, weights, output }: BlendS
     }
     const readers = range(taps).map(tapAt);
     forEachVector(k, extent, count, (lanes) => {
-      // A sample that has no weight may be infinite.
+      // A sample with a weight of 0 may be infinite, and must not turn the sum into NaN.
       const terms = readers
         .map((reader) => reader(lanes))
         .map(([factor, sample]) => factor.ne(0).select(factor.mul(sample), 0));

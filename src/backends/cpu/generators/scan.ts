@@ -9,7 +9,10 @@ import * as Axes from "../loops/axes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { Schedule, Work } from "../schedule.ts";
 
-/** `outputs` have the input's rank, and differ from it only along `axes`. `body` gets the input's line first. */
+/**
+ * `outputs` have the input's rank, and differ from it only along `axes`. `body` receives the input's line, and then the
+ * outputs'.
+ */
 function forEachScalarLine(
   k: Builder,
   input: View,
@@ -76,7 +79,7 @@ function emitRank(k: Builder, { input, axis, largest, nanWins, fromEnd, values, 
       value(i).store(k, entry[0]);
       position(i).store(k, entry[1]);
     }
-    /** Fills a gap in a heap of `size` entries. */
+    /** Sifts an entry down from a vacant position in a heap of `size` entries. */
     function sink(entry: Entry, start: Value, size: Value): void {
       const gap = k.variable(start);
       const left = k.variable(start.mul(2).add(1));

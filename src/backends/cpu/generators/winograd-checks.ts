@@ -17,7 +17,9 @@ import type { Work } from "../schedule.ts";
 /** The least share of its patch's energy, which is the sum of squares, that a window must hold. It is 1/4 on even data. */
 const LEAST_SHARE = 2 ** -8;
 
-/** An output this small, beside the norm of the sums that it is made from, may be nothing but their rounding error. */
+/**
+ * An output this small, relative to the norm of the sums from which it is computed, may be only their rounding error.
+ */
 const NOISE = 2 ** -18;
 
 /** Weights that are all multiples of this were written by hand, to count or to take differences, and are not trained. */
@@ -101,8 +103,8 @@ export interface MeasuredPatch {
 type Range = readonly [from: Operand, to: Operand];
 
 /**
- * Whether some output in these rows and channels has a window that is faint beside its patch, or may be mere noise. A NaN
- * or an infinity anywhere in the patch fails the same comparisons.
+ * Whether some output in these rows and channels is doubtful: its window has too little of the energy of the patch, or
+ * its value may be only rounding error. A NaN or an infinity anywhere in the patch fails the same comparisons.
  */
 export function isDoubtful(k: Builder, patch: MeasuredPatch, rows: Range, channels: Range): Value {
   const { side, width, outputs, margins, noise } = patch;

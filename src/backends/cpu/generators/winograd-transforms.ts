@@ -8,7 +8,10 @@ import { Pointer } from "../loops/pointer.ts";
 
 type Matrix = number[][];
 
-/** By the side of the output patch. Points near to ±1 on both sides round less than the usual ±1 and ±2 do. */
+/**
+ * The interpolation points for each side of the output patch. Points just above and below ±1 round less than the usual
+ * ±1 and ±2.
+ */
 const POINTS = { 2: [0, 1, -1], 4: [0, 0.625, -0.625, 1.5, -1.5] };
 export type OutputSide = keyof typeof POINTS;
 

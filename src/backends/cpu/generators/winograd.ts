@@ -48,9 +48,12 @@ export interface WinogradSpec {
 }
 
 const MIN_CHANNELS = 16;
-/** Each transformed weight must serve about this many patches to make up for being read. */
+/** The number of patches that must share a transformed weight to repay the cost of reading it. */
 const MIN_PATCHES = 24;
-/** Transformed weights take 4 times the room for a side of 4, and 1.8 times for 2. This bounds a layer's, in elements. */
+/**
+ * The most elements in a layer's transformed weights. They take 4 times the original's memory for a side of 4, and 1.8
+ * times for 2.
+ */
 const MAX_TRANSFORMED = 1.25 * 2 ** 20;
 const MAX_BLOCK_COLUMNS = 128;
 /** A task's transformed patches and sums, in elements: about what L2 holds. */
@@ -91,7 +94,9 @@ function emitWeights(k: Builder, { from, to, side }: { from: View; to: View; sid
   );
   const target = Pointer.to(k, "write", to).plus(k.task.mul(columns));
   const half = new Pointer("float32", k.scratch);
-  const [n, tap, cell] = [side + 2, channels * columns, panels * channels * columns];
+  const n = side + 2;
+  const tap = channels * columns;
+  const cell = panels * channels * columns;
   k.for(0, 3, 1, (x) => {
     combine(k, weight, [source.plus(x.mul(tap)), 3 * tap], [half.plus(x.mul(columns)), 3 * columns], columns);
   });
@@ -101,10 +106,13 @@ function emitWeights(k: Builder, { from, to, side }: { from: View; to: View; sid
   return { tasks: panels * channels, scratchBytes: 4 * n * 3 * columns };
 }
 
-/** Cuts the work into tasks of `height` patches by `width` outputs. Tasks side by side each transform the patches. */
+/**
+ * Cuts the work into tasks of `height` patches by `width` outputs. Tasks that share patches each transform them again.
+ */
 function blockShape(target: Target, patches: number, channels: number, outputs: number, cells: number) {
   const { rows, columns } = tileShape(target);
-  const [rowTiles, panels] = [Math.ceil(patches / rows), Math.ceil(outputs / columns)];
+  const rowTiles = Math.ceil(patches / rows);
+  const panels = Math.ceil(outputs / columns);
   const widthUpTo = (limit: number) => columns * evenPart(panels, Math.ceil(limit / columns));
   const fitting = TASK_ELEMENTS / (cells * (channels + widthUpTo(MAX_BLOCK_COLUMNS)) * rows);
   const tilesPerBlock = evenPart(rowTiles, Math.max(Math.floor(Math.min(fitting, rowTiles / MIN_TASKS)), 3));
@@ -114,9 +122,9 @@ function blockShape(target: Target, patches: number, channels: number, outputs: 
 
 /** `weights` are in panels. */
 interface Plan extends WinogradSpec {
-  /** What `emitWeights` makes of the weights. */
+  /** The transformed weights, which `emitWeights` writes. */
   readonly transformed: View;
-  /** What `emitIsTrained` says of them. */
+  /** The flag that `emitIsTrained` writes for the weights. */
   readonly isTrained: View;
   readonly outputs: number;
 }
@@ -126,7 +134,9 @@ function emitWinograd(k: Builder, plan: Plan): Work {
   const { lanes } = k.target;
   const { rows: tileRows, columns: tileColumns } = tileShape(k.target);
   const transforms = transformsFor(side);
-  const [n, channels, outputs] = [side + 2, estimate(weights.shape[3]), plan.outputs];
+  const n = side + 2;
+  const channels = estimate(weights.shape[3]);
+  const outputs = plan.outputs;
   const results = [output, ...epilogue.inputs];
   const axisOf = (axis: number): Axis => ({
     extent: output.shape[axis],
@@ -137,7 +147,7 @@ function emitWinograd(k: Builder, plan: Plan): Work {
   const { height, width } = blockShape(k.target, estimate(patches), channels, outputs, n * n);
   const grid = [D.ceilDiv(outputs, width), D.ceilDiv(patches, height)];
 
-  // One line more for each patch, so that the rows of a tile fall in different sets of the cache.
+  // Each patch is padded by a cache line, so that the rows of a tile fall in different sets of the cache.
   const [patchSize, sumsSize] = [channels, width].map((size) => n * n * size + CACHE_LINE / 4);
   const zeros = new Pointer("float32", k.scratch, ROW_TABLE_BYTES + CACHE_LINE);
   const spectra = zeros.plus(channels);
@@ -170,7 +180,10 @@ function emitWinograd(k: Builder, plan: Plan): Work {
     combinePatchRows(k, { ...pointers, top, left, ySize, xSize, yStride, xStride, channels }, matrix);
   }
 
-  /** Replaces the doubtful outputs of a patch, or all if the weights are not trained, by rows and panels. */
+  /**
+   * Computes the doubtful outputs of a patch again as plain sums, by rows and panels. If the weights are not trained,
+   * all are doubtful.
+   */
   function convolveDirectly(place: Value[], patch: MeasuredPatch, rows: Value): void {
     readPatch(place, identity(n), spectra);
     const window = [
@@ -259,7 +272,8 @@ function emitWinograd(k: Builder, plan: Plan): Work {
     };
     eachPixel(2, advance(k, corners, axisOf(0), place[0]), (y, row) =>
       eachPixel(3, row, (x, pixel) => {
-        const [streams, own] = [streamsAlong(k, pixel, axisOf(1)), rowAt(y).plus(x.mul(width)).pin(k)];
+        const streams = streamsAlong(k, pixel, axisOf(1));
+        const own = rowAt(y).plus(x.mul(width)).pin(k);
         forEachVector(k, outputs, count, (part) =>
           emitFormula(k, epilogue.formula, streams, part, own.plus(part.start).load("vf32")),
         );
@@ -275,7 +289,8 @@ function emitWinograd(k: Builder, plan: Plan): Work {
 }
 
 export function winograd(s: Schedule, spec: WinogradSpec): void {
-  const [side, outputs] = [spec.side, estimate(spec.weights.shape[0])];
+  const side = spec.side;
+  const outputs = estimate(spec.weights.shape[0]);
   const weights = packPanels(s, D.permuteLayout(spec.weights, [2, 3, 1, 0]), 0);
   const transformed = s.packed(weights, `winograd ${side}`, (constant) => {
     const [panels, , , ...panel] = weights.shape;

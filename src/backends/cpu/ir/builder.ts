@@ -18,7 +18,7 @@ export class Builder {
 
   constructor(readonly target: Target) {}
 
-  /** A number is baked in, and a symbolic dim becomes an argument. */
+  /** A dim as an index. A number becomes a constant, and a symbolic dim becomes an argument of the kernel. */
   size(dim: D.Dim): Value {
     if (typeof dim === "number") return lift(dim);
     const key = D.keyOf(dim);
@@ -31,7 +31,7 @@ export class Builder {
     return this.argument({ kind, buffer, byteOffset });
   }
 
-  /** Computes a value here, once. */
+  /** Evaluates an expression at this point, and returns a local that holds the result. */
   let(value: Value): Value {
     if (value.args.length === 0 && !this.variables.has(value)) return value;
     return this.declare(value, this.block);
@@ -67,7 +67,8 @@ export class Builder {
 
   /** for (i = from; i < to; i += step) */
   for(from: Operand, to: Operand, step: number, body: (i: Value) => void): void {
-    const [start, end] = [this.let(lift(from)), this.let(lift(to))];
+    const start = this.let(lift(from));
+    const end = this.let(lift(to));
     this.if(start.lt(end), () => {
       if (end.le(start.add(step)).known) return body(start);
       const i = this.variable(start);

@@ -9,7 +9,7 @@ export type Statement =
   | { readonly kind: "call"; readonly callee: Routine; readonly args: readonly Value[] }
   /** A hint that an address will be read. It need not be a valid one. */
   | { readonly kind: "prefetch"; readonly address: Value }
-  /** Ends the task, and makes the run give false. */
+  /** Ends the task, and reports that the kernel has failed. */
   | { readonly kind: "fail" };
 
 export interface Store {
@@ -32,7 +32,7 @@ export interface Kernel {
   readonly callees: readonly Routine[];
 }
 
-/** A function of some indices, which kernels call. It cannot fail. */
+/** A function that kernels call, whose parameters are indices. It cannot fail. */
 export interface Routine extends Kernel {
   readonly parameters: number;
 }

@@ -7,9 +7,9 @@ export type VectorType = "vf32" | "vi32" | "vbool";
 export type Type = ScalarType | VectorType;
 
 export type ScalarCell = "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "f32";
-/** One integer for each lane of a vi32, or in `vi8x2`, which is only loaded, one for each half of a lane. */
+/** Narrow integers in memory, one for each lane of a vi32. `vi8x2` has two for each lane, and can only be loaded. */
 export type NarrowCell = "vi8" | "vu8" | "vi16" | "vu16" | "vi8x2";
-/** What lies in memory. An integer widens as it is loaded, and wraps as it is stored. */
+/** The type of a value in memory. An integer widens as it is loaded, and wraps as it is stored. */
 export type Cell = ScalarCell | NarrowCell | "vf32";
 
 export const isNarrowCell = (cell: Cell): cell is NarrowCell => cell.startsWith("v") && cell !== "vf32";
@@ -61,12 +61,12 @@ export type Term =
   /** A scalar cell loaded as a vector fills every lane. `args[0]` must itself be a valid address, and `offset` >= 0. */
   | { readonly op: "load"; readonly cell: Cell; readonly offset: number }
   | { readonly op: "lane"; readonly lane: number }
-  /** Picks from the lanes of two vectors, which are numbered on from the first's to the second's. */
+  /** Picks lanes from two vectors. The numbers of the second vector's lanes continue those of the first. */
   | { readonly op: "shuffle"; readonly lanes: readonly number[] }
   /** `convert` keeps the number: floats truncate and saturate, with NaN as 0. `pack` makes a vector of its lanes. */
   | { readonly op: Operation | "select" | "convert" | "bitcast" | "splat" | "pack" };
 
-/** A plain number takes the type of the value beside it. */
+/** A plain number takes the type of the other operand. */
 export type Operand = Value | number;
 
 const VECTOR_OF: Partial<Record<Type, Type>> = { f32: "vf32", i32: "vi32" };
@@ -139,7 +139,7 @@ export class Value {
     return apply("fma", this, factor, addend);
   }
 
-  /** This condition chooses between two values, lane by lane. Both are computed. */
+  /** Chooses between two values by this condition, lane by lane. Both are computed. */
   select(ifTrue: Value, ifFalse: Operand): Value {
     const other = lift(ifFalse, ifTrue.type);
     if (this.type !== conditionOf(ifTrue.type)) mistyped("select", this.type, ifTrue.type);
@@ -217,7 +217,8 @@ const FOLDS: Partial<Record<Operation, (a: number, b: number) => number | boolea
 
 /** Only indices and conditions fold: float identities such as x * 0 = 0 do not hold. */
 function fold(op: Operation, type: Type, a: Value, b: Value): Value | undefined {
-  const [x, y] = [a.known, b.known];
+  const x = a.known;
+  const y = b.known;
   const folded = x === undefined || y === undefined ? undefined : FOLDS[op]?.(x, y);
   if (folded !== undefined) return constant(Number(folded) + 0, type);
   if ((op === "add" || op === "sub") && y === 0) return a;

@@ -6,15 +6,18 @@ import type { Pointer } from "./pointer.ts";
 
 export interface Axis {
   readonly extent: D.Dim;
-  /** One for each view. */
+  /** The stride of each view along this axis. */
   readonly strides: readonly D.Dim[];
 }
 
-/** Some axes of views, outermost first, with neighbours merged wherever every view steps over them as over one. */
+/**
+ * Some axes of views, outermost first. Neighbouring axes are merged where a single stride covers both in every view.
+ */
 export function coalesce(views: readonly D.Layout[], axes: readonly number[]): Axis[] {
   const merged: Axis[] = [];
   for (const axis of axes) {
-    const [extent, strides] = [views[0].shape[axis], views.map((view) => view.strides[axis])];
+    const extent = views[0].shape[axis];
+    const strides = views.map((view) => view.strides[axis]);
     if (extent === 1) continue;
     const outer = merged.at(-1);
     if (outer && strides.every((stride, i) => D.equals(outer.strides[i], D.mul(stride, extent)))) {
@@ -26,7 +29,7 @@ export function coalesce(views: readonly D.Layout[], axes: readonly number[]): A
 
 export const countOf = (axes: readonly Axis[]): D.Dim => D.product(axes.map(({ extent }) => extent));
 
-/** The outer axes and the innermost one. With no axes, that has one entry. */
+/** Splits off the innermost axis. If there are no axes, it is one of extent 1. */
 export function splitLast(axes: readonly Axis[], views: number): [Axis[], Axis] {
   return [axes.slice(0, -1), axes.at(-1) ?? { extent: 1, strides: new Array(views).fill(0) }];
 }
@@ -34,7 +37,7 @@ export function splitLast(axes: readonly Axis[], views: number): [Axis[], Axis] 
 export const advance = (k: Builder, pointers: readonly Pointer[], { strides }: Axis, index: Value): Pointer[] =>
   pointers.map((pointer, i) => pointer.plus(index.mul(k.size(strides[i]))).pin(k));
 
-/** The index that has a row-major position among some extents. */
+/** Converts a row-major position to an index along each of some extents. */
 export function unravel(k: Builder, position: Value, extents: readonly D.Dim[]): Value[] {
   const index: Value[] = [];
   let rest = position;
@@ -75,7 +78,7 @@ export function blockOf(k: Builder, extent: D.Dim, size: D.Dim, block: Value): [
 /** The least size that cuts `count` into as few parts as `limit` does. */
 export const evenPart = (count: number, limit: number): number => Math.ceil(count / Math.ceil(count / limit));
 
-/** A dim as a number to choose block sizes by. Any guess is correct. */
+/** A guess at a dim, by which to choose block sizes. A bad guess costs speed, and never changes a result. */
 export const estimate = (dim: D.Dim): number => (typeof dim === "number" ? Math.max(dim, 1) : 256);
 
 /** Elements that keep a task of simple work busy for some microseconds. A multiple of every lane count. */

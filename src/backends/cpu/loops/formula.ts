@@ -39,7 +39,7 @@ function sameInIr(...ops: (Operation & Formula["op"])[]): Rules {
 
 const not = (mask: Value) => apply("xor", mask, 1);
 
-/** By the kind of the operands. An integer rule serves both vectors and single lanes. */
+/** How each primitive is emitted, by the kind of its operands. An integer rule serves both vectors and single lanes. */
 const RULES: Record<Kind, Rules> = {
   float: {
     ...sameInIr("neg", "abs", "floor", "ceil", "round", "sqrt", "add", "sub", "mul", "div", "min", "max"),
@@ -122,7 +122,7 @@ function wrap(x: Value, dtype: DType): Value {
 const packed = (lanes: readonly Value[]) => pack(lanes.map((lane) => lane.convert("i32")));
 const maskOf = (conditions: readonly Value[]) => packed(conditions).ne(0);
 
-/** Integers that were computed a lane at a time, as their type is held. */
+/** Converts integers that were computed a lane at a time to the form in which their type is held. */
 const fromLanes = (lanes: readonly Value[], dtype: DType): Elements =>
   fitsLane(dtype) ? wrap(packed(lanes), dtype) : lanes.map((lane) => wrap(lane, dtype));
 
@@ -130,7 +130,8 @@ const fromLanes = (lanes: readonly Value[], dtype: DType): Elements =>
 function boundsOf(part: Formula): number[] {
   if (isInteger(part.dtype)) return integerRange(part.dtype).map(Number);
   if ((part.op !== "min" && part.op !== "max") || part.args[1].op !== "constant") return [-Infinity, Infinity];
-  const [extreme, limit] = [Math[part.op], constantOf(part.args[1])];
+  const extreme = Math[part.op];
+  const limit = constantOf(part.args[1]);
   return boundsOf(part.args[0]).map((bound) => extreme(bound, limit));
 }
 
@@ -149,7 +150,8 @@ function toInteger(k: Builder, x: Elements, source: Formula, to: DType): Element
       to,
     );
   }
-  const [[low, high], [least, greatest]] = [boundsOf(source), integerRange(to)];
+  const [low, high] = boundsOf(source);
+  const [least, greatest] = integerRange(to);
   if (low >= least && high <= greatest) {
     return DTYPES[to].bits <= 16 && isRounded(source) ? math.smallInteger(x) : x.convert("vi32");
   }
@@ -193,7 +195,7 @@ function emitPart(k: Builder, part: Formula, args: readonly Elements[], inputAt:
   return dtype === "bool" ? maskOf(lanes) : fromLanes(lanes, dtype);
 }
 
-/** The x of 1 + e^x. */
+/** If a part has the form 1 + e^x, returns x. */
 function exponentBesideOne(part: Formula): Formula | undefined {
   if (part.op !== "add") return undefined;
   const [one, power] = part.args[0].op === "exp" ? part.args.toReversed() : part.args;

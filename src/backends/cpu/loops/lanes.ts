@@ -14,7 +14,10 @@ export interface Stream {
   readonly stride: Value;
 }
 
-/** A vector's worth of a stream. In a tail only `count` lanes are real: the rest read junk and are never written. */
+/**
+ * One vector's position in a stream. A partial vector has only `count` valid lanes: the rest read junk and are never
+ * written.
+ */
 export interface Lanes {
   readonly start: Value;
   readonly count?: Value;
@@ -34,7 +37,7 @@ export function asVector(elements: Elements): Value {
 export const asScalars = (k: Builder, elements: Elements): readonly Value[] =>
   elements instanceof Value ? lanesOf(k, elements) : elements;
 
-/** A mask as ones and zeros, and any other vector as it is. */
+/** Converts a mask to ones and zeros. Any other vector is returned as it is. */
 export const asNumbers = (vector: Value): Value =>
   vector.type === "vbool" ? vector.select(constant(1, "vi32"), 0) : vector;
 
@@ -46,7 +49,10 @@ function lanesOf(k: Builder, vector: Value): Value[] {
 export const streamsAlong = (k: Builder, pointers: readonly Pointer[], { strides }: Axis): Stream[] =>
   pointers.map((first, i) => ({ first, stride: k.size(strides[i]) }));
 
-/** Visits `count` elements: a block of an axis of `extent`, whose other blocks hold whole vectors. */
+/**
+ * Loops over a block of `count` elements, a vector at a time. Only the last block of an axis of `extent` may end in a
+ * partial vector.
+ */
 export function forEachVector(k: Builder, extent: D.Dim, count: Value, body: (lanes: Lanes) => void): void {
   const { lanes } = k.target;
   const tail = D.mod(extent, lanes);
@@ -55,7 +61,7 @@ export function forEachVector(k: Builder, extent: D.Dim, count: Value, body: (la
   if (tail !== 0) k.if(whole.lt(count), () => body({ start: whole, count: k.size(tail) }));
 }
 
-/** A vector with `filler` in the lanes that are not real. */
+/** Puts `filler` in the lanes of a partial vector that lie past the end. */
 export function padded(k: Builder, vector: Value, { count }: Pick<Lanes, "count">, filler: number): Value {
   const numbers = pack(range(k.target.lanes).map((lane) => constant(lane, "i32")));
   return count ? numbers.lt(count.convert("i32").splat()).select(vector, filler) : vector;

@@ -23,13 +23,15 @@ const CHAINS = 4;
 type Visit<Result> = (streams: readonly Stream[], lanes: Lanes) => Result;
 
 /**
- * One line that is read a vector at a time, or as many lines as there are lanes, side by side. Either way a lane of
- * what `fold` gives belongs to the elements in that lane, so a generator need not know which.
+ * Either one line that is read a vector at a time, or one line in each lane. In both cases, each lane of the result of
+ * `fold` holds the total of the line whose elements that lane reads, so a generator need not know which case it has.
  */
 export interface Line {
   /** The number of elements, in every lane. */
   readonly length: Value;
-  /** A term that takes long to compute `isSlow`. It gains nothing from several chains of sums. */
+  /**
+   * Reduces the terms of the line. Set `isSlow` for a costly term, which gains nothing from several independent sums.
+   */
   fold(monoid: Monoid, term: Visit<Value>, isSlow?: boolean): Value;
   sweep(body: Visit<void>): void;
   /** Stores a folded value in an output that has one element for each line. */
@@ -39,7 +41,10 @@ export interface Line {
 /** Terms are summed in groups of about √n, so that rounding error grows with √n and not with n. */
 const groupSize = (extent: D.Dim) => Math.max(256, 2 ** Math.ceil(Math.log2(Axes.estimate(extent)) / 2));
 
-/** `sideBySide` gives the kept axis that lanes run along. Without it they run along the last reduced axis. */
+/**
+ * `sideBySide` gives the kept axis along which each lane takes a line of its own. Without it, lanes follow the last
+ * reduced axis.
+ */
 export function lineAt(
   k: Builder,
   pointers: readonly Pointer[],
@@ -132,7 +137,8 @@ export function forEachLine(
     const chosen = order.filter((axis) => axes.includes(axis) === isReduced);
     return Axes.splitLast(Axes.coalesce(views, chosen), views.length);
   };
-  const [[outer, inner], reduced] = [split(false), split(true).flat()];
+  const [outer, inner] = split(false);
+  const reduced = split(true).flat();
   const innermost = order.findLast((axis) => input.strides[axis] !== 0);
   const isSideBySide = innermost === undefined || !axes.includes(innermost);
   const unit = isSideBySide ? 4 * k.target.lanes : 1;

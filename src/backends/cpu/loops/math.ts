@@ -20,7 +20,8 @@ export const polynomial = (x: Value, coefficients: readonly number[]): Value =>
 /** (e^r - 1 - r) / r², fitted on |r| <= ln 2 / 2. */
 const EXP_REMAINDER = [0.5, 0.1666654, 0.04166635, 0.008366778, 0.0013941134];
 
-const [UNDERFLOW, OVERFLOW] = [-104, 89];
+const UNDERFLOW = -104;
+const OVERFLOW = 89;
 
 /** Adding this rounds to an integer, and leaves that in the low bits. */
 export const ROUNDER = 1.5 * 2 ** MANTISSA_BITS;
@@ -79,10 +80,13 @@ export function raisedExp(k: Builder, x: Value): Value {
   return x.lt(UNDERFLOW).select(floats(0), power);
 }
 
-/** Below this, e^x is lost beside 1. */
+/** Below this x, 1 + e^x rounds to 1. */
 const NEGLIGIBLE = -20;
 
-/** 1 + e^x, the heart of a sigmoid. As small powers do not matter, one normal float 2^(n - 1) serves to scale by. */
+/**
+ * 1 + e^x, the denominator of a sigmoid. Tiny powers vanish in the sum, so one normal float, 2^(n - 1), can do the
+ * scaling.
+ */
 export function onePlusExp(k: Builder, x: Value): Value {
   const clamped = k.let(x.max(NEGLIGIBLE).min(OVERFLOW));
   const [rounded, r] = reduced(k, clamped, (ONE_BITS >> MANTISSA_BITS) - 1);
@@ -108,7 +112,7 @@ function decomposed(k: Builder, x: Value): [e: Value, m: Value] {
 /** (2 atanh s - 2s) / s³, in powers of s². */
 const ATANH_REMAINDER = [2 / 3, 2 / 5, 2 / 7, 2 / 9, 2 / 11];
 
-/** `finite`, unless x is one of the numbers whose logarithm is not. */
+/** Returns `finite` where ln x is finite, and otherwise the infinity or NaN that ln x is. */
 function atLimitsOfLog(x: Value, finite: Value): Value {
   const limit = x.eq(0).select(floats(-Infinity), x.lt(0).select(floats(Number.NaN), x));
   return floats(0).lt(x).and(x.lt(Infinity)).select(finite, limit);
@@ -123,16 +127,19 @@ const leading = (k: Builder, x: Value) => k.let(x.bitcast("vi32").and(-0x1000).b
  */
 function longLog(k: Builder, x: Value): [high: Value, low: Value] {
   const [e, m] = decomposed(k, x);
-  const [above, below] = [k.let(m.sub(1)), k.let(m.add(1))];
+  const above = k.let(m.sub(1));
+  const below = k.let(m.add(1));
   const s = k.let(above.div(below));
-  const [sHigh, belowHigh] = [leading(k, s), leading(k, below)];
+  const sHigh = leading(k, s);
+  const belowHigh = leading(k, below);
   const sLow = above
     .sub(sHigh.mul(belowHigh))
     .sub(sHigh.mul(m.sub(belowHigh.sub(1))))
     .div(below);
   const square = k.let(s.mul(s));
   const series = polynomial(square, ATANH_REMAINDER);
-  const [first, second] = [k.let(e.mul(LN2_HIGH)), k.let(sHigh.add(sHigh))];
+  const first = k.let(e.mul(LN2_HIGH));
+  const second = k.let(sHigh.add(sHigh));
   const rest = k.let(s.mul(square).fma(series, sLow.fma(2, e.mul(LN2_LOW))));
   const high = leading(k, first.add(second).add(rest));
   return [high, k.let(first.sub(high).add(second).add(rest))];

@@ -13,7 +13,10 @@ function cellOf(dtype: DType): ScalarCell {
 
 const narrowCellOf = (dtype: DType) => `v${cellOf(dtype)}` as NarrowCell;
 
-/** The place of an element. A constant step forward stays apart from the address, and ends up inside the load. */
+/**
+ * A pointer to an element. A constant forward offset is kept apart from the address, so that it can be folded into a
+ * load or store.
+ */
 export class Pointer {
   constructor(
     readonly dtype: DType,
@@ -37,7 +40,7 @@ export class Pointer {
     return new Pointer(this.dtype, this.address.add(bytes));
   }
 
-  /** The same place, with its address computed here, once. */
+  /** The same pointer, with its address computed once, into a local. */
   pin(k: Builder): Pointer {
     return new Pointer(this.dtype, k.let(this.base), this.offset);
   }

@@ -5,10 +5,12 @@ import { routine } from "../ir/routine.ts";
 import { type Operand, shuffle, type Value } from "../ir/value.ts";
 import { Pointer } from "./pointer.ts";
 
-/** The lanes among which interleaving is one instruction on every target. */
+/** The number of adjacent lanes within which every target can interleave two vectors in one instruction. */
 const GROUP = 4;
 
-/** Each round takes one bit of the vector's number into the lane's, and one bit of the lane's into the vector's. */
+/**
+ * Transposes a square of vectors. Each round swaps one bit of an element's vector index with one bit of its lane index.
+ */
 function transposed(k: Builder, square: readonly Value[]): readonly Value[] {
   const { lanes } = k.target;
   const interleave = (lane: number, half: number) =>
@@ -35,7 +37,8 @@ export const transposeBlock = routine(["to", "toStride", "from", "fromStride", "
   const [wholeRows, wholeColumns] = [rows, columns].map((count) => k.let(count.and(-lanes)));
   k.for(0, wholeRows, lanes, (row) =>
     k.for(0, wholeColumns, lanes, (column) => {
-      const [source, target] = [from(row, column).pin(k), to(row, column).pin(k)];
+      const source = from(row, column).pin(k);
+      const target = to(row, column).pin(k);
       const square = range(lanes).map((i) => k.let(source.plus(fromStride.mul(i)).load("vf32")));
       for (const [i, vector] of transposed(k, square).entries()) target.plus(toStride.mul(i)).store(k, vector);
     }),

@@ -51,7 +51,8 @@ function reduced(k: Builder, angle: Value): [n: Value, r: Value] {
 /** The bits of sin(|x| + quarters π/2). */
 function sineBits(k: Builder, x: Value, quarters: number): Value {
   const [n, r] = reduced(k, k.let(apply("abs", x)));
-  const [quadrant, square] = [k.let(n.add(quarters)), k.let(r.mul(r))];
+  const quadrant = k.let(n.add(quarters));
+  const square = k.let(r.mul(r));
   const sine = polynomial(square, [1, -1 / 6, 1 / 120, -1 / 5040, 1 / 362880]).mul(r);
   const cosine = polynomial(square, [1, -1 / 2, 1 / 24, -1 / 720, 1 / 40320]);
   return apply("xor", quadrant.and(1).eq(0).select(sine, cosine).bitcast("vi32"), quadrant.and(2).shl(30));

@@ -20,8 +20,8 @@ export interface Span {
 }
 
 /**
- * What is made of the taps that are inside the input. A weighted channel sums over all of its `group` of neighbouring
- * channels, which divides the lanes. Weights lie as [group, ...window, C], with any gap after C.
+ * How the taps that fall inside the input are combined. A weighted output channel sums over a `group` of neighbouring
+ * input channels, and `group` divides the lane count. Weights lie as [group, ...window, C], and may be padded after C.
  */
 export type Fold =
   { readonly kind: "sum" | "max" } | { readonly kind: "weighted"; readonly weights: View; readonly group: number };
@@ -81,14 +81,15 @@ const foldStep = routine(
   (k, given, step: Step) => {
     const { kind, pixels, taps, shift, group } = step;
     const vectorAt = (address: Value) => new Pointer("float32", address).load("vf32");
-    const [lines, masks] = [new IndexTable(given.lines), new IndexTable(given.masks)];
+    const lines = new IndexTable(given.lines);
+    const masks = new IndexTable(given.masks);
     k.for(0, given.channels.mul(4), 4 * k.target.lanes, (channel) => {
       const totals = range(pixels).map(() => k.variable(floats(kind === "max" ? -Infinity : 0)));
       k.for(0, given.pieces, 1, (piece) => {
         const mask = k.let(masks.get(piece.mul(2)));
         const input = k.let(given.input.add(channel).add(masks.get(piece.mul(2).add(1))));
         const filter = k.let(given.weights.add(channel).add(piece.mul(taps).mul(given.tapStride)));
-        /** Every lane takes the input channel that is this member of its group. */
+        /** Shuffles a vector so that every lane holds this member of its own group of input channels. */
         function foldLine(line: Value, member: number): void {
           const picks = range(k.target.lanes).map((lane) => lane - (lane % group) + member);
           const at = k.variable(filter.add(given.memberStride.mul(member)).add(lines.get(line.add(1))));
@@ -120,7 +121,10 @@ const foldStep = routine(
   },
 );
 
-/** Taps go together only where neighbouring pixels share columns. */
+/**
+ * Chooses how many pixels and taps one step handles. It takes several taps only where neighbouring pixels read the same
+ * columns.
+ */
 function stepFor(fold: Fold, window: number, stride: number, dilation: number, extent: D.Dim): Step {
   const divisor = range(MAX_HELD_TAPS + 1).findLast((taps) => window % taps === 0) ?? 1;
   const taps = dilation === 1 && stride <= Math.min(divisor, 2) ? divisor : 1;
@@ -159,7 +163,8 @@ export function slideWindow(
   }
 
   const step = stepFor(fold, window[last], strides[last], dilations[last], extents[last]);
-  const [pieces, spacing] = [window[last] / step.taps, strides[last] / step.shift];
+  const pieces = window[last] / step.taps;
+  const spacing = strides[last] / step.shift;
   const { lanes } = k.target;
   const depth = lanes * evenPart(Math.ceil(estimate(channels) / lanes), MAX_BLOCK_CHANNELS / lanes);
   const width = step.pixels * itemsPerTask(step.pixels * depth);

@@ -53,7 +53,7 @@ export class ConstantStore {
         else this.mapped.set(buffer, address);
       }
     } catch (error) {
-      // A buffer that is half filled must not pass for a filled one.
+      // After a failure, a half-filled buffer must not be mistaken for a filled one.
       for (const buffer of [...order, ...missing]) this.free(buffer);
       throw error;
     }

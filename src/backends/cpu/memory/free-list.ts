@@ -6,7 +6,7 @@ const padded = (bytes: number) => Math.ceil(Math.max(bytes, 1) / ALIGNMENT) * AL
 export class FreeList {
   /** One past the highest address ever handed out. */
   peak: number;
-  /** By address. None touches another, or the top. */
+  /** The free ranges, sorted by address. None is adjacent to another, or to the top. */
   private readonly gaps: { address: number; bytes: number }[] = [];
 
   constructor(private top = 0) {

@@ -14,7 +14,7 @@ function bytesOf(storage: Storage): Uint8Array {
   return new Uint8Array(storage.buffer, storage.byteOffset, storage.byteLength);
 }
 
-/** A device's memory: who has which part of it, and how tensors get in and out. */
+/** A device's memory. It allocates blocks, and copies tensors in and out. */
 export class Heap {
   private readonly free: FreeList;
 
@@ -42,7 +42,10 @@ export class Heap {
     this.free.give(address, bytes);
   }
 
-  /** A block of at least `bytes`: the given one if that will do. Growing leaves room to grow, and loses the contents. */
+  /**
+   * A block of at least `bytes`: the given one if it is large enough. A new one has spare room, and does not keep the
+   * contents.
+   */
   grow(block: Block | undefined, bytes: number): Block {
     if (block && block.bytes >= bytes) return block;
     const grown = this.allocate(block ? ALIGNMENT * Math.ceil((1.25 * bytes) / ALIGNMENT) : bytes);

@@ -6,14 +6,16 @@ import type { Place, Weight } from "../../../tensor/weight.ts";
 import { type Device, PAGE } from "../contract.ts";
 import type { Heap } from "./heap.ts";
 
-/** A weight this large that kernels read unpacked is a table to look rows up in, and most rows are never read. */
+/**
+ * From this size, a weight that kernels read unpacked is taken for a lookup table, most of whose rows are never read.
+ */
 const WORTH_MAPPING = 2 ** 22;
 
 /** Whether a weight's bytes in its file are the bytes that kernels read. */
 export const liesAsInMemory = ({ isStored, dtype }: Weight): boolean =>
   isStored && !isNarrow(dtype) && dtype !== "bool";
 
-/** A stretch of a file that is shown at an address. */
+/** A range of a file that is mapped at an address. */
 interface Mapping {
   readonly file: FileRanges;
   readonly address: number;
@@ -38,7 +40,7 @@ export class FileMappings {
     );
   }
 
-  /** Maps a weight for good, and returns its address. Undefined if the system refuses. */
+  /** Maps a weight permanently, and returns its address. Undefined if the system refuses. */
   add({ place, byteLength }: Weight): number | undefined {
     const { file, offset } = place as Required<Place>;
     const lead = offset % PAGE;

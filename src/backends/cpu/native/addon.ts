@@ -7,7 +7,10 @@ import source from "./addon.c";
 export interface Addon {
   /** 2 with AVX-512, 1 with AVX2 and FMA, else 0. */
   level(): number;
-  /** The device's state lies at the start of its memory, so the result is both. */
+  /**
+   * Returns the address of the device's memory. The device's state lies at its start, so the address is also its
+   * handle.
+   */
   open(threads: number): number;
   reserve(device: number, end: number): number;
   write(address: number, bytes: Uint8Array): void;
@@ -19,7 +22,7 @@ export interface Addon {
   close(device: number): void;
 }
 
-/** The room that the device's state takes. */
+/** The bytes that the device's state takes. */
 export const STATE_BYTES = 1 << 16;
 
 export const MAX_THREADS = 1024;

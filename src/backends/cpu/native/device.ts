@@ -5,7 +5,10 @@ import { C_FLAGS, translateToC } from "../c/translate.ts";
 import type { Device, Target } from "../contract.ts";
 import { loadAddon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
 
-/** A machine as the generators and the compiler are told of it. The flags name the CPU, so they key the cache too. */
+/**
+ * A CPU, as the generators' target and the C compiler's flags. The flags name the CPU, so they are also part of the
+ * cache key.
+ */
 export interface Flavour {
   readonly target: Target;
   readonly flags: readonly string[];
@@ -13,7 +16,7 @@ export interface Flavour {
 
 const AVX2 = ["-mavx2", "-mfma"];
 
-/** By `Addon.level`. */
+/** The x86-64 instruction sets, indexed by `Addon.level`. */
 const X86: readonly Flavour[] = [
   { target: { lanes: 4, accumulators: 12, integerTile: "bytePairs" }, flags: [] },
   { target: { lanes: 8, accumulators: 12, integerTile: "bytePairs" }, flags: AVX2 },
@@ -28,7 +31,7 @@ const NEON: Flavour = { target: { lanes: 4, accumulators: 24, integerTile: "byte
 /** The names of `X86`'s instruction sets. */
 const INSTRUCTION_SETS = ["sse2", "avx2", "avx512"];
 
-/** The widest that this CPU has, up to `limit`, which matters only on x86-64. */
+/** The widest instruction set that this CPU has, up to `limit`. The limit matters only on x86-64. */
 export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "avx512"): Flavour {
   const level = INSTRUCTION_SETS.indexOf(limit);
   if (level < 0) throw new InputError(`TGC_MAX_ISA cannot be ${quote(limit)}${choices(limit, INSTRUCTION_SETS)}`);
@@ -49,7 +52,7 @@ export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptio
   let state = addon.open(threads);
   if (state === 0) throw new UnsupportedError("the system would not set aside memory for the native engine");
   const origin = state + STATE_BYTES;
-  // After `release`, any access would take the process down.
+  // After `release`, any access would crash the process.
   const device = () => {
     if (state === 0) throw new Error("the native device has been released");
     return state;

@@ -9,7 +9,9 @@ import { type Axis, countOf, locate, splitLast } from "../loops/axes.ts";
 import { IndexTable, Pointer } from "../loops/pointer.ts";
 import { TILES, type TileName, tileShape } from "./index.ts";
 
-/** How far ahead a tile with too few rows to hide the memory's latency fetches its own panel, in elements. */
+/**
+ * The prefetch distance in its own panel, in elements, for a tile that has too few rows to hide the memory's latency.
+ */
 const STREAM_LEAD = 256;
 
 const OPERANDS = [
@@ -80,7 +82,10 @@ const tiles = routine(
   },
 );
 
-/** Covers the columns with the widest tiles that fit, of some widths in vectors. The last width takes what is left. */
+/**
+ * Covers the columns with the widest tiles that fit. Widths count vectors, and the last width takes the columns that
+ * are left.
+ */
 function cover(k: Builder, given: Operands, tile: TileName, rows: number, widths: readonly number[]): void {
   const { lanes } = k.target;
   const vectorsLeft = k.variable(given.count.add(lanes - 1).div(lanes));
@@ -105,7 +110,7 @@ const anyTiles = routine([...OPERANDS, "rows"], (k, given, tile: TileName) => {
   const perPanel = shape.columns / k.target.lanes;
   const widthsFor = (rows: number) => {
     if (rows === shape.rows) return range(perPanel).map((i) => perPanel - i);
-    // Few rows take several panels at once, which keeps more sums, and more streams from memory, in flight.
+    // With few rows, a tile spans several panels, so that more sums and more loads are in flight.
     const most = Math.floor(shape.rows / rows);
     return [...new Set([most, Math.min(most, 2), 1])].map((panels) => panels * perPanel);
   };
@@ -119,7 +124,7 @@ export const ROW_TABLE_BYTES = CACHE_LINE;
 /** A row of A is `runs` runs of `run` elements, `step` apart. A table holds the byte offset of each, and none is empty. */
 type Depth = Record<"runs" | "runOffsets" | "run" | "step", Operand>;
 
-/** Writes the table for the axes along which A steps through the sum. Gives its size too. */
+/** Writes the table of offsets for the axes of A that are summed over, and returns its size with it. */
 export function tabulateDepth(k: Builder, axes: readonly Axis[], table: Value): Depth & { readonly bytes: D.Dim } {
   const [outer, { extent, strides }] = splitLast(axes, 1);
   const runs = k.let(
@@ -155,7 +160,7 @@ export interface RowProduct {
   /** Has room for whole panels in each row. */
   readonly sums: Pointer;
   readonly sumsStride: Operand;
-  /** Memory to fetch meanwhile: these rows are tile `part` of `parts` that share the fetching of as much as B holds. */
+  /** Memory to prefetch, of the size of B. The work is shared by `parts` tiles of rows, and this is number `part`. */
   readonly next?: { readonly b: Pointer; readonly part: Value; readonly parts: Value };
 }
 

@@ -32,12 +32,13 @@ function centredPairs(s: Schedule, x: View, zero: View | undefined, axis: number
   return pairs;
 }
 
-/** What `signedPairs` takes off each byte. */
+/** The number that `signedPairs` subtracts from each byte. */
 const offsetOfBytes = ({ dtype }: View): number => (dtype === "uint8" ? 128 : 0);
 
 /** Bytes as signed ones, in pairs along an axis. An odd length ends with a 0. */
 function signedPairs(s: Schedule, x: View, axis: number): View {
-  const [whole, rest] = [D.floorDiv(x.shape[axis], 2), D.mod(x.shape[axis], 2)];
+  const whole = D.floorDiv(x.shape[axis], 2);
+  const rest = D.mod(x.shape[axis], 2);
   const [low, high] = [0, 1].map((i) => F.sub(F.cast(F.input(i, x.dtype), "int16"), offsetOfBytes(x)));
   const lone = F.and(low, 0xff);
   return s.packed(x, `pairs along ${axis}`, (constant) => {

@@ -14,7 +14,7 @@ export interface TileShape {
 
 /** A tile multiplies elements of A, which take four bytes each, by vectors of elements of B. */
 export interface Tile {
-  /** The neighbours along the sum that one element of each operand holds. */
+  /** How many consecutive terms of the sum are packed in one element of each operand. */
   readonly termsPerElement: number;
   /** A type that is as wide as an element of B. */
   readonly elementOfB: DType;
@@ -35,7 +35,7 @@ export interface IntegerTile extends Tile {
   offsetOfB(x: View): number;
 }
 
-/** Near to square, so that each load serves many sums. */
+/** The tile is nearly square, so that each load is used in many sums. */
 export function squareShape({ lanes, accumulators }: Target): TileShape {
   const vectors = accumulators >= 24 ? 4 : 2;
   return { rows: Math.floor(accumulators / vectors), columns: vectors * lanes };

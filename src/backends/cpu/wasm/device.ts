@@ -16,7 +16,10 @@ const ACCUMULATORS = 8;
 /** run(command, chunk, scratch) calls the command's kernel once for each task of the chunk, which is not empty. */
 function chunkLoop(): Code {
   const code = new Code(3);
-  const [command, task, scratch, end] = [0, 1, 2, code.local("i32")];
+  const command = 0;
+  const task = 1;
+  const scratch = 2;
+  const end = code.local("i32");
   const header = (word: number) => code.get(command).access("i32.load_i32", word * WORD_BYTES);
   header(COMMAND.chunk).get(task).op("i32.mul").set(task);
   header(COMMAND.chunk).get(task).op("i32.add").set(end);
@@ -57,7 +60,8 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
   const memory = new WebAssembly.Memory({ initial: 1, maximum: MAX_PAGES, shared });
   const threadPool = shared ? new ThreadPool(memory, threads) : undefined;
   let { buffer } = memory;
-  let [contents, halves] = [new Uint8Array(buffer), new Int32Array(buffer)];
+  let contents = new Uint8Array(buffer);
+  let halves = new Int32Array(buffer);
   return {
     target: WASM_TARGET,
     threads: shared ? threads : 1,
@@ -69,7 +73,8 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
       if (end > MAX_BYTES) {
         throw new UnsupportedError(refusal("the wasm engine can address only 4096 MiB: use the native engine"));
       }
-      // V8 collects garbage on each growth, and a page costs nothing until it is touched.
+      // The memory grows in large steps: V8 collects garbage on each growth, and a page costs nothing until it is
+      // touched.
       const wanted = Math.max(end, Math.min(2 * size, size + 2 ** 28, MAX_BYTES));
       try {
         memory.grow(Math.ceil((wanted - size) / PAGE_BYTES));

@@ -13,7 +13,10 @@ const SIMD = 0xfd;
 const INTEGER_TESTS = "eqz eq ne lt - - - le";
 const INTEGER_ARITHMETIC = "add sub mul div - rem - and or xor shl shr";
 
-/** Integer instructions that come signed and unsigned are the signed ones. Loads and stores are named by their cell. */
+/**
+ * Where an integer instruction has a signed and an unsigned form, this is the signed one. Loads and stores are named by
+ * their type in memory.
+ */
 const OPCODES = new Map([
   ...numbered("", 0x02, "block loop if else - - - - - end br br_if - return call call_indirect"),
   ...numbered("", 0x1b, "select - - - - local.get local.set local.tee global.get"),
@@ -142,7 +145,12 @@ export function encodeModule(
   sharedMemory: boolean,
 ): Uint8Array<ArrayBuffer> {
   const { i32, v128 } = VALUE_TYPES;
-  const [FUNCTION_TYPE, FUNCTION, MEMORY, FUNCREF, MUTABLE, END] = [0x60, 0x00, 0x02, 0x70, 0x01, 0x0b];
+  const FUNCTION_TYPE = 0x60;
+  const FUNCTION = 0x00;
+  const MEMORY = 0x02;
+  const FUNCREF = 0x70;
+  const MUTABLE = 0x01;
+  const END = 0x0b;
   const limits = [sharedMemory ? 0x03 : 0x01, 0, ...unsigned(MAX_PAGES)];
   const body = ({ locals, bytes }: Code) => join([list(locals.map((type) => [1, VALUE_TYPES[type]])), bytes, [END]]);
   const arities = [...new Set(functions.map(({ parameters }) => parameters).reverse())];

@@ -8,7 +8,7 @@ import { host } from "#host";
 /** Runs one chunk of a command's tasks. */
 export type RunChunk = (command: number, chunk: number, scratch: number) => void;
 
-/** Places in the shared control words. What is written often has a cache line to itself. */
+/** Indices of the shared control words. A word that is written often has a cache line to itself. */
 const WORDS = {
   remaining: 0,
   done: 16,
@@ -27,7 +27,7 @@ const WORDS = {
 /** Room for the bytes of all modules, each after its length. Pages cost nothing until they are written. */
 const LOG_BYTES = 2 ** 26;
 
-/** A worker looks for work this often, some hundred microseconds in all, before it sleeps. */
+/** How many times a worker polls for work before it sleeps. That takes some hundred microseconds. */
 const SPINS = 400_000;
 
 /** A thread that holds a ticket for this long is taken to have been killed. */
@@ -46,7 +46,7 @@ interface StartMessage {
 function serve({ memory, control, log, words, spins, thread }: StartMessage): void {
   const modules = new Map<number, RunChunk>();
   function runTicket(ticket: number): void {
-    // The command cannot end without this ticket, so its words hold still.
+    // The command cannot end before this ticket is done, so its words do not change meanwhile.
     const at = control[words.module];
     if (!modules.has(at)) {
       const bytes = new Uint8Array(log, at + 4, new DataView(log).getUint32(at)).slice();
@@ -91,7 +91,7 @@ export class ThreadPool {
     private readonly threads: number,
   ) {}
 
-  /** Makes a module known to the workers, and gives its number. Gives none when there is no more room. */
+  /** Publishes a module to the workers, and returns its number. Undefined if there is no more room. */
   publish(module: Uint8Array): number | undefined {
     const at = this.logged;
     if (at + 4 + module.length > LOG_BYTES) return undefined;
@@ -136,7 +136,7 @@ export class ThreadPool {
     this.isStarted = true;
     for (let thread = 1; thread < this.threads; thread++) {
       const startMessage: StartMessage = { memory, control, log, words: WORDS, spins: SPINS, thread };
-      // A worker that ends without a ticket is not missed: the others take its share.
+      // A worker may exit while it holds no ticket: the other threads then take its share.
       host.startWorker(serve, startMessage);
     }
   }
@@ -153,7 +153,7 @@ export class ThreadPool {
     for (let done = -1; done !== count; done = Atomics.load(control, WORDS.done)) {
       this.hasStalled = performance.now() > deadline;
       this.refuseIfStalled();
-      // The thread that is late may be waiting for this very core.
+      // The late thread may be waiting for this core, so give the core up.
       if (host.canBlock) Atomics.wait(control, WORDS.done, done, 0.05);
     }
   }

@@ -8,7 +8,9 @@ export const LANES = 4;
 /** The address of an i32 that a failing kernel sets. */
 export const FAILED = 0;
 
-const [ARGS, TASK, SCRATCH] = [0, 1, 2];
+const ARGS = 0;
+const TASK = 1;
+const SCRATCH = 2;
 const PARAMETERS = 3;
 
 const PREFIXES = {
@@ -89,7 +91,8 @@ export function translate(
 
   function store({ cell, address, offset, value, count }: Store): void {
     if (isNarrowCell(cell)) {
-      const [vector, width] = [hold(value), cell.endsWith("16") ? 2 : 1];
+      const vector = hold(value);
+      const width = cell.endsWith("16") ? 2 : 1;
       const lowBytes = Array.from({ length: 16 }, (_, i) => (4 * Math.floor(i / width) + (i % width)) % 16);
       push(address).get(vector).get(vector);
       code.op("i8x16.shuffle", ...lowBytes).access(`v128.store${32 * width}_lane`, offset, 0);
@@ -99,7 +102,8 @@ export function translate(
       push(address, value).access(`${PREFIXES[value.type]}.store${cell.replace(/\D+/, "")}`, offset);
       return;
     }
-    const [at, vector] = [hold(address), hold(value)];
+    const at = hold(address);
+    const vector = hold(value);
     for (let lane = 0; lane < (count.known ?? LANES - 1); lane++) {
       const storeLane = () => {
         code.get(at).get(vector);
@@ -186,7 +190,8 @@ export function translate(
     const isNumber = ({ known }: Value) => known !== undefined && !Number.isNaN(known);
     if (a.type === "vi32") return push(a, b).op(`i32x4.${op}`);
     if (a.type !== "vf32") {
-      const [x, y] = [hold(a), hold(b)];
+      const x = hold(a);
+      const y = hold(b);
       code.get(op === "min" ? x : y).get(op === "min" ? y : x);
       return code.get(x).get(y).op(`${PREFIXES[a.type]}.lt`).op("select");
     }

@@ -3,7 +3,10 @@ import type { View } from "../../../plan/buffers.ts";
 import * as F from "../../../tensor/formula.ts";
 import { type Lowering, type Lowerings, rearranged, requireType, withUnitAxes } from "../../lowering.ts";
 
-/** A vector on the left is a row, and one on the right a column. `asMatrices` gives a result the axes that they lose. */
+/**
+ * A vector on the left is a row, and one on the right a column. `asMatrices` restores the axes that the result lacks
+ * for them.
+ */
 export function matricesOf(left: View, right: View): { a: View; b: View; asMatrices: (result: View) => View } {
   const isRow = left.shape.length === 1;
   const isColumn = right.shape.length === 1;

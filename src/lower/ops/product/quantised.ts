@@ -97,7 +97,9 @@ const matMulNBits: Lowering = (site) => {
   const byBlock = (view: View) => D.permuteLayout(reshaped(plan, view, [n, blocks]), [1, 0]);
   const zeros =
     zeroPoints === "middle" ? undefined : byBlock(zeroPoints === "packed" ? unpackedZeros(site, product) : input(3));
-  const [a, scales, bias] = [input(0), byBlock(input(2)), op.has("bias") ? input(5) : undefined];
+  const a = input(0);
+  const scales = byBlock(input(2));
+  const bias = op.has("bias") ? input(5) : undefined;
   return {
     uses: ["blockMatmul"],
     tail: (sum, operand) => (bias ? F.add(sum, operand(bias)) : sum),

@@ -59,9 +59,12 @@ const normalisation =
     requireType(op.dtype(0));
     if (op.dtype(1) !== op.dtype(0)) decline("its scale has another type than its input");
     if (op.wants(1) || op.wants(2)) decline("its kernel does not give the mean or the deviation");
-    const [x, rank, epsilon] = [input(0), op.rank(0), op.float("epsilon")];
+    const x = input(0);
+    const rank = op.rank(0);
+    const epsilon = op.float("epsilon");
     const axes = range(rank).slice(firstAxis(op));
-    const [scale, bias] = [align(input(1), rank), op.has(2) ? align(input(2), rank) : undefined];
+    const scale = align(input(1), rank);
+    const bias = op.has(2) ? align(input(2), rank) : undefined;
     return {
       uses: ["normalise"],
       order: D.axisOrder(x),

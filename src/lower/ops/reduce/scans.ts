@@ -17,7 +17,8 @@ const running =
   (operation: ScanSpec["operation"]): Lowering =>
   ({ op, plan, input, output }) => {
     requireType(op.dtype(0), isScalar);
-    const [axis, x] = [indexedAxis(op), input(0)];
+    const axis = indexedAxis(op);
+    const x = input(0);
     const result = output(D.axisOrder(x));
     const directed = (view: View) =>
       op.flag("reverse") ? D.sliceLayout(view, axis, D.sub(x.shape[axis], 1), x.shape[axis], -1) : view;
@@ -31,7 +32,8 @@ export const folding =
   (operation: ScanSpec["operation"]): Lowering =>
   ({ op, plan, input, output }) => {
     requireType(op.dtype(0), fitsInt64);
-    const [reduction, result] = [reductionOf(op), output()];
+    const reduction = reductionOf(op);
+    const result = output();
     const { axes } = reduction;
     plan.add({
       kind: "scan",
@@ -48,10 +50,13 @@ const search =
   (largest: boolean): Lowering =>
   ({ op, plan, input, output }) => {
     requireType(op.dtype(0), isScalar);
-    const [reduction, x, result] = [reductionOf(op), input(0), output()];
+    const reduction = reductionOf(op);
+    const x = input(0);
+    const result = output();
     const positions = withReducedAxes(result, reduction);
     const values = plan.allocate(x.dtype, positions.shape);
-    const [[axis], fromEnd] = [reduction.axes, op.flag("select_last_index")];
+    const [axis] = reduction.axes;
+    const fromEnd = op.flag("select_last_index");
     plan.add({ kind: "rank", input: x, axis, largest, nanWins: true, fromEnd, values, positions });
     return [result];
   };
@@ -60,7 +65,9 @@ const topK: Lowering = ({ op, plan, input, output }) => {
   const axis = indexedAxis(op);
   requireType(op.dtype(0), isScalar);
   if (!op.wants(0) || !op.wants(1)) decline("its kernel needs both of its outputs");
-  const [values, positions, largest] = [output(), output(undefined, 1), op.int("largest", 1) !== 0];
+  const values = output();
+  const positions = output(undefined, 1);
+  const largest = op.int("largest", 1) !== 0;
   plan.add({ kind: "rank", input: input(0), axis, largest, nanWins: largest, fromEnd: false, values, positions });
   return [values, positions];
 };

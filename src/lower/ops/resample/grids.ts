@@ -41,7 +41,8 @@ function withChannelsLast(plan: PlanBuilder, image: View): View {
 
 const gridSample: Lowering = ({ op, plan, input, output, outputShape }) => {
   const sampling = samplingOf(op);
-  const [shape, sizes] = [outputShape(), concrete(op.shape(0).slice(2))];
+  const shape = outputShape();
+  const sizes = concrete(op.shape(0).slice(2));
   const isLinear = sampling.mode === "linear" && sampling.padding !== "reflection";
   const isSmall = sizes.length <= 3 && sizes.every((size) => size > 0 && size <= MAX_SIZE);
   if (!isLinear) decline("its kernels sample only linearly, and without reflection");
@@ -49,7 +50,8 @@ const gridSample: Lowering = ({ op, plan, input, output, outputShape }) => {
   for (const slot of [0, 1]) requireType(op.dtype(slot));
   // A gather then moves all the channels of a sample at once.
   const isDeep = D.knownAtMost(plan.capabilities.lanes, shape[1]);
-  const [image, grid] = [isDeep ? withChannelsLast(plan, input(0)) : input(0), input(1)];
+  const image = isDeep ? withChannelsLast(plan, input(0)) : input(0);
+  const grid = input(1);
   const last = sizes.length + 1;
   const order = D.axisOrder(image);
   /** [N, 1, ...points] for each axis. The grid lists the last axis first. */

@@ -13,7 +13,7 @@ import { Tensor } from "../../../tensor/tensor.ts";
 import { decline, type Lowering, type Lowerings, requireType, type Site } from "../../lowering.ts";
 import { alongAxes } from "../../views.ts";
 
-/** The taps are unrolled, and only antialiasing that shrinks a lot needs more. */
+/** The most taps per output, as they are unrolled. Only antialiasing with a strong reduction needs more. */
 const MAX_TAPS = 32;
 
 /** How far the centre of a sample lies from its index, in the output and in the input. */
@@ -39,7 +39,7 @@ function openAxis({ scales, transform }: Resize, axis: number, size: D.Dim, leng
   return { size, length, scale: [top, bottom], moves: pinsLoneOutput ? D.clamp(D.sub(length, 1), 0, 1) : 1 };
 }
 
-/** A scale that comes to 1 leaves an axis as it is. Only one transform would not do so by itself. */
+/** A scale of 1 must leave an axis unchanged. All coordinate transforms but one do that by themselves. */
 const mayShiftInPlace = ({ transform, scales }: Resize) => transform === "tf_half_pixel_for_nn" && !scales;
 
 function nearest({ plan }: Site, resize: Resize, { size, length, scale, moves }: OpenAxis): View {
@@ -73,7 +73,9 @@ function filtered({ plan }: Site, resize: Resize, { size, length, scale: [top, b
 
 const resize: Lowering = (site) => {
   const { op, plan, input, output, outputShape, constant } = site;
-  const [settings, x, shape] = [resizeOf(op), input(0), outputShape()];
+  const settings = resizeOf(op);
+  const x = input(0);
+  const shape = outputShape();
   const { mode, scales, region, antialias } = settings;
   if (region) decline("its kernels do not crop");
   if (mode !== "nearest") requireType(x.dtype);
@@ -83,9 +85,10 @@ const resize: Lowering = (site) => {
   if (axes.length === 0) return [x];
   if (shape.includes(0)) return [output(order)];
 
-  /** The reference's own table where the sizes are known, and otherwise one that a kernel fills. */
+  /** The interpreter's table where the sizes are known, and otherwise a table that a kernel fills. */
   function samplesOf(axis: number): Pick<Samples, "indices"> & Partial<Samples> {
-    const [size, length] = [x.shape[axis], shape[axis]];
+    const size = x.shape[axis];
+    const length = shape[axis];
     if (typeof size === "number" && typeof length === "number") {
       const { taps, indices, weights } = axisTable(settings, {
         axis,
@@ -113,7 +116,8 @@ const resize: Lowering = (site) => {
     return [result];
   }
   range(axes.length).reduce((from, i) => {
-    const [axis, { indices, weights }] = [axes[i], tables[i]];
+    const axis = axes[i];
+    const { indices, weights } = tables[i];
     const grown = from.shape.with(axis, shape[axis]);
     const to = i === axes.length - 1 ? result : plan.allocate(x.dtype, grown, { order });
     plan.add({ kind: "blend", input: from, axis, indices, weights: present(weights), output: to });

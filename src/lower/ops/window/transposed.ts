@@ -20,13 +20,13 @@ interface Transposed extends Window {
   readonly groups: number;
 }
 
-/** Each phase is a kernel of its own. */
+/** The most phases, since each is a kernel of its own. */
 const MAX_PHASES = 64;
 
 const finish = ({ plan }: Site, sums: View, output: View, { formula, inputs }: Epilogue) =>
   plan.add({ kind: "pointwise", formula, inputs: [...inputs, sums], output });
 
-/** Windows that tile the output: one product makes every window, and the epilogue puts each in its place. */
+/** For windows that tile the output: one product computes every window, and the epilogue stores each in its place. */
 function byTiles(site: Site, { image, weights, kernel }: Transposed, output: View, epilogue: Epilogue): void {
   const { plan } = site;
   const order = channelsLastOrder(image.shape.length);
@@ -54,7 +54,8 @@ function byPhases(site: Site, layer: Transposed, output: View, epilogue: Epilogu
   const { plan, constant } = site;
   const { kernel, strides, dilations, padsBefore, groups } = layer;
   const [channels, filters] = layer.weights.shape;
-  const [perGroup, rank] = [D.floorDiv(channels, groups), kernel.length];
+  const perGroup = D.floorDiv(channels, groups);
+  const rank = kernel.length;
   const grouped = D.splitLayout(layer.weights, [[groups, perGroup], [filters], ...kernel.map((size) => [size])]);
   const swapped = D.permuteLayout(grouped, [0, 2, 1, ...range(rank).map((i) => 3 + i)]);
   const weights = reshaped(plan, swapped, [D.mul(filters, groups), perGroup, ...kernel]);
@@ -84,7 +85,8 @@ function byPhases(site: Site, layer: Transposed, output: View, epilogue: Epilogu
         const count = D.ceilDiv(D.sub(output.shape[2 + i], start), strides[i]);
         return D.sliceLayout(view, 2 + i, start, count, strides[i]);
       }, whole);
-    const [part, work] = [inPhase(output), rearranged(epilogue, inPhase)];
+    const part = inPhase(output);
+    const work = rearranged(epilogue, inPhase);
     if (part.shape.includes(0)) return;
     if (axes.some(({ count }) => count === 0)) {
       finish(site, D.broadcastLayout(constant(Tensor.scalar(0, "float32")), part.shape), part, work);
@@ -113,7 +115,10 @@ const convTranspose: Lowering = (site) => {
   const { op, input } = site;
   requireType(op.dtype(0));
   const [channels, filters] = concrete(op.shape(1));
-  const [window, x, groups, rank] = [convTransposeWindowOf(op), input(0), op.int("group"), op.rank(0)];
+  const window = convTransposeWindowOf(op);
+  const x = input(0);
+  const groups = op.int("group");
+  const rank = op.rank(0);
   const image = { ...x, shape: x.shape.with(1, channels) };
   const layer = { ...window, padsBefore: concrete(window.padsBefore), image, weights: input(1), groups };
   const tiles = (size: number, i: number) =>

@@ -1,4 +1,7 @@
-/** Convolutions and pools. Their outputs lie as the backend likes images, and the elementwise ops after them follow suit. */
+/**
+ * Convolutions and pools. Their outputs take the backend's preferred image layout, and so do the elementwise ops after
+ * them.
+ */
 import * as D from "../../../dims/index.ts";
 import { concrete, type OpContext } from "../../../ops/context.ts";
 import { poolWindowOf, type Window, windowOf } from "../../../ops/window/geometry.ts";
@@ -37,7 +40,8 @@ export function paddedInputOf(
   op: OpContext,
   outputShape: readonly D.Dim[],
 ): { image: View; room: View } | undefined {
-  const [dtype, weights] = [op.dtype(0), op.shape(1)];
+  const dtype = op.dtype(0);
+  const weights = op.shape(1);
   if (!isSingle(dtype) || !D.isStatic(weights)) return undefined;
   const { strides, dilations, padsBefore, padsAfter } = windowOf(op, weights.slice(2));
   if (![...padsBefore, ...padsAfter].every((pad) => D.knownAtMost(0, pad))) return undefined;
@@ -56,7 +60,9 @@ const convolution: Lowering = (site) => {
   const [outputs, perGroup, ...kernel] = concrete(op.shape(1));
   const window = windowOf(op, kernel);
   const { strides, dilations } = window;
-  const [x, groups, rank] = [input(0), op.int("group"), op.rank(0)];
+  const x = input(0);
+  const groups = op.int("group");
+  const rank = op.rank(0);
   if (outputs * perGroup === 0) decline("its weights are empty");
   const image = cropped({ ...x, shape: x.shape.with(1, perGroup * groups) }, window);
   const weights = input(1);
