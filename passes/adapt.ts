@@ -56,7 +56,7 @@ export const sizeNames = (model: Model): Set<string> =>
   new Set(inputFacts(model).flatMap((fact) => Fact.symbolsOf(fact).map(({ name }) => name)));
 
 /** The facts and sizes that have yet to be applied to some input. */
-class Statements {
+class PendingAdaptations {
   private readonly facts: Map<string, Fact | ((current: Fact) => Fact)>;
   private readonly sizes: Map<string, number>;
   private readonly fixed = new Set<string>();
@@ -116,7 +116,7 @@ function cut(model: Model, { inputs, outputs }: AdaptOptions): void {
 export function changeInterface(model: Model, options: Adaptation): boolean {
   if (options.freezeInitializers) freezeInitializers(model);
   if (options.tieAxes) tieAxes(model);
-  const statements = new Statements(options);
+  const statements = new PendingAdaptations(options);
   const isCut = options.inputs !== undefined || options.outputs !== undefined;
   if (statements.isEmpty && !isCut) return false;
   if (isCut) {
@@ -133,7 +133,7 @@ export function changeInterface(model: Model, options: Adaptation): boolean {
 /** Brings the facts and declarations of a sound model up to date after `changeInterface`. */
 export function settleInterface(model: Model, options: AdaptOptions): void {
   analyseForRewriting(model);
-  refreshDeclarations(model, { hasSetSizes: !new Statements(options).isEmpty });
+  refreshDeclarations(model, { hasSetSizes: !new PendingAdaptations(options).isEmpty });
   analyse(model);
 }
 

@@ -7,14 +7,14 @@ import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 
 /** min(max(x, low), high) */
-interface Bounds {
+interface Clamp {
   readonly x: OutletId;
   readonly low: number;
   readonly high: number;
 }
 
 /** Of a Relu, a Clip, or a Min or Max with a constant. */
-export function boundsOf(node: Node, patch: Rewriter): Bounds | undefined {
+export function boundsOf(node: Node, patch: Rewriter): Clamp | undefined {
   if (isOp(node.op, "Relu")) return { x: node.input(), low: 0, high: Infinity };
   if (isOp(node.op, "Clip")) {
     const clip = patch.read(node);

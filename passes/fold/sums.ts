@@ -17,14 +17,14 @@ import { biasOf, isOwnWeight, linearOf, vector } from "./layers.ts";
 import { mayRoundShift } from "./shifts.ts";
 
 /** conv(x, filter) + bias */
-interface Branch {
+interface ConvBranch {
   readonly x: OutletId;
   readonly filter: Filter;
   readonly bias: Channels;
   readonly window: Pick<Window, "kernel" | "strides" | "dilations" | "padsBefore">;
 }
 
-function convBranch(patch: Rewriter, outlet: OutletId): Branch | undefined {
+function convBranch(patch: Rewriter, outlet: OutletId): ConvBranch | undefined {
   const node = patch.node(outlet.node);
   const layer = isOp(node.op, "Conv") && patch.isReadOnce(outlet) ? linearOf(node, patch) : undefined;
   const bias = layer && biasOf(node, patch);
@@ -32,7 +32,7 @@ function convBranch(patch: Rewriter, outlet: OutletId): Branch | undefined {
 }
 
 /** The host's input, or a map of its channels, as a convolution of one tap in the host's groups. */
-function skipBranch(patch: Rewriter, outlet: OutletId, host: Branch): Branch | undefined {
+function skipBranch(patch: Rewriter, outlet: OutletId, host: ConvBranch): ConvBranch | undefined {
   const { x, map } = (outlet !== host.x && affineOf(patch.node(outlet.node), patch)) || {
     x: outlet,
     map: affine(1, [1]),
@@ -51,7 +51,7 @@ function skipBranch(patch: Rewriter, outlet: OutletId, host: Branch): Branch | u
 }
 
 /** For each of the guest's taps, the host's tap that reads the same element. Undefined if one has none. */
-function placesIn(host: Branch["window"], guest: Branch["window"]): number[] | undefined {
+function placesIn(host: ConvBranch["window"], guest: ConvBranch["window"]): number[] | undefined {
   if (!sameShape(host.strides, guest.strides)) return undefined;
   const leads = concrete(host.padsBefore.map((pad, axis) => D.sub(pad, guest.padsBefore[axis])));
   let places = [0];

@@ -21,10 +21,10 @@ import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { rearranged } from "./chains.ts";
-import type { Frame } from "./frames.ts";
+import type { LayoutFrame } from "./frames.ts";
 import { permuted } from "./shuffle.ts";
 
-type Inputs = readonly (OutletId | undefined)[];
+type NodeInputs = readonly (OutletId | undefined)[];
 
 export interface Restatement {
   /** The inputs that move to the frame: the first, unless this says otherwise. */
@@ -34,23 +34,23 @@ export interface Restatement {
   /** The axes of the input that the result lacks. */
   readonly dropped?: readonly number[];
   /** For an op that has to become others. */
-  stage?(patch: Rewriter, inputs: Inputs): OutletId;
+  stage?(patch: Rewriter, inputs: NodeInputs): OutletId;
 }
 
 /** Gives nothing, or reads what is not known, where the op depends on what the frame changes. */
-type Restate = (op: OpContext, frame: Frame) => Restatement | undefined;
+type Restate = (op: OpContext, frame: LayoutFrame) => Restatement | undefined;
 
-const moved = (frame: Frame, axis: number) => known(frame.axis(axis));
+const moved = (frame: LayoutFrame, axis: number) => known(frame.axis(axis));
 
 /** A list with an entry for each axis. Regrouped axes must have the neutral one. */
-function perAxis(frame: Frame, values: readonly number[], neutral: number): number[] {
+function perAxis(frame: LayoutFrame, values: readonly number[], neutral: number): number[] {
   const result = new Array<number>(frame.newRank).fill(neutral);
   for (const [axis, value] of values.entries()) if (value !== neutral) result[moved(frame, axis)] = value;
   return result;
 }
 
 /** Whether the axes from `first` on are still the last, in the same order. */
-const keepsTail = (frame: Frame, first: number) =>
+const keepsTail = (frame: LayoutFrame, first: number) =>
   range(frame.rank).every((axis) => axis < first || frame.axis(axis) === axis + frame.newRank - frame.rank);
 
 const broadcasting: Restate = (op) => ({ slots: range(op.inputCount) });
@@ -162,7 +162,7 @@ const RESTATEMENTS = new Map<string, Restate>([
 export const isElementwise = ({ op }: Node): boolean =>
   op.domain === "" && op.version >= 7 && definitionOf(op)?.formula !== undefined;
 
-export function restatementOf(patch: Rewriter, node: Node, frame: Frame): Restatement | undefined {
+export function restatementOf(patch: Rewriter, node: Node, frame: LayoutFrame): Restatement | undefined {
   const restate = RESTATEMENTS.get(opName(node.op)) ?? (isElementwise(node) ? broadcasting : undefined);
   if (!restate || node.unsupported !== undefined || !node.op.deterministic) return undefined;
   const leading = restate === broadcasting ? node.output() : node.input();
@@ -172,7 +172,7 @@ export function restatementOf(patch: Rewriter, node: Node, frame: Frame): Restat
 }
 
 /** Stages a node's op on other inputs, with some of its parameters changed. */
-export function restated(patch: Rewriter, node: Node, inputs: Inputs, changes: Parameters = {}): OutletId[] {
+export function restated(patch: Rewriter, node: Node, inputs: NodeInputs, changes: Parameters = {}): OutletId[] {
   const written = Object.fromEntries([...node.op.attributes].map(([name, { value }]) => [name, value as Parameter]));
   return patch.ops(opName(node.op), inputs, { ...written, ...changes }, node.outputs.length);
 }

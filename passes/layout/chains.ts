@@ -15,7 +15,7 @@ import { Weight } from "../../src/tensor/weight.ts";
 import { isStreamed } from "../fold/growth.ts";
 import { reshapeTo } from "../shapes/emit.ts";
 import { TRANSPOSE_COST } from "./savings.ts";
-import { type Dims, type Step, shapeAfter, shortest } from "./shuffle.ts";
+import { type Dims, type LayoutStep, shapeAfter, shortest } from "./shuffle.ts";
 
 /** The names of the reshapes, for a rule's `on` and for `patch.producer`. */
 export const RESHAPES = operatorsWhere(isReshape);
@@ -32,7 +32,7 @@ const MAX_COPIED = 256;
 export const withoutLeadingOnes = (shape: Dims): Dims => (shape[0] === 1 ? withoutLeadingOnes(shape.slice(1)) : shape);
 
 /** What a node does to its first input, if it only reshapes or transposes it. */
-export function stepOf(patch: Rewriter, node: Node): Step | undefined {
+export function stepOf(patch: Rewriter, node: Node): LayoutStep | undefined {
   if (!mayBeStep(node.op) || node.unsupported !== undefined) return undefined;
   const from = patch.fact(node.input()).shape;
   const { shape } = node.outputs[0].fact;
@@ -45,16 +45,16 @@ export function stepOf(patch: Rewriter, node: Node): Step | undefined {
 
 export interface Chain {
   readonly source: OutletId;
-  readonly steps: readonly Step[];
+  readonly steps: readonly LayoutStep[];
   /** The cost of the nodes between the source and the end that nothing else reads. */
   readonly freed: number;
 }
 
-export const costOfSteps = (steps: readonly Step[]): number =>
+export const costOfSteps = (steps: readonly LayoutStep[]): number =>
   steps.reduce((total, step) => total + ("perm" in step ? TRANSPOSE_COST : 1), 0);
 
 /** `steps` on `x`, and then the same value from each earlier point of the chain that makes `x`. */
-export function chainsTo(patch: Rewriter, x: OutletId, steps: readonly Step[]): Chain[] {
+export function chainsTo(patch: Rewriter, x: OutletId, steps: readonly LayoutStep[]): Chain[] {
   const chains: Chain[] = [{ source: x, steps, freed: 0 }];
   for (let isPrivate = true; chains.length < MAX_LENGTH; ) {
     const { source, steps: later, freed } = chains[chains.length - 1];
@@ -72,13 +72,13 @@ export function chainsTo(patch: Rewriter, x: OutletId, steps: readonly Step[]): 
 }
 
 /** Layers repeat, and so do their chains. This lasts as long as one rewriting of a model. */
-const searches = new WeakMap<Analysis, Map<string, readonly Step[]>>();
+const searches = new WeakMap<Analysis, Map<string, readonly LayoutStep[]>>();
 
-const keyOf = (step: Step) => ("perm" in step ? step.perm.join() : `[${step.shape.map(D.keyOf).join()}]`);
+const keyOf = (step: LayoutStep) => ("perm" in step ? step.perm.join() : `[${step.shape.map(D.keyOf).join()}]`);
 
-export function shortened(patch: Rewriter, from: Dims, steps: readonly Step[]): readonly Step[] {
+export function shortened(patch: Rewriter, from: Dims, steps: readonly LayoutStep[]): readonly LayoutStep[] {
   if (steps.every((step) => "shape" in step)) return shortest(from, steps);
-  const found = searches.get(patch.sweep.analysis) ?? new Map<string, readonly Step[]>();
+  const found = searches.get(patch.sweep.analysis) ?? new Map<string, readonly LayoutStep[]>();
   const key = steps.reduce((text, step) => `${text} ${keyOf(step)}`, keyOf({ shape: from }));
   const earlier = found.get(key);
   if (earlier) return earlier;
@@ -88,7 +88,7 @@ export function shortened(patch: Rewriter, from: Dims, steps: readonly Step[]): 
 }
 
 /** The ways to do `steps` on `x`, each as short as can be, from the cheapest. Of two alike, the longer reach wins. */
-export const plansFor = (patch: Rewriter, x: OutletId, steps: readonly Step[]): Chain[] =>
+export const plansFor = (patch: Rewriter, x: OutletId, steps: readonly LayoutStep[]): Chain[] =>
   chainsTo(patch, x, steps)
     .map(({ source, steps, freed }) => ({ source, steps: shortened(patch, patch.shape(source), steps), freed }))
     .reverse()
@@ -96,7 +96,7 @@ export const plansFor = (patch: Rewriter, x: OutletId, steps: readonly Step[]): 
 
 export const netCost = ({ steps, freed }: Chain): number => costOfSteps(steps) - freed;
 
-function rearrangedWeight(weight: Weight, steps: readonly Step[]): Weight {
+function rearrangedWeight(weight: Weight, steps: readonly LayoutStep[]): Weight {
   return Weight.ofRecipe(weight.dtype, concrete(shapeAfter(weight.shape, steps)), () =>
     steps.reduce<Tensor>(
       (x, step) => ("perm" in step ? x.transpose(step.perm) : x.reshape(concrete(step.shape))),
@@ -119,7 +119,7 @@ function staged(patch: Rewriter, { source, steps }: Chain): OutletId {
 }
 
 /** Stages `steps` on `x`, as one with the layout ops that make `x`. A constant is rearranged at no cost. */
-export function rearranged(patch: Rewriter, x: OutletId, steps: readonly Step[]): OutletId {
+export function rearranged(patch: Rewriter, x: OutletId, steps: readonly LayoutStep[]): OutletId {
   let result: OutletId | undefined;
   for (const plan of plansFor(patch, x, steps)) result ??= ifDetermined(() => staged(patch, plan));
   return known(result);

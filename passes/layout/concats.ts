@@ -7,7 +7,7 @@ import { concatAxis } from "../../src/ops/layout/joins.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
-import { endOf, type Part, partOf, sliced, suitsGather } from "./parts.ts";
+import { type AxisPart, endOf, partOf, sliced, suitsGather } from "./parts.ts";
 import { ifCheaper } from "./savings.ts";
 
 const joined = (patch: Rewriter, inputs: readonly OutletId[], axis: number) =>
@@ -48,7 +48,7 @@ export const mergeConcats = rule({
 });
 
 /** The part of an axis that a value is, if it still has that axis. */
-function partAlong(patch: Rewriter, value: OutletId, axis: number): Part | undefined {
+function partAlong(patch: Rewriter, value: OutletId, axis: number): AxisPart | undefined {
   const part = partOf(patch, value);
   const keepsAxis = part && patch.fact(value).shape?.length === patch.shape(part.source).length;
   return keepsAxis && part.axis === axis ? part : undefined;
@@ -61,7 +61,7 @@ export const joinParts = rule({
   on: ["Concat"],
   rewrite(node, patch) {
     const axis = axisOf(patch, node);
-    const runs: { inputs: OutletId[]; part?: Part }[] = [];
+    const runs: { inputs: OutletId[]; part?: AxisPart }[] = [];
     for (const input of node.sources()) {
       const [run, part] = [runs.at(-1), partAlong(patch, input, axis)];
       if (part && run?.part?.source === part.source && D.equals(endOf(run.part), part.start)) {
@@ -94,7 +94,7 @@ export const gatherParts = rule({
 });
 
 /** A part of a Concat's result in terms of its inputs: several whole ones, or a part of one. */
-function fromInputs(patch: Rewriter, concat: Node, part: Part): OutletId | undefined {
+function fromInputs(patch: Rewriter, concat: Node, part: AxisPart): OutletId | undefined {
   const [{ axis, start }, end, inputs] = [part, endOf(part), concat.sources()];
   // An empty input may differ from the result on its other axes too.
   const across = (value: OutletId) => patch.shape(value).with(axis, 0);

@@ -12,7 +12,7 @@ import { rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { dimsTensor, reshapeTo } from "../shapes/emit.ts";
 import { RESHAPES } from "./chains.ts";
-import { endOf, type Part, sliced } from "./parts.ts";
+import { type AxisPart, endOf, sliced } from "./parts.ts";
 import { rampOf, withoutOnes } from "./ramps.ts";
 import { ifCheaper } from "./savings.ts";
 import { type Dims, permuted } from "./shuffle.ts";
@@ -37,10 +37,10 @@ function flatCorner(patch: Rewriter, node: Node): Corner | undefined {
 }
 
 /** What a block takes of an axis. */
-type Span = Omit<Part, "source">;
+type BlockSpan = Omit<AxisPart, "source">;
 
 /** The block of the leading axes that the indices stack(i, j) of a GatherND or ScatterND walk, in order. */
-function stackedBlock(patch: Rewriter, node: Node): Span[] | undefined {
+function stackedBlock(patch: Rewriter, node: Node): BlockSpan[] | undefined {
   const stack = patch.producer(node, 1, "Concat");
   if (!stack) return undefined;
   const shape = patch.shape(stack.output());
@@ -85,7 +85,12 @@ export const sliceGrid = rule({
 });
 
 /** `source`, with `block` in the place of these spans. */
-function withBlock(patch: Rewriter, source: OutletId, [span, ...others]: readonly Span[], block: OutletId): OutletId {
+function withBlock(
+  patch: Rewriter,
+  source: OutletId,
+  [span, ...others]: readonly BlockSpan[],
+  block: OutletId,
+): OutletId {
   if (!span) return block;
   const [{ axis, start }, end] = [span, endOf(span)];
   const take = (from: D.Dim, to: D.Dim) => known(sliced(patch, { source, axis, start: from, count: D.sub(to, from) }));
@@ -106,7 +111,7 @@ export const assignBlock = rule({
     const spans = known(stackedBlock(patch, node)).map((span) =>
       D.knownAtMost(span.start, -1) ? { ...span, start: D.add(span.start, shape[span.axis]) } : span,
     );
-    const isInside = (span: Span) => D.knownAtMost(0, span.start) && D.knownAtMost(endOf(span), shape[span.axis]);
+    const isInside = (span: BlockSpan) => D.knownAtMost(0, span.start) && D.knownAtMost(endOf(span), shape[span.axis]);
     if (!spans.every(isInside)) return;
     const extents = shape.map((size, axis) => spans[axis]?.count ?? size);
     const result = withBlock(patch, node.input(), spans, known(reshapeTo(patch, node.input(2), extents)));

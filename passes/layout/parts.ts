@@ -10,7 +10,7 @@ import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import type { Dims } from "./shuffle.ts";
 
 /** Entries of an axis of `source` that follow each other. A Gather of a scalar index also drops the axis. */
-export interface Part {
+export interface AxisPart {
   readonly source: OutletId;
   readonly axis: number;
   readonly start: D.Dim;
@@ -21,7 +21,7 @@ export interface Part {
 export const isWhole = ({ axis, count, step }: SliceRange, shape: Dims): boolean =>
   D.equals(count, shape[axis]) && (count === 1 || D.knownAtMost(1, step));
 
-function rangeOf(patch: Rewriter, outlet: OutletId): Omit<Part, "source"> | undefined {
+function rangeOf(patch: Rewriter, outlet: OutletId): Omit<AxisPart, "source"> | undefined {
   const node = patch.node(outlet.node);
   const [op, shape] = [patch.read(node), patch.shape(node.input())];
   if (isOp(node.op, "Split")) {
@@ -38,17 +38,17 @@ function rangeOf(patch: Rewriter, outlet: OutletId): Omit<Part, "source"> | unde
   return { axis, start: index < 0 ? D.add(shape[axis], index) : index, count: 1 };
 }
 
-export function partOf(patch: Rewriter, outlet: OutletId): Part | undefined {
+export function partOf(patch: Rewriter, outlet: OutletId): AxisPart | undefined {
   const node = patch.node(outlet.node);
   if (!isOp(node.op, "Split", "Slice", "Gather") || node.unsupported !== undefined) return undefined;
   const range = ifDetermined(() => rangeOf(patch, outlet));
   return range && ![range.start, range.count].some(isOpen) ? { ...range, source: node.input() } : undefined;
 }
 
-export const endOf = ({ start, count }: Pick<Part, "start" | "count">): D.Dim => D.add(start, count);
+export const endOf = ({ start, count }: Pick<AxisPart, "start" | "count">): D.Dim => D.add(start, count);
 
 /** Stages a part, if it is the whole source or its bounds are a fixed way from the ends of the axis. */
-export function sliced(patch: Rewriter, part: Part): OutletId | undefined {
+export function sliced(patch: Rewriter, part: AxisPart): OutletId | undefined {
   const { source, axis, start } = part;
   const [size, end] = [patch.shape(source)[axis], endOf(part)];
   if (start === 0 && D.equals(end, size)) return source;

@@ -14,9 +14,9 @@ import { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { isQuantisation, type Restatement, restated, restatementOf } from "./axes.ts";
 import { chainsTo, costOfSteps, RESHAPES, rearranged, shortened, stepOf, withoutLeadingOnes } from "./chains.ts";
-import { type Frame, reshapedFrame, transposedFrame } from "./frames.ts";
+import { type LayoutFrame, reshapedFrame, transposedFrame } from "./frames.ts";
 import { ifCheaper, readersOf } from "./savings.ts";
-import { type Dims, inverse, type Step, shapeAfter, shuffleOf } from "./shuffle.ts";
+import { type Dims, inverse, type LayoutStep, shapeAfter, shuffleOf } from "./shuffle.ts";
 
 /** Bounds the work for each node. Larger regions move a part at a time. */
 const MAX_NODES = 256;
@@ -24,14 +24,14 @@ const MAX_NODES = 256;
 type Region = Map<Node, Restatement>;
 
 /** Which way a region grows from its seed: to the ops that read it, to those that make it, or both. */
-type Reach = "readers" | "makers" | "both";
+type GrowthDirection = "readers" | "makers" | "both";
 
 const padded = (shape: Dims, rank: number): Dims =>
   shape.length === rank ? shape : [...new Array<number>(rank - shape.length).fill(1), ...shape];
 
 const operandsOf = (node: Node, { slots = [0] }: Restatement) => slots.flatMap((slot) => node.inputs[slot] ?? []);
 
-function grow(patch: Rewriter, seed: OutletId, frame: Frame, reach: Reach): Region {
+function grow(patch: Rewriter, seed: OutletId, frame: LayoutFrame, reach: GrowthDirection): Region {
   const region: Region = new Map();
   const values = new Set([seed]);
   const fits = (value: OutletId) => {
@@ -59,11 +59,11 @@ function grow(patch: Rewriter, seed: OutletId, frame: Frame, reach: Reach): Regi
 }
 
 /** What a layout op saves by going. A computed target may take any number of nodes with it. */
-const worthOf = (patch: Rewriter, node: Node, step: Step) =>
+const worthOf = (patch: Rewriter, node: Node, step: LayoutStep) =>
   node.inputs[1] && !patch.constantAt(node.input(1)) ? Number.POSITIVE_INFINITY : costOfSteps([step]);
 
 /** The most that is saved where a value enters the frame, if the layout ops that make it all go. */
-function gainOnEntering(patch: Rewriter, value: OutletId, frame: Frame): number {
+function gainOnEntering(patch: Rewriter, value: OutletId, frame: LayoutFrame): number {
   const shape = patch.shape(value);
   const full = padded(shape, frame.rank);
   let [best, freed] = [shape.length < frame.rank ? 0 : Number.NEGATIVE_INFINITY, 0];
@@ -78,10 +78,10 @@ function gainOnEntering(patch: Rewriter, value: OutletId, frame: Frame): number 
 }
 
 /** The same where a result leaves the frame, for its readers outside the region. */
-function gainOnLeaving(patch: Rewriter, value: OutletId, region: Region, frame: Frame): number {
+function gainOnLeaving(patch: Rewriter, value: OutletId, region: Region, frame: LayoutFrame): number {
   const shape = patch.shape(value);
   const [framed, back] = [shapeAfter(shape, [known(frame.enter(shape))]), frame.leave(shape, [])];
-  const costOf = (...steps: Step[]) => costOfSteps(shortened(patch, framed, steps));
+  const costOf = (...steps: LayoutStep[]) => costOfSteps(shortened(patch, framed, steps));
   let [gain, isNeeded] = [0, patch.model.isOutput(value)];
   for (const reader of readersOf(patch, value)) {
     const step = stepOf(patch, reader);
@@ -92,7 +92,7 @@ function gainOnLeaving(patch: Rewriter, value: OutletId, region: Region, frame: 
 }
 
 /** Whether moving could pay. Most regions cannot, and this tells so without staging them. */
-function isPromising(patch: Rewriter, region: Region, frame: Frame): boolean {
+function isPromising(patch: Rewriter, region: Region, frame: LayoutFrame): boolean {
   if ([...region.values()].some(({ dropped }) => dropped?.length)) return true;
   const operands = new Set([...region].flatMap(([node, restatement]) => operandsOf(node, restatement)));
   const entering = [...operands].filter((value) => !region.has(patch.node(value.node)));
@@ -104,7 +104,7 @@ function isPromising(patch: Rewriter, region: Region, frame: Frame): boolean {
   return gains.reduce((total, gain) => total + gain, 0) > 0;
 }
 
-function move(patch: Rewriter, region: Region, frame: Frame): Rewriter | undefined {
+function move(patch: Rewriter, region: Region, frame: LayoutFrame): Rewriter | undefined {
   const inFrame = new Map<OutletId, OutletId>();
   const done = new Map<Node, OutletId[]>();
   const isNewOp = (value: OutletId) => value.node >= patch.model.nextId && stepOf(patch, patch.node(value.node));
@@ -155,13 +155,13 @@ function move(patch: Rewriter, region: Region, frame: Frame): Rewriter | undefin
 }
 
 /** Whether an operand of lower rank serves in the frame as it is. */
-function broadcastsAlike(shape: Dims, steps: readonly Step[]): boolean {
+function broadcastsAlike(shape: Dims, steps: readonly LayoutStep[]): boolean {
   const [own, framed] = [shape, shapeAfter(shape, steps)].map(withoutLeadingOnes);
   return D.sameDims(own, framed) && (shuffleOf(shape, steps)?.order.length ?? 2) < 2;
 }
 
 /** Tries the regions on both sides of a layout op, each in the frame of the other side. */
-function moveRegion(node: Node, { sweep }: Rewriter, after?: Frame, before?: Frame): Rewriter | undefined {
+function moveRegion(node: Node, { sweep }: Rewriter, after?: LayoutFrame, before?: LayoutFrame): Rewriter | undefined {
   const trials = [
     [node.output(), after, "both"],
     [node.input(), before, "both"],

@@ -7,7 +7,7 @@ import { range } from "../../src/tensor/shape.ts";
 
 export type Dims = readonly D.Dim[];
 
-export type Step = { readonly shape: Dims } | { readonly perm: readonly number[] };
+export type LayoutStep = { readonly shape: Dims } | { readonly perm: readonly number[] };
 
 /** The result's atom `i` is `atoms[order[i]]`. No atom is 1, and no two are neighbours on both sides. */
 export interface Shuffle {
@@ -21,7 +21,7 @@ export const inverse = (perm: readonly number[]): number[] => range(perm.length)
 
 const isRising = (perm: readonly number[]) => perm.every((axis, index) => axis === index);
 
-export const shapeAfter = (shape: Dims, steps: readonly Step[]): Dims =>
+export const shapeAfter = (shape: Dims, steps: readonly LayoutStep[]): Dims =>
   steps.reduce((from, step) => ("perm" in step ? permuted(from, step.perm) : step.shape), shape);
 
 /** A factor that lies within `left[l]` and within `right[r]`. */
@@ -70,7 +70,7 @@ function coalesced(factors: readonly { size: D.Dim; place: number }[]): Shuffle 
 }
 
 /** What a chain does to a tensor of this shape. Undefined where a transpose cuts across the atoms. */
-export function shuffleOf(from: Dims, steps: readonly Step[]): Shuffle | undefined {
+export function shuffleOf(from: Dims, steps: readonly LayoutStep[]): Shuffle | undefined {
   let shuffle: Shuffle = { atoms: [D.product(from)], order: [0] };
   let shape = from;
   for (const step of steps) {
@@ -104,13 +104,13 @@ function permFor({ atoms, order }: Shuffle, from: Dims, to: Dims): number[] | un
 }
 
 /** Leaves out the steps that change nothing. */
-const needed = (from: Dims, steps: readonly Step[]) =>
+const needed = (from: Dims, steps: readonly LayoutStep[]) =>
   steps.filter((step, index) =>
     "perm" in step ? !isRising(step.perm) : !D.sameDims(step.shape, shapeAfter(from, steps.slice(0, index))),
   );
 
 /** The fewest steps that do what these do. Of two, the reshape comes first, where it can join what made the source. */
-export function shortest(from: Dims, steps: readonly Step[]): Step[] {
+export function shortest(from: Dims, steps: readonly LayoutStep[]): LayoutStep[] {
   if (steps.every((step) => "shape" in step)) return needed(from, steps.slice(-1));
   const [shuffle, to] = [shuffleOf(from, steps), shapeAfter(from, steps)];
   if (!shuffle) return needed(from, steps);
@@ -118,7 +118,7 @@ export function shortest(from: Dims, steps: readonly Step[]): Step[] {
   if (order.length < 2) return needed(from, [{ shape: to }]);
   const first = permFor(shuffle, from, to);
   const undoing = permFor({ atoms: permuted(atoms, order), order: inverse(order) }, to, from);
-  const plans: (Step[] | undefined)[] = [
+  const plans: (LayoutStep[] | undefined)[] = [
     undoing && [{ shape: permuted(to, undoing) }, { perm: inverse(undoing) }],
     first && [{ perm: first }, { shape: to }],
     [...steps],

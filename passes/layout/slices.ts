@@ -38,15 +38,15 @@ export const skipCopy = rule({
 });
 
 /** A Slice along one axis, as it is written. */
-interface Bounds {
+interface SliceBounds {
   readonly start: number;
   readonly end: number;
   readonly step: number;
 }
 
 /** By axis. Where the sizes allow, the bounds count from the front. */
-function boundsOf(op: OpContext): Map<number, Bounds> {
-  const bounds = new Map<number, Bounds>();
+function boundsOf(op: OpContext): Map<number, SliceBounds> {
+  const bounds = new Map<number, SliceBounds>();
   for (const [index, range] of sliceRanges(op).entries()) {
     if (isWhole(range, op.shape(0))) continue;
     const { axis, start, count, step } = range;
@@ -61,7 +61,7 @@ function boundsOf(op: OpContext): Map<number, Bounds> {
 }
 
 /** Undefined unless both walk forwards from the front. */
-function composed(inner: Bounds, outer: Bounds): Bounds | undefined {
+function composed(inner: SliceBounds, outer: SliceBounds): SliceBounds | undefined {
   if ([inner, outer].flatMap(Object.values).some((value) => value < 0)) return undefined;
   const place = (index: number) => Math.min(inner.start + index * inner.step, inner.end);
   return { start: place(outer.start), end: place(outer.end), step: Math.min(inner.step * outer.step, D.MAX_SIZE) };

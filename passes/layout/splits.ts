@@ -12,16 +12,16 @@ import { rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { dimsTensor } from "../shapes/emit.ts";
 import { netCost, plansFor, rearranged } from "./chains.ts";
-import { endOf, type Part, partOf } from "./parts.ts";
+import { type AxisPart, endOf, partOf } from "./parts.ts";
 import { ifCheaper, readersOf } from "./savings.ts";
-import { type Dims, permuted, type Step } from "./shuffle.ts";
+import { type Dims, type LayoutStep, permuted } from "./shuffle.ts";
 
-interface Branch extends Part {
+interface SplitBranch extends AxisPart {
   readonly value: OutletId;
 }
 
 /** A node's parts and those of its siblings, in order, if they fill an axis. */
-function branchesOf(patch: Rewriter, node: Node): Branch[] | undefined {
+function branchesOf(patch: Rewriter, node: Node): SplitBranch[] | undefined {
   const first = partOf(patch, node.output());
   // Parts of a shape are for the rules on shape programs.
   if (first?.start !== 0 || patch.fact(first.source).values || patch.constantAt(first.source)) return undefined;
@@ -77,7 +77,7 @@ function reshaped(patch: Rewriter, value: OutletId): OutletId {
 }
 
 /** The ways to lay out the source so that the branches, in these shapes, lie side by side along an axis. */
-function layoutsFor(from: Dims, branches: readonly Branch[], shapes: readonly Dims[]) {
+function layoutsFor(from: Dims, branches: readonly SplitBranch[], shapes: readonly Dims[]) {
   const [{ axis }, [first]] = [branches[0], shapes];
   // An axis of which each branch takes one entry may stand anywhere.
   const places = branches.every(({ count }) => count === 1) ? range(from.length) : [axis];
@@ -91,7 +91,7 @@ function layoutsFor(from: Dims, branches: readonly Branch[], shapes: readonly Di
         shape.length === first.length &&
         D.equals(D.product(shape.slice(along)), D.mul(branches[slot].count, inner));
       if (!D.equals(D.product(first.slice(0, along)), outer) || !shapes.every(liesAlong)) return [];
-      const steps: Step[] = [{ perm }, { shape: first.with(along, D.sum(shapes.map((shape) => shape[along]))) }];
+      const steps: LayoutStep[] = [{ perm }, { shape: first.with(along, D.sum(shapes.map((shape) => shape[along]))) }];
       return [{ along, steps, isFixed: typeof first[along] === "number" }];
     });
   });

@@ -11,10 +11,10 @@ import { Tensor } from "../../src/tensor/tensor.ts";
 import { reshapeTo } from "./emit.ts";
 import { positivity } from "./positive.ts";
 import { contentsOf } from "./stock.ts";
-import { type Target, targetsFor } from "./targets.ts";
+import { type ReshapeTarget, targetsFor } from "./targets.ts";
 
 /** Expand broadcasts, so a size that the input has already may be 1, and leading 1s may go. */
-function expandTargets(node: Node, patch: Rewriter, entries: readonly D.Dim[]): Target[] {
+function expandTargets(node: Node, patch: Rewriter, entries: readonly D.Dim[]): ReshapeTarget[] {
   const [from, to] = [patch.shape(node.input()), patch.shape(node.output())];
   const added = to.length - from.length;
   const missing = to.length - entries.length;
@@ -25,7 +25,7 @@ function expandTargets(node: Node, patch: Rewriter, entries: readonly D.Dim[]): 
 }
 
 /** What else could stand as the computed second input of a Reshape or an Expand. */
-export function otherTargets(node: Node, patch: Rewriter): Target[] {
+export function otherTargets(node: Node, patch: Rewriter): ReshapeTarget[] {
   const entries = node.inputs[1] && contentsOf(patch.fact(node.inputs[1]))?.dims;
   if (!entries) return [];
   if (isOp(node.op, "Expand")) return ifDetermined(() => expandTargets(node, patch, entries)) ?? [];

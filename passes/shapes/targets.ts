@@ -6,7 +6,7 @@ import { positivity } from "./positive.ts";
 
 type Dims = readonly D.Dim[];
 
-export interface Target {
+export interface ReshapeTarget {
   readonly entries: Dims;
   readonly allowzero?: 1;
 }
@@ -17,7 +17,7 @@ const FIRST_WITH_ALLOWZERO = 14;
  * The targets that turn `from` into `to` at every size, those that most Reshapes could share first. `trusted` is a
  * target that the model already applies to `from`, without `allowzero`.
  */
-export function targetsFor(patch: Rewriter, from: Dims | undefined, to: Dims, trusted: Dims = []): Target[] {
+export function targetsFor(patch: Rewriter, from: Dims | undefined, to: Dims, trusted: Dims = []): ReshapeTarget[] {
   const isPositive = positivity(patch);
   const agree = (dims: Dims | undefined, axis: number) => dims?.[axis] !== undefined && D.equals(dims[axis], to[axis]);
   /** An entry that comes to 0 copies, which is right only if the input's size is then 0 too. */
@@ -38,7 +38,7 @@ export function targetsFor(patch: Rewriter, from: Dims | undefined, to: Dims, tr
   const copied = to.map((dim, axis) => (!isFixed(axis) && agree(from, axis) ? 0 : dim));
   const hasAllowzero = (patch.model.opsets.get("") ?? 0) >= FIRST_WITH_ALLOWZERO;
   return (D.sameDims(to, copied) ? [to] : [to, copied]).flatMap((dims) =>
-    choices.flatMap((rest): Target[] => {
+    choices.flatMap((rest): ReshapeTarget[] => {
       const entries = rest === undefined ? dims : dims.with(rest, -1);
       if (entries.every(isSafe)) return [{ entries }];
       return hasAllowzero && dims === to ? [{ entries, allowzero: 1 }] : [];
@@ -47,7 +47,7 @@ export function targetsFor(patch: Rewriter, from: Dims | undefined, to: Dims, tr
 }
 
 /** The target that needs no computing, if there is one. It has a -1 only if it must. */
-export function constantTarget(targets: readonly Target[]): Target | undefined {
+export function constantTarget(targets: readonly ReshapeTarget[]): ReshapeTarget | undefined {
   const constants = targets.filter(({ entries }) => D.isStatic(entries));
   return constants.find(({ entries }) => !entries.includes(-1)) ?? constants[0];
 }

@@ -10,7 +10,7 @@ import type { Parameter, Parameters, Term } from "../../src/ops/definition.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
 import { signatureAt } from "../../src/ops/spell.ts";
 
-type Inputs = readonly (OutletId | undefined)[];
+type RestatedInputs = readonly (OutletId | undefined)[];
 
 /** A node that is being rewritten. */
 interface Old {
@@ -18,7 +18,7 @@ interface Old {
   readonly graph: Builder;
   /** The opset to write in. */
   readonly version: number;
-  readonly inputs: Inputs;
+  readonly inputs: RestatedInputs;
   /** The attributes, with the defaults that have changed since. */
   readonly parameters: Parameters;
   /** The same op in the new opset, with these parameters changed. */
@@ -140,7 +140,7 @@ const REMOVED_IN = new Map([
 /** Attributes that never changed a result, and have gone. */
 const HINTS = { consumed_inputs: undefined, broadcast: undefined, output_sequence: undefined };
 
-function rewrite(node: Node, graph: Builder, version: number, inputs: Inputs): readonly OutletId[] | undefined {
+function rewrite(node: Node, graph: Builder, version: number, inputs: RestatedInputs): readonly OutletId[] | undefined {
   const factOf = (outlet: OutletId) => graph.fact(present(inputs[node.inputs.indexOf(outlet)]));
   const applied = applicationOf(node, factOf) ?? refuse("tgc does not know this operator");
   const from = node.op.version;

@@ -85,7 +85,7 @@ function primitiveFlops(definition: Definition, op: InferContext, outputs: reado
   return steps.length === 0 ? 0 : D.product([steps.length, ...known(outputs[0].shape)]);
 }
 
-type Work = Pick<NodeCost, "flops" | "innerBytes">;
+type NodeWork = Pick<NodeCost, "flops" | "innerBytes">;
 
 class Meter {
   constructor(private readonly analysis: Analysis) {}
@@ -137,7 +137,7 @@ class Meter {
     }
   }
 
-  private work(model: Model, node: Node): Work {
+  private work(model: Model, node: Node): NodeWork {
     const factOf = (outlet: OutletId) => model.fact(outlet);
     const [definition, applied] = [definitionOf(node.op), applicationOf(node, factOf)];
     if (node.unsupported !== undefined) return { flops: UNKNOWN, innerBytes: UNKNOWN };
@@ -153,7 +153,7 @@ class Meter {
     return { flops: figure(() => primitiveFlops(definition, op, outputs)), innerBytes: NOTHING };
   }
 
-  private bodies({ op }: Node, runsOf: (body: Model) => D.Dim | undefined): Work {
+  private bodies({ op }: Node, runsOf: (body: Model) => D.Dim | undefined): NodeWork {
     const parts = bodiesOf(op)
       .filter(({ contradiction }) => contradiction === undefined)
       .map((body) => ({ runs: figure(() => runsOf(body)), ...this.graph(body, true) }));

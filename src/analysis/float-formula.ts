@@ -5,7 +5,7 @@ import { heldIn, whole } from "../ops/ratios.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import type { Formula } from "../tensor/formula.ts";
 
-type Step = (a: Ratio, b: Ratio) => Ratio | undefined;
+type RatioOperation = (a: Ratio, b: Ratio) => Ratio | undefined;
 
 const MAX_EXPONENT = 4;
 
@@ -30,11 +30,11 @@ function fraction(top: D.Dim, bottom: D.Dim, preconditions: readonly Preconditio
 
 /** Brings both to one bottom, and combines the tops. */
 const aligned =
-  (combine: (a: D.Dim, b: D.Dim) => D.Dim, isTest = false): Step =>
+  (combine: (a: D.Dim, b: D.Dim) => D.Dim, isTest = false): RatioOperation =>
   (a, b) =>
     fraction(combine(D.mul(a.top, b.bottom), D.mul(b.top, a.bottom)), isTest ? 1 : D.mul(a.bottom, b.bottom));
 
-const divide: Step = (a, b) => {
+const divide: RatioOperation = (a, b) => {
   if (b.top === 0) return undefined;
   const sign = typeof b.top === "number" ? Math.sign(b.top) : 1;
   if (typeof b.top !== "number" && !D.knownAtMost(0, b.top)) return undefined;
@@ -55,7 +55,7 @@ function squareRoot({ top, bottom }: Ratio): Ratio | undefined {
   return root === undefined ? undefined : whole(root);
 }
 
-const ON_EXACT: Partial<Record<Formula["op"], Step>> = {
+const ON_EXACT: Partial<Record<Formula["op"], RatioOperation>> = {
   add: aligned(D.add),
   sub: aligned(D.sub),
   min: aligned(D.min),
@@ -73,7 +73,7 @@ const ON_EXACT: Partial<Record<Formula["op"], Step>> = {
   },
 };
 
-const ON_ROUNDED: Partial<Record<Formula["op"], Step>> = {
+const ON_ROUNDED: Partial<Record<Formula["op"], RatioOperation>> = {
   neg: (a) => ({ ...a, top: D.neg(a.top) }),
   abs: (a) => ({ ...a, top: D.max(a.top, D.neg(a.top)) }),
   floor: (a) => whole(D.floorDiv(a.top, a.bottom)),

@@ -28,7 +28,7 @@ function shapeSlots({ op }: Node): number[] {
   return signature ? names.map((name) => inputNamed(signature, name)) : [];
 }
 
-class Search {
+class ShapeOperandSearch {
   readonly found: ShapeOperand[] = [];
   private readonly summaries = new Map<LocalFunction, Needs | undefined>();
 
@@ -83,7 +83,7 @@ class Search {
 
 /** Those of the main graph, its bodies and the functions that they call. It needs no facts. */
 export function shapeOperands(model: Model): ShapeOperand[] {
-  const search = new Search(model.functions);
+  const search = new ShapeOperandSearch(model.functions);
   search.graph(model);
   return search.found;
 }

@@ -107,7 +107,7 @@ function asConditions(size: D.Dim, { least, most, pattern }: Allowed): NodeCondi
 }
 
 /** Conditions on one size, and what they come to. */
-class Subject {
+class ConstrainedSize {
   readonly conditions: NodeCondition[] = [];
   allowed: Allowed = {};
 
@@ -131,16 +131,16 @@ class Subject {
 
 export class SizeLimits {
   /** By the key of the symbol. */
-  private readonly axes = new Map<string, Subject>();
+  private readonly axes = new Map<string, ConstrainedSize>();
   /** By the key of the sum. */
-  private readonly sums = new Map<string, Subject>();
+  private readonly sums = new Map<string, ConstrainedSize>();
   /** The conditions that no limit on a single size expresses. */
   private readonly relations: NodeCondition[] = [];
 
   /** `symbols` sets the order in which limits are listed. */
   constructor(symbols: readonly D.DimSymbol[], conditions: readonly NodeCondition[]) {
     for (const { key, name } of [...symbols, ...conditions.flatMap(symbolsIn)]) {
-      if (!this.axes.has(key)) this.axes.set(key, new Subject(D.symbol(name), key));
+      if (!this.axes.has(key)) this.axes.set(key, new ConstrainedSize(D.symbol(name), key));
     }
     const joint: NodeCondition[] = [];
     for (const condition of conditions) {
@@ -191,13 +191,13 @@ export class SizeLimits {
     return axis && formOf(axis.allowed);
   }
 
-  private sumOf(sum: D.Dim): Subject {
-    const subject = this.sums.get(D.keyOf(sum)) ?? new Subject(sum, D.symbolsOf(TOTAL)[0].key);
+  private sumOf(sum: D.Dim): ConstrainedSize {
+    const subject = this.sums.get(D.keyOf(sum)) ?? new ConstrainedSize(sum, D.symbolsOf(TOTAL)[0].key);
     this.sums.set(D.keyOf(sum), subject);
     return subject;
   }
 
-  private keepUnexplained(subject: Subject, original: (condition: NodeCondition) => NodeCondition): void {
+  private keepUnexplained(subject: ConstrainedSize, original: (condition: NodeCondition) => NodeCondition): void {
     if (subject.conditions.length === 0) return;
     const unexplained = subject.unexplained();
     this.relations.push(...subject.conditions.filter((condition) => unexplained.has(condition)).map(original));

@@ -6,7 +6,7 @@ import type { CompileOptions } from "../runtime/options.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { evaluate } from "./evaluate.ts";
-import { Expression, type Step } from "./expression.ts";
+import { Expression, type OpCall } from "./expression.ts";
 import type { Feed } from "./feed.ts";
 
 /** The class of every value. It stands apart from `Expression`, which evaluation itself imports. */
@@ -19,16 +19,16 @@ export class EvaluableExpression extends Expression {
 let steps = 0;
 
 /** A step with one output and no inputs. */
-export function sourceStep(op: Op, name = `constant_${steps}`): Step {
+export function sourceStep(op: Op, name = `constant_${steps}`): OpCall {
   return { id: steps++, name, op, inputs: [], captures: [], outputNames: [name], outputs: [] };
 }
 
 /** Applies an op and infers its facts, which throws on a mistake. `produced` says which outputs there are. */
 export function applyOp(
   op: Op,
-  inputs: Step["inputs"],
+  inputs: OpCall["inputs"],
   produced: readonly boolean[],
-  captures: Step["captures"] = [],
+  captures: OpCall["captures"] = [],
 ): Expression[] {
   const name = `${op.type}_${steps}`;
   const outputNames = produced.map((is, slot) => (is ? `${name}${slot > 0 ? `_${slot}` : ""}` : undefined));

@@ -6,7 +6,7 @@ import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isStructural, mapBodies } from "../graph/op.ts";
 import BASE_OPSETS from "./base-opsets.json" with { type: "json" };
-import { ancestry, type Expression, type Step } from "./expression.ts";
+import { ancestry, type Expression, type OpCall } from "./expression.ts";
 
 export interface Assembly {
   readonly model: Model;
@@ -19,7 +19,7 @@ export interface Assembly {
 /** An analysed model with an output for each value. It has inputs for `listed`, and then for the other sources. */
 export function assemble(outputs: readonly Expression[], listed: readonly Expression[] = []): Assembly {
   const model = new Model();
-  const nodes = new Map<Step, Node>();
+  const nodes = new Map<OpCall, Node>();
   const outletOf = ({ step, slot }: Expression) => (nodes.get(step) as Node).output(slot);
   const needed = ancestry(outputs);
   const sources = [...new Set([...listed, ...needed.filter(({ step }) => isStructural(step.op, "Input"))])];

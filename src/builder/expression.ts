@@ -10,7 +10,7 @@ import type { Value } from "../tensor/value.ts";
 import type { Feed } from "./feed.ts";
 
 /** One use of an op. Its outputs share it. */
-export interface Step {
+export interface OpCall {
   readonly id: number;
   readonly name: string;
   readonly op: Op;
@@ -34,7 +34,7 @@ export abstract class Expression {
 
   /** Values come from `placeholder`, `constant`, `variable` and the operators. */
   constructor(
-    readonly step: Step,
+    readonly step: OpCall,
     readonly fact: Fact,
     readonly slot = 0,
   ) {

@@ -19,9 +19,9 @@ import { requireFit } from "./literals.ts";
 import { isOptions, type Operand } from "./operator.ts";
 import { constant, Variable } from "./sources.ts";
 
-type Named<T> = Readonly<Record<string, T>> | ReadonlyMap<string, T>;
+type NamedValues<T> = Readonly<Record<string, T>> | ReadonlyMap<string, T>;
 
-function entriesOf<T>(named: Named<T>, role: string): [string, T][] {
+function entriesOf<T>(named: NamedValues<T>, role: string): [string, T][] {
   if (named instanceof Map) return [...named];
   if (isOptions(named)) return Object.entries(named);
   throw new InputError(`give the ${role} by name, in an object or a Map`);
@@ -45,7 +45,7 @@ function outputType(name: string, fact: Fact, declared: DeclaredType | undefined
  * A model that computes the outputs, with the present contents of variables as its weights. Its inputs are `inputs`,
  * and then the other placeholders that it needs, in the order in which they were made.
  */
-export function toModel(outputs: Named<Expression>, inputs: readonly Expression[] = []): Model {
+export function toModel(outputs: NamedValues<Expression>, inputs: readonly Expression[] = []): Model {
   const named = entriesOf(outputs, "outputs");
   const values = named.map(([name, value]) => requireExpression(value, `the output ${quote(name)}`));
   if (named.length === 0 || named.some(([name]) => !name)) throw new InputError("a model needs outputs, with names");
@@ -71,7 +71,7 @@ export function toModel(outputs: Named<Expression>, inputs: readonly Expression[
 }
 
 /** The outputs of a model, by name, as values computed from these inputs. The model stays as it is. */
-export function call(callee: Model, inputs: Named<Operand>): Record<string, Expression> {
+export function call(callee: Model, inputs: NamedValues<Operand>): Record<string, Expression> {
   const model = requireModel(callee).clone();
   const operands = new Map(entriesOf(inputs, "inputs"));
   const names = model.inputs.map(({ name }) => name);

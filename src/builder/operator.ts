@@ -18,18 +18,18 @@ export type Operand = Expression | Literal;
 type Prefixes<List> = List extends [...infer Head, unknown] ? List | Prefixes<Head> : [];
 
 /** The options may follow any number of the optional inputs. */
-export interface Operator<Inputs extends unknown[], Optional extends unknown[], Options, Result> {
-  (...args: [...Inputs, ...Prefixes<Optional>, Options & { outputs: number }]): Expression[];
+export interface Operator<Inputs extends unknown[], Optional extends unknown[], OperatorOptions, Result> {
+  (...args: [...Inputs, ...Prefixes<Optional>, OperatorOptions & { outputs: number }]): Expression[];
   (
     ...args:
-      | [...Inputs, ...Prefixes<Optional>, Options]
-      | (object extends Options ? [...Inputs, ...Prefixes<Optional>] : never)
+      | [...Inputs, ...Prefixes<Optional>, OperatorOptions]
+      | (object extends OperatorOptions ? [...Inputs, ...Prefixes<Optional>] : never)
   ): Result;
 }
 
-type Options = Readonly<Record<string, unknown>>;
+type OperatorOptions = Readonly<Record<string, unknown>>;
 
-export const isOptions = (argument: unknown): argument is Options =>
+export const isOptions = (argument: unknown): argument is OperatorOptions =>
   typeof argument === "object" &&
   argument !== null &&
   [Object.prototype, null].includes(Object.getPrototypeOf(argument));
@@ -88,7 +88,7 @@ function outputCount({ outputs }: Signature, op: Op, inputs: readonly (Expressio
 function prepare(name: string, version: number, args: readonly unknown[]) {
   const signature = signatureAt(name, version);
   const last = args.at(-1);
-  const [operands, { outputs, ...options }]: [unknown[], Options] = isOptions(last)
+  const [operands, { outputs, ...options }]: [unknown[], OperatorOptions] = isOptions(last)
     ? [args.slice(0, -1), last]
     : [[...args], {}];
   const attributes: Record<string, Parameter> = {};

@@ -17,13 +17,13 @@ import { add, commonFactor, constantOf, mul, neg, ofTerms, product, splitBy, sub
 import { APPLY, substitute } from "./substitute.ts";
 
 /** term = value */
-interface Equation {
+interface TermEquation {
   readonly term: Term;
   readonly value: Dim;
 }
 
 /** gap = 0, solved for each of its terms, the last first. */
-const solutions = (gap: Dim): Equation[] =>
+const solutions = (gap: Dim): TermEquation[] =>
   termsOf(gap)
     .filter(({ atoms }) => atoms.length > 0)
     .map((term) => {
@@ -34,13 +34,13 @@ const solutions = (gap: Dim): Equation[] =>
     .reverse();
 
 /** The symbol that an equation defines in terms of others. */
-function definedBy({ term, value }: Equation) {
+function definedBy({ term, value }: TermEquation) {
   const symbol = asSymbol(ofTerms([term]));
   return symbolsOf(value).some(({ key }) => key === symbol?.key) ? undefined : symbol;
 }
 
 /** The atom that an equation does away with: a fresh symbol for the inputs' sizes, or an operation for less. */
-function eliminatedBy(equation: Equation): Atom | undefined {
+function eliminatedBy(equation: TermEquation): Atom | undefined {
   const { term, value } = equation;
   const left = ofTerms([term]);
   const fresh = symbolsOf(value).filter(({ kind }) => kind !== "input");
@@ -60,7 +60,7 @@ function eliminatedBy(equation: Equation): Atom | undefined {
  */
 export class Assumptions {
   /** By the key of the atom that each does away with. */
-  private readonly rules = new Map<string, Equation>();
+  private readonly rules = new Map<string, TermEquation>();
   /** By symbol key. */
   private readonly aliases = new Map<string, Dim>();
   /** The least value of a dim without a constant term, by its key. */

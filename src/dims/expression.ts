@@ -17,7 +17,7 @@ export interface DimSymbol {
 }
 
 /** `floorDiv` and `mod` have two arguments and round as Python does. The others have two or more. */
-export type Operation = "floorDiv" | "mod" | "min" | "max" | "broadcast";
+export type DimOperation = "floorDiv" | "mod" | "min" | "max" | "broadcast";
 
 /** The least and the greatest value. Each end is a safe integer or infinite. */
 export type Interval = readonly [number, number];
@@ -33,7 +33,7 @@ export interface SymbolAtom extends AtomBase {
 }
 
 export interface OperationAtom extends AtomBase {
-  readonly kind: Operation;
+  readonly kind: DimOperation;
   readonly args: readonly Dim[];
 }
 
@@ -103,7 +103,7 @@ export function asAtom(d: Dim): Atom | undefined {
 }
 
 /** An operation as it stands. The caller has simplified it. */
-export const operation = (kind: Operation, args: readonly Dim[], interval: Interval): Expression =>
+export const operation = (kind: DimOperation, args: readonly Dim[], interval: Interval): Expression =>
   ofAtom({ kind, args, interval, key: `${kind}(${args.map(keyOf).join(",")})` });
 
 /** A size of a model input. Equal names are the same symbol. */

@@ -1,10 +1,10 @@
 import { broadcast, max, min } from "./choice.ts";
 import { floorDiv, mod } from "./division.ts";
-import { type Atom, type Dim, type DimSymbol, type Operation, ofAtom, sameDims, symbolsOf } from "./expression.ts";
+import { type Atom, type Dim, type DimOperation, type DimSymbol, ofAtom, sameDims, symbolsOf } from "./expression.ts";
 import { mul, sum } from "./polynomial.ts";
 
 /** Each operation on a list of arguments, simplified. */
-export const APPLY: Record<Operation, (args: readonly Dim[]) => Dim> = {
+export const APPLY: Record<DimOperation, (args: readonly Dim[]) => Dim> = {
   floorDiv: ([a, b]) => floorDiv(a, b),
   mod: ([a, b]) => mod(a, b),
   min: (args) => min(...args),

@@ -2,20 +2,21 @@
 import { Weight } from "../tensor/weight.ts";
 
 /** A weight stands for its raw bytes, and is read only when its turn comes. */
-export type Part = Uint8Array | Weight;
+export type BytesOrWeight = Uint8Array | Weight;
 
 const CHUNK = 1 << 24;
 
-export const lengthOf = (parts: readonly Part[]): number => parts.reduce((sum, part) => sum + part.byteLength, 0);
+export const lengthOf = (parts: readonly BytesOrWeight[]): number =>
+  parts.reduce((sum, part) => sum + part.byteLength, 0);
 
-export function* chunksOf(parts: readonly Part[]): Generator<Uint8Array> {
+export function* chunksOf(parts: readonly BytesOrWeight[]): Generator<Uint8Array> {
   for (const part of parts) {
     if (part instanceof Weight) yield* part.chunks(CHUNK);
     else yield part;
   }
 }
 
-export function joinBytes(parts: readonly Part[]): Uint8Array {
+export function joinBytes(parts: readonly BytesOrWeight[]): Uint8Array {
   if (parts.length === 1 && !(parts[0] instanceof Weight)) return parts[0];
   const bytes = new Uint8Array(lengthOf(parts));
   let offset = 0;

@@ -2,8 +2,8 @@
 import { host } from "#host";
 import { InputError, InvalidModelError, quote } from "../errors.ts";
 import type { FileRanges } from "../host/host.ts";
-import type { ByteSource, Place, Weight } from "../tensor/weight.ts";
-import { lengthOf, type Part } from "./bytes.ts";
+import type { ByteSource, FilePosition, Weight } from "../tensor/weight.ts";
+import { type BytesOrWeight, lengthOf } from "./bytes.ts";
 import { identify } from "./identify.ts";
 
 /** A stretch of a data file. Without a length, it is as long as its tensor. */
@@ -56,7 +56,7 @@ export class DataFiles {
   ) {}
 
   /** Where a reference points, or where a part of the model's own bytes lies, if that is in a file. */
-  placeOf(data: Reference | Uint8Array): Place | undefined {
+  placeOf(data: Reference | Uint8Array): FilePosition | undefined {
     const { modelPath, modelBytes } = this;
     if (modelPath === undefined) return undefined;
     if (data instanceof Uint8Array) {
@@ -123,7 +123,7 @@ export const LARGE = 1024;
 
 /** The data file of a model that is being written. */
 export class DataFileWriter {
-  readonly parts: Part[] = [];
+  readonly parts: BytesOrWeight[] = [];
   private size = 0;
 
   constructor(readonly location: string) {}

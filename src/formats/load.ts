@@ -15,11 +15,11 @@ import type { FileProperties } from "./onnx/notes.ts";
 import { decode, tensorsIn } from "./onnx/wire.ts";
 import { placed } from "./within.ts";
 
-type Bytes = Uint8Array | ArrayBuffer;
+type ModelBytes = Uint8Array | ArrayBuffer;
 
 export interface LoadOptions {
   /** The contents of the model's data files, by the location that the model gives each. */
-  readonly externalData?: ReadonlyMap<string, Bytes> | Readonly<Record<string, Bytes>>;
+  readonly externalData?: ReadonlyMap<string, ModelBytes> | Readonly<Record<string, ModelBytes>>;
 }
 
 export const LOAD_OPTIONS: OptionTable<LoadOptions> = { externalData: "object" };
@@ -32,7 +32,7 @@ interface ReadOptions extends LoadOptions {
   readonly dataFolder?: string;
 }
 
-export type ModelSource = string | URL | Bytes | Blob;
+export type ModelSource = string | URL | ModelBytes | Blob;
 
 /** The tag of `ir_version`, which every writer puts first. */
 const ONNX_START = 0x08;
@@ -70,14 +70,15 @@ export const decodeFile = (bytes: Uint8Array): Proto<"Model"> =>
 
 const NOT_A_SOURCE = "expected a model's path, URL, bytes or Blob";
 
-function bytesOf(given: Bytes, complaint: string): Uint8Array {
+function bytesOf(given: ModelBytes, complaint: string): Uint8Array {
   if (ArrayBuffer.isView(given)) return new Uint8Array(given.buffer, given.byteOffset, given.byteLength);
   if (given?.byteLength === undefined) throw new InputError(complaint);
   return new Uint8Array(given);
 }
 
 function givenFiles({ externalData = {}, openFiles }: ReadOptions): Map<string, FileRanges> {
-  const entries: [string, Bytes][] = externalData instanceof Map ? [...externalData] : Object.entries(externalData);
+  const entries: [string, ModelBytes][] =
+    externalData instanceof Map ? [...externalData] : Object.entries(externalData);
   const complaint = "externalData must give a Uint8Array or an ArrayBuffer for each location";
   return new Map([
     ...(openFiles ?? []),

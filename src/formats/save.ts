@@ -4,7 +4,7 @@ import { type Model, requireModel } from "../graph/model.ts";
 import type { FileToRepeat, FileToWrite } from "../host/host.ts";
 import { checkOptions } from "../options.ts";
 import { progress } from "../progress.ts";
-import { chunksOf, joinBytes, lengthOf, type Part } from "./bytes.ts";
+import { type BytesOrWeight, chunksOf, joinBytes, lengthOf } from "./bytes.ts";
 import { DataFileWriter } from "./data-files.ts";
 import { Destination } from "./destination.ts";
 import { encodeJson } from "./json/document.ts";
@@ -23,7 +23,7 @@ export interface Saved {
 /** The model as one ONNX file, with every weight inside. */
 export const toOnnx = (model: Model): Uint8Array => joinBytes(encodeModel(requireModel(model)));
 
-function* withProgress(parts: readonly Part[]): Generator<Uint8Array> {
+function* withProgress(parts: readonly BytesOrWeight[]): Generator<Uint8Array> {
   const length = lengthOf(parts);
   let done = 0;
   for (const chunk of chunksOf(parts)) {
@@ -58,7 +58,7 @@ async function saveAsPlanned(model: Model, path: string, destination: Destinatio
   const hasData = data.parts.length > 0;
 
   const sources = origin ? [origin.path, ...origin.dataFiles] : [];
-  const modelFile = (contents: readonly Part[]): FileToWrite => ({
+  const modelFile = (contents: readonly BytesOrWeight[]): FileToWrite => ({
     path,
     chunks: withProgress(contents),
     sources,

@@ -14,7 +14,7 @@ import type { Backward } from "../ops/definition.ts";
 import { createOp } from "../ops/registry.ts";
 import { range } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { type Holder, writeSizes } from "./sizes.ts";
+import { type TensorAxis, writeSizes } from "./sizes.ts";
 
 export class BackwardBuilder extends Builder implements Backward {
   /** The node being differentiated. */
@@ -23,7 +23,7 @@ export class BackwardBuilder extends Builder implements Backward {
   readonly copies: Node[] = [];
   private readonly added: Node[] = [];
   /** For each dim, the first tensor that has it. */
-  private readonly holders = new Map<string, Holder>();
+  private readonly holders = new Map<string, TensorAxis>();
 
   constructor(model: Model, analysis: Analysis) {
     const prefix = `grad${model.nextId}`;

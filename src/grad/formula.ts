@@ -10,14 +10,15 @@ import { Tensor } from "../tensor/tensor.ts";
 type Formula = F.Formula;
 
 /** `undefined` is a change that is 0 everywhere. */
-type Change = Formula | undefined;
+type Differential = Formula | undefined;
 
 const square = (x: Formula) => F.mul(x, x);
 const apply = (primitive: F.UnaryPrimitive, x: Formula) => F.unary(primitive)(x);
-const plus = (a: Change, b: Change) => (a && b ? F.add(a, b) : (a ?? b));
-const minus = (a: Change, b: Change) => (a && b ? F.sub(a, b) : (a ?? (b && F.neg(b))));
-const times = (change: Change, factor: Formula) => change && F.mul(change, factor);
-const either = (condition: Formula, a: Change, b: Change) => (a ?? b) && F.select(condition, a ?? 0, b ?? 0);
+const plus = (a: Differential, b: Differential) => (a && b ? F.add(a, b) : (a ?? b));
+const minus = (a: Differential, b: Differential) => (a && b ? F.sub(a, b) : (a ?? (b && F.neg(b))));
+const times = (change: Differential, factor: Formula) => change && F.mul(change, factor);
+const either = (condition: Formula, a: Differential, b: Differential) =>
+  (a ?? b) && F.select(condition, a ?? 0, b ?? 0);
 const logistic = (z: Formula) => F.div(1, F.add(1, F.exp(z)));
 
 /** How y = f(x) changes when x changes by d. A primitive that is absent is constant between its steps. */
@@ -45,7 +46,7 @@ const UNARY: Partial<Record<Formula["op"], (d: Formula, x: Formula, y: Formula) 
   atanh: (d, x) => F.div(d, F.sub(1, square(x))),
 };
 
-type BinaryRule = (da: Change, db: Change, a: Formula, b: Formula, y: Formula) => Change;
+type BinaryRule = (da: Differential, db: Differential, a: Formula, b: Formula, y: Formula) => Differential;
 
 const remainder: BinaryRule = (da, db, a, b, y) => minus(da, times(db, apply("round", F.div(F.sub(a, y), b))));
 
@@ -77,9 +78,9 @@ function gateOf(part: Formula): Formula | undefined {
  * How a formula changes when one input changes by `seed`. An elementwise op's Jacobian is diagonal, so this is also
  * the gradient. Going forwards makes each `select` come last, where it hides an overflow on the side not taken.
  */
-export function derivative(formula: Formula, input: number, seed: Formula): Change {
-  const changes = new Map<Formula, Change>();
-  const changeOf = (y: Formula): Change => {
+export function derivative(formula: Formula, input: number, seed: Formula): Differential {
+  const changes = new Map<Formula, Differential>();
+  const changeOf = (y: Formula): Differential => {
     if (!isFloat(y.dtype) || y.op === "constant") return undefined;
     if (y.op === "input") return y.index === input ? F.cast(seed, y.dtype) : undefined;
     if (y.op === "select") return either(y.args[0], changes.get(y.args[1]), changes.get(y.args[2]));

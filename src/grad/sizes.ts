@@ -6,11 +6,11 @@ import type { Composer } from "../ops/definition.ts";
 import { Tensor } from "../tensor/tensor.ts";
 
 /** A tensor, and its axis that has some size. */
-export type Holder = readonly [OutletId, number];
+export type TensorAxis = readonly [OutletId, number];
 
-type Operation = (graph: Composer, a: OutletId, b: OutletId) => OutletId;
+type EmitOperation = (graph: Composer, a: OutletId, b: OutletId) => OutletId;
 
-const OPERATIONS: Record<Exclude<D.Atom["kind"], "symbol">, Operation> = {
+const OPERATIONS: Record<Exclude<D.Atom["kind"], "symbol">, EmitOperation> = {
   // Div truncates, which is right once the remainder is gone.
   floorDiv: (g, a, b) => g.op("Div", [g.op("Sub", [a, g.op("Mod", [a, b])]), b]),
   mod: (g, a, b) => g.op("Mod", [a, b]),
@@ -23,7 +23,7 @@ const OPERATIONS: Record<Exclude<D.Atom["kind"], "symbol">, Operation> = {
 export function writeSizes(
   graph: Composer,
   dims: readonly D.Dim[],
-  holderOf: (dim: D.Dim) => Holder | undefined,
+  holderOf: (dim: D.Dim) => TensorAxis | undefined,
 ): OutletId {
   const constant = (values: readonly number[]) => graph.constant(Tensor.from(values, [values.length], "int64"));
   const fold = (type: string, values: OutletId[]) => values.reduce((a, b) => graph.op(type, [a, b]));

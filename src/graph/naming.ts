@@ -65,7 +65,7 @@ interface Move {
 }
 
 /** A patch that has just been applied. */
-export interface Change {
+export interface AppliedPatch {
   readonly model: Model;
   readonly added: readonly Node[];
   /** Each node that is gone, with the names of the tensors that it read. */
@@ -85,7 +85,7 @@ const isComputing = ({ op }: Node) => !isStructural(op);
 const isPort = ({ op }: Node) => isStructural(op, "Input") || isStructural(op, "Capture");
 
 /** Pairs each new node with the removed one whose place it takes, if there is one. */
-function predecessorsOf({ model, added, removed, moves, unnamed, importance }: Change): Map<Node, Node> {
+function predecessorsOf({ model, added, removed, moves, unnamed, importance }: AppliedPatch): Map<Node, Node> {
   const pairs = new Map<Node, Node>();
   const vacant = new Set([...removed.keys()].filter(isComputing));
   const waiting = new Set(added.filter((node) => unnamed.has(node) && !unnamed.get(node) && isComputing(node)));
@@ -118,7 +118,7 @@ function predecessorsOf({ model, added, removed, moves, unnamed, importance }: C
   return pairs;
 }
 
-function nameNodes(change: Change, predecessors: ReadonlyMap<Node, Node>, book: NameBook): string {
+function nameNodes(change: AppliedPatch, predecessors: ReadonlyMap<Node, Node>, book: NameBook): string {
   const heirs = [...predecessors].sort(([a], [b]) => change.importance(b) - change.importance(a));
   const stem = heirs[0]?.[1].name || change.stem;
   for (const node of change.added.filter(isComputing)) {
@@ -139,7 +139,7 @@ function nameNodes(change: Change, predecessors: ReadonlyMap<Node, Node>, book: 
 }
 
 /** Gives each value that replaces another that one's name. Returns the outlets that got a name in this way. */
-function passOnTensorNames({ model, added, moves }: Change, book: NameBook): Set<Outlet> {
+function passOnTensorNames({ model, added, moves }: AppliedPatch, book: NameBook): Set<Outlet> {
   const isNew = new Set(added.map(({ id }) => id));
   const heirs = new Set<Outlet>();
   for (const { from, to, maker } of moves) {
@@ -160,7 +160,7 @@ function passOnTensorNames({ model, added, moves }: Change, book: NameBook): Set
   return heirs;
 }
 
-function nameTensors(change: Change, predecessors: ReadonlyMap<Node, Node>, stem: string, book: NameBook): void {
+function nameTensors(change: AppliedPatch, predecessors: ReadonlyMap<Node, Node>, stem: string, book: NameBook): void {
   const { added, removed, unnamed } = change;
   const heirs = passOnTensorNames(change, book);
   // A copy of a node of the same graph reads other inputs. Only one that comes out of a body has the same value.
@@ -188,7 +188,7 @@ function nameTensors(change: Change, predecessors: ReadonlyMap<Node, Node>, stem
   }
 }
 
-export function nameAdded(change: Change, book: NameBook): void {
+export function nameAdded(change: AppliedPatch, book: NameBook): void {
   for (const node of change.removed.keys()) for (const part of [node, ...innerNodes(node)]) book.enter(part, -1);
   for (const node of change.added) for (const part of innerNodes(node)) book.enter(part, 1);
   const predecessors = predecessorsOf(change);

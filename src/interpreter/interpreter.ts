@@ -15,7 +15,7 @@ import { definitionOf, signatureOf } from "../ops/registry.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import { driveBodies } from "./bodies.ts";
 
-type Values = readonly (Value | undefined)[];
+type SlotValues = readonly (Value | undefined)[];
 
 /** Sees each value of the top-level graph as it is computed. */
 export type Observer = (outlet: OutletId, value: Value) => void;
@@ -28,7 +28,7 @@ interface NodeOrder {
 
 const producedBy = ({ outputs }: Node) => outputs.map(({ name }) => name !== undefined);
 
-const located = (error: unknown, model: Model, node: Node, inputs: Values) =>
+const located = (error: unknown, model: Model, node: Node, inputs: SlotValues) =>
   locate(error, model, node, (outlet) => describeValue(inputs[node.inputs.indexOf(outlet)] as Value));
 
 /** Runs models, which must not change while it is in use. */
@@ -42,7 +42,7 @@ export class Interpreter {
   ) {}
 
   /** Inputs are by position. One that has a default, or that nothing reads, may be left out. */
-  run(model: Model, inputs: Values, captures: readonly Value[] = [], observe?: Observer): Value[] {
+  run(model: Model, inputs: SlotValues, captures: readonly Value[] = [], observe?: Observer): Value[] {
     const { order, lastReader } = this.orderOf(model);
     const values = new Map(model.inputs.map(({ outlet }, index) => [outlet, inputs[index]]));
     const read = (outlet: OutletId) => {
@@ -70,10 +70,10 @@ export class Interpreter {
   }
 
   /** Runs one node of a model. An error names the node and its inputs. */
-  runNode(model: Model, node: Node, inputs: Values, captures: readonly Value[] = []): Values {
+  runNode(model: Model, node: Node, inputs: SlotValues, captures: readonly Value[] = []): SlotValues {
     if (definitionOf(node.op)?.evaluateWithBodies) {
       const runBody = (request: BodyRun) => this.run(request.body, request.inputs, captures);
-      return driveBodies(this.beginNode(model, node, inputs, captures), runBody) as Values;
+      return driveBodies(this.beginNode(model, node, inputs, captures), runBody) as SlotValues;
     }
     try {
       return this.evaluate(node, inputs, captures);
@@ -83,7 +83,7 @@ export class Interpreter {
   }
 
   /** As `runNode`, for a caller that runs the node's bodies itself. */
-  *beginNode(model: Model, node: Node, inputs: Values, captures: readonly Value[]): BodyRuns<Values> {
+  *beginNode(model: Model, node: Node, inputs: SlotValues, captures: readonly Value[]): BodyRuns<SlotValues> {
     const { op } = node;
     const evaluateWithBodies = calledFunction(this.functions, op) ? undefined : definitionOf(op)?.evaluateWithBodies;
     const signature = signatureOf(op);
@@ -118,7 +118,7 @@ export class Interpreter {
     return { inferBody, turns: this.turns };
   }
 
-  private evaluate(node: Node, inputs: Values, captures: readonly Value[]): Values {
+  private evaluate(node: Node, inputs: SlotValues, captures: readonly Value[]): SlotValues {
     const { op } = node;
     const definition = definitionOf(op);
     const signature = signatureOf(op);
@@ -146,4 +146,5 @@ export class Interpreter {
 }
 
 /** Runs a model once, on inputs by position. */
-export const interpret = (model: Model, inputs: Values): Value[] => new Interpreter(model.functions).run(model, inputs);
+export const interpret = (model: Model, inputs: SlotValues): Value[] =>
+  new Interpreter(model.functions).run(model, inputs);

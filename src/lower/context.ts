@@ -4,7 +4,7 @@ import type { Fusions } from "./fuse/fusions.ts";
 import type { Placement } from "./placement.ts";
 import type { PlanBuilder } from "./plan-builder.ts";
 import type { NodeRoles } from "./survey.ts";
-import type { Values } from "./values.ts";
+import type { ValueTracker } from "./values.ts";
 
 /** The state of lowering one graph. */
 export interface LoweringContext {
@@ -14,5 +14,5 @@ export interface LoweringContext {
   readonly sensitivities: Sensitivities;
   readonly plan: PlanBuilder;
   readonly placement: Placement;
-  readonly values: Values;
+  readonly values: ValueTracker;
 }

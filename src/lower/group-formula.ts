@@ -8,8 +8,8 @@ import type { View } from "../plan/buffers.ts";
 import type { Pointwise } from "../plan/kernel-calls.ts";
 import * as F from "../tensor/formula.ts";
 import type { LoweringContext } from "./context.ts";
-import { type Frame, formulaOfNode, type Group, lastOf } from "./fuse/groups.ts";
-import { Operands, type Producer } from "./lowering.ts";
+import { formulaOfNode, type Group, type GroupFrame, lastOf } from "./fuse/groups.ts";
+import { FormulaOperands, type Producer } from "./lowering.ts";
 
 /**
  * Kernels compute 16-bit floats as float32, and keep the extra digits. A value on its way to a discontinuous or singular
@@ -25,10 +25,10 @@ export function formulaOfGroup(
   context: LoweringContext,
   group: Group,
   tail?: Producer["tail"],
-  frame?: Frame,
+  frame?: GroupFrame,
 ): Pointwise {
   const { head, members } = group;
-  const operands = new Operands(frame?.shape ?? known(lastOf(group).outputs[0].fact.shape));
+  const operands = new FormulaOperands(frame?.shape ?? known(lastOf(group).outputs[0].fact.shape));
   const formulas = new Map<OutletId, F.Formula>();
   const rounded = (outlet: OutletId, formula: F.Formula) => roundedWhereItMatters(context, outlet, formula);
   if (head) {

@@ -15,7 +15,7 @@ import { lowerNode } from "./lower-node.ts";
 import type { Producer } from "./lowering.ts";
 import { lowerAttention } from "./ops/attention.ts";
 import { checksItsData } from "./ops/index.ts";
-import type { Place } from "./placement.ts";
+import type { PlaceOutlet } from "./placement.ts";
 
 /** A group whose output has yet to be written. If it has a head, `producer` is that head's pending work. */
 interface PendingGroup extends Group {
@@ -51,7 +51,7 @@ function addCalls(context: LoweringContext, group: PendingGroup, work: Pointwise
   context.values.flush(attention ? [head, ...innerNodes(attention), ...members] : nodesOf(group));
 }
 
-function finish(context: LoweringContext, group: PendingGroup, place: Place = context.placement.place): void {
+function finish(context: LoweringContext, group: PendingGroup, place: PlaceOutlet = context.placement.place): void {
   const { producer } = group;
   const work = formulaOfGroup(context, group, producer?.tail);
   const outlet = lastOf(group).output();

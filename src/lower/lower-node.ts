@@ -7,11 +7,11 @@ import { Weight } from "../tensor/weight.ts";
 import type { LoweringContext } from "./context.ts";
 import { Declined, decline, type Producer, type Site } from "./lowering.ts";
 import { loweringOf } from "./ops/index.ts";
-import type { Place } from "./placement.ts";
+import type { PlaceOutlet } from "./placement.ts";
 
 const isViews = (lowered: readonly View[] | Producer): lowered is readonly View[] => Array.isArray(lowered);
 
-function siteOf({ model, plan, values, placement }: LoweringContext, node: Node, place: Place): Site {
+function siteOf({ model, plan, values, placement }: LoweringContext, node: Node, place: PlaceOutlet): Site {
   return {
     op: contextOf(model, node),
     plan,
@@ -46,7 +46,7 @@ function apply(context: LoweringContext, node: Node, site: Site): Producer | und
 /**
  * Lowers a node. If its lowering gives a producer, that is returned unfinished, so that the group can add its epilogue.
  */
-export function lowerNode(context: LoweringContext, node: Node, place: Place): Producer | undefined {
+export function lowerNode(context: LoweringContext, node: Node, place: PlaceOutlet): Producer | undefined {
   try {
     return apply(context, node, siteOf(context, node, place));
   } catch (error) {

@@ -16,7 +16,7 @@ import { takesEpilogue } from "./ops/index.ts";
 import { Placement } from "./placement.ts";
 import { PlanBuilder } from "./plan-builder.ts";
 import { survey } from "./survey.ts";
-import { Values } from "./values.ts";
+import { ValueTracker } from "./values.ts";
 
 /** Gives the plan of a body, if one can be made before a run. */
 export type LowerBody = (body: Model) => BodyPlan | undefined;
@@ -28,7 +28,7 @@ function contextFor(model: Model, capabilities: Capabilities): LoweringContext {
     roles.get(node)?.role === "planned" &&
     [...node.sources(), node.output()].every((outlet) => values.areBound(model.fact(outlet).shape ?? []));
   const placement = new Placement(model, roles, plan, isReady);
-  const values: Values = new Values(model, plan, placement, binds);
+  const values: ValueTracker = new ValueTracker(model, plan, placement, binds);
   const fusions = findFusions(model, roles, capabilities, takesEpilogue);
   const sensitivities = new Sensitivities(model, new Analysis(model.functions));
   return { model, roles, fusions, sensitivities, plan, placement, values };

@@ -54,7 +54,7 @@ export function requireType(dtype: DType, isServed: (dtype: DType) => boolean = 
 }
 
 /** A formula under construction, over views that broadcast to one shape. */
-export class Operands {
+export class FormulaOperands {
   readonly views: View[] = [];
   private readonly leaves = new Map<View, F.Formula>();
 

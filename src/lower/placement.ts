@@ -21,7 +21,7 @@ const MIN_RUN = 256;
 const LEAST_TYPICAL = 16;
 
 /** Allocates an outlet's memory. `order` is the preferred order of its axes, from outermost to innermost. */
-export type Place = (outlet: OutletId, order?: readonly number[]) => View;
+export type PlaceOutlet = (outlet: OutletId, order?: readonly number[]) => View;
 
 interface Parts {
   readonly axis: number;
@@ -60,7 +60,7 @@ export class Placement {
   };
 
   /** A buffer for the outlet that is not part of any other. */
-  readonly apart: Place = (outlet, order) => {
+  readonly apart: PlaceOutlet = (outlet, order) => {
     const { model } = this;
     const { dtype, shape } = model.fact(outlet);
     const isInput = isStructural(model.node(outlet.node).op, "Input");

@@ -26,7 +26,7 @@ interface HostValue {
   readonly dependsOnSizesOnly: boolean;
 }
 
-export class Values {
+export class ValueTracker {
   private readonly open: OpenSegment[] = [];
   private readonly bound = new Set<string>();
   private readonly views = new Map<OutletId, View>();

@@ -13,7 +13,7 @@ import { initializerOp, isOp, storedValue } from "../graph/op.ts";
 import type { Capabilities } from "../plan/backend.ts";
 import { distinct, type Guard, guardOf } from "../plan/guards.ts";
 import type { BodyPlan, Plan } from "../plan/plan.ts";
-import { type Inputs, isSwitch, type Sizes, sizesFor } from "../plan/sizes.ts";
+import { type InputValues, isSwitch, type Sizes, sizesFor } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { detachedBody } from "./bodies.ts";
@@ -25,7 +25,7 @@ import { guardsOf } from "./survey.ts";
 type InputFacts = readonly (Fact | undefined)[];
 
 /** What the variants that come from one set of input facts have in common. */
-interface Setting {
+interface VariantContext {
   readonly facts: InputFacts;
   readonly capabilities: Capabilities;
 }
@@ -52,7 +52,7 @@ class Variant {
   constructor(
     private readonly model: Model,
     private readonly premises: CheckedPremises,
-    private readonly setting: Setting,
+    private readonly setting: VariantContext,
     private readonly earlier: readonly Guard[] = [],
   ) {
     const symbols = inputSymbols(model);
@@ -153,7 +153,7 @@ export class Variants {
   }
 
   /** The same plan for all inputs of one variant. Inputs that break a node's requirement are refused. */
-  planFor(inputs: Inputs): Plan {
+  planFor(inputs: InputValues): Plan {
     const { declared } = this;
     const fits = sizesFor(declared, inputs) !== undefined;
     const facts = inputs.map((x, slot) => x && (fits ? declared[slot] : generalised(declared[slot], x, slot)));

@@ -57,7 +57,7 @@ function checkAttributes({ op, signature }: Application, fail: Fail): void {
 }
 
 /** A type variable, with the first input that gives it a type. */
-interface Binding {
+interface TypeBinding {
   readonly variable: string;
   readonly type: string;
   readonly position: number;
@@ -70,7 +70,7 @@ export function checkSignature(applied: Application, mixedTypes = false): Fact[]
   checkArity(signature.inputs, inputs, "input", fail);
   checkArity(signature.outputs, outputs, "output", fail);
   checkAttributes(applied, fail);
-  const bindings: Binding[] = [];
+  const bindings: TypeBinding[] = [];
   const bindingOf = (slot: Slot) => bindings.find(({ variable }) => variable === slot.variable);
   for (let position = 0; position < inputs.length; position++) {
     const fact = inputs[position];

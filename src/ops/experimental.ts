@@ -13,17 +13,18 @@ const FLOATS = "float16 float32 float64";
 const TENSORS = Object.keys(DTYPES).join(" ");
 const WITHDRAWAL = { opset: 10 };
 
-type Steps = (op: OpContext, graph: Composer, x: OutletId) => OutletId;
+type ComposeExperimental = (op: OpContext, graph: Composer, x: OutletId) => OutletId;
 
 /** A withdrawn operator from one tensor of floats to another. */
-const onFloats = (type: string, attributes: SignatureRow[3], steps: Steps): Definition => ({
+const onFloats = (type: string, attributes: SignatureRow[3], steps: ComposeExperimental): Definition => ({
   type,
   withdrawn: WITHDRAWAL,
   signatures: [[1, "X:T", "Y:T", attributes, { T: FLOATS }]],
   compose: (op, graph, x) => [steps(op, graph, x)],
 });
 
-const affine: Steps = (op, graph, x) => graph.op("Add", [graph.op("Mul", [x, op.float("alpha")]), op.float("beta")]);
+const affine: ComposeExperimental = (op, graph, x) =>
+  graph.op("Add", [graph.op("Mul", [x, op.float("alpha")]), op.float("beta")]);
 
 /** alpha · activation(beta · x) */
 const scaledActivation = (type: string, activation: string) =>
@@ -32,7 +33,7 @@ const scaledActivation = (type: string, activation: string) =>
   );
 
 /** scale · x + bias, with a bias for each channel. */
-const scaleImage: Steps = (op, graph, x) => {
+const scaleImage: ComposeExperimental = (op, graph, x) => {
   const [, channels] = op.shape(0, 4);
   const scaled = graph.op("Mul", [x, op.float("scale")]);
   const bias = op.floats("bias", []);
@@ -42,7 +43,7 @@ const scaleImage: Steps = (op, graph, x) => {
 };
 
 /** Cuts a border off an image. `scale`, where given, is the height and width to keep from the top left corner on. */
-const crop: Steps = (op, graph, x) => {
+const crop: ComposeExperimental = (op, graph, x) => {
   const sizes = op.shape(0, 4).slice(2);
   const border = op.ints("border");
   const kept = op.ints("scale", []);

@@ -6,8 +6,8 @@ import { env, type InferenceSession } from "onnxruntime-common";
 import { InputError, quote, UnsupportedError } from "../errors.ts";
 import type { CompileOptions } from "../runtime/options.ts";
 
-type Options = InferenceSession.SessionOptions;
-type Engine = CompileOptions["engine"];
+type OrtSessionOptions = InferenceSession.SessionOptions;
+type EngineChoice = CompileOptions["engine"];
 
 const PROVIDERS = ["cpu", "wasm", "native"];
 
@@ -16,15 +16,15 @@ export const listSupportedBackends = (): { name: string; bundled: boolean }[] =>
   PROVIDERS.map((name) => ({ name, bundled: name !== "native" }));
 
 /** The engine of the first provider that tgc has. "cpu" leaves the choice to whoever starts the program. */
-function engineOf({ executionProviders }: Options): Engine {
+function engineOf({ executionProviders }: OrtSessionOptions): EngineChoice {
   const names = (executionProviders ?? []).map((provider) => (typeof provider === "string" ? provider : provider.name));
   const name = names.length === 0 ? "cpu" : names.find((name) => PROVIDERS.includes(name));
-  if (name) return (name === "cpu" ? globalThis.process?.env?.TGC_ENGINE || undefined : name) as Engine;
+  if (name) return (name === "cpu" ? globalThis.process?.env?.TGC_ENGINE || undefined : name) as EngineChoice;
   const [asked, offered] = [names, PROVIDERS].map((list) => list.map(quote).join(" or "));
   throw new UnsupportedError(`tgc has no execution provider ${asked}: use ${offered}`);
 }
 
-export const compileOptionsOf = (options: Options): CompileOptions => ({
+export const compileOptionsOf = (options: OrtSessionOptions): CompileOptions => ({
   engine: engineOf(options),
   // 0 asks for the default.
   threads: options.intraOpNumThreads || env.wasm.numThreads || undefined,
@@ -41,7 +41,7 @@ function entriesOf(extra: object, prefix = ""): [key: string, value: string][] {
 const DATA_FOLDER = "session.model_external_initializers_file_folder_path";
 
 /** Where the model's data files lie, if not beside it. */
-export const dataFolderOf = ({ extra }: Options): string | undefined =>
+export const dataFolderOf = ({ extra }: OrtSessionOptions): string | undefined =>
   new Map(entriesOf(extra ?? {})).get(DATA_FOLDER) || undefined;
 
 /** The keys of `extra` that write a file, or say how one is written, unless they are "0" or empty. */
@@ -61,7 +61,7 @@ function refuse(option: string, instead: string): never {
 }
 
 /** Refuses the session options that ask for what tgc cannot do. */
-export function checkSessionOptions(options: Options): void {
+export function checkSessionOptions(options: OrtSessionOptions): void {
   const { enableProfiling, preferredOutputLocation = "cpu", optimizedModelFilePath = "" } = options;
   if (enableProfiling) refuse("enableProfiling", "leave it out, and time the model with tgc bench --profile");
   const locations =

@@ -10,7 +10,7 @@ import { checkRunOptions, checkSessionOptions, compileOptionsOf, dataFolderOf } 
 import { copyOf, isRemote, loadable, readExternalData } from "./sources.ts";
 import { fromOrt, toOrt, writeInto } from "./tensors.ts";
 
-type Options = Ort.SessionOptions;
+type CreateOptions = Ort.SessionOptions;
 
 /** Inherited fields count, but not those that every object has. */
 const fieldOf = <T>(object: Readonly<Record<string, T>>, name: string): T | undefined =>
@@ -37,13 +37,18 @@ export declare namespace InferenceSession {
 export class InferenceSession implements Ort {
   private constructor(private readonly session: Session) {}
 
-  static create(model: string | URL | Uint8Array | ArrayBufferLike, options?: Options): Promise<InferenceSession>;
-  static create(buffer: ArrayBufferLike, offset: number, length?: number, options?: Options): Promise<InferenceSession>;
+  static create(model: string | URL | Uint8Array | ArrayBufferLike, options?: CreateOptions): Promise<InferenceSession>;
+  static create(
+    buffer: ArrayBufferLike,
+    offset: number,
+    length?: number,
+    options?: CreateOptions,
+  ): Promise<InferenceSession>;
   static async create(
     model: string | URL | Uint8Array | ArrayBufferLike,
-    second?: Options | number,
+    second?: CreateOptions | number,
     length?: number,
-    fourth?: Options,
+    fourth?: CreateOptions,
   ): Promise<InferenceSession> {
     const [offset, given] = typeof second === "number" ? [second, fourth] : [0, second];
     const options = given ?? {};

@@ -3,7 +3,7 @@ import type { InferenceSession } from "onnxruntime-common";
 import { host } from "#host";
 import { InputError } from "../errors.ts";
 
-export type Bytes = ArrayBufferView | ArrayBufferLike;
+export type BinarySource = ArrayBufferView | ArrayBufferLike;
 
 /** Whether only `fetch` can read it. */
 export const isRemote = (path: string | URL): boolean => /^(https?:\/\/|blob:|data:)/i.test(String(path));
@@ -18,7 +18,7 @@ export async function loadable(path: string | URL): Promise<string | URL | Uint8
 }
 
 /** A copy, as tgc reads weights lazily and onnxruntime lets the caller reuse its bytes once the session is made. */
-export function copyOf(bytes: Bytes, offset = 0, length?: number): Uint8Array {
+export function copyOf(bytes: BinarySource, offset = 0, length?: number): Uint8Array {
   if (ArrayBuffer.isView(bytes)) return new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.byteLength).slice();
   if (bytes?.byteLength === undefined) throw new InputError("expected a path, a URL, a Uint8Array or an ArrayBuffer");
   const count = length ?? bytes.byteLength - offset;
@@ -28,7 +28,7 @@ export function copyOf(bytes: Bytes, offset = 0, length?: number): Uint8Array {
   return new Uint8Array(bytes, offset, count).slice();
 }
 
-async function contentsOf(data: string | URL | Blob | Bytes): Promise<Uint8Array> {
+async function contentsOf(data: string | URL | Blob | BinarySource): Promise<Uint8Array> {
   if (typeof data === "string" || data instanceof URL) return (await hostFor(data)).readFile(data);
   return data instanceof Blob ? new Uint8Array(await data.arrayBuffer()) : copyOf(data);
 }

@@ -16,7 +16,7 @@ export interface Accesses<Where = Location> {
 export type AccessesOf<Call> = (call: Call) => Accesses<PlanBuffer>;
 
 /** One view of a call, under its path in the spec, such as `epilogue.inputs.0`. */
-export interface Operand {
+export interface NamedView {
   readonly name: string;
   readonly view: View;
   readonly isWritten: boolean;
@@ -43,9 +43,9 @@ function writtenViews(work: KernelWork): (View | undefined)[] {
 const WITHOUT_VIEWS = ["formula", "combine", "nodes"];
 
 /** Every view in a spec. */
-export function operandsOf(work: KernelWork): Operand[] {
+export function operandsOf(work: KernelWork): NamedView[] {
   const written = writtenViews(work);
-  const operands: Operand[] = [];
+  const operands: NamedView[] = [];
   function visit(value: unknown, name: string): void {
     if (typeof value !== "object" || value === null || value instanceof D.Expression) return;
     if ("buffer" in value) {

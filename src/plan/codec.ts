@@ -16,25 +16,25 @@ export interface Encoded {
 }
 
 /** A value that JSON has, a reference to a row, or null for `undefined`. */
-type Item = string | number | boolean | null | readonly [row: number];
+type EncodedItem = string | number | boolean | null | readonly [row: number];
 
-type Row =
-  | readonly ["list", readonly Item[]]
-  | readonly ["object", Readonly<Record<string, Item>>]
-  | readonly ["map" | "graph", Item]
+type EncodedRow =
+  | readonly ["list", readonly EncodedItem[]]
+  | readonly ["object", Readonly<Record<string, EncodedItem>>]
+  | readonly ["map" | "graph", EncodedItem]
   | readonly ["number" | "bigint", string]
   | readonly ["weight" | "bytes", index: number]
   | readonly ["symbol", name: string, kind: D.SymbolKind]
-  | readonly ["operation", D.Operation, args: readonly Item[]]
-  | readonly ["sum", terms: readonly (readonly [coefficient: number, atoms: readonly Item[]])[]];
+  | readonly ["operation", D.DimOperation, args: readonly EncodedItem[]]
+  | readonly ["sum", terms: readonly (readonly [coefficient: number, atoms: readonly EncodedItem[]])[]];
 
 class Encoder {
-  readonly rows: Row[] = [];
+  readonly rows: EncodedRow[] = [];
   readonly weights: Weight[] = [];
   /** By object, or for a dim by its key. */
   private readonly indices = new Map<unknown, number>();
 
-  item(value: unknown): Item {
+  item(value: unknown): EncodedItem {
     if (value === undefined) return null;
     if (typeof value === "string" || typeof value === "boolean") return value;
     if (typeof value === "number" && Number.isFinite(value) && !Object.is(value, -0)) return value;
@@ -44,11 +44,11 @@ class Encoder {
     return [index];
   }
 
-  private items(values: readonly unknown[]): Item[] {
+  private items(values: readonly unknown[]): EncodedItem[] {
     return Array.from(values, (value) => this.item(value));
   }
 
-  private row(value: unknown): Row {
+  private row(value: unknown): EncodedRow {
     if (typeof value === "number") return ["number", Object.is(value, -0) ? "-0" : String(value)];
     if (typeof value === "bigint") return ["bigint", String(value)];
     if (Array.isArray(value)) return ["list", this.items(value)];
@@ -65,7 +65,7 @@ class Encoder {
     return ["object", Object.fromEntries(fields.map(([name, field]) => [name, this.item(field)]))];
   }
 
-  private dimRow(dim: D.Expression): Row {
+  private dimRow(dim: D.Expression): EncodedRow {
     const atom = D.asAtom(dim);
     if (atom?.kind === "symbol") return ["symbol", atom.symbol.name, atom.symbol.kind];
     if (atom) return ["operation", atom.kind, this.items(atom.args)];
@@ -82,9 +82,9 @@ export function encode(data: unknown): Encoded {
 /** A symbol that is not an input's size comes back as a new one of its kind. */
 export function decode({ text, weights }: Encoded): unknown {
   const values: unknown[] = [];
-  const read = (item: Item) => (Array.isArray(item) ? values[item[0]] : (item ?? undefined));
-  const dims = (items: readonly Item[]) => items.map(read) as D.Dim[];
-  function valueOfRow(row: Row): unknown {
+  const read = (item: EncodedItem) => (Array.isArray(item) ? values[item[0]] : (item ?? undefined));
+  const dims = (items: readonly EncodedItem[]) => items.map(read) as D.Dim[];
+  function valueOfRow(row: EncodedRow): unknown {
     switch (row[0]) {
       case "list":
         return row[1].map(read);
@@ -113,6 +113,6 @@ export function decode({ text, weights }: Encoded): unknown {
         return D.sum(row[1].map(([coefficient, atoms]) => D.mul(coefficient, ...dims(atoms))));
     }
   }
-  for (const row of JSON.parse(text) as Row[]) values.push(valueOfRow(row));
+  for (const row of JSON.parse(text) as EncodedRow[]) values.push(valueOfRow(row));
   return (values.at(-1) as unknown[])[0];
 }

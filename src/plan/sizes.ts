@@ -9,7 +9,7 @@ import { complaintOf, type Guard } from "./guards.ts";
 import type { Outline } from "./plan.ts";
 
 /** Values by the position of the input. One that is not given is `undefined`. */
-export type Inputs = readonly (Value | undefined)[];
+export type InputValues = readonly (Value | undefined)[];
 
 /** Values of symbols, by their keys, and of the dims that are made of them. */
 export class Sizes {
@@ -62,14 +62,14 @@ function matches(fact: Fact, value: Value, symbols: Map<string, number>): boolea
 }
 
 /** The values that the given inputs give the symbols, if they fit these facts. */
-export function sizesFor(facts: readonly (Fact | undefined)[], inputs: Inputs): Sizes | undefined {
+export function sizesFor(facts: readonly (Fact | undefined)[], inputs: InputValues): Sizes | undefined {
   const symbols = new Map<string, number>();
   const fits = inputs.every((value, slot) => !value || matches(facts[slot] ?? {}, value, symbols));
   return fits ? new Sizes(symbols) : undefined;
 }
 
 /** Whether a plan is the right variant for these inputs. */
-export function accepts(plan: Pick<Outline, "inputs" | "conditions">, inputs: Inputs): boolean {
+export function accepts(plan: Pick<Outline, "inputs" | "conditions">, inputs: InputValues): boolean {
   const facts = plan.inputs.map((input) => input?.fact);
   const sizes = inputs.every((value, slot) => !value === !facts[slot]) ? sizesFor(facts, inputs) : undefined;
   return sizes !== undefined && plan.conditions.every((condition) => sizes.holds(condition));

@@ -7,7 +7,7 @@ import { choices } from "../suggest.ts";
 import { type Blame, describe, isRecord } from "./blame.ts";
 
 /** Each field, with the kinds of value that it may have. */
-export type Form = ReadonlyMap<string, ReadonlySet<string>>;
+export type ObjectSchema = ReadonlyMap<string, ReadonlySet<string>>;
 
 function kindOf(value: unknown): string {
   if (Array.isArray(value)) return "a list";
@@ -15,7 +15,7 @@ function kindOf(value: unknown): string {
   return typeof value === "object" ? "an object" : `a ${typeof value}`;
 }
 
-export function formOf(examples: readonly object[]): Form {
+export function formOf(examples: readonly object[]): ObjectSchema {
   const form = new Map<string, Set<string>>();
   for (const [field, value] of examples.flatMap(Object.entries)) {
     if (value !== undefined) form.set(field, (form.get(field) ?? new Set<string>()).add(kindOf(value)));
@@ -24,7 +24,12 @@ export function formOf(examples: readonly object[]): Form {
 }
 
 /** A misspelt field is an error, as it would otherwise be passed over in silence. Gives a copy of the fields. */
-export function checkFields<T extends object>(item: T, form: Form, required: readonly string[], blame: Blame): T {
+export function checkFields<T extends object>(
+  item: T,
+  form: ObjectSchema,
+  required: readonly string[],
+  blame: Blame,
+): T {
   const unknown = Object.keys(item).find((field) => !form.has(field));
   if (unknown !== undefined) blame.fail(`unknown field ${quote(unknown)}${choices(unknown, [...form.keys()])}`);
   const fields: Record<string, unknown> = {};

@@ -23,11 +23,11 @@ interface Call {
 }
 
 /** Gives the result to use, or throws. */
-type Check = (result: unknown, call: Call) => unknown;
+type ResultCheck = (result: unknown, call: Call) => unknown;
 
 /** A list with an entry for each output. The entries of outputs that the node omits may be anything. */
 const perOutput =
-  (what: string, checkEntry: (entry: unknown, call: Call, slot: number) => boolean): Check =>
+  (what: string, checkEntry: (entry: unknown, call: Call, slot: number) => boolean): ResultCheck =>
   (result, call) => {
     const wanted = `it must return a list with ${what} for each output`;
     if (!Array.isArray(result)) return call.blame.fail(`${wanted}, but returned ${describe(result)}`);
@@ -125,7 +125,7 @@ function checkIndexInputs(result: unknown, call: Call): unknown {
   return call.blame.fail(`it must return a list of { slot, sizes }, but returned ${describe(result)}`);
 }
 
-export const RESULT_CHECKS: Partial<Record<keyof Definition, Check>> = {
+export const RESULT_CHECKS: Partial<Record<keyof Definition, ResultCheck>> = {
   dtypes: perOutput("an element type", (dtype) => dtype === undefined || isDType(String(dtype))),
   infer: perOutput("a shape", isInferred),
   evaluate: perOutput("a Tensor", isPromisedValue),

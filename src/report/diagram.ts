@@ -43,7 +43,7 @@ export interface Diagram {
 }
 
 /** A constant has no box. */
-interface Source {
+interface ArrowSource {
   readonly box?: Box;
   readonly fact: Fact;
 }
@@ -51,11 +51,11 @@ interface Source {
 const isConstant = ({ op }: Node) => storedValue(op) !== undefined || isOp(op, "Constant");
 
 /** Gives the boxes of the graph's outputs. */
-function addGraph(diagram: Diagram, model: Model, captures: readonly Source[], cluster?: Cluster): Box[] {
+function addGraph(diagram: Diagram, model: Model, captures: readonly ArrowSource[], cluster?: Cluster): Box[] {
   const boxes = new Map<Node, Box>();
   const inputNames = new Map(model.inputs.map(({ outlet, name }) => [outlet, name]));
 
-  function sourceOf(outlet: OutletId): Source {
+  function sourceOf(outlet: OutletId): ArrowSource {
     const node = model.node(outlet.node);
     const slot = captureSlot(node.op);
     return slot === undefined ? { box: boxes.get(node), fact: model.fact(outlet) } : captures[slot];

@@ -26,7 +26,7 @@ export interface Hotspots {
   readonly activations: readonly Hotspot[];
 }
 
-export type Sizes = ReadonlyMap<string, { readonly name: string; readonly size: number }>;
+export type AxisSizes = ReadonlyMap<string, { readonly name: string; readonly size: number }>;
 
 const USUAL_SIZE = 256;
 
@@ -34,7 +34,7 @@ const USUAL_SIZE = 256;
  * A size for each symbol of the inputs, by its key, at which the model runs. It is 1 or a little more for one that only
  * ever leads a shape, as a batch does, and the usual size or a little more for any other.
  */
-export function usualSizes(model: Model): Sizes {
+export function usualSizes(model: Model): AxisSizes {
   const chosen = chooseSizes(model, new Map(), (_, isBatch) => (isBatch ? 1 : USUAL_SIZE));
   const symbols = model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet)));
   return new Map(symbols.map(({ key, name }) => [key, { name, size: chosen.get(key) ?? 1 }]));
@@ -56,7 +56,7 @@ function weightsOf(model: Model): Hotspot[] {
     );
 }
 
-export function hotspotsOf(model: Model, sizes: Sizes): Hotspots {
+export function hotspotsOf(model: Model, sizes: AxisSizes): Hotspots {
   const values = new Map([...sizes].map(([key, { size }]) => [key, size]));
   const amountOf = ({ value }: Figure) => D.evaluate(value, values) || 0;
   const { flops, peakBytes, nodes } = costOf(atSizes(model, values));

@@ -4,7 +4,7 @@ import { openings } from "../analysis/open.ts";
 import { quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
 import { diagramOf } from "./diagram.ts";
-import { type Amount, type Hotspot, type Hotspots, hotspotsOf, type Sizes, usualSizes } from "./hotspots.ts";
+import { type Amount, type AxisSizes, type Hotspot, type Hotspots, hotspotsOf, usualSizes } from "./hotspots.ts";
 import { type Content, Markup, markup } from "./markup.ts";
 import type { Optimization } from "./optimization.ts";
 import { bar, card, page, pageTable } from "./page.ts";
@@ -54,7 +54,7 @@ function tiles({ input, output, report }: Optimization, before: Hotspots, after:
   ]}</div>`;
 }
 
-function assumptions(sizes: Sizes, isLowerBound: boolean): Content {
+function assumptions(sizes: AxisSizes, isLowerBound: boolean): Content {
   const listed = [...sizes.values()].map(({ name, size }) => `${name} = ${size}`).join(", ");
   return markup`<p class="soft">${[
     listed && markup`FLOPs and activations are counted at ${listed}; <code>--set</code> chooses other sizes. `,

@@ -12,7 +12,7 @@ import { requireSupport } from "../lower/support.ts";
 import { Variants } from "../lower/variants.ts";
 import { checkOptions } from "../options.ts";
 import { type Awaitable, type Backend, withoutWaiting } from "../plan/backend.ts";
-import type { Inputs } from "../plan/sizes.ts";
+import type { InputValues } from "../plan/sizes.ts";
 import { copyValue } from "../tensor/value.ts";
 import { Engine } from "./engine.ts";
 import type { SessionPort } from "./feeds.ts";
@@ -61,7 +61,7 @@ function prepared(source: Model): { model: Model; premises: CheckedPremises } {
 function onReference(source: Model): Compiled {
   const { model } = prepared(source);
   const interpreter = new Interpreter(model.functions);
-  const run = (inputs: Inputs) => interpreter.run(model, inputs).map(copyValue);
+  const run = (inputs: InputValues) => interpreter.run(model, inputs).map(copyValue);
   return { ports: portsOf(model), runnable: { run, release() {} } };
 }
 
@@ -77,7 +77,7 @@ export function onBackend(source: Model, createBackend: () => Backend): Awaitabl
     const engine = new Engine(backend);
     const variants = new Variants(model, backend.capabilities, premises);
     const runner = engine.runnerFor(variants);
-    const runnable = { run: (inputs: Inputs) => runner.run(inputs), release: () => backend.release() };
+    const runnable = { run: (inputs: InputValues) => runner.run(inputs), release: () => backend.release() };
     const parts = { ports: portsOf(model), runnable, engine, variants };
     const plan = variants.declaredPlan();
     const program = plan && engine.compile(plan);

@@ -7,14 +7,14 @@ import { detachedBody } from "../lower/bodies.ts";
 import { Variants } from "../lower/variants.ts";
 import { type Awaitable, andThen, type Backend, type Program, type Watcher } from "../plan/backend.ts";
 import { type BodyPlan, type NodeCall, nodeOf, type Plan } from "../plan/plan.ts";
-import { accepts, type Inputs } from "../plan/sizes.ts";
+import { accepts, type InputValues } from "../plan/sizes.ts";
 import type { Value } from "../tensor/value.ts";
-import type { Host, NodeRunner } from "./execution.ts";
+import type { ExecutionContext, NodeRunner } from "./execution.ts";
 import { Runner } from "./runner.ts";
 
 type BodyRunner = (inputs: readonly Value[], captures: readonly Value[]) => Awaitable<Value[]>;
 
-export class Engine implements Host {
+export class Engine implements ExecutionContext {
   watcher?: Watcher;
   private readonly programs = new WeakMap<Plan, Program>();
   /** The turn that each loop under way is on, which seeded random ops read. */
@@ -35,7 +35,7 @@ export class Engine implements Host {
 
   /** Runs a graph through its variants, each of which is compiled when a run first needs it. */
   runnerFor(variants: Pick<Variants, "hasSwitches" | "planFor">): Runner {
-    const programFor = (inputs: Inputs) => this.compile(variants.planFor(inputs));
+    const programFor = (inputs: InputValues) => this.compile(variants.planFor(inputs));
     return new Runner({ hasSwitches: variants.hasSwitches, programFor }, this);
   }
 
@@ -68,7 +68,7 @@ export class Engine implements Host {
       return { variants: new Variants(graph, this.backend.capabilities), captures };
     };
     let detached = ready ? undefined : detach();
-    const planFor = (inputs: Inputs) => {
+    const planFor = (inputs: InputValues) => {
       if (ready && accepts(ready.plan, inputs)) return ready.plan;
       detached ??= detach();
       return detached.variants.planFor(inputs);

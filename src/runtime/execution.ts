@@ -18,17 +18,17 @@ import {
   type Transfer,
   type ValueId,
 } from "../plan/plan.ts";
-import { type Inputs, Sizes } from "../plan/sizes.ts";
+import { type InputValues, Sizes } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
 import { BoundedCache, type CacheEntry } from "./bounded-cache.ts";
 
 /** Runs the node of a call on its inputs and captures. */
-export type NodeRunner = (inputs: Inputs) => Awaitable<Inputs>;
+export type NodeRunner = (inputs: InputValues) => Awaitable<InputValues>;
 
 /** What the executions of one session share. */
-export interface Host {
+export interface ExecutionContext {
   /** While set, each call runs by itself, and is shown to this. */
   watcher?: Watcher;
   /** A stored program has no such calls, and so does without the interpreter. */
@@ -49,7 +49,7 @@ interface Batch {
 interface BoundSegment {
   readonly sizes: Sizes;
   /** The results of the calls that depend on the sizes alone. */
-  readonly kept: Map<HostCall, Inputs>;
+  readonly kept: Map<HostCall, InputValues>;
 }
 
 interface SegmentState {
@@ -82,7 +82,7 @@ export class Execution {
 
   constructor(
     readonly program: Program,
-    private readonly host: Host,
+    private readonly host: ExecutionContext,
   ) {
     const { outline } = program;
     const expiring = expiringValues(outline);
@@ -98,7 +98,7 @@ export class Execution {
   }
 
   /** The program must accept the inputs. They are not read once this has returned, even if the results come later. */
-  run(inputs: Inputs): Awaitable<Value[]> {
+  run(inputs: InputValues): Awaitable<Value[]> {
     const ports = this.program.outline.inputs;
     for (let slot = 0; slot < ports.length; slot++) {
       const port = ports[slot];
@@ -170,15 +170,15 @@ export class Execution {
     return results instanceof Promise ? this.finishLater(batch, results) : this.finish(batch, results);
   }
 
-  private finishLater(batch: Batch, results: Promise<Tensor | Inputs | undefined>): Promise<void> {
+  private finishLater(batch: Batch, results: Promise<Tensor | InputValues | undefined>): Promise<void> {
     return results.then((values) => this.finish(batch, values));
   }
 
-  private finish({ call, expiring }: Batch, results: Tensor | Inputs | undefined): void {
+  private finish({ call, expiring }: Batch, results: Tensor | InputValues | undefined): void {
     const { values } = this;
     const done = call as HostCall;
     if ("outputs" in done) {
-      const outputs = results as Inputs;
+      const outputs = results as InputValues;
       if (done.dependsOnSizesOnly) this.bound?.kept.set(done, outputs);
       for (let slot = 0; slot < done.outputs.length; slot++) values[done.outputs[slot]] = outputs[slot];
     } else if (results) values[done.value] = results as Tensor;
@@ -186,7 +186,7 @@ export class Execution {
     this.host.watcher?.end(done, 0);
   }
 
-  private resultsOf(batch: Batch, call: HostCall): Awaitable<Tensor | Inputs | undefined> {
+  private resultsOf(batch: Batch, call: HostCall): Awaitable<Tensor | InputValues | undefined> {
     switch (call.kind) {
       case "upload":
         this.program.upload(batch.first, this.tensorFor(call));
@@ -200,7 +200,7 @@ export class Execution {
     }
   }
 
-  private runNode(batch: Batch, call: NodeCall): Awaitable<Inputs> {
+  private runNode(batch: Batch, call: NodeCall): Awaitable<InputValues> {
     batch.runNode ??= present(this.host.runnerOf?.(call));
     return batch.runNode(call.inputs.map((value) => (value === undefined ? undefined : this.values[value])));
   }

@@ -1,7 +1,7 @@
 /** Holds what a caller feeds against what the model declares. */
 import { InputError, quote } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
-import type { Inputs } from "../plan/sizes.ts";
+import type { InputValues } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 
@@ -61,7 +61,7 @@ function refuseNames(inputs: readonly SessionPort[], given: readonly string[]): 
 }
 
 /** The feeds in the order of the inputs. */
-export function arrangeFeeds(inputs: readonly SessionPort[], feeds: Feeds): Inputs {
+export function arrangeFeeds(inputs: readonly SessionPort[], feeds: Feeds): InputValues {
   const values = new Array<Value | undefined>(inputs.length).fill(undefined);
   const record = feeds as Readonly<Record<string, Value>>;
   let unmatched = feeds instanceof Map ? feeds.size : Object.keys(feeds).length;

@@ -1,19 +1,19 @@
 /** Runs one graph, for whatever inputs it is given, by picking the program of the right variant. */
 import { type Awaitable, andThen, type Program } from "../plan/backend.ts";
-import { type Inputs, isSwitch } from "../plan/sizes.ts";
+import { type InputValues, isSwitch } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { BoundedCache, type CacheEntry } from "./bounded-cache.ts";
-import { Execution, type Host } from "./execution.ts";
+import { Execution, type ExecutionContext } from "./execution.ts";
 
 export interface Programs {
   /** Whether the value of a switch, and not only its shape, may decide the program. */
   readonly hasSwitches: boolean;
   /** The program for these inputs, compiled if need be. Equal inputs must get the same one. */
-  programFor(inputs: Inputs): Awaitable<Program>;
+  programFor(inputs: InputValues): Awaitable<Program>;
 }
 
-const copied = (inputs: Inputs) => inputs.map((value) => value && copyValue(value));
+const copied = (inputs: InputValues) => inputs.map((value) => value && copyValue(value));
 
 /** Where a run has to wait, its inputs are copied first, so the caller may reuse them as soon as `run` returns. */
 export class Runner {
@@ -25,16 +25,16 @@ export class Runner {
 
   constructor(
     private readonly programs: Programs,
-    private readonly host: Host,
+    private readonly host: ExecutionContext,
   ) {}
 
-  run(inputs: Inputs): Awaitable<Value[]> {
+  run(inputs: InputValues): Awaitable<Value[]> {
     const outputs = this.queue ? this.runAfter(this.queue, copied(inputs)) : this.runNow(inputs);
     if (outputs instanceof Promise) this.holdUntil(outputs);
     return outputs;
   }
 
-  private runAfter(earlier: Promise<unknown>, inputs: Inputs): Promise<Value[]> {
+  private runAfter(earlier: Promise<unknown>, inputs: InputValues): Promise<Value[]> {
     return earlier.then(() => this.runNow(inputs));
   }
 
@@ -46,7 +46,7 @@ export class Runner {
     this.queue = over;
   }
 
-  private runNow(inputs: Inputs): Awaitable<Value[]> {
+  private runNow(inputs: InputValues): Awaitable<Value[]> {
     let entry = this.recent.start();
     for (const value of inputs) {
       if (!(value instanceof Tensor)) entry = entry.after(value?.kind);
@@ -60,7 +60,7 @@ export class Runner {
     return entry.value ? entry.value.run(inputs) : this.findAndRun(entry, inputs);
   }
 
-  private findAndRun(entry: CacheEntry<Execution>, given: Inputs): Awaitable<Value[]> {
+  private findAndRun(entry: CacheEntry<Execution>, given: InputValues): Awaitable<Value[]> {
     this.recent.countMiss();
     const found = this.programs.programFor(given);
     const inputs = found instanceof Promise ? copied(given) : given;

@@ -1,5 +1,5 @@
 import { InputError } from "../errors.ts";
-import type { Inputs } from "../plan/sizes.ts";
+import type { InputValues } from "../plan/sizes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { arrangeFeeds, type Feeds, type SessionPort } from "./feeds.ts";
@@ -13,7 +13,7 @@ export interface Ports {
 
 /** What runs a session's model. */
 export interface Runnable {
-  run(inputs: Inputs): Value[] | Promise<Value[]>;
+  run(inputs: InputValues): Value[] | Promise<Value[]>;
   release(): void;
 }
 

@@ -17,19 +17,19 @@ export type UnaryPrimitive =
 export type BinaryPrimitive =
   ("add" | "sub" | "mul" | "div" | "rem" | "mod" | "pow" | "min" | "max") | ("and" | "or" | "xor" | "shl" | "shr");
 
-export type Comparison = "eq" | "lt" | "le";
+export type ComparisonPrimitive = "eq" | "lt" | "le";
 
 /** A formula is a DAG: a part used twice is one object, and is computed once. */
 export type Formula = { readonly dtype: DType } & (
   | { readonly op: "input"; readonly index: number }
   | { readonly op: "constant"; readonly value: Scalar }
   | { readonly op: UnaryPrimitive | "cast"; readonly args: readonly [Formula] }
-  | { readonly op: BinaryPrimitive | Comparison; readonly args: readonly [Formula, Formula] }
+  | { readonly op: BinaryPrimitive | ComparisonPrimitive; readonly args: readonly [Formula, Formula] }
   | { readonly op: "select"; readonly args: readonly [Formula, Formula, Formula] }
 );
 
 /** A plain number takes the type of the formula beside it. */
-export type Operand = Formula | number;
+export type FormulaOperand = Formula | number;
 
 export const input = (index: number, dtype: DType): Formula => ({ op: "input", index, dtype });
 
@@ -39,10 +39,10 @@ export function constant(value: ScalarLike, dtype: DType): Formula {
   return { op: "constant", value: converterTo(precision)(value), dtype };
 }
 
-function lift(a: Operand, b: Operand): [Formula, Formula] {
+function lift(a: FormulaOperand, b: FormulaOperand): [Formula, Formula] {
   const typed = typeof a === "number" ? b : a;
   if (typeof typed === "number") throw new TypeError("one operand must be a formula, to give the type");
-  const lifted = (x: Operand) => (typeof x === "number" ? constant(x, typed.dtype) : x);
+  const lifted = (x: FormulaOperand) => (typeof x === "number" ? constant(x, typed.dtype) : x);
   return [lifted(a), lifted(b)];
 }
 
@@ -52,14 +52,14 @@ export const unary =
 
 export const binary =
   (op: BinaryPrimitive) =>
-  (a: Operand, b: Operand): Formula => {
+  (a: FormulaOperand, b: FormulaOperand): Formula => {
     const args = lift(a, b);
     return { op, args, dtype: args[0].dtype };
   };
 
 const comparison =
-  (op: Comparison) =>
-  (a: Operand, b: Operand): Formula => ({ op, args: lift(a, b), dtype: "bool" });
+  (op: ComparisonPrimitive) =>
+  (a: FormulaOperand, b: FormulaOperand): Formula => ({ op, args: lift(a, b), dtype: "bool" });
 
 export const [neg, abs, not, sqrt] = (["neg", "abs", "not", "sqrt"] as const).map(unary);
 export const [exp, expm1, log, log1p, erf, tanh] = (["exp", "expm1", "log", "log1p", "erf", "tanh"] as const).map(
@@ -69,7 +69,7 @@ export const [add, sub, mul, div, pow] = (["add", "sub", "mul", "div", "pow"] as
 export const [min, max, and, or] = (["min", "max", "and", "or"] as const).map(binary);
 export const [eq, lt, le] = (["eq", "lt", "le"] as const).map(comparison);
 
-export function select(condition: Formula, ifTrue: Operand, ifFalse: Operand): Formula {
+export function select(condition: Formula, ifTrue: FormulaOperand, ifFalse: FormulaOperand): Formula {
   const [a, b] = lift(ifTrue, ifFalse);
   return { op: "select", args: [condition, a, b], dtype: a.dtype };
 }

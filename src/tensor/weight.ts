@@ -8,7 +8,7 @@ import type { Tensor } from "./tensor.ts";
 export type ByteSource = (offset: number, length: number, spare?: Uint8Array) => Uint8Array;
 
 /** Where bytes lie in a file. */
-export interface Place {
+export interface FilePosition {
   readonly path: string;
   readonly offset: number;
   /** The file, if the weight is read from it on demand. */
@@ -29,7 +29,7 @@ export class Weight {
   protected constructor(
     readonly dtype: DType,
     readonly shape: Shape,
-    private readonly source: { bytes: ByteSource; place?: Place } | { recipe: () => Tensor },
+    private readonly source: { bytes: ByteSource; place?: FilePosition } | { recipe: () => Tensor },
   ) {
     this.size = sizeOf(shape);
   }
@@ -41,7 +41,7 @@ export class Weight {
   }
 
   /** Contents in ONNX's raw layout, somewhere in memory or in a file. */
-  static ofBytes(dtype: DType, shape: Shape, bytes: ByteSource, place?: Place): Weight {
+  static ofBytes(dtype: DType, shape: Shape, bytes: ByteSource, place?: FilePosition): Weight {
     return new Weight(dtype, shape, { bytes, place });
   }
 
@@ -60,7 +60,7 @@ export class Weight {
     return "bytes" in this.source;
   }
 
-  get place(): Place | undefined {
+  get place(): FilePosition | undefined {
     return "bytes" in this.source ? this.source.place : undefined;
   }
 

@@ -24,7 +24,7 @@ export type Argument =
   | { readonly kind: "read" | "write"; readonly buffer: PlanBuffer; readonly byteOffset: Dim };
 
 /** A check on integer data. The kernel fails unless each index lies in [-size, size), or each length in [0, size]. */
-export interface Check {
+export interface RangeCheck {
   readonly kind: "index" | "length";
   readonly values: View;
   readonly size: Dim;
@@ -42,7 +42,7 @@ export interface Launch<KernelName = Kernel> {
   /** Arithmetic operations, for the profile. */
   readonly flops: Dim;
   /** The checks that the kernel makes. They are repeated on the host to explain a failure. */
-  readonly checks?: readonly Check[];
+  readonly checks?: readonly RangeCheck[];
 }
 
 /** What a generator may assume of the machine. */

@@ -7,7 +7,7 @@ import { InputError } from "../../errors.ts";
 import type { PlanBuffer, View } from "../../plan/buffers.ts";
 import { indexOutOfRange } from "../../tensor/indices.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { type Check, widthOf } from "./contract.ts";
+import { type RangeCheck, widthOf } from "./contract.ts";
 import type { LaunchCall } from "./executable.ts";
 import type { Heap } from "./memory/heap.ts";
 
@@ -26,7 +26,7 @@ function contentsOf({ buffer, dtype, shape, strides, offset }: View, { heap, siz
   return new Tensor(dtype, extents, storage, steps, sizeOf(offset));
 }
 
-function complaintOf(check: Check, memory: RunMemory): string | undefined {
+function complaintOf(check: RangeCheck, memory: RunMemory): string | undefined {
   const size = memory.sizeOf(check.size);
   const [least, greatest] = check.kind === "index" ? [-size, size - 1] : [0, size];
   for (const value of contentsOf(check.values, memory).data as Iterable<number | bigint>) {

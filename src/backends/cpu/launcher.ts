@@ -2,12 +2,12 @@ import type { PlanBuffer } from "../../plan/buffers.ts";
 import { NO_SIZES } from "../../plan/sizes.ts";
 import { encodeCommands, scratchBytesOf } from "./commands.ts";
 import { ALIGNMENT, type Device, type Launch, type LoadedCode } from "./contract.ts";
-import type { Block, Heap } from "./memory/heap.ts";
+import type { Heap, MemoryBlock } from "./memory/heap.ts";
 import type { FileMappings } from "./memory/mappings.ts";
 
 /** Runs commands on a device, and keeps the scratch memory of its threads. */
 export class Launcher {
-  private scratch?: Block;
+  private scratch?: MemoryBlock;
 
   constructor(
     private readonly device: Device,

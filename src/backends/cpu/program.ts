@@ -16,7 +16,7 @@ import { failureOf } from "./failures.ts";
 import type { Launcher } from "./launcher.ts";
 import { planArena } from "./memory/arena.ts";
 import type { ConstantStore } from "./memory/constants.ts";
-import type { Block, Heap } from "./memory/heap.ts";
+import type { Heap, MemoryBlock } from "./memory/heap.ts";
 
 /** What the programs on one device share. */
 export interface SharedMemory {
@@ -34,7 +34,7 @@ interface PlacedView {
 }
 
 /** One segment at one set of sizes. */
-interface Binding {
+interface SegmentBinding {
   readonly arena: Arena;
   readonly sizes: Sizes;
   readonly addressOf: (buffer: PlanBuffer) => number;
@@ -52,10 +52,10 @@ interface Arena {
   readonly events: readonly PlanBuffer[];
   /** For each call, the byte offset of its commands. A last entry holds their total size. */
   readonly commandOffsets: readonly number[];
-  bindings: WeakMap<Sizes, Binding>;
-  block?: Block;
+  bindings: WeakMap<Sizes, SegmentBinding>;
+  block?: MemoryBlock;
   /** The binding whose commands are in the block. */
-  written?: Binding;
+  written?: SegmentBinding;
 }
 
 function arenaFor(calls: Arena["calls"], events: Arena["events"]): Arena {
@@ -69,7 +69,7 @@ function arenaFor(calls: Arena["calls"], events: Arena["events"]): Arena {
 
 export class CpuProgram implements Program {
   private readonly arenas: readonly Arena[];
-  private binding?: Binding;
+  private binding?: SegmentBinding;
 
   /** `events` are those of the executable's lifetimes. */
   constructor(
@@ -90,7 +90,7 @@ export class CpuProgram implements Program {
   }
 
   run(first: number, end: number, watcher?: Watcher): void {
-    const binding = this.binding as Binding;
+    const binding = this.binding as SegmentBinding;
     if (watcher) {
       this.runWatched(binding, first, end, watcher);
       return;
@@ -107,16 +107,16 @@ export class CpuProgram implements Program {
   }
 
   upload(call: number, tensor: Tensor): void {
-    const { address, strides } = (this.binding as Binding).views[call] as PlacedView;
+    const { address, strides } = (this.binding as SegmentBinding).views[call] as PlacedView;
     this.memory.heap.write(address, tensor, strides);
   }
 
   download(call: number): Tensor {
-    const { address, dtype, shape } = (this.binding as Binding).views[call] as PlacedView;
+    const { address, dtype, shape } = (this.binding as SegmentBinding).views[call] as PlacedView;
     return this.memory.heap.read(address, dtype, shape.slice());
   }
 
-  private runWatched({ arena, sizes }: Binding, first: number, end: number, watcher: Watcher): void {
+  private runWatched({ arena, sizes }: SegmentBinding, first: number, end: number, watcher: Watcher): void {
     for (let index = first; index < end; index++) {
       const launch = arena.calls[index] as LaunchCall;
       watcher.begin();
@@ -125,7 +125,7 @@ export class CpuProgram implements Program {
     }
   }
 
-  private place(segment: number, sizes: Sizes): Binding {
+  private place(segment: number, sizes: Sizes): SegmentBinding {
     const { heap, constants } = this.memory;
     const arena = this.arenas[segment];
     const earlier = segment > 0 ? this.binding : undefined;

@@ -3,21 +3,21 @@ import { isKnownAtLoad, newView, type PlanBuffer, type View } from "../../plan/b
 import type { DType } from "../../tensor/dtype.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
-import { type Check, type Launch, storageOf, type Target } from "./contract.ts";
-import { Builder } from "./ir/builder.ts";
+import { type Launch, type RangeCheck, storageOf, type Target } from "./contract.ts";
+import { KernelBuilder } from "./ir/builder.ts";
 
-export interface Work {
+export interface LaunchSize {
   readonly tasks: D.Dim;
   readonly scratchBytes?: D.Dim;
   readonly flops?: D.Dim;
-  readonly checks?: readonly Check[];
+  readonly checks?: readonly RangeCheck[];
 }
 
 /**
  * Writes a kernel from a spec, which is plain data. It must depend on nothing else, because equal specs share the
  * result.
  */
-export type Emitter<Spec> = (k: Builder, spec: Spec) => Work;
+export type Emitter<Spec> = (k: KernelBuilder, spec: Spec) => LaunchSize;
 
 /**
  * The cache key of a spec, and its buffers in order of appearance. Two specs have the same key only if they differ in
@@ -137,7 +137,7 @@ export class Schedule {
   }
 
   private build<Spec>(name: string, emit: Emitter<Spec>, spec: Spec): Launch {
-    const k = new Builder(this.target);
+    const k = new KernelBuilder(this.target);
     const { tasks, scratchBytes = 0, flops = 0, checks } = emit(k, spec);
     return { kernel: k.finish(name), args: k.args, tasks, scratchBytes, flops, checks };
   }

@@ -14,18 +14,18 @@ import type { Json } from "./print.ts";
 import { byteString, floatOf, long, NOTES, oneOf, text } from "./scalars.ts";
 import { sparseTensor, tensor, type } from "./tensors.ts";
 
-type Row = (typeof ATTRIBUTE_FIELDS)[number];
-type Owner = Pick<Proto<"Node">, "domain" | "opType">;
+type JsonAttributeField = (typeof ATTRIBUTE_FIELDS)[number];
+type AttributeOwner = Pick<Proto<"Node">, "domain" | "opType">;
 
 interface Spelled extends Pick<Proto<"Attribute">, "refAttrName" | "docString" | "unread"> {
-  kind?: Row["kind"];
+  kind?: JsonAttributeField["kind"];
   value?: Deferred;
 }
 
 const rowOf = (kind: AttributeKind | undefined) => ATTRIBUTE_FIELDS.find((row) => row.kind === kind);
 
 /** The kind that the operator's newest signature with this attribute gives it. */
-function signedKind({ domain, opType = "" }: Owner, name: string): AttributeKind | undefined {
+function signedKind({ domain, opType = "" }: AttributeOwner, name: string): AttributeKind | undefined {
   const row = signatureRows({ domain: plainDomain(domain), type: opType }).findLast((row) =>
     Object.hasOwn(row[3], name),
   );
@@ -114,7 +114,7 @@ export class AttributeCodec {
     });
   }
 
-  read(attributes: Deferred | undefined, owner: Owner): Proto<"Attribute">[] {
+  read(attributes: Deferred | undefined, owner: AttributeOwner): Proto<"Attribute">[] {
     const entries = attributes?.at ? [...entriesAt(attributes.at)] : [];
     return entries.map(([name, at]) => {
       const isSpelled = ["kind", "value", "ref"].some((key) => hasKey(at, key));
@@ -130,7 +130,7 @@ export class AttributeCodec {
 
   write(
     protos: readonly Proto<"Attribute">[] | undefined,
-    owner: Owner,
+    owner: AttributeOwner,
     dataFile: DataFileWriter,
   ): Deferred | undefined {
     const entries = (protos ?? []).map((proto): [string, Json] => {

@@ -74,12 +74,12 @@ export function named<T>(name: string, make: () => Codec<T>): Codec<T> {
 }
 
 /** For each field of a value: its key in the document, its codec, and whether it must be given. */
-export type Fields<T> = {
+export type FieldCodecs<T> = {
   readonly [K in keyof T]?: readonly [key: string, codec: Codec<NonNullable<T[K]>>, need?: "required"];
 };
 
 /** An object with fixed keys. An empty list is left out, unless it is required. */
-export function record<T extends object>(fields: Fields<T>): Codec<T> {
+export function record<T extends object>(fields: FieldCodecs<T>): Codec<T> {
   type Row = readonly [key: string, codec: Codec<unknown>, need?: "required"];
   const rows = Object.entries(fields as Record<string, Row>).map(([field, [key, codec, need]]) => ({
     field,

@@ -1,6 +1,6 @@
 /** The JSON graph format: another spelling of ONNX's messages, so that both share one importer and one exporter. */
 import type { Model } from "../../graph/model.ts";
-import { fromUtf8, type Part, toUtf8 } from "../bytes.ts";
+import { type BytesOrWeight, fromUtf8, toUtf8 } from "../bytes.ts";
 import type { DataFileWriter } from "../data-files.ts";
 import { exportModel } from "../onnx/export.ts";
 import type { Proto } from "../onnx/messages.ts";
@@ -125,7 +125,7 @@ export function decodeJson(bytes: Uint8Array): Proto<"Model"> {
   return { irVersion: DEFAULT_IR_VERSION, ...proto };
 }
 
-export function encodeJson(model: Model, dataFile: DataFileWriter): Part[] {
+export function encodeJson(model: Model, dataFile: DataFileWriter): BytesOrWeight[] {
   return [toUtf8(`${printJson(document.write({ version: VERSION, ...exportModel(model) }, dataFile))}\n`)];
 }
 

@@ -55,7 +55,7 @@ const HINTS: readonly (readonly [RegExp, string])[] = [
   [/^[\]}]/, "look for a comma too many, or a missing bracket"],
 ];
 
-class Parser {
+class JsonParser {
   private at = 0;
   private line = 1;
 
@@ -150,4 +150,4 @@ class Parser {
   }
 }
 
-export const parseJson = (text: string): Located => new Parser(text).document();
+export const parseJson = (text: string): Located => new JsonParser(text).document();

@@ -7,7 +7,7 @@ import { exactText, fromUtf8, toUtf8 } from "../bytes.ts";
 import type { Described } from "../onnx/notes.ts";
 import { decode } from "../onnx/wire.ts";
 import { within } from "../within.ts";
-import { adapted, type Codec, either, type Fields, listOf, mapOf, named, record } from "./codec.ts";
+import { adapted, type Codec, either, type FieldCodecs, listOf, mapOf, named, record } from "./codec.ts";
 import { Numeral } from "./parse.ts";
 
 export const text: Codec<string> = {
@@ -139,4 +139,4 @@ export const NOTES = {
   docString: ["doc", text],
   metadataProps: ["metadata", metadata],
   unread: ["unread", unread],
-} as const satisfies Fields<Described>;
+} as const satisfies FieldCodecs<Described>;

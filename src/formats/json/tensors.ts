@@ -9,7 +9,7 @@ import { Weight } from "../../tensor/weight.ts";
 import { joinBytes, sameBytes } from "../bytes.ts";
 import { type DataFileWriter, LARGE, type Reference } from "../data-files.ts";
 import { externalFields, stringsOf } from "../onnx/contents.ts";
-import type { Contents, Proto } from "../onnx/messages.ts";
+import type { Proto, TensorContents } from "../onnx/messages.ts";
 import type { Described } from "../onnx/notes.ts";
 import { exportType, importType } from "../onnx/types.ts";
 import { decode, encode } from "../onnx/wire.ts";
@@ -62,7 +62,7 @@ interface TensorFields extends Described {
   type: DeclaredType;
   data?: Deferred;
   file?: Partial<Reference> & { location: string };
-  storage?: Contents["storage"];
+  storage?: TensorContents["storage"];
   dataLocation?: number;
 }
 
@@ -116,7 +116,7 @@ function writeData(weight: Weight, dataFile: DataFileWriter): Json | undefined {
 }
 
 function writeTensor(proto: Proto<"Tensor">, dataFile: DataFileWriter): TensorFields {
-  const { weight, storage } = proto.contents as Contents;
+  const { weight, storage } = proto.contents as TensorContents;
   const json = writeData(weight, dataFile);
   return {
     ...proto,

@@ -10,21 +10,21 @@ import { notesOf, withNotes } from "./notes.ts";
 import { exportSparse, exportTensor, importSparse, importTensor } from "./tensors.ts";
 import { exportType, importType } from "./types.ts";
 
-type Row = (typeof ATTRIBUTE_FIELDS)[number];
+type OnnxAttributeField = (typeof ATTRIBUTE_FIELDS)[number];
 type ImportBody = (graph: Proto<"Graph">) => Model;
 
 /** How one item of each kind is converted. A kind that is not listed is the same on both sides. */
-type Converters = Partial<Record<Row["kind"], (item: never) => unknown>>;
+type Converters = Partial<Record<OnnxAttributeField["kind"], (item: never) => unknown>>;
 
-function convert({ kind }: Row, value: unknown, converters: Converters): unknown {
+function convert({ kind }: OnnxAttributeField, value: unknown, converters: Converters): unknown {
   const isList = kind.endsWith("s");
-  const one = converters[(isList ? kind.slice(0, -1) : kind) as Row["kind"]];
+  const one = converters[(isList ? kind.slice(0, -1) : kind) as OnnxAttributeField["kind"]];
   if (!one) return value;
   return isList ? (value as never[]).map((item) => one(item)) : one(value as never);
 }
 
 /** Writers of proto3 leave these out. */
-const ZEROS: Partial<Record<Row["kind"], unknown>> = { int: 0, float: 0, string: new Uint8Array() };
+const ZEROS: Partial<Record<OnnxAttributeField["kind"], unknown>> = { int: 0, float: 0, string: new Uint8Array() };
 
 function importAttribute(proto: Proto<"Attribute">, files: DataFiles, graph: ImportBody): Attribute {
   const notes = notesOf("Attribute", proto);

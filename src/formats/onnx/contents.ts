@@ -6,10 +6,10 @@ import { MAX_RANK } from "../../limits.ts";
 import { byteLengthOf, DTYPES, type DType, dtypeOfCode } from "../../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { type Place, Weight } from "../../tensor/weight.ts";
+import { type FilePosition, Weight } from "../../tensor/weight.ts";
 import { fromUtf8, joinBytes, toUtf8 } from "../bytes.ts";
 import { DataFiles, type Reference } from "../data-files.ts";
-import type { Contents, Proto } from "./messages.ts";
+import type { Proto, TensorContents } from "./messages.ts";
 
 const EXTERNAL = 1;
 
@@ -91,7 +91,7 @@ function weightOfStrings(shape: Shape, items: readonly Uint8Array[]): Weight {
 export const stringsOf = (weight: Weight): readonly Uint8Array[] =>
   weight instanceof StringWeight ? weight.items : (weight.tensor().data as string[]).map(toUtf8);
 
-function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array, place?: Place): Weight {
+function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array, place?: FilePosition): Weight {
   const needed = byteLengthOf(dtype, sizeOf(shape));
   if (bytes.length !== needed) {
     throw new InvalidModelError(`${dtype}[${shape.join(", ")}] takes ${needed} bytes, but it has ${bytes.length}`);
@@ -99,7 +99,7 @@ function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array, place?: Pl
   return Weight.ofBytes(dtype, shape, (offset, length) => bytes.subarray(offset, offset + length), place);
 }
 
-export function readContents(proto: Proto<"Tensor">, files = new DataFiles()): Contents {
+export function readContents(proto: Proto<"Tensor">, files = new DataFiles()): TensorContents {
   if (!proto.dataType) throw new InvalidModelError("it has no element type");
   const dtype = dtypeOfCode(proto.dataType);
   if (!dtype) throw new UnsupportedError(`tgc does not know its element type, number ${proto.dataType}`);
@@ -117,7 +117,7 @@ export function readContents(proto: Proto<"Tensor">, files = new DataFiles()): C
 }
 
 /** The fields that hold a weight inside its message. */
-export function inlineFields({ weight, storage }: Contents): Proto<"Tensor"> {
+export function inlineFields({ weight, storage }: TensorContents): Proto<"Tensor"> {
   const { dtype } = weight;
   if (dtype === "string") return { stringData: stringsOf(weight) };
   if (storage !== "typed") return { rawData: weight };

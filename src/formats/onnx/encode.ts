@@ -5,21 +5,21 @@ import { analyseForRewriting } from "../../analysis/index.ts";
 import { shapeOperands } from "../../analysis/shape-operands.ts";
 import { TgcError, UnsupportedError } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
-import { lengthOf, type Part } from "../bytes.ts";
+import { type BytesOrWeight, lengthOf } from "../bytes.ts";
 import { type DataFileWriter, LARGE } from "../data-files.ts";
 import { externalFields, inlineFields } from "./contents.ts";
 import { exportModel } from "./export.ts";
-import type { Contents } from "./messages.ts";
+import type { TensorContents } from "./messages.ts";
 import type { FileProperties } from "./notes.ts";
 import { encode, tensorsIn } from "./wire.ts";
 
 /** The most bytes that protobuf's readers accept. */
 const MAX_MESSAGE = 2 ** 31 - 1;
 
-const isLarge = ({ weight }: Contents) => weight.byteLength >= LARGE;
+const isLarge = ({ weight }: TensorContents) => weight.byteLength >= LARGE;
 
 /** The most bytes that a weight can take inside the model: a typed integer may be a ten-byte varint. */
-const inlineBound = ({ weight, storage }: Contents) =>
+const inlineBound = ({ weight, storage }: TensorContents) =>
   storage === "typed" && weight.dtype !== "float32" ? 10 * weight.size : weight.byteLength;
 
 /** ONNX requires a type of each output, which a JSON graph or a model built by hand may leave out. */
@@ -39,14 +39,14 @@ function withTypedOutputs(model: Model): Model {
 }
 
 /** Without a data file, every weight goes inside. So do the operands that shape inference reads. */
-export function encodeModel(model: Model, dataFile?: DataFileWriter): Part[] {
+export function encodeModel(model: Model, dataFile?: DataFileWriter): BytesOrWeight[] {
   const proto = exportModel(withTypedOutputs(model));
   const operands = new Set(shapeOperands(model).map(({ tensor }) => tensor.weight));
   const tensors = tensorsIn("Model", proto).flatMap((tensor) =>
     tensor.contents ? [{ tensor, ...tensor.contents }] : [],
   );
   const { hadExternalData = false }: FileProperties = model.properties;
-  const belongsOutside = (contents: Contents) =>
+  const belongsOutside = (contents: TensorContents) =>
     contents.storage ? contents.storage === "external" : hadExternalData && isLarge(contents);
   const inside = tensors.reduce((sum, contents) => sum + (belongsOutside(contents) ? 0 : inlineBound(contents)), 0);
   // A twentieth is left for the graph itself.

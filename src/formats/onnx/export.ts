@@ -15,7 +15,7 @@ import { exportSparse, exportTensor } from "./tensors.ts";
 import { exportDeclaration } from "./types.ts";
 
 /** What the main graph, or a function, shares with its bodies. */
-interface Context {
+interface ExportContext {
   readonly root: Model;
   /** Gains each domain that is used and was not imported. */
   readonly opsets: Map<string, number>;
@@ -34,10 +34,10 @@ const NOTHING_OUTSIDE: Outside = { captured: [], has: () => false };
 /** For a model that imports no standard opset: the first whose Identity takes every kind of value. */
 const FALLBACK_OPSET = 16;
 
-type Named = readonly [name: string, declaration: FileDeclaration];
+type NamedDeclaration = readonly [name: string, declaration: FileDeclaration];
 
 /** Declarations from a file come first, in its order. */
-const byPosition = (list: readonly Named[]) =>
+const byPosition = (list: readonly NamedDeclaration[]) =>
   list.toSorted(([, a], [, b]) => (a.position ?? Number.MAX_SAFE_INTEGER) - (b.position ?? Number.MAX_SAFE_INTEGER));
 
 class GraphExporter {
@@ -47,7 +47,7 @@ class GraphExporter {
 
   constructor(
     private readonly model: Model,
-    private readonly context: Context,
+    private readonly context: ExportContext,
     private readonly outside?: Outside,
   ) {
     this.tensors = new Names(outside?.has);
@@ -125,11 +125,11 @@ class GraphExporter {
 
   private sources() {
     const { model, context, outside } = this;
-    const inputs = model.inputs.map((port): Named => [this.nameOf(port.outlet), this.declarationOf(port)]);
+    const inputs = model.inputs.map((port): NamedDeclaration => [this.nameOf(port.outlet), this.declarationOf(port)]);
     const constants: Proto<"Node">[] = [];
     const initializer: Proto<"Tensor">[] = [];
     const sparseInitializer: Proto<"SparseTensor">[] = [];
-    const listed: Named[] = [];
+    const listed: NamedDeclaration[] = [];
     const ports = new Set(model.inputs.map(({ outlet }) => outlet.node));
     const isOld = context.root.irVersion < 4;
     for (const node of model.nodes.filter(({ op }) => isStructural(op))) {
@@ -199,7 +199,7 @@ class GraphExporter {
 
   private valueInfo(): Proto<"ValueInfo">[] {
     const { model } = this;
-    const entries: Named[] = [];
+    const entries: NamedDeclaration[] = [];
     for (const { id, name, declared } of this.nodes.flatMap((node) => node.outputs)) {
       const written = this.nameOf(id);
       // A port has its own declaration, which a renamed tensor's must not contradict.
@@ -221,7 +221,7 @@ function typeOfWeight({ weight, listed }: FileTensor) {
   return type?.dtype === weight.dtype && (fits || !type.shape) ? type : typeOfFact(Fact.constant(weight));
 }
 
-const exportOpsets = ({ opsets }: Context, blank: boolean | undefined): Proto<"OperatorSet">[] =>
+const exportOpsets = ({ opsets }: ExportContext, blank: boolean | undefined): Proto<"OperatorSet">[] =>
   [...opsets].map(([domain, version]) => ({ domain: domain || (blank ? "" : undefined), version }));
 
 function exportFunction({ name, domain, overload, attributes, body }: LocalFunction, root: Model): Proto<"Function"> {

@@ -9,18 +9,18 @@ export const FIXED32 = 5;
 /** A body takes three levels, so this allows control flow 100 deep. */
 export const MAX_DEPTH = 320;
 
-type Row = readonly [id: number, type: keyof ScalarValues | MessageName, rule?: "repeated" | "packed"];
+type FieldRow = readonly [id: number, type: keyof ScalarValues | MessageName, rule?: "repeated" | "packed"];
 
 export interface Field {
   readonly name: string;
   readonly id: number;
-  readonly type: Row[1];
-  readonly rule: Row[2];
+  readonly type: FieldRow[1];
+  readonly rule: FieldRow[2];
   /** The wire type of one item. */
   readonly wire: number;
 }
 
-const WIRES: Partial<Record<Row[1], number>> = {
+const WIRES: Partial<Record<FieldRow[1], number>> = {
   int: VARINT,
   long: VARINT,
   float: FIXED32,
@@ -32,7 +32,7 @@ export const isMessage = (type: string): type is MessageName => type in MESSAGES
 
 /** Each message's fields, in the order of their numbers. */
 export const FIELDS = Object.fromEntries(
-  Object.entries<Record<string, Row>>(MESSAGES).map(([message, rows]) => {
+  Object.entries<Record<string, FieldRow>>(MESSAGES).map(([message, rows]) => {
     const fields = Object.entries(rows)
       .map(([name, [id, type, rule]]): Field => ({ name, id, type, rule, wire: WIRES[type] ?? DELIMITED }))
       .sort((a, b) => a.id - b.id);

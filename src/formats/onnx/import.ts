@@ -36,7 +36,7 @@ function notesWithOpsets(type: "Model" | "Function", proto: Proto<"Model" | "Fun
 /** Takes a fault in place of its being thrown. Import then goes on, with a `faultOp` for the part at fault. */
 export type OnFault = (error: TgcError) => void;
 
-interface Context {
+interface ImportContext {
   readonly onFault?: OnFault;
   readonly irVersion: number;
   readonly opsets: ReadonlyMap<string, number>;
@@ -71,7 +71,7 @@ class GraphImporter {
   private readonly dataless = new Map<string | undefined, Fact>();
 
   constructor(
-    private readonly context: Context,
+    private readonly context: ImportContext,
     private readonly capture?: Capture,
     /** For a body, how many inputs its node gives it. */
     private readonly fedCount = Number.POSITIVE_INFINITY,
@@ -308,7 +308,7 @@ class GraphImporter {
   }
 }
 
-function importFunction(proto: Proto<"Function">, outer: Context): LocalFunction {
+function importFunction(proto: Proto<"Function">, outer: ImportContext): LocalFunction {
   const { name = "", node, valueInfo } = proto;
   const own = importOpsets(proto.opsetImport);
   const onFault: OnFault = (error) => outer.onFault?.(placed(error, `function ${quote(name)}`));

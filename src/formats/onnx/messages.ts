@@ -1,7 +1,7 @@
 /** The part of ONNX's protobuf schema that tgc interprets. Every other field is carried as `unread` bytes. */
 import type { Int } from "../../graph/op.ts";
 import type { Weight } from "../../tensor/weight.ts";
-import type { Part } from "../bytes.ts";
+import type { BytesOrWeight } from "../bytes.ts";
 
 export interface ScalarValues {
   /** An int32 or enum. */
@@ -13,10 +13,10 @@ export interface ScalarValues {
   /** A string that nothing depends on. It stays unread unless it is UTF-8. */
   text: string;
   bytes: Uint8Array;
-  raw: Part;
+  raw: BytesOrWeight;
   /** Repeated floats or doubles, left as their little-endian bytes. */
-  raw32: Part;
-  raw64: Part;
+  raw32: BytesOrWeight;
+  raw64: BytesOrWeight;
 }
 
 const described = <Doc extends number, Metadata extends number>(doc: Doc, metadata: Metadata) =>
@@ -152,16 +152,16 @@ export const MESSAGES = {
 type Messages = typeof MESSAGES;
 export type MessageName = keyof Messages;
 
-type Item<T> = T extends keyof ScalarValues ? ScalarValues[T] : T extends MessageName ? Proto<T> : never;
+type FieldItem<T> = T extends keyof ScalarValues ? ScalarValues[T] : T extends MessageName ? Proto<T> : never;
 
 type FieldValue<F> = F extends readonly [number, infer T, string]
-  ? readonly Item<T>[]
+  ? readonly FieldItem<T>[]
   : F extends readonly [number, infer T]
-    ? Item<T>
+    ? FieldItem<T>
     : never;
 
 /** A tensor's contents apart from any encoding. */
-export interface Contents {
+export interface TensorContents {
   readonly weight: Weight;
   /** How an ONNX file held it. Absent for a weight that no file has held. */
   readonly storage?: "raw" | "typed" | "external";
@@ -169,9 +169,9 @@ export interface Contents {
 
 interface TensorExtras {
   /** From export: what each file format spells out in its own way. */
-  contents?: Contents;
+  contents?: TensorContents;
   /** From a JSON graph: how ONNX is to hold the contents, wherever they lie now. */
-  storage?: Contents["storage"];
+  storage?: TensorContents["storage"];
   /** From a JSON graph: whether ONNX is to write the default data location. */
   blankLocation?: boolean;
 }

@@ -51,9 +51,9 @@ export interface Described {
   unread?: Uint8Array;
 }
 
-type Owner = "Model" | "Function" | "Graph" | "Node" | "Attribute" | "ValueInfo" | "Tensor";
+type NotedMessage = "Model" | "Function" | "Graph" | "Node" | "Attribute" | "ValueInfo" | "Tensor";
 
-export function notesOf(type: Owner, message: Described): FileNotes | undefined {
+export function notesOf(type: NotedMessage, message: Described): FileNotes | undefined {
   const { docString: doc, metadataProps } = message;
   let blank: string[] | undefined;
   for (const name in message) {

@@ -5,7 +5,7 @@ import { InvalidModelError, TgcError } from "../../errors.ts";
 import type { Int } from "../../graph/op.ts";
 import { progress } from "../../progress.ts";
 import { Weight } from "../../tensor/weight.ts";
-import { exactText, lengthOf, type Part } from "../bytes.ts";
+import { type BytesOrWeight, exactText, lengthOf } from "../bytes.ts";
 import { checkSize } from "./census.ts";
 import { DELIMITED, FIELDS, type Field, isMessage, MAX_DEPTH } from "./fields.ts";
 import type { MessageName, Proto } from "./messages.ts";
@@ -13,7 +13,7 @@ import type { MessageName, Proto } from "./messages.ts";
 /** Bytes below this size are copied into their message; larger ones stay parts of their own. */
 const COPIED = 1 << 16;
 
-type Fields = Record<string, unknown>;
+type DecodedFields = Record<string, unknown>;
 
 function readLong(reader: Reader): Int {
   if (reader.buf[reader.pos] < 128) return reader.uint32();
@@ -48,7 +48,7 @@ function readItem(reader: Reader, type: Field["type"], earlier: unknown, depth: 
       return reader.bytes();
     default: {
       // A message that is given twice is merged.
-      const message = (earlier ?? {}) as Fields;
+      const message = (earlier ?? {}) as DecodedFields;
       const outer = enterStretch(reader);
       readFields(reader, type, message, depth + 1);
       reader.len = outer;
@@ -58,7 +58,7 @@ function readItem(reader: Reader, type: Field["type"], earlier: unknown, depth: 
 }
 
 /** Reads a field's value into its message, and says whether it could. */
-function readField(reader: Reader, field: Field, wire: number, message: Fields, depth: number): boolean {
+function readField(reader: Reader, field: Field, wire: number, message: DecodedFields, depth: number): boolean {
   const { name, type, rule } = field;
   if (!rule) {
     const value = wire === field.wire ? readItem(reader, type, message[name], depth) : undefined;
@@ -90,7 +90,7 @@ function joinStretches(bytes: Uint8Array, bounds: readonly number[], earlier?: U
   return joined;
 }
 
-function readFields(reader: Reader, type: string, message: Fields, depth: number): void {
+function readFields(reader: Reader, type: string, message: DecodedFields, depth: number): void {
   if (depth > MAX_DEPTH) throw new InvalidModelError(`it nests deeper than the limit of ${MAX_DEPTH} messages`);
   progress("reading");
   const fields = FIELDS[type];
@@ -156,10 +156,10 @@ function writeScalar(writer: Writer, type: Field["type"], value: unknown): void 
 }
 
 /** The bytes of a message, with each large weight still unread. */
-export function encode<N extends MessageName>(type: N, message: Proto<N>): Part[] {
-  const parts: Part[] = [];
+export function encode<N extends MessageName>(type: N, message: Proto<N>): BytesOrWeight[] {
+  const parts: BytesOrWeight[] = [];
   let writer = new protobuf.Writer();
-  const writeDelimited = (inner: readonly Part[]) => {
+  const writeDelimited = (inner: readonly BytesOrWeight[]) => {
     writer.uint64(lengthOf(inner));
     for (const part of inner) {
       if (part.byteLength < COPIED) writer.raw(part instanceof Weight ? part.read() : part);
@@ -172,7 +172,7 @@ export function encode<N extends MessageName>(type: N, message: Proto<N>): Part[
   // First, so that a field that has since been set overrides what the file had.
   if (message.unread) writer.raw(message.unread);
   for (const { name, id, type: item, rule, wire } of FIELDS[type].values()) {
-    const value = (message as Fields)[name];
+    const value = (message as DecodedFields)[name];
     if (value === undefined) continue;
     const values = (rule ? value : [value]) as unknown[];
     if (rule === "packed") {
@@ -182,7 +182,11 @@ export function encode<N extends MessageName>(type: N, message: Proto<N>): Part[
       continue;
     }
     for (const one of values) {
-      const inner = isMessage(item) ? encode(item, one as object) : typeof one === "object" ? [one as Part] : undefined;
+      const inner = isMessage(item)
+        ? encode(item, one as object)
+        : typeof one === "object"
+          ? [one as BytesOrWeight]
+          : undefined;
       writer.uint32((id << 3) | (inner ? DELIMITED : wire));
       if (inner) writeDelimited(inner);
       else writeScalar(writer, item, one);
@@ -204,7 +208,7 @@ const HOLDERS = Object.fromEntries(
 export function tensorsIn(type: Field["type"], message: object, found: Proto<"Tensor">[] = []): Proto<"Tensor">[] {
   if (type === "Tensor") found.push(message);
   HOLDERS[type].forEach(({ name, type: item, rule }) => {
-    const value = (message as Fields)[name];
+    const value = (message as DecodedFields)[name];
     if (value === undefined) return;
     if (!rule) tensorsIn(item, value as object, found);
     else for (const inner of value as object[]) tensorsIn(item, inner, found);

@@ -13,7 +13,7 @@ import { isNpy, readNpy } from "./npy.ts";
 import { isNpz, readNpz } from "./npz.ts";
 import { nameInPb, readPb } from "./pb.ts";
 
-export interface Inputs {
+export interface LoadedInputs {
   readonly feeds: Map<string, Value>;
   /** What was done that the user did not ask for, such as a cast. */
   readonly notes: string[];
@@ -170,7 +170,7 @@ export async function readInputs(
   model: Model,
   specs: readonly string[],
   given: ReadonlyMap<string, Value> = new Map(),
-): Promise<Inputs> {
+): Promise<LoadedInputs> {
   const reader = new InputReader(model);
   const offers: Offer[] = [];
   for (const spec of specs) for (const offer of await reader.offers(spec)) offers.push(offer);

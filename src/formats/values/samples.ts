@@ -3,7 +3,7 @@ import { host } from "#host";
 import { InputError, quote } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
 import { listNames } from "../../suggest.ts";
-import { type Inputs, readInputs, splitSpec } from "./inputs.ts";
+import { type LoadedInputs, readInputs, splitSpec } from "./inputs.ts";
 
 /** The inputs of one run, not yet read. */
 export interface Sample {
@@ -80,9 +80,9 @@ export function findSamples(model: Model, specs: readonly string[]): SampleFolde
 }
 
 /** One set of inputs for each sample, all read at once. */
-export async function readSamples(model: Model, specs: readonly string[]): Promise<Inputs[]> {
+export async function readSamples(model: Model, specs: readonly string[]): Promise<LoadedInputs[]> {
   const folder = findSamples(model, specs);
-  const samples: Inputs[] = [];
+  const samples: LoadedInputs[] = [];
   for (const sample of folder?.samples ?? [{ specs }]) samples.push(await readInputs(model, sample.specs));
   samples[0].notes.push(...(folder?.notes ?? []));
   return samples;

@@ -32,7 +32,7 @@ export interface Group {
 /**
  * The shape in which a group with Reshapes or Transposes among its members runs. `show` gives an operand in that shape.
  */
-export interface Frame {
+export interface GroupFrame {
   readonly shape: readonly D.Dim[];
   show(operand: View, reader: Node): View;
 }

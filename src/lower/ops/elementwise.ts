@@ -5,7 +5,7 @@ import { definitionOf } from "../../ops/registry.ts";
 import type { View } from "../../plan/buffers.ts";
 import { type Formula, partsOf } from "../../tensor/formula.ts";
 import { MAX_OPERANDS } from "../fuse/groups.ts";
-import { type Lowering, Operands } from "../lowering.ts";
+import { FormulaOperands, type Lowering } from "../lowering.ts";
 
 /**
  * Cuts the node's formula into stages, each of which stores its result for the next. The operations keep their order,
@@ -18,7 +18,7 @@ export const inStages: Lowering = ({ op, plan, input, output, outputShape }) => 
   const slots = op.applied.inputs.flatMap((fact, slot) => (fact ? [slot] : []));
   const stored = new Map<Formula, View>();
   const store = (result: Formula, view: View): View => {
-    const operands = new Operands(shape);
+    const operands = new FormulaOperands(shape);
     const restated = (part: Formula): Formula => {
       if (stored.has(part)) return operands.of(present(stored.get(part)));
       return "args" in part ? ({ ...part, args: part.args.map(restated) } as unknown as Formula) : part;

@@ -3,7 +3,16 @@ import * as D from "../../dims/index.ts";
 import { concrete } from "../../ops/context.ts";
 import { plainLstmOf } from "../../ops/microsoft/lstm.ts";
 import type { Activation } from "../../ops/recurrent/activations.ts";
-import { C, type Cell, GRU, LSTM, QUANTISED_H, QUANTISED_LSTM, RNN, stagesOf } from "../../ops/recurrent/cells.ts";
+import {
+  C,
+  GRU,
+  LSTM,
+  QUANTISED_H,
+  QUANTISED_LSTM,
+  type RecurrentCell,
+  RNN,
+  stagesOf,
+} from "../../ops/recurrent/cells.ts";
 import { recurrenceOf } from "../../ops/recurrent/recurrence.ts";
 import { isKnownAtLoad, type View } from "../../plan/buffers.ts";
 import type { RecurrenceSpec } from "../../plan/kernel-calls.ts";
@@ -28,7 +37,7 @@ const SLOTS = { X: 0, W: 1, R: 2, B: 3, lengths: 4, initial: 5, P: 7, scales: 8 
 const spelling = (activations: readonly Activation[]) => JSON.stringify(activations);
 
 const recurrent =
-  (cell: Cell, ranged?: RecurrenceSpec["ranged"]): Lowering =>
+  (cell: RecurrentCell, ranged?: RecurrenceSpec["ranged"]): Lowering =>
   ({ op, plan, input, output }) => {
     const layer = recurrenceOf(op);
     const { steps, batch, features, gates, backwards, activations, batchFirst } = layer;

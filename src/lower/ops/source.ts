@@ -5,10 +5,18 @@ import { outputTypeIn } from "../../ops/elementwise/cast.ts";
 import type { View } from "../../plan/buffers.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
-import { decline, type Lowering, type Lowerings, Operands, requireType, type Site, withUnitAxes } from "../lowering.ts";
+import {
+  decline,
+  FormulaOperands,
+  type Lowering,
+  type Lowerings,
+  requireType,
+  type Site,
+  withUnitAxes,
+} from "../lowering.ts";
 import { progression, spread } from "../views.ts";
 
-interface Terms {
+interface SourceTerms {
   /** A view that broadcasts to the output. */
   of(view: View): F.Formula;
   /** The first element of a view. */
@@ -18,11 +26,11 @@ interface Terms {
 }
 
 const pattern =
-  (formulaOf: (site: Site, terms: Terms) => F.Formula): Lowering =>
+  (formulaOf: (site: Site, terms: SourceTerms) => F.Formula): Lowering =>
   (site) => {
     const { plan, output, outputShape } = site;
     const shape = outputShape();
-    const { of, views } = new Operands(shape);
+    const { of, views } = new FormulaOperands(shape);
     const formula = formulaOf(site, {
       of,
       first: (view) => of({ ...view, shape: [], strides: [] }),

@@ -3,13 +3,13 @@ import * as D from "../../dims/index.ts";
 import { dependsOnData, Fact, isOpen, MAX_VALUES, withoutRatios } from "../../graph/fact.ts";
 import { ifDetermined } from "../context.ts";
 
-type Role = "size" | "value";
+type DimRole = "size" | "value";
 
 /** Gives a dim that is true where either of two different ones is. */
-export type Merge = (a: D.Dim, b: D.Dim, role: Role) => D.Dim;
+export type Merge = (a: D.Dim, b: D.Dim, role: DimRole) => D.Dim;
 
 /** A new symbol in place of any of these dims, of the kind that claims no more than they do. */
-export function standIn(role: Role, ...dims: D.Dim[]): D.Dim {
+export function standIn(role: DimRole, ...dims: D.Dim[]): D.Dim {
   if (role === "value" || dims.some(dependsOnData)) return D.fresh("value");
   return D.fresh(dims.some(isOpen) ? "unknown" : "data");
 }
@@ -32,7 +32,7 @@ const isOneConstant = ({ constant: a }: Fact, { constant: b }: Fact) =>
 export function join(a: Fact, b: Fact, merge: Merge): Fact {
   if (a.kind !== b.kind) return Fact.unknown;
   if (isOneConstant(a, b)) return a;
-  const dims = (role: Role) => (x: D.Dim, y: D.Dim) => (D.equals(x, y) ? x : merge(x, y, role));
+  const dims = (role: DimRole) => (x: D.Dim, y: D.Dim) => (D.equals(x, y) ? x : merge(x, y, role));
   const inner = (x: Fact, y: Fact) => join(x, y, merge);
   const isOneShape = a.shape && b.shape && D.sameDims(a.shape, b.shape);
   const values = isOneShape ? pairwise(Fact.valuesOf(a), Fact.valuesOf(b), dims("value")) : undefined;

@@ -11,7 +11,7 @@ import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { rowsFromFirstOpset } from "../early.ts";
 
 /** x·sigmoid(-z) = x / (1 + e^z) */
-const gated = (x: F.Operand, z: F.Formula) => F.div(x, F.add(1, F.exp(z)));
+const gated = (x: F.FormulaOperand, z: F.Formula) => F.div(x, F.add(1, F.exp(z)));
 
 export const relu = (x: F.Formula) => F.max(x, 0);
 

@@ -12,7 +12,7 @@ import {
 import { type Formula, partsOf } from "../../tensor/formula.ts";
 import type { Shape } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { type Operation, stepOf } from "./primitives.ts";
+import { type FormulaOperation, stepOf } from "./primitives.ts";
 
 /** Elements computed at a time, so that the parts of a formula take little memory. */
 const CHUNK = 4096;
@@ -68,7 +68,7 @@ function columnOf(dtype: DType, width: number, value?: Scalar): Column {
   return new Float64Array(width).fill(Number(value));
 }
 
-function operationFill(part: Operation, column: Column, [a, b = a, c = a]: Column[]): Fill {
+function operationFill(part: FormulaOperation, column: Column, [a, b = a, c = a]: Column[]): Fill {
   const loop = isFloat(part.args[part.args.length - 1].dtype) ? FLOAT_LOOPS[part.op] : undefined;
   if (loop) {
     const [result, x, y, z] = [column, a, b, c] as Columns;

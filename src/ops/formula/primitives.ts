@@ -86,12 +86,12 @@ const NARROW_BINARY: Table<number> = {
   xor: (a, b) => a ^ b,
 };
 
-export type Operation = Extract<Formula, { args: unknown }>;
+export type FormulaOperation = Extract<Formula, { args: unknown }>;
 
-type Step = (a: Scalar, b: Scalar, c: Scalar) => Scalar;
+type ScalarFunction = (a: Scalar, b: Scalar, c: Scalar) => Scalar;
 
 /** One primitive on scalars. Integer results are wrapped into their type at once. */
-export function stepOf(part: Operation): Step {
+export function stepOf(part: FormulaOperation): ScalarFunction {
   const { op, dtype, args } = part;
   const convert = converterTo(dtype);
   if (op === "cast") return convert;
@@ -104,11 +104,11 @@ export function stepOf(part: Operation): Step {
     if (isBigInt(dtype) && op === "neg") return (a) => convert(-BigInt(a));
     if (isBigInt(dtype) && op === "abs") return (a) => convert(BigInt(a) < 0n ? -BigInt(a) : a);
     const apply = floatUnary(op as Exclude<UnaryPrimitive, "not">);
-    return isFloat(dtype) ? (apply as Step) : (a) => convert(apply(Number(a)));
+    return isFloat(dtype) ? (apply as ScalarFunction) : (a) => convert(apply(Number(a)));
   }
   const [real, whole] = [FLOAT_BINARY[op as BinaryPrimitive], INTEGER_BINARY[op as BinaryPrimitive]];
   const floats = args.filter((arg) => isFloat(arg.dtype)).length;
-  if (floats === 2 && real) return real as Step;
+  if (floats === 2 && real) return real as ScalarFunction;
   if (floats === 1 && real) return (a, b) => convert(real(Number(a), Number(b)));
   const narrow = NARROW_BINARY[op as BinaryPrimitive];
   if (floats === 0 && narrow && !isBigInt(dtype)) return (a, b) => convert(narrow(Number(a), Number(b)));

@@ -19,10 +19,10 @@ import {
 
 const REDUCTIONS = ["none", "add", "mul", "max", "min"] as const;
 
-type Reduction = (typeof REDUCTIONS)[number];
+type ScatterReduction = (typeof REDUCTIONS)[number];
 
 /** How a scatter combines an update with what is there. */
-export function reductionOf(op: OpContext): Reduction {
+export function reductionOf(op: OpContext): ScatterReduction {
   const reduction = op.choice("reduction", REDUCTIONS);
   if (op.version < 18 && (reduction === "max" || reduction === "min")) {
     op.lapse(`reduction ${reduction} exists only from opset 18`);
@@ -31,7 +31,7 @@ export function reductionOf(op: OpContext): Reduction {
   return reduction;
 }
 
-function combiner(reduction: Exclude<Reduction, "none">, dtype: DType): (a: Scalar, b: Scalar) => Scalar {
+function combiner(reduction: Exclude<ScatterReduction, "none">, dtype: DType): (a: Scalar, b: Scalar) => Scalar {
   const convert = converterTo(dtype);
   if (isFloat(dtype)) {
     const combine = {

@@ -22,7 +22,7 @@ import {
 import { asHeads, checkHeads, scoresOf } from "./heads.ts";
 import { scaledSums } from "./integer-products.ts";
 
-interface Operands {
+interface AttentionOperands {
   /** Queries, keys and values, as heads. */
   readonly heads: readonly OutletId[];
   /** Earlier keys and values. */
@@ -71,7 +71,7 @@ function visible(op: OpContext, g: Composer, mask: OutletId, keys: OutletId, pla
   return g.op("Gather", [g.op("Gather", [set, places], { axis: 2 }), countTo(g, axisSize(g, keys, 2))], { axis: 3 });
 }
 
-function attend(op: OpContext, g: Composer, { heads: [q, ...fresh], past, mask, bias }: Operands): Attended {
+function attend(op: OpContext, g: Composer, { heads: [q, ...fresh], past, mask, bias }: AttentionOperands): Attended {
   const [batch, heads, , size] = shapeOf(g, q);
   const [k, v] = fresh.map((x, index) => (past ? g.op("Concat", [past[index], x], { axis: 2 }) : x));
   checkHeads(op, g, "the keys", k, [batch, heads, undefined, size]);

@@ -12,7 +12,7 @@ import { unpack } from "./blocks.ts";
 import { checkCount, countTo } from "./domain.ts";
 
 /** The positions that one call works on. */
-export interface Step {
+export interface DecodingStep {
   /** A call that brings all the tokens starts at position 0, and its shorter sequences end in padding. */
   readonly isPrompt: OutletId;
   /** The position of the first query. */
@@ -52,7 +52,11 @@ function evictedAfter(op: OpContext, g: Composer, capacity: OutletId, lengths: O
   return g.op("Mul", [g.op("Div", [g.op("Add", [excess, slack]), stride]), stride]);
 }
 
-export function stepOf(op: OpContext, g: Composer, { queries, keys, past, last, total, bias }: StepInputs): Step {
+export function stepOf(
+  op: OpContext,
+  g: Composer,
+  { queries, keys, past, last, total, bias }: StepInputs,
+): DecodingStep {
   checkCount(op, "seqlens_k", shapeOf(g, queries)[0]);
   checkCount(op, "total_sequence_length", 1);
   const count = axisSize(g, queries, 2);
@@ -90,7 +94,13 @@ export function stepOf(op: OpContext, g: Composer, { queries, keys, past, last, 
  * The entries at these positions: from the past, then the new ones, then zeros. Lengths that do not fit fail as an
  * index out of range.
  */
-export function entriesAt(g: Composer, step: Step, positions: OutletId, fresh: OutletId, past?: OutletId): OutletId {
+export function entriesAt(
+  g: Composer,
+  step: DecodingStep,
+  positions: OutletId,
+  fresh: OutletId,
+  past?: OutletId,
+): OutletId {
   const count = axisSize(g, fresh, 2);
   const closed = g.op("Pad", [fresh], { pads: [0, 1], axes: [2] });
   const rows = past ? g.op("Concat", [closed, past], { axis: 2 }) : closed;

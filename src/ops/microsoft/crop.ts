@@ -6,7 +6,7 @@ import type { EvalContext, OpContext } from "../context.ts";
 import { microsoft, signed } from "./domain.ts";
 
 /** A coordinate between two pixels: `share` of the way from `low` to `high`. */
-interface Sample {
+interface CropSample {
   readonly low: number;
   readonly high: number;
   readonly share: number;
@@ -18,7 +18,13 @@ const isNearest = (op: OpContext) => op.choice("mode", ["bilinear", "nearest"]) 
  * Samples from `start` to `end`, which are fractions of the axis. One outside the image is undefined. The steps round to
  * float32 as onnxruntime's do, which decides the nearest pixel, and whether a sample on the edge is inside.
  */
-function samplesAlong(op: OpContext, start: number, end: number, size: number, count: number): (Sample | undefined)[] {
+function samplesAlong(
+  op: OpContext,
+  start: number,
+  end: number,
+  size: number,
+  count: number,
+): (CropSample | undefined)[] {
   const { fround } = Math;
   const last = size - 1;
   const step = fround(fround(fround(end - start) * last) / (count - 1));
@@ -36,7 +42,7 @@ function samplesAlong(op: OpContext, start: number, end: number, size: number, c
   });
 }
 
-const between = (low: number, high: number, { share }: Sample) => (share === 0 ? low : low + (high - low) * share);
+const between = (low: number, high: number, { share }: CropSample) => (share === 0 ? low : low + (high - low) * share);
 
 function cropAndResize(op: EvalContext): Tensor {
   const [pixels, boxes, owners] = [0, 1, 2].map((slot) => op.tensor(slot).numbers());
@@ -51,7 +57,7 @@ function cropAndResize(op: EvalContext): Tensor {
     const rows = samplesAlong(op, boxes[4 * box], boxes[4 * box + 2], height, cropHeight);
     const columns = samplesAlong(op, boxes[4 * box + 1], boxes[4 * box + 3], width, cropWidth);
     for (let channel = 0; channel < channels; channel++) {
-      const inRow = (row: number, column: Sample) => {
+      const inRow = (row: number, column: CropSample) => {
         const first = ((image * channels + channel) * height + row) * width;
         return between(pixels[first + column.low], pixels[first + column.high], column);
       };

@@ -14,7 +14,7 @@ import { blockSizeOf, unpack } from "./blocks.ts";
 import { type Attributes, checkCount, lastSize, microsoft, oneOf, plus, refuse, signed } from "./domain.ts";
 
 /** One of the experts' layers. fc1 and fc3 read the token, and fc2 reads their activation. */
-interface Layer {
+interface ExpertLayer {
   readonly name: string;
   readonly experts: number;
   readonly inputs: number;
@@ -22,12 +22,12 @@ interface Layer {
 }
 
 /** How an op keeps the weights of a layer. */
-interface Storage {
+interface ExpertStorage {
   /** The weights in each element of the layer's tensor. */
   perElement(op: OpContext, name: string): number;
-  check(op: OpContext, layer: Layer): void;
+  check(op: OpContext, layer: ExpertLayer): void;
   /** x × Wᵀ for one expert, given that expert's part of an input by its name. */
-  multiply(op: OpContext, g: Composer, layer: Layer, x: OutletId, partOf: (input: string) => OutletId): OutletId;
+  multiply(op: OpContext, g: Composer, layer: ExpertLayer, x: OutletId, partOf: (input: string) => OutletId): OutletId;
   /** Whether the weights of the chosen experts are scaled to a sum of 1. */
   normalises(op: OpContext): boolean;
 }
@@ -38,7 +38,7 @@ const activationOf = (op: OpContext) => op.choice("activation_type", ["relu", "g
 const fusionOf = (op: OpContext) => (activationOf(op) === "swiglu" ? oneOf(op, "swiglu_fusion", [0, 1, 2]) : 0);
 
 /** The sizes follow from the counts of weights, as older files of MoE give the last two axes in the other order. */
-function layersOf(op: OpContext, storage: Storage): Layer[] {
+function layersOf(op: OpContext, storage: ExpertStorage): ExpertLayer[] {
   refuse(op, "use_sparse_mixer");
   const fusion = fusionOf(op);
   const hasThird = op.has("fc3_experts_weights");
@@ -87,7 +87,14 @@ function activated(op: OpContext, g: Composer, inner: number, first: OutletId, t
 }
 
 /** [token, expert]: the weight of each expert that the router picks, and 0 for the others. */
-function routed(op: OpContext, g: Composer, storage: Storage, experts: number, logits: OutletId, given?: OutletId) {
+function routed(
+  op: OpContext,
+  g: Composer,
+  storage: ExpertStorage,
+  experts: number,
+  logits: OutletId,
+  given?: OutletId,
+) {
   // Of experts that tie, onnxruntime picks the last, and TopK the first.
   const reversed = g.op("Slice", [logits, [-1], [-experts - 1], [1], [-1]]);
   const [, ranks] = g.ops("TopK", [reversed, [op.int("k")]], {}, 2);
@@ -99,7 +106,7 @@ function routed(op: OpContext, g: Composer, storage: Storage, experts: number, l
   return g.op("ScatterElements", [zeros, picked, weights], { axis: 1 });
 }
 
-function mixture(type: string, signature: Pick<Definition, "signatures">, storage: Storage): Definition {
+function mixture(type: string, signature: Pick<Definition, "signatures">, storage: ExpertStorage): Definition {
   return {
     type,
     ...signature,
@@ -119,7 +126,7 @@ function mixture(type: string, signature: Pick<Definition, "signatures">, storag
       const shares = routed(op, g, storage, first.experts, wide(named("router_probs")), wide(named("router_weights")));
       let sum = g.op("Expand", [Tensor.scalar(0, "float32"), g.op("Shape", [tokens])]);
       for (const expert of range(first.experts)) {
-        const apply = (layer: Layer, x: OutletId) => {
+        const apply = (layer: ExpertLayer, x: OutletId) => {
           const partOf = (input: string) => {
             const all = named(`${layer.name}_${input}`);
             return all && g.op("Squeeze", [g.op("Slice", [all, [expert], [expert + 1]]), [0]]);
@@ -138,7 +145,7 @@ function mixture(type: string, signature: Pick<Definition, "signatures">, storag
   };
 }
 
-const IN_FLOATS: Storage = {
+const IN_FLOATS: ExpertStorage = {
   perElement: () => 1,
   check() {},
   multiply(_, g, { inputs, outputs }, x, partOf) {
@@ -152,7 +159,7 @@ const bitsOf = (op: OpContext, name: string) =>
   oneOf(op, op.has(`${name}_expert_weight_bits`) ? `${name}_expert_weight_bits` : "expert_weight_bits", [2, 4, 8]);
 
 /** The scales in each row of a layer's weights: one for each block, or one in all. */
-function scaleCount(op: OpContext, { name, inputs }: Layer): number {
+function scaleCount(op: OpContext, { name, inputs }: ExpertLayer): number {
   const isBlocked = op.rank(`${name}_scales`) === 3 && op.int("block_size", 0) > 0;
   return isBlocked ? Math.ceil(inputs / blockSizeOf(op)) : 1;
 }
@@ -160,7 +167,7 @@ function scaleCount(op: OpContext, { name, inputs }: Layer): number {
 /** MatMulNBits has no scale for a whole row, so such a scale is repeated for blocks. This is their size. */
 const rowBlockSize = (length: number) => [128, 64, 32].find((size) => length % size === 0) ?? 16;
 
-const QUANTISED: Storage = {
+const QUANTISED: ExpertStorage = {
   perElement: (op, name) => 8 / bitsOf(op, name),
   check(op, layer) {
     const { name, experts, inputs, outputs } = layer;

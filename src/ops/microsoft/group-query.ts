@@ -7,7 +7,7 @@ import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
 import { positive } from "../normalise/composed.ts";
-import { encodingOf, entriesAt, type Step, stepOf } from "./cache.ts";
+import { type DecodingStep, encodingOf, entriesAt, stepOf } from "./cache.ts";
 import { type Composition, checkVectors, countTo, microsoft, oneOf, signed, widened } from "./domain.ts";
 import { asHeads, checkHeads, scoresOf } from "./heads.ts";
 
@@ -28,7 +28,7 @@ function headsOf(op: OpContext, g: Composer, query: OutletId, key?: OutletId, va
 }
 
 /** Whether a query at `places` sees each attended slot. A local window counts the query's own position. */
-function visibility(op: OpContext, g: Composer, { attended, lengths }: Step, places: OutletId): OutletId {
+function visibility(op: OpContext, g: Composer, { attended, lengths }: DecodingStep, places: OutletId): OutletId {
   const isCausal = oneOf(op, "causal", [0, 1]) === 1;
   const window = op.int("local_window_size");
   if (window >= 0 && !isCausal) op.unsupported("local_window_size is supported only with causal");
@@ -53,14 +53,20 @@ const ungrouped = (op: OpContext, g: Composer, x: OutletId) =>
   g.op("Squeeze", [g.op("Reshape", [x, [0, 1, op.int("num_heads"), 0, 0]]), [1]]);
 
 /** A prompt takes only the first of the positions, and counts on from it. */
-function givenPositions(op: OpContext, g: Composer, { isPrompt }: Step, positions: OutletId, places: OutletId) {
+function givenPositions(op: OpContext, g: Composer, { isPrompt }: DecodingStep, positions: OutletId, places: OutletId) {
   op.broadcastTo(op.shape("position_ids", 2), shapeOf(g, places));
   const first = g.op("Slice", [positions, [0, 0], [1, 1]]);
   return g.op("Where", [isPrompt, g.op("Add", [places, first]), positions]);
 }
 
 /** The bias has a column for each position up to the greatest length, and the scores one for each attended slot. */
-function fittedBias(op: OpContext, g: Composer, { attended, evicted }: Step, q: OutletId, bias: OutletId): OutletId {
+function fittedBias(
+  op: OpContext,
+  g: Composer,
+  { attended, evicted }: DecodingStep,
+  q: OutletId,
+  bias: OutletId,
+): OutletId {
   const shape = op.shape("attention_bias", 4);
   const total = op.size(op.dims("total_sequence_length")[0]);
   op.broadcastTo(shape.slice(0, 3), shapeOf(g, q).slice(0, 3));

@@ -2,7 +2,7 @@
 import * as D from "../../dims/index.ts";
 import type { OpContext } from "../context.ts";
 import { oncePerOp } from "../tables.ts";
-import { compileSearch, type Search } from "../text/regex-machine.ts";
+import { compileSearch, type RegexSearch } from "../text/regex-machine.ts";
 import { parseRegex } from "../text/regex-syntax.ts";
 import { paddedRows, textsOf } from "../text/strings.ts";
 import { microsoft, signed } from "./domain.ts";
@@ -11,7 +11,7 @@ import { microsoft, signed } from "./domain.ts";
 type Characters = readonly string[];
 
 /** After a match that is too short, the search goes on from its second character. */
-function matches(text: Characters, search: Search, least: number): Characters[] {
+function matches(text: Characters, search: RegexSearch, least: number): Characters[] {
   const tokens: Characters[] = [];
   for (let found = search(text, 0); found; ) {
     const { start, end } = found;
@@ -23,7 +23,7 @@ function matches(text: Characters, search: Search, least: number): Characters[] 
 }
 
 /** As in onnxruntime, a separator that matches nothing takes the character after it. */
-function between(text: Characters, search: Search, least: number): Characters[] {
+function between(text: Characters, search: RegexSearch, least: number): Characters[] {
   const tokens: Characters[] = [];
   let from = 0;
   for (let found = search(text, from); found; found = search(text, from)) {

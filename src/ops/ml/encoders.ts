@@ -24,12 +24,12 @@ function mappingOf(op: OpContext, keys: Tensor, values: Tensor) {
   return { keys, values, positions: positionsOf(keys), fallback: fallbackOf(op, values) };
 }
 
-type Mapping = ReturnType<typeof mappingOf>;
+type LabelMapping = ReturnType<typeof mappingOf>;
 
 const bothWays = (op: OpContext, a: Tensor, b: Tensor) => [mappingOf(op, a, b), mappingOf(op, b, a)];
 
 /** Of the op's mappings, it uses the one whose keys have the input's type. */
-function mapper(type: string, parse: (op: OpContext) => Mapping[]): Definition {
+function mapper(type: string, parse: (op: OpContext) => LabelMapping[]): Definition {
   const mappingsOf = oncePerOp(parse);
   const chosen = (op: OpContext) => {
     const [mappings, dtype] = [mappingsOf(op), op.dtype(0)];
@@ -53,7 +53,7 @@ function mapper(type: string, parse: (op: OpContext) => Mapping[]): Definition {
   };
 }
 
-function labelMappings(op: OpContext): Mapping[] {
+function labelMappings(op: OpContext): LabelMapping[] {
   if (op.version < 2) {
     const classes = requiredList(op, "classes_strings");
     return bothWays(op, classes, Tensor.from(range(classes.size), undefined, "int64"));

@@ -19,7 +19,7 @@ export const AGGREGATES = ["AVERAGE", "SUM", "MIN", "MAX"] as const;
 export type Aggregate = (typeof AGGREGATES)[number];
 
 /** A link is a branch's position, or `~position` of a leaf. */
-export interface Branch {
+export interface TreeBranch {
   readonly mode: string;
   readonly feature: number;
   readonly threshold: number;
@@ -32,7 +32,7 @@ export type Leaf = readonly { readonly target: number; readonly weight: number }
 
 export interface Trees {
   readonly roots: readonly number[];
-  readonly branches: readonly Branch[];
+  readonly branches: readonly TreeBranch[];
   readonly leaves: readonly Leaf[];
 }
 
@@ -56,7 +56,7 @@ function check(op: OpContext, { roots, branches, leaves }: Trees, targets: numbe
 }
 
 /** The outcomes that take the true branch. A NaN threshold is unequal to every number. */
-function outcomesOf(op: OpContext, { mode, threshold, members, missingIsTrue }: Branch): number {
+function outcomesOf(op: OpContext, { mode, threshold, members, missingIsTrue }: TreeBranch): number {
   const outcomes = MODES.get(mode) ?? 0;
   if (outcomes === MEMBER && !members) op.fail("BRANCH_MEMBER needs membership_values");
   const isUnordered = Number.isNaN(threshold) && !members;
@@ -73,7 +73,7 @@ export class Forest {
   /** Four for each branch: its feature, its outcomes, and its two links. */
   private readonly branches: Int32Array;
   private readonly thresholds: Float64Array;
-  private readonly members: readonly Branch["members"][];
+  private readonly members: readonly TreeBranch["members"][];
   /** Leaf `i` has the targets and weights from `starts[i]` up to `starts[i + 1]`. */
   private readonly starts: Int32Array;
   private readonly targets: Int32Array;

@@ -11,9 +11,9 @@ export const domain = "ai.onnx.ml";
 
 /** In the order of TreeEnsemble's codes. */
 export const TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"] as const;
-export type Transform = (typeof TRANSFORMS)[number];
+export type ScoreTransform = (typeof TRANSFORMS)[number];
 
-export const transformOf = (op: OpContext): Transform => op.choice("post_transform", TRANSFORMS);
+export const transformOf = (op: OpContext): ScoreTransform => op.choice("post_transform", TRANSFORMS);
 
 export const logistic = (x: number): number => 1 / (1 + Math.exp(-x));
 
@@ -30,7 +30,7 @@ function mapInPlace(row: Float64Array, change: (x: number) => number): void {
 }
 
 /** A lone score is changed only by PROBIT, as in onnxruntime. */
-export function transformRow(row: Float64Array, transform: Transform): void {
+export function transformRow(row: Float64Array, transform: ScoreTransform): void {
   if (transform === "PROBIT") mapInPlace(row, probit);
   if (row.length === 1) return;
   if (transform === "LOGISTIC") mapInPlace(row, logistic);
@@ -39,7 +39,7 @@ export function transformRow(row: Float64Array, transform: Transform): void {
 }
 
 /** Spreads the one score of a binary classifier, `row[0]`, over both classes. */
-export function spreadBinary(row: Float64Array, transform: Transform, isProbability: boolean): void {
+export function spreadBinary(row: Float64Array, transform: ScoreTransform, isProbability: boolean): void {
   row[1] = row[0];
   row[0] = isProbability ? 1 - row[1] : -row[1];
   if (transform === "PROBIT" || (transform === "LOGISTIC" && !isProbability)) transformRow(row, transform);

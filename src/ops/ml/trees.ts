@@ -3,14 +3,14 @@ import { quote } from "../../errors.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { numbersOf, optionalList, requiredList } from "../tables.ts";
-import { AGGREGATES, type Aggregate, type Branch, Forest, type Leaf, MODES, type Trees } from "./forest.ts";
+import { AGGREGATES, type Aggregate, Forest, type Leaf, MODES, type TreeBranch, type Trees } from "./forest.ts";
 import {
   labelsOf,
   type Predictor,
   predictor,
+  type ScoreTransform,
   spreadBinary,
   TRANSFORMS,
-  type Transform,
   topOf,
   transformOf,
   transformRow,
@@ -51,7 +51,7 @@ function treesById(op: OpContext, prefix: "class" | "target"): Trees {
     if (link < 0) leaves[~link].push({ target, weight: weights[row] });
   }
   const branches = branchRows.map(
-    (row): Branch => ({
+    (row): TreeBranch => ({
       mode: modes[row],
       feature: features[row],
       threshold: thresholds[row],
@@ -91,7 +91,7 @@ function treesByPosition(op: OpContext): Trees {
     column("missing_value_tracks_true", 0),
   ];
   const [modes, sets] = [[...MODES.keys()], memberSets(op).values()];
-  const branches = Array.from(codes, (code, row): Branch => {
+  const branches = Array.from(codes, (code, row): TreeBranch => {
     const mode = decoded(op, "nodes_modes", code, modes);
     return {
       mode,
@@ -115,7 +115,7 @@ const extentOf = ({ features, roots, scored }: Forest) => ({
   flops: roots.length,
 });
 
-function regressor(op: OpContext, trees: Trees, aggregate: Aggregate, transform: Transform): Predictor {
+function regressor(op: OpContext, trees: Trees, aggregate: Aggregate, transform: ScoreTransform): Predictor {
   const width = op.int("n_targets");
   if (width < 1) op.fail(`n_targets must be 1 or more, not ${width}`);
   const forest = new Forest(op, trees, width, aggregate);

@@ -35,10 +35,10 @@ function byGroup(op: OpContext, graph: Composer, x: OutletId, ...parameters: Out
   return [graph.op("Squeeze", [regroup(result, [1, channels]), [1]])];
 }
 
-type Steps = (op: OpContext, graph: Composer, x: OutletId) => OutletId;
+type ComposeNormalisation = (op: OpContext, graph: Composer, x: OutletId) => OutletId;
 
 /** An op of one input, whose type and shape it keeps. */
-const inWorkingFloat = (type: string, steps: Steps): Definition => ({
+const inWorkingFloat = (type: string, steps: ComposeNormalisation): Definition => ({
   type,
   compose: (op, graph, x) => [
     castTo(graph, steps(op, graph, castTo(graph, x, workingFloat(op.dtype(0)))), op.dtype(0)),
@@ -63,7 +63,7 @@ function statisticsAxes(op: OpContext): number[] {
   return listed;
 }
 
-const meanVariance: Steps = (op, graph, x) => {
+const meanVariance: ComposeNormalisation = (op, graph, x) => {
   const over = { axes: statisticsAxes(op), keepDims: true };
   const centred = graph.op("Sub", [x, reduce(graph, "ReduceMean", x, over)]);
   if (op.int("normalize_variance", 1) === 0) return centred;
@@ -72,7 +72,7 @@ const meanVariance: Steps = (op, graph, x) => {
 };
 
 /** A norm of 0 gives 0, as dividing by infinity does. */
-const unitNorm: Steps = (op, graph, x) => {
+const unitNorm: ComposeNormalisation = (op, graph, x) => {
   const p = op.int("p");
   if (p !== 1 && p !== 2) op.fail(`p is ${p}; it can be 1, 2`);
   const norm = reduce(graph, `ReduceL${p}`, x, { axes: [op.axis(op.int("axis"), op.rank(0))], keepDims: true });
@@ -80,7 +80,7 @@ const unitNorm: Steps = (op, graph, x) => {
 };
 
 /** x / (bias + α · the mean of x² over a window of channels)^β */
-const localResponse: Steps = (op, graph, x) => {
+const localResponse: ComposeNormalisation = (op, graph, x) => {
   const [size, channels] = concrete([op.int("size"), channelsOf(op)]);
   // No channel lies further from another than this, so a wider window adds only zeros.
   const [before, after] = [Math.floor, Math.ceil].map((round) => Math.min(round((size - 1) / 2), channels));

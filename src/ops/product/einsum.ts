@@ -11,7 +11,7 @@ import { equationOf } from "./equation.ts";
 
 type Labels = readonly string[];
 
-interface Operand {
+interface EinsumOperand {
   readonly value: OutletId;
   readonly labels: Labels;
 }
@@ -26,7 +26,7 @@ class Contraction {
   constructor(private readonly g: Composer) {}
 
   /** Takes the diagonal of each label that is repeated. */
-  diagonals(x: Operand): Operand {
+  diagonals(x: EinsumOperand): EinsumOperand {
     const { g } = this;
     const label = x.labels.find((candidate, axis) => x.labels.indexOf(candidate) < axis);
     if (label === undefined) return x;
@@ -43,7 +43,7 @@ class Contraction {
   }
 
   /** Sums over the labels that are not kept. */
-  sum(x: Operand, kept: Labels): Operand {
+  sum(x: EinsumOperand, kept: Labels): EinsumOperand {
     const axes = range(x.labels.length).filter((axis) => !kept.includes(x.labels[axis]));
     if (axes.length === 0) return x;
     const value = this.g.op("ReduceSum", [x.value], { axes, keepdims: false });
@@ -51,7 +51,7 @@ class Contraction {
   }
 
   /** The operand with its axes in this order, and an axis of size 1 for each label that it lacks. */
-  arrange(x: Operand, labels: Labels): OutletId {
+  arrange(x: EinsumOperand, labels: Labels): OutletId {
     const perm = labels.map((label) => x.labels.indexOf(label)).filter((axis) => axis >= 0);
     const axes = range(labels.length).filter((axis) => !x.labels.includes(labels[axis]));
     const moved = perm.every((axis, i) => axis === i) ? x.value : this.g.op("Transpose", [x.value], { perm });
@@ -59,7 +59,7 @@ class Contraction {
   }
 
   /** [...batch, rows, inner] × [...batch, inner, columns], where `inner` are the shared labels that are not kept. */
-  multiply(a: Operand, b: Operand, kept: Labels): Operand {
+  multiply(a: EinsumOperand, b: EinsumOperand, kept: Labels): EinsumOperand {
     const shared = a.labels.filter((label) => b.labels.includes(label));
     const [batch, inner] = [true, false].map((keeps) => shared.filter((label) => kept.includes(label) === keeps));
     const [rows, columns] = [a, b].map(({ labels }) => labels.filter((label) => !shared.includes(label)));
@@ -74,7 +74,7 @@ class Contraction {
     return { value: this.reshape(value, sizes), labels };
   }
 
-  private matrices(x: Operand, batch: Labels, rows: Labels, columns: Labels): OutletId {
+  private matrices(x: EinsumOperand, batch: Labels, rows: Labels, columns: Labels): OutletId {
     const value = this.arrange(x, [...batch, ...rows, ...columns]);
     if (rows.length === 1 && columns.length === 1) return value;
     const sides = [rows, columns].map((labels) => this.product(this.sizes(x, labels)));
@@ -82,7 +82,7 @@ class Contraction {
   }
 
   /** Broadcasts these labels to the other operand's sizes, which MatMul does not do for its inner axis. */
-  private stretch(x: Operand, other: Operand, labels: Labels): Operand {
+  private stretch(x: EinsumOperand, other: EinsumOperand, labels: Labels): EinsumOperand {
     const mayGrow = (label: string) =>
       labels.includes(label) &&
       !D.equals(this.dim(x, label), this.dim(other, label)) &&
@@ -92,11 +92,11 @@ class Contraction {
     return { ...x, value: this.g.op("Expand", [x.value, this.vector(sizes)]) };
   }
 
-  private dim(x: Operand, label: string): D.Dim {
+  private dim(x: EinsumOperand, label: string): D.Dim {
     return known(this.g.fact(x.value).shape)[x.labels.indexOf(label)];
   }
 
-  private sizes(x: Operand, labels: Labels): Size[] {
+  private sizes(x: EinsumOperand, labels: Labels): Size[] {
     return labels.map((label) => {
       const [dim, start] = [this.dim(x, label), x.labels.indexOf(label)];
       return typeof dim === "number" ? dim : this.g.op("Shape", [x.value], { start, end: start + 1 });

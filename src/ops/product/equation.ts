@@ -5,7 +5,7 @@ import { range } from "../../tensor/shape.ts";
 import type { OpContext } from "../context.ts";
 
 /** A label for each axis: its letter, or for an axis of the ellipsis, its place from the end as a number. */
-export interface Equation {
+export interface EinsumEquation {
   readonly inputs: readonly (readonly string[])[];
   readonly output: readonly string[];
   /** Sizes of one label broadcast between operands. */
@@ -23,7 +23,7 @@ function labelsOf(term: string, count: number): string[] {
   return after === undefined ? [...before] : [...before, ...range(count).map(String).reverse(), ...after];
 }
 
-function sizesOf(op: OpContext, inputs: Equation["inputs"]): Map<string, D.Dim> {
+function sizesOf(op: OpContext, inputs: EinsumEquation["inputs"]): Map<string, D.Dim> {
   const sizes = new Map<string, D.Dim>();
   for (const [slot, labels] of inputs.entries()) {
     const shape = op.shape(slot, labels.length);
@@ -36,7 +36,7 @@ function sizesOf(op: OpContext, inputs: Equation["inputs"]): Map<string, D.Dim> 
   return sizes;
 }
 
-export function equationOf(op: OpContext): Equation {
+export function equationOf(op: OpContext): EinsumEquation {
   const text = op.string("equation");
   const fail = (why: string) => op.fail(`the equation ${quote(text)} ${why}`);
   const [left, ...right] = text.replace(/\s/g, "").split("->");

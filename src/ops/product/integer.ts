@@ -9,15 +9,21 @@ import { convFlops, convolve, convShape } from "../window/conv.ts";
 import { multiplyOperands, productFlops, productOf } from "./matmul.ts";
 
 /** Given an operand's shape, the most that its zero point or scale may vary: never along an axis that is summed. */
-type Spread = (operand: readonly D.Dim[]) => { readonly shape: readonly D.Dim[]; readonly vectorAxis: number };
+type QuantisationExtent = (operand: readonly D.Dim[]) => {
+  readonly shape: readonly D.Dim[];
+  readonly vectorAxis: number;
+};
 
-const perTensor: Spread = () => ({ shape: [], vectorAxis: -1 });
-const perRow: Spread = (a) => (a.length < 2 ? perTensor(a) : { shape: a.with(-1, 1), vectorAxis: -2 });
-const perColumn: Spread = (b) => (b.length < 2 ? perTensor(b) : { shape: b.with(-2, 1), vectorAxis: -1 });
-const perFilter: Spread = (w) => ({ shape: w.map((size, axis) => (axis === 0 ? size : 1)), vectorAxis: -w.length });
+const perTensor: QuantisationExtent = () => ({ shape: [], vectorAxis: -1 });
+const perRow: QuantisationExtent = (a) => (a.length < 2 ? perTensor(a) : { shape: a.with(-1, 1), vectorAxis: -2 });
+const perColumn: QuantisationExtent = (b) => (b.length < 2 ? perTensor(b) : { shape: b.with(-2, 1), vectorAxis: -1 });
+const perFilter: QuantisationExtent = (w) => ({
+  shape: w.map((size, axis) => (axis === 0 ? size : 1)),
+  vectorAxis: -w.length,
+});
 
 /** The shape under which the zero point or scale in `slot` broadcasts to its operand. */
-function parameterShape(op: OpContext, slot: number, operand: number, spread: Spread): readonly D.Dim[] {
+function parameterShape(op: OpContext, slot: number, operand: number, spread: QuantisationExtent): readonly D.Dim[] {
   const [given, { shape, vectorAxis }] = [op.shape(slot), spread(op.shape(operand))];
   if (shape.length === 0) {
     op.equal(D.product(given), 1, (count) => `input ${slot} must be one value, not ${count}`);
@@ -31,7 +37,7 @@ function parameterShape(op: OpContext, slot: number, operand: number, spread: Sp
 const MATMUL = [perRow, perColumn];
 const CONV = [perTensor, perFilter];
 
-const zeroPointShapes = (op: OpContext, spreads: readonly Spread[]) =>
+const zeroPointShapes = (op: OpContext, spreads: readonly QuantisationExtent[]) =>
   spreads.map((spread, slot) => (op.has(slot + 2) ? parameterShape(op, slot + 2, slot, spread) : undefined));
 
 /** The shapes under which the zero points of MatMulInteger or ConvInteger broadcast to their operands. */
@@ -39,7 +45,7 @@ export const zeroPointShapesOf = (op: OpContext): (readonly D.Dim[] | undefined)
   zeroPointShapes(op, op.applied.op.type === "ConvInteger" ? CONV : MATMUL);
 
 /** Both operands, less their zero points. */
-function centred(op: EvalContext, spreads: readonly Spread[]): Tensor[] {
+function centred(op: EvalContext, spreads: readonly QuantisationExtent[]): Tensor[] {
   return zeroPointShapes(op, spreads).map((shape, slot) => {
     const x = op.tensor(slot);
     if (!shape) return x;
@@ -56,13 +62,14 @@ function centred(op: EvalContext, spreads: readonly Spread[]): Tensor[] {
   });
 }
 
-const checkedBy = (spreads: readonly Spread[], shapeOf: (op: OpContext) => readonly D.Dim[]) => (op: OpContext) => {
-  ifDetermined(() => zeroPointShapes(op, spreads));
-  return [shapeOf(op)];
-};
+const checkedBy =
+  (spreads: readonly QuantisationExtent[], shapeOf: (op: OpContext) => readonly D.Dim[]) => (op: OpContext) => {
+    ifDetermined(() => zeroPointShapes(op, spreads));
+    return [shapeOf(op)];
+  };
 
 /** A scale in float32, shaped to broadcast to its operand. */
-function scaleOf(op: OpContext, g: Composer, scale: OutletId, slot: number, spread: Spread): OutletId {
+function scaleOf(op: OpContext, g: Composer, scale: OutletId, slot: number, spread: QuantisationExtent): OutletId {
   const shape = parameterShape(op, slot + 1, slot, spread);
   const wide = g.op("Cast", [scale], { to: DTYPES.float32.code });
   if (shape.length === op.rank(slot + 1)) return wide;

@@ -9,7 +9,7 @@ import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { multiply } from "./multiply.ts";
 
 /** [...batch, m, k] × [...batch, k, n]. A vector is one row on the left, and one column on the right. */
-export interface Product {
+export interface ProductShape {
   readonly batch: readonly D.Dim[];
   readonly m: D.Dim;
   readonly k: D.Dim;
@@ -21,7 +21,7 @@ export interface Product {
 const innerSize = (op: OpContext, columns: D.Dim, rows: D.Dim) =>
   op.equal(columns, rows, (a, b) => `the inner sizes differ: A has ${a} columns, but B has ${b} rows`);
 
-export function productOf(op: OpContext, left: Key = 0, right: Key = 1): Product {
+export function productOf(op: OpContext, left: Key = 0, right: Key = 1): ProductShape {
   const [a, b] = [op.shape(left), op.shape(right)];
   if (a.length === 0 || b.length === 0) op.fail("a matrix product cannot take a scalar; use Mul");
   const [m, columns] = [1, ...a].slice(-2);
@@ -31,7 +31,7 @@ export function productOf(op: OpContext, left: Key = 0, right: Key = 1): Product
   return { batch, m, k, n, shape: [...batch, ...(a.length > 1 ? [m] : []), ...(b.length > 1 ? [n] : [])] };
 }
 
-export const productFlops = ({ batch, m, k, n }: Product): D.Dim => D.product([2, ...batch, m, k, n]);
+export const productFlops = ({ batch, m, k, n }: ProductShape): D.Dim => D.product([2, ...batch, m, k, n]);
 
 /** The row-major product of two operands as MatMul takes them. */
 export function multiplyOperands(op: EvalContext, a: Tensor, b: Tensor): Float64Array | BigInt64Array {
@@ -40,7 +40,7 @@ export function multiplyOperands(op: EvalContext, a: Tensor, b: Tensor): Float64
 }
 
 /** y = alpha * A' × B' + beta * C. C counts for nothing where beta is 0, even if it holds NaN. */
-export interface Gemm extends Product {
+export interface Gemm extends ProductShape {
   readonly alpha: number;
   readonly beta: number;
   readonly transA: boolean;

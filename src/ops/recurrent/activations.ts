@@ -21,9 +21,13 @@ export interface Activation {
 }
 
 /** A formula, then the defaults of the parameters that it takes. */
-type Row = readonly [formula: (x: F.Formula, alpha: number, beta: number) => F.Formula, alpha?: number, beta?: number];
+type ActivationRow = readonly [
+  formula: (x: F.Formula, alpha: number, beta: number) => F.Formula,
+  alpha?: number,
+  beta?: number,
+];
 
-const ROWS = new Map<string, Row>([
+const ROWS = new Map<string, ActivationRow>([
   ["relu", [relu]],
   ["tanh", [F.tanh]],
   ["sigmoid", [sigmoid]],

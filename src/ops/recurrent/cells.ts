@@ -7,7 +7,7 @@ import { recurrenceOf } from "./recurrence.ts";
 type Unary = (x: F.Formula) => F.Formula;
 
 /** What a cell's equations are written in. Each term is a vector of `hidden` numbers. */
-interface Terms {
+interface CellTerms {
   readonly op: OpContext;
   /** The activations f, g and h, which first clip their input if the op has `clip`. */
   readonly clipped: readonly Unary[];
@@ -29,10 +29,10 @@ export interface CellStage {
   readonly updates: readonly { readonly state: number; readonly formula: F.Formula }[];
 }
 
-export interface Cell {
+export interface RecurrentCell {
   /** How many vectors it keeps: the hidden state, an LSTM's cell state, and any that a stage leaves for the next. */
   readonly states: number;
-  stages(terms: Terms): CellStage[];
+  stages(terms: CellTerms): CellStage[];
 }
 
 /** The index of the hidden state. */
@@ -45,14 +45,14 @@ export const QUANTISED_H = 2;
 const UPDATE_GATE = 1;
 const RESET_H = 2;
 
-export const RNN: Cell = {
+export const RNN: RecurrentCell = {
   states: 1,
   stages: ({ clipped: [f], fed, recurred }) => [
     { source: H, gates: [0, 1], updates: [{ state: H, formula: f(F.add(fed(0), recurred(0))) }] },
   ],
 };
 
-export const GRU: Cell = {
+export const GRU: RecurrentCell = {
   states: 3,
   stages({ op, clipped: [f, g], state, fed, recurred }) {
     const [update, reset] = [0, 1].map((gate) => f(F.add(fed(gate), recurred(gate))));
@@ -74,7 +74,7 @@ export const GRU: Cell = {
   },
 };
 
-export const LSTM: Cell = {
+export const LSTM: RecurrentCell = {
   states: 2,
   stages({ op, clipped: [f, g], plain: [, , h], state, fed, recurred, peephole }) {
     const gate = (index: number) => {
@@ -93,7 +93,7 @@ export const LSTM: Cell = {
 };
 
 /** An LSTM that multiplies R by a quantised copy of its hidden state. Whoever runs it sets that copy before each step. */
-export const QUANTISED_LSTM: Cell = {
+export const QUANTISED_LSTM: RecurrentCell = {
   states: 3,
   stages: (terms) => LSTM.stages(terms).map((stage) => ({ ...stage, source: QUANTISED_H })),
 };
@@ -102,7 +102,7 @@ export const QUANTISED_LSTM: Cell = {
  * One step of a node in one direction. The inputs of its formulas are numbered in this order: the states; W·x for each
  * gate; the blocks of B, if the node has B; those of P, if it has P; and R·state for each gate of the stage.
  */
-export function stagesOf(cell: Cell, op: OpContext, direction: number, dtype: DType): CellStage[] {
+export function stagesOf(cell: RecurrentCell, op: OpContext, direction: number, dtype: DType): CellStage[] {
   const { gates, activations, clip } = recurrenceOf(op);
   const firstBias = cell.states + gates;
   const firstPeephole = firstBias + (op.has("B") ? 2 * gates : 0);

@@ -4,12 +4,12 @@ import type { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, type OpContext } from "../context.ts";
 import { bindFormula } from "../formula/evaluate.ts";
 import { doubles } from "../product/multiply.ts";
-import { type Cell, H, stagesOf } from "./cells.ts";
+import { H, type RecurrentCell, stagesOf } from "./cells.ts";
 import { recurrenceOf } from "./recurrence.ts";
 
 /** What differs between recurrent ops. */
 export interface RecurrentLayer {
-  readonly cell: Cell;
+  readonly cell: RecurrentCell;
   /** The node read as an RNN, GRU or LSTM, for its sizes and attributes. */
   readonly settings: OpContext;
   /** W·x, with a row for each row of X. Only the rows of the first `steps` steps are read. */

@@ -4,11 +4,11 @@ import type { Tensor } from "../../tensor/tensor.ts";
 import type { EvalContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { doubles, multiplyDoubles } from "../product/multiply.ts";
-import { type Cell, GRU, LSTM, RNN } from "./cells.ts";
+import { GRU, LSTM, type RecurrentCell, RNN } from "./cells.ts";
 import { evaluateRecurrence } from "./evaluate.ts";
 import { recurrenceOf } from "./recurrence.ts";
 
-function evaluate(op: EvalContext, cell: Cell): (Tensor | undefined)[] {
+function evaluate(op: EvalContext, cell: RecurrentCell): (Tensor | undefined)[] {
   const [first, second, features] = op.tensor("X").shape;
   const x = op.tensor("X").reshape([first * second, features]);
   const weightsOf = (name: string, direction: number) => {
@@ -23,7 +23,7 @@ function evaluate(op: EvalContext, cell: Cell): (Tensor | undefined)[] {
   });
 }
 
-const recurrent = (type: string, cell: Cell): Definition => ({
+const recurrent = (type: string, cell: RecurrentCell): Definition => ({
   type,
   sensitivity: "smooth",
   arithmetic: "approximate",

@@ -4,16 +4,16 @@ import { roundHalfEven } from "../../tensor/small-floats.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { EvalContext } from "../context.ts";
 
-export interface Filter {
+export interface ResamplingFilter {
   /** The weight is 0 from this distance on. */
   readonly radius: number;
   weight(distance: number): number;
 }
 
-export const LINEAR: Filter = { radius: 1, weight: (distance) => Math.max(1 - Math.abs(distance), 0) };
+export const LINEAR: ResamplingFilter = { radius: 1, weight: (distance) => Math.max(1 - Math.abs(distance), 0) };
 
 /** Keys' cubic convolution. */
-export const cubic = (a: number): Filter => ({
+export const cubic = (a: number): ResamplingFilter => ({
   radius: 2,
   weight(distance) {
     const d = Math.abs(distance);

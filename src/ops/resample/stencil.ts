@@ -1,4 +1,4 @@
-import { type Filter, LINEAR } from "./filters.ts";
+import { LINEAR, type ResamplingFilter } from "./filters.ts";
 
 /** The elements of a row-major plane that make up its value at a point, with their weights. */
 export class Stencil {
@@ -8,7 +8,7 @@ export class Stencil {
 
   constructor(
     private readonly sizes: readonly number[],
-    private readonly filter: Filter = LINEAR,
+    private readonly filter: ResamplingFilter = LINEAR,
     /** Moves an index into an axis. One that is left outside reads as 0. */
     private readonly confine: (index: number, size: number) => number = (index) => index,
   ) {

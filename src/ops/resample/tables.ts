@@ -46,7 +46,7 @@ export interface AxisTable {
   readonly outside: Uint8Array;
 }
 
-interface Axis {
+interface ResizedAxis {
   readonly axis: number;
   readonly size: number;
   readonly length: number;
@@ -56,7 +56,7 @@ interface Axis {
 /** Where output `o` lies in the input. Each step is rounded by `r`. */
 function coordinateOf(
   resize: Resize,
-  { axis, size, length, scale }: Axis,
+  { axis, size, length, scale }: ResizedAxis,
   o: number,
   r: (x: number) => number,
 ): number {
@@ -90,7 +90,7 @@ const ROUND: Record<(typeof ROUNDINGS)[number], (x: number) => number> = {
   ceil: Math.ceil,
 };
 
-export function axisTable(resize: Resize, along: Axis): AxisTable {
+export function axisTable(resize: Resize, along: ResizedAxis): AxisTable {
   const { axis, size, length, scale } = along;
   const filter = resize.mode === "cubic" ? cubic(resize.cubicA) : LINEAR;
   const squeeze = resize.antialias ? Math.min(scale, 1) : 1;

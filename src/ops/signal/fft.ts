@@ -1,7 +1,7 @@
 /** The discrete Fourier transform of any length, in O(n log n) steps. */
 
 /** Replaces complex values, held as pairs of real and imaginary parts, by y[k] = Σ x[j]·e^(-2πi·jk/n). */
-export type Transform = (values: Float64Array) => void;
+export type FourierTransform = (values: Float64Array) => void;
 
 /** e^(-2πi·turns(j)) for each j below `count`. */
 function phases(count: number, turns: (j: number) => number): Float64Array {
@@ -27,7 +27,7 @@ function multiplyBy(values: Float64Array, factors: Float64Array): void {
 }
 
 /** Stockham's form, for a power of two: each pass halves the transforms into another buffer, which keeps the order. */
-function byHalving(n: number): Transform {
+function byHalving(n: number): FourierTransform {
   const [roots, spare] = [phases(n >> 1, (j) => j / n), new Float64Array(2 * n)];
   return (values) => {
     let [from, to]: Float64Array[] = [values, spare];
@@ -49,7 +49,7 @@ function byHalving(n: number): Transform {
 }
 
 /** Bluestein: 2jk = j² + k² - (k - j)², so the transform is a convolution, which may be padded to a power of two. */
-function byChirp(n: number): Transform {
+function byChirp(n: number): FourierTransform {
   const padded = 2 ** Math.ceil(Math.log2(2 * n - 1));
   const chirp = phases(n, (j) => Number(BigInt(j) ** 2n % BigInt(2 * n)) / (2 * n));
   const [transform, kernel, work] = [byHalving(padded), new Float64Array(2 * padded), new Float64Array(2 * padded)];
@@ -72,4 +72,4 @@ function byChirp(n: number): Transform {
   };
 }
 
-export const fourierTransform = (n: number): Transform => ((n & (n - 1)) === 0 ? byHalving(n) : byChirp(n));
+export const fourierTransform = (n: number): FourierTransform => ((n & (n - 1)) === 0 ? byHalving(n) : byChirp(n));

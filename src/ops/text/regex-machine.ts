@@ -43,13 +43,13 @@ function automaton(whole: Regex, end: State): State {
 }
 
 /** The leftmost match at or after `from`, and of those the longest. It counts code points. */
-export type Search = (characters: readonly string[], from: number) => { start: number; end: number } | undefined;
+export type RegexSearch = (characters: readonly string[], from: number) => { start: number; end: number } | undefined;
 
-export function compileSearch(regex: Regex): Search {
+export function compileSearch(regex: Regex): RegexSearch {
   const last: State = { next: [] };
   const first = automaton(regex, last);
   return (characters, from) => {
-    let found: ReturnType<Search>;
+    let found: ReturnType<RegexSearch>;
     // For each state, where the earliest path to it began. They are in the order of those starts.
     let paths = new Map<State, number>();
     for (let at = from; at <= characters.length && (!found || paths.size > 0); at++) {

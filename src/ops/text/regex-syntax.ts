@@ -46,7 +46,7 @@ const REPEAT = /(?:([*+?])|\{(0|[1-9]\d*)(,(0|[1-9]\d*)?)?\})\??/y;
 
 const spelled = (code: number) => `\\u{${code.toString(16)}}`;
 
-class Parser {
+class RegexParser {
   private at = 0;
   private flags = new Set<string>();
 
@@ -181,4 +181,4 @@ class Parser {
   }
 }
 
-export const parseRegex = (pattern: string): Regex => new Parser(pattern).whole();
+export const parseRegex = (pattern: string): Regex => new RegexParser(pattern).whole();

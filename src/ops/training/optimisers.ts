@@ -8,7 +8,7 @@ import type { Composer, Definition, Term } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
 
 /** The rate and the count of earlier steps are doubles, as 1 - βᵗ loses most digits of a float. */
-interface Step {
+interface OptimiserStep {
   readonly rate: OutletId;
   readonly count: OutletId;
   readonly x: OutletId;
@@ -37,7 +37,7 @@ function arithmeticOn(graph: Composer) {
 }
 
 /** Gives the new x, then each new state. */
-type Update = (op: OpContext, arithmetic: ReturnType<typeof arithmeticOn>, step: Step) => OutletId[];
+type Update = (op: OpContext, arithmetic: ReturnType<typeof arithmeticOn>, step: OptimiserStep) => OutletId[];
 
 const adagrad: Update = (op, { add, sub, mul, div, sqrt, like }, { rate, count, x, gradient, states: [squares] }) => {
   const decayed = like(div(rate, add(1, mul(count, op.float("decay_factor")))), x);

@@ -56,7 +56,7 @@ function paddingOf(op: OpContext, name: string, count: number): readonly number[
 }
 
 /** What the attributes say of one spatial axis, before any size is known. */
-interface Axis {
+interface AxisAttributes {
   readonly stride: number;
   /** From a window's first tap to its last, both included. */
   readonly span: number;
@@ -72,12 +72,16 @@ interface Extent {
   readonly output: D.Dim;
 }
 
-const autoPadOf = (op: OpContext): Axis["autoPad"] =>
+const autoPadOf = (op: OpContext): AxisAttributes["autoPad"] =>
   op.string("auto_pad", "") === "" ? "NOTSET" : op.choice("auto_pad", ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]);
 
 export const padsToSame = (op: OpContext): boolean => autoPadOf(op).startsWith("SAME");
 
-function windowBy(op: OpContext, kernel: readonly number[], extentOf: (axis: Axis, index: number) => Extent): Window {
+function windowBy(
+  op: OpContext,
+  kernel: readonly number[],
+  extentOf: (axis: AxisAttributes, index: number) => Extent,
+): Window {
   const rank = kernel.length;
   if (rank === 0) op.fail("the kernel needs at least one axis");
   checked(op, "the kernel", kernel, rank, 1);
@@ -110,7 +114,7 @@ function padEvenly(total: D.Dim, autoPad: string, output: D.Dim): Extent {
  * SAME padding. With a stride beyond the span, the windows may leave entries over, and the specification does not say
  * where. onnxruntime leaves `slack` of them at the end, one more for SAME_LOWER, and shares the rest between both ends.
  */
-function sameExtent({ stride, span, autoPad }: Axis, size: D.Dim, slack: number): Extent {
+function sameExtent({ stride, span, autoPad }: AxisAttributes, size: D.Dim, slack: number): Extent {
   const output = D.ceilDiv(size, stride);
   const needed = D.sub(D.add(D.mul(output, stride), span - stride), size);
   const padded = padEvenly(D.max(needed, 0), autoPad, output);
@@ -141,7 +145,12 @@ export function windowOf(
  * A pool's window may be larger than its padded input. onnxruntime counts the windows with a division that rounds
  * towards zero, so a window that is too large by less than a stride is still taken once, and cut to the input.
  */
-function poolExtent(op: OpContext, { stride, span, before, after }: Axis, size: D.Dim, index: number): Extent {
+function poolExtent(
+  op: OpContext,
+  { stride, span, before, after }: AxisAttributes,
+  size: D.Dim,
+  index: number,
+): Extent {
   const roundsUp = op.flag("ceil_mode");
   // Rounding up makes no window that would start in the end padding.
   const reach = roundsUp ? Math.min(after + stride - 1, span - 1) : after;

@@ -6,7 +6,7 @@ import { concrete, type OpContext } from "../context.ts";
 const FIRST_WITH_TRUE_CEILING = 22;
 
 /** A spatial axis whose size is a number, as no other is inferred. */
-interface Axis {
+interface StaticAxis {
   readonly index: number;
   readonly size: number;
   readonly stride: number;
@@ -15,7 +15,7 @@ interface Axis {
   readonly pads?: readonly [before: number, after: number];
 }
 
-function fixedAxes(op: OpContext, kernel: readonly number[]): Axis[] {
+function fixedAxes(op: OpContext, kernel: readonly number[]): StaticAxis[] {
   const pads = op.ints("pads", []);
   const isSame = pads.length === 0 && op.string("auto_pad", "").startsWith("SAME");
   return kernel.flatMap((taps, index) => {

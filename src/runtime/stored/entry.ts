@@ -7,7 +7,7 @@ import { callsOf } from "../../plan/plan.ts";
 import type { SessionPort } from "../feeds.ts";
 import type { Ports } from "../session.ts";
 
-export interface Entry {
+export interface StoredEntry {
   /** Each data file's location, with the version that the executables were made from. */
   readonly dataFiles: readonly (readonly [location: string, version: string])[];
   readonly ports: Ports;

@@ -14,13 +14,13 @@ import type { Model } from "../../graph/model.ts";
 import { type FileRanges, keepAll } from "../../host/host.ts";
 import { PLUGIN_OPERATORS } from "../../ops/plugged.ts";
 import type { Awaitable, Program } from "../../plan/backend.ts";
-import { accepts, type Inputs } from "../../plan/sizes.ts";
+import { accepts, type InputValues } from "../../plan/sizes.ts";
 import { copyValue, type Value } from "../../tensor/value.ts";
 import { type CompileOptions, settled } from "../options.ts";
 import { Runner } from "../runner.ts";
 import { type Ports, type Runnable, Session } from "../session.ts";
 import { fromBytes, toBytes } from "./codec.ts";
-import { type Entry, isStorable, storedPorts } from "./entry.ts";
+import { isStorable, type StoredEntry, storedPorts } from "./entry.ts";
 
 /** Variants kept for one model. */
 const MAX_VARIANTS = 4;
@@ -40,14 +40,14 @@ interface Files {
   readonly data: ReadonlyMap<string, FileRanges>;
 }
 
-const isCurrent = (path: string, key: string | undefined, dataFiles: Entry["dataFiles"]) =>
+const isCurrent = (path: string, key: string | undefined, dataFiles: StoredEntry["dataFiles"]) =>
   keyOf(path) === key &&
   dataFiles.every(([location, version]) => host.versionOf(host.beside(path, location)) === version);
 
-async function recall(path: string, key: string): Promise<{ entry: Entry; files: Files } | undefined> {
+async function recall(path: string, key: string): Promise<{ entry: StoredEntry; files: Files } | undefined> {
   const bytes = host.compiler.recall(key);
   if (!bytes) return undefined;
-  const entry = (await fromBytes(bytes)) as Entry;
+  const entry = (await fromBytes(bytes)) as StoredEntry;
   const open = async (location: string) => [location, await host.openFile(host.beside(path, location))] as const;
   const data = new Map(await Promise.all(entry.dataFiles.map(([location]) => open(location))));
   const files = { model: await host.openFile(path), data };
@@ -55,7 +55,7 @@ async function recall(path: string, key: string): Promise<{ entry: Entry; files:
 }
 
 /** The model that an entry was made from: by its path if the files there are still the same, so that variants can be added. */
-async function loadAgain(path: string, key: string, { dataFiles }: Entry, files: Files): Promise<Model> {
+async function loadAgain(path: string, key: string, { dataFiles }: StoredEntry, files: Files): Promise<Model> {
   const { load, loadWith } = await import("../../formats/load.ts");
   const model = await load(path).catch(() => undefined);
   if (model && isCurrent(path, key, dataFiles)) return model;
@@ -75,16 +75,16 @@ async function compileModel(
   const dataFiles = locations.map((location) => [location, host.versionOf(host.beside(path, location)) ?? ""] as const);
   const { compileParts } = await import("../compile.ts");
   const { ports, runnable, engine, variants } = compileParts(model, options);
-  const store = (inputs: Inputs) => {
+  const store = (inputs: InputValues) => {
     const shown = storedPorts(ports);
     if (key === undefined || !shown || !engine || !variants || !origin || !isCurrent(path, key, dataFiles)) return;
     const executable = (engine.compile(variants.planFor(inputs)) as CpuProgram).outline;
     const executables = [executable, ...earlier].slice(0, MAX_VARIANTS);
-    const parts = isStorable(executable) && toBytes({ dataFiles, ports: shown, executables } satisfies Entry);
+    const parts = isStorable(executable) && toBytes({ dataFiles, ports: shown, executables } satisfies StoredEntry);
     if (parts) host.compiler.remember(key, parts);
   };
   let isStored = false;
-  const run = (inputs: Inputs) => {
+  const run = (inputs: InputValues) => {
     const outputs = runnable.run(inputs);
     try {
       if (!isStored) store(inputs);
@@ -112,13 +112,13 @@ class StoredModel implements Runnable {
   private isReleased = false;
 
   constructor(
-    { executables }: Entry,
+    { executables }: StoredEntry,
     files: Files,
     threads: number,
     private readonly compileAfresh: () => Promise<Runnable>,
   ) {
     const hasSwitches = executables.some(({ inputs }) => inputs.some((input) => input?.fact.values));
-    const programFor = (inputs: Inputs) => {
+    const programFor = (inputs: InputValues) => {
       const executable = executables.find((stored) => accepts(stored, inputs));
       const program = executable && this.programOf(executable);
       if (!program) throw NOT_STORED;
@@ -135,7 +135,7 @@ class StoredModel implements Runnable {
     }
   }
 
-  run(inputs: Inputs): Awaitable<Value[]> {
+  run(inputs: InputValues): Awaitable<Value[]> {
     if (this.compiled) return this.compiled.run(inputs);
     try {
       return this.runner.run(inputs);
@@ -171,7 +171,7 @@ class StoredModel implements Runnable {
     }
   }
 
-  private async runAfresh(inputs: Inputs): Promise<Value[]> {
+  private async runAfresh(inputs: InputValues): Promise<Value[]> {
     // If compiling fails, the stored executables go on serving, and the next run that needs the compiler tries again.
     this.compiling ??= this.compileAfresh().finally(() => {
       this.compiling = undefined;

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { ALIGNMENT } from "../../../src/backends/cpu/contract.ts";
 import { copy } from "../../../src/backends/cpu/generators/pointwise.ts";
-import { Builder } from "../../../src/backends/cpu/ir/builder.ts";
+import { KernelBuilder } from "../../../src/backends/cpu/ir/builder.ts";
 import { constant } from "../../../src/backends/cpu/ir/value.ts";
 import { Schedule } from "../../../src/backends/cpu/schedule.ts";
 import { createWasmDevice } from "../../../src/backends/cpu/wasm/device.ts";
@@ -34,7 +34,7 @@ test("a module works at addresses past 2 GB, in memory that grew after it was lo
 });
 
 test("a type mistake fails as the kernel is written", () => {
-  const k = new Builder(createWasmDevice().target);
+  const k = new KernelBuilder(createWasmDevice().target);
   const vector = constant(1, "vf32");
   expect(() => vector.add(k.task)).toThrow(TypeError);
   expect(() => k.if(k.task, () => {})).toThrow(TypeError);

@@ -3,13 +3,13 @@ import { range } from "../../../tensor/shape.ts";
 import type { Block, Kernel, Routine, Store } from "../ir/kernel.ts";
 import { routinesOf } from "../ir/routine.ts";
 import {
-  type Cell,
+  type IrOperation,
+  type IrValue,
   isNarrowCell,
   isVector,
-  type NarrowCell,
-  type Operation,
+  type MemoryType,
+  type NarrowMemoryType,
   type Type,
-  type Value,
 } from "../ir/value.ts";
 import { INTEGER_PRELUDE } from "./integers.ts";
 import { prelude } from "./prelude.ts";
@@ -28,7 +28,7 @@ const TYPES: Record<Type, string> = {
   vbool: "vi32",
 };
 
-type WholeCell = Exclude<Cell, NarrowCell>;
+type WholeCell = Exclude<MemoryType, NarrowMemoryType>;
 
 const CELLS: Record<WholeCell, string> = {
   i8: "int8_t",
@@ -42,7 +42,7 @@ const CELLS: Record<WholeCell, string> = {
   vf32: "vf32",
 };
 
-const INFIX: Partial<Record<Operation, string>> = {
+const INFIX: Partial<Record<IrOperation, string>> = {
   add: "+",
   sub: "-",
   mul: "*",
@@ -75,7 +75,7 @@ function literal(type: Type, value: number | bigint): string {
   return `((${TYPES[type]})${whole > -(2n ** 63n) && whole < 2n ** 63n ? whole : `${BigInt.asUintN(64, whole)}u`})`;
 }
 
-function converted(from: Value, type: Type): string {
+function converted(from: IrValue, type: Type): string {
   const x = expression(from);
   if (from.type === "vf32") return `truncate_vi32(${x})`;
   if (type === "vf32") return `__builtin_convertvector(${x}, vf32)`;
@@ -83,19 +83,19 @@ function converted(from: Value, type: Type): string {
   return `((${TYPES[type]})${x})`;
 }
 
-function extreme(op: "min" | "max", a: Value, b: Value): string {
+function extreme(op: "min" | "max", a: IrValue, b: IrValue): string {
   if (a.type === "vi32") return `${op}_vi32(${expression(a)}, ${expression(b)})`;
   if (a.type !== "vf32") return `((${TYPES[a.type]})${op}_integer(${expression(a)}, ${expression(b)}))`;
-  const isNumber = ({ known }: Value) => known !== undefined && !Number.isNaN(known);
+  const isNumber = ({ known }: IrValue) => known !== undefined && !Number.isNaN(known);
   const [first, second] = isNumber(a) ? [b, a] : [a, b];
   const name = isNumber(second) ? { min: "lesser", max: "greater" }[op] : `${op}_vf32`;
   return `${name}(${expression(first)}, ${expression(second)})`;
 }
 
-const place = (cell: WholeCell, address: Value, offset: number) =>
+const place = (cell: WholeCell, address: IrValue, offset: number) =>
   `*(stored_${CELLS[cell]} *)(${expression(address)} + ${offset})`;
 
-function expression({ type, term, args }: Value): string {
+function expression({ type, term, args }: IrValue): string {
   const own = TYPES[type];
   const operands = () => args.map(expression);
   switch (term.op) {

@@ -4,9 +4,9 @@ import type { View } from "../../../plan/buffers.ts";
 import type { AttentionSpec, Epilogue } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
 import { ALIGNMENT } from "../contract.ts";
-import type { Builder } from "../ir/builder.ts";
-import { lift, type Value } from "../ir/value.ts";
-import { type Axis, advance, blockOf, coalesce, countOf, locate, unravel } from "../loops/axes.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { type IrValue, lift } from "../ir/value.ts";
+import { advance, blockOf, coalesce, countOf, type LoopAxis, locate, unravel } from "../loops/axes.ts";
 import { computeFormula, emitFormula } from "../loops/formula.ts";
 import {
   asVector,
@@ -22,7 +22,7 @@ import {
 import { type Line, lineAt, MAX, SUM } from "../loops/lines.ts";
 import { floats, raisedExp } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import { tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { copy } from "./pointwise.ts";
@@ -30,15 +30,15 @@ import { copy } from "./pointwise.ts";
 /** The last two axes of some views of one shape, and where the matrices of one task start. */
 interface Matrices {
   readonly at: readonly Pointer[];
-  readonly rows: Axis;
-  readonly columns: Axis;
+  readonly rows: LoopAxis;
+  readonly columns: LoopAxis;
 }
 
 /**
  * A task handles up to `height` queries of one head. Its matrices of queries, operands and results start at its first
  * query.
  */
-function taskOf(k: Builder, spec: AttentionSpec, height: number) {
+function taskOf(k: KernelBuilder, spec: AttentionSpec, height: number) {
   const batchAxes = range(spec.output.shape.length - 2);
   const groups = [
     [spec.queries],
@@ -76,15 +76,18 @@ function taskOf(k: Builder, spec: AttentionSpec, height: number) {
   };
 }
 
-const withStride = (stride: number, { extent, strides }: Axis): Axis => ({ extent, strides: [stride, ...strides] });
+const withStride = (stride: number, { extent, strides }: LoopAxis): LoopAxis => ({
+  extent,
+  strides: [stride, ...strides],
+});
 
 /**
  * Turns query-key products into attention weights, in place. The products are the line's first stream, padded to whole
  * vectors.
  */
-function weigh(k: Builder, { scores, weights }: AttentionSpec, line: Line): void {
+function weigh(k: KernelBuilder, { scores, weights }: AttentionSpec, line: Line): void {
   const update =
-    (change: (held: Value, operands: readonly Stream[], lanes: Lanes) => Value) =>
+    (change: (held: IrValue, operands: readonly Stream[], lanes: Lanes) => IrValue) =>
     ([own, ...operands]: readonly Stream[], lanes: Lanes) => {
       const value = k.let(change(asVector(read(k, own, lanes)), operands, lanes));
       write(k, own, { start: lanes.start }, value);
@@ -106,10 +109,10 @@ function weigh(k: Builder, { scores, weights }: AttentionSpec, line: Line): void
 
 /** Computes the output of one query from its stream of sums. */
 function emitResults(
-  k: Builder,
+  k: KernelBuilder,
   { formula }: Epilogue,
   { at, rows, columns }: Matrices,
-  query: Value,
+  query: IrValue,
   sums: Stream,
 ): void {
   const streams = streamsAlong(k, advance(k, at, rows, query), columns);
@@ -122,7 +125,7 @@ function emitResults(
  * A lane for each query. Both products are taken transposed, keysᵀ · queriesᵀ and valuesᵀ · weightsᵀ, so that keys and
  * values are the side that needs no packing, and the scores are a panel as they lie.
  */
-function emitBlocks(k: Builder, spec: AttentionSpec): Work {
+function emitBlocks(k: KernelBuilder, spec: AttentionSpec): LaunchSize {
   const tile = tileShape(k.target);
   const width = tile.columns;
   const { queries, keys, values, operands, results, count, work } = taskOf(k, spec, width);
@@ -133,9 +136,15 @@ function emitBlocks(k: Builder, spec: AttentionSpec): Work {
   const panel = new Pointer("float32", k.scratch).plus((ROW_TABLE_BYTES + ALIGNMENT) / 4);
   const panelRows = D.max(features, channels);
   const scores = panel.plus(k.size(panelRows).mul(width));
-  const rowOf = (matrix: Pointer, row: Value) => matrix.plus(row.mul(width));
+  const rowOf = (matrix: Pointer, row: IrValue) => matrix.plus(row.mul(width));
 
-  function multiply([matrix]: readonly Pointer[], rows: Axis, depthAxis: Axis, b: Pointer, sums: Pointer): void {
+  function multiply(
+    [matrix]: readonly Pointer[],
+    rows: LoopAxis,
+    depthAxis: LoopAxis,
+    b: Pointer,
+    sums: Pointer,
+  ): void {
     const depth = tabulateDepth(k, [depthAxis], depthTable);
     k.for(0, k.size(rows.extent), tile.rows, (first) =>
       multiplyRows(k, {
@@ -174,7 +183,7 @@ function emitBlocks(k: Builder, spec: AttentionSpec): Work {
 const CHANNEL_VECTORS = 8;
 
 /** One query at a time, with lanes along its features and then along the channels. */
-function emitRows(k: Builder, spec: AttentionSpec): Work {
+function emitRows(k: KernelBuilder, spec: AttentionSpec): LaunchSize {
   const { lanes } = k.target;
   const { queries, keys, values, operands, results, work } = taskOf(k, spec, 1);
   const features = keys.rows.extent;

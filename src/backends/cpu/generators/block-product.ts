@@ -3,14 +3,14 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { BlockMatmulSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { Builder } from "../ir/builder.ts";
-import type { Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import type { IrValue } from "../ir/value.ts";
 import { advance, blockOf, coalesce, countOf, locate, splitLast, unravel } from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import { tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { packPanels } from "./product.ts";
@@ -22,25 +22,28 @@ const TILES_PER_TASK = 32;
 const TASK_WEIGHTS = 2 ** 14;
 
 /** The fields of one word in each column of a panel, less their zero points: by field, then by vector. */
-type Fields = readonly (readonly Value[])[];
+type BitFields = readonly (readonly IrValue[])[];
 
 /**
  * The callback for one block. It receives the scales for each vector of the panel, and a loop over the block's words.
  */
-type AtBlock = (scales: readonly Value[], forEachWord: (body: (first: Value, fields: Fields) => void) => void) => void;
+type AtBlock = (
+  scales: readonly IrValue[],
+  forEachWord: (body: (first: IrValue, fields: BitFields) => void) => void,
+) => void;
 
 /**
  * Looks up each lane's field in the table of levels. `isClear` tells, from the highest bit down, whether that bit of
  * the field is 0.
  */
-function lookUp(isClear: readonly Value[], levels: readonly number[]): Value {
+function lookUp(isClear: readonly IrValue[], levels: readonly number[]): IrValue {
   if (isClear.length === 0) return floats(levels[0]);
   const [highest, ...rest] = isClear;
   const half = levels.length / 2;
   return highest.select(lookUp(rest, levels.slice(0, half)), lookUp(rest, levels.slice(half)));
 }
 
-function forEachBlock(k: Builder, spec: BlockMatmulSpec, panel: Value, atBlock: AtBlock): void {
+function forEachBlock(k: KernelBuilder, spec: BlockMatmulSpec, panel: IrValue, atBlock: AtBlock): void {
   const { words, scales, zeros, levels, bits, depth, blockSize } = spec;
   const { columns } = tileShape(k.target);
   const perWord = 32 / bits;
@@ -48,7 +51,7 @@ function forEachBlock(k: Builder, spec: BlockMatmulSpec, panel: Value, atBlock: 
     const first = Pointer.to(k, "read", view)
       .plus(panel.mul(k.size(view.strides[0])))
       .pin(k);
-    return (row: Value, type: "vi32" | "vf32") => {
+    return (row: IrValue, type: "vi32" | "vf32") => {
       const at = first.plus(row.mul(columns)).pin(k);
       return range(columns / k.target.lanes).map((v) => at.plus(v * k.target.lanes).load(type));
     };
@@ -58,7 +61,7 @@ function forEachBlock(k: Builder, spec: BlockMatmulSpec, panel: Value, atBlock: 
   const zerosAt = zeros && readerOf(zeros);
   k.for(0, Math.ceil(depth / blockSize), 1, (block) => {
     const zero = zerosAt?.(block, zeros?.dtype === "uint8" ? "vi32" : "vf32").map((z) => k.let(z.convert("vf32")));
-    function centred(word: Value, field: number, v: number): Value {
+    function centred(word: IrValue, field: number, v: number): IrValue {
       if (!levels) {
         const shifted = field > 0 ? word.shr(field * bits) : word;
         return shifted
@@ -82,7 +85,7 @@ function forEachBlock(k: Builder, spec: BlockMatmulSpec, panel: Value, atBlock: 
 }
 
 /** The weights in `spec` must already be packed in panels. */
-function emitBlockProduct(k: Builder, spec: BlockMatmulSpec): Work {
+function emitBlockProduct(k: KernelBuilder, spec: BlockMatmulSpec): LaunchSize {
   const { a, depth, output, epilogue } = spec;
   const tile = tileShape(k.target);
   const { lanes } = k.target;
@@ -101,13 +104,13 @@ function emitBlockProduct(k: Builder, spec: BlockMatmulSpec): Work {
   const [firstRow, rowCount] = blockOf(k, m, height, rowBlock);
   const [firstColumn, columnCount] = blockOf(k, n, width, columnBlock);
   const [matrixA, ...origins] = [a, ...results].map((view, i) => Pointer.to(k, i === 1 ? "write" : "read", view));
-  const rowOfA = (row: Value) => locate(k, [matrixA], rowsOfA, row)[0];
+  const rowOfA = (row: IrValue) => locate(k, [matrixA], rowsOfA, row)[0];
   const sums = new Pointer("float32", k.scratch, ROW_TABLE_BYTES);
   const decoded = sums.plus(tile.rows * tile.columns);
   const runs = tabulateDepth(k, coalesce([a], [last]), decoded.plus(depth * tile.columns).address);
   const step = k.size(a.strides[last]);
 
-  function decode(panel: Value): void {
+  function decode(panel: IrValue): void {
     forEachBlock(k, spec, panel, (scales, forEachWord) => {
       const held = scales.map((scale) => k.let(scale));
       forEachWord((first, fields) => {
@@ -117,7 +120,7 @@ function emitBlockProduct(k: Builder, spec: BlockMatmulSpec): Work {
     });
   }
 
-  function multiplyPacked(panel: Value, row: Pointer, into: Pointer): void {
+  function multiplyPacked(panel: IrValue, row: Pointer, into: Pointer): void {
     const zeroed = () => range(tile.columns / lanes).map(() => k.variable(floats(0)));
     const totals = zeroed();
     forEachBlock(k, spec, panel, (scales, forEachWord) => {

@@ -3,12 +3,12 @@ import * as D from "../../../dims/index.ts";
 import { channelsLastOrder, type View } from "../../../plan/buffers.ts";
 import { hasMargins, insideOf, type Margins, paddedShape } from "../../../plan/margins.ts";
 import type { DType } from "../../../tensor/dtype.ts";
-import type { Builder } from "../ir/builder.ts";
-import { lift, type Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { type IrValue, lift } from "../ir/value.ts";
 import { unravel } from "../loops/axes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import { copy } from "./pointwise.ts";
 
 /** An [N, C, ...spatial] view with contiguous channels, copied only if need be. */
@@ -23,7 +23,10 @@ const allocatePadded = (s: Schedule, dtype: DType, shape: readonly D.Dim[], marg
   s.allocate(dtype, paddedShape(shape, margins), { order: channelsLastOrder(shape.length) });
 
 /** A task is a line of pixels along the last axis. */
-function emitMargins(k: Builder, spec: { whole: View; before: readonly D.Dim[]; extents: readonly D.Dim[] }): Work {
+function emitMargins(
+  k: KernelBuilder,
+  spec: { whole: View; before: readonly D.Dim[]; extents: readonly D.Dim[] },
+): LaunchSize {
   const { lanes } = k.target;
   const [batch, channels, ...outer] = spec.whole.shape;
   const [width] = outer.splice(-1);
@@ -33,7 +36,7 @@ function emitMargins(k: Builder, spec: { whole: View; before: readonly D.Dim[]; 
   const line = Pointer.to(k, "write", { ...spec.whole, dtype: "float32" })
     .plus(k.task.mul(length))
     .pin(k);
-  const clear = (from: Value, to: Value) => {
+  const clear = (from: IrValue, to: IrValue) => {
     const rest = k.let(to.sub(from).and(lanes - 1));
     k.for(from, to.sub(rest), lanes, (i) => line.plus(i).store(k, floats(0)));
     k.if(rest.ne(0), () => line.plus(to.sub(rest)).store(k, floats(0), rest));

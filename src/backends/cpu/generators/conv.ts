@@ -4,10 +4,10 @@ import type { ConvSpec, Sliding } from "../../../plan/kernel-calls.ts";
 import { type ConvShape, marginsOf } from "../../../plan/margins.ts";
 import { range } from "../../../tensor/shape.ts";
 import { CACHE_LINE, type Target } from "../contract.ts";
-import type { Builder } from "../ir/builder.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { type Finish, slideWindow } from "../loops/windows.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import type { TileName } from "../tiles/index.ts";
 import { channelsLast, padded } from "./channels-last.ts";
 import { copy } from "./pointwise.ts";
@@ -55,7 +55,7 @@ function implicitProduct(s: Schedule, spec: SlidingConv, tile: TileName, room?: 
 }
 
 /** `weights` lie as [group, ...window, C]. */
-function emitDepthwise(k: Builder, spec: SlidingConv & { group: number }): Work {
+function emitDepthwise(k: KernelBuilder, spec: SlidingConv & { group: number }): LaunchSize {
   const { input, weights, output, epilogue, group } = spec;
   const finish: Finish = (streams, lanes, sum) => emitFormula(k, epilogue.formula, streams, lanes, sum);
   return slideWindow(k, input, [output, ...epilogue.inputs], spec, { kind: "weighted", weights, group }, () => finish);

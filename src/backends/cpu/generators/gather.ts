@@ -4,19 +4,19 @@ import type { View } from "../../../plan/buffers.ts";
 import type { Indexed, Lookup } from "../../../plan/kernel-calls.ts";
 import type { Formula } from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { Check } from "../contract.ts";
-import type { Builder } from "../ir/builder.ts";
-import { lift, type Value } from "../ir/value.ts";
+import type { RangeCheck } from "../contract.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { type IrValue, lift } from "../ir/value.ts";
 import { coalesce, forEachPosition, splitLast } from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { forEachVector, type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import { asBits, emitCopyRun, forEachRun } from "./pointwise.ts";
 
 const viewsOf = ({ base, lookups }: Indexed) => [base, ...lookups.map(({ indices }) => indices)];
 
-const checksOf = ({ lookups }: Indexed): Check[] =>
+const checksOf = ({ lookups }: Indexed): RangeCheck[] =>
   lookups.map(({ indices, extent }) => ({ kind: "index", values: indices, size: extent }));
 
 /**
@@ -24,14 +24,14 @@ const checksOf = ({ lookups }: Indexed): Check[] =>
  * once, and otherwise an element at a time.
  */
 function forEachStretch(
-  k: Builder,
+  k: KernelBuilder,
   lookups: readonly Lookup[],
   [plain, base, ...indices]: readonly Stream[],
-  [extent, count]: readonly [D.Dim, Value],
-  visit: (plain: Stream, indexed: Stream, extent: D.Dim, count: Value) => void,
+  [extent, count]: readonly [D.Dim, IrValue],
+  visit: (plain: Stream, indexed: Stream, extent: D.Dim, count: IrValue) => void,
 ): void {
   const varies = (n: number) => indices[n].stride.known !== 0;
-  const follow = (first: Pointer, which: readonly number[], i: Value) =>
+  const follow = (first: Pointer, which: readonly number[], i: IrValue) =>
     which.reduce((at, n) => {
       const size = k.size(lookups[n].extent).convert("i64");
       const given = k.let(indices[n].first.plus(i.mul(indices[n].stride)).load("i64"));
@@ -50,7 +50,7 @@ function forEachStretch(
     });
 }
 
-const emitGather = (k: Builder, { from, to }: { from: Indexed; to: View }): Work => ({
+const emitGather = (k: KernelBuilder, { from, to }: { from: Indexed; to: View }): LaunchSize => ({
   tasks: forEachRun(k, [to, ...viewsOf(from)], (streams, ...run) =>
     forEachStretch(k, from.lookups, streams, run, (output, data, extent, count) =>
       emitCopyRun(k, [output, data], extent, count),
@@ -64,7 +64,10 @@ export function gather(s: Schedule, from: Indexed, to: View): void {
 }
 
 /** Several updates may write the same element, so one task makes them all, in row-major order. */
-function emitScatter(k: Builder, { from, to, combine }: { from: View; to: Indexed; combine?: Formula }): Work {
+function emitScatter(
+  k: KernelBuilder,
+  { from, to, combine }: { from: View; to: Indexed; combine?: Formula },
+): LaunchSize {
   const views = [from, ...viewsOf(to)];
   const [outer, inner] = splitLast(coalesce(views, range(from.shape.length)), views.length);
   const origins = views.map((view, i) => Pointer.to(k, i === 1 ? "write" : "read", view));

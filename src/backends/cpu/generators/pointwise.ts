@@ -5,34 +5,34 @@ import type { PointwiseSpec } from "../../../plan/kernel-calls.ts";
 import type { DType } from "../../../tensor/dtype.ts";
 import { constant, input, partsOf } from "../../../tensor/formula.ts";
 import { widthOf } from "../contract.ts";
-import type { Builder } from "../ir/builder.ts";
-import type { Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import type { IrValue } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { forEachVector, type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import { transposeBlock } from "../loops/transpose.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 
 /** A transposed input is read in strips of this many cache lines, which stay in L1 from one row to the next. */
 const STRIP = 16;
 
-type Run = (streams: readonly Stream[], extent: D.Dim, count: Value) => void;
+type VisitRun = (streams: readonly Stream[], extent: D.Dim, count: IrValue) => void;
 
 /** A part of some views: `rowCount` rows from `corner`, each of `count` elements. */
-interface Block {
+interface RowBlock {
   readonly corner: readonly Pointer[];
-  readonly rows: Axes.Axis;
-  readonly rowCount: Value;
-  readonly inner: Axes.Axis;
-  readonly count: Value;
+  readonly rows: Axes.LoopAxis;
+  readonly rowCount: IrValue;
+  readonly inner: Axes.LoopAxis;
+  readonly count: IrValue;
 }
 
 /**
  * Loops over views in blocks whose rows follow the innermost axis of the output, which is the first view. Returns the
  * number of tasks.
  */
-function forEachBlock(k: Builder, views: readonly View[], body: (block: Block) => void): D.Dim {
+function forEachBlock(k: KernelBuilder, views: readonly View[], body: (block: RowBlock) => void): D.Dim {
   const [others, inner] = Axes.splitLast(Axes.coalesce(views, D.axisOrder(views[0])), views.length);
   const across = others.findLast(
     ({ extent, strides }) =>
@@ -62,7 +62,7 @@ function forEachBlock(k: Builder, views: readonly View[], body: (block: Block) =
   return D.product(grid);
 }
 
-function forEachRow(k: Builder, { corner, rows, rowCount, inner, count }: Block, run: Run): void {
+function forEachRow(k: KernelBuilder, { corner, rows, rowCount, inner, count }: RowBlock, run: VisitRun): void {
   k.for(0, rowCount, 1, (row) => run(streamsAlong(k, Axes.advance(k, corner, rows, row), inner), inner.extent, count));
 }
 
@@ -70,10 +70,10 @@ function forEachRow(k: Builder, { corner, rows, rowCount, inner, count }: Block,
  * Loops over views in runs along the innermost axis of the output, which is the first view. Returns the number of
  * tasks.
  */
-export const forEachRun = (k: Builder, views: readonly View[], run: Run): D.Dim =>
+export const forEachRun = (k: KernelBuilder, views: readonly View[], run: VisitRun): D.Dim =>
   forEachBlock(k, views, (block) => forEachRow(k, block, run));
 
-function emitPointwise(k: Builder, { formula, inputs, output }: PointwiseSpec): Work {
+function emitPointwise(k: KernelBuilder, { formula, inputs, output }: PointwiseSpec): LaunchSize {
   const tasks = forEachRun(k, [output, ...inputs], (streams, extent, count) =>
     forEachVector(k, extent, count, (lanes) => emitFormula(k, formula, streams, lanes)),
   );
@@ -91,7 +91,7 @@ const CARRIERS: Record<number, DType> = { 1: "uint8", 2: "uint16", 4: "float32",
 export const asBits = (view: View): View => ({ ...view, dtype: CARRIERS[widthOf(view.dtype)] });
 
 /** Copies one run between two streams whose type is one of `CARRIERS`. */
-export function emitCopyRun(k: Builder, [to, from]: readonly Stream[], extent: D.Dim, count: Value): void {
+export function emitCopyRun(k: KernelBuilder, [to, from]: readonly Stream[], extent: D.Dim, count: IrValue): void {
   const { dtype } = to.first;
   if (extent === 1) {
     to.first.store(k, from.first.load(dtype === "float32" ? "f32" : "i64"));
@@ -101,7 +101,7 @@ export function emitCopyRun(k: Builder, [to, from]: readonly Stream[], extent: D
     forEachVector(k, extent, count, (lanes) => emitFormula(k, input(0, dtype), [to, from], lanes));
     return;
   }
-  const move = (type: "vf32" | "i64") => (i: Value) =>
+  const move = (type: "vf32" | "i64") => (i: IrValue) =>
     to.first.plus(i.mul(to.stride)).store(k, from.first.plus(i.mul(from.stride)).load(type));
   const perVector = (4 * k.target.lanes) / widthOf(dtype);
   const whole = k.let(to.stride.eq(1).and(from.stride.eq(1)).select(count.and(-perVector), 0));
@@ -109,7 +109,7 @@ export function emitCopyRun(k: Builder, [to, from]: readonly Stream[], extent: D
   k.for(whole, count, 1, move("i64"));
 }
 
-function copyBlock(k: Builder, block: Block): void {
+function copyBlock(k: KernelBuilder, block: RowBlock): void {
   const { corner, rows, rowCount, inner, count } = block;
   const isTransposed = rows.strides[1] === 1 && inner.strides[1] !== 0 && inner.strides[1] !== 1;
   const isThin = [rows, inner].some(({ extent }) => Axes.estimate(extent) < STRIP / 2);
@@ -121,7 +121,7 @@ function copyBlock(k: Builder, block: Block): void {
   } else forEachRow(k, block, (...run) => emitCopyRun(k, ...run));
 }
 
-const emitCopy = (k: Builder, views: readonly View[]): Work => ({
+const emitCopy = (k: KernelBuilder, views: readonly View[]): LaunchSize => ({
   tasks: forEachBlock(k, views, (block) => copyBlock(k, block)),
 });
 

@@ -1,14 +1,14 @@
 import * as D from "../../../dims/index.ts";
 import type { PoolSpec } from "../../../plan/kernel-calls.ts";
-import type { Builder } from "../ir/builder.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
 import { write } from "../loops/lanes.ts";
-import { type Span, slideWindow, tapsBefore } from "../loops/windows.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import { slideWindow, tapsBefore, type WindowSpan } from "../loops/windows.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import { channelsLast } from "./channels-last.ts";
 
-function emitPool(k: Builder, spec: PoolSpec): Work {
+function emitPool(k: KernelBuilder, spec: PoolSpec): LaunchSize {
   const { operation, input, output, padsAfter, countPadding } = spec;
-  const countedTaps = ({ origin, from, to }: Span, axis: number) =>
+  const countedTaps = ({ origin, from, to }: WindowSpan, axis: number) =>
     countPadding ? tapsBefore(k.size(D.add(input.shape[axis + 2], padsAfter[axis])), origin, spec, axis) : to.sub(from);
   const fold = { kind: operation === "max" ? operation : "sum" } as const;
   return slideWindow(k, input, [output], spec, fold, (spans) => {

@@ -3,19 +3,19 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { Epilogue, MatmulSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { Builder } from "../ir/builder.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
 import { advance, blockOf, coalesce, countOf, estimate, evenPart, locate, splitLast, unravel } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import { TILES, type TileName, tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import type { TileShape } from "../tiles/tile.ts";
 import { copy, fillWithZeros } from "./pointwise.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
-export interface Product {
+export interface ProductViews {
   readonly a: View;
   readonly b: View;
   readonly output: View;
@@ -77,7 +77,10 @@ function blockShape(tile: TileShape, batch: D.Dim, m: D.Dim, n: D.Dim, depth: D.
 }
 
 /** `b` must be packed in panels, with a stride of 0 on each batch axis along which it is shared. */
-function emitProduct(k: Builder, { a, b, output, epilogue, batchRank, tile: tileName }: Product): Work {
+function emitProduct(
+  k: KernelBuilder,
+  { a, b, output, epilogue, batchRank, tile: tileName }: ProductViews,
+): LaunchSize {
   const tile = tileShape(k.target, tileName);
   const results = [output, ...epilogue.inputs];
   const last = output.shape.length - 1;
@@ -145,7 +148,7 @@ function emitProduct(k: Builder, { a, b, output, epilogue, batchRank, tile: tile
   };
 }
 
-export function product(s: Schedule, name: string, spec: Product): void {
+export function product(s: Schedule, name: string, spec: ProductViews): void {
   const { b, batchRank } = spec;
   const isShared = (axis: number) => axis < batchRank && b.strides[axis] === 0;
   const panels = packPanels(

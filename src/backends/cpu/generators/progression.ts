@@ -1,18 +1,18 @@
 /** Fills buffers with arithmetic progressions, so that formulas and gathers can read positions and sizes. */
 import * as D from "../../../dims/index.ts";
 import type { ProgressionSpec } from "../../../plan/kernel-calls.ts";
-import type { Builder } from "../ir/builder.ts";
-import type { Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import type { IrValue } from "../ir/value.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 
 /** The remainder of two i64 values. The divisor is positive, and the result is never negative. */
-export function modulo(k: Builder, x: Value, divisor: Value): Value {
+export function modulo(k: KernelBuilder, x: IrValue, divisor: IrValue): IrValue {
   const rest = k.let(x.rem(divisor));
   return k.let(rest.lt(0).select(rest.add(divisor), rest));
 }
 
-function emitProgression(k: Builder, { count, start, step, within, output }: ProgressionSpec): Work {
+function emitProgression(k: KernelBuilder, { count, start, step, within, output }: ProgressionSpec): LaunchSize {
   const wide = (dim: D.Dim) => k.size(dim).convert("i64");
   const first = Pointer.to(k, "write", output);
   k.for(0, k.size(count), 1, (i) => {

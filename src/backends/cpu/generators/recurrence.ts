@@ -5,14 +5,14 @@ import type { RecurrenceSpec, RecurrenceStage } from "../../../plan/kernel-calls
 import { constant, type Formula, input } from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
 import type { Target } from "../contract.ts";
-import type { Builder } from "../ir/builder.ts";
-import { lift, type Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { type IrValue, lift } from "../ir/value.ts";
 import { blockOf, unravel } from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { acrossLanes, forEachVector, padded, type Stream } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import { copy, fillWithZeros } from "./pointwise.ts";
 
 /** The number of vectors in a panel of weights, and so of sums that are accumulated at once. */
@@ -44,7 +44,13 @@ function packRows(s: Schedule, weights: View): View {
  * sums[i] = weights · vectors[i]. With more vectors, each pass covers a smaller part of a panel, so that the sums fit
  * in registers.
  */
-function emitSums(k: Builder, weights: Pointer, packed: View, vectors: readonly Pointer[], sums: readonly Pointer[]) {
+function emitSums(
+  k: KernelBuilder,
+  weights: Pointer,
+  packed: View,
+  vectors: readonly Pointer[],
+  sums: readonly Pointer[],
+) {
   const { lanes } = k.target;
   const [, panels, depth, width] = packed.shape.map((extent) => k.size(extent));
   const offsets = range(PANEL_VECTORS / vectors.length).map((v) => v * lanes);
@@ -67,7 +73,7 @@ function emitSums(k: Builder, weights: Pointer, packed: View, vectors: readonly 
 }
 
 /** The weights of each stage are packed. */
-function emitRecurrence(k: Builder, spec: RecurrenceSpec): Work {
+function emitRecurrence(k: KernelBuilder, spec: RecurrenceSpec): LaunchSize {
   const { backwards, states, operands, stages, ranged, lengths, output } = spec;
   const [directions, batch, steps] = output.shape;
   const hidden = output.shape[3] as number;
@@ -82,12 +88,12 @@ function emitRecurrence(k: Builder, spec: RecurrenceSpec): Work {
   const [firstSequence, count] = blockOf(k, batch, together, block);
   const isBackward = backwards.reduce((sum, is, d) => (is ? direction.eq(d).select(lift(1), sum) : sum), lift(0)).ne(0);
   /** Slot `states.length` holds the sums. */
-  const slot = (sequence: Value, n: number) =>
+  const slot = (sequence: IrValue, n: number) =>
     new Pointer("float32", k.scratch).plus(sequence.mul(perSequence)).plus(n * stateSize);
   const held = (first: Pointer): Stream => ({ first: first.pin(k), stride: lift(1) });
-  const at = (kind: "read" | "write", view: View, index: readonly Value[]) =>
+  const at = (kind: "read" | "write", view: View, index: readonly IrValue[]) =>
     index.reduce((pointer, i, axis) => pointer.plus(i.mul(k.size(view.strides[axis]))), Pointer.to(k, kind, view));
-  const line = (kind: "read" | "write", view: View, sequence: Value, ...step: Value[]): Stream => ({
+  const line = (kind: "read" | "write", view: View, sequence: IrValue, ...step: IrValue[]): Stream => ({
     first: at(kind, view, [direction, firstSequence.add(sequence), ...step]).pin(k),
     stride: k.size(view.strides[2 + step.length]),
   });
@@ -95,7 +101,7 @@ function emitRecurrence(k: Builder, spec: RecurrenceSpec): Work {
     forEachVector(k, hidden, lift(hidden), (vector) => emitFormula(k, formula, streams, vector));
   const assign = (to: Stream, from?: Stream) =>
     from ? compute(input(0, "float32"), [to, from]) : compute(constant(0, "float32"), [to]);
-  const lengthOf = (sequence: Value) =>
+  const lengthOf = (sequence: IrValue) =>
     lengths
       ? k.let(
           at("read", lengths, [firstSequence.add(sequence)])
@@ -145,7 +151,7 @@ function emitRecurrence(k: Builder, spec: RecurrenceSpec): Work {
     if (ranged) setRanged(ranged);
     for (const stage of stages) {
       const weights = at("read", stage.weights, [direction]).pin(k);
-      const multiply = (sequences: readonly Value[]) => {
+      const multiply = (sequences: readonly IrValue[]) => {
         const [vectors, sums] = [stage.source, states.length].map((n) => sequences.map((i) => slot(i, n).pin(k)));
         emitSums(k, weights, stage.weights, vectors, sums);
       };

@@ -1,13 +1,13 @@
 /** Reductions, and the functions that are built from them. */
 import * as D from "../../../dims/index.ts";
 import type { NormaliseSpec, ReduceSpec, SoftmaxSpec } from "../../../plan/kernel-calls.ts";
-import type { Builder } from "../ir/builder.ts";
-import { apply, type Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { apply, type IrValue } from "../ir/value.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { asVector, type Lanes, read, type Stream, write } from "../loops/lanes.ts";
 import { forEachLine, MAX, type Monoid, SUM } from "../loops/lines.ts";
 import * as math from "../loops/math.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 
 const MONOIDS = {
   sum: SUM,
@@ -21,11 +21,11 @@ const OUTPUT = 0;
 const INPUT = 1;
 
 const reader =
-  (k: Builder, view: number) =>
-  (streams: readonly Stream[], lanes: Lanes): Value =>
+  (k: KernelBuilder, view: number) =>
+  (streams: readonly Stream[], lanes: Lanes): IrValue =>
     asVector(read(k, streams[view], lanes));
 
-function emitReduce(k: Builder, { operation, input, axes, output }: ReduceSpec): Work {
+function emitReduce(k: KernelBuilder, { operation, input, axes, output }: ReduceSpec): LaunchSize {
   const strides = output.strides.map((stride, axis) => (axes.includes(axis) ? 0 : stride));
   const tasks = forEachLine(k, [{ ...output, shape: input.shape, strides }, input], axes, (line) => {
     const total = line.fold(MONOIDS[operation], reader(k, INPUT));
@@ -39,7 +39,7 @@ export function reduce(s: Schedule, spec: ReduceSpec): void {
 }
 
 /** softmax(x) = e^(x - max x) / Σ e^(x - max x) */
-function emitSoftmax(k: Builder, { input, axis, log, output }: SoftmaxSpec): Work {
+function emitSoftmax(k: KernelBuilder, { input, axis, log, output }: SoftmaxSpec): LaunchSize {
   const x = reader(k, INPUT);
   const stored = reader(k, OUTPUT);
   const tasks = forEachLine(k, [output, input], [axis], (line) => {
@@ -64,7 +64,7 @@ export function softmax(s: Schedule, spec: SoftmaxSpec): void {
 }
 
 /** d / √(mean(d²) + ε), where d is x or x - mean(x) */
-function emitNormalise(k: Builder, spec: NormaliseSpec): Work {
+function emitNormalise(k: KernelBuilder, spec: NormaliseSpec): LaunchSize {
   const { input, axes, epsilon, subtractMean, output, epilogue = NO_EPILOGUE } = spec;
   const x = reader(k, INPUT);
   const tasks = forEachLine(k, [output, input, ...epilogue.inputs], axes, (line) => {

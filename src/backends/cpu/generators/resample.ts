@@ -3,16 +3,16 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { BlendSpec, FilterSamplesSpec, NearestSamplesSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { Builder } from "../ir/builder.ts";
-import { apply, pack, type Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { apply, type IrValue, pack } from "../ir/value.ts";
 import { asVector, forEachVector, type Lanes, read, type Stream, write } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import { forEachRun } from "./pointwise.ts";
 import { modulo } from "./progression.ts";
 
-function emitNearest(k: Builder, spec: NearestSamplesSpec): Work {
+function emitNearest(k: KernelBuilder, spec: NearestSamplesSpec): LaunchSize {
   const { rounding } = spec;
   const [top, bottom] = spec.scale.map((dim) => k.size(dim).convert("f32").splat());
   const indices = Pointer.to(k, "write", spec.indices);
@@ -39,16 +39,16 @@ export function nearestSamples(s: Schedule, spec: NearestSamplesSpec): void {
 }
 
 /** The weights of the taps around a point that lies `fraction` beyond a sample. */
-function weightsAt(fraction: Value, a: number | undefined): Value[] {
+function weightsAt(fraction: IrValue, a: number | undefined): IrValue[] {
   const rest = floats(1).sub(fraction);
   if (a === undefined) return [rest, fraction];
   // Keys' polynomials in factors, so that a tap which should not count has a weight of exactly 0.
-  const near = (d: Value, other: Value) => other.mul(d.sub(d.mul(d).mul(a + 2)).add(1));
-  const far = (d: Value, other: Value) => d.mul(other).mul(other).mul(a);
+  const near = (d: IrValue, other: IrValue) => other.mul(d.sub(d.mul(d).mul(a + 2)).add(1));
+  const far = (d: IrValue, other: IrValue) => d.mul(other).mul(other).mul(a);
   return [far(fraction, rest), near(fraction, rest), near(rest, fraction), far(rest, fraction)];
 }
 
-function emitFilter(k: Builder, spec: FilterSamplesSpec): Work {
+function emitFilter(k: KernelBuilder, spec: FilterSamplesSpec): LaunchSize {
   const [start, step, divisor, size] = [spec.start, spec.step, spec.divisor, spec.size].map((dim) =>
     k.size(dim).convert("i64"),
   );
@@ -77,7 +77,7 @@ export function filterSamples(s: Schedule, spec: FilterSamplesSpec): void {
   s.launch("samples", emitFilter, spec);
 }
 
-function emitBlend(k: Builder, { input, axis, indices, weights, output }: BlendSpec): Work {
+function emitBlend(k: KernelBuilder, { input, axis, indices, weights, output }: BlendSpec): LaunchSize {
   const { shape } = output;
   const taps = indices.shape[1] as number;
   const along = (table: View) => ({
@@ -90,7 +90,7 @@ function emitBlend(k: Builder, { input, axis, indices, weights, output }: BlendS
 
   const tasks = forEachRun(k, views, ([to, from, index, weight], extent, count) => {
     /** For one tap, reads the weights and the samples of some lanes. */
-    function tapAt(tap: number): (lanes: Lanes) => Value[] {
+    function tapAt(tap: number): (lanes: Lanes) => IrValue[] {
       const first = index.first.plus(tap);
       const factors = { ...weight, first: weight.first.plus(tap) };
       if (index.stride.known === 0) {

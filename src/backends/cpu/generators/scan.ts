@@ -3,23 +3,23 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { RankSpec, ScanSpec } from "../../../plan/kernel-calls.ts";
 import { integerRange, isFloat } from "../../../tensor/dtype.ts";
-import type { Builder } from "../ir/builder.ts";
-import { apply, constant, lift, type Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { apply, constant, type IrValue, lift } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 
 /**
  * `outputs` have the input's rank, and differ from it only along `axes`. `body` receives the input's line, and then the
  * outputs'.
  */
 function forEachScalarLine(
-  k: Builder,
+  k: KernelBuilder,
   input: View,
   outputs: readonly View[],
   axes: readonly number[],
   body: (starts: readonly Pointer[]) => void,
-): Work {
+): LaunchSize {
   const views = [input, ...outputs];
   const kept = D.axisOrder(input).filter((axis) => !axes.includes(axis));
   const [outer, inner] = Axes.splitLast(Axes.coalesce(views, kept), views.length);
@@ -37,7 +37,7 @@ const OPERATIONS = { sum: "add", prod: "mul", min: "min", max: "max" } as const;
 
 const scalarOf = ({ dtype }: View) => (isFloat(dtype) ? "f32" : "i64");
 
-function emitScan(k: Builder, { operation, input, axes, keeps, output }: ScanSpec): Work {
+function emitScan(k: KernelBuilder, { operation, input, axes, keeps, output }: ScanSpec): LaunchSize {
   const type = scalarOf(input);
   const extreme = (end: 0 | 1) => (input.dtype === "bool" ? end : integerRange(input.dtype)[end]);
   const identity = operation === "sum" ? 0 : operation === "prod" ? 1 : extreme(operation === "min" ? 1 : 0);
@@ -56,31 +56,34 @@ export function scan(s: Schedule, spec: ScanSpec): void {
   s.launch("scan", emitScan, spec);
 }
 
-type Entry = readonly [value: Value, position: Value];
+type RankedElement = readonly [value: IrValue, position: IrValue];
 
 /** Keeps the best so far in the outputs, as a heap with the worst on top, and sorts that at the end. */
-function emitRank(k: Builder, { input, axis, largest, nanWins, fromEnd, values, positions }: RankSpec): Work {
+function emitRank(
+  k: KernelBuilder,
+  { input, axis, largest, nanWins, fromEnd, values, positions }: RankSpec,
+): LaunchSize {
   const type = scalarOf(input);
   const [length, room] = [input, values].map(({ shape }) => k.size(shape[axis]));
-  function beats(a: Value, b: Value): Value {
+  function beats(a: IrValue, b: IrValue): IrValue {
     const byValue = largest ? b.lt(a) : a.lt(b);
     const [nan, number] = nanWins ? [a, b] : [b, a];
     return type === "f32" ? byValue.or(nan.ne(nan).and(number.eq(number))) : byValue;
   }
-  const isWorse = ([a, i]: Entry, [b, j]: Entry) =>
+  const isWorse = ([a, i]: RankedElement, [b, j]: RankedElement) =>
     beats(b, a).or(apply("xor", beats(a, b), 1).and(fromEnd ? i.lt(j) : j.lt(i)));
 
   return forEachScalarLine(k, input, [values, positions], [axis], (starts) => {
     const [element, value, position] = [input, values, positions].map(
-      (view, n) => (i: Value) => starts[n].plus(i.mul(k.size(view.strides[axis]))),
+      (view, n) => (i: IrValue) => starts[n].plus(i.mul(k.size(view.strides[axis]))),
     );
-    const entryAt = (i: Value): Entry => [k.let(value(i).load(type)), k.let(position(i).load("i64"))];
-    function put(i: Value, entry: Entry): void {
+    const entryAt = (i: IrValue): RankedElement => [k.let(value(i).load(type)), k.let(position(i).load("i64"))];
+    function put(i: IrValue, entry: RankedElement): void {
       value(i).store(k, entry[0]);
       position(i).store(k, entry[1]);
     }
     /** Sifts an entry down from a vacant position in a heap of `size` entries. */
-    function sink(entry: Entry, start: Value, size: Value): void {
+    function sink(entry: RankedElement, start: IrValue, size: IrValue): void {
       const gap = k.variable(start);
       const left = k.variable(start.mul(2).add(1));
       const descend = () => {

@@ -5,14 +5,14 @@
 
 import type { View } from "../../../plan/buffers.ts";
 import { range, sizeOf } from "../../../tensor/shape.ts";
-import type { Builder } from "../ir/builder.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
-import { apply, constant, lift, type Operand, type Value } from "../ir/value.ts";
+import { apply, constant, type IrOperand, type IrValue, lift } from "../ir/value.ts";
 import { estimate } from "../loops/axes.ts";
 import { anyLane, sumsOfEach } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Work } from "../schedule.ts";
+import type { LaunchSize } from "../schedule.ts";
 
 /** The least share of its patch's energy, which is the sum of squares, that a window must hold. It is 1/4 on even data. */
 const LEAST_SHARE = 2 ** -8;
@@ -25,11 +25,11 @@ const NOISE = 2 ** -18;
 /** Weights that are all multiples of this were written by hand, to count or to take differences, and are not trained. */
 const HAND_WRITTEN_STEP = 2 ** -8;
 
-const floatsAt = (address: Value) => new Pointer("float32", address);
-const sum = (values: readonly Value[]) => values.reduce((a, b) => a.add(b));
+const floatsAt = (address: IrValue) => new Pointer("float32", address);
+const sum = (values: readonly IrValue[]) => values.reduce((a, b) => a.add(b));
 
 /** Writes 1 to `flag` if some of the dense `weights` is no multiple of `HAND_WRITTEN_STEP`, and otherwise 0. */
-export function emitIsTrained(k: Builder, { weights, flag }: { weights: View; flag: View }): Work {
+export function emitIsTrained(k: KernelBuilder, { weights, flag }: { weights: View; flag: View }): LaunchSize {
   const first = Pointer.to(k, "read", weights);
   const found = k.variable(constant(0, "vbool"));
   k.for(0, sizeOf(weights.shape.map(estimate)), k.target.lanes, (i) => {
@@ -95,18 +95,18 @@ export interface MeasuredPatch {
   readonly width: number;
   readonly outputs: Pointer;
   /** How many pixels of each row are inside the image. */
-  readonly pixels: Value;
+  readonly pixels: IrValue;
   readonly margins: Pointer;
   readonly noise: Pointer;
 }
 
-type Range = readonly [from: Operand, to: Operand];
+type Range = readonly [from: IrOperand, to: IrOperand];
 
 /**
  * Whether some output in these rows and channels is doubtful: its window has too little of the energy of the patch, or
  * its value may be only rounding error. A NaN or an infinity anywhere in the patch fails the same comparisons.
  */
-export function isDoubtful(k: Builder, patch: MeasuredPatch, rows: Range, channels: Range): Value {
+export function isDoubtful(k: KernelBuilder, patch: MeasuredPatch, rows: Range, channels: Range): IrValue {
   const { side, width, outputs, margins, noise } = patch;
   const places = range(side).map((x) => k.let(patch.pixels.sub(1).min(x)));
   const isLoud = k.variable(constant(1, "bool"));

@@ -1,8 +1,8 @@
 /** The matrices of Winograd's convolution, and the routines that apply them to vectors of channels. */
 import { range } from "../../../tensor/shape.ts";
-import type { Builder } from "../ir/builder.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
-import type { Operand, Value } from "../ir/value.ts";
+import type { IrOperand, IrValue } from "../ir/value.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 
@@ -36,13 +36,13 @@ export function transformsFor(side: OutputSide): Record<"input" | "weight" | "ou
 
 export const identity = (n: number): Matrix => range(n).map((i) => range(n).map((j) => Number(i === j)));
 
-const floatsAt = (address: Value) => new Pointer("float32", address);
+const floatsAt = (address: IrValue) => new Pointer("float32", address);
 
 /** Σ factor * value, without the terms whose factor is 0. */
-function weightedSum(factors: readonly number[], values: readonly Value[]): Value {
+function weightedSum(factors: readonly number[], values: readonly IrValue[]): IrValue {
   const terms = range(factors.length).filter((j) => factors[j] !== 0);
   const first = terms.find((j) => factors[j] === 1) ?? terms[0];
-  const add = (sum: Value, j: number) => {
+  const add = (sum: IrValue, j: number) => {
     if (Math.abs(factors[j]) !== 1) return values[j].fma(factors[j], sum);
     return factors[j] > 0 ? sum.add(values[j]) : sum.sub(values[j]);
   };
@@ -52,12 +52,12 @@ function weightedSum(factors: readonly number[], values: readonly Value[]): Valu
 }
 
 function emitCombination(
-  k: Builder,
+  k: KernelBuilder,
   matrix: Matrix,
   sources: readonly Pointer[],
   to: Pointer,
-  stride: Value,
-  count: Value,
+  stride: IrValue,
+  count: IrValue,
 ): void {
   k.for(0, count, k.target.lanes, (i) => {
     const values = matrix[0].map((_, j) => k.let(sources[j].plus(i).load("vf32")));
@@ -66,7 +66,7 @@ function emitCombination(
   });
 }
 
-function emitEnergies(k: Builder, sources: readonly Pointer[], to: Pointer, count: Value): void {
+function emitEnergies(k: KernelBuilder, sources: readonly Pointer[], to: Pointer, count: IrValue): void {
   const totals = sources.map(() => k.variable(floats(0)));
   k.for(0, count, k.target.lanes, (i) => {
     for (const [j, total] of totals.entries()) {
@@ -83,15 +83,15 @@ const combination = routine(["from", "fromStride", "to", "toStride", "count"], (
 });
 
 /** Evenly spaced runs of floats. */
-export type Runs = readonly [first: Pointer, stride: Operand];
+export type Runs = readonly [first: Pointer, stride: IrOperand];
 
 /** to[i] = Σ matrix[i][j] * from[j], on runs of `count` floats, a whole number of vectors. It may work in place. */
 export function combine(
-  k: Builder,
+  k: KernelBuilder,
   matrix: Matrix,
   [from, fromStride]: Runs,
   [to, toStride]: Runs,
-  count: Operand,
+  count: IrOperand,
 ): void {
   combination(k, { from: from.address, fromStride, to: to.address, toStride, count }, matrix);
 }
@@ -104,7 +104,7 @@ export const combinePatchRows = routine(
   ["image", "top", "left", "ySize", "xSize", "yStride", "xStride", "channels", "zeros", "to", "energies"],
   (k, { image, top, left, ySize, xSize, yStride, xStride, channels, zeros, to, energies }, matrix: Matrix) => {
     const n = matrix.length;
-    const isInside = (place: Value, size: Value) => place.lt(size).and(k.size(0).le(place));
+    const isInside = (place: IrValue, size: IrValue) => place.lt(size).and(k.size(0).le(place));
     k.for(0, n, 1, (i) => {
       const y = k.let(top.add(i));
       const row = floatsAt(image).plus(y.mul(yStride)).pin(k);

@@ -7,14 +7,14 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { Epilogue } from "../../../plan/kernel-calls.ts";
 import { CACHE_LINE, type Target } from "../contract.ts";
-import type { Builder } from "../ir/builder.ts";
-import { constant, lift, type Operand, type Value } from "../ir/value.ts";
-import { type Axis, advance, blockOf, estimate, evenPart, unravel } from "../loops/axes.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { constant, type IrOperand, type IrValue, lift } from "../ir/value.ts";
+import { advance, blockOf, estimate, evenPart, type LoopAxis, unravel } from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
-import type { Schedule, Work } from "../schedule.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
 import { tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { channelsLast } from "./channels-last.ts";
@@ -82,7 +82,7 @@ export function winogradSide(
 }
 
 /** G g Gᵀ, from [panel, 3, 3, channel, column] to [n, n, panel, channel, column]. A task is a channel of a panel. */
-function emitWeights(k: Builder, { from, to, side }: { from: View; to: View; side: OutputSide }): Work {
+function emitWeights(k: KernelBuilder, { from, to, side }: { from: View; to: View; side: OutputSide }): LaunchSize {
   const { weight } = transformsFor(side);
   const [panels, , , channels, columns] = from.shape.map(estimate);
   const [panel, channel] = unravel(k, k.task, [panels, channels]);
@@ -121,7 +121,7 @@ function blockShape(target: Target, patches: number, channels: number, outputs: 
 }
 
 /** `weights` are in panels. */
-interface Plan extends WinogradSpec {
+interface PreparedWinograd extends WinogradSpec {
   /** The transformed weights, which `emitWeights` writes. */
   readonly transformed: View;
   /** The flag that `emitIsTrained` writes for the weights. */
@@ -129,7 +129,7 @@ interface Plan extends WinogradSpec {
   readonly outputs: number;
 }
 
-function emitWinograd(k: Builder, plan: Plan): Work {
+function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
   const { input, weights, transformed, output, padsBefore, epilogue, side } = plan;
   const { lanes } = k.target;
   const { rows: tileRows, columns: tileColumns } = tileShape(k.target);
@@ -138,7 +138,7 @@ function emitWinograd(k: Builder, plan: Plan): Work {
   const channels = estimate(weights.shape[3]);
   const outputs = plan.outputs;
   const results = [output, ...epilogue.inputs];
-  const axisOf = (axis: number): Axis => ({
+  const axisOf = (axis: number): LoopAxis => ({
     extent: output.shape[axis],
     strides: results.map(({ strides }) => strides[axis]),
   });
@@ -165,9 +165,9 @@ function emitWinograd(k: Builder, plan: Plan): Work {
   const isTrained = k.let(Pointer.to(k, "read", plan.isTrained).load("i32").ne(0));
   const origins = results.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));
   const corners = advance(k, origins, axisOf(1), firstColumn);
-  const combineInPlace = (matrix: number[][], runs: Runs, size: Operand) => combine(k, matrix, runs, runs, size);
+  const combineInPlace = (matrix: number[][], runs: Runs, size: IrOperand) => combine(k, matrix, runs, runs, size);
 
-  function readPatch([image, y, x]: Value[], matrix: number[][], to: Pointer): void {
+  function readPatch([image, y, x]: IrValue[], matrix: number[][], to: Pointer): void {
     const [imageStride, , yStride, xStride] = input.strides.map((stride) => k.size(stride));
     const [, , ySize, xSize] = input.shape.map((extent) => k.size(extent));
     const [top, left] = [y, x].map((place, axis) => place.mul(side).sub(k.size(padsBefore[axis])));
@@ -184,7 +184,7 @@ function emitWinograd(k: Builder, plan: Plan): Work {
    * Computes the doubtful outputs of a patch again as plain sums, by rows and panels. If the weights are not trained,
    * all are doubtful.
    */
-  function convolveDirectly(place: Value[], patch: MeasuredPatch, rows: Value): void {
+  function convolveDirectly(place: IrValue[], patch: MeasuredPatch, rows: IrValue): void {
     readPatch(place, identity(n), spectra);
     const window = [
       { extent: 3, strides: [n * channels] },
@@ -197,7 +197,7 @@ function emitWinograd(k: Builder, plan: Plan): Work {
       k.for(0, rows, 1, (y) => {
         const isWanted = k.variable(constant(1, "bool"));
         k.if(isTrained, () => k.set(isWanted, isDoubtful(k, patch, [y, y.add(1)], [column, end])));
-        const rowOfA = (x: Value) => spectra.plus(y.mul(n).add(x).mul(channels));
+        const rowOfA = (x: IrValue) => spectra.plus(y.mul(n).add(x).mul(channels));
         const to = patch.outputs.plus(y.mul(n * width).add(column));
         k.if(isWanted, () =>
           multiplyRows(k, { rows: side, rowOfA, depth, b, count: end.sub(column), sums: to, sumsStride: width }),
@@ -245,7 +245,7 @@ function emitWinograd(k: Builder, plan: Plan): Work {
 
   k.for(0, patchCount, 1, (p) => {
     const patch = sums.plus(p.mul(sumsSize)).pin(k);
-    const rowAt = (y: Value) => patch.plus(y.mul(n * width)).pin(k);
+    const rowAt = (y: IrValue) => patch.plus(y.mul(n * width)).pin(k);
     const place = unravel(k, firstPatch.add(p), places);
     const inside = (axis: number) => k.let(lift(side).min(k.size(output.shape[axis]).sub(place[axis - 1].mul(side))));
     const rows = inside(2);
@@ -266,7 +266,7 @@ function emitWinograd(k: Builder, plan: Plan): Work {
     });
     k.if(needsPlainSums, () => convolveDirectly(place, measured, rows));
 
-    const eachPixel = (axis: number, at: Pointer[], body: (i: Value, at: Pointer[]) => void) => {
+    const eachPixel = (axis: number, at: Pointer[], body: (i: IrValue, at: Pointer[]) => void) => {
       const first = k.let(place[axis - 1].mul(side));
       k.for(0, inside(axis), 1, (i) => body(i, advance(k, at, axisOf(axis), first.add(i))));
     };

@@ -2,16 +2,16 @@ import * as D from "../../../dims/index.ts";
 import type { PlanBuffer } from "../../../plan/buffers.ts";
 import type { Argument, Target } from "../contract.ts";
 import type { Block, Kernel, Routine, Statement } from "./kernel.ts";
-import { type Cell, checkCell, lift, mistyped, type Operand, Value } from "./value.ts";
+import { checkCell, type IrOperand, IrValue, lift, type MemoryType, mistyped } from "./value.ts";
 
 /** Writes one kernel, statement by statement, and collects the arguments that it needs. */
-export class Builder {
-  readonly task = new Value("index", { op: "task" });
-  readonly scratch = new Value("index", { op: "scratch" });
+export class KernelBuilder {
+  readonly task = new IrValue("index", { op: "task" });
+  readonly scratch = new IrValue("index", { op: "scratch" });
   readonly args: Argument[] = [];
-  private readonly locals: Value["type"][] = [];
-  private readonly variables = new Set<Value>();
-  private readonly sizes = new Map<string, Value>();
+  private readonly locals: IrValue["type"][] = [];
+  private readonly variables = new Set<IrValue>();
+  private readonly sizes = new Map<string, IrValue>();
   private readonly prologue: Statement[] = [];
   private readonly callees = new Set<Routine>();
   private block: Statement[] = [];
@@ -19,7 +19,7 @@ export class Builder {
   constructor(readonly target: Target) {}
 
   /** A dim as an index. A number becomes a constant, and a symbolic dim becomes an argument of the kernel. */
-  size(dim: D.Dim): Value {
+  size(dim: D.Dim): IrValue {
     if (typeof dim === "number") return lift(dim);
     const key = D.keyOf(dim);
     const size = this.sizes.get(key) ?? this.argument({ kind: "size", value: dim });
@@ -27,46 +27,46 @@ export class Builder {
     return size;
   }
 
-  address(kind: "read" | "write", buffer: PlanBuffer, byteOffset: D.Dim): Value {
+  address(kind: "read" | "write", buffer: PlanBuffer, byteOffset: D.Dim): IrValue {
     return this.argument({ kind, buffer, byteOffset });
   }
 
   /** Evaluates an expression at this point, and returns a local that holds the result. */
-  let(value: Value): Value {
+  let(value: IrValue): IrValue {
     if (value.args.length === 0 && !this.variables.has(value)) return value;
     return this.declare(value, this.block);
   }
 
-  variable(initial: Value): Value {
+  variable(initial: IrValue): IrValue {
     const variable = this.declare(initial, this.block);
     this.variables.add(variable);
     return variable;
   }
 
-  set(variable: Value, value: Operand): void {
+  set(variable: IrValue, value: IrOperand): void {
     if (variable.term.op !== "local" || !this.variables.has(variable)) throw new TypeError("kernel IR: not a variable");
     this.block.push({ kind: "set", slot: variable.term.slot, value: lift(value, variable.type) });
   }
 
-  store(cell: Cell, address: Value, offset: number, value: Value, count?: Value): void {
+  store(cell: MemoryType, address: IrValue, offset: number, value: IrValue, count?: IrValue): void {
     checkCell(cell, value.type);
     if (count && cell !== "vf32") mistyped("a partial store", value.type);
     this.block.push({ kind: "store", cell, address: lift(address), offset, value, count: count && lift(count) });
   }
 
-  if(condition: Value, body: () => void, otherwise: () => void = () => {}): void {
+  if(condition: IrValue, body: () => void, otherwise: () => void = () => {}): void {
     const { known } = lift(condition, "bool");
     if (known !== undefined) (known ? body : otherwise)();
     else this.block.push({ kind: "if", condition, body: this.nested(body), otherwise: this.nested(otherwise) });
   }
 
   /** do body while (condition) */
-  repeat(body: () => void, condition: Value): void {
+  repeat(body: () => void, condition: IrValue): void {
     this.block.push({ kind: "repeat", body: this.nested(body), condition: lift(condition, "bool") });
   }
 
   /** for (i = from; i < to; i += step) */
-  for(from: Operand, to: Operand, step: number, body: (i: Value) => void): void {
+  for(from: IrOperand, to: IrOperand, step: number, body: (i: IrValue) => void): void {
     const start = this.let(lift(from));
     const end = this.let(lift(to));
     this.if(start.lt(end), () => {
@@ -79,12 +79,12 @@ export class Builder {
     });
   }
 
-  call(callee: Routine, args: readonly Operand[]): void {
+  call(callee: Routine, args: readonly IrOperand[]): void {
     this.callees.add(callee);
     this.block.push({ kind: "call", callee, args: args.map((arg) => lift(arg)) });
   }
 
-  prefetch(address: Value): void {
+  prefetch(address: IrValue): void {
     this.block.push({ kind: "prefetch", address: lift(address) });
   }
 
@@ -96,14 +96,14 @@ export class Builder {
     return { name, locals: this.locals, body: [...this.prologue, ...this.block], callees: [...this.callees] };
   }
 
-  private argument(argument: Argument): Value {
-    return this.declare(new Value("index", { op: "argument", slot: this.args.push(argument) - 1 }), this.prologue);
+  private argument(argument: Argument): IrValue {
+    return this.declare(new IrValue("index", { op: "argument", slot: this.args.push(argument) - 1 }), this.prologue);
   }
 
-  private declare(value: Value, block: Statement[]): Value {
+  private declare(value: IrValue, block: Statement[]): IrValue {
     const slot = this.locals.push(value.type) - 1;
     block.push({ kind: "set", slot, value });
-    return new Value(value.type, { op: "local", slot });
+    return new IrValue(value.type, { op: "local", slot });
   }
 
   private nested(emit: () => void): Block {

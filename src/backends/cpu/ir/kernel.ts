@@ -1,25 +1,25 @@
-import type { Cell, Type, Value } from "./value.ts";
+import type { IrValue, MemoryType, Type } from "./value.ts";
 
 export type Statement =
-  | { readonly kind: "set"; readonly slot: number; readonly value: Value }
+  | { readonly kind: "set"; readonly slot: number; readonly value: IrValue }
   | Store
-  | { readonly kind: "if"; readonly condition: Value; readonly body: Block; readonly otherwise: Block }
+  | { readonly kind: "if"; readonly condition: IrValue; readonly body: Block; readonly otherwise: Block }
   /** Runs its body, and again for as long as the condition holds. */
-  | { readonly kind: "repeat"; readonly body: Block; readonly condition: Value }
-  | { readonly kind: "call"; readonly callee: Routine; readonly args: readonly Value[] }
+  | { readonly kind: "repeat"; readonly body: Block; readonly condition: IrValue }
+  | { readonly kind: "call"; readonly callee: Routine; readonly args: readonly IrValue[] }
   /** A hint that an address will be read. It need not be a valid one. */
-  | { readonly kind: "prefetch"; readonly address: Value }
+  | { readonly kind: "prefetch"; readonly address: IrValue }
   /** Ends the task, and reports that the kernel has failed. */
   | { readonly kind: "fail" };
 
 export interface Store {
   readonly kind: "store";
-  readonly cell: Cell;
-  readonly address: Value;
+  readonly cell: MemoryType;
+  readonly address: IrValue;
   readonly offset: number;
-  readonly value: Value;
+  readonly value: IrValue;
   /** Stores only this many of a vector's lanes: at least one, and not all. */
-  readonly count?: Value;
+  readonly count?: IrValue;
 }
 
 export type Block = readonly Statement[];

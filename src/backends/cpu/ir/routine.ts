@@ -1,7 +1,7 @@
 /** Code that kernels share. A module holds each routine once, however many kernels call it. */
-import { Builder } from "./builder.ts";
+import { KernelBuilder } from "./builder.ts";
 import type { Kernel, Routine } from "./kernel.ts";
-import { type Operand, Value } from "./value.ts";
+import { type IrOperand, IrValue } from "./value.ts";
 
 /**
  * Defines a routine for each `variant`, which is plain data, and gives the function that emits a call to one. Its
@@ -9,19 +9,19 @@ import { type Operand, Value } from "./value.ts";
  */
 export function routine<Name extends string, Variant = void>(
   names: readonly Name[],
-  emit: (k: Builder, parameters: Record<Name, Value>, variant: Variant) => void,
-): (caller: Builder, args: Record<Name, Operand>, variant: Variant) => void {
+  emit: (k: KernelBuilder, parameters: Record<Name, IrValue>, variant: Variant) => void,
+): (caller: KernelBuilder, args: Record<Name, IrOperand>, variant: Variant) => void {
   const written = new Map<string, Routine>();
   const parameters = Object.fromEntries(
-    names.map((name, slot) => [name, new Value("index", { op: "parameter", slot })]),
-  ) as Record<Name, Value>;
-  function write(k: Builder, variant: Variant): Routine {
+    names.map((name, slot) => [name, new IrValue("index", { op: "parameter", slot })]),
+  ) as Record<Name, IrValue>;
+  function write(k: KernelBuilder, variant: Variant): Routine {
     emit(k, parameters, variant);
     return { ...k.finish("routine"), parameters: names.length };
   }
   return (caller, args, variant) => {
     const key = JSON.stringify([caller.target, variant]);
-    const callee = written.get(key) ?? write(new Builder(caller.target), variant);
+    const callee = written.get(key) ?? write(new KernelBuilder(caller.target), variant);
     written.set(key, callee);
     caller.call(
       callee,

@@ -6,13 +6,13 @@ export type ScalarType = "index" | "i32" | "i64" | "f32" | "bool";
 export type VectorType = "vf32" | "vi32" | "vbool";
 export type Type = ScalarType | VectorType;
 
-export type ScalarCell = "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "f32";
+export type ScalarMemoryType = "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "f32";
 /** Narrow integers in memory, one for each lane of a vi32. `vi8x2` has two for each lane, and can only be loaded. */
-export type NarrowCell = "vi8" | "vu8" | "vi16" | "vu16" | "vi8x2";
+export type NarrowMemoryType = "vi8" | "vu8" | "vi16" | "vu16" | "vi8x2";
 /** The type of a value in memory. An integer widens as it is loaded, and wraps as it is stored. */
-export type Cell = ScalarCell | NarrowCell | "vf32";
+export type MemoryType = ScalarMemoryType | NarrowMemoryType | "vf32";
 
-export const isNarrowCell = (cell: Cell): cell is NarrowCell => cell.startsWith("v") && cell !== "vf32";
+export const isNarrowCell = (cell: MemoryType): cell is NarrowMemoryType => cell.startsWith("v") && cell !== "vf32";
 
 const INTEGERS = ["index", "i32", "i64", "vi32"] as const;
 const FLOATS = ["f32", "vf32"] as const;
@@ -51,23 +51,23 @@ const OPERAND_TYPES = {
   dot: ["vi32"],
 } as const satisfies Record<string, readonly Type[]>;
 
-export type Operation = keyof typeof OPERAND_TYPES;
+export type IrOperation = keyof typeof OPERAND_TYPES;
 
-export type Term =
+export type IrTerm =
   /** A constant of a vector type fills every lane. */
   | { readonly op: "constant"; readonly value: number | bigint }
   | { readonly op: "local" | "argument" | "parameter"; readonly slot: number }
   | { readonly op: "task" | "scratch" }
   /** A scalar cell loaded as a vector fills every lane. `args[0]` must itself be a valid address, and `offset` >= 0. */
-  | { readonly op: "load"; readonly cell: Cell; readonly offset: number }
+  | { readonly op: "load"; readonly cell: MemoryType; readonly offset: number }
   | { readonly op: "lane"; readonly lane: number }
   /** Picks lanes from two vectors. The numbers of the second vector's lanes continue those of the first. */
   | { readonly op: "shuffle"; readonly lanes: readonly number[] }
   /** `convert` keeps the number: floats truncate and saturate, with NaN as 0. `pack` makes a vector of its lanes. */
-  | { readonly op: Operation | "select" | "convert" | "bitcast" | "splat" | "pack" };
+  | { readonly op: IrOperation | "select" | "convert" | "bitcast" | "splat" | "pack" };
 
 /** A plain number takes the type of the other operand. */
-export type Operand = Value | number;
+export type IrOperand = IrValue | number;
 
 const VECTOR_OF: Partial<Record<Type, Type>> = { f32: "vf32", i32: "vi32" };
 const LANE_OF: Partial<Record<Type, Type>> = { vf32: "f32", vi32: "i32" };
@@ -78,11 +78,11 @@ export function mistyped(what: string, ...types: Type[]): never {
   throw new TypeError(`kernel IR: ${what} cannot take ${types.join(", ")}`);
 }
 
-export class Value {
+export class IrValue {
   constructor(
     readonly type: Type,
-    readonly term: Term,
-    readonly args: readonly Value[] = [],
+    readonly term: IrTerm,
+    readonly args: readonly IrValue[] = [],
   ) {}
 
   /** The number, if this is a constant. */
@@ -90,117 +90,117 @@ export class Value {
     return this.term.op === "constant" ? Number(this.term.value) : undefined;
   }
 
-  add(other: Operand): Value {
+  add(other: IrOperand): IrValue {
     return apply("add", this, other);
   }
-  sub(other: Operand): Value {
+  sub(other: IrOperand): IrValue {
     return apply("sub", this, other);
   }
-  mul(other: Operand): Value {
+  mul(other: IrOperand): IrValue {
     return apply("mul", this, other);
   }
-  div(other: Operand): Value {
+  div(other: IrOperand): IrValue {
     return apply("div", this, other);
   }
-  rem(other: Operand): Value {
+  rem(other: IrOperand): IrValue {
     return apply("rem", this, other);
   }
-  min(other: Operand): Value {
+  min(other: IrOperand): IrValue {
     return apply("min", this, other);
   }
-  max(other: Operand): Value {
+  max(other: IrOperand): IrValue {
     return apply("max", this, other);
   }
-  and(other: Operand): Value {
+  and(other: IrOperand): IrValue {
     return apply("and", this, other);
   }
-  or(other: Operand): Value {
+  or(other: IrOperand): IrValue {
     return apply("or", this, other);
   }
-  eq(other: Operand): Value {
+  eq(other: IrOperand): IrValue {
     return apply("eq", this, other);
   }
-  ne(other: Operand): Value {
+  ne(other: IrOperand): IrValue {
     return apply("ne", this, other);
   }
-  lt(other: Operand): Value {
+  lt(other: IrOperand): IrValue {
     return apply("lt", this, other);
   }
-  le(other: Operand): Value {
+  le(other: IrOperand): IrValue {
     return apply("le", this, other);
   }
-  shl(bits: number): Value {
+  shl(bits: number): IrValue {
     return apply("shl", this, bits);
   }
-  shr(bits: number): Value {
+  shr(bits: number): IrValue {
     return apply("shr", this, bits);
   }
-  fma(factor: Operand, addend: Operand): Value {
+  fma(factor: IrOperand, addend: IrOperand): IrValue {
     return apply("fma", this, factor, addend);
   }
 
   /** Chooses between two values by this condition, lane by lane. Both are computed. */
-  select(ifTrue: Value, ifFalse: Operand): Value {
+  select(ifTrue: IrValue, ifFalse: IrOperand): IrValue {
     const other = lift(ifFalse, ifTrue.type);
     if (this.type !== conditionOf(ifTrue.type)) mistyped("select", this.type, ifTrue.type);
     if (this.known !== undefined) return this.known ? ifTrue : other;
-    return new Value(ifTrue.type, { op: "select" }, [ifTrue, other, this]);
+    return new IrValue(ifTrue.type, { op: "select" }, [ifTrue, other, this]);
   }
 
-  convert(type: Type): Value {
+  convert(type: Type): IrValue {
     if (isVector(type) !== isVector(this.type)) mistyped("convert", this.type, type);
-    return type === this.type ? this : new Value(type, { op: "convert" }, [this]);
+    return type === this.type ? this : new IrValue(type, { op: "convert" }, [this]);
   }
 
   /** The same bits as another vector type. */
-  bitcast(type: "vf32" | "vi32"): Value {
+  bitcast(type: "vf32" | "vi32"): IrValue {
     if (!LANE_OF[this.type]) mistyped("bitcast", this.type);
-    return new Value(type, { op: "bitcast" }, [this]);
+    return new IrValue(type, { op: "bitcast" }, [this]);
   }
 
-  splat(): Value {
+  splat(): IrValue {
     const type = VECTOR_OF[this.type] ?? mistyped("splat", this.type);
     const folds = this.term.op === "constant" || (this.term.op === "load" && this.term.cell === this.type);
-    return folds ? new Value(type, this.term, this.args) : new Value(type, { op: "splat" }, [this]);
+    return folds ? new IrValue(type, this.term, this.args) : new IrValue(type, { op: "splat" }, [this]);
   }
 
-  lane(lane: number): Value {
-    return new Value(LANE_OF[this.type] ?? mistyped("lane", this.type), { op: "lane", lane }, [this]);
+  lane(lane: number): IrValue {
+    return new IrValue(LANE_OF[this.type] ?? mistyped("lane", this.type), { op: "lane", lane }, [this]);
   }
 }
 
-export const constant = (value: number | bigint, type: Type): Value => new Value(type, { op: "constant", value });
+export const constant = (value: number | bigint, type: Type): IrValue => new IrValue(type, { op: "constant", value });
 
-export function lift(operand: Operand, type: Type = "index"): Value {
+export function lift(operand: IrOperand, type: Type = "index"): IrValue {
   if (typeof operand === "number") return constant(operand, type);
   return operand.type === type ? operand : mistyped(`a place for ${type}`, operand.type);
 }
 
-export function pack(lanes: readonly Value[]): Value {
+export function pack(lanes: readonly IrValue[]): IrValue {
   const { type } = lanes[0];
   const args = lanes.map((lane) => lift(lane, type));
-  return new Value(VECTOR_OF[type] ?? mistyped("pack", type), { op: "pack" }, args);
+  return new IrValue(VECTOR_OF[type] ?? mistyped("pack", type), { op: "pack" }, args);
 }
 
-export const shuffle = (a: Value, b: Value, lanes: readonly number[]): Value =>
-  new Value("vf32", { op: "shuffle", lanes }, [lift(a, "vf32"), lift(b, "vf32")]);
+export const shuffle = (a: IrValue, b: IrValue, lanes: readonly number[]): IrValue =>
+  new IrValue("vf32", { op: "shuffle", lanes }, [lift(a, "vf32"), lift(b, "vf32")]);
 
-export function checkCell(cell: Cell, type: Type): void {
+export function checkCell(cell: MemoryType, type: Type): void {
   const holdsInteger = isNarrowCell(cell) ? type === "vi32" : type === "i64" || (type === "i32" && cell !== "i64");
   const fits = cell.endsWith("f32") ? type === cell : holdsInteger;
   if (!fits) mistyped(`a cell of ${cell}`, type);
 }
 
-export function load(type: Type, cell: Cell, address: Value, offset = 0): Value {
+export function load(type: Type, cell: MemoryType, address: IrValue, offset = 0): IrValue {
   checkCell(cell, type);
-  return new Value(type, { op: "load", cell, offset }, [lift(address)]);
+  return new IrValue(type, { op: "load", cell, offset }, [lift(address)]);
 }
 
 const conditionOf = (type: Type): Type => (isVector(type) ? "vbool" : "bool");
 
-const COMPARISONS: readonly Operation[] = ["eq", "ne", "lt", "le"];
+const COMPARISONS: readonly IrOperation[] = ["eq", "ne", "lt", "le"];
 
-const FOLDS: Partial<Record<Operation, (a: number, b: number) => number | boolean>> = {
+const FOLDS: Partial<Record<IrOperation, (a: number, b: number) => number | boolean>> = {
   add: (a, b) => a + b,
   sub: (a, b) => a - b,
   mul: (a, b) => a * b,
@@ -216,7 +216,7 @@ const FOLDS: Partial<Record<Operation, (a: number, b: number) => number | boolea
 };
 
 /** Only indices and conditions fold: float identities such as x * 0 = 0 do not hold. */
-function fold(op: Operation, type: Type, a: Value, b: Value): Value | undefined {
+function fold(op: IrOperation, type: Type, a: IrValue, b: IrValue): IrValue | undefined {
   const x = a.known;
   const y = b.known;
   const folded = x === undefined || y === undefined ? undefined : FOLDS[op]?.(x, y);
@@ -228,12 +228,12 @@ function fold(op: Operation, type: Type, a: Value, b: Value): Value | undefined 
   return undefined;
 }
 
-export function apply(op: Operation, first: Value, ...rest: Operand[]): Value {
+export function apply(op: IrOperation, first: IrValue, ...rest: IrOperand[]): IrValue {
   const allowed: readonly Type[] = OPERAND_TYPES[op];
   if (!allowed.includes(first.type)) mistyped(op, first.type);
   const shiftsLanes = first.type === "vi32" && (op === "shl" || op === "shr");
   const args = [first, ...rest.map((operand) => lift(operand, shiftsLanes ? "i32" : first.type))];
   const type = COMPARISONS.includes(op) ? conditionOf(first.type) : first.type;
   const folded = first.type === "index" || first.type === "bool" ? fold(op, type, first, args[1]) : undefined;
-  return folded ?? new Value(type, { op }, args);
+  return folded ?? new IrValue(type, { op }, args);
 }

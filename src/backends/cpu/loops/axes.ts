@@ -1,10 +1,10 @@
 /** Loops over the axes that several views share. */
 import * as D from "../../../dims/index.ts";
-import type { Builder } from "../ir/builder.ts";
-import type { Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import type { IrValue } from "../ir/value.ts";
 import type { Pointer } from "./pointer.ts";
 
-export interface Axis {
+export interface LoopAxis {
   readonly extent: D.Dim;
   /** The stride of each view along this axis. */
   readonly strides: readonly D.Dim[];
@@ -13,8 +13,8 @@ export interface Axis {
 /**
  * Some axes of views, outermost first. Neighbouring axes are merged where a single stride covers both in every view.
  */
-export function coalesce(views: readonly D.Layout[], axes: readonly number[]): Axis[] {
-  const merged: Axis[] = [];
+export function coalesce(views: readonly D.Layout[], axes: readonly number[]): LoopAxis[] {
+  const merged: LoopAxis[] = [];
   for (const axis of axes) {
     const extent = views[0].shape[axis];
     const strides = views.map((view) => view.strides[axis]);
@@ -27,19 +27,23 @@ export function coalesce(views: readonly D.Layout[], axes: readonly number[]): A
   return merged;
 }
 
-export const countOf = (axes: readonly Axis[]): D.Dim => D.product(axes.map(({ extent }) => extent));
+export const countOf = (axes: readonly LoopAxis[]): D.Dim => D.product(axes.map(({ extent }) => extent));
 
 /** Splits off the innermost axis. If there are no axes, it is one of extent 1. */
-export function splitLast(axes: readonly Axis[], views: number): [Axis[], Axis] {
+export function splitLast(axes: readonly LoopAxis[], views: number): [LoopAxis[], LoopAxis] {
   return [axes.slice(0, -1), axes.at(-1) ?? { extent: 1, strides: new Array(views).fill(0) }];
 }
 
-export const advance = (k: Builder, pointers: readonly Pointer[], { strides }: Axis, index: Value): Pointer[] =>
-  pointers.map((pointer, i) => pointer.plus(index.mul(k.size(strides[i]))).pin(k));
+export const advance = (
+  k: KernelBuilder,
+  pointers: readonly Pointer[],
+  { strides }: LoopAxis,
+  index: IrValue,
+): Pointer[] => pointers.map((pointer, i) => pointer.plus(index.mul(k.size(strides[i]))).pin(k));
 
 /** Converts a row-major position to an index along each of some extents. */
-export function unravel(k: Builder, position: Value, extents: readonly D.Dim[]): Value[] {
-  const index: Value[] = [];
+export function unravel(k: KernelBuilder, position: IrValue, extents: readonly D.Dim[]): IrValue[] {
+  const index: IrValue[] = [];
   let rest = position;
   for (let axis = extents.length - 1; axis > 0; axis--) {
     index[axis] = k.let(rest.rem(k.size(extents[axis])));
@@ -50,16 +54,21 @@ export function unravel(k: Builder, position: Value, extents: readonly D.Dim[]):
 }
 
 /** Moves pointers to a row-major position among some axes. */
-export function locate(k: Builder, pointers: readonly Pointer[], axes: readonly Axis[], position: Value): Pointer[] {
+export function locate(
+  k: KernelBuilder,
+  pointers: readonly Pointer[],
+  axes: readonly LoopAxis[],
+  position: IrValue,
+): Pointer[] {
   const extents = axes.map(({ extent }) => extent);
   return unravel(k, position, extents).reduce((at, index, axis) => advance(k, at, axes[axis], index), [...pointers]);
 }
 
 /** A loop for each axis. */
 export function forEachPosition(
-  k: Builder,
+  k: KernelBuilder,
   pointers: readonly Pointer[],
-  [axis, ...inner]: readonly Axis[],
+  [axis, ...inner]: readonly LoopAxis[],
   body: (pointers: readonly Pointer[]) => void,
 ): void {
   if (axis) k.for(0, k.size(axis.extent), 1, (i) => forEachPosition(k, advance(k, pointers, axis, i), inner, body));
@@ -67,7 +76,12 @@ export function forEachPosition(
 }
 
 /** Where a block starts, and how many entries it has, when an extent is cut into blocks of `size`. */
-export function blockOf(k: Builder, extent: D.Dim, size: D.Dim, block: Value): [start: Value, count: Value] {
+export function blockOf(
+  k: KernelBuilder,
+  extent: D.Dim,
+  size: D.Dim,
+  block: IrValue,
+): [start: IrValue, count: IrValue] {
   const isStatic = typeof extent === "number" && typeof size === "number";
   if (isStatic && extent <= size) return [k.size(0), k.size(extent)];
   const start = k.let(block.mul(k.size(size)));

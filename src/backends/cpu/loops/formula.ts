@@ -3,15 +3,15 @@
 import type { Epilogue } from "../../../plan/kernel-calls.ts";
 import { DTYPES, type DType, integerRange, isFloat, isInteger } from "../../../tensor/dtype.ts";
 import { type Formula, input, partsOf } from "../../../tensor/formula.ts";
-import type { Builder } from "../ir/builder.ts";
-import { apply, constant, type Operation, pack, Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { apply, constant, type IrOperation, IrValue, pack } from "../ir/value.ts";
 import {
   asNumbers,
   asScalars,
   asVector,
-  type Elements,
   fitsLane,
   type Lanes,
+  type LaneValues,
   read,
   type Stream,
   write,
@@ -28,19 +28,19 @@ function kindOf(dtype: DType): Kind | undefined {
   return dtype === "bool" ? "bool" : undefined;
 }
 
-type Rule = (k: Builder, ...args: Value[]) => Value;
-type Rules = Partial<Record<Formula["op"], Rule>>;
+type PrimitiveEmitter = (k: KernelBuilder, ...args: IrValue[]) => IrValue;
+type PrimitiveEmitters = Partial<Record<Formula["op"], PrimitiveEmitter>>;
 
-function sameInIr(...ops: (Operation & Formula["op"])[]): Rules {
-  const rules: Rules = {};
+function sameInIr(...ops: (IrOperation & Formula["op"])[]): PrimitiveEmitters {
+  const rules: PrimitiveEmitters = {};
   for (const op of ops) rules[op] = (_, first, ...rest) => apply(op, first, ...rest);
   return rules;
 }
 
-const not = (mask: Value) => apply("xor", mask, 1);
+const not = (mask: IrValue) => apply("xor", mask, 1);
 
 /** How each primitive is emitted, by the kind of its operands. An integer rule serves both vectors and single lanes. */
-const RULES: Record<Kind, Rules> = {
+const RULES: Record<Kind, PrimitiveEmitters> = {
   float: {
     ...sameInIr("neg", "abs", "floor", "ceil", "round", "sqrt", "add", "sub", "mul", "div", "min", "max"),
     ...sameInIr("eq", "lt", "le"),
@@ -78,7 +78,7 @@ const MAX_EXPONENT = 8;
 
 const constantOf = (formula: Formula) => (formula.op === "constant" ? Number(formula.value) : Number.NaN);
 
-function powerRule(exponent: number): Rule | undefined {
+function powerRule(exponent: number): PrimitiveEmitter | undefined {
   const size = Math.abs(exponent);
   // A power of a reciprocal would multiply its rounding error, and 10^-2 would not be 0.01.
   const isChain = exponent >= 0 ? Number.isInteger(4 * size) && size <= MAX_EXPONENT : size === 1 || size === 0.5;
@@ -92,7 +92,7 @@ function powerRule(exponent: number): Rule | undefined {
 }
 
 /** The rule for a part that is neither a leaf, a cast nor a choice. */
-function ruleFor({ op, args: [first, second] }: Extract<Formula, { args: unknown }>): Rule | undefined {
+function ruleFor({ op, args: [first, second] }: Extract<Formula, { args: unknown }>): PrimitiveEmitter | undefined {
   const kind = kindOf(first.dtype);
   if (kind === "float" && op === "pow" && second) {
     if (second.op === "constant") return powerRule(constantOf(second));
@@ -112,18 +112,18 @@ export function supportsFormula(formula: Formula): boolean {
   });
 }
 
-function wrap(x: Value, dtype: DType): Value {
+function wrap(x: IrValue, dtype: DType): IrValue {
   const { kind, bits } = DTYPES[dtype];
   const spare = (x.type === "vi32" ? 32 : 64) - bits;
   if (spare === 0) return x;
   return kind === "int" ? x.shl(spare).shr(spare) : x.and(2 ** bits - 1);
 }
 
-const packed = (lanes: readonly Value[]) => pack(lanes.map((lane) => lane.convert("i32")));
-const maskOf = (conditions: readonly Value[]) => packed(conditions).ne(0);
+const packed = (lanes: readonly IrValue[]) => pack(lanes.map((lane) => lane.convert("i32")));
+const maskOf = (conditions: readonly IrValue[]) => packed(conditions).ne(0);
 
 /** Converts integers that were computed a lane at a time to the form in which their type is held. */
-const fromLanes = (lanes: readonly Value[], dtype: DType): Elements =>
+const fromLanes = (lanes: readonly IrValue[], dtype: DType): LaneValues =>
   fitsLane(dtype) ? wrap(packed(lanes), dtype) : lanes.map((lane) => wrap(lane, dtype));
 
 /** The least and the greatest number that a part can give, as far as its type or a clamp around it says. */
@@ -142,8 +142,8 @@ function isRounded(part: Formula): boolean {
   return (by.op === "cast" ? isInteger(by.args[0].dtype) : Number.isInteger(constantOf(by))) && isRounded(x);
 }
 
-function toInteger(k: Builder, x: Elements, source: Formula, to: DType): Elements {
-  if (!(x instanceof Value && fitsLane(to))) {
+function toInteger(k: KernelBuilder, x: LaneValues, source: Formula, to: DType): LaneValues {
+  if (!(x instanceof IrValue && fitsLane(to))) {
     const lanes = asScalars(k, isFloat(source.dtype) ? math.wrapToSigned(k, asVector(x), 64) : x);
     return fromLanes(
       lanes.map((lane) => lane.convert("i64")),
@@ -158,16 +158,21 @@ function toInteger(k: Builder, x: Elements, source: Formula, to: DType): Element
   return wrap(isFloat(source.dtype) ? math.wrapToSigned(k, x, 32).convert("vi32") : asNumbers(x), to);
 }
 
-function cast(k: Builder, x: Elements, source: Formula, to: DType): Elements {
-  if (to === "bool") return x instanceof Value ? x.ne(0) : maskOf(x.map((lane) => lane.ne(0)));
+function cast(k: KernelBuilder, x: LaneValues, source: Formula, to: DType): LaneValues {
+  if (to === "bool") return x instanceof IrValue ? x.ne(0) : maskOf(x.map((lane) => lane.ne(0)));
   if (isInteger(to)) return toInteger(k, x, source, to);
   if (source.dtype === "bool") return asVector(x).select(math.floats(1), 0);
-  const float = k.let(x instanceof Value ? x.convert("vf32") : pack(x.map((lane) => lane.convert("f32"))));
+  const float = k.let(x instanceof IrValue ? x.convert("vf32") : pack(x.map((lane) => lane.convert("f32"))));
   if (to === "float16") return math.toFloat16(k, float);
   return to === "bfloat16" ? math.toBfloat16(float) : float;
 }
 
-function emitPart(k: Builder, part: Formula, args: readonly Elements[], inputAt: (i: number) => Elements): Elements {
+function emitPart(
+  k: KernelBuilder,
+  part: Formula,
+  args: readonly LaneValues[],
+  inputAt: (i: number) => LaneValues,
+): LaneValues {
   const { dtype } = part;
   switch (part.op) {
     case "input":
@@ -185,7 +190,7 @@ function emitPart(k: Builder, part: Formula, args: readonly Elements[], inputAt:
   }
   const rule = ruleFor(part);
   if (!rule) throw new TypeError(`no kernel computes ${part.op} of ${part.args[0].dtype}; ask supportsFormula first`);
-  if (args[0] instanceof Value && !(isInteger(dtype) && DIVISIONS.includes(part.op))) {
+  if (args[0] instanceof IrValue && !(isInteger(dtype) && DIVISIONS.includes(part.op))) {
     const holdsExponent = part.op === "pow" && part.args[1].op === "constant";
     const vector = rule(k, ...(holdsExponent ? [args[0]] : args.map(asVector)));
     return isInteger(dtype) ? wrap(vector, dtype) : vector;
@@ -204,22 +209,22 @@ function exponentBesideOne(part: Formula): Formula | undefined {
 
 /** formula(...inputs) for one vector of each stream. `result` is one more input, after the streams, as an epilogue expects. */
 export function computeFormula(
-  k: Builder,
+  k: KernelBuilder,
   formula: Formula,
   inputs: readonly Stream[],
   lanes: Lanes,
-  result?: Value,
-): Elements {
+  result?: IrValue,
+): LaneValues {
   const inputAt = (i: number) => (i === inputs.length && result ? result : read(k, inputs[i], lanes));
-  const computed = new Map<Formula, Elements>();
-  function compute(part: Formula): Elements {
+  const computed = new Map<Formula, LaneValues>();
+  function compute(part: Formula): LaneValues {
     const known = computed.get(part);
     if (known) return known;
     const exponent = exponentBesideOne(part);
     const elements = exponent
       ? math.onePlusExp(k, asVector(compute(exponent)))
       : emitPart(k, part, "args" in part ? part.args.map(compute) : [], inputAt);
-    const held = elements instanceof Value ? k.let(elements) : elements.map((lane) => k.let(lane));
+    const held = elements instanceof IrValue ? k.let(elements) : elements.map((lane) => k.let(lane));
     computed.set(part, held);
     return held;
   }
@@ -228,11 +233,11 @@ export function computeFormula(
 
 /** Computes a formula into the first stream, from the others. */
 export function emitFormula(
-  k: Builder,
+  k: KernelBuilder,
   formula: Formula,
   [output, ...inputs]: readonly Stream[],
   lanes: Lanes,
-  result?: Value,
+  result?: IrValue,
 ): void {
   write(k, output, lanes, computeFormula(k, formula, inputs, lanes, result));
 }

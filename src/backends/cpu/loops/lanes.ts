@@ -3,15 +3,15 @@ import * as D from "../../../dims/index.ts";
 import { type DType, isFloat } from "../../../tensor/dtype.ts";
 import { range } from "../../../tensor/shape.ts";
 import { widthOf } from "../contract.ts";
-import type { Builder } from "../ir/builder.ts";
-import { constant, lift, pack, shuffle, Value } from "../ir/value.ts";
-import type { Axis } from "./axes.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { constant, IrValue, lift, pack, shuffle } from "../ir/value.ts";
+import type { LoopAxis } from "./axes.ts";
 import type { Pointer } from "./pointer.ts";
 
 /** Evenly spaced elements. */
 export interface Stream {
   readonly first: Pointer;
-  readonly stride: Value;
+  readonly stride: IrValue;
 }
 
 /**
@@ -19,41 +19,41 @@ export interface Stream {
  * written.
  */
 export interface Lanes {
-  readonly start: Value;
-  readonly count?: Value;
+  readonly start: IrValue;
+  readonly count?: IrValue;
 }
 
 /** Whether a vector's lane holds every value of a type. */
 export const fitsLane = (dtype: DType): boolean => widthOf(dtype) <= 4 && dtype !== "uint32";
 
 /** A vector, or one i64 for each lane where the type does not fit. */
-export type Elements = Value | readonly Value[];
+export type LaneValues = IrValue | readonly IrValue[];
 
-export function asVector(elements: Elements): Value {
-  if (elements instanceof Value) return elements;
+export function asVector(elements: LaneValues): IrValue {
+  if (elements instanceof IrValue) return elements;
   throw new TypeError("kernel IR: wide integers are not held in vectors");
 }
 
-export const asScalars = (k: Builder, elements: Elements): readonly Value[] =>
-  elements instanceof Value ? lanesOf(k, elements) : elements;
+export const asScalars = (k: KernelBuilder, elements: LaneValues): readonly IrValue[] =>
+  elements instanceof IrValue ? lanesOf(k, elements) : elements;
 
 /** Converts a mask to ones and zeros. Any other vector is returned as it is. */
-export const asNumbers = (vector: Value): Value =>
+export const asNumbers = (vector: IrValue): IrValue =>
   vector.type === "vbool" ? vector.select(constant(1, "vi32"), 0) : vector;
 
-function lanesOf(k: Builder, vector: Value): Value[] {
+function lanesOf(k: KernelBuilder, vector: IrValue): IrValue[] {
   const numbers = k.let(asNumbers(vector));
   return range(k.target.lanes).map((lane) => numbers.lane(lane).convert(vector.type === "vf32" ? "f32" : "i64"));
 }
 
-export const streamsAlong = (k: Builder, pointers: readonly Pointer[], { strides }: Axis): Stream[] =>
+export const streamsAlong = (k: KernelBuilder, pointers: readonly Pointer[], { strides }: LoopAxis): Stream[] =>
   pointers.map((first, i) => ({ first, stride: k.size(strides[i]) }));
 
 /**
  * Loops over a block of `count` elements, a vector at a time. Only the last block of an axis of `extent` may end in a
  * partial vector.
  */
-export function forEachVector(k: Builder, extent: D.Dim, count: Value, body: (lanes: Lanes) => void): void {
+export function forEachVector(k: KernelBuilder, extent: D.Dim, count: IrValue, body: (lanes: Lanes) => void): void {
   const { lanes } = k.target;
   const tail = D.mod(extent, lanes);
   const whole = tail === 0 ? count : k.let(count.and(-lanes));
@@ -62,13 +62,13 @@ export function forEachVector(k: Builder, extent: D.Dim, count: Value, body: (la
 }
 
 /** Puts `filler` in the lanes of a partial vector that lie past the end. */
-export function padded(k: Builder, vector: Value, { count }: Pick<Lanes, "count">, filler: number): Value {
+export function padded(k: KernelBuilder, vector: IrValue, { count }: Pick<Lanes, "count">, filler: number): IrValue {
   const numbers = pack(range(k.target.lanes).map((lane) => constant(lane, "i32")));
   return count ? numbers.lt(count.convert("i32").splat()).select(vector, filler) : vector;
 }
 
 /** Combines all the lanes of a vector, and gives the result in each. */
-export function acrossLanes(k: Builder, vector: Value, combine: (a: Value, b: Value) => Value): Value {
+export function acrossLanes(k: KernelBuilder, vector: IrValue, combine: (a: IrValue, b: IrValue) => IrValue): IrValue {
   let folded = k.let(vector);
   for (let distance = k.target.lanes / 2; distance >= 1; distance /= 2) {
     const partners = range(k.target.lanes).map((lane) => lane ^ distance);
@@ -78,26 +78,26 @@ export function acrossLanes(k: Builder, vector: Value, combine: (a: Value, b: Va
 }
 
 /** Whether a mask is true in some lane. */
-export const anyLane = (k: Builder, mask: Value): Value =>
+export const anyLane = (k: KernelBuilder, mask: IrValue): IrValue =>
   acrossLanes(k, mask.select(constant(1, "vf32"), 0), (a, b) => a.add(b))
     .lane(0)
     .ne(0);
 
 /** Lane i of the result is the sum of the lanes of vector i. There are as many vectors as lanes. */
-export function sumsOfEach(k: Builder, vectors: readonly Value[]): Value {
+export function sumsOfEach(k: KernelBuilder, vectors: readonly IrValue[]): IrValue {
   if (vectors.length === 1) return vectors[0];
   const half = vectors.length / 2;
   // Each round halves the vectors. In a merged one, the lanes whose number has the bit `half` belong to the second.
   const picks = (flip: number) =>
     range(k.target.lanes).map((lane) => (lane ^ flip) + (lane & half ? k.target.lanes : 0));
-  const merged = (a: Value, b: Value) => k.let(shuffle(a, b, picks(0)).add(shuffle(a, b, picks(half))));
+  const merged = (a: IrValue, b: IrValue) => k.let(shuffle(a, b, picks(0)).add(shuffle(a, b, picks(half))));
   return sumsOfEach(
     k,
     range(half).map((i) => merged(vectors[i], vectors[i + half])),
   );
 }
 
-export function read(k: Builder, { first, stride }: Stream, { start, count }: Lanes): Elements {
+export function read(k: KernelBuilder, { first, stride }: Stream, { start, count }: Lanes): LaneValues {
   const at = first.plus(start.mul(stride));
   const gather = (type: "f32" | "i32" | "i64") => {
     const pinned = at.pin(k);
@@ -117,13 +117,18 @@ export function read(k: Builder, { first, stride }: Stream, { start, count }: La
   return first.dtype === "bool" ? k.let(vector.ne(0)) : vector;
 }
 
-export function write(k: Builder, { first, stride }: Stream, { start, count }: Lanes, elements: Elements): void {
+export function write(
+  k: KernelBuilder,
+  { first, stride }: Stream,
+  { start, count }: Lanes,
+  elements: LaneValues,
+): void {
   const at = first.plus(start.mul(stride)).pin(k);
   const scatter = () => {
     for (const [lane, value] of asScalars(k, elements).entries()) {
       k.if(lift(lane).lt(count ?? k.target.lanes), () => at.plus(stride.mul(lane)).store(k, value));
     }
   };
-  if (!(elements instanceof Value) || (count && widthOf(first.dtype) < 4)) scatter();
+  if (!(elements instanceof IrValue) || (count && widthOf(first.dtype) < 4)) scatter();
   else k.if(stride.eq(1), () => at.store(k, asNumbers(elements), count), scatter);
 }

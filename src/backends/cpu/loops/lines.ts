@@ -2,8 +2,8 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { Builder } from "../ir/builder.ts";
-import type { Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import type { IrValue } from "../ir/value.ts";
 import * as Axes from "./axes.ts";
 import { acrossLanes, forEachVector, type Lanes, padded, type Stream, streamsAlong, write } from "./lanes.ts";
 import { floats } from "./math.ts";
@@ -11,7 +11,7 @@ import { Pointer } from "./pointer.ts";
 
 export interface Monoid {
   readonly identity: number;
-  combine(a: Value, b: Value): Value;
+  combine(a: IrValue, b: IrValue): IrValue;
 }
 
 export const SUM: Monoid = { identity: 0, combine: (a, b) => a.add(b) };
@@ -28,14 +28,14 @@ type Visit<Result> = (streams: readonly Stream[], lanes: Lanes) => Result;
  */
 export interface Line {
   /** The number of elements, in every lane. */
-  readonly length: Value;
+  readonly length: IrValue;
   /**
    * Reduces the terms of the line. Set `isSlow` for a costly term, which gains nothing from several independent sums.
    */
-  fold(monoid: Monoid, term: Visit<Value>, isSlow?: boolean): Value;
+  fold(monoid: Monoid, term: Visit<IrValue>, isSlow?: boolean): IrValue;
   sweep(body: Visit<void>): void;
   /** Stores a folded value in an output that has one element for each line. */
-  store(value: Value): void;
+  store(value: IrValue): void;
 }
 
 /** Terms are summed in groups of about √n, so that rounding error grows with √n and not with n. */
@@ -46,16 +46,16 @@ const groupSize = (extent: D.Dim) => Math.max(256, 2 ** Math.ceil(Math.log2(Axes
  * reduced axis.
  */
 export function lineAt(
-  k: Builder,
+  k: KernelBuilder,
   pointers: readonly Pointer[],
-  reduced: readonly Axes.Axis[],
-  sideBySide?: { axis: Axes.Axis; lanes: Lanes },
+  reduced: readonly Axes.LoopAxis[],
+  sideBySide?: { axis: Axes.LoopAxis; lanes: Lanes },
 ): Line {
   /** Visits `count` entries of one reduced axis, or vectors of them. `descend` is given the next axis. */
   function visitAxis(
     level: number,
     at: readonly Pointer[],
-    count: Value,
+    count: IrValue,
     descend: (at: readonly Pointer[]) => void,
     body: Visit<void>,
   ): void {
@@ -72,7 +72,13 @@ export function lineAt(
     });
   }
 
-  function foldFrom(level: number, at: readonly Pointer[], monoid: Monoid, term: Visit<Value>, isSlow: boolean): Value {
+  function foldFrom(
+    level: number,
+    at: readonly Pointer[],
+    monoid: Monoid,
+    term: Visit<IrValue>,
+    isSlow: boolean,
+  ): IrValue {
     const axis = reduced[level];
     const { extent } = axis;
     const step = CHAINS * k.target.lanes;
@@ -82,7 +88,7 @@ export function lineAt(
     k.for(0, k.size(D.ceilDiv(extent, size)), 1, (group) => {
       const [start, count] = Axes.blockOf(k, extent, size, group);
       const partial = k.variable(floats(monoid.identity));
-      const include = (value: Value) => k.set(partial, monoid.combine(partial, value));
+      const include = (value: IrValue) => k.set(partial, monoid.combine(partial, value));
       const chained = isChained ? k.let(count.and(-step)) : k.size(0);
       if (isChained) {
         const chains = range(CHAINS).map(() => k.variable(floats(monoid.identity)));
@@ -126,7 +132,7 @@ export function lineAt(
  * axis, whether that is kept or reduced. Gives the number of tasks.
  */
 export function forEachLine(
-  k: Builder,
+  k: KernelBuilder,
   views: readonly View[],
   axes: readonly number[],
   body: (line: Line) => void,

@@ -1,8 +1,8 @@
 /** Transposing a block of words, a square of vectors at a time. */
 import { range } from "../../../tensor/shape.ts";
-import type { Builder } from "../ir/builder.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
-import { type Operand, shuffle, type Value } from "../ir/value.ts";
+import { type IrOperand, type IrValue, shuffle } from "../ir/value.ts";
 import { Pointer } from "./pointer.ts";
 
 /** The number of adjacent lanes within which every target can interleave two vectors in one instruction. */
@@ -11,7 +11,7 @@ const GROUP = 4;
 /**
  * Transposes a square of vectors. Each round swaps one bit of an element's vector index with one bit of its lane index.
  */
-function transposed(k: Builder, square: readonly Value[]): readonly Value[] {
+function transposed(k: KernelBuilder, square: readonly IrValue[]): readonly IrValue[] {
   const { lanes } = k.target;
   const interleave = (lane: number, half: number) =>
     (lane & 1 ? lanes : 0) + (lane & -GROUP) + (half ? GROUP / 2 : 0) + ((lane % GROUP) >> 1);
@@ -31,8 +31,8 @@ function transposed(k: Builder, square: readonly Value[]): readonly Value[] {
 export const transposeBlock = routine(["to", "toStride", "from", "fromStride", "rows", "columns"], (k, given) => {
   const { lanes } = k.target;
   const { toStride, fromStride, rows, columns } = given;
-  const to = (row: Value, column: Operand) => new Pointer("float32", given.to).plus(row.mul(toStride).add(column));
-  const from = (row: Operand, column: Value) =>
+  const to = (row: IrValue, column: IrOperand) => new Pointer("float32", given.to).plus(row.mul(toStride).add(column));
+  const from = (row: IrOperand, column: IrValue) =>
     new Pointer("float32", given.from).plus(column.mul(fromStride).add(row));
   const [wholeRows, wholeColumns] = [rows, columns].map((count) => k.let(count.and(-lanes)));
   k.for(0, wholeRows, lanes, (row) =>
@@ -43,7 +43,7 @@ export const transposeBlock = routine(["to", "toStride", "from", "fromStride", "
       for (const [i, vector] of transposed(k, square).entries()) target.plus(toStride.mul(i)).store(k, vector);
     }),
   );
-  const move = (row: Value, column: Value) => to(row, column).store(k, from(row, column).load("f32"));
+  const move = (row: IrValue, column: IrValue) => to(row, column).store(k, from(row, column).load("f32"));
   k.for(wholeColumns, columns, 1, (column) => k.for(0, wholeRows, 1, (row) => move(row, column)));
   k.for(wholeRows, rows, 1, (row) => k.for(0, columns, 1, (column) => move(row, column)));
 });

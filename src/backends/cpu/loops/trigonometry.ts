@@ -1,7 +1,7 @@
 /** Sine and cosine of any float32. The angle is first written as n π/2 + r, with |r| <= π/4. */
 import { range } from "../../../tensor/shape.ts";
-import type { Builder } from "../ir/builder.ts";
-import { apply, constant, pack, type Value } from "../ir/value.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { apply, constant, type IrValue, pack } from "../ir/value.ts";
 import { anyLane } from "./lanes.ts";
 import { floats, MANTISSA_BITS, polynomial, ROUNDER, SIGN_BIT } from "./math.ts";
 
@@ -15,7 +15,7 @@ const HALF_PI = [1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.563344
 const TURNS_PER_RADIAN = [0n, 0x28be60db9391054an, 0x7f09d5f47d4d3770n, 0x36d8a5664f10e410n];
 
 /** The fraction of x/2π in units of 2^-64. For x = m 2^e, only 64 bits of 1/2π matter, and whole turns wrap away. */
-function turnsOf(k: Builder, bits: Value): Value {
+function turnsOf(k: KernelBuilder, bits: IrValue): IrValue {
   const exponent = bits.shr(MANTISSA_BITS).sub(127 + MANTISSA_BITS);
   const place = k.let(exponent.add(64));
   const wordAt = (words: readonly bigint[]) =>
@@ -30,7 +30,7 @@ function turnsOf(k: Builder, bits: Value): Value {
 }
 
 /** For an angle that is not negative. Only the low two bits of n are meaningful. */
-function reduced(k: Builder, angle: Value): [n: Value, r: Value] {
+function reduced(k: KernelBuilder, angle: IrValue): [n: IrValue, r: IrValue] {
   const rounded = k.let(angle.fma(2 / Math.PI, ROUNDER));
   const whole = k.let(rounded.sub(ROUNDER));
   const n = k.variable(rounded.bitcast("vi32"));
@@ -49,7 +49,7 @@ function reduced(k: Builder, angle: Value): [n: Value, r: Value] {
 }
 
 /** The bits of sin(|x| + quarters π/2). */
-function sineBits(k: Builder, x: Value, quarters: number): Value {
+function sineBits(k: KernelBuilder, x: IrValue, quarters: number): IrValue {
   const [n, r] = reduced(k, k.let(apply("abs", x)));
   const quadrant = k.let(n.add(quarters));
   const square = k.let(r.mul(r));
@@ -58,7 +58,7 @@ function sineBits(k: Builder, x: Value, quarters: number): Value {
   return apply("xor", quadrant.and(1).eq(0).select(sine, cosine).bitcast("vi32"), quadrant.and(2).shl(30));
 }
 
-export const sin = (k: Builder, x: Value): Value =>
+export const sin = (k: KernelBuilder, x: IrValue): IrValue =>
   apply("xor", sineBits(k, x, 0), x.bitcast("vi32").and(SIGN_BIT)).bitcast("vf32");
 
-export const cos = (k: Builder, x: Value): Value => sineBits(k, x, 1).bitcast("vf32");
+export const cos = (k: KernelBuilder, x: IrValue): IrValue => sineBits(k, x, 1).bitcast("vf32");

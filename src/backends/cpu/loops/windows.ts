@@ -3,31 +3,31 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { Sliding } from "../../../plan/kernel-calls.ts";
 import { range, sizeOf } from "../../../tensor/shape.ts";
-import type { Builder } from "../ir/builder.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
-import { apply, lift, shuffle, type Value } from "../ir/value.ts";
-import type { Work } from "../schedule.ts";
-import { type Axis, advance, blockOf, estimate, evenPart, itemsPerTask, unravel } from "./axes.ts";
+import { apply, type IrValue, lift, shuffle } from "../ir/value.ts";
+import type { LaunchSize } from "../schedule.ts";
+import { advance, blockOf, estimate, evenPart, itemsPerTask, type LoopAxis, unravel } from "./axes.ts";
 import { forEachVector, type Lanes, type Stream, streamsAlong } from "./lanes.ts";
 import { floats } from "./math.ts";
 import { IndexTable, Pointer } from "./pointer.ts";
 
 /** Where a window lies along one axis: its first tap's place, and the taps in [from, to) that are inside the input. */
-export interface Span {
-  readonly origin: Value;
-  readonly from: Value;
-  readonly to: Value;
+export interface WindowSpan {
+  readonly origin: IrValue;
+  readonly from: IrValue;
+  readonly to: IrValue;
 }
 
 /**
  * How the taps that fall inside the input are combined. A weighted output channel sums over a `group` of neighbouring
  * input channels, and `group` divides the lane count. Weights lie as [group, ...window, C], and may be padded after C.
  */
-export type Fold =
+export type WindowFold =
   { readonly kind: "sum" | "max" } | { readonly kind: "weighted"; readonly weights: View; readonly group: number };
 
 /** Stores one vector of folded channels. `streams` are the output and the views that go with it. */
-export type Finish = (streams: readonly Stream[], lanes: Lanes, total: Value) => void;
+export type Finish = (streams: readonly Stream[], lanes: Lanes, total: IrValue) => void;
 
 const MAX_PIXELS = 8;
 const MAX_HELD_TAPS = 7;
@@ -36,7 +36,7 @@ const REGISTERS = 14;
 const MAX_BLOCK_CHANNELS = 256;
 
 /** How many places, `step` apart from `origin`, lie before `limit`. */
-const placesBefore = (limit: Value, origin: Value, step: number, most: number): Value =>
+const placesBefore = (limit: IrValue, origin: IrValue, step: number, most: number): IrValue =>
   limit
     .sub(origin)
     .max(0)
@@ -45,19 +45,19 @@ const placesBefore = (limit: Value, origin: Value, step: number, most: number): 
     .min(most);
 
 /** How many taps from `origin` lie before `limit`. */
-export const tapsBefore = (limit: Value, origin: Value, { window, dilations }: Sliding, axis: number): Value =>
+export const tapsBefore = (limit: IrValue, origin: IrValue, { window, dilations }: Sliding, axis: number): IrValue =>
   placesBefore(limit, origin, dilations[axis], window[axis]);
 
 /** Output pixel p takes input column p * `shift` + t for its tap t, so each column is loaded once for all of them. */
-interface Step {
-  readonly kind: Fold["kind"];
+interface WindowStep {
+  readonly kind: WindowFold["kind"];
   readonly pixels: number;
   readonly taps: number;
   readonly shift: number;
   readonly group: number;
 }
 
-const columnsOf = ({ pixels, taps, shift }: Step) => (pixels - 1) * shift + taps;
+const columnsOf = ({ pixels, taps, shift }: WindowStep) => (pixels - 1) * shift + taps;
 
 /**
  * Folds the windows of a step into `totals`, as [pixel, channel]. The table `lines` has two entries for each line of the
@@ -78,9 +78,9 @@ const foldStep = routine(
     "channels",
     "totals",
   ],
-  (k, given, step: Step) => {
+  (k, given, step: WindowStep) => {
     const { kind, pixels, taps, shift, group } = step;
-    const vectorAt = (address: Value) => new Pointer("float32", address).load("vf32");
+    const vectorAt = (address: IrValue) => new Pointer("float32", address).load("vf32");
     const lines = new IndexTable(given.lines);
     const masks = new IndexTable(given.masks);
     k.for(0, given.channels.mul(4), 4 * k.target.lanes, (channel) => {
@@ -90,7 +90,7 @@ const foldStep = routine(
         const input = k.let(given.input.add(channel).add(masks.get(piece.mul(2).add(1))));
         const filter = k.let(given.weights.add(channel).add(piece.mul(taps).mul(given.tapStride)));
         /** Shuffles a vector so that every lane holds this member of its own group of input channels. */
-        function foldLine(line: Value, member: number): void {
+        function foldLine(line: IrValue, member: number): void {
           const picks = range(k.target.lanes).map((lane) => lane - (lane % group) + member);
           const at = k.variable(filter.add(given.memberStride.mul(member)).add(lines.get(line.add(1))));
           const weights = range(kind === "weighted" ? taps : 0).map(() => {
@@ -98,7 +98,7 @@ const foldStep = routine(
             k.set(at, at.add(given.tapStride));
             return weight;
           });
-          const folded = (total: Value, x: Value, tap: number) =>
+          const folded = (total: IrValue, x: IrValue, tap: number) =>
             kind === "weighted" ? x.fma(weights[tap], total) : kind === "max" ? total.max(x) : total.add(x);
           k.set(at, input.add(lines.get(line)));
           for (const column of range(columnsOf(step))) {
@@ -125,7 +125,7 @@ const foldStep = routine(
  * Chooses how many pixels and taps one step handles. It takes several taps only where neighbouring pixels read the same
  * columns.
  */
-function stepFor(fold: Fold, window: number, stride: number, dilation: number, extent: D.Dim): Step {
+function stepFor(fold: WindowFold, window: number, stride: number, dilation: number, extent: D.Dim): WindowStep {
   const divisor = range(MAX_HELD_TAPS + 1).findLast((taps) => window % taps === 0) ?? 1;
   const taps = dilation === 1 && stride <= Math.min(divisor, 2) ? divisor : 1;
   const most = Math.min(MAX_PIXELS, REGISTERS - taps);
@@ -139,24 +139,25 @@ function stepFor(fold: Fold, window: number, stride: number, dilation: number, e
  * position, and what it returns for each vector of channels there.
  */
 export function slideWindow(
-  k: Builder,
+  k: KernelBuilder,
   input: View,
   results: readonly View[],
   sliding: Sliding,
-  fold: Fold,
-  atPixel: (spans: () => Span[]) => Finish,
-): Work {
+  fold: WindowFold,
+  atPixel: (spans: () => WindowSpan[]) => Finish,
+): LaunchSize {
   const { window, strides, dilations, padsBefore } = sliding;
   const [batch, channels, ...extents] = results[0].shape;
   const last = extents.length - 1;
-  const axisOf = (axis: number): Axis => ({
+  const axisOf = (axis: number): LoopAxis => ({
     extent: results[0].shape[axis],
     strides: results.map((view) => view.strides[axis]),
   });
   const inputStep = (axis: number) => k.size(input.strides[axis + 2]).mul(4);
   const inputSize = (axis: number) => k.size(input.shape[axis + 2]);
-  const originOf = (position: Value, axis: number) => k.let(position.mul(strides[axis]).sub(k.size(padsBefore[axis])));
-  function spanOf(position: Value, axis: number): Span {
+  const originOf = (position: IrValue, axis: number) =>
+    k.let(position.mul(strides[axis]).sub(k.size(padsBefore[axis])));
+  function spanOf(position: IrValue, axis: number): WindowSpan {
     const origin = originOf(position, axis);
     const from = padsBefore[axis] === 0 ? lift(0) : k.let(tapsBefore(lift(0), origin, sliding, axis));
     return { origin, from, to: k.let(tapsBefore(inputSize(axis), origin, sliding, axis)) };
@@ -190,10 +191,10 @@ export function slideWindow(
 
   const outerSpans = index.slice(0, last).map(spanOf);
   const lineCount = k.variable(lift(0));
-  function listLines(axis: number, offset: Value, line: Value): void {
+  function listLines(axis: number, offset: IrValue, line: IrValue): void {
     if (axis < last) {
       const { origin, from, to } = outerSpans[axis];
-      const moved = (t: Value) => offset.add(origin.add(t.mul(dilations[axis])).mul(inputStep(axis)));
+      const moved = (t: IrValue) => offset.add(origin.add(t.mul(dilations[axis])).mul(inputStep(axis)));
       k.for(from, to, 1, (t) => listLines(axis + 1, moved(t), line.mul(window[axis]).add(t)));
       return;
     }

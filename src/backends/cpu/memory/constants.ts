@@ -6,14 +6,14 @@ import { Weight } from "../../../tensor/weight.ts";
 import type { Device, LoadedCode } from "../contract.ts";
 import { type LaunchCall, launchAccesses, packingOrder, partsOfConstant } from "../executable.ts";
 import type { Launcher } from "../launcher.ts";
-import type { Block, Heap } from "./heap.ts";
+import type { Heap, MemoryBlock } from "./heap.ts";
 import { type FileMappings, liesAsInMemory } from "./mappings.ts";
 
 /** Bytes of a weight that are read at a time. */
 const CHUNK = 1 << 18;
 
 export class ConstantStore {
-  private readonly blocks = new Map<PlanBuffer, Block>();
+  private readonly blocks = new Map<PlanBuffer, MemoryBlock>();
   private readonly mapped = new Map<PlanBuffer, number>();
 
   constructor(
@@ -24,7 +24,7 @@ export class ConstantStore {
   ) {}
 
   readonly addressOf = (buffer: PlanBuffer): number =>
-    this.mapped.get(buffer) ?? (this.blocks.get(buffer) as Block).address;
+    this.mapped.get(buffer) ?? (this.blocks.get(buffer) as MemoryBlock).address;
 
   /** Puts the wanted buffers in place, and frees what was needed only to make them. */
   fill(table: ConstantTable<LaunchCall>, wanted: ReadonlySet<PlanBuffer>, code: LoadedCode): void {
@@ -59,7 +59,7 @@ export class ConstantStore {
     }
   }
 
-  private allocate(buffer: PlanBuffer): Block {
+  private allocate(buffer: PlanBuffer): MemoryBlock {
     const block = this.heap.allocate(NO_SIZES.of(buffer.bytes));
     this.blocks.set(buffer, block);
     return block;

@@ -4,7 +4,7 @@ import { Tensor } from "../../../tensor/tensor.ts";
 import { ALIGNMENT, type Device } from "../contract.ts";
 import { FreeList } from "./free-list.ts";
 
-export interface Block {
+export interface MemoryBlock {
   readonly address: number;
   readonly bytes: number;
 }
@@ -22,7 +22,7 @@ export class Heap {
     this.free = new FreeList(device.origin);
   }
 
-  allocate(bytes: number): Block {
+  allocate(bytes: number): MemoryBlock {
     const block = { address: this.free.take(bytes), bytes };
     try {
       this.device.reserve(block.address + bytes + 2 * ALIGNMENT);
@@ -38,7 +38,7 @@ export class Heap {
     this.release(this.allocate(bytes));
   }
 
-  release({ address, bytes }: Block): void {
+  release({ address, bytes }: MemoryBlock): void {
     this.free.give(address, bytes);
   }
 
@@ -46,7 +46,7 @@ export class Heap {
    * A block of at least `bytes`: the given one if it is large enough. A new one has spare room, and does not keep the
    * contents.
    */
-  grow(block: Block | undefined, bytes: number): Block {
+  grow(block: MemoryBlock | undefined, bytes: number): MemoryBlock {
     if (block && block.bytes >= bytes) return block;
     const grown = this.allocate(block ? ALIGNMENT * Math.ceil((1.25 * bytes) / ALIGNMENT) : bytes);
     if (block) this.release(block);

@@ -2,7 +2,7 @@
 import { UnsupportedError } from "../../../errors.ts";
 import type { FileRanges } from "../../../host/host.ts";
 import { isNarrow } from "../../../tensor/dtype.ts";
-import type { Place, Weight } from "../../../tensor/weight.ts";
+import type { FilePosition, Weight } from "../../../tensor/weight.ts";
 import { type Device, PAGE } from "../contract.ts";
 import type { Heap } from "./heap.ts";
 
@@ -16,7 +16,7 @@ export const liesAsInMemory = ({ isStored, dtype }: Weight): boolean =>
   isStored && !isNarrow(dtype) && dtype !== "bool";
 
 /** A range of a file that is mapped at an address. */
-interface Mapping {
+interface FileMapping {
   readonly file: FileRanges;
   readonly address: number;
   readonly offset: number;
@@ -26,7 +26,7 @@ interface Mapping {
 }
 
 export class FileMappings {
-  private readonly mappings: Mapping[] = [];
+  private readonly mappings: FileMapping[] = [];
 
   constructor(
     private readonly device: Device,
@@ -42,7 +42,7 @@ export class FileMappings {
 
   /** Maps a weight permanently, and returns its address. Undefined if the system refuses. */
   add({ place, byteLength }: Weight): number | undefined {
-    const { file, offset } = place as Required<Place>;
+    const { file, offset } = place as Required<FilePosition>;
     const lead = offset % PAGE;
     // The block ends in a page that is not mapped, for the loads that run past the end of a buffer.
     const address = PAGE * Math.ceil(this.heap.allocate(byteLength + 4 * PAGE).address / PAGE);
@@ -62,7 +62,7 @@ export class FileMappings {
   }
 
   /** Maps a file, and maps it again once a private copy has taken its place. Returns false if the system refuses. */
-  private show(mapping: Mapping): boolean {
+  private show(mapping: FileMapping): boolean {
     const { file, address, offset, length } = mapping;
     const descriptor = file.descriptor as number;
     if (descriptor !== mapping.descriptor && this.device.map?.(address, descriptor, offset, length)) {

@@ -9,7 +9,7 @@ import { loadAddon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
  * A CPU, as the generators' target and the C compiler's flags. The flags name the CPU, so they are also part of the
  * cache key.
  */
-export interface Flavour {
+export interface NativeTarget {
   readonly target: Target;
   readonly flags: readonly string[];
 }
@@ -17,7 +17,7 @@ export interface Flavour {
 const AVX2 = ["-mavx2", "-mfma"];
 
 /** The x86-64 instruction sets, indexed by `Addon.level`. */
-const X86: readonly Flavour[] = [
+const X86: readonly NativeTarget[] = [
   { target: { lanes: 4, accumulators: 12, integerTile: "bytePairs" }, flags: [] },
   { target: { lanes: 8, accumulators: 12, integerTile: "bytePairs" }, flags: AVX2 },
   {
@@ -26,13 +26,13 @@ const X86: readonly Flavour[] = [
   },
 ];
 
-const NEON: Flavour = { target: { lanes: 4, accumulators: 24, integerTile: "bytePairs" }, flags: [] };
+const NEON: NativeTarget = { target: { lanes: 4, accumulators: 24, integerTile: "bytePairs" }, flags: [] };
 
 /** The names of `X86`'s instruction sets. */
 const INSTRUCTION_SETS = ["sse2", "avx2", "avx512"];
 
 /** The widest instruction set that this CPU has, up to `limit`. The limit matters only on x86-64. */
-export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "avx512"): Flavour {
+export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "avx512"): NativeTarget {
   const level = INSTRUCTION_SETS.indexOf(limit);
   if (level < 0) throw new InputError(`TGC_MAX_ISA cannot be ${quote(limit)}${choices(limit, INSTRUCTION_SETS)}`);
   return host.compiler.architecture === "arm64" ? NEON : X86[Math.min(level, loadAddon().level())];
@@ -40,7 +40,7 @@ export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "a
 
 export interface NativeOptions {
   readonly threads?: number;
-  readonly flavour?: Flavour;
+  readonly flavour?: NativeTarget;
 }
 
 /** Kernels in C, built by the user's compiler and cached. */

@@ -2,10 +2,10 @@
 import * as D from "../../../dims/index.ts";
 import { range } from "../../../tensor/shape.ts";
 import { CACHE_LINE, widthOf } from "../contract.ts";
-import type { Builder } from "../ir/builder.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
-import { constant, lift, type Operand, type Value } from "../ir/value.ts";
-import { type Axis, countOf, locate, splitLast } from "../loops/axes.ts";
+import { constant, type IrOperand, type IrValue, lift } from "../ir/value.ts";
+import { countOf, type LoopAxis, locate, splitLast } from "../loops/axes.ts";
 import { IndexTable, Pointer } from "../loops/pointer.ts";
 import { TILES, type TileName, tileShape } from "./index.ts";
 
@@ -27,9 +27,9 @@ const OPERANDS = [
   "ahead",
   "pace",
 ] as const;
-type Operands = Record<(typeof OPERANDS)[number], Value>;
+type TileOperands = Record<(typeof OPERANDS)[number], IrValue>;
 
-const floatsAt = (address: Value) => new Pointer("float32", address);
+const floatsAt = (address: IrValue) => new Pointer("float32", address);
 
 /** Tiles of `rows` by `vectors`, side by side until they cover `count` columns. A tile may span several panels. */
 const tiles = routine(
@@ -41,7 +41,7 @@ const tiles = routine(
     const panelSize = k.let(runs.mul(run).mul(shape.columns));
     const offsets = range(vectors).map((v) => v * lanes);
     const { sums, elementOfB, loadA, loadB, multiplyAdd } = TILES[tile];
-    const panelAt = (address: Value) => new Pointer(elementOfB, address);
+    const panelAt = (address: IrValue) => new Pointer(elementOfB, address);
     const ahead = k.variable(given.ahead);
 
     k.for(0, count, vectors * lanes, (column) => {
@@ -86,7 +86,7 @@ const tiles = routine(
  * Covers the columns with the widest tiles that fit. Widths count vectors, and the last width takes the columns that
  * are left.
  */
-function cover(k: Builder, given: Operands, tile: TileName, rows: number, widths: readonly number[]): void {
+function cover(k: KernelBuilder, given: TileOperands, tile: TileName, rows: number, widths: readonly number[]): void {
   const { lanes } = k.target;
   const vectorsLeft = k.variable(given.count.add(lanes - 1).div(lanes));
   const done = k.variable(lift(0));
@@ -122,10 +122,14 @@ const anyTiles = routine([...OPERANDS, "rows"], (k, given, tile: TileName) => {
 export const ROW_TABLE_BYTES = CACHE_LINE;
 
 /** A row of A is `runs` runs of `run` elements, `step` apart. A table holds the byte offset of each, and none is empty. */
-type Depth = Record<"runs" | "runOffsets" | "run" | "step", Operand>;
+type DepthRuns = Record<"runs" | "runOffsets" | "run" | "step", IrOperand>;
 
 /** Writes the table of offsets for the axes of A that are summed over, and returns its size with it. */
-export function tabulateDepth(k: Builder, axes: readonly Axis[], table: Value): Depth & { readonly bytes: D.Dim } {
+export function tabulateDepth(
+  k: KernelBuilder,
+  axes: readonly LoopAxis[],
+  table: IrValue,
+): DepthRuns & { readonly bytes: D.Dim } {
   const [outer, { extent, strides }] = splitLast(axes, 1);
   const runs = k.let(
     k
@@ -151,21 +155,21 @@ export interface RowProduct {
   /** The default is the tile of floats. */
   readonly tile?: TileName;
   /** From 1 to the tile's rows. */
-  readonly rows: Operand;
-  rowOfA(row: Value): Pointer;
-  readonly depth: Depth;
+  readonly rows: IrOperand;
+  rowOfA(row: IrValue): Pointer;
+  readonly depth: DepthRuns;
   /** The first of the consecutive panels that hold `count` columns. */
   readonly b: Pointer;
-  readonly count: Operand;
+  readonly count: IrOperand;
   /** Has room for whole panels in each row. */
   readonly sums: Pointer;
-  readonly sumsStride: Operand;
+  readonly sumsStride: IrOperand;
   /** Memory to prefetch, of the size of B. The work is shared by `parts` tiles of rows, and this is number `part`. */
-  readonly next?: { readonly b: Pointer; readonly part: Value; readonly parts: Value };
+  readonly next?: { readonly b: Pointer; readonly part: IrValue; readonly parts: IrValue };
 }
 
 /** sums[row][column] = Σ A[row][d] * B[d][column]. It takes the first `ROW_TABLE_BYTES` of the scratch memory. */
-export function multiplyRows(k: Builder, product: RowProduct): void {
+export function multiplyRows(k: KernelBuilder, product: RowProduct): void {
   const { tile = "floats", rows, rowOfA, depth, b, count, sums, sumsStride, next } = product;
   const { columns } = tileShape(k.target, tile);
   k.for(0, rows, 1, (i) => new IndexTable(k.scratch).set(k, i, rowOfA(i).address));

@@ -2,7 +2,7 @@
 import type { View } from "../../../plan/buffers.ts";
 import type { DType } from "../../../tensor/dtype.ts";
 import type { Target } from "../contract.ts";
-import type { Value } from "../ir/value.ts";
+import type { IrValue } from "../ir/value.ts";
 import type { Pointer } from "../loops/pointer.ts";
 import type { Schedule } from "../schedule.ts";
 
@@ -20,10 +20,10 @@ export interface Tile {
   readonly elementOfB: DType;
   readonly sums: "vf32" | "vi32";
   shape(target: Target): TileShape;
-  loadA(address: Value): Value;
-  loadB(at: Pointer): Value;
+  loadA(address: IrValue): IrValue;
+  loadB(at: Pointer): IrValue;
   /** sum + a · b, in each lane. */
-  multiplyAdd(a: Value, b: Value, sum: Value): Value;
+  multiplyAdd(a: IrValue, b: IrValue, sum: IrValue): IrValue;
 }
 
 /** A tile for bytes. It says how they are packed into its elements. */

@@ -115,9 +115,9 @@ export class Code {
   }
 }
 
-type Bytes = ArrayLike<number>;
+type ByteList = ArrayLike<number>;
 
-function join(parts: readonly Bytes[]): Uint8Array<ArrayBuffer> {
+function join(parts: readonly ByteList[]): Uint8Array<ArrayBuffer> {
   const joined = new Uint8Array(parts.reduce((length, part) => length + part.length, 0));
   let at = 0;
   for (const part of parts) {
@@ -127,12 +127,13 @@ function join(parts: readonly Bytes[]): Uint8Array<ArrayBuffer> {
   return joined;
 }
 
-const list = (items: readonly Bytes[]) => join([unsigned(items.length), ...items]);
-const sized = (bytes: Bytes) => join([unsigned(bytes.length), bytes]);
+const list = (items: readonly ByteList[]) => join([unsigned(items.length), ...items]);
+const sized = (bytes: ByteList) => join([unsigned(bytes.length), bytes]);
 const text = (name: string) => sized(new TextEncoder().encode(name));
 
 const SECTIONS = { type: 1, import: 2, function: 3, table: 4, global: 6, export: 7, element: 9, code: 10 } as const;
-const section = (name: keyof typeof SECTIONS, items: readonly Bytes[]) => join([[SECTIONS[name]], sized(list(items))]);
+const section = (name: keyof typeof SECTIONS, items: readonly ByteList[]) =>
+  join([[SECTIONS[name]], sized(list(items))]);
 
 /**
  * A module that imports `env.memory` and exports its last function as `run`. Every function takes i32s and gives

@@ -1,7 +1,7 @@
 /** The IR as WebAssembly functions. */
 import { WORD_BYTES } from "../contract.ts";
 import type { Block, Kernel, Routine, Store } from "../ir/kernel.ts";
-import { isNarrowCell, isVector, type Type, type Value } from "../ir/value.ts";
+import { type IrValue, isNarrowCell, isVector, type Type } from "../ir/value.ts";
 import { Code, type ValueType } from "./encoding.ts";
 
 export const LANES = 4;
@@ -114,18 +114,18 @@ export function translate(
     }
   }
 
-  function hold(value: Value): number {
+  function hold(value: IrValue): number {
     const local = code.local(valueTypeOf(value.type));
     push(value).set(local);
     return local;
   }
 
-  function push(...values: Value[]): Code {
+  function push(...values: IrValue[]): Code {
     for (const value of values) expression(value);
     return code;
   }
 
-  function expression({ type, term, args }: Value): Code {
+  function expression({ type, term, args }: IrValue): Code {
     const own = PREFIXES[type];
     const operand = PREFIXES[args[0]?.type ?? type];
     switch (term.op) {
@@ -186,8 +186,8 @@ export function translate(
   }
 
   /** `f32x4.min` takes eight x86 instructions. `pmin` takes one, and keeps a NaN only on its left. */
-  function extreme(op: "min" | "max", a: Value, b: Value): Code {
-    const isNumber = ({ known }: Value) => known !== undefined && !Number.isNaN(known);
+  function extreme(op: "min" | "max", a: IrValue, b: IrValue): Code {
+    const isNumber = ({ known }: IrValue) => known !== undefined && !Number.isNaN(known);
     if (a.type === "vi32") return push(a, b).op(`i32x4.${op}`);
     if (a.type !== "vf32") {
       const x = hold(a);

@@ -5,7 +5,7 @@ import { samplingOf } from "../../../ops/resample/grids.ts";
 import { channelsLastOrder, type View } from "../../../plan/buffers.ts";
 import * as F from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
-import { decline, type Lowering, type Lowerings, Operands, requireType } from "../../lowering.ts";
+import { decline, FormulaOperands, type Lowering, type Lowerings, requireType } from "../../lowering.ts";
 import type { PlanBuilder } from "../../plan-builder.ts";
 
 /** Positions along a longer axis are not exact in float32. */
@@ -67,7 +67,7 @@ const gridSample: Lowering = ({ op, plan, input, output, outputShape }) => {
   );
 
   const base: View = { ...image, shape, strides: image.strides.map((stride, axis) => (axis < 2 ? stride : 0)) };
-  const { of, views } = new Operands(shape);
+  const { of, views } = new FormulaOperands(shape);
   const taps = coordinates.map((along, axis) => tapsAt(of(along), sizes[axis], sampling));
   const terms = range(2 ** sizes.length).map((corner) => {
     const chosen = <T>(pairs: readonly (readonly T[])[]) => pairs.map((pair, axis) => pair[(corner >> axis) & 1]);
