@@ -134,6 +134,7 @@ export const command = withComparisonOptions(
         (style) => formatRules(rules, style),
       );
     }
+    if (rules.length === 0) throw new InputError("the options leave no rule to run, so nothing could be improved");
     if (path === undefined)
       throw new InputError(`missing required argument 'model'${options.input ? `\n  ${MODEL_FIRST}` : ""}`);
     await optimizeFile(path, options);

@@ -27,6 +27,8 @@ interface Trace {
   readonly isPartial: boolean;
   /** The tensor has elements from elsewhere too, so a part of it may hold none of the input's. */
   readonly isMixed: boolean;
+  /** The input's elements all lie at this place along the last axis, as when tuples of indices are put together. */
+  readonly column?: number;
 }
 
 interface Findings {
@@ -58,6 +60,12 @@ function showsAll(graph: Model, node: Node): boolean {
   return copies !== undefined && copies !== 0;
 }
 
+/** Whether each input of a node that joins tensors becomes one place along the last axis. */
+function joinsColumns(graph: Model, node: Node): boolean {
+  const widthOf = (outlet: OutletId | undefined) => outlet && graph.fact(outlet).shape?.at(-1);
+  return widthOf(node.output()) === node.inputs.length && node.inputs.every((source) => widthOf(source) === 1);
+}
+
 /** The trace of a primitive node's outputs, if they hold the elements of this input. */
 function traceThrough(graph: Model, node: Node, slot: number, trace: Trace): Trace | undefined {
   // Nothing is known of what a faulty node gives.
@@ -67,10 +75,14 @@ function traceThrough(graph: Model, node: Node, slot: number, trace: Trace): Tra
     if (other === undefined) return undefined;
     return { ...trace, offset: trace.offset + (isOp(node.op, "Add") ? other : -other) };
   }
-  if (movedInputs(node.op) === "all") return { ...trace, isMixed: true };
+  if (movedInputs(node.op) === "all") {
+    return { ...trace, isMixed: true, column: joinsColumns(graph, node) ? slot : undefined };
+  }
   if (slot !== 0) return undefined;
   if (isOp(node.op, "Cast", "CastLike")) return keepsIndices(graph, node) ? trace : undefined;
-  if (isRelabelling(node.op) || (definitionOf(node.op)?.view && showsAll(graph, node))) return trace;
+  if (isRelabelling(node.op) || (definitionOf(node.op)?.view && showsAll(graph, node))) {
+    return { ...trace, column: undefined };
+  }
   return movesInput(node.op, 0) && !trace.isMixed ? { ...trace, isPartial: true } : undefined;
 }
 
@@ -177,9 +189,9 @@ export class IndexTracer {
 }
 
 /** The range of indices into axes of these sizes, if the inputs' sizes settle it. */
-function rangeFor(node: Node, sizes: readonly D.Dim[], { offset, isPartial }: Trace): IndexRange[] {
+function rangeFor(node: Node, sizes: readonly D.Dim[], { offset, isPartial, column }: Trace): IndexRange[] {
   if (sizes.length === 0 || sizes.flatMap(D.symbolsOf).some(({ kind }) => kind !== "input")) return [];
-  // Each place in a tuple indexes an axis of its own, so only the longest axis bounds them all.
-  const size = D.max(...sizes);
+  // Each place in a tuple indexes an axis of its own. Where the place is not known, only the longest axis is a bound.
+  const size = sizes[column ?? -1] ?? D.max(...sizes);
   return [{ least: D.sub(-offset + 0, size), below: D.sub(size, offset), isPartial, node }];
 }

@@ -97,6 +97,13 @@ test.each([
   expect(texts(model)).toEqual(expected);
 });
 
+test("each column of a tuple of indices is bounded by its own axis", () => {
+  const model = buildModel({ row: ids(3, 1), column: ids(3, 1) }, (g, { row, column }) =>
+    g.op("GatherND", [table(40), g.op("Concat", [row, column], { axis: 1 })]),
+  );
+  expect(texts(model)).toEqual(["values of row below 40", "values of column below 2"]);
+});
+
 test("the smallest table counts, unless no output needs it", () => {
   const model = buildModel({ x: ids(3) }, (g, { x }) => [50, 20, 10].map((rows) => g.op("Gather", [table(rows), x])));
   model.outputs = model.outputs.slice(0, 2);

@@ -49,3 +49,8 @@ test("convert keeps the model, through JSON too", () => {
   tgcJson("convert", json, "-o", onnx);
   expect(read(onnx).toJSON()).toEqual(read(DIGITS).toJSON());
 });
+
+test("--check with no rule left is refused, as it would pass any model", () => {
+  const names = tgcJson("optimize", "--list-rules").rules.map(({ name }) => name);
+  expect(refusal("optimize", DIGITS, "--check", "--skip", names.join())).toContain("no rule to run");
+});
