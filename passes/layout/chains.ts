@@ -15,7 +15,7 @@ import { Weight } from "../../src/tensor/weight.ts";
 import { isStreamed } from "../fold/growth.ts";
 import { reshapeTo } from "../shapes/emit.ts";
 import { TRANSPOSE_COST } from "./savings.ts";
-import { type Dims, type LayoutStep, shapeAfter, shortest } from "./shuffle.ts";
+import { type LayoutStep, shapeAfter, shortest } from "./shuffle.ts";
 
 /** The names of the reshapes, for a rule's `on` and for `patch.producer`. */
 export const RESHAPES = operatorsWhere(isReshape);
@@ -29,7 +29,8 @@ const MAX_LENGTH = 8;
 /** A constant with other readers is copied in another layout only up to this many elements. */
 const MAX_COPIED = 256;
 
-export const withoutLeadingOnes = (shape: Dims): Dims => (shape[0] === 1 ? withoutLeadingOnes(shape.slice(1)) : shape);
+export const withoutLeadingOnes = (shape: D.Dims): D.Dims =>
+  shape[0] === 1 ? withoutLeadingOnes(shape.slice(1)) : shape;
 
 /** What a node does to its first input, if it only reshapes or transposes it. */
 export function stepOf(patch: Rewriter, node: Node): LayoutStep | undefined {
@@ -76,7 +77,7 @@ const searches = new WeakMap<Analysis, Map<string, readonly LayoutStep[]>>();
 
 const keyOf = (step: LayoutStep) => ("perm" in step ? step.perm.join() : `[${step.shape.map(D.keyOf).join()}]`);
 
-export function shortened(patch: Rewriter, from: Dims, steps: readonly LayoutStep[]): readonly LayoutStep[] {
+export function shortened(patch: Rewriter, from: D.Dims, steps: readonly LayoutStep[]): readonly LayoutStep[] {
   if (steps.every((step) => "shape" in step)) return shortest(from, steps);
   const found = searches.get(patch.sweep.analysis) ?? new Map<string, readonly LayoutStep[]>();
   const key = steps.reduce((text, step) => `${text} ${keyOf(step)}`, keyOf({ shape: from }));

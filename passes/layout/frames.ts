@@ -1,7 +1,7 @@
 /** A frame is another layout for a family of tensors: the same perm for each, or the same axes regrouped. */
 import * as D from "../../src/dims/index.ts";
 import { range } from "../../src/tensor/shape.ts";
-import { type Dims, inverse, type LayoutStep } from "./shuffle.ts";
+import { inverse, type LayoutStep } from "./shuffle.ts";
 
 export interface LayoutFrame {
   /** The rank of the tensors as they are, and in the frame. */
@@ -10,9 +10,9 @@ export interface LayoutFrame {
   /** Where an axis is in the frame. Undefined for one that is regrouped. */
   axis(axis: number): number | undefined;
   /** The step that takes a tensor of this shape into the frame, if it fits. */
-  enter(shape: Dims): LayoutStep | undefined;
+  enter(shape: D.Dims): LayoutStep | undefined;
   /** The step back to this shape, for a result that lacks the `dropped` axes. */
-  leave(shape: Dims, dropped: readonly number[]): LayoutStep;
+  leave(shape: D.Dims, dropped: readonly number[]): LayoutStep;
 }
 
 export const transposedFrame = (perm: readonly number[]): LayoutFrame => ({
@@ -27,7 +27,7 @@ export const transposedFrame = (perm: readonly number[]): LayoutFrame => ({
 });
 
 /** Regroups the axes between those that `from` and `to` share at both ends. The others may have any sizes. */
-export function reshapedFrame(from: Dims, to: Dims): LayoutFrame | undefined {
+export function reshapedFrame(from: D.Dims, to: D.Dims): LayoutFrame | undefined {
   const shared = Math.min(from.length, to.length);
   let [head, tail] = [0, 0];
   while (tail < shared && D.equals(from[from.length - 1 - tail], to[to.length - 1 - tail])) tail++;

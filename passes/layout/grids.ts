@@ -15,12 +15,12 @@ import { RESHAPES } from "./chains.ts";
 import { type AxisPart, endOf, sliced } from "./parts.ts";
 import { rampOf, withoutOnes } from "./ramps.ts";
 import { ifCheaper } from "./savings.ts";
-import { type Dims, permuted } from "./shuffle.ts";
+import { permuted } from "./shuffle.ts";
 
 /** source[: extents[0], : extents[1], …] */
 interface Corner {
   readonly source: OutletId;
-  readonly extents: Dims;
+  readonly extents: D.Dims;
 }
 
 /** gather(flatten(x), i·columns + j) */

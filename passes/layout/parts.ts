@@ -7,7 +7,6 @@ import { ifDetermined } from "../../src/ops/context.ts";
 import { indexedAxis } from "../../src/ops/index/indices.ts";
 import { type SliceRange, sliceRanges, splitOf } from "../../src/ops/layout/slices.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
-import type { Dims } from "./shuffle.ts";
 
 /** Entries of an axis of `source` that follow each other. A Gather of a scalar index also drops the axis. */
 export interface AxisPart {
@@ -18,7 +17,7 @@ export interface AxisPart {
 }
 
 /** Whether a range keeps all of its axis, in order. */
-export const isWhole = ({ axis, count, step }: SliceRange, shape: Dims): boolean =>
+export const isWhole = ({ axis, count, step }: SliceRange, shape: D.Dims): boolean =>
   D.equals(count, shape[axis]) && (count === 1 || D.knownAtMost(1, step));
 
 function rangeOf(patch: Rewriter, outlet: OutletId): Omit<AxisPart, "source"> | undefined {
@@ -69,7 +68,7 @@ const MIN_RUN = 16;
 const MAX_INDICES = 1024;
 
 /** Whether a Gather is a good way to reorder an axis. Symbolic sizes are taken to be large. */
-export function suitsGather(shape: Dims, axis: number): boolean {
+export function suitsGather(shape: D.Dims, axis: number): boolean {
   const [size, run] = [shape[axis], D.product(shape.slice(axis + 1))];
   return typeof size === "number" && size <= MAX_INDICES && (typeof run !== "number" || run >= MIN_RUN);
 }

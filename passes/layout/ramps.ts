@@ -11,7 +11,6 @@ import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { sizeOf } from "../../src/tensor/shape.ts";
 import type { Weight } from "../../src/tensor/weight.ts";
 import { fillOf } from "../clean/fills.ts";
-import type { Dims } from "./shuffle.ts";
 
 const MAX_DEPTH = 8;
 const MAX_SCANNED = 2 ** 16;
@@ -19,10 +18,10 @@ const MAX_SCANNED = 2 ** 16;
 /** value[i, j, …] = start + a·i + b·j + …, with a slope for each axis whose size is not 1. */
 export interface Ramp {
   readonly start: D.Dim;
-  readonly slopes: Dims;
+  readonly slopes: D.Dims;
 }
 
-export const withoutOnes = (shape: Dims): D.Dim[] => shape.filter((dim) => dim !== 1);
+export const withoutOnes = (shape: D.Dims): D.Dim[] => shape.filter((dim) => dim !== 1);
 
 /** The one number that a tensor holds, if sizes decide it. */
 function soleValue(patch: Rewriter, outlet: OutletId): D.Dim | undefined {

@@ -16,7 +16,7 @@ import { isQuantisation, type Restatement, restated, restatementOf } from "./axe
 import { chainsTo, costOfSteps, RESHAPES, rearranged, shortened, stepOf, withoutLeadingOnes } from "./chains.ts";
 import { type LayoutFrame, reshapedFrame, transposedFrame } from "./frames.ts";
 import { ifCheaper, readersOf } from "./savings.ts";
-import { type Dims, inverse, type LayoutStep, shapeAfter, shuffleOf } from "./shuffle.ts";
+import { inverse, type LayoutStep, shapeAfter, shuffleOf } from "./shuffle.ts";
 
 /** Bounds the work for each node. Larger regions move a part at a time. */
 const MAX_NODES = 256;
@@ -26,7 +26,7 @@ type Region = Map<Node, Restatement>;
 /** Which way a region grows from its seed: to the ops that read it, to those that make it, or both. */
 type GrowthDirection = "readers" | "makers" | "both";
 
-const padded = (shape: Dims, rank: number): Dims =>
+const padded = (shape: D.Dims, rank: number): D.Dims =>
   shape.length === rank ? shape : [...new Array<number>(rank - shape.length).fill(1), ...shape];
 
 const operandsOf = (node: Node, { slots = [0] }: Restatement) => slots.flatMap((slot) => node.inputs[slot] ?? []);
@@ -155,7 +155,7 @@ function move(patch: Rewriter, region: Region, frame: LayoutFrame): Rewriter | u
 }
 
 /** Whether an operand of lower rank serves in the frame as it is. */
-function broadcastsAlike(shape: Dims, steps: readonly LayoutStep[]): boolean {
+function broadcastsAlike(shape: D.Dims, steps: readonly LayoutStep[]): boolean {
   const [own, framed] = [shape, shapeAfter(shape, steps)].map(withoutLeadingOnes);
   return D.sameDims(own, framed) && (shuffleOf(shape, steps)?.order.length ?? 2) < 2;
 }

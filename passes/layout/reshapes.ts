@@ -7,8 +7,6 @@ import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { constantTarget, targetsFor } from "../shapes/targets.ts";
 
-type Dims = readonly D.Dim[];
-
 export const skipReshape = rule({
   name: "skip-reshape",
   equation: "reshape(x, s) = x, where the result has x's shape",
@@ -20,7 +18,7 @@ export const skipReshape = rule({
   },
 });
 
-const agreeAt = (axis: number, a: Dims | undefined, b: Dims | undefined) =>
+const agreeAt = (axis: number, a: D.Dims | undefined, b: D.Dims | undefined) =>
   a?.[axis] !== undefined && b?.[axis] !== undefined && D.equals(a[axis], b[axis]);
 
 /** What `node` gives, as one Reshape of `x`, which holds the elements of the node's input under another shape. */

@@ -5,13 +5,13 @@
 import * as D from "../../src/dims/index.ts";
 import { range } from "../../src/tensor/shape.ts";
 
-export type Dims = readonly D.Dim[];
+export type { Dims } from "../../src/dims/index.ts";
 
-export type LayoutStep = { readonly shape: Dims } | { readonly perm: readonly number[] };
+export type LayoutStep = { readonly shape: D.Dims } | { readonly perm: readonly number[] };
 
 /** The result's atom `i` is `atoms[order[i]]`. No atom is 1, and no two are neighbours on both sides. */
 export interface Shuffle {
-  readonly atoms: Dims;
+  readonly atoms: D.Dims;
   readonly order: readonly number[];
 }
 
@@ -21,7 +21,7 @@ export const inverse = (perm: readonly number[]): number[] => range(perm.length)
 
 const isRising = (perm: readonly number[]) => perm.every((axis, index) => axis === index);
 
-export const shapeAfter = (shape: Dims, steps: readonly LayoutStep[]): Dims =>
+export const shapeAfter = (shape: D.Dims, steps: readonly LayoutStep[]): D.Dims =>
   steps.reduce((from, step) => ("perm" in step ? permuted(from, step.perm) : step.shape), shape);
 
 /** A factor that lies within `left[l]` and within `right[r]`. */
@@ -37,7 +37,7 @@ function quotient(whole: D.Dim, part: D.Dim): D.Dim | undefined {
 }
 
 /** The coarsest factors of which both lists are runs. There are none for [2, 3] and [3, 2]. */
-function commonFactors(left: Dims, right: Dims): Piece[] | undefined {
+function commonFactors(left: D.Dims, right: D.Dims): Piece[] | undefined {
   const a = left.slice();
   const b = right.slice();
   const pieces: Piece[] = [];
@@ -70,7 +70,7 @@ function coalesced(factors: readonly { size: D.Dim; place: number }[]): Shuffle 
 }
 
 /** What a chain does to a tensor of this shape. Undefined where a transpose cuts across the atoms. */
-export function shuffleOf(from: Dims, steps: readonly LayoutStep[]): Shuffle | undefined {
+export function shuffleOf(from: D.Dims, steps: readonly LayoutStep[]): Shuffle | undefined {
   let shuffle: Shuffle = { atoms: [D.product(from)], order: [0] };
   let shape = from;
   for (const step of steps) {
@@ -93,7 +93,7 @@ export const sameShuffle = (a: Shuffle, b: Shuffle | undefined): boolean =>
  * The perm that does a shuffle to the axes of `from`, if none of them spans two atoms. Axes of size 1 may go anywhere,
  * so they go where `to` has them.
  */
-function permFor({ atoms, order }: Shuffle, from: Dims, to: Dims): number[] | undefined {
+function permFor({ atoms, order }: Shuffle, from: D.Dims, to: D.Dims): number[] | undefined {
   const pieces = commonFactors(atoms, from);
   if (!pieces || new Set(pieces.map(({ r }) => r)).size < pieces.length) return undefined;
   const perm = order.flatMap((atom) => pieces.filter(({ l }) => l === atom).map(({ r }) => r));
@@ -104,13 +104,13 @@ function permFor({ atoms, order }: Shuffle, from: Dims, to: Dims): number[] | un
 }
 
 /** Leaves out the steps that change nothing. */
-const needed = (from: Dims, steps: readonly LayoutStep[]) =>
+const needed = (from: D.Dims, steps: readonly LayoutStep[]) =>
   steps.filter((step, index) =>
     "perm" in step ? !isRising(step.perm) : !D.sameDims(step.shape, shapeAfter(from, steps.slice(0, index))),
   );
 
 /** The fewest steps that do what these do. Of two, the reshape comes first, where it can join what made the source. */
-export function shortest(from: Dims, steps: readonly LayoutStep[]): LayoutStep[] {
+export function shortest(from: D.Dims, steps: readonly LayoutStep[]): LayoutStep[] {
   if (steps.every((step) => "shape" in step)) return needed(from, steps.slice(-1));
   const [shuffle, to] = [shuffleOf(from, steps), shapeAfter(from, steps)];
   if (!shuffle) return needed(from, steps);
@@ -128,7 +128,7 @@ export function shortest(from: Dims, steps: readonly LayoutStep[]): LayoutStep[]
 }
 
 /** What a shuffle does to the entries of one axis, if it leaves the other axes as they are. */
-export function withinAxis({ atoms, order }: Shuffle, shape: Dims, axis: number): Shuffle | undefined {
+export function withinAxis({ atoms, order }: Shuffle, shape: D.Dims, axis: number): Shuffle | undefined {
   const pieces = commonFactors(atoms, shape);
   const moved = order.flatMap((atom) => pieces?.filter(({ l }) => l === atom) ?? []);
   if (!pieces || moved.some((piece, index) => piece.r !== axis && piece !== pieces[index])) return undefined;

@@ -14,7 +14,7 @@ import { dimsTensor } from "../shapes/emit.ts";
 import { netCost, plansFor, rearranged } from "./chains.ts";
 import { type AxisPart, endOf, partOf } from "./parts.ts";
 import { ifCheaper, readersOf } from "./savings.ts";
-import { type Dims, type LayoutStep, permuted } from "./shuffle.ts";
+import { type LayoutStep, permuted } from "./shuffle.ts";
 
 interface SplitBranch extends AxisPart {
   readonly value: OutletId;
@@ -77,7 +77,7 @@ function reshaped(patch: Rewriter, value: OutletId): OutletId {
 }
 
 /** The ways to lay out the source so that the branches, in these shapes, lie side by side along an axis. */
-function layoutsFor(from: Dims, branches: readonly SplitBranch[], shapes: readonly Dims[]) {
+function layoutsFor(from: D.Dims, branches: readonly SplitBranch[], shapes: readonly D.Dims[]) {
   const [{ axis }, [first]] = [branches[0], shapes];
   // An axis of which each branch takes one entry may stand anywhere.
   const places = branches.every(({ count }) => count === 1) ? range(from.length) : [axis];
@@ -86,7 +86,7 @@ function layoutsFor(from: Dims, branches: readonly SplitBranch[], shapes: readon
     const outer = D.product(permuted(from, perm).slice(0, place));
     const inner = D.product(permuted(from, perm).slice(place + 1));
     return range(first.length).flatMap((along) => {
-      const liesAlong = (shape: Dims, slot: number) =>
+      const liesAlong = (shape: D.Dims, slot: number) =>
         D.sameDims(shape.toSpliced(along, 1), first.toSpliced(along, 1)) &&
         shape.length === first.length &&
         D.equals(D.product(shape.slice(along)), D.mul(branches[slot].count, inner));

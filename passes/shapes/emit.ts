@@ -5,10 +5,8 @@ import { isStructural } from "../../src/graph/op.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { Planner } from "./planner.ts";
-import { contentsOf, type Holder, Stock, vectorOf } from "./stock.ts";
+import { contentsOf, SizeIndex, type SizeSource, vectorOf } from "./size-index.ts";
 import { constantTarget, targetsFor } from "./targets.ts";
-
-type Dims = readonly D.Dim[];
 
 export interface EmitOptions {
   /** Tensors whose sizes or contents may be read too. None may depend on an outlet that the patch replaces. */
@@ -17,48 +15,48 @@ export interface EmitOptions {
   readonly budget?: number;
 }
 
-const MAX_PROGRAM = 32;
+const MAX_UPSTREAM_NODES = 32;
 
-const graphStock = () => ({ stock: new Stock(), scanned: 0 });
+const graphSizes = () => ({ index: new SizeIndex(), scanned: 0 });
 
 /** The graph's inputs and its tensors of sizes, with those that earlier patches of the sweep have added. */
-function stockOf(patch: Rewriter): Stock {
+function sizeIndexOf(patch: Rewriter): SizeIndex {
   const { model } = patch;
-  const index = patch.shared(graphStock);
-  for (; index.scanned < model.nextId; index.scanned++) {
-    const node = model.nodeAt(index.scanned);
+  const sizes = patch.shared(graphSizes);
+  for (; sizes.scanned < model.nextId; sizes.scanned++) {
+    const node = model.nodeAt(sizes.scanned);
     if (!node) continue;
-    for (const { id, fact } of node.outputs) if (isStructural(node.op) || contentsOf(fact)) index.stock.add(id, fact);
+    for (const { id, fact } of node.outputs) if (isStructural(node.op) || contentsOf(fact)) sizes.index.add(id, fact);
   }
-  return index.stock;
+  return sizes.index;
 }
 
 /** A planner that reads only `near`, the graph's inputs, and sizes computed from those, so that it closes no cycle. */
 function plannerFor(patch: Rewriter, near: readonly OutletId[]): Planner {
   const { model } = patch;
-  const own = new Stock();
+  const own = new SizeIndex();
   for (const outlet of near) own.add(outlet, patch.fact(outlet));
-  // Only a patch that replaces a tensor of sizes could replace a step of such a program.
+  // Only a patch that replaces a tensor of sizes could replace a node that computes such sizes.
   const mayShare = near.length === 0 || !patch.fact(near[0]).values;
-  const isUpstream = ({ outlet }: Holder) => {
+  const isUpstream = ({ outlet }: SizeSource) => {
     const reached = new Set([outlet]);
     for (const source of reached) {
       if (near.includes(source) || source.node >= model.nextId) continue;
       const node = model.nodeAt(source.node);
-      if (!node || reached.size > MAX_PROGRAM) return false;
+      if (!node || reached.size > MAX_UPSTREAM_NODES) return false;
       if (isStructural(node.op) || patch.constantAt(source)) continue;
       if (!mayShare || !contentsOf(patch.fact(source))) return false;
       for (const input of node.sources()) reached.add(input);
     }
     return true;
   };
-  return new Planner(patch, [own, stockOf(patch)], isUpstream);
+  return new Planner(patch, [own, sizeIndexOf(patch)], isUpstream);
 }
 
 /** An int64 tensor that holds `dims`. The patch must not replace a tensor of sizes, as this may be computed from it. */
 export function dimsTensor(
   patch: Rewriter,
-  dims: Dims,
+  dims: D.Dims,
   shape: readonly number[] = [dims.length],
   { near = [], budget = Number.POSITIVE_INFINITY }: EmitOptions = {},
 ): OutletId | undefined {
@@ -68,7 +66,7 @@ export function dimsTensor(
 }
 
 /** The axes of `long` without which it is `short`, if they all have size 1. */
-function unitAxes(long: Dims, short: Dims): number[] | undefined {
+function unitAxes(long: D.Dims, short: D.Dims): number[] | undefined {
   const axes: number[] = [];
   for (const [axis, dim] of long.entries()) {
     const next = short[axis - axes.length];
@@ -78,8 +76,9 @@ function unitAxes(long: Dims, short: Dims): number[] | undefined {
 }
 
 /** An op that needs no target, and so holds at every size. */
-function withoutTarget(patch: Rewriter, x: OutletId, from: Dims, to: Dims): OutletId | undefined {
-  const [removed, added] = [unitAxes(from, to), unitAxes(to, from)];
+function withoutTarget(patch: Rewriter, x: OutletId, from: D.Dims, to: D.Dims): OutletId | undefined {
+  const removed = unitAxes(from, to);
+  const added = unitAxes(to, from);
   if (removed) return patch.op("Squeeze", [x], { axes: removed });
   if (added) return patch.op("Unsqueeze", [x], { axes: added });
   const halves = (axis: number) => [D.product(from.slice(0, axis)), D.product(from.slice(axis))];
@@ -90,7 +89,12 @@ function withoutTarget(patch: Rewriter, x: OutletId, from: Dims, to: Dims): Outl
 }
 
 /** The elements of `x` under `shape`, by at most one op on `x`. `x` must not depend on what the patch replaces. */
-export function reshapeTo(patch: Rewriter, x: OutletId, shape: Dims, options: EmitOptions = {}): OutletId | undefined {
+export function reshapeTo(
+  patch: Rewriter,
+  x: OutletId,
+  shape: D.Dims,
+  options: EmitOptions = {},
+): OutletId | undefined {
   const { near = [], budget = Number.POSITIVE_INFINITY } = options;
   const from = patch.fact(x).shape;
   if (from && D.sameDims(from, shape)) return x;

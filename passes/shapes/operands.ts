@@ -10,7 +10,7 @@ import { range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { reshapeTo } from "./emit.ts";
 import { positivity } from "./positive.ts";
-import { contentsOf } from "./stock.ts";
+import { contentsOf } from "./size-index.ts";
 import { type ReshapeTarget, targetsFor } from "./targets.ts";
 
 /** Expand broadcasts, so a size that the input has already may be 1, and leading 1s may go. */

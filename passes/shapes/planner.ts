@@ -1,4 +1,4 @@
-/** Finds short programs that compute sizes from the tensors in stock. */
+/** Finds the fewest nodes that compute given sizes from the tensors in a `SizeIndex`. */
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import { isStructural } from "../../src/graph/op.ts";
@@ -8,51 +8,59 @@ import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { splitsOf } from "./arithmetic.ts";
 import { positivity } from "./positive.ts";
-import { type Contents, type Holder, keyOf, type Stock, vectorOf } from "./stock.ts";
+import { keyOf, type SizeContents, type SizeIndex, type SizeSource, vectorOf } from "./size-index.ts";
 
-/** A program that is not staged yet. Steps with one key give one tensor, and are staged and paid for once. */
-export interface Plan {
+/** A tree of ops that is not staged yet. Subtrees with the same key give the same tensor, and are staged and counted once. */
+export interface SizeComputation {
   readonly key: string;
-  /** Of this step alone, in nodes. */
+  /** The cost of the last op alone, in nodes. */
   readonly price: number;
-  readonly inputs: readonly Plan[];
+  readonly inputs: readonly SizeComputation[];
   build(inputs: OutletId[]): OutletId;
 }
 
-/** Measuring a computed tensor gives it one more reader, which stands in the way of other rules. */
+/** The extra cost of a Shape of a computed tensor. It gives the tensor one more reader, which can block other rules. */
 export const INNER_SURCHARGE = 1 / 1024;
 
 const FIRST_WITH_SHAPE_RANGE = 15;
 const FIRST_WITH_INTEGER_MIN = 12;
 const FIRST_WITH_BROADCASTING = 7;
 
-export const atHand = (outlet: OutletId): Plan => ({ key: `${outlet}`, price: 0, inputs: [], build: () => outlet });
+export const atHand = (outlet: OutletId): SizeComputation => ({
+  key: `${outlet}`,
+  price: 0,
+  inputs: [],
+  build: () => outlet,
+});
 
 const isSymbolic = (dim: D.Dim): dim is D.Expression => typeof dim !== "number";
 
 export class Planner {
   private readonly staged = new Map<string, OutletId>();
-  private readonly plans = new Map<string, Plan | undefined>();
+  private readonly plans = new Map<string, SizeComputation | undefined>();
   private readonly opset: number;
 
   constructor(
     private readonly patch: Rewriter,
-    private readonly stocks: readonly Stock[],
-    private readonly mayRead: (holder: Holder) => boolean = () => true,
+    private readonly indexes: readonly SizeIndex[],
+    private readonly mayRead: (source: SizeSource) => boolean = () => true,
   ) {
     this.opset = patch.model.opsets.get("") ?? 0;
   }
 
-  /** The nodes that a plan would add. */
-  cost(plan: Plan, counted = new Set<string>()): number {
+  /** The number of nodes that a computation would add. */
+  cost(plan: SizeComputation, counted = new Set<string>()): number {
     if (counted.has(plan.key) || this.staged.has(plan.key)) return 0;
     counted.add(plan.key);
     return plan.inputs.reduce((sum, input) => sum + this.cost(input, counted), plan.price);
   }
 
-  /** The first of those that cost least. */
-  cheapest<T>(options: readonly T[], planOf: (option: T) => Plan | undefined): { option: T; plan: Plan } | undefined {
-    let best: { option: T; plan: Plan; cost: number } | undefined;
+  /** The cheapest option, or the first of several that cost the same. */
+  cheapest<T>(
+    options: readonly T[],
+    planOf: (option: T) => SizeComputation | undefined,
+  ): { option: T; plan: SizeComputation } | undefined {
+    let best: { option: T; plan: SizeComputation; cost: number } | undefined;
     for (const option of options) {
       const plan = planOf(option);
       const cost = plan ? this.cost(plan) : Number.POSITIVE_INFINITY;
@@ -62,36 +70,36 @@ export class Planner {
     return best;
   }
 
-  stage(plan: Plan): OutletId {
+  stage(plan: SizeComputation): OutletId {
     let outlet = this.staged.get(plan.key);
     if (outlet) return outlet;
     outlet = plan.build(plan.inputs.map((input) => this.stage(input)));
     this.staged.set(plan.key, outlet);
     if (plan.price > 0) {
-      this.stocks[0].add(outlet, this.patch.fact(outlet));
+      this.indexes[0].add(outlet, this.patch.fact(outlet));
       this.reconsider();
     }
     return outlet;
   }
 
-  /** To be called when the stock has grown. */
+  /** To be called when a size index has grown. */
   reconsider(): void {
     this.plans.clear();
   }
 
-  /** A plan that adds no node. */
-  free(contents: Contents): Plan | undefined {
+  /** A computation that adds no node: a constant, or a tensor that exists. */
+  free(contents: SizeContents): SizeComputation | undefined {
     const { dims, shape, dtype } = contents;
     const key = keyOf(contents);
     if (D.isStatic(dims)) {
       return { key, price: 0, inputs: [], build: () => this.patch.constant(Tensor.from(dims, shape, dtype)) };
     }
-    const holder = this.holders((stock) => stock.holding(contents)).find(({ isMeasured }) => !isMeasured);
-    const outlet = this.staged.get(key) ?? holder?.outlet;
+    const source = this.sources((index) => index.holding(contents)).find(({ isShape }) => !isShape);
+    const outlet = this.staged.get(key) ?? source?.outlet;
     return outlet && atHand(outlet);
   }
 
-  plan(contents: Contents): Plan | undefined {
+  plan(contents: SizeContents): SizeComputation | undefined {
     const key = keyOf(contents);
     if (!this.plans.has(key)) {
       // A search that comes back to its own goal finds nothing there.
@@ -101,16 +109,21 @@ export class Planner {
     return this.plans.get(key);
   }
 
-  private holders(find: (stock: Stock) => readonly Holder[]): Holder[] {
-    return this.stocks.flatMap(find).filter(this.mayRead);
+  private sources(find: (index: SizeIndex) => readonly SizeSource[]): SizeSource[] {
+    return this.indexes.flatMap(find).filter(this.mayRead);
   }
 
-  private step(goal: Contents, type: string, inputs: (Plan | undefined)[], parameters?: Parameters): Plan | undefined {
+  private step(
+    goal: SizeContents,
+    type: string,
+    inputs: (SizeComputation | undefined)[],
+    parameters?: Parameters,
+  ): SizeComputation | undefined {
     if (!inputs.every((input) => input !== undefined)) return undefined;
     return { key: keyOf(goal), price: 1, inputs, build: (outlets) => this.patch.op(type, outlets, parameters) };
   }
 
-  private options(goal: Contents): (Plan | undefined)[] {
+  private options(goal: SizeContents): (SizeComputation | undefined)[] {
     const { dims, shape, dtype } = goal;
     if (this.opset < FIRST_WITH_BROADCASTING) return [];
     if (dtype === "int32") return [this.step(goal, "Cast", [this.plan({ ...goal, dtype: "int64" })], { to: 6 })];
@@ -118,44 +131,44 @@ export class Planner {
     if (shape.length > 1) return [this.step(goal, "Reshape", [this.plan(vectorOf(dims)), this.free(vectorOf(shape))])];
     const first = known(dims.find(isSymbolic));
     const keys = new Set([first.key, ...D.structureOf(first).flatMap(({ atoms }) => atoms.map(({ key }) => key))]);
-    const related = this.holders((stock) => [...stock.holding(goal), ...[...keys].flatMap((k) => stock.including(k))]);
-    const derived = related.flatMap((holder) => [this.picked(goal, holder), this.scaled(goal, holder)]);
+    const related = this.sources((index) => [...index.holding(goal), ...[...keys].flatMap((k) => index.including(k))]);
+    const derived = related.flatMap((source) => [this.picked(goal, source), this.scaled(goal, source)]);
     return [...derived, ...(dims.length === 1 ? this.computed(goal, first) : [this.joined(goal)])];
   }
 
-  private measure(outlet: OutletId, goal: Contents, parameters?: Parameters): Plan | undefined {
+  private measure(outlet: OutletId, goal: SizeContents, parameters?: Parameters): SizeComputation | undefined {
     const step = this.step(goal, "Shape", [atHand(outlet)], parameters);
     return step && !isStructural(this.patch.node(outlet.node).op) ? { ...step, price: 1 + INNER_SURCHARGE } : step;
   }
 
-  private whole({ outlet, contents, isMeasured }: Holder): Plan | undefined {
-    return isMeasured ? (this.free(contents) ?? this.measure(outlet, contents)) : atHand(outlet);
+  private whole({ outlet, contents, isShape }: SizeSource): SizeComputation | undefined {
+    return isShape ? (this.free(contents) ?? this.measure(outlet, contents)) : atHand(outlet);
   }
 
-  /** Entries of one tensor. */
-  private picked(goal: Contents, holder: Holder): Plan | undefined {
-    const { dims, shape } = holder.contents;
+  /** Picks the goal from the entries of one tensor. */
+  private picked(goal: SizeContents, source: SizeSource): SizeComputation | undefined {
+    const { dims, shape } = source.contents;
     const isVector = goal.shape.length === 1;
     const start = dims.findIndex((_, i) => D.sameDims(dims.slice(i, i + goal.dims.length), goal.dims));
-    if (holder.isMeasured && isVector && start >= 0) {
-      if (dims.length === goal.dims.length) return this.whole(holder);
+    if (source.isShape && isVector && start >= 0) {
+      if (dims.length === goal.dims.length) return this.whole(source);
       const bounds = { start: start || undefined, end: start + goal.dims.length };
-      if (this.opset >= FIRST_WITH_SHAPE_RANGE && !this.free(holder.contents)) {
-        return this.measure(holder.outlet, goal, bounds);
+      if (this.opset >= FIRST_WITH_SHAPE_RANGE && !this.free(source.contents)) {
+        return this.measure(source.outlet, goal, bounds);
       }
     }
     const indices = goal.dims.map((dim) => dims.findIndex((other) => D.equals(dim, other)));
     if (indices.includes(-1)) return undefined;
     if (shape.length === 1)
-      return this.step(goal, "Gather", [this.whole(holder), this.free({ ...goal, dims: indices })]);
-    return goal.dims.length === 1 ? this.step(goal, "Unsqueeze", [this.whole(holder)], { axes: [0] }) : undefined;
+      return this.step(goal, "Gather", [this.whole(source), this.free({ ...goal, dims: indices })]);
+    return goal.dims.length === 1 ? this.step(goal, "Unsqueeze", [this.whole(source)], { axes: [0] }) : undefined;
   }
 
   /** One tensor times or plus a constant vector, to which it broadcasts. */
-  private scaled(goal: Contents, holder: Holder): Plan | undefined {
-    const { dims, shape } = holder.contents;
+  private scaled(goal: SizeContents, source: SizeSource): SizeComputation | undefined {
+    const { dims, shape } = source.contents;
     if (shape.length > goal.shape.length || (dims.length !== 1 && dims.length !== goal.dims.length)) return undefined;
-    if (keyOf(holder.contents) === keyOf(goal)) return undefined;
+    if (keyOf(source.contents) === keyOf(goal)) return undefined;
     const base = (i: number) => dims[i % dims.length];
     const operands = {
       Mul: goal.dims.map((dim, i) => (dim === 0 || base(i) === 0 ? dim : (D.exactDiv(dim, base(i)) ?? dim))),
@@ -165,16 +178,16 @@ export class Planner {
       if (!D.isStatic(operand)) continue;
       const apply = type === "Mul" ? D.mul : D.add;
       if (!operand.every((entry, i) => D.equals(apply(base(i), entry), goal.dims[i]))) continue;
-      return this.step(goal, type, [this.whole(holder), this.free({ ...goal, dims: operand })]);
+      return this.step(goal, type, [this.whole(source), this.free({ ...goal, dims: operand })]);
     }
     return undefined;
   }
 
   /** A Concat of the cheapest runs: `best[end]` covers the entries before `end`. */
-  private joined(goal: Contents): Plan | undefined {
+  private joined(goal: SizeContents): SizeComputation | undefined {
     const { dims } = goal;
-    const join = (parts: Plan[]) => this.step(goal, "Concat", parts, { axis: 0 });
-    const best: (Plan[] | undefined)[] = [[]];
+    const join = (parts: SizeComputation[]) => this.step(goal, "Concat", parts, { axis: 0 });
+    const best: (SizeComputation[] | undefined)[] = [[]];
     for (let end = 1; end <= dims.length; end++) {
       const covers = best.flatMap((head, start) => {
         const isWorthTrying = end - start < dims.length && (end - start <= 4 || D.isStatic(dims.slice(start, end)));
@@ -188,7 +201,7 @@ export class Planner {
   }
 
   /** One operation on simpler dims. Where one operand is a vector, the other may be a scalar. */
-  private computed(goal: Contents, dim: D.Expression): (Plan | undefined)[] {
+  private computed(goal: SizeContents, dim: D.Expression): (SizeComputation | undefined)[] {
     return splitsOf(dim, positivity(this.patch)).flatMap(({ type, operands }) => {
       if (["Min", "Max"].includes(type) && this.opset < FIRST_WITH_INTEGER_MIN) return [];
       const plans = operands.map((operand) => this.plan({ ...goal, dims: [operand] }));

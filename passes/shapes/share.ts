@@ -10,8 +10,8 @@ import { ifDetermined } from "../../src/ops/context.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { otherTargets } from "./operands.ts";
-import { atHand, INNER_SURCHARGE, type Plan, Planner } from "./planner.ts";
-import { contentsOf, keyOf, Stock, vectorOf } from "./stock.ts";
+import { atHand, INNER_SURCHARGE, Planner, type SizeComputation } from "./planner.ts";
+import { contentsOf, keyOf, SizeIndex, vectorOf } from "./size-index.ts";
 
 /** A node further down a program than this counts as an ordinary one, which limits the recursion. */
 const MAX_DEPTH = 48;
@@ -54,7 +54,7 @@ function priceOfGraph(patch: Rewriter): number {
 }
 
 class Replanning {
-  private readonly stock = new Stock();
+  private readonly sizeIndex = new SizeIndex();
   private readonly planner: Planner;
   private readonly needed: Set<Node>;
 
@@ -62,7 +62,7 @@ class Replanning {
     private readonly patch: Rewriter,
     private readonly programs: ReadonlySet<number>,
   ) {
-    this.planner = new Planner(patch, [this.stock]);
+    this.planner = new Planner(patch, [this.sizeIndex]);
     const outputs = patch.model.outputs.map(({ outlet }) => outlet);
     this.needed = reached(patch, outputs, (node) => (programs.has(node.id) ? [] : node.sources()));
   }
@@ -95,7 +95,7 @@ class Replanning {
     for (const { id, fact, successors } of node.outputs) {
       const isOpen = successors.some((inlet) => isOp(this.patch.node(inlet.node).op, "Shape", "Size", "Reshape"));
       if (!isStructural(node.op) && !isOpen && !contentsOf(fact)) continue;
-      if (this.stock.add(this.current(id), fact)) this.planner.reconsider();
+      if (this.sizeIndex.add(this.current(id), fact)) this.planner.reconsider();
     }
   }
 
@@ -118,7 +118,7 @@ class Replanning {
   }
 
   /** The cheaper of a new program, and the node's own op on the best plans for its inputs. */
-  private planFor(outlet: OutletId, plans = new Map<OutletId, Plan>()): Plan {
+  private planFor(outlet: OutletId, plans = new Map<OutletId, SizeComputation>()): SizeComputation {
     const { patch, planner } = this;
     const node = patch.node(outlet.node);
     const contents = this.programs.has(node.id) && !patch.replacements.has(outlet) && contentsOf(patch.fact(outlet));
@@ -129,7 +129,7 @@ class Replanning {
     const ready = plans.get(outlet) ?? planner.free(contents);
     if (ready) return ready;
     const inputs = node.sources().map((source) => this.planFor(source, plans));
-    const kept: Plan = {
+    const kept: SizeComputation = {
       key: `${keyOf(contents)} by ${outlet}`,
       price: isMeasure(node) && !isStructural(patch.node(node.input().node).op) ? 1 + INNER_SURCHARGE : 1,
       inputs,

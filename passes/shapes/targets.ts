@@ -4,10 +4,8 @@ import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { positivity } from "./positive.ts";
 
-type Dims = readonly D.Dim[];
-
 export interface ReshapeTarget {
-  readonly entries: Dims;
+  readonly entries: D.Dims;
   readonly allowzero?: 1;
 }
 
@@ -17,9 +15,15 @@ const FIRST_WITH_ALLOWZERO = 14;
  * The targets that turn `from` into `to` at every size, those that most Reshapes could share first. `trusted` is a
  * target that the model already applies to `from`, without `allowzero`.
  */
-export function targetsFor(patch: Rewriter, from: Dims | undefined, to: Dims, trusted: Dims = []): ReshapeTarget[] {
+export function targetsFor(
+  patch: Rewriter,
+  from: D.Dims | undefined,
+  to: D.Dims,
+  trusted: D.Dims = [],
+): ReshapeTarget[] {
   const isPositive = positivity(patch);
-  const agree = (dims: Dims | undefined, axis: number) => dims?.[axis] !== undefined && D.equals(dims[axis], to[axis]);
+  const agree = (dims: D.Dims | undefined, axis: number) =>
+    dims?.[axis] !== undefined && D.equals(dims[axis], to[axis]);
   /** An entry that comes to 0 copies, which is right only if the input's size is then 0 too. */
   const isSafe = (entry: D.Dim, axis: number) =>
     entry === -1 ||

@@ -58,7 +58,7 @@ const withOpenSizes = ({ dtype, shape }: Fact): Fact =>
     shape?.map(() => D.fresh("data")),
   );
 
-type FactOf = (outlet: OutletId) => Fact;
+export type FactOf = (outlet: OutletId) => Fact;
 
 /** The node as a definition sees it. Undefined for an op without a signature at its version. */
 export function applicationOf(node: Node, factOf: FactOf, grants?: Application["grants"]): Application | undefined {

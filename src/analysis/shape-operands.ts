@@ -62,12 +62,12 @@ class ShapeOperandSearch {
     return needs;
   }
 
-  private attribute(holder: Node, name: string, reader: Node, needs: Needs): void {
-    const attribute = holder.op.attributes.get(name) ?? calledFunction(this.functions, holder.op)?.attributes.get(name);
+  private attribute(owner: Node, name: string, reader: Node, needs: Needs): void {
+    const attribute = owner.op.attributes.get(name) ?? calledFunction(this.functions, owner.op)?.attributes.get(name);
     if (attribute?.kind === "reference") needs.attributes.set(attribute.value.name, reader);
     if (attribute?.kind !== "tensor") return;
-    const tensorName = calledFunction(this.functions, holder.op) ? name : holder.outputs[0]?.name;
-    this.found.push({ tensor: attribute.value, name: tensorName ?? holder.label, reader });
+    const tensorName = calledFunction(this.functions, owner.op) ? name : owner.outputs[0]?.name;
+    this.found.push({ tensor: attribute.value, name: tensorName ?? owner.label, reader });
   }
 
   /** Nothing for a node that is no call, nor for a call from within the function itself. */

@@ -20,7 +20,7 @@ export function adopt(model: Model, given: ReadonlyMap<OutletId, Expression>): E
   };
   for (const node of model.order()) {
     const known = node.outputs.map(({ id }) => values.get(id)).find((value) => value !== undefined);
-    const outputs = known ? known.step.outputs : copy(node);
+    const outputs = known ? known.opCall.outputs : copy(node);
     for (const { id } of node.outputs) values.set(id, outputs[id.slot]);
   }
   return model.outputs.map(({ outlet }) => valueAt(outlet));

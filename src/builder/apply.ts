@@ -16,11 +16,11 @@ export class EvaluableExpression extends Expression {
   }
 }
 
-let steps = 0;
+let callCount = 0;
 
-/** A step with one output and no inputs. */
-export function sourceStep(op: Op, name = `constant_${steps}`): OpCall {
-  return { id: steps++, name, op, inputs: [], captures: [], outputNames: [name], outputs: [] };
+/** A call with one output and no inputs. */
+export function sourceCall(op: Op, name = `constant_${callCount}`): OpCall {
+  return { id: callCount++, name, op, inputs: [], captures: [], outputNames: [name], outputs: [] };
 }
 
 /** Applies an op and infers its facts, which throws on a mistake. `produced` says which outputs there are. */
@@ -30,14 +30,14 @@ export function applyOp(
   produced: readonly boolean[],
   captures: OpCall["captures"] = [],
 ): Expression[] {
-  const name = `${op.type}_${steps}`;
+  const name = `${op.type}_${callCount}`;
   const outputNames = produced.map((is, slot) => (is ? `${name}${slot > 0 ? `_${slot}` : ""}` : undefined));
-  const step = { id: steps++, name, op, inputs, captures, outputNames, outputs: [] };
+  const opCall = { id: callCount++, name, op, inputs, captures, outputNames, outputs: [] };
   const scratch = new Model();
   const standIn = (value: Expression) => scratch.addInput(value.name, value.fact);
   const sources = inputs.map((input) => input && standIn(input));
   const node = scratch.addNode(name, op, sources, outputNames);
   scratch.setCaptures(node, captures.map(standIn));
   new Analysis().update(node, (outlet) => scratch.fact(outlet), scratch);
-  return node.outputs.map(({ fact }, slot) => new EvaluableExpression(step, fact, slot));
+  return node.outputs.map(({ fact }, slot) => new EvaluableExpression(opCall, fact, slot));
 }

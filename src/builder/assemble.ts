@@ -20,9 +20,9 @@ export interface Assembly {
 export function assemble(outputs: readonly Expression[], listed: readonly Expression[] = []): Assembly {
   const model = new Model();
   const nodes = new Map<OpCall, Node>();
-  const outletOf = ({ step, slot }: Expression) => (nodes.get(step) as Node).output(slot);
+  const outletOf = ({ opCall, slot }: Expression) => (nodes.get(opCall) as Node).output(slot);
   const needed = ancestry(outputs);
-  const sources = [...new Set([...listed, ...needed.filter(({ step }) => isStructural(step.op, "Input"))])];
+  const sources = [...new Set([...listed, ...needed.filter(({ opCall }) => isStructural(opCall.op, "Input"))])];
   const taken = new Set<string>();
   const portName = (wanted: string) => {
     let name = wanted;
@@ -30,14 +30,15 @@ export function assemble(outputs: readonly Expression[], listed: readonly Expres
     taken.add(name);
     return name;
   };
-  for (const { step, name, fact } of sources) nodes.set(step, model.node(model.addInput(portName(name), fact).node));
-  for (const { step } of needed) {
-    if (nodes.has(step)) continue;
-    const op = mapBodies(step.op, (body) => body.clone());
-    const inputs = step.inputs.map((input) => input && outletOf(input));
-    const node = model.addNode(step.name, op, inputs, step.outputNames);
-    model.setCaptures(node, step.captures.map(outletOf));
-    nodes.set(step, node);
+  for (const { opCall, name, fact } of sources)
+    nodes.set(opCall, model.node(model.addInput(portName(name), fact).node));
+  for (const { opCall } of needed) {
+    if (nodes.has(opCall)) continue;
+    const op = mapBodies(opCall.op, (body) => body.clone());
+    const inputs = opCall.inputs.map((input) => input && outletOf(input));
+    const node = model.addNode(opCall.name, op, inputs, opCall.outputNames);
+    model.setCaptures(node, opCall.captures.map(outletOf));
+    nodes.set(opCall, node);
   }
   for (const output of outputs) model.addOutput(portName(output.name), outletOf(output));
   unifyOpsets(model.analyse(), BASE_OPSETS);

@@ -28,7 +28,7 @@ function prepare(values: readonly Expression[], options: CompileOptions): Prepar
 }
 
 function prepared(values: readonly Expression[], options: CompileOptions): Prepared {
-  const key = JSON.stringify([settled(options), values.map(({ step, slot }) => [step.id, slot])]);
+  const key = JSON.stringify([settled(options), values.map(({ opCall, slot }) => [opCall.id, slot])]);
   const entry = cache.get(key) ?? prepare(values, options);
   cache.delete(key);
   cache.set(key, entry);

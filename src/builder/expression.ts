@@ -34,22 +34,22 @@ export abstract class Expression {
 
   /** Values come from `placeholder`, `constant`, `variable` and the operators. */
   constructor(
-    readonly step: OpCall,
+    readonly opCall: OpCall,
     readonly fact: Fact,
     readonly slot = 0,
   ) {
-    step.outputs[slot] = this;
-    this.inputs = [...step.inputs.filter((input) => input !== undefined), ...step.captures];
+    opCall.outputs[slot] = this;
+    this.inputs = [...opCall.inputs.filter((input) => input !== undefined), ...opCall.captures];
     this.topologicalRank = this.inputs.reduce((rank, input) => Math.max(rank, input.topologicalRank + 1), 0);
   }
 
   get name(): string {
-    return this.step.outputNames[this.slot] ?? this.step.name;
+    return this.opCall.outputNames[this.slot] ?? this.opCall.name;
   }
 
   /** Whether it is a placeholder, a constant or a variable. */
   get isSource(): boolean {
-    return isStructural(this.step.op);
+    return isStructural(this.opCall.op);
   }
 
   /** Visits this value and its ancestors, each before its inputs are: once, or once for every path that leads to it. */
@@ -70,8 +70,8 @@ export abstract class Expression {
   abstract eval<Output extends Value = Tensor>(feed?: Feed, options?: CompileOptions): Promise<Output>;
 
   toString(): string {
-    const inputs = this.step.inputs.map((input) => input?.name ?? "_").join(", ");
-    const origin = this.isSource ? "" : ` = ${opName(this.step.op)}(${inputs})`;
+    const inputs = this.opCall.inputs.map((input) => input?.name ?? "_").join(", ");
+    const origin = this.isSource ? "" : ` = ${opName(this.opCall.op)}(${inputs})`;
     return printable(`${this.name}: ${Fact.format(this.fact)}${origin}`);
   }
 
@@ -91,5 +91,5 @@ export function requireExpression(given: Expression, role: string): Expression {
 export function ancestry(values: readonly Expression[]): Expression[] {
   const found = new Set(values);
   for (const value of found) for (const input of value.inputs) found.add(input);
-  return [...found].sort((a, b) => a.step.id - b.step.id || a.slot - b.slot);
+  return [...found].sort((a, b) => a.opCall.id - b.opCall.id || a.slot - b.slot);
 }

@@ -15,9 +15,10 @@ export class Feed {
 
   /** Gives a placeholder its contents, in place of any that it had. A tensor is not copied. */
   add(placeholder: Expression, contents: Literal): this {
-    const { name, step, fact } = requireExpression(placeholder, "what is fed");
+    const { name, opCall, fact } = requireExpression(placeholder, "what is fed");
     if (isVariable(placeholder)) throw new InputError(`${quote(name)} is a variable: assign it, do not feed it`);
-    if (!isStructural(step.op, "Input")) throw new InputError(`${quote(name)} is not a placeholder, so cannot be fed`);
+    if (!isStructural(opCall.op, "Input"))
+      throw new InputError(`${quote(name)} is not a placeholder, so cannot be fed`);
     const tensor = contents instanceof Tensor ? contents : tensorOf(contents, fact.dtype);
     requireFit(`the placeholder ${quote(name)}`, fact, Fact.tensor(tensor.dtype, tensor.shape));
     this.tensors.set(placeholder, tensor);

@@ -27,7 +27,7 @@ function entriesOf<T>(named: NamedValues<T>, role: string): [string, T][] {
   throw new InputError(`give the ${role} by name, in an object or a Map`);
 }
 
-const isPlaceholder = (value: Expression) => isStructural(value.step.op, "Input") && !(value instanceof Variable);
+const isPlaceholder = (value: Expression) => isStructural(value.opCall.op, "Input") && !(value instanceof Variable);
 
 /** A declaration fills in the type and rank. Its sizes were for the called model's own inputs, and are left out. */
 function outputType(name: string, fact: Fact, declared: DeclaredType | undefined): DeclaredType {

@@ -5,7 +5,7 @@ import { initializerOp, inputOp } from "../graph/op.ts";
 import type { DType } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { Weight } from "../tensor/weight.ts";
-import { EvaluableExpression, sourceStep } from "./apply.ts";
+import { EvaluableExpression, sourceCall } from "./apply.ts";
 import type { Expression } from "./expression.ts";
 import { type Literal, requireDType, requireFit, tensorOf } from "./literals.ts";
 
@@ -16,17 +16,17 @@ function requireName(name: string): string {
 
 /** A value that each evaluation is fed. A string in `shape` names a size that may vary. */
 export function placeholder(name: string, dtype: DType, shape: readonly (number | string)[]): Expression {
-  const step = sourceStep(inputOp(), requireName(name));
+  const opCall = sourceCall(inputOp(), requireName(name));
   const isSize = (size: number | string) =>
     typeof size === "string" ? size !== "" : Number.isSafeInteger(size) && size >= 0;
   if (!Array.isArray(shape) || !shape.every(isSize)) {
     throw new InputError(`the shape of ${quote(name)} must list whole numbers from 0, or names such as "batch"`);
   }
-  return new EvaluableExpression(step, Fact.tensor(requireDType(dtype), shape));
+  return new EvaluableExpression(opCall, Fact.tensor(requireDType(dtype), shape));
 }
 
 export const constantOf = (weight: Weight, name?: string): Expression =>
-  new EvaluableExpression(sourceStep(initializerOp({ weight }), name), Fact.constant(weight));
+  new EvaluableExpression(sourceCall(initializerOp({ weight }), name), Fact.constant(weight));
 
 /** A copy of a tensor, a number, or nested lists of numbers. Plain numbers are float32 unless `dtype` says otherwise. */
 export const constant = (contents: Literal, dtype?: DType): Expression =>
@@ -40,7 +40,7 @@ export class Variable extends EvaluableExpression {
   #contents: Tensor;
 
   constructor(name: string, contents: Tensor) {
-    super(sourceStep(inputOp(), name), Fact.tensor(contents.dtype, contents.shape));
+    super(sourceCall(inputOp(), name), Fact.tensor(contents.dtype, contents.shape));
     this.#contents = contents;
   }
 

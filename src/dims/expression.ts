@@ -4,6 +4,8 @@ import { format } from "./format.ts";
 
 export type Dim = number | Expression;
 
+export type Dims = readonly Dim[];
+
 /**
  * `input` is a size of a model input, `data` a size that depends on data, and `unknown` one that the analysis could not
  * work out. All three lie in [0, MAX_SIZE]. `value` is any integer.

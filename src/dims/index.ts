@@ -4,7 +4,7 @@ export { bounds, knownAtMost, knownDifferent } from "./bounds.ts";
 export { broadcast, clamp, isEqual, isLess, max, min, select } from "./choice.ts";
 export { ceilDiv, floorDiv, mod, truncDiv } from "./division.ts";
 export { evaluate } from "./evaluate.ts";
-export type { Atom, Dim, DimOperation, DimSymbol, SymbolKind, Term } from "./expression.ts";
+export type { Atom, Dim, DimOperation, DimSymbol, Dims, SymbolKind, Term } from "./expression.ts";
 export {
   asAtom,
   asSymbol,

@@ -23,7 +23,7 @@ export class BackwardBuilder extends Builder implements Backward {
   readonly copies: Node[] = [];
   private readonly added: Node[] = [];
   /** For each dim, the first tensor that has it. */
-  private readonly holders = new Map<string, TensorAxis>();
+  private readonly axesByDim = new Map<string, TensorAxis>();
 
   constructor(model: Model, analysis: Analysis) {
     const prefix = `grad${model.nextId}`;
@@ -53,7 +53,8 @@ export class BackwardBuilder extends Builder implements Backward {
     const isKept = isStructural(node.op) || domain !== "";
     const target = isKept ? version : present(this.model.opsets.get(""));
     const op = isKept ? node.op : createOp({ ...node.op, version: target });
-    const [first, count] = [this.added.length, node.outputs.findLastIndex(({ name }) => name) + 1];
+    const first = this.added.length;
+    const count = node.outputs.findLastIndex(({ name }) => name) + 1;
     const outputs = restate(node, this, target, inputs) ?? this.add(op, inputs, count, captures);
     for (const twin of this.added.slice(first)) {
       this.copies.push(twin);
@@ -67,7 +68,7 @@ export class BackwardBuilder extends Builder implements Backward {
   }
 
   sizes(dims: readonly D.Dim[]): OutletId {
-    return writeSizes(this, dims, (dim) => this.holders.get(D.keyOf(dim)));
+    return writeSizes(this, dims, (dim) => this.axesByDim.get(D.keyOf(dim)));
   }
 
   reshape(x: OutletId, shape: readonly D.Dim[]): OutletId {
@@ -98,7 +99,8 @@ export class BackwardBuilder extends Builder implements Backward {
 
   /** Broadcasts `x` to the shape of `like`, whose dims it then has. */
   shapedLike(x: OutletId, like: OutletId): OutletId {
-    const [from, to] = [this.fact(x).shape, this.fact(like).shape];
+    const from = this.fact(x).shape;
+    const to = this.fact(like).shape;
     if (from && to && D.sameDims(from, to)) return x;
     const expanded = this.op("Expand", [x, this.op("Shape", [like])]);
     return to ? this.reshape(expanded, to) : expanded;
@@ -112,7 +114,7 @@ export class BackwardBuilder extends Builder implements Backward {
     for (const { id, name, fact } of node.outputs) {
       if (name === undefined || fact.kind !== "tensor") continue;
       for (const [axis, key] of (fact.shape ?? []).map(D.keyOf).entries()) {
-        if (!this.holders.has(key)) this.holders.set(key, [id, axis]);
+        if (!this.axesByDim.has(key)) this.axesByDim.set(key, [id, axis]);
       }
     }
   }

@@ -4,10 +4,9 @@ import type { OutletId } from "../graph/ids.ts";
 import type { Composer } from "../ops/definition.ts";
 import { castTo } from "../ops/elementwise/operands.ts";
 import { isFloat } from "../tensor/dtype.ts";
+import type { Formula } from "../tensor/formula.ts";
 import * as F from "../tensor/formula.ts";
 import { Tensor } from "../tensor/tensor.ts";
-
-type Formula = F.Formula;
 
 /** `undefined` is a change that is 0 everywhere. */
 type Differential = Formula | undefined;

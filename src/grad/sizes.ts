@@ -1,12 +1,15 @@
-/** Computes dims at run time, from the shapes of tensors. */
+/**
+ * Computes dims at run time, from the shapes of tensors. A gradient must get every size, so this writes each operation in
+ * a form that holds for all values. The optimiser's `passes/shapes/planner.ts` searches for the cheapest form instead, and
+ * may find none.
+ */
 import * as D from "../dims/index.ts";
 import type { OutletId } from "../graph/ids.ts";
 import { known } from "../ops/context.ts";
 import type { Composer } from "../ops/definition.ts";
 import { Tensor } from "../tensor/tensor.ts";
 
-/** A tensor, and its axis that has some size. */
-export type TensorAxis = readonly [OutletId, number];
+export type TensorAxis = readonly [tensor: OutletId, axis: number];
 
 type EmitOperation = (graph: Composer, a: OutletId, b: OutletId) => OutletId;
 
@@ -23,13 +26,15 @@ const OPERATIONS: Record<Exclude<D.Atom["kind"], "symbol">, EmitOperation> = {
 export function writeSizes(
   graph: Composer,
   dims: readonly D.Dim[],
-  holderOf: (dim: D.Dim) => TensorAxis | undefined,
+  axisWithSize: (dim: D.Dim) => TensorAxis | undefined,
 ): OutletId {
   const constant = (values: readonly number[]) => graph.constant(Tensor.from(values, [values.length], "int64"));
   const fold = (type: string, values: OutletId[]) => values.reduce((a, b) => graph.op(type, [a, b]));
   const read = (dim: D.Dim) => {
-    const holder = holderOf(dim);
-    return holder && graph.op("Shape", [holder[0]], { start: holder[1], end: holder[1] + 1 });
+    const found = axisWithSize(dim);
+    if (!found) return undefined;
+    const [tensor, axis] = found;
+    return graph.op("Shape", [tensor], { start: axis, end: axis + 1 });
   };
   const ofAtom = (atom: D.Atom): OutletId =>
     read(D.ofAtom(atom)) ??

@@ -2,13 +2,14 @@
  * A fork is an If whose condition follows from the inputs' sizes or switches. Each combination of branches is a variant
  * of its own.
  */
+
+import type { FactOf } from "../analysis/analysis.ts";
 import { Analysis } from "../analysis/index.ts";
 import { inputFacts } from "../analysis/inputs.ts";
 import { contextOf } from "../analysis/node-context.ts";
 import type { CheckedPremises } from "../analysis/premises.ts";
 import type * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
-import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp } from "../graph/op.ts";
@@ -18,8 +19,6 @@ export interface Fork {
   readonly node: Node;
   readonly condition: D.Dim;
 }
-
-type FactOf = (outlet: OutletId) => Fact;
 
 /** The keys of the symbols that a run's inputs give values to. */
 export const inputSymbols = (model: Model): Set<string> =>

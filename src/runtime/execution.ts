@@ -57,7 +57,7 @@ interface SegmentState {
   readonly batches: readonly Batch[];
   /** The sizes that this segment and those before it bind. */
   readonly deciding: readonly SymbolSource[];
-  readonly recent: BoundedCache<BoundSegment>;
+  readonly bindings: BoundedCache<BoundSegment>;
 }
 
 function batchesOf({ calls }: Segment<DeviceCall>, expiring: ReadonlyMap<HostCall, readonly ValueId[]>): Batch[] {
@@ -76,13 +76,13 @@ export class Execution {
   private readonly segments: readonly SegmentState[];
   /** For each output, whether it is a new copy from the device, which the caller can have as it is. */
   private readonly isUnshared: readonly boolean[];
-  /** The host values of the run in hand. */
+  /** The host values of the current run. */
   private values: (Value | undefined)[] = [];
   private bound?: BoundSegment;
 
   constructor(
     readonly program: Program,
-    private readonly host: ExecutionContext,
+    private readonly context: ExecutionContext,
   ) {
     const { outline } = program;
     const expiring = expiringValues(outline);
@@ -90,7 +90,7 @@ export class Execution {
       segment,
       batches: batchesOf(segment, expiring),
       deciding: outline.segments.slice(0, index + 1).flatMap(({ binds }) => binds),
-      recent: new BoundedCache(),
+      bindings: new BoundedCache(),
     }));
     const hostCalls = callsOf(outline).filter(isHostCall);
     const downloads = new Set(hostCalls.flatMap((call) => (call.kind === "download" ? call.value : [])));
@@ -146,14 +146,14 @@ export class Execution {
 
   private bind(index: number): void {
     const state = this.segments[index];
-    let entry = state.recent.start();
+    let entry = state.bindings.start();
     for (const source of state.deciding) entry = entry.after(this.sizeAt(source));
     this.bound = entry.value ?? this.checkSizes(state, entry);
     this.program.bind(index, this.bound.sizes);
   }
 
-  private checkSizes({ segment, deciding, recent }: SegmentState, entry: CacheEntry<BoundSegment>): BoundSegment {
-    recent.countMiss();
+  private checkSizes({ segment, deciding, bindings }: SegmentState, entry: CacheEntry<BoundSegment>): BoundSegment {
+    bindings.countMiss();
     const keyOf = ({ symbol }: SymbolSource) => present(D.asSymbol(symbol)).key;
     const sizes = new Sizes(new Map(deciding.map((source) => [keyOf(source), this.sizeAt(source)])));
     sizes.check(segment.guards);
@@ -163,7 +163,7 @@ export class Execution {
 
   /** Returns a promise only if the work goes on after it returns. */
   private runBatch(batch: Batch): Awaitable<void> {
-    const { watcher } = this.host;
+    const { watcher } = this.context;
     if (!batch.call) return this.program.run(batch.first, batch.end, watcher);
     watcher?.begin();
     const results = this.resultsOf(batch, batch.call);
@@ -183,7 +183,7 @@ export class Execution {
       for (let slot = 0; slot < done.outputs.length; slot++) values[done.outputs[slot]] = outputs[slot];
     } else if (results) values[done.value] = results as Tensor;
     for (const value of expiring) values[value] = undefined;
-    this.host.watcher?.end(done, 0);
+    this.context.watcher?.end(done, 0);
   }
 
   private resultsOf(batch: Batch, call: HostCall): Awaitable<Tensor | InputValues | undefined> {
@@ -201,7 +201,7 @@ export class Execution {
   }
 
   private runNode(batch: Batch, call: NodeCall): Awaitable<InputValues> {
-    batch.runNode ??= present(this.host.runnerOf?.(call));
+    batch.runNode ??= present(this.context.runnerOf?.(call));
     return batch.runNode(call.inputs.map((value) => (value === undefined ? undefined : this.values[value])));
   }
 

@@ -18,7 +18,7 @@ const copied = (inputs: InputValues) => inputs.map((value) => value && copyValue
 /** Where a run has to wait, its inputs are copied first, so the caller may reuse them as soon as `run` returns. */
 export class Runner {
   /** By the types and shapes of recent inputs, so that a run finds its program with one look-up. */
-  private readonly recent = new BoundedCache<Execution>();
+  private readonly byInputs = new BoundedCache<Execution>();
   private readonly executions = new WeakMap<Program, Execution>();
   /** Settles when the last run that has been asked for is over. It is absent while none is under way. */
   private queue?: Promise<unknown>;
@@ -47,7 +47,7 @@ export class Runner {
   }
 
   private runNow(inputs: InputValues): Awaitable<Value[]> {
-    let entry = this.recent.start();
+    let entry = this.byInputs.start();
     for (const value of inputs) {
       if (!(value instanceof Tensor)) entry = entry.after(value?.kind);
       else {
@@ -61,7 +61,7 @@ export class Runner {
   }
 
   private findAndRun(entry: CacheEntry<Execution>, given: InputValues): Awaitable<Value[]> {
-    this.recent.countMiss();
+    this.byInputs.countMiss();
     const found = this.programs.programFor(given);
     const inputs = found instanceof Promise ? copied(given) : given;
     return andThen(found, (program) => {

@@ -197,7 +197,7 @@ export function encode<N extends MessageName>(type: N, message: Proto<N>): Bytes
 }
 
 /** Each message's fields that may hold a tensor. */
-const HOLDERS = Object.fromEntries(
+const TENSOR_FIELDS = Object.fromEntries(
   Object.entries(FIELDS).map(([message, fields]) => [
     message,
     [...fields.values()].filter(({ type }) => isMessage(type) && type !== "ValueInfo" && type !== "Entry"),
@@ -207,7 +207,7 @@ const HOLDERS = Object.fromEntries(
 /** Every tensor in a message, at any depth. */
 export function tensorsIn(type: Field["type"], message: object, found: Proto<"Tensor">[] = []): Proto<"Tensor">[] {
   if (type === "Tensor") found.push(message);
-  HOLDERS[type].forEach(({ name, type: item, rule }) => {
+  TENSOR_FIELDS[type].forEach(({ name, type: item, rule }) => {
     const value = (message as DecodedFields)[name];
     if (value === undefined) return;
     if (!rule) tensorsIn(item, value as object, found);

@@ -4,10 +4,8 @@ import { dependsOnData } from "../../graph/fact.ts";
 import { ifDetermined, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 
-type Dims = readonly D.Dim[];
-
 /** A dim that is 0 wherever a Reshape without `allowzero` fails for its count of elements, and otherwise 1. */
-function succeeds(input: Dims, entries: Dims): D.Dim {
+function succeeds(input: D.Dims, entries: D.Dims): D.Dim {
   const sizes = entries.map((entry, axis) =>
     entry === -1 ? 1 : D.select(D.isEqual(entry, 0), input[axis] ?? 0, entry),
   );
@@ -19,7 +17,7 @@ function succeeds(input: Dims, entries: Dims): D.Dim {
  * Whether a computed entry is the size of its axis. One that comes to 0 copies the input's size, as a written 0 does.
  * That does no harm where the input's size is then 0 too, or where the Reshape then fails.
  */
-function neverCopies(op: OpContext, input: Dims | undefined, entries: Dims, axis: number): boolean {
+function neverCopies(op: OpContext, input: D.Dims | undefined, entries: D.Dims, axis: number): boolean {
   const entry = entries[axis];
   const complaint = () => `entry ${axis} of the computed target is 0, where the input's size is not`;
   if (!input) return op.assumeAtMost(1, entry, complaint);
@@ -35,7 +33,7 @@ function neverCopies(op: OpContext, input: Dims | undefined, entries: Dims, axis
 }
 
 /** The size of an axis whose entry is computed. `entries` has the input's size in place of each written 0. */
-function computedSize(op: OpContext, input: Dims | undefined, entries: Dims, axis: number): D.Dim {
+function computedSize(op: OpContext, input: D.Dims | undefined, entries: D.Dims, axis: number): D.Dim {
   const entry = entries[axis];
   if (dependsOnData(entry)) return D.fresh("data");
   // An entry that comes to -1 takes the size that is left, unless another does so already.

@@ -8,15 +8,13 @@ import type { Backward, Flow, Gradients } from "../definition.ts";
 import { castTo, positionsBelow } from "../elementwise/operands.ts";
 import { poolWindowOf, type Window } from "./geometry.ts";
 
-type Dims = readonly D.Dim[];
-
 /** Each costs a few nodes. */
 const MAX_SUMS = 25;
 
 const spatialAxes = ({ kernel }: Window) => kernel.map((_, i) => i + 2);
 
 /** How far the last window reaches beyond an image of these sizes. It is negative where entries go unread. */
-const overhangs = ({ kernel, strides, dilations, padsBefore, output }: Window, sizes: Dims) =>
+const overhangs = ({ kernel, strides, dilations, padsBefore, output }: Window, sizes: D.Dims) =>
   output.map((count, i) => {
     const end = D.add(D.mul(D.sub(count, 1), strides[i]), (kernel[i] - 1) * dilations[i] + 1);
     return D.sub(end, D.add(padsBefore[i], sizes[i]));
@@ -49,11 +47,18 @@ function unfolded(g: Backward, image: OutletId, window: Window, fill?: number): 
 }
 
 /** Adds each window's value, weighted, to its taps in an image of these sizes. */
-function spread(g: Backward, values: OutletId, weight: OutletId, group: number, window: Window, sizes: Dims): OutletId {
+function spread(
+  g: Backward,
+  values: OutletId,
+  weight: OutletId,
+  group: number,
+  window: Window,
+  sizes: D.Dims,
+): OutletId {
   const { strides, dilations, padsBefore } = window;
   const transposed = (output_padding: number[], pads?: number[]) =>
     g.op("ConvTranspose", [values, weight], { group, strides, dilations, pads, output_padding });
-  const after: Dims = overhangs(window, sizes);
+  const after: D.Dims = overhangs(window, sizes);
   if (padsBefore.some((pad) => !D.knownAtMost(0, pad))) {
     // The first entries go unread, and get zeros.
     const pads = [0, 0, ...padsBefore, 0, 0, ...after].map(D.neg);
@@ -132,7 +137,7 @@ export function convTransposeGradient(op: OpContext, g: Backward, flow: Flow, tr
   ];
 }
 
-const ones = (op: OpContext, g: Backward, shape: Dims) =>
+const ones = (op: OpContext, g: Backward, shape: D.Dims) =>
   g.op("Expand", [Tensor.scalar(1, op.dtype(0)), g.sizes(shape)]);
 
 /** Adds each window's value to all its taps. */
