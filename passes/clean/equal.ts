@@ -3,12 +3,10 @@ import { Node } from "../../src/graph/node.ts";
 import { type Attribute, isOp, isStructural, type Op, opName, storedValue } from "../../src/graph/op.ts";
 import { signatureOf } from "../../src/ops/registry.ts";
 import type { AttributeDefault } from "../../src/ops/signature.ts";
+import { commutativityOf } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { fingerprint } from "./fingerprint.ts";
-
-/** Min and Max are not here: of 0 and -0, they may give whichever comes first. */
-const COMMUTATIVE = ["Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"];
 
 function isDefault({ kind, value }: Attribute, fallback: AttributeDefault | undefined): boolean {
   if (fallback === undefined) return false;
@@ -31,7 +29,7 @@ function canonical(node: Node, patch: Rewriter): Node {
   if (isStructural(node.op)) return node;
   const given = node.inputs.slice(0, node.inputs.findLastIndex(Boolean) + 1);
   const inputs = given.map((source) => source && patch.source(source));
-  if (isOp(node.op, ...COMMUTATIVE)) inputs.sort(byId);
+  if (commutativityOf(node.op) === "exactly") inputs.sort(byId);
   const names = node.outputs.map(({ name }) => name);
   return Object.assign(new Node(node.id, node.name, withoutDefaults(node.op), names), { inputs });
 }

@@ -3,7 +3,8 @@ import { Fact } from "../../src/graph/fact.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Model } from "../../src/graph/model.ts";
 import type { Node } from "../../src/graph/node.ts";
-import { isOp, isStructural } from "../../src/graph/op.ts";
+import { isStructural } from "../../src/graph/op.ts";
+import { isSafeToSpeculate } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
@@ -61,9 +62,6 @@ export const pruneLoop = rule({
   },
 });
 
-/** Ops that take every tensor of a rank that analysis has accepted, and whose result is no larger. */
-const NEVER_FAIL = ["Shape", "Size", "Transpose", "Unsqueeze", "Flatten", "Neg", "Not", "Abs"];
-
 function surelyRuns(node: Node, patch: Rewriter): boolean {
   const isOpenGate = (gate: OutletId | undefined) => {
     if (!gate) return true;
@@ -89,7 +87,7 @@ export const hoistInvariants = rule({
       inner.sources().every((source) => isOuter(body, source)) &&
       // A captured output would cost an Identity.
       !inner.outputs.some(({ id }) => body.isOutput(id)) &&
-      (runs || (isOp(inner.op, ...NEVER_FAIL) && inner.outputs[0].fact.shape !== undefined));
+      (runs || (isSafeToSpeculate(inner.op) && inner.outputs[0].fact.shape !== undefined));
     const body = analysedBody(node, "body", patch);
     if (!body.order().some((inner) => canMove(body, inner))) return;
     const draft = new Draft(node, ["body"], patch);

@@ -2,10 +2,11 @@
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { known } from "../../src/ops/context.ts";
+import { isDequantiser } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import type { Weight } from "../../src/tensor/weight.ts";
 import { storedAt } from "./affine.ts";
-import { bytesOf, growsFile, isDequantiser } from "./growth.ts";
+import { bytesOf, growsFile } from "./growth.ts";
 import { computeOutputs } from "./recipes.ts";
 
 const MAX_LENGTH = 8;
@@ -18,7 +19,7 @@ function nextStep(patch: Rewriter, node: Node): Node | undefined {
   if (node.outputs.length > 1 || !patch.isReadOnce(node.output())) return undefined;
   if (bytesOf([node.outputs[0].fact]) > MAX_PASSING) return undefined;
   const next = patch.node(node.outputs[0].successors[0].node);
-  if (next.outputs.length > 1 || !next.op.deterministic || next.unsupported !== undefined || isDequantiser(next))
+  if (next.outputs.length > 1 || !next.op.deterministic || next.unsupported !== undefined || isDequantiser(next.op))
     return;
   return next.sources().every((source) => source === node.output() || storedAt(patch, source)) ? next : undefined;
 }

@@ -4,11 +4,12 @@ import type { Node } from "../../src/graph/node.ts";
 import { initializerOp, isOp, isStructural, opName } from "../../src/graph/op.ts";
 import { known } from "../../src/ops/context.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
+import { isDequantiser } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { type Rule, rule } from "../../src/rewrite/rule.ts";
 import { isFloat } from "../../src/tensor/dtype.ts";
 import { foldChain } from "./chains.ts";
-import { bytesOf, growsFile, isDequantiser, isStreamed, SMALL } from "./growth.ts";
+import { bytesOf, growsFile, isStreamed, SMALL } from "./growth.ts";
 import { computeOutputs } from "./recipes.ts";
 
 /** With neither option, folding suits a file: it never makes that grow much, and keeps weights quantised. */
@@ -26,7 +27,7 @@ function dequantises(node: Node, patch: Rewriter): boolean {
   const found = patch.shared(dequantisedNodes);
   const follows = node.sources().some((source) => found.has(source.node));
   const givesFloats = node.outputs.some(({ fact }) => fact.dtype && isFloat(fact.dtype));
-  if (!isDequantiser(node) && !(follows && givesFloats)) return false;
+  if (!isDequantiser(node.op) && !(follows && givesFloats)) return false;
   found.add(node.id);
   return true;
 }

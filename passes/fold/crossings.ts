@@ -1,26 +1,24 @@
 /** The ops that an affine map can cross: f(map(x)) = map'(f(x)). */
 import * as D from "../../src/dims/index.ts";
 import type { Node } from "../../src/graph/node.ts";
-import { isOp } from "../../src/graph/op.ts";
+import { isOp, type Op } from "../../src/graph/op.ts";
 import { permOf } from "../../src/ops/layout/views.ts";
+import { isReshape, neverRounds } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { type Affine, affine, at, shifts, shrinksFar } from "./affine.ts";
-
-const RESHAPES = ["Reshape", "Flatten", "Squeeze", "Unsqueeze"];
 
 /** f(s·x) = s·f(x) for s > 0, element by element. */
 const RECTIFIERS = ["Relu", "LeakyRelu", "PRelu"];
 
 const POOLS = ["MaxPool", "GlobalMaxPool", "AveragePool", "GlobalAveragePool"];
 
-/** These give one of their input's elements, or 0. */
-const SELECTORS = ["Relu", "MaxPool", "GlobalMaxPool"];
-
 /** These move each element of their input to another place, across the channels. */
 const SHUFFLES = ["DepthToSpace", "SpaceToDepth"];
 
-export const CROSSED_OPS = ["Transpose", ...RESHAPES, ...SHUFFLES, ...RECTIFIERS, ...POOLS];
+/** Whether `cross` knows an op. */
+export const mayBeCrossed = (op: Op): boolean =>
+  isReshape(op) || isOp(op, "Transpose", ...SHUFFLES, ...RECTIFIERS, ...POOLS);
 
 /** The same map of the same elements under another shape, if one axis of that decides the channel. */
 function reshaped(map: Affine, from: readonly D.Dim[], to: readonly D.Dim[]): Affine | undefined {
@@ -48,7 +46,7 @@ export function cross(patch: Rewriter, node: Node, map: Affine, direction: "up" 
     const perm = permOf(patch.read(node));
     return { ...map, axis: direction === "up" ? perm[map.axis] : perm.indexOf(map.axis) };
   }
-  if (isOp(node.op, ...RESHAPES)) {
+  if (isReshape(node.op)) {
     const [input, output] = [node.input(), node.output()].map((outlet) => patch.shape(outlet));
     return direction === "up" ? reshaped(map, output, input) : reshaped(map, input, output);
   }
@@ -58,6 +56,6 @@ export function cross(patch: Rewriter, node: Node, map: Affine, direction: "up" 
   const dtype = patch.dtype(node.output());
   const mayOverflow =
     direction === "up" ? dtype === "float16" && map.scale.some((value) => value > 1) : shrinksFar(map, dtype);
-  if (mayOverflow && !isOp(node.op, ...SELECTORS)) return undefined;
+  if (mayOverflow && !neverRounds(node.op)) return undefined;
   return isOp(node.op, ...RECTIFIERS) || (isOp(node.op, ...POOLS) && (map.axis ?? 1) === 1) ? map : undefined;
 }

@@ -5,7 +5,7 @@ import type { Fact } from "../../src/graph/fact.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Model } from "../../src/graph/model.ts";
 import type { Node } from "../../src/graph/node.ts";
-import { isOp, isStructural, opName } from "../../src/graph/op.ts";
+import { isOp, isStructural } from "../../src/graph/op.ts";
 import { MAX_FOLDED_BYTES } from "../../src/limits.ts";
 import { byteLengthOf } from "../../src/tensor/dtype.ts";
 import { sizeOf } from "../../src/tensor/shape.ts";
@@ -61,10 +61,6 @@ export function growsFile(model: Model, nodes: readonly Node[], results: readonl
     sum([...new Set(node.inputs)].map((input) => (input ? shareOf(model, input, node) : 0)));
   return growth > 0 && growth > sum(nodes.map(freedBy));
 }
-
-const DEQUANTISERS = ["DequantizeLinear", "com.microsoft.DequantizeLinear", "com.microsoft.GatherBlockQuantized"];
-
-export const isDequantiser = ({ op }: Node): boolean => DEQUANTISERS.includes(opName(op));
 
 /** Whether a weight is to be copied from its data file a piece at a time, and so cannot be rewritten. */
 export const isStreamed = (weight: Weight | undefined): boolean =>

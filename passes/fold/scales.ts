@@ -25,7 +25,7 @@ import {
   shrinksFar,
   zip,
 } from "./affine.ts";
-import { CROSSED_OPS, cross } from "./crossings.ts";
+import { cross, mayBeCrossed } from "./crossings.ts";
 import { LINEAR_OPS, layerAfter, layerThen, linearOf } from "./layers.ts";
 import { mayCompose, mayRoundShift } from "./shifts.ts";
 
@@ -119,7 +119,7 @@ function extract(patch: Rewriter, x: OutletId, scaleOnly: boolean, depth = 0): E
   const own = affineOf(node, patch);
   if (own && (FUSED_BY_RUNTIMES(x, new Match(patch)).length > 0 || !mayRoundShift(patch, own))) return undefined;
   if (own && !(scaleOnly && shifts(own.map))) return { rest: current(patch, own.x), map: own.map };
-  if (own ? scales(own.map) : !isOp(node.op, ...CROSSED_OPS)) return undefined;
+  if (own ? scales(own.map) : !mayBeCrossed(node.op)) return undefined;
   const inner = extract(patch, own?.x ?? node.input(), scaleOnly, depth + 1);
   if (!inner) return undefined;
   if (!own) {

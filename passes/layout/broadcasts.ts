@@ -3,6 +3,7 @@ import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
 import { concrete } from "../../src/ops/context.ts";
+import { broadcastsAllInputs } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { range, sizeOf } from "../../src/tensor/shape.ts";
@@ -33,16 +34,13 @@ function unbroadcast(patch: Rewriter, value: OutletId): OutletId | undefined {
   return addsOnes || isOp(maker.op, "Expand") ? maker.input() : undefined;
 }
 
-/** The first input of these sets the shape of the result. */
-export const ONE_WAY = ["PRelu", "Clip", "CastLike"];
-
 /** Whether a node broadcasts the operand in a slot, so that it could take `x`, of which that is a broadcast. */
 export function broadcastsAt(patch: Rewriter, node: Node, slot: number, x: OutletId): boolean {
   if (node.unsupported !== undefined) return false;
   if (isOp(node.op, "MatMul")) return D.sameDims(patch.shape(x).slice(-2), patch.shape(node.input(slot)).slice(-2));
   if (isOp(node.op, "Expand")) return slot === 0;
   // Max, Min, Sum and Mean broadcast from opset 8 on.
-  return isElementwise(node) && node.op.version >= 8 && !isOp(node.op, ...ONE_WAY);
+  return isElementwise(node) && node.op.version >= 8 && broadcastsAllInputs(node.op);
 }
 
 export const broadcastImplicitly = rule({

@@ -5,28 +5,14 @@ import { present } from "../../src/errors.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp, opName } from "../../src/graph/op.ts";
-import { definitionOf } from "../../src/ops/registry.ts";
+import { definitionOf, operatorsWhere } from "../../src/ops/registry.ts";
 import { fillValueOf } from "../../src/ops/source/constants.ts";
+import { broadcastsAllInputs, movesFirstInputOnly } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import type { DType } from "../../src/tensor/dtype.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
-import { ONE_WAY } from "../layout/broadcasts.ts";
 import { dimsTensor } from "./emit.ts";
-
-/** Ops whose elements all come from their first input. */
-const MOVERS = [
-  "Reshape",
-  "Flatten",
-  "Squeeze",
-  "Unsqueeze",
-  "Transpose",
-  "Expand",
-  "Tile",
-  "Slice",
-  "Split",
-  "Gather",
-];
 
 /** Those for which every runtime has ConstantOfShape. */
 const FILL_TYPES: readonly DType[] = ["float32", "float64", "float16", "int32", "int64", "bool"];
@@ -46,7 +32,7 @@ function repeatedValue(outlet: OutletId, patch: Rewriter): Tensor | undefined {
     }
     const node = present(patch.maker(source));
     if (isOp(node.op, "ConstantOfShape")) return fillValueOf(patch.read(node));
-    if (!isOp(node.op, ...MOVERS)) return undefined;
+    if (node.unsupported !== undefined || !movesFirstInputOnly(node.op)) return undefined;
     source = node.input();
   }
   return undefined;
@@ -61,10 +47,11 @@ export const reshapeFill = rule({
   name: "reshape-fill",
   equation: "layout(fill(s, c)) = fill(s′, c)",
   exact: true,
-  on: MOVERS.filter((type) => type !== "Split"),
+  on: operatorsWhere((op) => movesFirstInputOnly(op) && opName(op) !== "Identity"),
   rewrite(node, patch) {
     const inner = patch.producer(node, 0, "ConstantOfShape");
-    if (!inner || !patch.isReadOnce(inner.output()) || patch.fact(node.output()).values) return;
+    if (!inner || node.outputs.length > 1 || !patch.isReadOnce(inner.output()) || patch.fact(node.output()).values)
+      return;
     const near = [inner.input()];
     const budget = patch.isReadOnce(inner.input()) && !patch.constantAt(inner.input()) ? 1 : 0;
     const shape = dimsTensor(patch, patch.shape(node.output()), undefined, { near, budget });
@@ -102,7 +89,7 @@ export const narrowFill = rule({
       const result = filledResult(node, scalars, patch);
       if (result) return patch.replace(node, result);
     }
-    if (values[0] && isOp(node.op, ...ONE_WAY)) return;
+    if (values[0] && !broadcastsAllInputs(node.op)) return;
     const [result] = patch.copy(node, scalars);
     return D.sameDims(patch.shape(result), patch.shape(node.output())) ? patch.replace(node, result) : undefined;
   },

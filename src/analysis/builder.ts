@@ -7,9 +7,10 @@ import { captureSlot, initializerOp, isOp, isStructural, mapBodies, type Op } fr
 import { Patch } from "../graph/patch.ts";
 import { known } from "../ops/context.ts";
 import type { Composer, Parameter, Parameters, Term } from "../ops/definition.ts";
-import { definitionOf, onlyMoves, splitName } from "../ops/registry.ts";
+import { definitionOf, splitName } from "../ops/registry.ts";
 import { inputNamed, type Signature, slotAt } from "../ops/signature.ts";
 import { makeOp, signatureAt } from "../ops/spell.ts";
+import { onlyMoves } from "../ops/traits.ts";
 import { type DType, isDType } from "../tensor/dtype.ts";
 import { range } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";

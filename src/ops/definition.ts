@@ -110,6 +110,8 @@ export interface Definition {
   misleadsInference?(op: OpContext, output: readonly Dim[]): boolean;
   /** QuantizeLinear and DequantizeLinear: where they stand tells a runtime what to compute in integers. */
   readonly marksQuantisation?: boolean;
+  /** It turns quantised numbers into floats, so folding it would store a weight at several times its size. */
+  readonly dequantises?: boolean;
   /** How often the op runs each of its bodies. Undefined where data decides. */
   runs?(op: InferContext, body: Model): Dim | undefined;
   /** Arithmetic operations, a multiply-add being two. Elementwise ops and compositions need none. */

@@ -54,12 +54,6 @@ const oldForms = new Map(OLD_FORMS.map((form) => [form.type, form]));
 export const definitionOf = (op: OpIdentity): Definition | undefined =>
   op.isOldForm ? oldForms.get(op.type) : DEFINITIONS.get(opName(op));
 
-/** Whether an op only rearranges or selects elements, and computes none. */
-export function onlyMoves(op: OpIdentity): boolean {
-  const definition = definitionOf(op);
-  return Boolean(definition?.reshape ?? definition?.view ?? definition?.moves);
-}
-
 /** Whether ONNX's shape inference is known to misread a node, whose first output has this fact. */
 export const misleadsInference = (op: OpContext, { shape }: Fact): boolean =>
   (shape && ifDetermined(() => definitionOf(op.applied.op)?.misleadsInference?.(op, shape))) ?? false;

@@ -75,3 +75,6 @@ export function broadcastsAllInputs(op: OpIdentity): boolean {
   const definition = definitionOf(op);
   return definition?.formula !== undefined && definition.infer === undefined;
 }
+
+/** Whether the op turns quantised numbers into floats. */
+export const isDequantiser = (op: OpIdentity): boolean => definitionOf(op)?.dequantises === true;

@@ -14,6 +14,7 @@ import { bodiesOf, isStructural, opName, storedValue } from "../graph/op.ts";
 import { pruneCaptures } from "../graph/order.ts";
 import { Patch, type PatchEffect } from "../graph/patch.ts";
 import { isUndetermined } from "../ops/context.ts";
+import { isDefined } from "../ops/traits.ts";
 import { progress } from "../progress.ts";
 import { keepsSensitiveValues } from "./contract.ts";
 import { Rewriter, type Sweep } from "./rewriter.ts";
@@ -111,7 +112,7 @@ export class Driver {
         for (const touched of effect.sources) queue.add(touched);
         for (const reader of effect.rewired) queue.add(reader);
         for (const reader of effect.informed) stale.add(reader);
-      } else if (entersBodies && !node.op.deterministic && this.sweepBodies(sweep, node, rulesFor)) {
+      } else if (entersBodies && bodiesOf(node.op).length > 0 && this.sweepBodies(sweep, node, rulesFor)) {
         revisit(node);
       }
     }
@@ -236,10 +237,16 @@ function checkHeading(rule: Rule, vocabulary: Vocabulary): void {
   }
 }
 
+/**
+ * Whether a node is of a defined op, but has an attribute or a type that tgc does not support, so that its meaning is not
+ * sure. A node with a body does not count, as it may be unsupported only for what the body holds.
+ */
+const hasUnsupportedSettings = ({ op, unsupported }: Node): boolean =>
+  unsupported !== undefined && isDefined(op) && bodiesOf(op).length === 0;
+
 /** The rule's patch, nothing if it declines, or the error of a node that it staged and that contradicts its inputs. */
 function attempt(rule: Rule, node: Node, rewriter: Rewriter): Patch | InvalidModelError | undefined {
-  // The meaning of an op with an attribute that tgc does not support is not sure.
-  if (node.unsupported !== undefined && rule.on !== "any" && node.op.deterministic) return undefined;
+  if (rule.on !== "any" && hasUnsupportedSettings(node)) return undefined;
   try {
     const patch = rule.rewrite(node, rewriter);
     if (!patch || patch instanceof Patch) return patch;

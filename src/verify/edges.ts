@@ -1,9 +1,10 @@
 /** The values at which a model's arithmetic is fragile, as its own graph suggests them, and inputs that lead there. */
+
+import { movesInput } from "../ops/traits.ts";
 import { converterTo } from "../tensor/convert.ts";
 import { integerRange, isFloat, isInteger } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import { mapElements, Tensor } from "../tensor/tensor.ts";
-import { handsOn } from "./domains.ts";
 import type { Feeds } from "./inputs.ts";
 import { inputsOf, real } from "./inverse.ts";
 import { type Elementwise, elementwiseOf, type Steering, type Wish } from "./steering.ts";
@@ -120,7 +121,7 @@ export function edgesOf(steering: Steering, bits = 10): Edge[] {
     const wishes = () => [
       { tensor: result, values: new Float64Array(result.size).map(() => 2 * steering.random() - 1) },
     ];
-    const isMoved = !elementwise && handsOn(step.node, 0);
+    const isMoved = !elementwise && movesInput(step.node.op, 0);
     return isMoved
       ? edges
       : [...edges, { kind: "centre" as const, isExact: true, isFloat: true, size: result.size, wishes }];

@@ -3,13 +3,13 @@
  * That covers what no fixed tolerance can: cancellation, float16 inside a float32 model, a quantised step that flips.
  */
 import type { Node } from "../graph/node.ts";
-import { bodiesOf, isOp } from "../graph/op.ts";
+import { bodiesOf } from "../graph/op.ts";
 import { definitionOf } from "../ops/registry.ts";
+import { neverRounds } from "../ops/traits.ts";
 import type { DType } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import type { Gap } from "./compare.ts";
-import { handsOn } from "./domains.ts";
 import { generator } from "./inputs.ts";
 
 type Values = readonly (Value | undefined)[];
@@ -25,10 +25,7 @@ const NOISE: Partial<Record<DType, number>> = {
 /** A large tensor repeats its errors, which is quicker than drawing each. A prime period lines up with no axis. */
 const PERIOD = 4093;
 
-/** These pick values and never round, so that `x == max(x)` holds in any runtime. */
-const SELECTIONS = ["Abs", "Clip", "Max", "MaxPool", "Min", "Neg", "ReduceMax", "ReduceMin", "Relu", "TopK", "Where"];
-
-const rounds = (node: Node) => !handsOn(node, 0) && !isOp(node.op, ...SELECTIONS) && bodiesOf(node.op).length === 0;
+const rounds = (node: Node) => !neverRounds(node.op) && bodiesOf(node.op).length === 0;
 
 /** The errors of one noisy run. */
 export class Noise {

@@ -9,6 +9,7 @@ import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp, isStructural } from "../graph/op.ts";
+import { isComparison } from "../ops/traits.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
@@ -38,8 +39,6 @@ function passes({ node: { op }, inputs, results }: Step, slot: number): boolean 
   const kept = input.broadcastTo(result.shape).numbers();
   return some(result, (x, at) => x === kept[at]);
 }
-
-const isComparison = ({ op }: Node) => isOp(op, "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual");
 
 /** Whether analysis shows that no input can make this node run this body. */
 function isNeverEntered(graph: Model, node: Node, body: Model): boolean {
@@ -80,7 +79,7 @@ export class Reach {
     this.ran.add(node);
     if (!results.some(hasValues)) return;
     // A loop's counter may never come near its limit, so only a comparison of floats has to give both answers.
-    const isThreshold = isComparison(node) && isFloat((inputs[0] as Tensor).dtype);
+    const isThreshold = isComparison(node.op) && isFloat((inputs[0] as Tensor).dtype);
     const isShut = isThreshold && !this.sizeOnly.has(node) && !this.hasBothAnswers(step);
     for (const record of [this.open, this.everOpen]) if (!record.has(node)) record.set(node, new Set());
     const open = this.open.get(node) as Set<number>;
@@ -147,7 +146,7 @@ export class Reach {
         const slots = [...outline.sourcesOf(reader).entries()].filter(([, source]) => source?.node === node);
         const open = this.everOpen.get(reader);
         if (!open || slots.some(([slot]) => open.has(slot))) ahead.add(reader);
-        else if (isComparison(reader)) return `${reader} gives both answers`;
+        else if (isComparison(reader.op)) return `${reader} gives both answers`;
         else return `${reader} lets ${quote(node.outputs[0].name ?? node.label)} through`;
       }
       if (owner && readers.length === 0) ahead.add(owner);

@@ -10,6 +10,7 @@ import type { Node } from "../graph/node.ts";
 import { isOp } from "../graph/op.ts";
 import type { Interpreter } from "../interpreter/interpreter.ts";
 import { definitionOf } from "../ops/registry.ts";
+import { movesInput } from "../ops/traits.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { range, sameShape, sizeOf } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -17,7 +18,6 @@ import { Weight } from "../tensor/weight.ts";
 import { compareValues } from "./compare.ts";
 import { hasPlainShape } from "./dependence.ts";
 import type { ChangedAttribute, ChangedConstant, Difference } from "./differences.ts";
-import { handsOn } from "./domains.ts";
 import type { Aim } from "./edges.ts";
 import type { Step } from "./evaluator.ts";
 import type { Steering, Wish } from "./steering.ts";
@@ -57,7 +57,7 @@ function changedPlaces(a: ArrayLike<number>, b: ArrayLike<number>, areFloats: bo
 /** Whether an integer operand may cap a size that depends on data, as the most boxes to keep does. */
 function limitsData(graph: Model, node: Node, slot: number): boolean {
   const { fact } = node.outputs[0];
-  if (!handsOn(node, 0)) return !hasPlainShape(fact);
+  if (!movesInput(node.op, 0)) return !hasPlainShape(fact);
   if (!isOp(node.op, "Slice") || slot > 2) return false;
   const whole = graph.fact(node.input()).shape ?? [];
   return whole.some((dim, axis) => !hasPlainShape({ shape: [dim] }) && !D.equals(dim, fact.shape?.[axis] ?? dim));
@@ -69,7 +69,7 @@ function isSettingOperand(graph: Model, node: Node, { slot, before, after }: Cha
   if (definition?.flops || before.dtype !== after.dtype || before.size !== after.size) return false;
   if (before.size > 1 && !sameShape(before.shape, after.shape)) return false;
   const areFloats = isFloat(before.dtype);
-  if (!(areFloats || definition?.formula || handsOn(node, slot) || limitsData(graph, node, slot))) return false;
+  if (!(areFloats || definition?.formula || movesInput(node.op, slot) || limitsData(graph, node, slot))) return false;
   return before.dtype === "string" || changedPlaces(numbersIn(before), numbersIn(after), areFloats).length > 0;
 }
 

@@ -11,12 +11,12 @@ import { formulaOf } from "../ops/apply.ts";
 import { OpContext } from "../ops/context.ts";
 import { evaluateFormula } from "../ops/formula/evaluate.ts";
 import { definitionOf } from "../ops/registry.ts";
+import { movesInput } from "../ops/traits.ts";
 import { isFloat, isInteger } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import { type Shape, sameShape, sizeOf } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
-import { handsOn } from "./domains.ts";
 import type { Step } from "./evaluator.ts";
 import { solve } from "./inverse.ts";
 
@@ -203,7 +203,7 @@ export class Steering {
       if (isExact === undefined) return undefined;
       return { isExact, back: (values) => this.wishesFor(elementwise, formula, (x) => x, values, isExact) };
     }
-    const moved = [...inputs.keys()].filter((slot) => inputs[slot] instanceof Tensor && handsOn(node, slot));
+    const moved = [...inputs.keys()].filter((slot) => inputs[slot] instanceof Tensor && movesInput(node.op, slot));
     if (moved.length > 0) {
       if (!moved.some((slot) => this.canSteer(inputs[slot]))) return undefined;
       const isExact = moved.some((slot) => this.canSteer(inputs[slot], true));

@@ -178,6 +178,7 @@ export const blockQuantised = microsoft([
   },
   {
     type: "GatherBlockQuantized",
+    dequantises: true,
     ...signed(
       "data:Q indices:I scales:T zero_points:Q?",
       "output:T",

@@ -82,6 +82,7 @@ export const qlinearOps = microsoft([
   },
   {
     type: "DequantizeLinear",
+    dequantises: true,
     marksQuantisation: true,
     ...signed("x:Q x_scale:T x_zero_point:Q?", "y:T", { axis: ["int", 1] }, { Q: `${INTEGERS} int32` }),
     compose: (op, g, ...inputs) => [g.op("DequantizeLinear", inputs, { axis: op.int("axis") })],

@@ -81,6 +81,7 @@ export const quantisation: Definition[] = [
   },
   {
     type: "DequantizeLinear",
+    dequantises: true,
     marksQuantisation: true,
     sensitivity: "smooth",
     dtypes: (op) => [dequantisedType(op)],

@@ -191,8 +191,8 @@ const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definit
 const DEFINITIONS: Definition[] = [
   { ...folding("ReduceSum", SUM, (_, { dy }) => dy), arithmetic: "sum" },
   folding("ReduceProd", PRODUCT, byOtherFactors),
-  { ...folding("ReduceMax", MAX, toWinners), disputed: disputedExtreme },
-  { ...folding("ReduceMin", MIN, toWinners), disputed: disputedExtreme },
+  { ...folding("ReduceMax", MAX, toWinners), picks: true, disputed: disputedExtreme },
+  { ...folding("ReduceMin", MIN, toWinners), picks: true, disputed: disputedExtreme },
   {
     type: "ReduceMean",
     sensitivity: "smooth",
