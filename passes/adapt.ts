@@ -70,7 +70,7 @@ class PendingAdaptations {
     return this.facts.size + this.sizes.size === 0;
   }
 
-  /** Applies those that concern the model's present inputs. */
+  /** Applies the facts and sizes that concern the model's present inputs. */
   apply(model: Model): void {
     const current = inputFacts(model);
     for (const [index, { name, outlet }] of [...model.inputs.entries()]) {
@@ -120,7 +120,8 @@ export function changeInterface(model: Model, options: Adaptation): boolean {
   const isCut = options.inputs !== undefined || options.outputs !== undefined;
   if (statements.isEmpty && !isCut) return false;
   if (isCut) {
-    // What is said of the file's inputs shapes the facts at the cut. The rest is about the inputs that the cut makes.
+    // Facts and sizes for the file's own inputs are applied first, since they affect the facts at the cut. The rest are
+    // for the inputs that the cut makes.
     statements.apply(model);
     cut(model, options);
   }

@@ -13,7 +13,7 @@ interface Clamp {
   readonly high: number;
 }
 
-/** Of a Relu, a Clip, or a Min or Max with a constant. */
+/** Reads a Relu, a Clip, or a Min or Max with a constant, as a clamp. */
 export function boundsOf(node: Node, patch: Rewriter): Clamp | undefined {
   if (isOp(node.op, "Relu")) return { x: node.input(), low: 0, high: Infinity };
   if (isOp(node.op, "Clip")) {
@@ -23,7 +23,8 @@ export function boundsOf(node: Node, patch: Rewriter): Clamp | undefined {
   }
   if (!isOp(node.op, "Min", "Max") || node.inputs.length !== 2) return undefined;
   for (const slot of [0, 1]) {
-    const [x, bound] = [node.input(slot), scalarAt(patch, node.input(1 - slot))];
+    const x = node.input(slot);
+    const bound = scalarAt(patch, node.input(1 - slot));
     if (bound === undefined || patch.shape(x).length !== patch.shape(node.output()).length) continue;
     return isOp(node.op, "Min") ? { x, low: -Infinity, high: bound } : { x, low: bound, high: Infinity };
   }
@@ -39,7 +40,8 @@ export const mergeClamps = rule({
     const outer = patch.dtype(node.output()) === "float32" ? boundsOf(node, patch) : undefined;
     const inner = outer && patch.isReadOnce(outer.x) ? boundsOf(patch.node(outer.x.node), patch) : undefined;
     if (!outer || !inner) return;
-    const [min, max] = [Math.max(inner.low, outer.low), Math.min(inner.high, outer.high)];
+    const min = Math.max(inner.low, outer.low);
+    const max = Math.min(inner.high, outer.high);
     if (!(min < max)) return;
     const isRelu = Object.is(min, 0) && max === Infinity;
     return patch.replace(node, isRelu ? patch.op("Relu", [inner.x]) : patch.op("Clip", [inner.x], { min, max }));

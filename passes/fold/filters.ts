@@ -6,7 +6,7 @@ import { at, type Channels, leastNormal, times } from "./affine.ts";
 export interface Filter {
   readonly weight: Weight;
   readonly groups: number;
-  /** The side whose channels the rows are. The columns are the other's. */
+  /** Whether the rows are the input or the output channels. The columns are the other ones. */
   readonly rows: Side;
 }
 

@@ -1,4 +1,6 @@
-/** Computes a node on constants: later where that cannot fail, else at once where that is cheap. */
+/**
+ * Computes a node on constants. The work is deferred if it cannot fail, and is otherwise done at once if it is cheap.
+ */
 
 import { type Analysis, applicationOf, disputeOf } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
@@ -60,7 +62,7 @@ function workOf(model: Model, node: Node, analysis: Analysis): number {
     if (!parts.some((part) => isInteger(part.dtype) && ["div", "mod", "rem", "pow"].includes(part.op))) return 0;
   }
   const [inputCount, outputCount] = [op.facts(), outputs].map((facts) => facts.reduce((n, f) => n + countOf(f), 0));
-  // Ops whose sizes depend on data search or sort, which may compare each element with every other.
+  // An op whose output size depends on data has to search or sort, which may compare each element with every other.
   const isSized = node.outputs.every(({ name, fact }) => name === undefined || D.isStatic(known(fact.shape)));
   if (!isSized) return 1 + inputCount ** 2;
   return 1 + inputCount + outputCount + concrete([definition.flops?.(op, outputs) ?? 0])[0];

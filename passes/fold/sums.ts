@@ -1,4 +1,4 @@
-/** Parallel branches on one input, as RepVGG and its kin are trained, are one convolution. */
+/** Merges parallel convolutions of one input, as RepVGG has them for training, into one convolution. */
 import { isLearnedLayer } from "../../src/analysis/roundoff.ts";
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
@@ -39,7 +39,8 @@ function skipBranch(patch: Rewriter, outlet: OutletId, host: ConvBranch): ConvBr
   };
   if (x !== host.x || (map.axis ?? 1) !== 1 || !mayRoundShift(patch, { x, map })) return undefined;
   const { dtype, shape } = host.filter.weight;
-  const [[rows, columns], ones] = [shape, host.window.kernel.map(() => 1)];
+  const [rows, columns] = shape;
+  const ones = host.window.kernel.map(() => 1);
   if (rows !== patch.shape(x)[1]) return undefined;
   const weight = Weight.ofRecipe(dtype, [rows, columns, ...ones], () => {
     const diagonal = new Float64Array(rows * columns);
@@ -66,7 +67,8 @@ function placesIn(host: ConvBranch["window"], guest: ConvBranch["window"]): numb
 }
 
 function summed(host: Weight, guest: Weight, places: readonly number[]): Tensor {
-  const [sums, added] = [Float64Array.from(host.tensor().numbers()), guest.tensor().numbers()];
+  const sums = Float64Array.from(host.tensor().numbers());
+  const added = guest.tensor().numbers();
   const taps = sizeOf(host.shape.slice(2));
   for (let first = 0, i = 0; first < sums.length; first += taps) {
     for (const place of places) sums[first + place] += added[i++];
@@ -85,7 +87,8 @@ export const sumBranches = rule({
       const host = convBranch(patch, own);
       const guest = host && (skipBranch(patch, other, host) ?? convBranch(patch, other));
       if (!guest || guest.x !== host.x || guest.filter.groups !== host.filter.groups) continue;
-      const [conv, { weight }] = [patch.node(own.node), host.filter];
+      const conv = patch.node(own.node);
+      const { weight } = host.filter;
       const places = D.sameDims(patch.shape(own), patch.shape(other)) && placesIn(host.window, guest.window);
       if (!places || !isOwnWeight(patch, conv.input(1))) continue;
       // A filter such as [1, -1] gives exact differences, which the other branch's weights would spoil.

@@ -37,7 +37,7 @@ export interface Restatement {
   stage?(patch: Rewriter, inputs: NodeInputs): OutletId;
 }
 
-/** Gives nothing, or reads what is not known, where the op depends on what the frame changes. */
+/** Where the op depends on what the frame changes, this declines: it returns nothing, or `known` throws. */
 type Restate = (op: OpContext, frame: LayoutFrame) => Restatement | undefined;
 
 const moved = (frame: LayoutFrame, axis: number) => known(frame.axis(axis));
@@ -110,7 +110,8 @@ const RESTATEMENTS = new Map<string, Restate>([
   [
     "Gather",
     (op, frame) => {
-      const [axis, rank] = [indexedAxis(op), op.rank(1)];
+      const axis = indexedAxis(op);
+      const rank = op.rank(1);
       if (rank > 1 || (rank === 0 && frame.rank !== frame.newRank)) return undefined;
       return { parameters: { axis: moved(frame, axis) }, dropped: rank === 0 ? [axis] : [] };
     },
@@ -158,7 +159,7 @@ const RESTATEMENTS = new Map<string, Restate>([
   ],
 ]);
 
-/** Before opset 7, operands line up by an attribute. */
+/** Before opset 7, an attribute says how operands are broadcast. */
 export const isElementwise = ({ op }: Node): boolean =>
   op.domain === "" && op.version >= 7 && definitionOf(op)?.formula !== undefined;
 

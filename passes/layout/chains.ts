@@ -23,7 +23,7 @@ export const RESHAPES = operatorsWhere(isReshape);
 /** Whether `stepOf` may read an op. An Expand is a reshape where it only adds leading axes of size 1. */
 export const mayBeStep = (op: OpIdentity): boolean => isReshape(op) || ["Transpose", "Expand"].includes(opName(op));
 
-/** Longer chains shrink a part at a time. */
+/** The most ops that are read as one chain. A longer chain is shortened a part at a time. */
 const MAX_LENGTH = 8;
 
 /** A constant with other readers is copied in another layout only up to this many elements. */
@@ -88,7 +88,10 @@ export function shortened(patch: Rewriter, from: D.Dims, steps: readonly LayoutS
   return result;
 }
 
-/** The ways to do `steps` on `x`, each as short as can be, from the cheapest. Of two alike, the longer reach wins. */
+/**
+ * The ways to do `steps` on `x`, each as short as can be, cheapest first. At equal cost, the one that starts further
+ * back wins.
+ */
 export const plansFor = (patch: Rewriter, x: OutletId, steps: readonly LayoutStep[]): Chain[] =>
   chainsTo(patch, x, steps)
     .map(({ source, steps, freed }) => ({ source, steps: shortened(patch, patch.shape(source), steps), freed }))

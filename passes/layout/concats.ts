@@ -63,7 +63,8 @@ export const joinParts = rule({
     const axis = axisOf(patch, node);
     const runs: { inputs: OutletId[]; part?: AxisPart }[] = [];
     for (const input of node.sources()) {
-      const [run, part] = [runs.at(-1), partAlong(patch, input, axis)];
+      const run = runs.at(-1);
+      const part = partAlong(patch, input, axis);
       if (part && run?.part?.source === part.source && D.equals(endOf(run.part), part.start)) {
         run.part = { ...run.part, count: D.add(run.part.count, part.count) };
         run.inputs.push(input);
@@ -95,7 +96,9 @@ export const gatherParts = rule({
 
 /** A part of a Concat's result in terms of its inputs: several whole ones, or a part of one. */
 function fromInputs(patch: Rewriter, concat: Node, part: AxisPart): OutletId | undefined {
-  const [{ axis, start }, end, inputs] = [part, endOf(part), concat.sources()];
+  const { axis, start } = part;
+  const end = endOf(part);
+  const inputs = concat.sources();
   // An empty input may differ from the result on its other axes too.
   const across = (value: OutletId) => patch.shape(value).with(axis, 0);
   const agrees = (input: OutletId) =>

@@ -29,11 +29,13 @@ export const transposedFrame = (perm: readonly number[]): LayoutFrame => ({
 /** Regroups the axes between those that `from` and `to` share at both ends. The others may have any sizes. */
 export function reshapedFrame(from: D.Dims, to: D.Dims): LayoutFrame | undefined {
   const shared = Math.min(from.length, to.length);
-  let [head, tail] = [0, 0];
+  let head = 0;
+  let tail = 0;
   while (tail < shared && D.equals(from[from.length - 1 - tail], to[to.length - 1 - tail])) tail++;
   while (head + tail < shared && D.equals(from[head], to[head])) head++;
   const end = from.length - tail;
-  const [old, regrouped] = [from.slice(head, end), to.slice(head, to.length - tail)];
+  const old = from.slice(head, end);
+  const regrouped = to.slice(head, to.length - tail);
   if (!D.equals(D.product(old), D.product(regrouped))) return undefined;
   return {
     rank: from.length,

@@ -36,7 +36,7 @@ function flatCorner(patch: Rewriter, node: Node): Corner | undefined {
   return { source, extents: patch.shape(source).map((size) => (size === 1 ? 1 : known(grid.shift()))) };
 }
 
-/** What a block takes of an axis. */
+/** The range of an axis that a block covers. */
 type BlockSpan = Omit<AxisPart, "source">;
 
 /** The block of the leading axes that the indices stack(i, j) of a GatherND or ScatterND walk, in order. */
@@ -59,7 +59,8 @@ function stackedBlock(patch: Rewriter, node: Node): BlockSpan[] | undefined {
 
 /** gatherND(x, stack(i, j)) */
 function stackedCorner(patch: Rewriter, node: Node): Corner | undefined {
-  const [source, spans] = [node.input(), patch.read(node).flag("batch_dims") ? undefined : stackedBlock(patch, node)];
+  const source = node.input();
+  const spans = patch.read(node).flag("batch_dims") ? undefined : stackedBlock(patch, node);
   if (spans?.length !== patch.shape(source).length || spans.some(({ start }) => start !== 0)) return undefined;
   return { source, extents: spans.map(({ count }) => count) };
 }
@@ -92,7 +93,8 @@ function withBlock(
   block: OutletId,
 ): OutletId {
   if (!span) return block;
-  const [{ axis, start }, end] = [span, endOf(span)];
+  const { axis, start } = span;
+  const end = endOf(span);
   const take = (from: D.Dim, to: D.Dim) => known(sliced(patch, { source, axis, start: from, count: D.sub(to, from) }));
   const side = (from: D.Dim, to: D.Dim) => (D.equals(from, to) ? [] : [take(from, to)]);
   const middle = withBlock(patch, take(start, end), others, block);

@@ -22,7 +22,8 @@ export const isWhole = ({ axis, count, step }: SliceRange, shape: D.Dims): boole
 
 function rangeOf(patch: Rewriter, outlet: OutletId): Omit<AxisPart, "source"> | undefined {
   const node = patch.node(outlet.node);
-  const [op, shape] = [patch.read(node), patch.shape(node.input())];
+  const op = patch.read(node);
+  const shape = patch.shape(node.input());
   if (isOp(node.op, "Split")) {
     const { axis, sizes } = splitOf(op);
     return { axis, start: D.sum(sizes.slice(0, outlet.slot)), count: sizes[outlet.slot] };
@@ -31,7 +32,8 @@ function rangeOf(patch: Rewriter, outlet: OutletId): Omit<AxisPart, "source"> | 
     const ranges = sliceRanges(op).filter((range) => !isWhole(range, shape));
     return ranges.length === 1 && ranges[0].step === 1 ? ranges[0] : undefined;
   }
-  const [axis, indices] = [indexedAxis(op), Fact.valuesOf(op.fact(1))];
+  const axis = indexedAxis(op);
+  const indices = Fact.valuesOf(op.fact(1));
   const index = indices?.length === 1 && op.rank(1) < 2 ? indices[0] : undefined;
   if (typeof index !== "number") return undefined;
   return { axis, start: index < 0 ? D.add(shape[axis], index) : index, count: 1 };
@@ -49,14 +51,16 @@ export const endOf = ({ start, count }: Pick<AxisPart, "start" | "count">): D.Di
 /** Stages a part, if it is the whole source or its bounds are a fixed way from the ends of the axis. */
 export function sliced(patch: Rewriter, part: AxisPart): OutletId | undefined {
   const { source, axis, start } = part;
-  const [size, end] = [patch.shape(source)[axis], endOf(part)];
+  const size = patch.shape(source)[axis];
+  const end = endOf(part);
   if (start === 0 && D.equals(end, size)) return source;
   const bound = (position: D.Dim) => {
     const fromEnd = D.sub(position, size);
     if (typeof position === "number") return position;
     return typeof fromEnd === "number" ? (fromEnd < 0 ? fromEnd : D.MAX_SIZE) : undefined;
   };
-  const [first, last] = [bound(start), bound(end)];
+  const first = bound(start);
+  const last = bound(end);
   if (first === undefined || last === undefined) return undefined;
   return patch.op("Slice", [source], { starts: [first], ends: [last], axes: [axis] });
 }
@@ -69,6 +73,7 @@ const MAX_INDICES = 1024;
 
 /** Whether a Gather is a good way to reorder an axis. Symbolic sizes are taken to be large. */
 export function suitsGather(shape: D.Dims, axis: number): boolean {
-  const [size, run] = [shape[axis], D.product(shape.slice(axis + 1))];
+  const size = shape[axis];
+  const run = D.product(shape.slice(axis + 1));
   return typeof size === "number" && size <= MAX_INDICES && (typeof run !== "number" || run >= MIN_RUN);
 }

@@ -31,9 +31,11 @@ function soleValue(patch: Rewriter, outlet: OutletId): D.Dim | undefined {
 
 function constantRamp(weight: Weight): Ramp | undefined {
   if (weight.size === 0 || weight.size > MAX_SCANNED) return undefined;
-  const [values, sizes] = [weight.tensor().numbers(), weight.shape.filter((size) => size !== 1)];
+  const values = weight.tensor().numbers();
+  const sizes = weight.shape.filter((size) => size !== 1);
   const strides = sizes.map((_, axis) => sizeOf(sizes.slice(axis + 1)));
-  const [start, slopes] = [values[0], strides.map((stride) => values[stride] - values[0])];
+  const start = values[0];
+  const slopes = strides.map((stride) => values[stride] - values[0]);
   const expected = (at: number) =>
     slopes.reduce((sum, slope, axis) => sum + slope * (Math.floor(at / strides[axis]) % sizes[axis]), start);
   const isEven = values.every((value, at) => Number.isSafeInteger(value) && value === expected(at));
@@ -42,7 +44,8 @@ function constantRamp(weight: Weight): Ramp | undefined {
 
 /** An operand's ramp, over the axes of the node's result. */
 function broadcastRamp(patch: Rewriter, node: Node, slot: number, depth: number): Ramp {
-  const [own, shape] = [patch.shape(node.input(slot)), patch.shape(node.output())];
+  const own = patch.shape(node.input(slot));
+  const shape = patch.shape(node.output());
   const ramp = known(rampOf(patch, node.input(slot), depth + 1));
   const waiting = [...ramp.slopes];
   const slopes = shape.flatMap((dim, axis) => {
@@ -56,7 +59,9 @@ function broadcastRamp(patch: Rewriter, node: Node, slot: number, depth: number)
 /** Undefined unless the value is an int64 tensor that follows from sizes, and rises evenly along each axis. */
 export function rampOf(patch: Rewriter, value: OutletId, depth = 0): Ramp | undefined {
   if (depth > MAX_DEPTH || patch.dtype(value) !== "int64") return undefined;
-  const [node, axes, weight] = [patch.node(value.node), withoutOnes(patch.shape(value)), patch.constantAt(value)];
+  const node = patch.node(value.node);
+  const axes = withoutOnes(patch.shape(value));
+  const weight = patch.constantAt(value);
   const line = (start: D.Dim, step: D.Dim) => ({ start, slopes: axes.map(() => step) });
   const fill = fillOf(patch, value);
   if (fill !== undefined) return Number.isSafeInteger(fill) ? line(fill, 0) : undefined;
@@ -68,7 +73,8 @@ export function rampOf(patch: Rewriter, value: OutletId, depth = 0): Ramp | unde
     return keepsAxes ? rampOf(patch, node.input(), depth + 1) : undefined;
   }
   if (isOp(node.op, "Slice") && patch.shape(value).length === 1) {
-    const [part, whole] = [known(sliceRanges(patch.read(node))[0]), known(rampOf(patch, node.input(), depth + 1))];
+    const part = known(sliceRanges(patch.read(node))[0]);
+    const whole = known(rampOf(patch, node.input(), depth + 1));
     const slope = whole.slopes[0] ?? 0;
     if ([part.start, part.step].some(dependsOnData)) return undefined;
     return line(D.add(whole.start, D.mul(slope, part.start)), D.mul(slope, part.step));

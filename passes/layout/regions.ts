@@ -48,7 +48,8 @@ function grow(patch: Rewriter, seed: OutletId, frame: LayoutFrame, reach: Growth
       if (region.has(node) || Math.max(region.size, node.inputs.length, node.outputs.length) >= MAX_NODES) continue;
       const restatement = restatementOf(patch, node, frame);
       if (!restatement) continue;
-      const [operands, results] = [operandsOf(node, restatement), node.outputs.map(({ id }) => id)];
+      const operands = operandsOf(node, restatement);
+      const results = node.outputs.map(({ id }) => id);
       const edges = restatement.dropped?.length ? operands : [...operands, ...results];
       if (!edges.includes(value) || !edges.every(fits)) continue;
       region.set(node, restatement);
@@ -58,7 +59,7 @@ function grow(patch: Rewriter, seed: OutletId, frame: LayoutFrame, reach: Growth
   return region;
 }
 
-/** What a layout op saves by going. A computed target may take any number of nodes with it. */
+/** The saving from removing a layout op. Any number of nodes that compute its target may go with it. */
 const worthOf = (patch: Rewriter, node: Node, step: LayoutStep) =>
   node.inputs[1] && !patch.constantAt(node.input(1)) ? Number.POSITIVE_INFINITY : costOfSteps([step]);
 
@@ -66,7 +67,8 @@ const worthOf = (patch: Rewriter, node: Node, step: LayoutStep) =>
 function gainOnEntering(patch: Rewriter, value: OutletId, frame: LayoutFrame): number {
   const shape = patch.shape(value);
   const full = padded(shape, frame.rank);
-  let [best, freed] = [shape.length < frame.rank ? 0 : Number.NEGATIVE_INFINITY, 0];
+  let best = shape.length < frame.rank ? 0 : Number.NEGATIVE_INFINITY;
+  let freed = 0;
   for (const { source, steps } of chainsTo(patch, value, [{ shape: full }, known(frame.enter(full))])) {
     const cost = patch.constantAt(source) ? 0 : costOfSteps(shortened(patch, patch.shape(source), steps));
     best = Math.max(best, freed - cost);
@@ -80,9 +82,11 @@ function gainOnEntering(patch: Rewriter, value: OutletId, frame: LayoutFrame): n
 /** The same where a result leaves the frame, for its readers outside the region. */
 function gainOnLeaving(patch: Rewriter, value: OutletId, region: Region, frame: LayoutFrame): number {
   const shape = patch.shape(value);
-  const [framed, back] = [shapeAfter(shape, [known(frame.enter(shape))]), frame.leave(shape, [])];
+  const framed = shapeAfter(shape, [known(frame.enter(shape))]);
+  const back = frame.leave(shape, []);
   const costOf = (...steps: LayoutStep[]) => costOfSteps(shortened(patch, framed, steps));
-  let [gain, isNeeded] = [0, patch.model.isOutput(value)];
+  let gain = 0;
+  let isNeeded = patch.model.isOutput(value);
   for (const reader of readersOf(patch, value)) {
     const step = stepOf(patch, reader);
     if (step) gain += worthOf(patch, reader, step) - costOf(back, step);
@@ -91,7 +95,7 @@ function gainOnLeaving(patch: Rewriter, value: OutletId, region: Region, frame: 
   return isNeeded ? gain - costOf(back) : gain;
 }
 
-/** Whether moving could pay. Most regions cannot, and this tells so without staging them. */
+/** Whether moving the region could save anything. Most cannot, and this finds that out without staging them. */
 function isPromising(patch: Rewriter, region: Region, frame: LayoutFrame): boolean {
   if ([...region.values()].some(({ dropped }) => dropped?.length)) return true;
   const operands = new Set([...region].flatMap(([node, restatement]) => operandsOf(node, restatement)));
@@ -112,7 +116,8 @@ function move(patch: Rewriter, region: Region, frame: LayoutFrame): Rewriter | u
   let partsGroup = false;
 
   function enter(value: OutletId): OutletId {
-    const [maker, shape] = [patch.node(value.node), patch.shape(value)];
+    const maker = patch.node(value.node);
+    const shape = patch.shape(value);
     if (region.has(maker) && shape.length === frame.rank) return resultsOf(maker)[value.slot];
     const full = padded(shape, frame.rank);
     const steps = [{ shape: full }, known(frame.enter(full))];
@@ -136,7 +141,8 @@ function move(patch: Rewriter, region: Region, frame: LayoutFrame): Rewriter | u
 
   for (const [node, { dropped = [] }] of region) {
     for (const { id } of node.outputs.filter(({ id }) => patch.model.isRead(id))) {
-      const [result, back] = [resultsOf(node)[id.slot], frame.leave(patch.shape(id), dropped)];
+      const result = resultsOf(node)[id.slot];
+      const back = frame.leave(patch.shape(id), dropped);
       const readers = readersOf(patch, id);
       let isNeeded = readers.length === 0 || patch.model.isOutput(id) || dropped.length > 0;
       for (const reader of readers) {
@@ -203,7 +209,8 @@ export const cancelReshapes = rule({
   onlyReordersSums: true,
   on: RESHAPES,
   rewrite(node, patch) {
-    const [from, to] = [patch.shape(node.input()), patch.shape(node.output())];
+    const from = patch.shape(node.input());
+    const to = patch.shape(node.output());
     return moveRegion(node, patch, reshapedFrame(to, from), reshapedFrame(from, to));
   },
 });

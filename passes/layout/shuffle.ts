@@ -36,7 +36,10 @@ function quotient(whole: D.Dim, part: D.Dim): D.Dim | undefined {
   return rest !== undefined && D.knownAtMost(0, rest) ? rest : undefined;
 }
 
-/** The coarsest factors of which both lists are runs. There are none for [2, 3] and [3, 2]. */
+/**
+ * The coarsest list of factors from which both shapes are made by merging neighbours. There is none for [2, 3] and [3,
+ * 2].
+ */
 function commonFactors(left: D.Dims, right: D.Dims): Piece[] | undefined {
   const a = left.slice();
   const b = right.slice();
@@ -112,7 +115,8 @@ const needed = (from: D.Dims, steps: readonly LayoutStep[]) =>
 /** The fewest steps that do what these do. Of two, the reshape comes first, where it can join what made the source. */
 export function shortest(from: D.Dims, steps: readonly LayoutStep[]): LayoutStep[] {
   if (steps.every((step) => "shape" in step)) return needed(from, steps.slice(-1));
-  const [shuffle, to] = [shuffleOf(from, steps), shapeAfter(from, steps)];
+  const shuffle = shuffleOf(from, steps);
+  const to = shapeAfter(from, steps);
   if (!shuffle) return needed(from, steps);
   const { atoms, order } = shuffle;
   if (order.length < 2) return needed(from, [{ shape: to }]);

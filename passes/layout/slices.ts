@@ -83,7 +83,8 @@ export const mergeSlices = rule({
     const all = [...bounds.values()];
     // Runtimes disagree on a backward walk that ends beyond the axis.
     if (all.length === 0 || all.some(({ end, step }) => step < 0 && end >= D.MAX_SIZE)) return;
-    const [starts, ends] = [all.map(({ start }) => start), all.map(({ end }) => end)];
+    const starts = all.map(({ start }) => start);
+    const ends = all.map(({ end }) => end);
     const steps = all.some(({ step }) => step !== 1) ? { steps: all.map(({ step }) => step) } : {};
     return patch.replace(
       outer,
@@ -127,8 +128,10 @@ export const reshapeIndices = rule({
   rewrite(node, patch) {
     const gather = patch.producer(node, 0, "Gather");
     if (!gather || patch.fact(node.output()).values) return;
-    const [op, to] = [patch.read(gather), patch.shape(node.output())];
-    const [axis, from] = [indexedAxis(op), op.shape(0)];
+    const op = patch.read(gather);
+    const to = patch.shape(node.output());
+    const axis = indexedAxis(op);
+    const from = op.shape(0);
     const shape = to.slice(axis, Math.max(axis, axis + to.length - from.length + 1));
     if (!D.sameDims(from.toSpliced(axis, 1, ...shape), to)) return;
     if (!D.equals(D.product(shape), D.product(op.shape(1)))) return;

@@ -78,7 +78,8 @@ function reshaped(patch: Rewriter, value: OutletId): OutletId {
 
 /** The ways to lay out the source so that the branches, in these shapes, lie side by side along an axis. */
 function layoutsFor(from: D.Dims, branches: readonly SplitBranch[], shapes: readonly D.Dims[]) {
-  const [{ axis }, [first]] = [branches[0], shapes];
+  const { axis } = branches[0];
+  const [first] = shapes;
   // An axis of which each branch takes one entry may stand anywhere.
   const places = branches.every(({ count }) => count === 1) ? range(from.length) : [axis];
   return places.flatMap((place) => {

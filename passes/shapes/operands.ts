@@ -15,7 +15,8 @@ import { type ReshapeTarget, targetsFor } from "./targets.ts";
 
 /** Expand broadcasts, so a size that the input has already may be 1, and leading 1s may go. */
 function expandTargets(node: Node, patch: Rewriter, entries: readonly D.Dim[]): ReshapeTarget[] {
-  const [from, to] = [patch.shape(node.input()), patch.shape(node.output())];
+  const from = patch.shape(node.input());
+  const to = patch.shape(node.output());
   const added = to.length - from.length;
   const missing = to.length - entries.length;
   const ones = entries.map((dim, i) => (D.equals(dim, from[i + missing - added] ?? 1) ? 1 : dim));

@@ -80,7 +80,7 @@ class Replanning {
     for (const { outlet } of model.outputs) this.settle(outlet);
   }
 
-  /** Whether a size of its result is nowhere else to be had, as after NonZero. */
+  /** Whether a size of the node's result can be read from no other tensor, as after NonZero. */
   private decidesSize(node: Node): boolean {
     const isNew = foreignTo(() => node.sources().map((source) => this.patch.fact(source)));
     return node.outputs.some(({ fact }) => fact.shape?.some(isNew));
@@ -90,7 +90,7 @@ class Replanning {
     return this.patch.replacements.get(outlet) ?? outlet;
   }
 
-  /** Measuring a tensor that nothing measured before could part two nodes that a runtime fuses. */
+  /** A Shape of a tensor that had none could keep a runtime from fusing the nodes on either side of it. */
   private offer(node: Node): void {
     for (const { id, fact, successors } of node.outputs) {
       const isOpen = successors.some((inlet) => isOp(this.patch.node(inlet.node).op, "Shape", "Size", "Reshape"));

@@ -1,4 +1,4 @@
-/** Says in another opset what a node says in its own. */
+/** Rewrites a node for another opset, keeping its meaning. */
 import { applicationOf, type Builder } from "../../src/analysis/index.ts";
 import { present, printable, TgcError, UnsupportedError } from "../../src/errors.ts";
 import { Fact } from "../../src/graph/fact.ts";
@@ -36,7 +36,7 @@ function composed({ op, graph, inputs }: Old) {
   return compose(op, graph, ...(inputs as OutletId[])).map(known);
 }
 
-/** These ran over all the axes from `axis` on. */
+/** In the older opsets, these ops work on all the axes from `axis` on. */
 function overTrailingAxes({ op, graph, inputs: [x], respell }: Old) {
   const axis = op.int("axis");
   const rank = x && graph.fact(x).shape?.length;
@@ -51,7 +51,8 @@ const scalesOf = (graph: Builder, scales: OutletId | undefined) =>
 /** The nearest entry was found by rounding down when enlarging, and up when shrinking. */
 function upsampling({ op, graph, inputs: [x, given], parameters }: Old) {
   const scales = given ?? graph.op("Constant", [], { value_floats: parameters.scales ?? refuse("it has no scales") });
-  const [mode, factors] = [op.string("mode"), scalesOf(graph, scales)];
+  const mode = op.string("mode");
+  const factors = scalesOf(graph, scales);
   const mayShrink = op.applied.op.type === "Resize" && mode === "nearest" && !factors?.every((scale) => scale >= 1);
   if (mayShrink && !factors?.every((scale) => scale <= 1)) {
     refuse("it may shrink one axis and enlarge another, and rounds differently for each");

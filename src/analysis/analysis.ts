@@ -35,8 +35,9 @@ import { locate } from "./locate.ts";
 import { type Premises, ProvedPremises, TRUSTED } from "./premises.ts";
 import { foreignTo, refine } from "./refine.ts";
 
-/** Inferences that trials of cases may make: this many, and some more for each node. */
-const [TRIALS, TRIALS_PER_NODE] = [5000, 8];
+/** The budget for trying cases: `TRIALS` inferences, and `TRIALS_PER_NODE` more for each node. */
+const TRIALS = 5000;
+const TRIALS_PER_NODE = 8;
 
 interface Inference {
   readonly facts: readonly Fact[];
@@ -81,7 +82,7 @@ function forgetFacts({ outputs }: Node): void {
 interface AnalysisOptions {
   /** What may be taken for granted. The default is only what can be proved. */
   readonly premises?: Premises;
-  /** Tells a node of the top-level graph whose outputs need not be known, as it is about to be replaced. */
+  /** True of a node of the top-level graph whose outputs need not be known, as it is about to be replaced. */
   readonly skips?: (node: Node, factOf: FactOf) => boolean;
   /** If false, nothing is inferred backwards, which is much quicker where Ifs nest. */
   readonly triesCases?: boolean;
@@ -120,7 +121,7 @@ export class Analysis {
     const separate = separateAxes(model).facts;
     const sharesNames = separate.some((fact, slot) => !D.sameDims(fact.shape ?? [], inputs[slot].shape ?? []));
     if (sharesNames && !this.firstFault(model, separate)) return;
-    // The fault is told with the file's own names.
+    // Analyse once more, so that the fault is reported with the file's own names for the axes.
     if (sharesNames || !this.faults) this.runGraph(model, inputs);
   }
 
@@ -134,7 +135,10 @@ export class Analysis {
     return model.nodes.map((node) => this.faults?.get(node)).find((error) => error instanceof InvalidModelError);
   }
 
-  /** One pass goes forwards; more follow only where later nodes tell of earlier. A body or a call has `captures`. */
+  /**
+   * One pass goes forwards. More follow only where later nodes reveal something about earlier ones. A body or a call
+   * has `captures`.
+   */
   private runGraph(model: Model, inputs: readonly Fact[], captures?: readonly Fact[]): void {
     const isRoot = captures === undefined;
     this.checkLimits(model);
@@ -260,7 +264,8 @@ export class Analysis {
     checkSignature(applied, mixedTypes);
     const body = new Model({ opsets: [[node.op.domain, node.op.version], ...COMPOSITION_OPSETS] });
     const sources = inputs.map((fact, slot) => [body.addInput(`input${slot}`, fact), fact] as const);
-    const [op, graph] = [new OpContext(applied), this.builder(body, () => node.label)];
+    const op = new OpContext(applied);
+    const graph = this.builder(body, () => node.label);
     const terms = sources.map(([outlet, fact]) => fact && outlet) as OutletId[];
     const results = ifDetermined(() => compose(op, graph, ...terms));
     if (!results) return undefined;

@@ -26,7 +26,7 @@ const isTracked = (fact: Fact) =>
   (isInteger(fact.dtype) || fact.dtype === "bool" || fact.dtype in EXACT_BELOW) &&
   countOf(fact) <= MAX_VALUES;
 
-/** Contents that have turned out to be plain numbers are a constant. */
+/** Turns the fact into a constant if its contents are all plain numbers. */
 export function settle(fact: Fact): Fact {
   const { values, dtype, shape } = fact;
   if (!values || fact.constant) return fact;
@@ -55,7 +55,7 @@ function numbered(fact: Fact, pool: Pool): Tensor {
   return Tensor.from(positions, concrete(known(fact.shape)), "int64");
 }
 
-/** An op that only rearranges elements does the same to their numbers. */
+/** Follows an op that only rearranges elements, by running it on the elements' positions in a pool. */
 function moved(definition: Definition, applied: Application, data: ReadonlySet<number>): Ratios[] | undefined {
   const facts = Array.from(data, (slot) => applied.inputs[slot] ?? Fact.unknown);
   const tensors = facts.flatMap((fact) => fact.items ?? fact);

@@ -26,7 +26,7 @@ export interface Figure {
 export interface NodeCost {
   /** Arithmetic operations, a multiply-add being two, with those of its bodies or of what it stands for. */
   readonly flops: Figure;
-  /** Of its outputs. */
+  /** The bytes of its outputs. */
   readonly bytes: Figure;
   /** The most that its bodies, or what it stands for, hold besides. */
   readonly innerBytes: Figure;
@@ -139,7 +139,8 @@ class Meter {
 
   private work(model: Model, node: Node): NodeWork {
     const factOf = (outlet: OutletId) => model.fact(outlet);
-    const [definition, applied] = [definitionOf(node.op), applicationOf(node, factOf)];
+    const definition = definitionOf(node.op);
+    const applied = applicationOf(node, factOf);
     if (node.unsupported !== undefined) return { flops: UNKNOWN, innerBytes: UNKNOWN };
     if (!definition || !applied || !(isPrimitive(definition) || definition.flops)) {
       const body = this.analysis.expand(node, factOf)?.body;

@@ -37,7 +37,10 @@ const ON_BOOLEANS: Partial<Record<Formula["op"], Binary>> = {
   xor: (a, b) => D.sub(1, D.isEqual(a, b)),
 };
 
-/** What must hold for an integer type to hold a dim without wrapping. Undefined if that is too much to ask. */
+/**
+ * The preconditions under which an integer type holds a dim without wrapping. Undefined if common sizes would break
+ * them.
+ */
 function preconditionsToFit(dim: D.Dim, dtype: DType): Precondition[] | undefined {
   const [low, high] = D.bounds(dim);
   const [least, greatest] = integerRange(dtype);

@@ -28,7 +28,7 @@ function fraction(top: D.Dim, bottom: D.Dim, preconditions: readonly Preconditio
   return { top, bottom, rounded: !isPowerOfTwo(bottom), preconditions };
 }
 
-/** Brings both to one bottom, and combines the tops. */
+/** Brings both ratios to a common denominator, and combines the numerators. */
 const aligned =
   (combine: (a: D.Dim, b: D.Dim) => D.Dim, isTest = false): RatioOperation =>
   (a, b) =>
@@ -49,7 +49,7 @@ function round({ top, bottom }: Ratio): Ratio {
   return whole(D.sub(D.floorDiv(raised, unit), isOddTie));
 }
 
-/** Of a product in which each factor stands twice. */
+/** The square root of a product in which each factor occurs twice. */
 function squareRoot({ top, bottom }: Ratio): Ratio | undefined {
   const root = bottom === 1 ? D.exactSqrt(top) : undefined;
   return root === undefined ? undefined : whole(root);

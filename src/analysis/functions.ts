@@ -16,7 +16,7 @@ function byName(functions: readonly LocalFunction[]): Map<string, LocalFunction[
   return index;
 }
 
-/** Whether the op is an operator that its opset has. A local function of the same name then counts for nothing. */
+/** Whether the op is an operator that its opset has. A local function of the same name is then ignored. */
 export const isOperator = (op: Op): boolean =>
   signatureOf(op) !== undefined && op.version < (definitionOf(op)?.withdrawn?.opset ?? Number.POSITIVE_INFINITY);
 

@@ -13,7 +13,7 @@ import type { InnerGraphs } from "./inner-graphs.ts";
 export interface IndexRange {
   readonly least: D.Dim;
   readonly below: D.Dim;
-  /** Only some of the values are used so, such as one column. */
+  /** Only some of the values, such as one column, are used as indices. */
   readonly isPartial: boolean;
   /** The node that indexes, or the call or composed op that holds it. */
   readonly node: Node;
@@ -89,7 +89,7 @@ function traceThrough(graph: Model, node: Node, slot: number, trace: Trace): Tra
 const isWithin = (inner: IndexRange, outer: IndexRange) =>
   D.knownAtMost(inner.below, outer.below) && (outer.isPartial || !inner.isPartial);
 
-/** The ranges that no other makes needless. Of two that are alike, the first stays. */
+/** Drops each range that another implies. Of two equal ranges, the first stays. */
 function strongest(ranges: readonly IndexRange[]): IndexRange[] {
   let kept: IndexRange[] = [];
   for (const range of ranges) {

@@ -81,7 +81,7 @@ class ShapeOperandSearch {
   }
 }
 
-/** Those of the main graph, its bodies and the functions that they call. It needs no facts. */
+/** Finds the shape operands of the main graph, its bodies and the functions that they call. It needs no facts. */
 export function shapeOperands(model: Model): ShapeOperand[] {
   const search = new ShapeOperandSearch(model.functions);
   search.graph(model);

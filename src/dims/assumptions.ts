@@ -39,7 +39,10 @@ function definedBy({ term, value }: TermEquation) {
   return symbolsOf(value).some(({ key }) => key === symbol?.key) ? undefined : symbol;
 }
 
-/** The atom that an equation does away with: a fresh symbol for the inputs' sizes, or an operation for less. */
+/**
+ * The atom that an equation eliminates: a fresh symbol in favour of the inputs' sizes, or an operation in favour of a
+ * simpler dim.
+ */
 function eliminatedBy(equation: TermEquation): Atom | undefined {
   const { term, value } = equation;
   const left = ofTerms([term]);
@@ -59,7 +62,7 @@ function eliminatedBy(equation: TermEquation): Atom | undefined {
  * and broadcast in which it stands.
  */
 export class Assumptions {
-  /** By the key of the atom that each does away with. */
+  /** Keyed by the atom that each eliminates. */
   private readonly rules = new Map<string, TermEquation>();
   /** By symbol key. */
   private readonly aliases = new Map<string, Dim>();

@@ -46,7 +46,7 @@ export class DataFiles {
   readonly opened = new Map<string, FileRanges>();
   /** Their size, all together. */
   bytes = 0;
-  /** A failure waits for the tensor that needs the file, so that the message can name it. */
+  /** A failure is reported only when a tensor needs the file, so that the message can name the tensor. */
   private readonly files = new Map<string, FileRanges | Error>();
 
   constructor(

@@ -37,7 +37,7 @@ export type ModelSource = string | URL | ModelBytes | Blob;
 /** The tag of `ir_version`, which every writer puts first. */
 const ONNX_START = 0x08;
 
-/** Whether a file that starts so could be a model. */
+/** Whether a file that starts with these bytes could be a model. */
 export const mayBeModel = (start: Uint8Array): boolean => start[0] === ONNX_START || isJson(start);
 
 function isTensor(bytes: Uint8Array): boolean {
@@ -140,7 +140,8 @@ export async function loadWith(source: ModelSource, options: ReadOptions): Promi
     const bytes = bytesOf(given, NOT_A_SOURCE);
     return modelOf(await open(bytes, undefined, options), undefined, options);
   }
-  const [path, name] = [host.resolve(source), quote(String(source))];
+  const path = host.resolve(source);
+  const name = quote(String(source));
   if (host.stat(path) === "folder") {
     const models = host.list(path).filter((file) => /\.onnx$/i.test(file));
     throw new InputError(

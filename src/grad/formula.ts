@@ -8,7 +8,7 @@ import type { Formula } from "../tensor/formula.ts";
 import * as F from "../tensor/formula.ts";
 import { Tensor } from "../tensor/tensor.ts";
 
-/** `undefined` is a change that is 0 everywhere. */
+/** The change in a value for a small change in the input. `undefined` stands for 0 everywhere. */
 type Differential = Formula | undefined;
 
 const square = (x: Formula) => F.mul(x, x);
@@ -66,7 +66,7 @@ const BINARY: Partial<Record<Formula["op"], BinaryRule>> = {
   },
 };
 
-/** The z of a / (1 + e^z). */
+/** If a formula has the form a / (1 + e^z), returns z. */
 function gateOf(part: Formula): Formula | undefined {
   if (part.op !== "div" || part.args[1].op !== "add") return undefined;
   const [one, power] = part.args[1].args;

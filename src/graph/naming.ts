@@ -32,7 +32,7 @@ export class NameBook {
     }
   }
 
-  /** Counts the names of a node and its tensors in or out. */
+  /** Adds the names of a node and its tensors to the counts, or subtracts them. */
   enter({ name, op, outputs }: Node, change: 1 | -1): void {
     if (isStructural(op, "Capture")) return;
     if (!isStructural(op)) this.note(this.nodes, name, change);

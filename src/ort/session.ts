@@ -116,7 +116,8 @@ export class InferenceSession implements Ort {
       this.outputNames
         .filter((name) => wanted?.has(name) ?? true)
         .map((name) => {
-          const [result, target] = [toOrt(name, results[name]), wanted?.get(name)];
+          const result = toOrt(name, results[name]);
+          const target = wanted?.get(name);
           return [name, target ? writeInto(name, target, result) : result];
         }),
     );

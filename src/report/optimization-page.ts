@@ -66,7 +66,8 @@ function assumptions(sizes: AxisSizes, isLowerBound: boolean): Content {
 function opsTable({ before, after }: OptimizeReport): Content {
   const most = Math.max(...before.values(), ...after.values());
   const rows = [...new Set([...byFrequency(before).keys(), ...byFrequency(after).keys()])].map((type) => {
-    const [old, current] = [before.get(type) ?? 0, after.get(type) ?? 0];
+    const old = before.get(type) ?? 0;
+    const current = after.get(type) ?? 0;
     const bars = [bar(old / most, "old"), bar(current / most)];
     return [type, formatCount(old), formatCount(current), change(old, current), bars];
   });
@@ -101,7 +102,8 @@ function rulesTable(report: OptimizeReport): Content {
 
 function ranking(title: string, spots: readonly Hotspot[], format: (amount: number) => string): Content {
   const sum = (part: readonly Hotspot[]) => part.reduce((all, { amount }) => all + amount, 0);
-  const [whole, rest] = [sum(spots), spots.slice(MAX_HOTSPOTS)];
+  const whole = sum(spots);
+  const rest = spots.slice(MAX_HOTSPOTS);
   const others = rest.length > 0 ? [{ name: `${formatCount(rest.length)} more`, detail: "", amount: sum(rest) }] : [];
   const rows = [...spots.slice(0, MAX_HOTSPOTS), ...others].map(({ name, detail, amount }) => [
     markup`${name}<small>${detail}</small>`,
@@ -146,7 +148,8 @@ export async function optimizationPage(
   const { input, report } = optimization;
   const source = original.clone().analyse();
   const sizes = usualSizes(source);
-  const [before, after] = [hotspotsOf(source, sizes), hotspotsOf(optimised, sizes)];
+  const before = hotspotsOf(source, sizes);
+  const after = hotspotsOf(optimised, sizes);
   const section = (title: string, ...cards: Content[]) => markup`<h2>${title}</h2>\n<div class="grid">${cards}</div>\n`;
   return page(`Optimising ${input.path}`, [
     markup`<p class="soft">${verdict}</p>`,

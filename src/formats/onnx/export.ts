@@ -134,7 +134,8 @@ class GraphExporter {
     const isOld = context.root.irVersion < 4;
     for (const node of model.nodes.filter(({ op }) => isStructural(op))) {
       const stored: FileTensor | undefined = storedValue(node.op);
-      const [name, isPort] = [this.nameOf(node.output()), ports.has(node.id)];
+      const name = this.nameOf(node.output());
+      const isPort = ports.has(node.id);
       if (!stored) {
         if (isPort || !isStructural(node.op, "Input") || !model.isRead(node.output())) continue;
         // A cut leaves behind inputs that only dead nodes read.

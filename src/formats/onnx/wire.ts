@@ -95,7 +95,10 @@ function readFields(reader: Reader, type: string, message: DecodedFields, depth:
   progress("reading");
   const fields = FIELDS[type];
   let runs: Map<string, number[]> | undefined;
-  /** Adds the bytes from `start` to where the reader is. A view of each would take fifty times the room. */
+  /**
+   * Records the bytes from `start` to the reader's position, as two offsets. A view for each would take fifty times the
+   * memory.
+   */
   const append = (name: string, start: number) => {
     runs ??= new Map();
     const bounds = runs.get(name) ?? [];

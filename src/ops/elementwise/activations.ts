@@ -49,7 +49,8 @@ function gelu(op: OpContext, x: F.Formula): F.Formula {
 }
 
 function shrink(op: OpContext, input: F.Formula): F.Formula {
-  const [limit, bias] = [op.float("lambd"), op.float("bias")];
+  const limit = op.float("lambd");
+  const bias = op.float("bias");
   const x = isFloat(input.dtype) ? input : F.cast(input, "float64");
   return F.cast(F.select(F.lt(x, -limit), F.add(x, bias), F.select(F.lt(limit, x), F.sub(x, bias), 0)), input.dtype);
 }

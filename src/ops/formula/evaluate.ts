@@ -74,7 +74,8 @@ function operationFill(part: FormulaOperation, column: Column, [a, b = a, c = a]
     const [result, x, y, z] = [column, a, b, c] as Columns;
     return (_, count) => loop(count, result, x, y, z);
   }
-  const [step, to] = [stepOf(part), column as Elements];
+  const step = stepOf(part);
+  const to = column as Elements;
   return (_, count) => {
     for (let i = 0; i < count; i++) to[i] = step(a[i], b[i], c[i]);
   };
@@ -96,7 +97,8 @@ function outputFill(output: Tensor, column: Column): Fill {
   if (column instanceof Float64Array && !isNarrow(dtype)) {
     return (start, count) => (data as NumberStorage).set(column.subarray(0, count), start);
   }
-  const [convert, to] = [converterTo(dtype), data as Elements];
+  const convert = converterTo(dtype);
+  const to = data as Elements;
   return (start, count) => {
     for (let i = 0; i < count; i++) to[start + i] = convert(column[i]);
   };

@@ -106,7 +106,8 @@ export function stepOf(part: FormulaOperation): ScalarFunction {
     const apply = floatUnary(op as Exclude<UnaryPrimitive, "not">);
     return isFloat(dtype) ? (apply as ScalarFunction) : (a) => convert(apply(Number(a)));
   }
-  const [real, whole] = [FLOAT_BINARY[op as BinaryPrimitive], INTEGER_BINARY[op as BinaryPrimitive]];
+  const real = FLOAT_BINARY[op as BinaryPrimitive];
+  const whole = INTEGER_BINARY[op as BinaryPrimitive];
   const floats = args.filter((arg) => isFloat(arg.dtype)).length;
   if (floats === 2 && real) return real as ScalarFunction;
   if (floats === 1 && real) return (a, b) => convert(real(Number(a), Number(b)));

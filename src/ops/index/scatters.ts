@@ -49,7 +49,9 @@ function combiner(reduction: Exclude<ScatterReduction, "none">, dtype: DType): (
 
 /** Input 0, with one run of the updates at each offset. */
 function scattered(op: EvalContext, updates: Tensor, offsets: Int32Array, run: number): Tensor {
-  const [result, from, reduction] = [op.tensor(0).copy(), updates.data, reductionOf(op)];
+  const result = op.tensor(0).copy();
+  const from = updates.data;
+  const reduction = reductionOf(op);
   if (reduction === "none") {
     for (let i = 0; i < offsets.length; i++) copyRun(result.storage, offsets[i], from, i * run, run);
     return result;
@@ -97,7 +99,8 @@ const isCircular = (op: OpContext) => op.choice("mode", ["linear", "circular"]) 
 
 function checkCacheUpdate(op: OpContext): void {
   isCircular(op);
-  const [cache, axis] = [op.shape(0), indexedAxis(op)];
+  const cache = op.shape(0);
+  const axis = indexedAxis(op);
   if (axis === 0) op.fail("axis must not be the batch axis, 0");
   const length = op.shape(1, cache.length)[axis];
   requireShape(op, "update", cache.with(axis, length));
@@ -106,8 +109,13 @@ function checkCacheUpdate(op: OpContext): void {
 }
 
 function updatedCache(op: EvalContext): Tensor {
-  const [{ shape }, update, axis, wraps] = [op.tensor(0), op.tensor(1), indexedAxis(op), isCircular(op)];
-  const [capacity, length, run] = [shape[axis], update.shape[axis], sizeOf(shape.slice(axis + 1))];
+  const { shape } = op.tensor(0);
+  const update = op.tensor(1);
+  const axis = indexedAxis(op);
+  const wraps = isCircular(op);
+  const capacity = shape[axis];
+  const length = update.shape[axis];
+  const run = sizeOf(shape.slice(axis + 1));
   const starts = op.ints(2, new Array(shape[0]).fill(0));
   const misfit = starts.find((start) => start < 0 || (!wraps && start + length > capacity));
   if (misfit !== undefined) op.fail(`${length} entries from index ${misfit} do not fit a cache of ${capacity}`);

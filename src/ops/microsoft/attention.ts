@@ -52,7 +52,8 @@ function withinBounds(op: OpContext, g: Composer, given: OutletId, keys: OutletI
   const hasStarts = g.op("Equal", [axisSize(g, given, 0), g.op("Mul", [axisSize(g, keys, 0), 2])]);
   const isRead = g.op("Or", [hasStarts, g.op("Less", [countTo(g, axisSize(g, given, 0)), axisSize(g, keys, 0)])]);
   const bounds = g.op("Where", [isRead, given, 0]);
-  const [positions, rows] = [countTo(g, axisSize(g, keys, 2)), countTo(g, axisSize(g, keys, 0))];
+  const positions = countTo(g, axisSize(g, keys, 2));
+  const rows = countTo(g, axisSize(g, keys, 0));
   const padded = g.op("Concat", [castTo(g, bounds, "int64"), g.op("Mul", [rows, 0])], { axis: 0 });
   const [end, start] = [rows, g.op("Add", [rows, axisSize(g, keys, 0)])].map((at) =>
     g.op("Unsqueeze", [g.op("Gather", [padded, at]), [1, 2, 3]]),
@@ -141,7 +142,8 @@ function separateHeads(op: OpContext, g: Composer, operands: OutletId[]): Outlet
 
 /** Keys and values that come as heads have their bias already. */
 function withBias(op: OpContext, g: Composer, heads: OutletId[], bias: OutletId): OutletId[] {
-  const [count, sizes] = [op.int("num_heads"), concrete(heads.map((x) => shapeOf(g, x)[3]))];
+  const count = op.int("num_heads");
+  const sizes = concrete(heads.map((x) => shapeOf(g, x)[3]));
   const parts = g.ops("Split", [bias, sizes.map((size) => count * size)], {}, 3);
   return heads.map((x, slot) =>
     op.has(slot) && op.rank(slot) === 4 ? x : g.op("Add", [x, g.op("Reshape", [parts[slot], [count, 1, sizes[slot]]])]),

@@ -12,7 +12,8 @@ import { type Composition, checkVectors, countTo, microsoft, oneOf, signed, wide
 import { asHeads, checkHeads, scoresOf } from "./heads.ts";
 
 function headsOf(op: OpContext, g: Composer, query: OutletId, key?: OutletId, value?: OutletId): OutletId[] {
-  const [all, shared] = [positive(op, "num_heads"), positive(op, "kv_num_heads")];
+  const all = positive(op, "num_heads");
+  const shared = positive(op, "kv_num_heads");
   if (all % shared !== 0) op.fail(`${all} query heads do not divide among ${shared} key heads`);
   if (!key !== !value) op.fail("key and value must be given together");
   const counts = [all, shared, shared];
@@ -42,7 +43,8 @@ function visibility(op: OpContext, g: Composer, { attended, lengths }: DecodingS
 
 /** [batch, head, …] as [batch, key head, member, …]. One head stands for all. */
 function grouped(op: OpContext, g: Composer, x: OutletId): OutletId {
-  const [[heads], shared] = [concrete([shapeOf(g, x)[1]]), op.int("kv_num_heads")];
+  const [heads] = concrete([shapeOf(g, x)[1]]);
+  const shared = op.int("kv_num_heads");
   if (heads !== 1 && heads !== op.int("num_heads")) op.fail(`an operand has ${heads} heads, not 1 or num_heads`);
   const lifted = g.op("Unsqueeze", [x, [1]]);
   return heads === 1 ? lifted : g.op("Reshape", [lifted, [0, shared, heads / shared, 0, 0]]);

@@ -34,11 +34,9 @@ function between(text: Characters, search: RegexSearch, least: number): Characte
 }
 
 const tokenizerOf = oncePerOp((op: OpContext): ((text: Characters) => Characters[]) => {
-  const [least, expression, separators] = [
-    op.int("mincharnum"),
-    op.string("tokenexp", ""),
-    op.strings("separators", []),
-  ];
+  const least = op.int("mincharnum");
+  const expression = op.string("tokenexp", "");
+  const separators = op.strings("separators", []);
   if (least < 1) op.fail(`mincharnum must be 1 or more, not ${least}`, "attribute");
   if (op.has("tokenexp") === op.has("separators") || (!expression && separators.length === 0)) {
     op.fail("it needs either tokenexp or separators", "attribute");

@@ -32,7 +32,8 @@ const bothWays = (op: OpContext, a: Tensor, b: Tensor) => [mappingOf(op, a, b), 
 function mapper(type: string, parse: (op: OpContext) => LabelMapping[]): Definition {
   const mappingsOf = oncePerOp(parse);
   const chosen = (op: OpContext) => {
-    const [mappings, dtype] = [mappingsOf(op), op.dtype(0)];
+    const mappings = mappingsOf(op);
+    const dtype = op.dtype(0);
     const mapping = mappings.find(({ keys }) => keys.dtype === dtype);
     return mapping ?? op.fail(`its input is ${dtype}, but its keys are ${mappings[0].keys.dtype}`);
   };
@@ -78,8 +79,13 @@ const oneHotEncoder: Definition = {
     return [[...op.shape(0), keys.size]];
   },
   evaluate(op) {
-    const [{ keys, positions }, x, y] = [categoriesOf(op), op.tensor(0), op.allocate()];
-    const [given, categories, out, mayBeUnknown] = [x.data, x.cast(keys.dtype).data, y.numbers(), op.flag("zeros")];
+    const { keys, positions } = categoriesOf(op);
+    const x = op.tensor(0);
+    const y = op.allocate();
+    const given = x.data;
+    const categories = x.cast(keys.dtype).data;
+    const out = y.numbers();
+    const mayBeUnknown = op.flag("zeros");
     for (let i = 0; i < x.size; i++) {
       // NaN and the infinities cast to 0, but are no category.
       const position = isFloat(x.dtype) && !Number.isFinite(given[i]) ? undefined : positions.get(categories[i]);

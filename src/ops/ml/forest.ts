@@ -1,7 +1,11 @@
 /** Decision trees in flat arrays: the one form into which every tree ensemble is read. */
 import type { OpContext } from "../context.ts";
 
-const [LESS, EQUAL, GREATER, MISSING, MEMBER] = [1, 2, 4, 8, 16];
+const LESS = 1;
+const EQUAL = 2;
+const GREATER = 4;
+const MISSING = 8;
+const MEMBER = 16;
 
 /** When each mode takes the true branch, in the order of TreeEnsemble's codes. NaN is unequal to everything. */
 export const MODES: ReadonlyMap<string, number> = new Map([

@@ -23,11 +23,9 @@ function treesById(op: OpContext, prefix: "class" | "target"): Trees {
   const [treeIds, ids, features, thresholds] = ["treeids", "nodeids", "featureids", "values"].map((name) =>
     column(name),
   );
-  const [ifTrue, ifFalse, missing] = [
-    column("truenodeids"),
-    column("falsenodeids"),
-    column("missing_value_tracks_true", 0),
-  ];
+  const ifTrue = column("truenodeids");
+  const ifFalse = column("falsenodeids");
+  const missing = column("missing_value_tracks_true", 0);
   const trees = new Map<number, Map<number, number>>();
   const roots: number[] = [];
   const branchRows: number[] = [];
@@ -85,12 +83,11 @@ function treesByPosition(op: OpContext): Trees {
     const isLeaf = column(`${side}leafs`);
     return column(`${side}nodeids`).map((at, row) => (isLeaf[row] ? ~position(at) : position(at)));
   });
-  const [features, thresholds, missing] = [
-    column("featureids"),
-    column("splits"),
-    column("missing_value_tracks_true", 0),
-  ];
-  const [modes, sets] = [[...MODES.keys()], memberSets(op).values()];
+  const features = column("featureids");
+  const thresholds = column("splits");
+  const missing = column("missing_value_tracks_true", 0);
+  const modes = [...MODES.keys()];
+  const sets = memberSets(op).values();
   const branches = Array.from(codes, (code, row): TreeBranch => {
     const mode = decoded(op, "nodes_modes", code, modes);
     return {
@@ -135,7 +132,9 @@ function regressor(op: OpContext, trees: Trees, aggregate: Aggregate, transform:
  * probability if no weight is negative and no transform follows, and else a margin.
  */
 function classifier(op: OpContext): Predictor {
-  const [labels, transform, trees] = [labelsOf(op), transformOf(op), treesById(op, "class")];
+  const labels = labelsOf(op);
+  const transform = transformOf(op);
+  const trees = treesById(op, "class");
   const forest = new Forest(op, trees, labels.size, "SUM");
   const entries = trees.leaves.flat();
   const column = entries[0]?.target ?? 0;

@@ -16,7 +16,8 @@ export function positive(op: OpContext, attribute: string): number {
 }
 
 function groupedShape(op: OpContext): readonly D.Dim[] {
-  const [channels, groups] = [channelsOf(op), positive(op, "num_groups")];
+  const channels = channelsOf(op);
+  const groups = positive(op, "num_groups");
   op.equal(D.mod(channels, groups), 0, () => `${D.format(channels)} channels do not divide into ${groups} groups`);
   checkParameters(op, [op.version < 21 ? groups : channels]);
   return op.shape(0);
@@ -24,7 +25,8 @@ function groupedShape(op: OpContext): readonly D.Dim[] {
 
 /** Splits the channels into [group, member], and normalises from the members on. Opset 18 has a scale for each group. */
 function byGroup(op: OpContext, graph: Composer, x: OutletId, ...parameters: OutletId[]): OutletId[] {
-  const [[channels], groups] = [concrete([channelsOf(op)]), op.int("num_groups")];
+  const [channels] = concrete([channelsOf(op)]);
+  const groups = op.int("num_groups");
   const inner = op.shape(0).slice(2);
   const regroup = (y: OutletId, split: number[]) => graph.op("Reshape", [y, [0, ...split, ...inner.map(() => 0)]]);
   const shape = [groups, op.version < 21 ? 1 : channels / groups, ...inner.map(() => 1)];

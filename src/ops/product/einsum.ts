@@ -98,7 +98,8 @@ class Contraction {
 
   private sizes(x: EinsumOperand, labels: Labels): Size[] {
     return labels.map((label) => {
-      const [dim, start] = [this.dim(x, label), x.labels.indexOf(label)];
+      const dim = this.dim(x, label);
+      const start = x.labels.indexOf(label);
       return typeof dim === "number" ? dim : this.g.op("Shape", [x.value], { start, end: start + 1 });
     });
   }

@@ -24,7 +24,8 @@ const perFilter: QuantisationExtent = (w) => ({
 
 /** The shape under which the zero point or scale in `slot` broadcasts to its operand. */
 function parameterShape(op: OpContext, slot: number, operand: number, spread: QuantisationExtent): readonly D.Dim[] {
-  const [given, { shape, vectorAxis }] = [op.shape(slot), spread(op.shape(operand))];
+  const given = op.shape(slot);
+  const { shape, vectorAxis } = spread(op.shape(operand));
   if (shape.length === 0) {
     op.equal(D.product(given), 1, (count) => `input ${slot} must be one value, not ${count}`);
     return [];

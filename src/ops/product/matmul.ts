@@ -22,7 +22,8 @@ const innerSize = (op: OpContext, columns: D.Dim, rows: D.Dim) =>
   op.equal(columns, rows, (a, b) => `the inner sizes differ: A has ${a} columns, but B has ${b} rows`);
 
 export function productOf(op: OpContext, left: Key = 0, right: Key = 1): ProductShape {
-  const [a, b] = [op.shape(left), op.shape(right)];
+  const a = op.shape(left);
+  const b = op.shape(right);
   if (a.length === 0 || b.length === 0) op.fail("a matrix product cannot take a scalar; use Mul");
   const [m, columns] = [1, ...a].slice(-2);
   const [rows, n] = b.length > 1 ? b.slice(-2) : [b[0], 1];
@@ -48,7 +49,8 @@ export interface Gemm extends ProductShape {
 }
 
 export function gemmOf(op: OpContext): Gemm {
-  const [transA, transB] = [op.flag("transA"), op.flag("transB")];
+  const transA = op.flag("transA");
+  const transB = op.flag("transB");
   const [m, columns] = transA ? op.shape(0, 2).toReversed() : op.shape(0, 2);
   const [rows, n] = transB ? op.shape(1, 2).toReversed() : op.shape(1, 2);
   const k = innerSize(op, columns, rows);

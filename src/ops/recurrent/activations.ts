@@ -50,13 +50,15 @@ export function activationsOf(op: OpContext, defaults: readonly string[], direct
   if (![0, count * directions, count * 2].includes(names.length)) {
     op.fail(`activations must have ${count * directions} entries, not ${names.length}`);
   }
-  const [alphas, betas] = [[...op.floats("activation_alpha", [])], [...op.floats("activation_beta", [])]];
+  const alphas = [...op.floats("activation_alpha", [])];
+  const betas = [...op.floats("activation_beta", [])];
   const next = (given: number[], fallback?: number) => (fallback === undefined ? 0 : (given.shift() ?? fallback));
   const parse = (written: string): Activation => {
     const name = written.toLowerCase();
     const [formula, ...fallbacks] =
       ROWS.get(name) ?? op.unsupported(`the activation ${quote(written)} is not known`, "attribute");
-    const [alpha, beta] = [next(alphas, fallbacks[0]), next(betas, fallbacks[1])];
+    const alpha = next(alphas, fallbacks[0]);
+    const beta = next(betas, fallbacks[1]);
     return { name, alpha, beta, formula: (x) => formula(x, alpha, beta) };
   };
   return Array.from({ length: directions }, (_, d) => defaults.map((name, i) => parse(names[d * count + i] ?? name)));

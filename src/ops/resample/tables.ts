@@ -95,7 +95,8 @@ export function axisTable(resize: Resize, along: ResizedAxis): AxisTable {
   const filter = resize.mode === "cubic" ? cubic(resize.cubicA) : LINEAR;
   const squeeze = resize.antialias ? Math.min(scale, 1) : 1;
   const taps = resize.mode === "nearest" ? 1 : 2 * Math.ceil(filter.radius / squeeze);
-  const [indices, weights] = [new Int32Array(length * taps), new Float64Array(length * taps).fill(1)];
+  const indices = new Int32Array(length * taps);
+  const weights = new Float64Array(length * taps).fill(1);
   const outside = new Uint8Array(length);
   const round = ROUND[resize.rounding ?? (scale < 1 ? "ceil" : "floor")];
   for (let o = 0; o < length; o++) {

@@ -28,7 +28,8 @@ function multiplyBy(values: Float64Array, factors: Float64Array): void {
 
 /** Stockham's form, for a power of two: each pass halves the transforms into another buffer, which keeps the order. */
 function byHalving(n: number): FourierTransform {
-  const [roots, spare] = [phases(n >> 1, (j) => j / n), new Float64Array(2 * n)];
+  const roots = phases(n >> 1, (j) => j / n);
+  const spare = new Float64Array(2 * n);
   return (values) => {
     let [from, to]: Float64Array[] = [values, spare];
     for (let run = 2; run <= n; run *= 2) {
@@ -52,7 +53,9 @@ function byHalving(n: number): FourierTransform {
 function byChirp(n: number): FourierTransform {
   const padded = 2 ** Math.ceil(Math.log2(2 * n - 1));
   const chirp = phases(n, (j) => Number(BigInt(j) ** 2n % BigInt(2 * n)) / (2 * n));
-  const [transform, kernel, work] = [byHalving(padded), new Float64Array(2 * padded), new Float64Array(2 * padded)];
+  const transform = byHalving(padded);
+  const kernel = new Float64Array(2 * padded);
+  const work = new Float64Array(2 * padded);
   for (let j = 1 - n; j < n; j++) {
     const at = 2 * ((j + padded) % padded);
     kernel[at] = chirp[2 * Math.abs(j)] / padded;

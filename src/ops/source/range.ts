@@ -26,7 +26,8 @@ function floatLength(op: OpContext, dtype: DType): D.Dim | undefined {
   if (!start || !limit || !delta || [start, limit, delta].some(({ rounded }) => rounded)) return undefined;
   if (typeof delta.top !== "number" || delta.top === 0) return undefined;
   const gap = D.sub(D.mul(limit.top, start.bottom), D.mul(start.top, limit.bottom));
-  const [top, bottom] = [D.mul(gap, delta.bottom), D.mul(start.bottom, limit.bottom, delta.top)];
+  const top = D.mul(gap, delta.bottom);
+  const bottom = D.mul(start.bottom, limit.bottom, delta.top);
   const quotient = heldIn(dtype, { top, bottom, rounded: true, preconditions: [] });
   if (!quotient || ![start, limit, delta, quotient].every((ratio) => mayRelyOn(op, ratio))) return undefined;
   return D.max(D.ceilDiv(top, bottom), 0);
@@ -59,7 +60,9 @@ export const ranges: Definition[] = [
     shapeInputs: ["start", "limit", "delta"],
     infer: (op) => [rangeFact(op)],
     evaluate(op) {
-      const [start, delta, result] = [op.tensor("start").get(), op.tensor("delta").get(), op.allocate()];
+      const start = op.tensor("start").get();
+      const delta = op.tensor("delta").get();
+      const result = op.allocate();
       const to: Elements = result.storage;
       for (let i = 0; i < to.length; i++) {
         to[i] = typeof start === "bigint" ? start + BigInt(i) * BigInt(delta) : Number(start) + i * Number(delta);

@@ -53,8 +53,10 @@ export function compileSearch(regex: Regex): RegexSearch {
     // For each state, where the earliest path to it began. They are in the order of those starts.
     let paths = new Map<State, number>();
     for (let at = from; at <= characters.length && (!found || paths.size > 0); at++) {
-      const [before, character] = [characters[at - 1] ?? "", characters[at] ?? ""];
-      const [seen, moved] = [new Set<State>(), new Map<State, number>()];
+      const before = characters[at - 1] ?? "";
+      const character = characters[at] ?? "";
+      const seen = new Set<State>();
+      const moved = new Map<State, number>();
       for (const [origin, start] of found ? paths : [...paths, [first, at] as const]) {
         if (found && start > found.start) break;
         const pending = [origin];

@@ -47,7 +47,8 @@ const adagrad: Update = (op, { add, sub, mul, div, sqrt, like }, { rate, count, 
 
 const adam: Update = (op, arithmetic, { rate, count, x, gradient, states }) => {
   const { add, sub, mul, div, sqrt, pow, where, greater, like } = arithmetic;
-  const [alpha, beta] = [op.float("alpha"), op.float("beta")];
+  const alpha = op.float("alpha");
+  const beta = op.float("beta");
   const v = add(mul(alpha, states[0]), mul(1 - alpha, gradient));
   const h = add(mul(beta, states[1]), mul(1 - beta, mul(gradient, gradient)));
   const [ofMean, ofSquares] = [alpha, beta].map((base) => sub(1, pow(Tensor.scalar(base, "float64"), count)));
@@ -68,7 +69,8 @@ const optimiser = (type: string, stateCount: number, update: Update): Definition
   domain: "ai.onnx.preview.training",
   mixedTypes: true,
   compose(op, graph, ...inputs) {
-    const [perTensor, given] = [2 + stateCount, op.inputCount - 2];
+    const perTensor = 2 + stateCount;
+    const given = op.inputCount - 2;
     const tensors = given / perTensor;
     if (given % perTensor !== 0 || op.facts().length < op.inputCount || op.outputCount !== given - tensors) {
       op.fail(`after R and T, it takes ${perTensor} inputs and gives ${perTensor - 1} outputs for each tensor`);

@@ -89,7 +89,8 @@ function correlatedByChannel(g: Backward, values: OutletId, image: OutletId, win
 
 /** For each group, the product of the windows' values and their taps, over all samples and windows. */
 function correlated(g: Backward, values: OutletId, image: OutletId, group: number, window: Window): OutletId {
-  const [[batch, filters], channels] = [g.shape(values), g.shape(image)[1]];
+  const [batch, filters] = g.shape(values);
+  const channels = g.shape(image)[1];
   const isDepthwise = filters === group && channels === group;
   if (isDepthwise && sizeOf(window.kernel) <= MAX_SUMS) return correlatedByChannel(g, values, image, window);
   const windows = D.product(window.output);
@@ -129,7 +130,8 @@ export function convTransposeGradient(op: OpContext, g: Backward, flow: Flow, tr
     inputs: [x, w],
     dy,
   } = flow;
-  const [window, group] = [{ ...transposed, output: op.shape(0).slice(2) }, op.int("group")];
+  const window = { ...transposed, output: op.shape(0).slice(2) };
+  const group = op.int("group");
   return [
     () => g.op("Conv", [covered(g, dy, window), w], { group, strides: window.strides, dilations: window.dilations }),
     () => correlated(g, x, dy, group, window),
@@ -142,7 +144,8 @@ const ones = (op: OpContext, g: Backward, shape: D.Dims) =>
 
 /** Adds each window's value to all its taps. */
 function spreadEvenly(op: OpContext, g: Backward, values: OutletId): OutletId {
-  const [window, [channels]] = [poolWindowOf(op), concrete([op.shape(0)[1]])];
+  const window = poolWindowOf(op);
+  const [channels] = concrete([op.shape(0)[1]]);
   return spread(g, values, ones(op, g, [channels, 1, ...window.kernel]), channels, window, op.shape(0).slice(2));
 }
 
@@ -166,8 +169,10 @@ export function lpPoolGradient(op: OpContext, g: Backward, { inputs: [x], output
 
 /** Ties share the gradient equally. Each tap is a channel, which a kernel with a single 1 puts back in its place. */
 export function maxPoolGradient(op: OpContext, g: Backward, { inputs: [x], outputs: [y], dy }: Flow): Gradients {
-  const [window, [batch, depth, ...sizes]] = [poolWindowOf(op), op.shape(0)];
-  const [[channels], count] = [concrete([depth]), sizeOf(window.kernel)];
+  const window = poolWindowOf(op);
+  const [batch, depth, ...sizes] = op.shape(0);
+  const [channels] = concrete([depth]);
+  const count = sizeOf(window.kernel);
   const taps = g.reshape(unfolded(g, x, window, -Infinity), [batch, channels, count, ...window.output]);
   const wins = castTo(g, g.op("Equal", [taps, g.op("Unsqueeze", [y, [2]])]), op.dtype(0));
   const share = g.op("Div", [g.op("Unsqueeze", [dy, [2]]), g.op("ReduceSum", [wins, [2]])]);
