@@ -12,7 +12,6 @@ import { isElementwise } from "./axes.ts";
 import { RESHAPES, withoutLeadingOnes } from "./chains.ts";
 import { suitsGather } from "./parts.ts";
 import { ifCheaper } from "./savings.ts";
-import type { Dims } from "./shuffle.ts";
 
 export const skipExpand = rule({
   name: "skip-expand",
@@ -61,7 +60,7 @@ export const broadcastImplicitly = rule({
 });
 
 /** The entries of an axis of `from` that an Expand repeats, if it repeats nothing else. `narrow` is a reshape of it. */
-function repeatedIndices(from: Dims, axis: number, narrow: Dims, wide: Dims): Tensor | undefined {
+function repeatedIndices(from: D.Dims, axis: number, narrow: D.Dims, wide: D.Dims): Tensor | undefined {
   const changed = range(wide.length).filter((at) => !D.equals(narrow[at], wide[at]));
   const [first, end] = [changed[0], changed[changed.length - 1] + 1];
   const outer = D.exactDiv(D.product(narrow.slice(0, first)), D.product(from.slice(0, axis)));

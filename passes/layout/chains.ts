@@ -1,6 +1,5 @@
 /** Reads chains of layout ops off the graph as steps, and writes steps back as the fewest ops. */
 
-import type { Analysis } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
@@ -72,19 +71,19 @@ export function chainsTo(patch: Rewriter, x: OutletId, steps: readonly LayoutSte
   return chains;
 }
 
-/** Layers repeat, and so do their chains. This lasts as long as one rewriting of a model. */
-const searches = new WeakMap<Analysis, Map<string, readonly LayoutStep[]>>();
+/** The results of `shortest`, by shape and steps. Layers repeat, and so do their chains. */
+const searchCache = () => new Map<string, readonly LayoutStep[]>();
 
 const keyOf = (step: LayoutStep) => ("perm" in step ? step.perm.join() : `[${step.shape.map(D.keyOf).join()}]`);
 
 export function shortened(patch: Rewriter, from: D.Dims, steps: readonly LayoutStep[]): readonly LayoutStep[] {
   if (steps.every((step) => "shape" in step)) return shortest(from, steps);
-  const found = searches.get(patch.sweep.analysis) ?? new Map<string, readonly LayoutStep[]>();
+  const found = patch.sharedInRun(searchCache);
   const key = steps.reduce((text, step) => `${text} ${keyOf(step)}`, keyOf({ shape: from }));
   const earlier = found.get(key);
   if (earlier) return earlier;
   const result = shortest(from, steps);
-  searches.set(patch.sweep.analysis, found.set(key, result));
+  found.set(key, result);
   return result;
 }
 

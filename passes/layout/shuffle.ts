@@ -5,8 +5,6 @@
 import * as D from "../../src/dims/index.ts";
 import { range } from "../../src/tensor/shape.ts";
 
-export type { Dims } from "../../src/dims/index.ts";
-
 export type LayoutStep = { readonly shape: D.Dims } | { readonly perm: readonly number[] };
 
 /** The result's atom `i` is `atoms[order[i]]`. No atom is 1, and no two are neighbours on both sides. */

@@ -3,17 +3,17 @@ import { Proofs } from "../../src/analysis/proofs.ts";
 import type * as D from "../../src/dims/index.ts";
 import type { Model } from "../../src/graph/model.ts";
 import { liveNodes } from "../../src/graph/order.ts";
-import type { Rewriter, Sweep } from "../../src/rewrite/rewriter.ts";
+import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 
 export type IsPositive = (dim: D.Dim) => boolean;
 
-const proofsByRun = new WeakMap<Sweep["analysis"], Map<Model, Proofs>>();
+const proofsByGraph = () => new Map<Model, Proofs>();
 
 const proofsInSweep = (): { current?: Proofs[] } => ({});
 
-function proofsFor({ analysis, root, model }: Sweep): Proofs[] {
-  const byGraph = proofsByRun.get(analysis) ?? new Map<Model, Proofs>();
-  proofsByRun.set(analysis, byGraph);
+function proofsFor(patch: Rewriter): Proofs[] {
+  const { root, model } = patch.sweep;
+  const byGraph = patch.sharedInRun(proofsByGraph);
   return [...new Set([root, model])].map((graph) => {
     const earlier = byGraph.get(graph);
     const proofs = earlier ?? new Proofs();
@@ -24,12 +24,12 @@ function proofsFor({ analysis, root, model }: Sweep): Proofs[] {
   });
 }
 
-/** Tells the dims that are at least 1 whenever the patch's graph runs to its end. */
+/** A test for the dims that are at least 1 whenever the patch's graph runs to its end. */
 export function positivity(patch: Rewriter): IsPositive {
   const cache = patch.shared(proofsInSweep);
   return (dim) => {
     if (typeof dim === "number") return dim > 0;
-    cache.current ??= proofsFor(patch.sweep);
+    cache.current ??= proofsFor(patch);
     return cache.current.some((proofs) => proofs.isPositive(dim));
   };
 }

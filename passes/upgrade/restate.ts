@@ -6,7 +6,7 @@ import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { opName } from "../../src/graph/op.ts";
 import { known, OpContext } from "../../src/ops/context.ts";
-import type { Parameter, Parameters, Term } from "../../src/ops/definition.ts";
+import type { ComposerInput, Parameter, Parameters } from "../../src/ops/definition.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
 import { signatureAt } from "../../src/ops/spell.ts";
 
@@ -22,7 +22,7 @@ interface Old {
   /** The attributes, with the defaults that have changed since. */
   readonly parameters: Parameters;
   /** The same op in the new opset, with these parameters changed. */
-  respell(changes?: Parameters, inputs?: readonly Term[]): OutletId[];
+  respell(changes?: Parameters, inputs?: readonly ComposerInput[]): OutletId[];
 }
 
 type Rewrite = (old: Old) => readonly OutletId[];

@@ -6,7 +6,7 @@ import type { Node } from "../graph/node.ts";
 import { captureSlot, initializerOp, isOp, isStructural, mapBodies, type Op } from "../graph/op.ts";
 import { Patch } from "../graph/patch.ts";
 import { known } from "../ops/context.ts";
-import type { Composer, Parameter, Parameters, Term } from "../ops/definition.ts";
+import type { Composer, ComposerInput, Parameter, Parameters } from "../ops/definition.ts";
 import { definitionOf, splitName } from "../ops/registry.ts";
 import { inputNamed, type Signature, slotAt } from "../ops/signature.ts";
 import { makeOp, signatureAt } from "../ops/spell.ts";
@@ -32,11 +32,11 @@ export class Builder extends Patch implements Composer {
     super(model);
   }
 
-  op(type: string, inputs: readonly Term[], parameters: Parameters = {}): OutletId {
+  op(type: string, inputs: readonly ComposerInput[], parameters: Parameters = {}): OutletId {
     return this.ops(type, inputs, parameters, 1)[0];
   }
 
-  ops(type: string, inputs: readonly Term[], parameters: Parameters, outputCount: number): OutletId[] {
+  ops(type: string, inputs: readonly ComposerInput[], parameters: Parameters, outputCount: number): OutletId[] {
     const { domain } = splitName(type);
     const version = this.model.opsets.get(domain);
     if (version === undefined) throw new UnsupportedError(`the model does not import the domain ${quote(domain)}`);
@@ -47,7 +47,7 @@ export class Builder extends Patch implements Composer {
       const value = parameters[name];
       const slot = signature.attributes.has(name) ? -1 : inputNamed(signature, name);
       if (slot < 0) attributes[name] = value;
-      else if (value !== undefined) terms[slot] = value as Term;
+      else if (value !== undefined) terms[slot] = value as ComposerInput;
     }
     const given = terms.slice(0, terms.findLastIndex((term) => term !== undefined) + 1);
     const sources = Array.from(given, (term, slot) => this.lift(term, () => this.slotType(signature, given, slot)));
@@ -112,7 +112,7 @@ export class Builder extends Patch implements Composer {
     return node.outputs.map(({ id }) => id);
   }
 
-  private lift(term: Term, dtype: () => DType): OutletId | undefined {
+  private lift(term: ComposerInput, dtype: () => DType): OutletId | undefined {
     if (term === undefined || term instanceof OutletId) return term;
     if (term instanceof Tensor || term instanceof Weight) return this.constant(term);
     return this.constant(
@@ -121,7 +121,7 @@ export class Builder extends Patch implements Composer {
   }
 
   /** The type of another input with the slot's type variable; failing that, int64 or the slot's first type. */
-  private slotType(signature: Signature, terms: readonly Term[], position: number): DType {
+  private slotType(signature: Signature, terms: readonly ComposerInput[], position: number): DType {
     const slot = slotAt(signature.inputs, position);
     for (const [other, term] of terms.entries()) {
       if (slotAt(signature.inputs, other)?.variable !== slot?.variable) continue;

@@ -26,12 +26,7 @@ function scan(values: ArrayLike<number>, found: Extremes): void {
   }
 }
 
-function* chunksOf(weight: Weight): Iterable<Uint8Array> {
-  const spare = new Uint8Array(Math.min(CHUNK, weight.byteLength));
-  for (let offset = 0; offset < weight.byteLength; offset += CHUNK) {
-    yield weight.read(offset, Math.min(CHUNK, weight.byteLength - offset), spare);
-  }
-}
+const chunksOf = (weight: Weight) => weight.chunks(CHUNK, new Uint8Array(Math.min(CHUNK, weight.byteLength)));
 
 /** Decoding a narrow float is slow, and there are few of them, so each that occurs is decoded once. */
 function distinctCodes(weight: Weight, width: number): number[] {

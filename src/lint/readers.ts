@@ -1,7 +1,7 @@
 import { calledFunction } from "../analysis/functions.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { LocalFunction, Model } from "../graph/model.ts";
-import { bodiesOf, captureSlot } from "../graph/op.ts";
+import { capturedIn } from "../graph/op.ts";
 import { isRelabelling } from "../ops/traits.ts";
 
 /** The search ends after this many outlets, which keeps the work linear in the weights. */
@@ -17,10 +17,7 @@ export function readersOf(start: Model, outlet: OutletId, functions: readonly Lo
       const node = graph.node(reader);
       const body = calledFunction(functions, node.op)?.body;
       if (captured) {
-        for (const inner of bodiesOf(node.op)) {
-          const capture = inner.nodes.find(({ op }) => captureSlot(op) === slot);
-          if (capture) pending.push([inner, capture.output()]);
-        }
+        for (const inner of capturedIn(node.op, slot)) pending.push([inner.body, inner.outlet]);
       } else if (body?.inputs[slot]) pending.push([body, body.inputs[slot].outlet]);
       else if (slot === 0 && node.outputs.length > 0 && isRelabelling(node.op)) pending.push([graph, node.output()]);
       else types.add(node.op.type);

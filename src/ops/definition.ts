@@ -121,7 +121,7 @@ export interface Definition {
 }
 
 /** An input of a new node. A number becomes a scalar of the slot's type, and a list an int64 vector. */
-export type Term = OutletId | Tensor | Weight | number | readonly Int[] | undefined;
+export type ComposerInput = OutletId | Tensor | Weight | number | readonly Int[] | undefined;
 
 export type Parameter =
   Int | boolean | string | Tensor | Weight | Model | DeclaredType | readonly Int[] | readonly string[] | undefined;
@@ -131,8 +131,8 @@ export type Parameters = Readonly<Record<string, Parameter>>;
 
 /** Builds nodes, and knows each one's facts at once. An op of another domain is named as in "com.microsoft.Gelu". */
 export interface Composer {
-  op(type: string, inputs: readonly Term[], parameters?: Parameters): OutletId;
-  ops(type: string, inputs: readonly Term[], parameters: Parameters, outputCount: number): OutletId[];
+  op(type: string, inputs: readonly ComposerInput[], parameters?: Parameters): OutletId;
+  ops(type: string, inputs: readonly ComposerInput[], parameters: Parameters, outputCount: number): OutletId[];
   constant(value: Tensor | Weight): OutletId;
   fact(outlet: OutletId): Fact;
 }

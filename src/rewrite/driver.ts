@@ -52,6 +52,7 @@ export class Driver {
   readonly refusals = new Map<string, Refusal>();
   private readonly budget: number;
   private readonly vocabulary: Vocabulary;
+  private readonly runState = new Map<unknown, unknown>();
   private activity = "";
   private names?: NameBook;
   private rewriter?: Rewriter;
@@ -89,8 +90,8 @@ export class Driver {
     entersBodies: boolean,
     owner?: Sweep["owner"],
   ): void {
-    const { analysis, vocabulary } = this;
-    const sweep: Sweep = { model, root: this.model, owner, analysis, vocabulary, state: new Map() };
+    const { analysis, vocabulary, runState } = this;
+    const sweep: Sweep = { model, root: this.model, owner, analysis, vocabulary, state: new Map(), runState };
     // What reads the results of a body is not known here.
     const sensitivities = new Sensitivities(model, this.analysis, model === this.model ? "smooth" : "discontinuous");
     const queue = new Worklist(order, model.nextId);

@@ -6,7 +6,7 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp, opName } from "../graph/op.ts";
 import { known, type OpContext } from "../ops/context.ts";
-import type { Parameters, Term } from "../ops/definition.ts";
+import type { ComposerInput, Parameters } from "../ops/definition.ts";
 import { checkSpelling, misfit, type Spelling } from "../ops/mistakes.ts";
 import { isStandard, signatureOf, splitName } from "../ops/registry.ts";
 import type { DType } from "../tensor/dtype.ts";
@@ -22,7 +22,15 @@ export interface Sweep {
   readonly owner?: { readonly node: Node; readonly sweep: Sweep };
   readonly analysis: Analysis;
   readonly vocabulary: Vocabulary;
+  /** What `Rewriter.shared` keeps. */
   readonly state: Map<unknown, unknown>;
+  /** What `Rewriter.sharedInRun` keeps. All the sweeps of a driver have the same map. */
+  readonly runState: Map<unknown, unknown>;
+}
+
+function entryFor<T>(state: Map<unknown, unknown>, create: () => T): T {
+  if (!state.has(create)) state.set(create, create());
+  return state.get(create) as T;
 }
 
 /** The patch that a rule is handed: it matches the graph around a node, and builds what is to replace it. */
@@ -39,7 +47,12 @@ export class Rewriter extends Builder {
     );
   }
 
-  override ops(type: string, inputs: readonly Term[], parameters: Parameters, outputCount: number): OutletId[] {
+  override ops(
+    type: string,
+    inputs: readonly ComposerInput[],
+    parameters: Parameters,
+    outputCount: number,
+  ): OutletId[] {
     const names = Object.keys(parameters).filter((name) => parameters[name] !== undefined);
     const inputCount = inputs.findLastIndex((term) => term !== undefined) + 1;
     this.requireFit(type, { inputCount, parameters: names, outputCount });
@@ -119,9 +132,12 @@ export class Rewriter extends Builder {
 
   /** An index that a rule keeps during the sweep, one for each `create`. Nodes in it may since have been removed. */
   shared<T>(create: () => T): T {
-    const { state } = this.sweep;
-    if (!state.has(create)) state.set(create, create());
-    return state.get(create) as T;
+    return entryFor(this.sweep.state, create);
+  }
+
+  /** As `shared`, but the value lasts through every pass and graph of one rewriting of a model. */
+  sharedInRun<T>(create: () => T): T {
+    return entryFor(this.sweep.runState, create);
   }
 
   transpose(input: OutletId, perm: readonly number[]): OutletId {

@@ -6,7 +6,7 @@ import type { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model, Port } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf, captureSlot, isOp } from "../graph/op.ts";
+import { capturedIn, isOp } from "../graph/op.ts";
 import { ifDetermined } from "../ops/context.ts";
 import { indexInputsOf, isComparison, isCountInput, isMaskLengthsInput, movesInput } from "../ops/traits.ts";
 import { isFloat } from "../tensor/dtype.ts";
@@ -61,10 +61,7 @@ export function domainOf(model: Model, input: Port): Domain {
         seen.add(node);
       };
       if (captured) {
-        for (const body of bodiesOf(node.op)) {
-          const inner = body.nodes.find(({ op }) => captureSlot(op) === slot);
-          if (inner) trail.push({ graph: body, outlet: inner.output(), offset });
-        }
+        for (const inner of capturedIn(node.op, slot)) trail.push({ graph: inner.body, outlet: inner.outlet, offset });
         continue;
       }
       const other = scalarAt(graph, node.inputs[1 - slot]);

@@ -7,7 +7,7 @@ import type { OutletId } from "../../graph/ids.ts";
 import { type DType, dtypeOfCode, isFloat } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type OpContext } from "../context.ts";
-import type { Composer, Definition, Term } from "../definition.ts";
+import type { Composer, ComposerInput, Definition } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
 import {
   type AttentionSizes,
@@ -107,7 +107,7 @@ function attend(op: OpContext, graph: Composer, ...inputs: OutletId[]): OutletId
   const [query, key, value, mask, pastKey, pastValue, lengths] = inputs;
   const sizes = checkedSizes(op);
   const dtype = workingFloat(op.dtype("Q"));
-  const withPast = (past: Term, x: OutletId, size: D.Dim) => {
+  const withPast = (past: ComposerInput, x: OutletId, size: D.Dim) => {
     const fresh = splitHeads(graph, x, sizes.sharedHeads, size);
     return past ? graph.op("Concat", [past, fresh], { axis: 2 }) : fresh;
   };

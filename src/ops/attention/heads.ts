@@ -3,7 +3,7 @@ import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { DType } from "../../tensor/dtype.ts";
 import { concrete, known, type OpContext } from "../context.ts";
-import type { Composer, Term } from "../definition.ts";
+import type { Composer, ComposerInput } from "../definition.ts";
 
 export const SWAP_HEADS = [0, 2, 1, 3];
 
@@ -53,7 +53,7 @@ export const shapeOf = (graph: Composer, x: OutletId): readonly D.Dim[] => known
 export const axisSize = (graph: Composer, x: OutletId, axis: number): OutletId =>
   graph.op("Shape", [x], { start: axis, end: axis === -1 ? undefined : axis + 1 });
 
-const reshapeTo = (graph: Composer, x: OutletId, parts: Term[]) =>
+const reshapeTo = (graph: Composer, x: OutletId, parts: ComposerInput[]) =>
   graph.op("Reshape", [x, graph.op("Concat", parts, { axis: 0 })], { allowzero: 1 });
 
 /** Takes packed heads apart. Heads that are apart stay so. */

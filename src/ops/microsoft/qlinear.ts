@@ -16,17 +16,29 @@ function parametersAt(op: OpContext, inputs: readonly OutletId[], slot: number):
   return inputs.slice(slot, slot + 2);
 }
 
-type Steps = (op: OpContext, g: Composer, ...operands: OutletId[]) => OutletId;
+type ComposeInFloat = (op: OpContext, g: Composer, ...operands: OutletId[]) => OutletId;
 
-function requantised(op: OpContext, g: Composer, inputs: OutletId[], operands: number[], result: number, steps: Steps) {
+function requantised(
+  op: OpContext,
+  g: Composer,
+  inputs: OutletId[],
+  operands: number[],
+  result: number,
+  steps: ComposeInFloat,
+) {
   const dtype = op.dtype(operands[0]);
   const reals = operands.map((slot) => g.op("DequantizeLinear", [inputs[slot], ...parametersAt(op, inputs, slot + 1)]));
   const parameters = parametersAt(op, inputs, result);
   return [g.op("QuantizeLinear", [steps(op, g, ...reals), ...parameters], { output_dtype: DTYPES[dtype].code })];
 }
 
-function qlinear(type: string, names: readonly string[], attributes: Attributes = {}, steps?: Steps): Definition {
-  const plain: Steps = (op, g, ...operands) => g.op(type, operands, written(op, attributes));
+function qlinear(
+  type: string,
+  names: readonly string[],
+  attributes: Attributes = {},
+  steps?: ComposeInFloat,
+): Definition {
+  const plain: ComposeInFloat = (op, g, ...operands) => g.op(type, operands, written(op, attributes));
   const slots = names.map((_, index) => 3 * index);
   return {
     type: `QLinear${type}`,
@@ -53,7 +65,7 @@ function pool(type: string, attributes: Attributes): Definition {
 }
 
 /** Before opset 13, Softmax works on all the axes from `axis` on as one. */
-const softmax: Steps = (op, g, x) => {
+const softmax: ComposeInFloat = (op, g, x) => {
   const axis = op.axis(op.int("axis"), op.rank(0));
   if (op.int("opset") >= 13) return g.op("Softmax", [x], { axis });
   return g.op("Reshape", [g.op("Softmax", [g.op("Flatten", [x], { axis })]), g.op("Shape", [x])], { allowzero: 1 });

@@ -5,12 +5,12 @@ import type { Elements } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
-import { accumulation, type Fold, PRODUCT, SUM } from "./folds.ts";
+import { accumulation, PRODUCT, type ReductionFold, SUM } from "./folds.ts";
 import { asRows, fromRows } from "./rows.ts";
 
 const axisOf = (op: OpContext) => op.axis(op.int("axis"), op.rank(0));
 
-const running = (type: string, fold: Fold): Definition => ({
+const running = (type: string, fold: ReductionFold): Definition => ({
   type,
   sensitivity: "smooth",
   infer(op) {

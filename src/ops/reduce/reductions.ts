@@ -9,7 +9,7 @@ import { type EvalContext, ifDetermined, known, type OpContext } from "../contex
 import type { Backward, Composer, Definition } from "../definition.ts";
 import { whenConstant, whenConstantNaN } from "../disputes.ts";
 import { castTo, perElement, workingFloat } from "../elementwise/operands.ts";
-import { accumulation, type Fold, MAX, MIN, PRODUCT, SUM } from "./folds.ts";
+import { accumulation, MAX, MIN, PRODUCT, type ReductionFold, SUM } from "./folds.ts";
 import { asRows } from "./rows.ts";
 
 export interface Reduction {
@@ -47,13 +47,13 @@ function outputShape(op: OpContext): D.Dim[] {
 }
 
 /** Follows dims through the reduction of a whole tensor, as in the product of a shape. */
-function foldedFact(op: OpContext, fold: Fold): Fact {
+function foldedFact(op: OpContext, fold: ReductionFold): Fact {
   const [shape, { values, dtype }] = [outputShape(op), op.fact(0)];
   const isFollowed = dtype === "int64" && values?.length && shape.every((dim) => dim === 1);
   return { ...Fact.tensor(dtype, shape), values: isFollowed ? [values.reduce((a, b) => fold.dims(a, b))] : undefined };
 }
 
-function reduced(op: EvalContext, fold: Fold, finish = (total: Scalar, _count: number) => total): Tensor {
+function reduced(op: EvalContext, fold: ReductionFold, finish = (total: Scalar, _count: number) => total): Tensor {
   const rows = asRows(op.tensor(0), reductionOf(op).axes);
   const [count, width] = rows.shape;
   const { values, identity, combine } = accumulation(fold, rows);
@@ -73,17 +73,17 @@ const mean = (total: Scalar, count: number) =>
 const flops = (op: OpContext) => D.product(op.shape(0));
 
 /** Gives the gradient of `x`, or what broadcasts to it. `y` and `dy` have kept the reduced axes. */
-type Spread = (g: Backward, values: Record<"x" | "y" | "dy", OutletId>, over: Reduction) => OutletId;
+type ReductionGradient = (g: Backward, values: Record<"x" | "y" | "dy", OutletId>, over: Reduction) => OutletId;
 
 const spreading =
-  (spread: Spread): Definition["gradient"] =>
+  (spread: ReductionGradient): Definition["gradient"] =>
   (op, g, { inputs: [x], outputs, dy }) => {
     const over = { axes: reductionOf(op).axes, keepDims: true };
     const kept = (value: OutletId) => g.reshape(value, reducedShape(op.shape(0), over));
     return [() => g.op("Expand", [spread(g, { x, y: kept(outputs[0]), dy: kept(dy) }, over), g.sizes(op.shape(0))])];
   };
 
-const evenly: Spread = (g, { x, dy }, { axes }) =>
+const evenly: ReductionGradient = (g, { x, dy }, { axes }) =>
   perElement(
     g,
     dy,
@@ -91,13 +91,13 @@ const evenly: Spread = (g, { x, dy }, { axes }) =>
   );
 
 /** Ties share the gradient equally. */
-const toWinners: Spread = (g, { x, y, dy }, over) => {
+const toWinners: ReductionGradient = (g, { x, y, dy }, over) => {
   const wins = castTo(g, g.op("Equal", [x, y]), known(g.fact(dy).dtype));
   return g.op("Mul", [wins, g.op("Div", [dy, reduce(g, "ReduceSum", wins, over)])]);
 };
 
 /** The product of the other factors. The zeros are multiplied apart from the rest, so that nothing divides by one. */
-const byOtherFactors: Spread = (g, { x, dy }, over) => {
+const byOtherFactors: ReductionGradient = (g, { x, dy }, over) => {
   const isZero = g.op("Equal", [x, 0]);
   const [rest, zeros] = [g.op("Where", [isZero, 1, x]), g.op("Where", [isZero, x, 0])];
   const marks = castTo(g, isZero, known(g.fact(dy).dtype));
@@ -108,7 +108,7 @@ const byOtherFactors: Spread = (g, { x, dy }, over) => {
   return g.op("Mul", [g.op("Mul", [dy, factor]), g.op("Div", [reduce(g, "ReduceProd", rest, over), rest])]);
 };
 
-const folding = (type: string, fold: Fold, spread: Spread): Definition => ({
+const folding = (type: string, fold: ReductionFold, spread: ReductionGradient): Definition => ({
   type,
   shapeInputs: ["axes"],
   sensitivity: "smooth",
@@ -125,9 +125,9 @@ const disputedExtreme = (op: OpContext) => (op.fact(0).constant?.size === 0 ? "v
 export const reduce = (graph: Composer, type: string, x: OutletId, { axes, keepDims }: Reduction): OutletId =>
   graph.op(type, [x], { axes, keepdims: keepDims, noop_with_empty_axes: axes.length === 0 || undefined });
 
-type Steps = (graph: Composer, x: OutletId, reduction: Reduction) => OutletId;
+type ComposeReduction = (graph: Composer, x: OutletId, reduction: Reduction) => OutletId;
 
-const composed = (type: string, precision: (dtype: DType) => DType, steps: Steps): Definition => ({
+const composed = (type: string, precision: (dtype: DType) => DType, steps: ComposeReduction): Definition => ({
   type,
   shapeInputs: ["axes"],
   infer: (op) => [outputShape(op)],
@@ -145,12 +145,13 @@ const norm = (...parts: Parameters<typeof composed>): Definition => ({
 
 const exactOnIntegers = (dtype: DType) => (isFloat(dtype) ? workingFloat(dtype) : dtype);
 
-const sumOfSquares: Steps = (graph, x, reduction) => reduce(graph, "ReduceSum", graph.op("Mul", [x, x]), reduction);
+const sumOfSquares: ComposeReduction = (graph, x, reduction) =>
+  reduce(graph, "ReduceSum", graph.op("Mul", [x, x]), reduction);
 
-const logSum: Steps = (graph, x, reduction) => graph.op("Log", [reduce(graph, "ReduceSum", x, reduction)]);
+const logSum: ComposeReduction = (graph, x, reduction) => graph.op("Log", [reduce(graph, "ReduceSum", x, reduction)]);
 
 /** log Σ e^x = m + log Σ e^(x - m), where m is the greatest x, or 0 if that is infinite. */
-const logSumExp: Steps = (graph, x, { axes, keepDims }) => {
+const logSumExp: ComposeReduction = (graph, x, { axes, keepDims }) => {
   const greatest = reduce(graph, "ReduceMax", x, { axes, keepDims: true });
   const shift = graph.op("Where", [graph.op("IsInf", [greatest]), 0, greatest]);
   const shifted = logSum(graph, graph.op("Exp", [graph.op("Sub", [x, shift])]), { axes, keepDims: true });

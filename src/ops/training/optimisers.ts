@@ -4,7 +4,7 @@ import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { known, type OpContext } from "../context.ts";
-import type { Composer, Definition, Term } from "../definition.ts";
+import type { Composer, ComposerInput, Definition } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
 
 /** The rate and the count of earlier steps are doubles, as 1 - βᵗ loses most digits of a float. */
@@ -20,7 +20,7 @@ interface OptimiserStep {
 function arithmeticOn(graph: Composer) {
   const named =
     (type: string) =>
-    (...terms: Term[]) =>
+    (...terms: ComposerInput[]) =>
       graph.op(type, terms);
   const [add, sub, mul, div, sqrt, pow, where, greater] = [
     "Add",
