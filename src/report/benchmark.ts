@@ -78,7 +78,7 @@ function formatProfile(steps: readonly CallProfile[], style: Style): string[] {
 }
 
 export function formatBenchmark(measured: Measured, style: Style): string {
-  const { engine, threads, inputs, load, firstResult, median, p95, runs, peakMemoryBytes, profile } =
+  const { engine, threads, inputs, load, firstResult, median, p95, runs, peakMemoryBytes, profile, plan } =
     figuresOf(measured);
   const figures = table([
     ["engine", `${engine}, ${plural(threads, "thread")}`],
@@ -89,5 +89,5 @@ export function formatBenchmark(measured: Measured, style: Style): string {
     ["p95", formatTime(p95)],
     ["peak memory", formatBytes(peakMemoryBytes)],
   ]);
-  return [...figures, ...(profile ? formatProfile(profile, style) : [])].join("\n");
+  return [...(plan ? [plan, ""] : []), ...figures, ...(profile ? formatProfile(profile, style) : [])].join("\n");
 }

@@ -3,7 +3,10 @@ import { InputError } from "../errors.ts";
 import { findSamples } from "../formats/values/samples.ts";
 import { type Model, requireModel } from "../graph/model.ts";
 import { checkOptions } from "../options.ts";
+import { checkPlan } from "../plan/check.ts";
+import { formatPlan } from "../plan/print.ts";
 import { compileParts } from "../runtime/compile.ts";
+import { arrangeFeeds } from "../runtime/feeds.ts";
 import { COMPILE_OPTIONS, type CompileOptions } from "../runtime/options.ts";
 import { type CallProfile, Profiler } from "../runtime/profile.ts";
 import { Session } from "../runtime/session.ts";
@@ -16,6 +19,8 @@ export interface BenchmarkOptions extends FeedOptions, CompileOptions {
   readonly runs?: number;
   /** Also times each step by itself. */
   readonly profile?: boolean;
+  /** Also gives the plan that ran. */
+  readonly plan?: boolean;
 }
 
 /** Times are in milliseconds. */
@@ -30,6 +35,8 @@ export interface Benchmark {
   readonly p95: number;
   readonly runs: number;
   readonly profile?: readonly CallProfile[];
+  /** As text, for people to read. */
+  readonly plan?: string;
 }
 
 /** V8 compiles hot code again in the background, so the first runs are not typical. */
@@ -57,15 +64,23 @@ function specsOf(model: Model, input: readonly string[]): readonly string[] {
 }
 
 export async function benchmark(model: Model, options: BenchmarkOptions = {}): Promise<Benchmark> {
-  checkOptions("benchmark", options, { ...FEED_OPTIONS, ...COMPILE_OPTIONS, runs: "number", profile: "boolean" });
+  checkOptions("benchmark", options, {
+    ...FEED_OPTIONS,
+    ...COMPILE_OPTIONS,
+    runs: "number",
+    profile: "boolean",
+    plan: "boolean",
+  });
   const { engine = "wasm", runs, random = true } = options;
   if (runs !== undefined && !(Number.isInteger(runs) && runs > 0)) {
     throw new InputError(`runs must be a whole number, 1 or more, not ${runs}`);
   }
   if (options.profile && engine === "reference") throw new InputError("a profile needs kernels: use wasm or native");
+  if (options.plan && engine === "reference")
+    throw new InputError("the reference engine has no plan: use wasm or native");
   const specs = specsOf(requireModel(model), options.input ?? []);
   const started = performance.now();
-  const { ports, runnable, engine: compiled } = compileParts(model, options);
+  const { ports, runnable, engine: compiled, variants } = compileParts(model, options);
   const session = new Session(ports, runnable);
   const compile = performance.now() - started;
   try {
@@ -78,6 +93,8 @@ export async function benchmark(model: Model, options: BenchmarkOptions = {}): P
       compiled.watcher = profiler;
       await repeat(() => run().then(() => profiler.endRun()), 0, Math.min(times.length, MAX_PROFILED_RUNS));
     }
+    const plan = options.plan ? variants?.planFor(arrangeFeeds(session.inputs, feeds)) : undefined;
+    if (plan) checkPlan(plan);
     const quantile = (share: number) => times[Math.ceil(share * times.length) - 1];
     return {
       engine,
@@ -89,6 +106,7 @@ export async function benchmark(model: Model, options: BenchmarkOptions = {}): P
       p95: quantile(0.95),
       runs: times.length,
       profile: profiler?.calls(),
+      plan: plan && formatPlan(plan),
     };
   } finally {
     session.release();

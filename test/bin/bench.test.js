@@ -1,7 +1,8 @@
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { buildModel } from "../support/graphs.js";
 import { seededTensor } from "../support/tensors.js";
-import { DIGITS, refusal, saved, tgc, tgcJson } from "./process.js";
+import { DIGITS, fixture, refusal, saved, tgc, tgcJson } from "./process.js";
 
 const productThenDet = () =>
   saved(
@@ -32,4 +33,12 @@ test("options that make no sense are refused", () => {
   expect(refusal("bench", DIGITS, "--runs", "0")).toContain("1 or more");
   expect(refusal("bench", DIGITS, "--threads", "0")).toContain("threads must be");
   expect(refusal("bench", DIGITS, "--profile", "--engine", "reference")).toContain("needs kernels");
+});
+
+test("--plan prints the plan that the architecture's worked example shows", () => {
+  const page = readFileSync(new URL("../../docs/architecture.md", import.meta.url), "utf8");
+  const [, shown] = /```\n(inputs\n.*?)```/s.exec(page);
+  const { status, stdout } = tgc("bench", fixture("dense/model.json"), "--plan", "--runs", "1");
+  expect(status).toBe(0);
+  expect(stdout).toContain(shown);
 });
