@@ -46,19 +46,15 @@ export const inputFacts = (model: Model): Fact[] => factsOfInputs(model, (name) 
 
 /**
  * As `inputFacts`, but only the first axis that the file gives a name keeps it, and each other gets a symbol of its own.
- * Names in facts that the user has set stay as they are. `tiedTo` may put one symbol in place of another. `fileNames`
- * tells the file's name for each symbol.
+ * Names in facts that the user has set stay as they are. `fileNames` tells the file's name for each symbol.
  */
-export function separateAxes(
-  model: Model,
-  tiedTo = (symbol: string) => symbol,
-): { facts: Fact[]; fileNames: Map<string, string> } {
+export function separateAxes(model: Model): { facts: Fact[]; fileNames: Map<string, string> } {
   const set = model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.outlet(outlet).given ?? Fact.unknown));
   const fileNames = new Map(set.map(({ name }) => [name, name]));
   const facts = factsOfInputs(model, (name, unique) => {
     const symbol = fileNames.has(name) ? unique() : name;
     fileNames.set(symbol, name);
-    return tiedTo(symbol);
+    return symbol;
   });
   return { facts, fileNames };
 }

@@ -4,9 +4,10 @@
  * so only a report may trust them blindly. A session checks them on each run, and a rewrite has to prove them.
  */
 import * as D from "../dims/index.ts";
-import { type Condition, conditionKey, type Fact } from "../graph/fact.ts";
+import { type Condition, conditionKey, Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
+import { ifDetermined } from "../ops/context.ts";
 import { inputFacts, separateAxes } from "./inputs.ts";
 import { Proofs } from "./proofs.ts";
 
@@ -65,8 +66,8 @@ export class ProvedPremises implements Premises {
   private needed: ReadonlySet<Node> = new Set();
   /** For the symbol of each input's axis, the name that the file gives the axis. */
   private fileNames: ReadonlyMap<string, string> = new Map();
-  /** For the symbol of an axis, that of another with the same name, which a node forces to be equal. */
-  private readonly ties = new Map<string, string>();
+  /** By the key of an axis's symbol: what a node forces it to equal, in terms of other axes with the same name. */
+  private readonly ties = new Map<string, D.Dim>();
   private hasNewTies = false;
   private readonly refused = new Map<string, Condition>();
 
@@ -76,12 +77,12 @@ export class ProvedPremises implements Premises {
   }
 
   inputFacts(model: Model): Fact[] {
-    const { facts, fileNames } = separateAxes(model, (symbol) => this.tiedTo(symbol));
+    const { facts, fileNames } = separateAxes(model);
     this.needed = new Set(model.order());
     this.fileNames = fileNames;
     this.hasNewTies = false;
     this.refused.clear();
-    return facts;
+    return this.ties.size === 0 ? facts : facts.map((fact) => this.withTies(fact));
   }
 
   grants(left: D.Dim, right: D.Dim): boolean {
@@ -96,24 +97,42 @@ export class ProvedPremises implements Premises {
     for (const { fact } of node.outputs) this.proofs.learnTensor(fact);
     for (const requirement of node.requirements) {
       this.proofs.learn(requirement);
-      if (requirement.relation === "equal") this.tie(requirement);
+      if (requirement.relation !== "equal" || !ifDetermined(() => this.tie(requirement))) continue;
+      this.hasNewTies = true;
+      // Otherwise the symbols of a cache's many inputs would pile up in the sizes of later layers.
+      for (const outlet of node.outputs) outlet.fact = this.withTies(outlet.fact);
     }
   }
 
-  private tiedTo(symbol: string): string {
-    let last = symbol;
-    for (let next = this.ties.get(last); next !== undefined; next = this.ties.get(last)) last = next;
-    if (last !== symbol) this.ties.set(symbol, last);
-    return last;
+  private withTies(fact: Fact): Fact {
+    return Fact.mapDims(fact, (dim) => ifDetermined(() => this.untied(dim)) ?? dim);
   }
 
-  private tie({ left, right }: Condition): void {
-    const [a, b] = [left, right].map((dim) => D.asSymbol(dim)).map((symbol) => symbol && this.tiedTo(symbol.name));
-    const name = a === undefined ? undefined : this.fileNames.get(a);
-    if (a === undefined || b === undefined || a === b || name === undefined || name !== this.fileNames.get(b)) return;
-    // The symbol that has the file's own name stays.
-    if (b === name) this.ties.set(a, b);
-    else this.ties.set(b, a);
-    this.hasNewTies = true;
+  /** A dim without the symbols that have been tied to others. */
+  private untied(dim: D.Dim): D.Dim {
+    return D.substitute(dim, ({ key }) => {
+      const other = this.ties.get(key);
+      if (other === undefined) return undefined;
+      const last = this.untied(other);
+      this.ties.set(key, last);
+      return last;
+    });
+  }
+
+  /** Ties a lone symbol to what it must equal, if that has only other axes of the same name. Returns whether it did. */
+  private tie({ left, right }: Condition): boolean {
+    const nameOf = ({ kind, name }: D.DimSymbol) => (kind === "input" ? this.fileNames.get(name) : undefined);
+    const sides = [this.untied(left), this.untied(right)];
+    for (const [index, side] of sides.entries()) {
+      const symbol = D.asSymbol(side);
+      const name = symbol && nameOf(symbol);
+      const others = D.symbolsOf(sides[1 - index]);
+      // The symbol that has the file's own name stays.
+      if (!symbol || name === undefined || name === symbol.name || others.length === 0) continue;
+      if (!others.every((other) => other.key !== symbol.key && nameOf(other) === name)) continue;
+      this.ties.set(symbol.key, sides[1 - index]);
+      return true;
+    }
+    return false;
   }
 }

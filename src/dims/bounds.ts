@@ -1,5 +1,15 @@
 /** What can be proved of a dim's value, wherever it has one: no divisor is 0 and every broadcast is valid. */
-import { type Dim, DimOverflow, type Expression, equals, type Interval, type OperationAtom } from "./expression.ts";
+import { evaluate } from "./evaluate.ts";
+import {
+  type Dim,
+  DimOverflow,
+  type Expression,
+  equals,
+  type Interval,
+  MAX_SIZE,
+  type OperationAtom,
+  symbolsOf,
+} from "./expression.ts";
 import { add, constantOf, mul, neg, periodOf, splitBy, sub } from "./polynomial.ts";
 
 const SAFE = Number.MAX_SAFE_INTEGER;
@@ -110,6 +120,30 @@ function lowerBound(d: Dim, goal: number, budget = { steps: PROOF_STEPS }): numb
   return best;
 }
 
+/** The value of a dim where every symbol has one size, or NaN. */
+const atSize = (d: Dim, size: number) => evaluate(d, { get: () => size });
+
+/** Past this many symbols, trying each by itself costs more than the proofs that it saves. */
+const MAX_TRIED_SYMBOLS = 8;
+
+/** Whether the test passes at a few small sizes. Such a counterexample is much quicker to find than a proof is to fail. */
+function isSometimes(a: Dim, b: Dim, test: (a: number, b: number) => boolean): boolean {
+  if ([0, 1, 2].some((size) => test(atSize(a, size), atSize(b, size)))) return true;
+  return [...symbolsOf(a), ...symbolsOf(b)].slice(0, MAX_TRIED_SYMBOLS).some((symbol) => {
+    const values = { get: (key: string) => (key === symbol.key ? 2 : 1) };
+    return test(evaluate(a, values), evaluate(b, values));
+  });
+}
+
+function searchBounds(d: Expression): Interval {
+  // No bound can be tighter than a value that the dim takes, so the search ends if it gets there.
+  const [least, greatest] = [atSize(d, 0), atSize(d, MAX_SIZE)];
+  const low = lowerBound(d, Number.isNaN(least) ? Infinity : least);
+  if (!Number.isNaN(greatest)) return [low, 0 - lowerBound(neg(d), -greatest)];
+  const onlyGrows = d.terms.every(({ coefficient, atoms }) => coefficient > 0 || atoms.length === 0);
+  return [low, onlyGrows ? intervalOf(d)[1] : 0 - lowerBound(neg(d), Infinity)];
+}
+
 const boundsCache = new WeakMap<Expression, Interval>();
 
 /** The least and the greatest value that `d` may take. Either may be infinite. */
@@ -118,7 +152,7 @@ export function bounds(d: Dim): Interval {
   let known = boundsCache.get(d);
   if (!known) {
     const isPlain = d.terms.every(({ atoms }) => atoms.every(({ kind }) => kind === "symbol"));
-    known = isPlain ? intervalOf(d) : [lowerBound(d, Infinity), 0 - lowerBound(neg(d), Infinity)];
+    known = isPlain ? intervalOf(d) : searchBounds(d);
     boundsCache.set(d, known);
   }
   return known;
@@ -128,7 +162,7 @@ export function bounds(d: Dim): Interval {
 export function knownAtMost(a: Dim, b: Dim): boolean {
   if (typeof a === "number" && typeof b === "number") return a <= b;
   if (equals(a, b) || bounds(a)[1] <= bounds(b)[0]) return true;
-  if (typeof a === "number" || typeof b === "number") return false;
+  if (typeof a === "number" || typeof b === "number" || isSometimes(a, b, (x, y) => x > y)) return false;
   return unlessOverflow(false, () => lowerBound(sub(b, a), 0) >= 0);
 }
 
@@ -137,6 +171,7 @@ export function knownDifferent(a: Dim, b: Dim): boolean {
   if (typeof a === "number" && typeof b === "number") return a !== b;
   if (equals(a, b)) return false;
   if (bounds(a)[1] < bounds(b)[0] || bounds(b)[1] < bounds(a)[0]) return true;
+  if (isSometimes(a, b, (x, y) => x === y)) return false;
   return unlessOverflow(false, () => {
     const gap = sub(a, b);
     if (typeof gap === "number") return gap !== 0;

@@ -7,9 +7,6 @@ import { concrete, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { concatenate } from "./copy.ts";
 
-/** More sizes than this are not spelt out as a choice among them. */
-const MAX_CANDIDATES = 4;
-
 /** The size that the parts share on an axis other than the joined one. `lengths` are their sizes along that one. */
 function sharedSize(
   op: OpContext,
@@ -30,14 +27,10 @@ function sharedSize(
     else if (D.knownDifferent(shared, size)) op.lapse(complaint(part)(D.format(shared), D.format(size)));
   }
   if (doubtful.length === 0) return shared;
-  if (!isFilled[first]) {
-    if (doubtful.length >= MAX_CANDIDATES) return D.fresh("data");
-    shared = [first, ...doubtful].reduce(
-      (others, part) => D.select(D.min(lengths[part], 1), sizes[part], others),
-      sizes[0],
-    );
-  }
-  for (const part of isFilled[first] ? doubtful : sizes.keys()) {
+  // Which part gives the size depends on which are empty. A formula for that would swell every size after it.
+  const isEmpty = () => `part ${first} is empty, and so does not give the result's other sizes`;
+  if (!op.assumeAtMost(1, lengths[first], isEmpty)) return D.fresh("data");
+  for (const part of doubtful) {
     const isPresent = D.min(lengths[part], 1);
     op.equal(D.mul(isPresent, shared), D.mul(isPresent, sizes[part]), complaint(part));
   }
