@@ -73,6 +73,7 @@ test("bodies share capture slots, through any depth", async () => {
 test("a sparse initializer stands for its dense tensor", async () => {
   const sparse = (indices) => ({
     sparseInitializers: [{ shape: [2, 2], values: { name: "s", type: "float32[2]", data: [5, 6] }, indices }],
+    outputs: ["s"],
   });
   expect(valuesOf(await loadGraph(sparse({ type: "int64[2]", data: [1, 2] })), "s")).toEqual([0, 5, 6, 0]);
   expect(valuesOf(await loadGraph(sparse({ type: "int64[2, 2]", data: [0, 0, 1, 1] })), "s")).toEqual([5, 0, 0, 6]);

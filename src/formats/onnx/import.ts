@@ -143,10 +143,13 @@ class GraphImporter {
     }
   }
 
-  /** A broken initializer has no tensor. One that nothing uses is left out, as onnxruntime never reads it. */
+  /**
+   * A broken initializer has no tensor. One that nothing uses is left out, as onnxruntime never reads it. A fault in
+   * external data is always reported, as it may lie in the data file, which can be put right.
+   */
   private readStored(
     graph: Proto<"Graph">,
-    name = "",
+    { name = "", dataLocation }: Proto<"Tensor">,
     tensor: () => FileTensor,
   ): (readonly [string, FileTensor | undefined])[] {
     try {
@@ -155,7 +158,7 @@ class GraphImporter {
       const error = placed(caught, `initializer ${quote(name)}`);
       const fault = { kind: "weight", tensor: name } as const;
       this.used ??= usedNames(graph);
-      if (error instanceof InvalidModelError && error.fault.kind !== "data-file" && !this.used.has(name)) {
+      if (error instanceof InvalidModelError && !dataLocation && !this.used.has(name)) {
         this.lapse(error.message, fault);
         return [];
       }
@@ -182,11 +185,9 @@ class GraphImporter {
   private addSources(graph: Proto<"Graph">): void {
     const { files, irVersion } = this.context;
     const all = [
-      ...(graph.initializer ?? []).flatMap((proto) =>
-        this.readStored(graph, proto.name, () => this.readInitializer(proto)),
-      ),
+      ...(graph.initializer ?? []).flatMap((proto) => this.readStored(graph, proto, () => this.readInitializer(proto))),
       ...(graph.sparseInitializer ?? []).flatMap((proto) =>
-        this.readStored(graph, proto.values?.name, () => importSparse(proto, files)),
+        this.readStored(graph, proto.values ?? {}, () => importSparse(proto, files)),
       ),
     ];
     const stored = this.distinctWeights(all);
