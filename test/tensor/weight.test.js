@@ -42,3 +42,10 @@ test("large weights that differ only at the end are not equal", () => {
   expect(stored(zeros).weight.equals(stored(zeros).weight)).toBe(true);
   expect(stored(zeros).weight.equals(stored(other).weight)).toBe(false);
 });
+
+test("a stored weight comes in chunks, and a computed one whole", () => {
+  const tensor = Tensor.from([1, 2, 3, 4, 5], [5], "uint8");
+  const chunksOf = (weight) => Array.from(weight.chunks(2), (chunk) => [...chunk]);
+  expect(chunksOf(stored(tensor).weight)).toEqual([[1, 2], [3, 4], [5]]);
+  expect(chunksOf(Weight.of(tensor))).toEqual([[1, 2, 3, 4, 5]]);
+});
