@@ -22,7 +22,7 @@ function splitAtom(atom: D.Atom, isPositive: IsPositive): Split[] {
   return D.knownAtMost(0, a) && isPositive(b) ? [{ type: "Div", operands }] : [];
 }
 
-function splitSum(dim: D.Expression, term: D.Term): Split {
+function splitSum(dim: D.SymbolicDim, term: D.Term): Split {
   const part = D.ofTerms([term]);
   const rest = D.sub(dim, part);
   return term.coefficient < 0
@@ -30,7 +30,7 @@ function splitSum(dim: D.Expression, term: D.Term): Split {
     : { type: "Add", operands: [rest, part] };
 }
 
-export function splitsOf(dim: D.Expression, isPositive: IsPositive): Split[] {
+export function splitsOf(dim: D.SymbolicDim, isPositive: IsPositive): Split[] {
   const terms = D.structureOf(dim);
   if (terms.length > MAX_TERMS) return [];
   const { coefficient, atoms } = terms.length === 1 ? terms[0] : D.commonFactor(terms);

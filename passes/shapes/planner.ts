@@ -33,7 +33,7 @@ export const atHand = (outlet: OutletId): SizeComputation => ({
   build: () => outlet,
 });
 
-const isSymbolic = (dim: D.Dim): dim is D.Expression => typeof dim !== "number";
+const isSymbolic = (dim: D.Dim): dim is D.SymbolicDim => typeof dim !== "number";
 
 export class Planner {
   private readonly staged = new Map<string, OutletId>();
@@ -201,7 +201,7 @@ export class Planner {
   }
 
   /** One operation on simpler dims. Where one operand is a vector, the other may be a scalar. */
-  private computed(goal: SizeContents, dim: D.Expression): (SizeComputation | undefined)[] {
+  private computed(goal: SizeContents, dim: D.SymbolicDim): (SizeComputation | undefined)[] {
     return splitsOf(dim, positivity(this.patch)).flatMap(({ type, operands }) => {
       if (["Min", "Max"].includes(type) && this.opset < FIRST_WITH_INTEGER_MIN) return [];
       const plans = operands.map((operand) => this.plan({ ...goal, dims: [operand] }));

@@ -80,7 +80,7 @@ export class Proofs {
     return answer;
   }
 
-  private provePositive(dim: D.Expression): boolean {
+  private provePositive(dim: D.SymbolicDim): boolean {
     const [{ coefficient, atoms }, ...others] = D.structureOf(dim);
     if (this.positiveDims.has(dim.key)) return true;
     if (others.length === 0 && coefficient > 0 && atoms.every(({ key }) => this.positiveDims.has(key))) return true;

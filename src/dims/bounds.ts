@@ -3,11 +3,11 @@ import { evaluate } from "./evaluate.ts";
 import {
   type Dim,
   DimOverflow,
-  type Expression,
   equals,
   type Interval,
   MAX_SIZE,
   type OperationAtom,
+  type SymbolicDim,
   symbolsOf,
 } from "./expression.ts";
 import { add, constantOf, mul, neg, periodOf, splitBy, sub } from "./polynomial.ts";
@@ -64,7 +64,7 @@ const needsCases = ({ atom: { kind }, sign }: Occurrence) =>
   kind === "broadcast" || (kind === "min" && sign >= 0) || (kind === "max" && sign <= 0);
 
 /** An outermost operation, so that what it holds can cancel. Cases go first, as later choices can then differ by case. */
-function nextToEliminate(e: Expression): Occurrence | undefined {
+function nextToEliminate(e: SymbolicDim): Occurrence | undefined {
   const operations = e.terms.flatMap((term) => term.atoms).filter((atom) => atom.kind !== "symbol");
   let first: Occurrence | undefined;
   for (const atom of operations) {
@@ -135,7 +135,7 @@ function isSometimes(a: Dim, b: Dim, test: (a: number, b: number) => boolean): b
   });
 }
 
-function searchBounds(d: Expression): Interval {
+function searchBounds(d: SymbolicDim): Interval {
   // No bound can be tighter than a value that the dim takes, so the search ends if it gets there.
   const [least, greatest] = [atSize(d, 0), atSize(d, MAX_SIZE)];
   const low = lowerBound(d, Number.isNaN(least) ? Infinity : least);
@@ -144,7 +144,7 @@ function searchBounds(d: Expression): Interval {
   return [low, onlyGrows ? intervalOf(d)[1] : 0 - lowerBound(neg(d), Infinity)];
 }
 
-const boundsCache = new WeakMap<Expression, Interval>();
+const boundsCache = new WeakMap<SymbolicDim, Interval>();
 
 /** The least and the greatest value that `d` may take. Either may be infinite. */
 export function bounds(d: Dim): Interval {

@@ -1,7 +1,7 @@
 /** Division that rounds. Each result holds only where the divisor is not 0. */
 import { bounds, knownAtMost } from "./bounds.ts";
 import { abs, clamp, max } from "./choice.ts";
-import { type Dim, DimOverflow, type Expression, type Interval, operation, termsOf } from "./expression.ts";
+import { type Dim, DimOverflow, type Interval, operation, type SymbolicDim, termsOf } from "./expression.ts";
 import { checked, floorQuotient, floorRemainder, gcd } from "./integers.ts";
 import { add, commonFactor, constantOf, exactDiv, mul, neg, ofTerms, periodOf, splitBy, sub } from "./polynomial.ts";
 
@@ -51,7 +51,7 @@ function byConstant(a: Dim, c: number): Dim {
   return operation("floorDiv", [a, c], [low, high]);
 }
 
-function byExpression(a: Dim, b: Expression): Dim {
+function byExpression(a: Dim, b: SymbolicDim): Dim {
   if (a === 0) return 0;
 
   // b = factor * core, and (q*core)//(factor*core) = q//factor

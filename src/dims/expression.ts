@@ -2,7 +2,7 @@
 import { MAX_EXPRESSION_LENGTH, MAX_TERMS } from "../limits.ts";
 import { format } from "./format.ts";
 
-export type Dim = number | Expression;
+export type Dim = number | SymbolicDim;
 
 export type Dims = readonly Dim[];
 
@@ -55,7 +55,7 @@ export class DimOverflow extends Error {
 export const MAX_SIZE = 2 ** 31 - 1;
 
 /** A dim that is not constant. Made only by the functions of this folder, which keep it canonical. */
-export class Expression {
+export class SymbolicDim {
   /** The same for two expressions exactly when their terms are. */
   readonly key: string;
 
@@ -89,14 +89,14 @@ export const sameDims = (as: readonly Dim[], bs: readonly Dim[]): boolean =>
 export const isStatic = (dims: readonly Dim[]): dims is readonly number[] => dims.every((d) => typeof d === "number");
 
 /** The terms whose sum is `e`, highest degree first and the constant last. */
-export const structureOf = (e: Expression): readonly Term[] => e.terms;
+export const structureOf = (e: SymbolicDim): readonly Term[] => e.terms;
 
 export function termsOf(d: Dim): readonly Term[] {
   if (typeof d !== "number") return d.terms;
   return d === 0 ? [] : [{ coefficient: d, atoms: [] }];
 }
 
-export const ofAtom = (atom: Atom): Expression => new Expression([{ coefficient: 1, atoms: [atom] }]);
+export const ofAtom = (atom: Atom): SymbolicDim => new SymbolicDim([{ coefficient: 1, atoms: [atom] }]);
 
 export function asAtom(d: Dim): Atom | undefined {
   if (typeof d === "number" || d.terms.length > 1) return undefined;
@@ -105,11 +105,11 @@ export function asAtom(d: Dim): Atom | undefined {
 }
 
 /** An operation as it stands. The caller has simplified it. */
-export const operation = (kind: DimOperation, args: readonly Dim[], interval: Interval): Expression =>
+export const operation = (kind: DimOperation, args: readonly Dim[], interval: Interval): SymbolicDim =>
   ofAtom({ kind, args, interval, key: `${kind}(${args.map(keyOf).join(",")})` });
 
 /** A size of a model input. Equal names are the same symbol. */
-export function symbol(name: string): Expression {
+export function symbol(name: string): SymbolicDim {
   // The keys of fresh symbols are NUL and digits, so a name that starts with NUL gets a second one.
   const key = name.startsWith("\0") ? `\0${name}` : name;
   return ofAtom({
@@ -123,7 +123,7 @@ export function symbol(name: string): Expression {
 let freshCount = 0;
 
 /** A symbol like no other. */
-export function fresh(kind: Exclude<SymbolKind, "input">): Expression {
+export function fresh(kind: Exclude<SymbolKind, "input">): SymbolicDim {
   const id = ++freshCount;
   return ofAtom({
     kind: "symbol",
@@ -140,7 +140,7 @@ export function asSymbol(d: Dim): DimSymbol | undefined {
 }
 
 const NO_SYMBOLS: readonly DimSymbol[] = [];
-const symbolCache = new WeakMap<Expression, readonly DimSymbol[]>();
+const symbolCache = new WeakMap<SymbolicDim, readonly DimSymbol[]>();
 
 /** Each symbol of `d`, once. */
 export function symbolsOf(d: Dim): readonly DimSymbol[] {

@@ -1,6 +1,6 @@
 /** Sums, products and exact quotients, which treat every atom as a variable. */
 import { MAX_TERMS } from "../limits.ts";
-import { type Atom, type Dim, DimOverflow, Expression, equals, isStatic, type Term, termsOf } from "./expression.ts";
+import { type Atom, type Dim, DimOverflow, equals, isStatic, SymbolicDim, type Term, termsOf } from "./expression.ts";
 import { checked, gcd } from "./integers.ts";
 
 const compareKeys = (a: { key: string }, b: { key: string }) => (a.key === b.key ? 0 : a.key < b.key ? -1 : 1);
@@ -34,7 +34,7 @@ export function ofTerms(terms: readonly Term[]): Dim {
     if (coefficient !== 0) merged.push({ coefficient, atoms: term.atoms });
   }
   if (merged.length === 0) return 0;
-  return merged[0].atoms.length === 0 ? merged[0].coefficient : new Expression(merged);
+  return merged[0].atoms.length === 0 ? merged[0].coefficient : new SymbolicDim(merged);
 }
 
 function plus(a: Dim, b: Dim): Dim {
@@ -47,7 +47,7 @@ function plus(a: Dim, b: Dim): Dim {
 function scaled(d: Dim, factor: number): Dim {
   if (typeof d === "number") return checked(d * factor);
   if (factor === 0 || factor === 1) return factor === 0 ? 0 : d;
-  return new Expression(
+  return new SymbolicDim(
     d.terms.map(({ coefficient, atoms }) => ({ coefficient: checked(coefficient * factor), atoms })),
   );
 }
@@ -115,7 +115,7 @@ export function constantOf(d: Dim): number {
 }
 
 /** The greatest number that divides `e` less its constant. */
-export const periodOf = (e: Expression): number =>
+export const periodOf = (e: SymbolicDim): number =>
   e.terms.reduce((common, term) => (term.atoms.length > 0 ? gcd(common, term.coefficient) : common), 0);
 
 /** The polynomial q with q * b = a, if there is one. It is a / b only where b is not 0. */

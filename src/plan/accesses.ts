@@ -47,7 +47,7 @@ export function operandsOf(work: KernelWork): NamedView[] {
   const written = writtenViews(work);
   const operands: NamedView[] = [];
   function visit(value: unknown, name: string): void {
-    if (typeof value !== "object" || value === null || value instanceof D.Expression) return;
+    if (typeof value !== "object" || value === null || value instanceof D.SymbolicDim) return;
     if ("buffer" in value) {
       operands.push({ name, view: value as View, isWritten: written.includes(value as View) });
       return;

@@ -38,7 +38,7 @@ class Encoder {
     if (value === undefined) return null;
     if (typeof value === "string" || typeof value === "boolean") return value;
     if (typeof value === "number" && Number.isFinite(value) && !Object.is(value, -0)) return value;
-    const key = value instanceof D.Expression ? value.key : Object.is(value, -0) ? "-0" : value;
+    const key = value instanceof D.SymbolicDim ? value.key : Object.is(value, -0) ? "-0" : value;
     const index = this.indices.get(key) ?? this.rows.push(this.row(value)) - 1;
     this.indices.set(key, index);
     return [index];
@@ -52,7 +52,7 @@ class Encoder {
     if (typeof value === "number") return ["number", Object.is(value, -0) ? "-0" : String(value)];
     if (typeof value === "bigint") return ["bigint", String(value)];
     if (Array.isArray(value)) return ["list", this.items(value)];
-    if (value instanceof D.Expression) return this.dimRow(value);
+    if (value instanceof D.SymbolicDim) return this.dimRow(value);
     if (value instanceof Weight) return ["weight", this.weights.push(value) - 1];
     if (value instanceof Map) return ["map", this.item([...value])];
     if (value instanceof Model) return ["graph", this.item(graphData(value))];
@@ -65,7 +65,7 @@ class Encoder {
     return ["object", Object.fromEntries(fields.map(([name, field]) => [name, this.item(field)]))];
   }
 
-  private dimRow(dim: D.Expression): EncodedRow {
+  private dimRow(dim: D.SymbolicDim): EncodedRow {
     const atom = D.asAtom(dim);
     if (atom?.kind === "symbol") return ["symbol", atom.symbol.name, atom.symbol.kind];
     if (atom) return ["operation", atom.kind, this.items(atom.args)];

@@ -41,7 +41,7 @@ const perOutput =
 function isShape(shape: unknown, { blame }: Call): shape is readonly D.Dim[] {
   if (!Array.isArray(shape)) return false;
   for (const dim of shape) {
-    if (dim instanceof D.Expression || (Number.isSafeInteger(dim) && dim >= 0)) continue;
+    if (dim instanceof D.SymbolicDim || (Number.isSafeInteger(dim) && dim >= 0)) continue;
     blame.fail(
       `${describe(dim)} is not a size; a size may be symbolic, so compute it with D.add, D.mul and their like`,
     );

@@ -10,7 +10,7 @@ import { diagramOf, neighbourhood } from "./diagram.ts";
 import { factsByName, formatFacts } from "./facts.ts";
 import { formatOpenings, openingData } from "./open.ts";
 import { formatSummary, summarise, summaryData } from "./summary.ts";
-import { type Cell, type Style, table } from "./text.ts";
+import { type Style, type TableCell, table } from "./text.ts";
 
 export interface AnalysisChoices {
   /** Lists each node with its tensors. */
@@ -33,7 +33,7 @@ export function withFaultsMarked({ model, faultyNodes }: Diagnosis): Model {
 }
 
 function formatRequirements(requirements: readonly InputRequirement[], style: Style): string {
-  const rows = requirements.map(({ text, node, op }): Cell[] => [
+  const rows = requirements.map(({ text, node, op }): TableCell[] => [
     text,
     [`node ${quote(node)} (${printable(op)})`, style.dim],
   ]);

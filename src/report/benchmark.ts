@@ -1,7 +1,7 @@
 import { printable } from "../errors.ts";
 import { type CallProfile, FALLBACK } from "../runtime/profile.ts";
 import type { Benchmark } from "../tasks/benchmark.ts";
-import { type Cell, formatBytes, plural, type Style, table } from "./text.ts";
+import { formatBytes, plural, type Style, type TableCell, table } from "./text.ts";
 
 /** A benchmark, with what only the command knows. */
 interface Measured extends Benchmark {
@@ -49,11 +49,11 @@ function byName(steps: readonly CallProfile[]): Map<string, CallProfile[]> {
 function formatProfile(steps: readonly CallProfile[], style: Style): string[] {
   const total = totalTime(steps);
   const rows = (heading: string, entries: readonly (readonly [CallProfile, string])[]) => {
-    const header = ["kernel", "time", "share", "GFLOP/s", heading].map((text): Cell => [text, style.bold]);
+    const header = ["kernel", "time", "share", "GFLOP/s", heading].map((text): TableCell => [text, style.bold]);
     const lines = entries
       .toSorted(([a], [b]) => b.milliseconds - a.milliseconds)
       .slice(0, SLOWEST)
-      .map(([step, detail]): Cell[] => [
+      .map(([step, detail]): TableCell[] => [
         step.name.startsWith(FALLBACK) ? [step.name, style.yellow] : step.name,
         formatTime(step.milliseconds),
         `${((100 * step.milliseconds) / total).toFixed(1)}%`,

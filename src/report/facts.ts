@@ -7,7 +7,7 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, graphsOf, isStructural, opName } from "../graph/op.ts";
 import type { DType } from "../tensor/dtype.ts";
-import { type Cell, type Style, table } from "./text.ts";
+import { type Style, type TableCell, table } from "./text.ts";
 
 /** A fact in JSON. What is unknown is null. Only a value that is no tensor has a `kind` and an `element`. */
 export interface FactData {
@@ -62,7 +62,7 @@ export function describeFact(fact: Fact): string {
 }
 
 function nodeLines(model: Model, node: Node, style: Style, listing: Listing): string[] {
-  const row = (role: string, id: OutletId): Cell[] => {
+  const row = (role: string, id: OutletId): TableCell[] => {
     const { name = "", fact } = model.outlet(id);
     return [
       [`  ${role}`, style.dim],
@@ -70,7 +70,9 @@ function nodeLines(model: Model, node: Node, style: Style, listing: Listing): st
       [describeFact(fact), Fact.isComplete(fact) ? String : style.yellow],
     ];
   };
-  const inputs = node.inputs.map((source): Cell[] => (source ? row("in", source) : [["  in", style.dim], "(omitted)"]));
+  const inputs = node.inputs.map((source): TableCell[] =>
+    source ? row("in", source) : [["  in", style.dim], "(omitted)"],
+  );
   const outputs = node.outputs.filter(({ name }) => name !== undefined).map(({ id }) => row("out", id));
   const bodies = bodiesOf(node.op).flatMap((body) => {
     const title = `  ${style.dim("body")} ${printable(body.name)}`;

@@ -1,7 +1,7 @@
 /** A model before and after `optimize`. */
 import type { OptimizeReport } from "../../passes/optimize.ts";
 import { printable } from "../errors.ts";
-import { byFrequency, type Cell, formatBytes, formatCount, type Style, table, total } from "./text.ts";
+import { byFrequency, formatBytes, formatCount, type Style, type TableCell, table, total } from "./text.ts";
 
 export interface ModelFile {
   readonly path: string;
@@ -40,13 +40,13 @@ export function optimizationData({ input, output, report }: Optimization): objec
 }
 
 export function formatOptimization({ input, output, report: { before, after } }: Optimization, style: Style): string {
-  const row = (title: Cell, old: number, current: number, format = formatCount): Cell[] => {
+  const row = (title: TableCell, old: number, current: number, format = formatCount): TableCell[] => {
     const cells = [title, format(old), format(current)];
     if (old === current) return cells;
     return [...cells, current < old ? [`-${format(old - current)}`, style.green] : `+${format(current - old)}`];
   };
   const types = new Set([...byFrequency(before).keys(), ...byFrequency(after).keys()]);
-  const rows: Cell[][] = [
+  const rows: TableCell[][] = [
     ["Op", "Before", "After", "Change"].map((title) => [title, style.bold]),
     ...[...types].map((type) => row(printable(type), before.get(type) ?? 0, after.get(type) ?? 0)),
     [],

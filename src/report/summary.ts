@@ -6,7 +6,7 @@ import type { Model, Port } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { graphsOf, isOp, isStructural, opName, storedValue } from "../graph/op.ts";
 import { factData } from "./facts.ts";
-import { byFrequency, type Cell, formatBytes, formatCount, plural, type Style, table, total } from "./text.ts";
+import { byFrequency, formatBytes, formatCount, plural, type Style, type TableCell, table, total } from "./text.ts";
 
 interface PortSummary {
   readonly name: string;
@@ -94,7 +94,7 @@ export function summaryData(summary: Summary): object {
 function portLines(ports: readonly PortSummary[], style: Style): string[] {
   const optional = ports.filter((port) => port.optional);
   const hidden = new Set(optional.slice(MAX_OPTIONAL_INPUTS));
-  const row = ({ name, fact, optional }: PortSummary): Cell[] => [
+  const row = ({ name, fact, optional }: PortSummary): TableCell[] => [
     printable(name),
     Fact.format(fact),
     ...(optional ? [["has a default", style.dim] as const] : []),
@@ -105,7 +105,7 @@ function portLines(ports: readonly PortSummary[], style: Style): string[] {
 
 function metadataLines({ domain, modelVersion, doc, metadata }: Summary, style: Style): string[] {
   const fields = Object.entries({ domain, version: modelVersion, doc });
-  const rows = [...fields, ...metadata].flatMap(([key, text]): Cell[][] => {
+  const rows = [...fields, ...metadata].flatMap(([key, text]): TableCell[][] => {
     if (text === null) return [];
     const start = printable(text.slice(0, MAX_METADATA_CHARACTERS).replace(/\s+/g, " "));
     const rest = text.length > MAX_METADATA_CHARACTERS ? style.dim(`… (${plural(text.length, "character")})`) : "";
@@ -127,7 +127,7 @@ export function formatSummary(summary: Summary, style: Style): string {
     Facts: `${formatCount(tensors.resolved)} of ${plural(tensors.total, "tensor")} resolved (${share}%)`,
   };
   const counts = [...summary.ops].map(([op, count]) => [printable(op), formatCount(count)]);
-  const refused = unsupported.map(({ op, reason, nodes }): Cell[] => [
+  const refused = unsupported.map(({ op, reason, nodes }): TableCell[] => [
     [printable(op), style.red],
     plural(nodes.length, "node"),
     printable(reason),

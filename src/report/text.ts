@@ -6,13 +6,13 @@ type Paint = (text: string) => string;
 export type Style = Readonly<Record<"bold" | "dim" | "red" | "green" | "yellow", Paint>>;
 
 /** A cell is painted after it is measured, as colour codes take no room. */
-export type Cell = string | readonly [text: string, paint: Paint];
+export type TableCell = string | readonly [text: string, paint: Paint];
 
 /** A cell wider than this overflows its column, so that one long name does not push every row aside. */
 const MAX_WIDTH = 48;
 
 /** Rows as aligned lines. `align` has an "l" or an "r" for each column; left is the default. */
-export function table(rows: readonly (readonly Cell[])[], align = ""): string[] {
+export function table(rows: readonly (readonly TableCell[])[], align = ""): string[] {
   const cells = rows.map((row) => row.map((cell) => (typeof cell === "string" ? ([cell, String] as const) : cell)));
   const widths: number[] = [];
   for (const row of cells) {

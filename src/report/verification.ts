@@ -1,7 +1,7 @@
 /** The comparison of two models, or of two engines. */
 import { printable, quote } from "../errors.ts";
 import type { Culprit, OutputComparison, Run, Verification } from "../verify/result.ts";
-import { type Cell, plural, type Style, table } from "./text.ts";
+import { plural, type Style, type TableCell, table } from "./text.ts";
 
 const MAX_INPUTS = 6;
 const MAX_UNPROVED = 5;
@@ -33,7 +33,7 @@ export const verificationData = (verification: Verification): object => ({
   culprit: verification.culprit ?? null,
 });
 
-function outputRow({ name, status, mismatch, maxError, cosine, top1 }: OutputComparison, style: Style): Cell[] {
+function outputRow({ name, status, mismatch, maxError, cosine, top1 }: OutputComparison, style: Style): TableCell[] {
   const result = status === "random" && maxError === undefined ? ONLY_SHAPE : RESULTS[status];
   const paint = status === "different" || mismatch ? style.red : status === "same" ? style.green : style.yellow;
   return [
@@ -46,7 +46,7 @@ function outputRow({ name, status, mismatch, maxError, cosine, top1 }: OutputCom
 }
 
 export function comparisonTable(outputs: readonly OutputComparison[], style: Style): string[] {
-  const head = ["Output", "Largest error", "Cosine", "Top-1", "Result"].map((title): Cell => [title, style.bold]);
+  const head = ["Output", "Largest error", "Cosine", "Top-1", "Result"].map((title): TableCell => [title, style.bold]);
   return table([head, ...outputs.map((output) => outputRow(output, style))], "lrrr");
 }
 

@@ -33,7 +33,7 @@ function describe(spec: unknown): { text: string; buffers: PlanBuffer[] } {
   };
   function visit(value: unknown): string {
     if (typeof value !== "object" || value === null) return Object.is(value, -0) ? "-0" : String(value);
-    if (value instanceof D.Expression) return JSON.stringify(D.keyOf(value));
+    if (value instanceof D.SymbolicDim) return JSON.stringify(D.keyOf(value));
     if (Array.isArray(value)) return `[${value.map(visit)}]`;
     // Formulas share their parts, and would grow exponentially if written out.
     if (seen.has(value)) return `#${seen.get(value)}`;

@@ -48,7 +48,7 @@ function piecesFact(op: OpContext): Fact {
       ifDetermined(() => pieceShape(op, size)),
     );
   const sizes = ifDetermined(() => pieceSizes(op, MAX_ITEMS)) ?? D.fresh("value");
-  if (typeof sizes === "number" || sizes instanceof D.Expression) return { kind: "sequence", element: piece(sizes) };
+  if (typeof sizes === "number" || sizes instanceof D.SymbolicDim) return { kind: "sequence", element: piece(sizes) };
   return sequenceOfItems(sizes.map(piece), Fact.tensor(op.fact(0).dtype));
 }
 
