@@ -114,22 +114,32 @@ const described = (limit: SizeLimit | IndexLimit, node: Node): InputRequirement 
 
 const plain = (dim: D.Dim) => (typeof dim === "number" ? dim : D.format(dim));
 
+function limitsOn(model: Model): { conditions: NodeCondition[]; limits: SizeLimits; tracer: IndexTracer } {
+  const symbols = model.inputs.flatMap(({ outlet }) => model.fact(outlet).shape ?? []).flatMap(D.symbolsOf);
+  let limits = new SizeLimits(symbols, []);
+  const inner = new InnerGraphs(model, (count) => limits.implies({ relation: "atMost", left: 1, right: count }));
+  let conditions = conditionsOf(model, inner);
+  limits = new SizeLimits(symbols, conditions);
+  // The limits may show that a loop is always entered, or a Range never empty, and then there are more conditions.
+  const tracer = new IndexTracer(inner);
+  const positions = conditionsOfPositions(model, tracer, limits);
+  if (positions.length > 0 || model.nodes.some(({ op }) => bodiesOf(op).length > 0)) {
+    conditions = [...conditionsOf(model, inner), ...positions];
+    limits = new SizeLimits(symbols, conditions);
+  }
+  return { conditions, limits, tracer };
+}
+
+/** The conditions from which the limits on sizes come, for a program that has to test given sizes. */
+export const sizeConditions = (model: Model): NodeCondition[] => limitsOn(model).conditions;
+
 /**
  * What an analysed model requires of its inputs: limits on sizes, then the ranges of inputs that hold indices. The model
  * fails on any input that breaks one. Only the strongest of each kind is given. Not given are what depends on data,
  * and what only a branch needs that a run may not take.
  */
 export function inputRequirements(model: Model): InputRequirement[] {
-  const symbols = model.inputs.flatMap(({ outlet }) => model.fact(outlet).shape ?? []).flatMap(D.symbolsOf);
-  let limits = new SizeLimits(symbols, []);
-  const inner = new InnerGraphs(model, (count) => limits.implies({ relation: "atMost", left: 1, right: count }));
-  limits = new SizeLimits(symbols, conditionsOf(model, inner));
-  // The limits may show that a loop is always entered, or a Range never empty, and then there are more conditions.
-  const tracer = new IndexTracer(inner);
-  const positions = conditionsOfPositions(model, tracer, limits);
-  if (positions.length > 0 || model.nodes.some(({ op }) => bodiesOf(op).length > 0)) {
-    limits = new SizeLimits(symbols, [...conditionsOf(model, inner), ...positions]);
-  }
+  const { limits, tracer } = limitsOn(model);
   const indices = model.inputs.flatMap(({ name: input, outlet }) =>
     tracer
       .rangesOf(model, outlet)

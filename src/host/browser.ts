@@ -81,6 +81,9 @@ export const host: Host = {
   async writeFiles() {
     throw new UnsupportedError("a browser cannot write files: get the model's bytes with toOnnx");
   },
+  openCommit() {
+    throw new UnsupportedError("a browser cannot read a git repository: pass the old model as `against`");
+  },
   enableRelaxedSimd() {},
   heapLimit: () => Number.POSITIVE_INFINITY,
   cores: () => navigator.hardwareConcurrency,

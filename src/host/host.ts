@@ -33,6 +33,8 @@ export interface Host {
    * Returns false, having changed nothing, if `isStillValid` said no.
    */
   writeFiles(files: readonly (FileToWrite | FileToRepeat)[], options?: WriteOptions): Promise<boolean>;
+  /** A commit of the git repository whose working tree is at `root`. `ref` is a branch, a tag, a hash or the like. */
+  openCommit(root: string, ref: string): Commit;
   /** Turns on WebAssembly's relaxed SIMD where the engine has it behind a flag. */
   enableRelaxedSimd(): void;
   /** The bytes to which the JavaScript heap may grow. Infinite where the platform does not say. */
@@ -46,6 +48,17 @@ export interface Host {
   /** Runs a function, which names nothing outside itself, on a thread that does not keep the process alive. */
   startWorker<Data>(program: (data: Data) => void, data: Data): void;
   readonly compiler: Compiler;
+}
+
+/** The files of a git commit. Its paths start at the repository's root, and have forward slashes. */
+export interface Commit {
+  readonly paths: readonly string[];
+  /** A file as a checkout would give it, following links and Git LFS pointers. Undefined if the commit has none. */
+  open(path: string): FileRanges | undefined;
+  /** Whether git is told not to track this file of the working tree. */
+  isIgnored(path: string): boolean;
+  /** Frees all the files that have been opened so far. */
+  closeFiles(): void;
 }
 
 export interface Compiler {

@@ -4,6 +4,7 @@ import { InputError, quote } from "../errors.ts";
 import type { Host } from "./host.ts";
 import { compiler } from "./node-compiler.ts";
 import { list, openFile, peek, readFile, settledVersion, stat } from "./node-files.ts";
+import { GitCommit } from "./node-git.ts";
 import { identityOf, realPath, safeToNormalize } from "./node-paths.ts";
 import { writeFiles } from "./node-writing.ts";
 
@@ -28,6 +29,7 @@ export const host: Host = {
   beside: (path, name) => join(safeToNormalize(dirname(path)), name),
   baseName: basename,
   writeFiles,
+  openCommit: (root, ref) => new GitCommit(root, ref),
   enableRelaxedSimd() {
     // From V8 11.4 it is on by default, and later versions complain of the flag.
     const [major, minor] = process.versions.v8.split(".").map(Number);

@@ -8,8 +8,8 @@ import { checkSignature } from "../ops/check.ts";
 import { signatureOf, signatureRows } from "../ops/registry.ts";
 import { NEWEST_OPSET } from "../ops/spell.ts";
 import { range } from "../tensor/shape.ts";
+import type { KnownFault } from "./breach.ts";
 import { opsetOf } from "./measures.ts";
-import type { KnownFault } from "./subject.ts";
 
 const OLDEST_OPSET = 7;
 

@@ -2,21 +2,23 @@
 import { host } from "#host";
 import { quote } from "../errors.ts";
 import { toUtf8 } from "../formats/bytes.ts";
-import { adapted, type Codec, either, entriesAt, listOf, mapOf, record } from "../formats/json/codec.ts";
+import { adapted, type Codec, either, entriesAt, listOf, mapOf, named, record } from "../formats/json/codec.ts";
 import type { Located } from "../formats/json/parse.ts";
 import { printJson } from "../formats/json/print.ts";
 import { count, integerOf, oneOf, text } from "../formats/json/scalars.ts";
 import { printSchema, versionOf } from "../formats/json/versioned.ts";
 import { DEFINITIONS } from "../ops/registry.ts";
 import { didYouMean } from "../suggest.ts";
-import { readDocument, VERSION } from "./documents.ts";
+import { readDocument } from "./documents.ts";
 import { PREFIXES } from "./measures.ts";
+import { foldersUpFrom } from "./paths.ts";
 import { type Policy, TARGETS } from "./policy.ts";
 import { SEVERITIES, type Severity } from "./rule.ts";
 import { LINT_RULES } from "./rules/index.ts";
 
 export const CONFIG_NAME = "tgc.config.json";
 const TITLE = "tgc config";
+const VERSION = 1;
 
 /** Drops the findings that match every part that it gives. */
 export interface Ignore {
@@ -27,9 +29,15 @@ export interface Ignore {
   readonly reason?: string;
 }
 
+/** Severities and policies for some of the files. */
+export interface Override extends Pick<Config, "rules" | "policy"> {
+  readonly files: readonly string[];
+}
+
 export interface Config {
   readonly rules?: Readonly<Record<string, Severity | "off">>;
   readonly policy?: Policy;
+  readonly overrides?: readonly Override[];
   readonly ignore?: readonly Ignore[];
   readonly maxWarnings?: number;
   /** What the paths in it start from. */
@@ -81,16 +89,18 @@ function amount(unit: string): Codec<number> {
 
 const axes = mapOf(listOf({ ...adapted(integerOf("int8"), Number, Number), schema: () => ({ type: "integer" }) }));
 
-const policy = record<Policy>({
-  maxBytes: ["maxBytes", amount("B")],
-  maxFlops: ["maxFlops", amount("FLOP")],
-  sizes: ["sizes", mapOf(count)],
-  maxOpset: ["maxOpset", count],
-  forbiddenOps: ["forbiddenOps", listOf(opPattern)],
-  dynamicAxes: ["dynamicAxes", axes],
-  staticAxes: ["staticAxes", axes],
-  target: ["target", oneOf(TARGETS)],
-});
+const policy = named("policy", () =>
+  record<Policy>({
+    maxBytes: ["maxBytes", amount("B")],
+    maxFlops: ["maxFlops", amount("FLOP")],
+    sizes: ["sizes", mapOf(count)],
+    maxOpset: ["maxOpset", count],
+    forbiddenOps: ["forbiddenOps", listOf(opPattern)],
+    dynamicAxes: ["dynamicAxes", axes],
+    staticAxes: ["staticAxes", axes],
+    target: ["target", oneOf(TARGETS)],
+  }),
+);
 
 const ignore = adapted(
   record<Ignore>({
@@ -122,36 +132,44 @@ const levels: Codec<NonNullable<Config["rules"]>> = {
     patternProperties: { [PLUGIN_ID]: level.schema(definitions) },
   }),
 };
+const severities = named("rules", () => levels);
+
+const override = adapted(
+  record<Override>({
+    files: ["files", listOf(text), "required"],
+    rules: ["rules", severities],
+    policy: ["policy", policy],
+  }),
+  (entry, at) => (entry.files.length > 0 ? entry : at.fail("this would apply to no model: give a glob in files")),
+  (entry) => entry,
+);
 
 const document = record<Config & { schema?: string; version?: number }>({
   schema: ["$schema", text],
   version: ["version", versionOf(VERSION), "required"],
-  rules: ["rules", levels],
+  rules: ["rules", severities],
   policy: ["policy", policy],
+  overrides: ["overrides", listOf(override)],
   ignore: ["ignore", listOf(ignore)],
   maxWarnings: ["maxWarnings", count],
 });
 
 export async function readConfig(path: string): Promise<Config> {
-  return { ...readDocument(await host.readFile(path), document, TITLE, quote(path)), folder: host.beside(path, ".") };
+  return {
+    ...readDocument(await host.readFile(path), document, TITLE, VERSION, quote(path)),
+    folder: host.beside(path, "."),
+  };
 }
 
 /** For a config that a program gives as an object, in the file's form. */
 export const configOf = (json: object): Config =>
-  readDocument(toUtf8(JSON.stringify({ version: VERSION, ...json }, null, 1)), document, TITLE, "the config");
+  readDocument(toUtf8(JSON.stringify({ version: VERSION, ...json }, null, 1)), document, TITLE, VERSION, "the config");
 
-/** The nearest config in the working folder or above it. */
-export function findConfig(): string | undefined {
-  for (
-    let folder = host.resolve("."), below = "";
-    folder !== below;
-    [folder, below] = [host.join(folder, ".."), folder]
-  ) {
-    const path = host.join(folder, CONFIG_NAME);
-    if (host.stat(path) === "file") return path;
-  }
-  return undefined;
-}
+/** The path of the nearest config in a folder or above it. */
+export const findConfig = (start: string): string | undefined =>
+  foldersUpFrom(start)
+    .map((folder) => host.join(folder, CONFIG_NAME))
+    .find((path) => host.stat(path) === "file");
 
 /** It changes nothing yet, and shows what there is to change. */
 export function startingConfig(): string {
@@ -159,7 +177,7 @@ export function startingConfig(): string {
     LINT_RULES.filter(({ severity }) => severity !== "error").map(({ id, severity }) => [id, severity]),
   );
   const start = { $schema: "node_modules/tgc/schema/config.schema.json", version: VERSION, rules };
-  return `${printJson({ ...start, policy: { forbiddenOps: [], dynamicAxes: {}, staticAxes: {} }, ignore: [] })}\n`;
+  return `${printJson({ ...start, policy: { forbiddenOps: [], dynamicAxes: {}, staticAxes: {} }, overrides: [], ignore: [] })}\n`;
 }
 
 /** The text of schema/config.schema.json. */

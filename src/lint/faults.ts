@@ -11,9 +11,8 @@ import { bodiesOf, captureSlot, isOp } from "../graph/op.ts";
 import { ifDetermined } from "../ops/context.ts";
 import { isStandard } from "../ops/registry.ts";
 import { isFloat } from "../tensor/dtype.ts";
+import { atNode, type KnownFault } from "./breach.ts";
 import { needsEmptyInput } from "./equations.ts";
-import { atNode } from "./rule.ts";
-import type { KnownFault } from "./subject.ts";
 
 /** A runtime refuses these when it loads the model, whether or not the node would ever run. */
 const AT_LOAD: readonly (FaultKind | undefined)[] = ["opset", "arity", "attribute", "type"];

@@ -7,7 +7,7 @@ export type Axes = readonly (readonly [name: string, axes: readonly number[]])[]
 export interface Policy {
   readonly maxBytes?: number;
   readonly maxFlops?: number;
-  /** The sizes of dynamic axes at which FLOPs are counted. One that is not listed is the least that runs. */
+  /** The sizes of dynamic axes at which FLOPs are counted. */
   readonly sizes?: readonly (readonly [symbol: string, size: number])[];
   readonly maxOpset?: number;
   readonly forbiddenOps?: readonly string[];

@@ -1,19 +1,9 @@
-import { quote } from "../errors.ts";
-import type { Node } from "../graph/node.ts";
+import type { Breach } from "./breach.ts";
 import type { Policy } from "./policy.ts";
 import type { Subject } from "./subject.ts";
 
 export const SEVERITIES = ["error", "warning", "note"] as const;
 export type Severity = (typeof SEVERITIES)[number];
-
-/** One place at which a rule is broken. */
-export interface Breach {
-  readonly message: string;
-  readonly node?: string;
-  readonly tensor?: string;
-  /** A rule's breaches with one origin are one finding. */
-  readonly origin?: string;
-}
 
 export interface Setting {
   readonly policy: Policy;
@@ -26,8 +16,15 @@ export interface LintRule {
   readonly severity: Severity;
   readonly description: string;
   readonly fix: string;
-  /** The rule would only repeat a fault, so it waits until the graph's `structure` is sound, or `all` of it. */
-  readonly needs?: "structure" | "all";
+  /** What has to be sound before the rule can be checked: the model's `files`, its graph's `structure`, or `all` of it. */
+  readonly needs?: "files" | "structure" | "all";
+  /** Whether a policy or an old model asks for this check. If so, a model on which it cannot be made does not pass. */
+  isAskedFor?(setting: Setting): boolean;
+  /**
+   * How `--fix` repairs a breach. `tidy` saves the model in order, with its inferred shapes, and without what is unused
+   * or repeated. `optimize` also runs every exact rule of the optimiser.
+   */
+  readonly repair?: "tidy" | "optimize";
   check(subject: Subject, setting: Setting): Iterable<Breach>;
 }
 
@@ -40,16 +37,3 @@ export interface Finding {
   readonly node: string | null;
   readonly tensor: string | null;
 }
-
-export const atNode = (node: Node, complaint: string, origin?: string): Breach => ({
-  message: `${node}: ${complaint}`,
-  node: node.label,
-  origin,
-});
-
-/** `role` is what the tensor is to the reader: an input, say, or a weight. */
-export const atTensor = (role: string, tensor: string, complaint: string, origin?: string): Breach => ({
-  message: `${role} ${quote(tensor)} ${complaint}`,
-  tensor,
-  origin,
-});

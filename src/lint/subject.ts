@@ -2,22 +2,17 @@
 import { countWeights } from "../../passes/census.ts";
 import { Analysis } from "../analysis/index.ts";
 import { TRUSTED } from "../analysis/premises.ts";
-import { type FaultKind, TgcError } from "../errors.ts";
+import { TgcError } from "../errors.ts";
 import { type LoadOptions, loadWith, type ModelSource } from "../formats/load.ts";
 import type { FileProperties } from "../formats/onnx/notes.ts";
 import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { graphsOf, isStructural } from "../graph/op.ts";
 import { breakCycles } from "../graph/order.ts";
+import type { FileRanges } from "../host/host.ts";
+import type { KnownFault } from "./breach.ts";
 import { withCommonCauses } from "./causes.ts";
 import { certainFaults, unimportedCalls } from "./faults.ts";
-import type { Breach } from "./rule.ts";
-
-export interface KnownFault extends Breach {
-  /** `file`: nothing could be read. `invalid`: its source gave it no kind. */
-  readonly kind: FaultKind | "file" | "invalid";
-  readonly isLapse?: boolean;
-}
 
 export interface Subject {
   readonly model: Model;
@@ -39,7 +34,7 @@ export interface Subject {
 const known = ({ message, fault }: TgcError): KnownFault => ({ ...fault, kind: fault.kind ?? "invalid", message });
 
 /** Keeps the error of an action that cannot go on. */
-async function attempt<T>(action: () => T | Promise<T>): Promise<T | TgcError> {
+export async function attempt<T>(action: () => T | Promise<T>): Promise<T | TgcError> {
   try {
     return await action();
   } catch (error) {
@@ -48,19 +43,32 @@ async function attempt<T>(action: () => T | Promise<T>): Promise<T | TgcError> {
   }
 }
 
-function bytesOf(source: ModelSource | Model, model: Model): number {
+export interface ExamineOptions extends LoadOptions {
+  /** Data files that are open already, by location. */
+  readonly openFiles?: ReadonlyMap<string, FileRanges>;
+}
+
+function bytesOf(source: ModelSource | Model, model: Model, options: ExamineOptions): number {
+  if (source instanceof Model) return countWeights(model).bytes;
+  const { externalData = {}, openFiles = new Map<string, FileRanges>() } = options;
   const { origin }: FileProperties = model.properties;
-  if (origin && !(source instanceof Model)) return origin.bytes;
-  return Math.max(countWeights(model).bytes, ArrayBuffer.isView(source) ? source.byteLength : 0);
+  const given: { byteLength: number }[] =
+    externalData instanceof Map ? [...externalData.values()] : Object.values(externalData);
+  const isPath = typeof source === "string" || source instanceof URL;
+  const own = isPath ? (origin?.bytes ?? 0) : source instanceof Blob ? source.size : source.byteLength;
+  const data = [...given.map(({ byteLength }) => byteLength), ...[...openFiles.values()].map(({ size }) => size)];
+  return data.reduce((total, size) => total + size, own);
 }
 
 const allGraphs = (model: Model) => [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf);
 
-export async function examine(source: ModelSource | Model, { externalData }: LoadOptions = {}): Promise<Subject> {
+export async function examine(source: ModelSource | Model, options: ExamineOptions = {}): Promise<Subject> {
   let faults: KnownFault[] = [];
   const onFault = (error: TgcError) => faults.push(known(error));
   const model = await attempt(() =>
-    source instanceof Model ? source.clone() : loadWith(source, { externalData, onFault }),
+    source instanceof Model
+      ? source.clone()
+      : loadWith(source, { externalData: options.externalData, openFiles: options.openFiles, onFault }),
   );
   if (model instanceof TgcError) {
     faults = [{ kind: "file", message: model.message }];
@@ -98,6 +106,6 @@ export async function examine(source: ModelSource | Model, { externalData }: Loa
     faults: withCommonCauses(model, faults),
     lapses,
     hasStructure,
-    bytes: bytesOf(source, model),
+    bytes: bytesOf(source, model, options),
   };
 }

@@ -1,12 +1,13 @@
 /** Turns a plugin's lint rule into one whose mistakes name the plugin. */
-import { type Breach, type LintRule, SEVERITIES } from "../lint/rule.ts";
+import type { Breach } from "../lint/breach.ts";
+import { type LintRule, SEVERITIES } from "../lint/rule.ts";
 import { LINT_RULES } from "../lint/rules/index.ts";
 import { choices } from "../suggest.ts";
 import { type Blame, describe, isRecord } from "./blame.ts";
 import { blameFor, checkFields, formOf } from "./forms.ts";
 
 const REQUIRED = ["id", "severity", "description", "fix", "check"];
-const NEEDS = ["structure", "all"];
+const NEEDS = ["files", "structure", "all"];
 
 const isBreach = (breach: unknown): breach is Breach =>
   isRecord(breach) &&

@@ -86,3 +86,27 @@ test("names stay text in every format", () => {
     { physicalLocation: { artifactLocation: { uri: "a%2Cb%20%25/m.json" } }, logicalLocations: [{ name }] },
   ]);
 });
+
+test("a config in a subfolder takes the place of the working folder's, with a note", () => {
+  const { root, run } = project();
+  writeFileSync(join(root, "tgc.config.json"), '{"version": 1}');
+  writeFileSync(join(root, "models/tgc.config.json"), '{"version": 1, "policy": {"maxBytes": 1}}');
+  const { status, stdout, stderr } = run(".", "models/good.onnx", "--quiet");
+  expect([status, stdout.includes("[max-size]")]).toEqual([1, true]);
+  expect(stderr).toContain('"models/tgc.config.json" have that config, and not "tgc.config.json"');
+});
+
+test("--fix writes a new data file, and leaves the old one", () => {
+  const cwd = scratch();
+  const stored = { name: "w", type: "float32[2]", storage: "external", file: { location: "weights.bin", offset: 0 } };
+  const weights = Buffer.from(new Float32Array([3, 4]).buffer);
+  writeFileSync(join(cwd, "weights.bin"), weights);
+  writeFileSync(join(cwd, "m.onnx"), graph([n("Add", "x w", "y"), n("Abs", "x", "spare")], { initializers: [stored] }));
+  const { status, stdout, stderr } = node([BIN, "lint", ".", "--fix"], { cwd });
+  expect([status, stdout]).toEqual([
+    0,
+    "fixed m.onnx: dead-node, removable-nodes\nNo findings in 1 file; 1 file fixed\n",
+  ]);
+  expect(stderr).toContain("no longer needs");
+  expect(["weights.bin", "m.onnx.data"].map((name) => readFileSync(join(cwd, name)))).toEqual([weights, weights]);
+});

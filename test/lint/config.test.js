@@ -1,8 +1,9 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { baselineSchema } from "../../src/lint/baseline.ts";
 import { configOf, configSchema, readConfig } from "../../src/lint/config.ts";
-import { pathPattern } from "../../src/lint/glob.ts";
+import { globMatcher, isGlob } from "../../src/lint/glob.ts";
 import { lint } from "../../src/lint/lint.ts";
 import { lintRulesPage } from "../../src/report/findings.ts";
 import { scratch } from "../bin/process.js";
@@ -10,6 +11,9 @@ import { found, graph, n, value } from "./graphs.js";
 
 test("the schema is the reader's own (npm run docs:lint rewrites it)", () =>
   expect(configSchema()).toMatchFileSnapshot("../../schema/config.schema.json"));
+
+test("the baseline's schema is the reader's own (npm run docs:lint rewrites it)", () =>
+  expect(baselineSchema()).toMatchFileSnapshot("../../schema/baseline.schema.json"));
 
 test("docs/lint-rules.md has the rules as they are defined (npm run docs:lint rewrites it)", () =>
   expect(lintRulesPage()).toMatchFileSnapshot("../../docs/lint-rules.md"));
@@ -22,6 +26,9 @@ test.each([
   [{ policy: { forbiddenOps: ["Einsun"] } }, 'did you mean "Einsum"?'],
   [{ ignore: [{ rules: ["cylce"] }] }, 'at ignore[0].rules[0]: unknown rule "cylce"; did you mean "cycle"?'],
   [{ ignore: [{ reason: "later" }] }, "would ignore everything"],
+  [{ overrides: [{ files: [], policy: {} }] }, "would apply to no model"],
+  [{ overrides: [{ policy: {} }] }, 'the key "files" is missing'],
+  [{ overrides: [{ files: ["a"], policy: { maxByte: 1 } }] }, 'did you mean "maxBytes"?'],
   [{ version: 2, more: 1 }, "reads version 1, not 2"],
 ])("%j is refused", (json, message) => expect(() => configOf(json)).toThrow(message));
 
@@ -44,9 +51,17 @@ test("a config sets severities, and ignores by rule and name", async () => {
 
 test.each([
   ["*.onnx", "a.onnx", "m/a.onnx"],
+  ["m[1-3].onnx", "m2.onnx", "m4.onnx"],
+  ["m[!1-3].onnx", "m4.onnx", "m2.onnx"],
+  ["{a,b/{c,d}}/*.onnx", "b/d/m.onnx", "b/m.onnx"],
+  ["m/**.onnx", "m/a/b.onnx", "a/b.onnx"],
   ["**/*.onnx", "a.onnx", "a.onnx.data"],
   ["./m/**/v?.{onnx,json}", "m/a/b/v1.json", "m/v10.onnx"],
   ["m\\v[0-9] (old).onnx", "m/v1 (old).onnx", "m/vx (old).onnx"],
 ])("the glob %s matches %s, and not %s", (glob, yes, no) =>
-  expect([yes, no].map((path) => pathPattern(glob).test(path))).toEqual([true, false]),
+  expect([yes, no].map((path) => globMatcher(glob)(path))).toEqual([true, false]),
 );
+
+test("parentheses, and signs other than wildcards, make no glob", () => {
+  expect(["m (1).onnx", "c++/@org/!m.onnx", "m[1-3].onnx"].map(isGlob)).toEqual([false, false, true]);
+});

@@ -359,7 +359,7 @@ describe("policy", () => {
 
   test.each([
     [{ maxBytes: "0.1 kB" }, ["max-size"]],
-    [{ maxBytes: "1MiB", maxFlops: 8, maxOpset: 17, target: "native" }, []],
+    [{ maxBytes: "1MiB", maxFlops: 8, sizes: { batch: 1 }, maxOpset: 17, target: "native" }, []],
     [{ maxFlops: 8, sizes: { batch: 2 } }, ["max-flops"]],
     [{ maxOpset: 16 }, ["max-opset"]],
     [{ forbiddenOps: ["Mat*", "Relu"] }, ["forbidden-op y"]],

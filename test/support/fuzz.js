@@ -13,8 +13,11 @@ import { toOnnx } from "../../src/formats/save.ts";
 import { readNpy } from "../../src/formats/values/npy.ts";
 import { readNpz } from "../../src/formats/values/npz.ts";
 import { readPb } from "../../src/formats/values/pb.ts";
+import { check } from "../../src/lint/check.ts";
 import { readConfig, startingConfig } from "../../src/lint/config.ts";
-import { Linter, lint } from "../../src/lint/lint.ts";
+import { configFor } from "../../src/lint/configs.ts";
+import { lint } from "../../src/lint/lint.ts";
+import { examine } from "../../src/lint/subject.ts";
 import { DEFINITIONS } from "../../src/ops/registry.ts";
 import { costData } from "../../src/report/cost.ts";
 import { summarise } from "../../src/report/summary.ts";
@@ -123,7 +126,8 @@ async function useConfig(bytes) {
   const folder = fs.mkdtempSync(join(tmpdir(), "tgc-"));
   try {
     fs.writeFileSync(join(folder, "config"), bytes);
-    await new Linter(await readConfig(join(folder, "config"))).lint(smallest, {});
+    const config = await readConfig(join(folder, "config"));
+    check(await examine(smallest), configFor(config, join(folder, "model.onnx")));
   } finally {
     fs.rmSync(folder, { recursive: true });
   }

@@ -23,7 +23,7 @@ export function parseVersioned(bytes: Uint8Array, title: string, current: number
   if (version > current) {
     throw new UnsupportedError(`${stated.place}: this tgc reads version ${current}, not ${version}: update tgc`);
   }
-  if (version < current) stated.expected(`${current}`);
+  if (version < 1) stated.expected(`${current}`);
   return root;
 }
 

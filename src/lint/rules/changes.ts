@@ -1,12 +1,18 @@
 /** A model against the one that it is to replace. */
 import * as D from "../../dims/index.ts";
 import { printable, quote } from "../../errors.ts";
-import { factOfType } from "../../graph/declared.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { Model } from "../../graph/model.ts";
 import { storedValue } from "../../graph/op.ts";
+import { narrowedInputs, onOldShapes } from "../accepted-inputs.ts";
+import { AcceptedSizes } from "../accepted-sizes.ts";
+import { atTensor, type Breach } from "../breach.ts";
+import { changedOutputs } from "../given-outputs.ts";
 import { countingSizes, flopsOf, formatAmount, opsetOf } from "../measures.ts";
-import { atTensor, type Breach, type LintRule } from "../rule.ts";
+import { anonymousType } from "../places.ts";
+import { portFact } from "../ports.ts";
+import type { LintRule } from "../rule.ts";
+import type { Subject } from "../subject.ts";
 
 type Role = "input" | "output";
 
@@ -16,18 +22,11 @@ interface Contract {
   readonly isOptional: boolean;
 }
 
-/** Where analysis does not know an output, its declaration is all that a caller has. */
 function contractsOf(model: Model, role: Role): Map<string, Contract> {
   return new Map(
-    model[`${role}s`].map(({ name, outlet, type }) => {
-      const [found, declared] = [model.fact(outlet), factOfType(type, () => D.fresh("unknown"))];
-      const fact = {
-        ...found,
-        kind: found.kind ?? declared.kind,
-        dtype: found.dtype ?? declared.dtype,
-        shape: found.shape ?? declared.shape,
-      };
-      return [name, { fact, isOptional: role === "input" && !!storedValue(model.node(outlet.node).op) }];
+    model[`${role}s`].map((port) => {
+      const isOptional = role === "input" && !!storedValue(model.node(port.outlet.node).op);
+      return [port.name, { fact: portFact(model, port), isOptional }];
     }),
   );
 }
@@ -36,6 +35,7 @@ function contractsOf(model: Model, role: Role): Map<string, Contract> {
 function differenceOf(role: Role, old: Fact, now: Fact): { what: string; origin?: string } | undefined {
   const typeOf = ({ kind, dtype, element }: Fact): Fact => ({ kind, dtype: dtype ?? element?.dtype });
   if (Fact.conflicts(typeOf(old), typeOf(now))) return { what: "changed its type" };
+  if (old.element && now.element) return differenceOf(role, old.element, now.element);
   if (!now.shape) return undefined;
   if (!old.shape) return role === "input" ? { what: "now has a fixed rank" } : undefined;
   if (old.shape.length !== now.shape.length) return { what: "changed its rank" };
@@ -59,7 +59,7 @@ function* breaks(role: Role, before: Model, after: Model): Iterable<Breach> {
     const difference = was && is && differenceOf(role, was, is);
     if (difference) {
       const change = printable(`${difference.what}: it was ${Fact.format(was)}, and is ${Fact.format(is)}`);
-      yield atTensor(role, name, change, difference.origin);
+      yield { ...atTensor(role, name, change, difference.origin), detail: anonymousType(is) };
     } else if (!is) {
       const heir = old.has(names[position]) ? undefined : names[position];
       if (heir !== undefined) renamed.add(heir);
@@ -75,19 +75,42 @@ function* breaks(role: Role, before: Model, after: Model): Iterable<Breach> {
 
 const ROLES = ["input", "output"] as const;
 
+/** The changes that the types and shapes of the inputs and outputs do not show. `plain` are those that they do. */
+function* hiddenBreaks(old: Model, subject: Subject, plain: readonly Breach[]): Iterable<Breach> {
+  const { model, fault } = onOldShapes(old, subject.model);
+  const changed = new Set(plain.map(({ tensor }) => tensor));
+  const hasSameInputs = !old.inputs.some(({ name }) => changed.has(name));
+  if (fault && hasSameInputs && subject.faults.every(({ isLapse }) => isLapse)) {
+    yield { message: `the model cannot run on the shapes that the old one takes: ${fault.message}` };
+    return;
+  }
+  const accepted = new AcceptedSizes(old);
+  yield* narrowedInputs(old, model, accepted);
+  // An input that has changed explains the changes of the outputs.
+  if (!hasSameInputs) return;
+  const stillAccepted = new AcceptedSizes(model);
+  const outputs = changedOutputs(old, model, accepted, (sizes) => stillAccepted.permits(sizes));
+  yield* [...outputs].filter(({ tensor }) => !changed.has(tensor));
+}
+
 const breakingChange: LintRule = {
   id: "breaking-change",
   severity: "error",
-  description: "An input or output differs from that of the `--against` model in a way that breaks callers.",
-  fix: "Restore the name, type or shape, or change the callers with the model.",
+  description: "An input or output differs from the old model's in a way that breaks callers, or an input takes less.",
+  fix: "Restore what the old model took and gave, or change the callers with the model.",
   needs: "structure",
-  check: ({ model }, { against }) => (against ? ROLES.flatMap((role) => [...breaks(role, against.model, model)]) : []),
+  isAskedFor: ({ against }) => against !== undefined,
+  check(subject, { against }) {
+    if (!against) return [];
+    const plain = ROLES.flatMap((role) => [...breaks(role, against.model, subject.model)]);
+    return [...plain, ...hiddenBreaks(against.model, subject, plain)];
+  },
 };
 
 const changedOrder: LintRule = {
   id: "changed-order",
   severity: "warning",
-  description: "Inputs or outputs are in another order than in the `--against` model.",
+  description: "Inputs or outputs are in another order than in the old model.",
   fix: "Restore the order, unless every caller goes by name.",
   needs: "structure",
   *check({ model }, { against }) {
@@ -113,7 +136,7 @@ function trend(was: number, is: number, unit: string): string {
 const comparison: LintRule = {
   id: "comparison",
   severity: "note",
-  description: "The size, FLOPs and opset, beside those of the `--against` model.",
+  description: "The size, FLOPs and opset, beside those of the old model.",
   fix: "Check that these changes are intended.",
   needs: "all",
   *check({ model, bytes }, { against, policy }) {

@@ -7,8 +7,9 @@ import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { isOp, isStructural, storedValue } from "../../graph/op.ts";
 import { ifDetermined } from "../../ops/context.ts";
+import { atNode, atTensor, type Breach } from "../breach.ts";
 import { pinned } from "../equations.ts";
-import { atNode, atTensor, type Breach, type LintRule } from "../rule.ts";
+import type { LintRule } from "../rule.ts";
 import type { Subject } from "../subject.ts";
 
 const claimOf = (type: DeclaredType | undefined): Fact =>
@@ -84,7 +85,8 @@ const staleShape: LintRule = {
   id: "stale-shape",
   severity: "warning",
   description: "An output or inner tensor is declared with another shape than it has. Runtimes plan memory by it.",
-  fix: "Correct the declaration. `tgc optimize` writes the shapes that it infers.",
+  fix: "Correct the declaration. `tgc lint --fix` writes the shapes that it infers.",
+  repair: "tidy",
   check: (subject) => misdeclared(subject, (claim, fact) => !typesDiffer(claim, fact) && shapesDiffer(claim, fact)),
 };
 

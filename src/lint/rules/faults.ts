@@ -1,6 +1,7 @@
 /** The faults that reading and analysis find, each kind under a rule of its own. */
+
+import { isUnreadable, type KnownFault } from "../breach.ts";
 import type { LintRule } from "../rule.ts";
-import type { KnownFault } from "../subject.ts";
 
 const RULES: Record<KnownFault["kind"], readonly [id: string, description: string, fix: string]> = {
   file: [
@@ -78,6 +79,7 @@ export const FAULT_RULES = Object.entries(RULES).map(
     severity: "error",
     description,
     fix,
-    check: ({ faults }) => faults.filter((fault) => fault.kind === kind),
+    check: ({ faults }) =>
+      faults.filter((fault) => fault.kind === kind).map((fault) => ({ ...fault, isUnchecked: isUnreadable(fault) })),
   }),
 );

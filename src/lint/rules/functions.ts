@@ -5,7 +5,8 @@ import type { LocalFunction } from "../../graph/model.ts";
 import { graphsOf, opName } from "../../graph/op.ts";
 import { signatureOf, signatureRows } from "../../ops/registry.ts";
 import { choices } from "../../suggest.ts";
-import { atNode, type LintRule } from "../rule.ts";
+import { atNode } from "../breach.ts";
+import type { LintRule } from "../rule.ts";
 import type { Subject } from "../subject.ts";
 
 const callsIn = ({ model, nodes }: Subject) =>

@@ -6,6 +6,7 @@ import { FUNCTION_RULES } from "./functions.ts";
 import { NODE_RULES } from "./nodes.ts";
 import { OPERATOR_RULES } from "./operators.ts";
 import { POLICY_RULES } from "./policies.ts";
+import { REPOSITORY_RULES } from "./repository.ts";
 import { STRUCTURE_RULES } from "./structure.ts";
 import { WASTE_RULES } from "./waste.ts";
 import { WEIGHT_RULES } from "./weights.ts";
@@ -21,6 +22,7 @@ const rules: LintRule[] = [
   ...WASTE_RULES,
   ...POLICY_RULES,
   ...CHANGE_RULES,
+  ...REPOSITORY_RULES,
 ];
 
 /** tgc's own rules, then those that plugins have added so far. Read it when it is needed, and keep no copy. */

@@ -6,7 +6,8 @@ import { checkSignature } from "../../ops/check.ts";
 import { ifDetermined, type Key, OpContext } from "../../ops/context.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
-import { atNode, type Breach, type LintRule } from "../rule.ts";
+import { atNode, type Breach } from "../breach.ts";
+import type { LintRule } from "../rule.ts";
 import type { Subject } from "../subject.ts";
 
 /** The op types, and what is wrong with such a node, if anything. */

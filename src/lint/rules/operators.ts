@@ -8,8 +8,9 @@ import { graphsOf, type Op, opName } from "../../graph/op.ts";
 import { DEFINITIONS, definitionOf, isStandard, signatureOf, signatureRows } from "../../ops/registry.ts";
 import { NEWEST_OPSET } from "../../ops/spell.ts";
 import { didYouMean } from "../../suggest.ts";
+import { atNode } from "../breach.ts";
 import { opsetOf } from "../measures.ts";
-import { atNode, type LintRule } from "../rule.ts";
+import type { LintRule } from "../rule.ts";
 import type { Subject } from "../subject.ts";
 
 /** What Caffe2, PyTorch and TensorRT have put in the standard domain, and tgc does not run. */

@@ -5,37 +5,82 @@ import { quote } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
 import { opName } from "../../graph/op.ts";
 import { unsupportedNodes } from "../../lower/support.ts";
-import { didYouMean } from "../../suggest.ts";
+import { didYouMean, listNames, nearest } from "../../suggest.ts";
+import { atNode, atTensor, type Breach } from "../breach.ts";
 import { namePattern } from "../glob.ts";
 import { interpretedNodes } from "../interpreted.ts";
-import { countingSizes, describeSizes, flopsOf, formatAmount, opsetOf } from "../measures.ts";
+import { bytesOfNames, countFlops, type FlopCount, formatAmount, opsetOf } from "../measures.ts";
 import type { Axes } from "../policy.ts";
-import { atNode, atTensor, type Breach, type LintRule } from "../rule.ts";
+import { portFact } from "../ports.ts";
+import type { LintRule, Setting } from "../rule.ts";
 
-function* over(what: string, amount: number, limit: number, unit: string): Iterable<Breach> {
-  if (amount <= limit) return;
+function over(what: string, amount: number, limit: number, unit: string): Breach[] {
+  if (amount <= limit) return [];
   const [has, may, excess] = [amount, limit, amount - limit].map((figure) => formatAmount(figure, unit));
-  yield { message: `${what} ${has}, which is ${excess} over the limit of ${may}` };
+  return [{ message: `${what} ${has}, which is ${excess} over the limit of ${may}`, amount: Math.ceil(amount) }];
 }
+
+/** What a new export may add beside longer names: for the exporter's version, and for the framing of each name. */
+const EXPORT_SLACK = { file: 64, node: 16 };
 
 const maxSize: LintRule = {
   id: "max-size",
   severity: "error",
   description: "The model, with its data files, is larger than `maxBytes`.",
   fix: "Optimise or quantise the model, or raise the limit.",
-  check: ({ bytes }, { policy }) => over("the model takes", bytes, policy.maxBytes ?? bytes, "B"),
+  needs: "files",
+  isAskedFor: ({ policy }) => policy.maxBytes !== undefined,
+  check: ({ bytes, graphs, nodes }, { policy }) =>
+    over("the model takes", bytes, policy.maxBytes ?? bytes, "B").map((breach) => ({
+      ...breach,
+      amount: Math.max(bytes - bytesOfNames(graphs), 0),
+      slack: EXPORT_SLACK.file + EXPORT_SLACK.node * nodes.length,
+    })),
 };
+
+const hasFlopBudget = ({ policy }: Setting) => policy.maxFlops !== undefined;
+
+function missingSizes({ unsized, unused }: FlopCount): Breach {
+  const axes = unsized.length === 1 ? `the axis ${listNames(unsized)}` : `the axes ${listNames(unsized)}`;
+  const slip = unused.find((name) => nearest(name, unsized));
+  const strangers = slip === undefined ? listNames(unused) : quote(slip);
+  const hint =
+    unused.length > 0 ? `; it lists ${strangers}, which the model lacks${didYouMean(slip ?? "", unsized)}` : "";
+  return { message: `the FLOPs cannot be counted, as \`sizes\` has no size for ${axes}${hint}`, isUnchecked: true };
+}
 
 const maxFlops: LintRule = {
   id: "max-flops",
   severity: "error",
-  description: "One run takes more arithmetic than `maxFlops`.",
-  fix: "Use a smaller model or smaller inputs, or raise the limit. `tgc analyse` shows where the work is.",
+  description: "One run takes more arithmetic than `maxFlops`, or that depends on an axis which `sizes` does not list.",
+  fix: "Give each dynamic axis its size in `sizes`. If the model is over the limit, `tgc analyse` shows where the work is.",
   needs: "all",
+  isAskedFor: hasFlopBudget,
   check({ model }, { policy }) {
     if (policy.maxFlops === undefined) return [];
-    const sizes = countingSizes([model], policy);
-    return over(`a run${describeSizes(model, sizes, policy)} takes`, flopsOf(model, sizes), policy.maxFlops, "FLOP");
+    const count = countFlops(model, policy);
+    if (Number.isNaN(count.flops))
+      return [{ message: "a run takes more FLOPs than can be counted", isUnchecked: true }];
+    const isExact = count.unsized.length === 0 && count.uncounted.length === 0;
+    const excess = over(isExact ? "a run takes" : "a run takes at least", count.flops, policy.maxFlops, "FLOP");
+    if (count.unsized.length === 0) return excess;
+    const missing = missingSizes(count);
+    return [{ ...missing, message: [...excess, missing].map(({ message }) => message).join("; ") }];
+  },
+};
+
+const uncountedFlops: LintRule = {
+  id: "uncounted-flops",
+  severity: "error",
+  description:
+    "A model has a `maxFlops`, but the work of a node is unknown or is decided by data, so it is not counted.",
+  fix: "If that work is small, accept this finding with a baseline, or in the config's `ignore`.",
+  needs: "all",
+  check({ model }, setting) {
+    if (!hasFlopBudget(setting)) return [];
+    const { unsized, uncounted } = countFlops(model, setting.policy);
+    if (unsized.length > 0) return [];
+    return uncounted.map((node) => atNode(node, "its work cannot be counted towards maxFlops", "uncounted"));
   },
 };
 
@@ -45,9 +90,11 @@ const maxOpset: LintRule = {
   description: "The model's opset is newer than `maxOpset`.",
   fix: "Export the model for an older opset.",
   needs: "structure",
+  isAskedFor: ({ policy }) => policy.maxOpset !== undefined,
   *check({ model }, { policy: { maxOpset: limit } }) {
     const opset = opsetOf(model);
-    if (opset > (limit ?? opset)) yield { message: `the model imports opset ${opset}, over the limit of ${limit}` };
+    if (opset > (limit ?? opset))
+      yield { message: `the model imports opset ${opset}, over the limit of ${limit}`, amount: opset };
   },
 };
 
@@ -56,6 +103,7 @@ const forbiddenOp: LintRule = {
   severity: "error",
   description: "The model uses an operator that `forbiddenOps` lists.",
   fix: "Express that part of the model with other operators.",
+  isAskedFor: ({ policy }) => Boolean(policy.forbiddenOps?.length),
   *check({ nodes }, { policy }) {
     const patterns = policy.forbiddenOps?.map(namePattern) ?? [];
     for (const node of patterns.length > 0 ? nodes : []) {
@@ -80,14 +128,16 @@ function* wrongAxes(model: Model, policy: Axes = [], wanted: "dynamic" | "static
       yield { message: `the policy names ${quote(key)}, which is no input or output${hint}`, tensor: key };
     }
     for (const port of named) {
-      const [role, { shape }] = [model.inputs.includes(port) ? "input" : "output", model.fact(port.outlet)];
+      const role = model.inputs.includes(port) ? "input" : "output";
+      const { shape } = portFact(model, port);
       for (const axis of axes) {
         const dim = shape?.at(axis);
+        const breach = (complaint: string) => ({ ...atTensor(role, port.name, complaint), detail: `axis ${axis}` });
         if (shape && dim === undefined) {
-          if (isPlain) yield atTensor(role, port.name, `has no axis ${axis}, which must be ${wanted}`);
+          if (isPlain) yield breach(`has no axis ${axis}, which must be ${wanted}`);
         } else if ((typeof dim === "number") !== (wanted === "static")) {
           const size = dim === undefined ? "unknown" : D.format(dim);
-          yield atTensor(role, port.name, `must be ${wanted} on axis ${axis}, but its size is ${size}`);
+          yield breach(`must be ${wanted} on axis ${axis}, but its size is ${size}`);
         }
       }
     }
@@ -100,6 +150,7 @@ const dynamicAxis: LintRule = {
   description: "An axis that `dynamicAxes` lists has a fixed size.",
   fix: "Export the model with that axis dynamic.",
   needs: "structure",
+  isAskedFor: ({ policy }) => Boolean(policy.dynamicAxes?.length),
   check: ({ model }, { policy }) => wrongAxes(model, policy.dynamicAxes, "dynamic"),
 };
 
@@ -109,6 +160,7 @@ const staticAxis: LintRule = {
   description: "An axis that `staticAxes` lists has no fixed size.",
   fix: "Fix the size, as `tgc optimize --set batch=1` does.",
   needs: "structure",
+  isAskedFor: ({ policy }) => Boolean(policy.staticAxes?.length),
   check: ({ model }, { policy }) => wrongAxes(model, policy.staticAxes, "static"),
 };
 
@@ -117,6 +169,7 @@ const targetUnsupported: LintRule = {
   severity: "error",
   description: "tgc cannot run a node on the `target` engine.",
   fix: "Export that part of the model with operators that tgc has, or use another runtime.",
+  isAskedFor: ({ policy }) => policy.target !== undefined,
   *check({ model }, { policy }) {
     for (const node of policy.target ? unsupportedNodes(model) : []) {
       yield atNode(node, `tgc cannot run it: ${node.unsupported}`, `${opName(node.op)} ${node.unsupported}`);
@@ -141,6 +194,7 @@ const targetSlow: LintRule = {
   description: "The `target` engine has no kernel for a node, and leaves it to the much slower interpreter.",
   fix: "See whether it matters with `tgc bench --profile`. If so, use other operators or float32 there.",
   needs: "all",
+  isAskedFor: ({ policy }) => policy.target !== undefined,
   *check({ model }, { policy }) {
     if (!policy.target || unsupportedNodes(model).length > 0) return;
     for (const node of interpretedNodes(model)) {
@@ -152,6 +206,7 @@ const targetSlow: LintRule = {
 export const POLICY_RULES = [
   maxSize,
   maxFlops,
+  uncountedFlops,
   maxOpset,
   forbiddenOp,
   dynamicAxis,

@@ -3,7 +3,8 @@ import { quote } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
 import { bodiesOf, isOp, isStructural, storedValue } from "../../graph/op.ts";
 import { liveNodes } from "../../graph/order.ts";
-import { atNode, atTensor, type Breach, type LintRule } from "../rule.ts";
+import { atNode, atTensor, type Breach } from "../breach.ts";
+import type { LintRule } from "../rule.ts";
 
 const noOutputs: LintRule = {
   id: "no-outputs",
@@ -18,7 +19,8 @@ const duplicateNodeName: LintRule = {
   id: "duplicate-node-name",
   severity: "error",
   description: "Two nodes of a graph have one name, which onnxruntime refuses.",
-  fix: "Rename one. `tgc convert` numbers names that repeat.",
+  fix: "Rename one. `tgc lint --fix` numbers names that repeat.",
+  repair: "tidy",
   needs: "structure",
   *check({ graphs }) {
     for (const graph of graphs) {
@@ -50,7 +52,8 @@ const shadowedTensor: LintRule = {
   id: "shadowed-tensor",
   severity: "error",
   description: "A node in a body defines a tensor that a graph around it already has.",
-  fix: "Rename the inner tensor. `tgc convert` does that.",
+  fix: "Rename the inner tensor. `tgc lint --fix` does that.",
+  repair: "tidy",
   check: ({ model }) => shadows(model, () => false),
 };
 
@@ -58,7 +61,8 @@ const outerOutput: LintRule = {
   id: "outer-output",
   severity: "error",
   description: "A body returns a tensor of a graph around it, with no node between, which onnxruntime refuses.",
-  fix: "Pass the tensor through an Identity in the body. `tgc convert` does that.",
+  fix: "Pass the tensor through an Identity in the body. `tgc lint --fix` does that.",
+  repair: "tidy",
   *check({ nodes }) {
     for (const node of nodes) {
       for (const body of bodiesOf(node.op)) {
@@ -74,7 +78,8 @@ const unsortedNodes: LintRule = {
   id: "unsorted-nodes",
   severity: "warning",
   description: "A node is listed before one that it reads. ONNX forbids that, though some runtimes sort the nodes.",
-  fix: "Sort the nodes. `tgc convert` does that.",
+  fix: "Sort the nodes. `tgc lint --fix` does that.",
+  repair: "tidy",
   needs: "structure",
   *check({ graphs }) {
     for (const graph of graphs) {
@@ -113,7 +118,8 @@ const unusedWeight: LintRule = {
   id: "unused-weight",
   severity: "warning",
   description: "No node reads an initializer.",
-  fix: "Remove it with `tgc optimize`, unless a node was meant to read it.",
+  fix: "Remove it with `tgc lint --fix`, unless a node was meant to read it.",
+  repair: "tidy",
   needs: "structure",
   check: ({ graphs }) =>
     graphs.flatMap((graph) =>
@@ -127,7 +133,8 @@ const deadNode: LintRule = {
   id: "dead-node",
   severity: "note",
   description: "No output depends on a node.",
-  fix: "Remove it with `tgc optimize`, unless its result was meant to be an output.",
+  fix: "Remove it with `tgc lint --fix`, unless its result was meant to be an output.",
+  repair: "tidy",
   needs: "structure",
   check: ({ graphs }) =>
     graphs

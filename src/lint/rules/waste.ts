@@ -12,6 +12,7 @@ const removableNodes: LintRule = {
   severity: "note",
   description: "The model computes the same with fewer nodes.",
   fix: "Run `tgc optimize`. With `--explain` it lists every change.",
+  repair: "optimize",
   needs: "all",
   *check({ model }) {
     const { before, after, patches } = optimize(model).report;

@@ -10,10 +10,11 @@ import { graphsOf, isOp, isStructural, storedValue } from "../../graph/op.ts";
 import { isRelabelling } from "../../ops/traits.ts";
 import { DTYPES, isFloat } from "../../tensor/dtype.ts";
 import type { Weight } from "../../tensor/weight.ts";
+import { atNode, atTensor } from "../breach.ts";
 import { extremesOf } from "../extremes.ts";
 import { formatAmount } from "../measures.ts";
 import { readersOf } from "../readers.ts";
-import { atNode, atTensor, type LintRule } from "../rule.ts";
+import type { LintRule } from "../rule.ts";
 
 /** What an initializer, a default, a Constant or a fill holds. Of a sparse tensor, the values that it lists. */
 function weightOf({ op, outputs }: Node): Weight | undefined {
@@ -114,7 +115,8 @@ const duplicateWeight: LintRule = {
   id: "duplicate-weight",
   severity: "warning",
   description: "Weights of 1 KiB or more are stored twice.",
-  fix: "Share one copy. `tgc optimize` does that.",
+  fix: "Share one copy. `tgc lint --fix` does that.",
+  repair: "tidy",
   *check({ graphs }) {
     for (const graph of graphs) {
       const rivals = new Map<string, { name: string; weight: Weight }[]>();
@@ -145,7 +147,8 @@ const externalShape: LintRule = {
   id: "external-shape",
   severity: "error",
   description: "A tensor that decides a shape lies in a data file, where shape inference cannot read it.",
-  fix: "Store it inside the model, or onnxruntime refuses to load it. `tgc convert` and `tgc optimize` do that.",
+  fix: "Store it inside the model, or onnxruntime refuses to load it. `tgc lint --fix` does that.",
+  repair: "tidy",
   check: ({ model }) =>
     shapeOperands(model)
       .filter(({ tensor }) => tensor.storage === "external")
