@@ -4,6 +4,10 @@ import { Fact } from "../graph/fact.ts";
 import type { Model, Port } from "../graph/model.ts";
 import { captureSlot, initializerOp, inputOp } from "../graph/op.ts";
 
+/** A symbol that is named after a dim. Should two dims get one name, a run at which they differ takes a variant. */
+const lone = (dim: D.Dim) =>
+  typeof dim === "number" ? dim : D.symbol(D.format(dim).replaceAll("`?", "size").replaceAll("`", ""));
+
 /**
  * A copy of an analysed body, in which what it captures is a constant, or an input after its own. `captures` has the
  * capture slots of those inputs. The copy has no outer symbols, so each dim of an input gets its own.
@@ -22,7 +26,6 @@ export function detachedBody(body: Model, functions: Model["functions"]): { grap
     captures.push(slot);
   }
   graph.inputs = [...graph.inputs, ...ports];
-  const lone = (dim: D.Dim) => (typeof dim === "number" ? dim : D.symbol(D.format(dim)));
   for (const { outlet } of graph.inputs) {
     const { kind, dtype, shape, element } = graph.fact(outlet);
     const inner = element?.kind === "tensor" ? Fact.tensor(element.dtype) : undefined;
