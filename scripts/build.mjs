@@ -19,6 +19,7 @@ const forNode = {
   // What every command loads is bundled, which shortens start-up. fflate is loaded on demand, and onnxruntime-common's
   // classes have to be the application's own.
   external: ["@hpcc-js/wasm-graphviz", "fflate", "onnxruntime-common"],
+  define: { BUNDLED_RE2: '"../re2.cjs"' },
   // Less text is parsed sooner. Names stay, for stack traces.
   minifySyntax: true,
   minifyWhitespace: true,
@@ -81,7 +82,7 @@ const command = await build({
   format: "cjs",
   banner: { js: '(function (require, scriptUrl) { "use strict";' },
   footer: { js: "})" },
-  define: { "import.meta.url": "scriptUrl" },
+  define: { ...forNode.define, "import.meta.url": "scriptUrl" },
   supported: { "dynamic-import": false },
 });
 
@@ -91,6 +92,9 @@ const script = new Script(readFileSync(main, "utf8"));
 setFlagsFromString("--lazy");
 const bytecode = `dist/command/${process.version}-${process.platform}-${process.arch}.bytecode`;
 writeFileSync(join(root, bytecode), script.createCachedData());
+
+// The library and the command share one copy of RE2, and load it on demand. As a dependency it would take 0.9 MB.
+const re2 = await build({ ...forNode, entryPoints: ["re2js"], outfile: "dist/re2.cjs", format: "cjs" });
 
 // These import nothing from outside, so a page or a worker needs no bundler and no import map.
 const browser = await build({
@@ -109,7 +113,7 @@ const browser = await build({
   logLevel: "warning",
 });
 
-const inputs = [library, command, browser].flatMap(({ metafile }) => Object.keys(metafile.inputs));
+const inputs = [library, command, re2, browser].flatMap(({ metafile }) => Object.keys(metafile.inputs));
 const bundled = new Set(inputs.flatMap((file) => file.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []));
 const licences = [...bundled].sort().map((folder) => {
   const file = readdirSync(join(root, folder)).find((name) => /^licen[cs]e/i.test(name));

@@ -2,38 +2,39 @@
 import * as D from "../../dims/index.ts";
 import type { OpContext } from "../context.ts";
 import { oncePerOp } from "../tables.ts";
-import { compileSearch, type RegexSearch } from "../text/regex-machine.ts";
-import { parseRegex } from "../text/regex-syntax.ts";
+import { compileSearch, type RegexSearch } from "../text/regex.ts";
 import { paddedRows, textsOf } from "../text/strings.ts";
 import { microsoft, signed } from "./domain.ts";
 
-/** A text as its code points. */
-type Characters = readonly string[];
+/** `mincharnum` counts code points, of which each takes one or two places in a string. */
+const hasAtLeast = (text: string, count: number) => [...text.slice(0, 2 * count)].length >= count;
+
+const nextCharacter = (text: string, at: number) => at + ((text.codePointAt(at) ?? 0) > 0xffff ? 2 : 1);
 
 /** After a match that is too short, the search goes on from its second character. */
-function matches(text: Characters, search: RegexSearch, least: number): Characters[] {
-  const tokens: Characters[] = [];
+function matches(text: string, search: RegexSearch, least: number): string[] {
+  const tokens: string[] = [];
   for (let found = search(text, 0); found; ) {
-    const { start, end } = found;
-    const isToken = end - start >= least;
-    if (isToken) tokens.push(text.slice(start, end));
-    found = search(text, isToken ? end : start + 1);
+    const token = text.slice(found.start, found.end);
+    const isToken = hasAtLeast(token, least);
+    if (isToken) tokens.push(token);
+    found = search(text, isToken ? found.end : nextCharacter(text, found.start));
   }
   return tokens;
 }
 
 /** As in onnxruntime, a separator that matches nothing takes the character after it. */
-function between(text: Characters, search: RegexSearch, least: number): Characters[] {
-  const tokens: Characters[] = [];
+function between(text: string, search: RegexSearch, least: number): string[] {
+  const tokens: string[] = [];
   let from = 0;
   for (let found = search(text, from); found; found = search(text, from)) {
     tokens.push(text.slice(from, found.start));
-    from = Math.max(found.end, found.start + 1);
+    from = Math.max(found.end, nextCharacter(text, found.start));
   }
-  return [...tokens, text.slice(from)].filter(({ length }) => length >= least);
+  return [...tokens, text.slice(from)].filter((token) => hasAtLeast(token, least));
 }
 
-const tokenizerOf = oncePerOp((op: OpContext): ((text: Characters) => Characters[]) => {
+const tokenizerOf = oncePerOp((op: OpContext): ((text: string) => string[]) => {
   const least = op.int("mincharnum");
   const expression = op.string("tokenexp", "");
   const separators = op.strings("separators", []);
@@ -43,9 +44,9 @@ const tokenizerOf = oncePerOp((op: OpContext): ((text: Characters) => Characters
   }
   if (expression === "." || (separators.length === 1 && separators[0] === "")) {
     if (least > 1) op.fail(`each character is a token, so mincharnum cannot be ${least}`, "attribute");
-    return (text) => text.map((character) => [character]);
+    return (text) => [...text];
   }
-  const searches = (expression ? [expression] : separators).map((pattern) => compileSearch(parseRegex(pattern)));
+  const searches = (expression ? [expression] : separators).map(compileSearch);
   if (expression) return (text) => matches(text, searches[0], least);
   return (text) => searches.reduce((parts, search) => parts.flatMap((part) => between(part, search, least)), [text]);
 });
@@ -68,7 +69,7 @@ export const tokenizers = microsoft([
     },
     evaluate(op) {
       const x = op.tensor(0);
-      const rows = textsOf(x).map((text) => tokenizerOf(op)([...text]).map((token) => token.join("")));
+      const rows = textsOf(x).map((text) => tokenizerOf(op)(text));
       const marks = op.flag("mark") && rows.some(({ length }) => length > 0);
       return [paddedRows(marks ? rows.map((row) => ["\x02", ...row, "\x03"]) : rows, x.shape, op.string("pad_value"))];
     },

@@ -6,8 +6,7 @@ import { Tensor } from "../../tensor/tensor.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { oncePerOp } from "../tables.ts";
-import { compileMatcher } from "./regex-machine.ts";
-import { parseRegex } from "./regex-syntax.ts";
+import { compileMatcher } from "./regex.ts";
 
 export const textsOf = (tensor: Tensor) => tensor.data as readonly string[];
 
@@ -81,7 +80,7 @@ const normalizer: Definition = {
   },
 };
 
-const matcherOf = oncePerOp((op) => compileMatcher(parseRegex(op.string("pattern"))));
+const matcherOf = oncePerOp((op) => compileMatcher(op.string("pattern")));
 
 const fullMatch: Definition = {
   type: "RegexFullMatch",

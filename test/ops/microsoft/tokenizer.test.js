@@ -19,6 +19,7 @@ test.each([
   ["the leftmost match, though another ends sooner", ["abcd"], { tokenexp: "abcd|bc" }, [["abcd"]]],
   ["words between boundaries", ["a be see"], { tokenexp: "\\b\\w\\w+\\b" }, [["be", "see"]]],
   ["tokens of enough characters", ["😀 😀😀"], { tokenexp: "\\S*", mincharnum: 2 }, [["😀😀"]]],
+  ["no half of a character after an empty separator", ["😀ab"], { separators: ["^"] }, [["ab"]]],
   ["what each separator leaves", [["a b;;c d"]], { separators: [" ", ";+"] }, [[["a", "b", "c", "d"]]]],
   [
     "characters, marked",

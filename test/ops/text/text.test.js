@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { compileMatcher } from "../../../src/ops/text/regex.ts";
 import { Tensor } from "../../../src/tensor/tensor.ts";
 import { parsed, runAsText, tensor } from "../literals.js";
 
@@ -64,6 +65,17 @@ test.each([
   "a\\",
   "(a{999}){999}",
 ])("the pattern %s is refused", (pattern) => expect(() => matches(pattern, "a")).toThrow("the pattern"));
+
+test.each([
+  ["(a", "InvalidModelError"],
+  ["(?<=a)b", "InvalidModelError"],
+  ["\\C", "UnsupportedError"],
+  ["(?P<é>a)", "UnsupportedError"],
+  ["(?P<n>a)(?P<n>b)", "UnsupportedError"],
+  ["a{1000}".repeat(101), "UnsupportedError"],
+])("a pattern is invalid only if RE2 itself refuses it: %#", (pattern, name) => {
+  expect(() => compileMatcher(pattern)).toThrow(expect.objectContaining({ name }));
+});
 
 const POOL = { pool_int64s: [1, 2, 1, 2, 1, 1], ngram_counts: [0, 2], ngram_indexes: [3, 2, 1, 0] };
 const GRAMS = { ...POOL, mode: "TF", min_gram_length: 1, max_gram_length: 2, max_skip_count: 0 };
