@@ -92,9 +92,14 @@ test.each([
   expect(load(utf8(EXAMPLE.replace(from, to)))).rejects.toThrow(message),
 );
 
+test("a byte order mark is passed over at the start, and kept inside a name", async () => {
+  const model = await load(utf8(`\ufeff${EXAMPLE.replaceAll('"x"', '"\ufeffx"')}`));
+  expect((await load(toOnnx(model))).inputs[0].name).toBe("\ufeffx");
+});
+
 test("another encoding is named", async () => {
   const accented = EXAMPLE.replace("batch", "é");
-  await expect(load(Buffer.from(accented, "latin1"))).rejects.toThrow("line 5: the text is not UTF-8");
+  await expect(load(Buffer.from(accented, "latin1"))).rejects.toThrow("the text is not UTF-8: save the file as UTF-8");
   await expect(load(Buffer.from(`\ufeff${accented}`, "utf16le"))).rejects.toThrow("UTF-16");
 });
 

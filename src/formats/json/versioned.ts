@@ -1,6 +1,5 @@
 /** What tgc's JSON documents share: UTF-8 text, a version, and a schema. */
 import { InvalidModelError, UnsupportedError } from "../../errors.ts";
-import { exactText, fromUtf8 } from "../bytes.ts";
 import { checkSize } from "./census.ts";
 import { type Codec, type Definitions, entriesAt } from "./codec.ts";
 import { type Located, parseJson } from "./parse.ts";
@@ -9,15 +8,18 @@ import { count } from "./scalars.ts";
 
 export const versionOf = (version: number): Codec<number> => ({ ...count, schema: () => ({ const: version }) });
 
+function textOf(bytes: Uint8Array): string {
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch (cause) {
+    throw new InvalidModelError("the text is not UTF-8: save the file as UTF-8", { cause });
+  }
+}
+
 /** The root of a document, whose version is checked before any key that a later one may have brought. */
 export function parseVersioned(bytes: Uint8Array, title: string, current: number): Located {
   checkSize(bytes);
-  const source = exactText(bytes);
-  if (source === undefined) {
-    const line = fromUtf8(bytes).split("\ufffd")[0].split("\n").length;
-    throw new InvalidModelError(`line ${line}: the text is not UTF-8: save the file as UTF-8`);
-  }
-  const root = parseJson(source.replace(/^\ufeff/, ""));
+  const root = parseJson(textOf(bytes));
   const stated = entriesAt(root).get("version") ?? root.fail(`not a ${title}: it has no "version": ${current}`);
   const version = count.read(stated);
   if (version > current) {
