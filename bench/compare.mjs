@@ -1,4 +1,4 @@
-// Times tgc beside onnxruntime on any models, and checks that the two agree. docs/performance.md has the method.
+// Times tgc beside onnxruntime on any models, and checks that the two agree. docs/reference/performance.md has the method.
 //   node bench/compare.mjs --peers FOLDER [--engine wasm|native] [--threads N] [--rounds N] MODEL...
 // FOLDER is where `npm install --ignore-scripts onnxruntime-node onnxruntime-web` was run. A MODEL is an .onnx file, or
 // a folder with model.onnx. Inputs come from a test_data_set_0 folder beside it, or are made up.

@@ -1,4 +1,4 @@
-/** Writes docs/rules.md from the rules' definitions. With `--print` it prints the page instead. Build first. */
+/** Writes docs/reference/rules.md from the rules' definitions. With `--print` it prints the page instead. Build first. */
 import { writeFileSync } from "node:fs";
 import { listRules } from "../dist/index.js";
 
@@ -18,11 +18,11 @@ const [head, ...body] = rows.map(line);
 
 const page = `# Rules
 
-These are the rules of \`tgc optimize\`, in the order in which they first run. See [optimising](optimizing.md) for how to
+These are the rules of \`tgc optimize\`, in the order in which they first run. See [optimising](../guides/optimizing.md) for how to
 choose among them. \`npm run docs:rules\` writes this page from their definitions.
 
 ${[head, line(widths.map((width) => "-".repeat(width))), ...body].join("\n")}
 `;
 
 if (process.argv.includes("--print")) process.stdout.write(page);
-else writeFileSync(new URL("../docs/rules.md", import.meta.url), page);
+else writeFileSync(new URL("../docs/reference/rules.md", import.meta.url), page);

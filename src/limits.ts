@@ -1,4 +1,4 @@
-/** The bounds that keep any file from exhausting time or memory. docs/limits.md states them. */
+/** The bounds that keep any file from exhausting time or memory. docs/reference/limits.md states them. */
 import { TgcError } from "./errors.ts";
 
 /** Unlike an unsupported op, this is not worked around: the whole model is refused. */

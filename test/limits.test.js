@@ -120,7 +120,7 @@ test("more arrays than an npz can count are refused", async () => {
 });
 
 test("the manual states each limit", () => {
-  const page = fs.readFileSync(new URL("../docs/limits.md", import.meta.url), "utf8");
+  const page = fs.readFileSync(new URL("../docs/reference/limits.md", import.meta.url), "utf8");
   const numbers = Object.values(limits).filter((value) => typeof value === "number");
   expect(numbers.filter((limit) => !page.includes(` ${limit.toLocaleString("en-US")} `))).toEqual([]);
 });

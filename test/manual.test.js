@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { ROOT } from "./bin/process.js";
 
-const PAGES = readdirSync(join(ROOT, "docs"))
+const PAGES = readdirSync(join(ROOT, "docs"), { recursive: true })
   .filter((name) => name.endsWith(".md"))
   .map((name) => `docs/${name}`);
 
@@ -20,22 +20,26 @@ const anchorOf = (heading) =>
     .replace(/[^\w -]/g, "")
     .replaceAll(" ", "-");
 
-test.each(["README.md", "CONTRIBUTING.md", ...PAGES])("each link in %s leads somewhere", (page) => {
-  const isBroken = (link) => {
-    const [file, anchor] = link.split("#");
-    const target = file ? join(dirname(page), file) : page;
-    if (!existsSync(join(ROOT, target))) return true;
-    return (
-      anchor !== undefined &&
-      !proseOf(target)
-        .match(/(?<=^#+ ).*/gm)
-        .map(anchorOf)
-        .includes(anchor)
-    );
-  };
-  expect(linksOf(page).filter(isBroken)).toEqual([]);
-});
+test.each(["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "fixtures/README.md", ...PAGES])(
+  "each link in %s leads somewhere",
+  (page) => {
+    const isBroken = (link) => {
+      const [file, anchor] = link.split("#");
+      const target = file ? join(dirname(page), file) : page;
+      if (!existsSync(join(ROOT, target))) return true;
+      return (
+        anchor !== undefined &&
+        !proseOf(target)
+          .match(/(?<=^#+ ).*/gm)
+          .map(anchorOf)
+          .includes(anchor)
+      );
+    };
+    expect(linksOf(page).filter(isBroken)).toEqual([]);
+  },
+);
 
-test("the README lists every page", () => {
-  expect(linksOf("README.md")).toEqual(expect.arrayContaining(PAGES));
+test("the index lists every page", () => {
+  const listed = linksOf("docs/README.md").map((link) => `docs/${link}`);
+  expect(["docs/README.md", ...listed]).toEqual(expect.arrayContaining(PAGES));
 });

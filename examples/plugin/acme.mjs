@@ -1,5 +1,5 @@
 /**
- * A plugin with two operators, a rewrite rule and a lint rule. See docs/plugins.md.
+ * A plugin with two operators, a rewrite rule and a lint rule. See docs/guides/plugins.md.
  *
  *   tgc run examples/plugin/model.json --random --plugin examples/plugin/acme.mjs
  */

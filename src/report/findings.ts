@@ -138,12 +138,12 @@ export function formatLintReport(report: LintReport, format: keyof typeof FINDIN
   );
 }
 
-/** The text of docs/lint-rules.md. */
+/** The text of docs/reference/lint-rules.md. */
 export function lintRulesPage(): string {
   const entries = LINT_RULES.map(
     ({ id, severity, description, fix }) => `## ${id}\n\n${description}\n\n- Severity: ${severity}\n- Fix: ${fix}\n`,
   );
   const head =
-    "These are the rules of [`tgc lint`](lint.md). `npm run docs:lint` writes this page from their definitions.";
+    "These are the rules of [`tgc lint`](../guides/lint.md). `npm run docs:lint` writes this page from their definitions.";
   return [`# Lint rules\n\n${head}\n`, ...entries].join("\n");
 }

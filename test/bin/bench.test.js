@@ -36,7 +36,7 @@ test("options that make no sense are refused", () => {
 });
 
 test("--plan prints the plan that the architecture's worked example shows", () => {
-  const page = readFileSync(new URL("../../docs/architecture.md", import.meta.url), "utf8");
+  const page = readFileSync(new URL("../../docs/internals/architecture.md", import.meta.url), "utf8");
   const [, shown] = /```\n(inputs\n.*?)```/s.exec(page);
   const { status, stdout } = tgc("bench", fixture("dense/model.json"), "--plan", "--runs", "1");
   expect(status).toBe(0);

@@ -32,11 +32,11 @@ test("the demo analyses, optimises and runs", () => {
 
 test.each([
   "README.md",
-  "docs/command.md",
-  "docs/gradients.md",
-  "docs/lint.md",
-  "docs/optimizing.md",
-  "docs/pictures.md",
+  "docs/reference/command.md",
+  "docs/guides/gradients.md",
+  "docs/guides/lint.md",
+  "docs/guides/optimizing.md",
+  "docs/guides/pictures.md",
 ])("the commands in %s succeed", (page) => {
   const lines = blocks(page, "sh").flatMap((code) => code.match(/(?<=^tgc ).*/gm) ?? []);
   expect(lines).not.toEqual([]);
@@ -46,13 +46,13 @@ test.each([
 
 test.each([
   "README.md",
-  "docs/builder.md",
-  "docs/gradients.md",
-  "docs/library.md",
-  "docs/onnxruntime.md",
-  "docs/lint.md",
-  "docs/optimizing.md",
-  "docs/plugins.md",
+  "docs/guides/builder.md",
+  "docs/guides/gradients.md",
+  "docs/reference/library.md",
+  "docs/guides/onnxruntime.md",
+  "docs/guides/lint.md",
+  "docs/guides/optimizing.md",
+  "docs/guides/plugins.md",
 ])("the programs in %s print what their comments say", (page) => {
   const programs = blocks(page, "js");
   expect(programs).not.toEqual([]);

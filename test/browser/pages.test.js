@@ -34,7 +34,7 @@ browserTest("the example shows a dropped model, and gives the optimised file", a
 });
 
 browserTest("the manual's program runs, and reports its progress", async () => {
-  const [, program] = readFileSync(join(ROOT, "docs/browser.md"), "utf8").match(/^```js\n(.*?)^```/ms);
+  const [, program] = readFileSync(join(ROOT, "docs/guides/browser.md"), "utf8").match(/^```js\n(.*?)^```/ms);
   const html = `<!doctype html><script type="importmap">{"imports": {"tgc": "/dist/browser/index.js"}}</script>`;
   const files = {
     "/app.html": html,

@@ -7,7 +7,7 @@ import { hex, loadGraph, readBack, scratch, utf8, valuesOf } from "./files.js";
 
 // The formatter of the docs pads braces, and the writer does not.
 const EXAMPLE = /```json\n(.*?)```/s
-  .exec(fs.readFileSync(new URL("../../docs/json-format.md", import.meta.url), "utf8"))[1]
+  .exec(fs.readFileSync(new URL("../../docs/reference/json-format.md", import.meta.url), "utf8"))[1]
   .replace(/\{ "/g, '{"')
   .replace(/(\S) \}/g, "$1}")
   .replaceAll("} }", "}}");

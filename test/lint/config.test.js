@@ -15,8 +15,8 @@ test("the schema is the reader's own (npm run docs:lint rewrites it)", () =>
 test("the baseline's schema is the reader's own (npm run docs:lint rewrites it)", () =>
   expect(baselineSchema()).toMatchFileSnapshot("../../schema/baseline.schema.json"));
 
-test("docs/lint-rules.md has the rules as they are defined (npm run docs:lint rewrites it)", () =>
-  expect(lintRulesPage()).toMatchFileSnapshot("../../docs/lint-rules.md"));
+test("docs/reference/lint-rules.md has the rules as they are defined (npm run docs:lint rewrites it)", () =>
+  expect(lintRulesPage()).toMatchFileSnapshot("../../docs/reference/lint-rules.md"));
 
 test.each([
   [{ polcy: {} }, 'unknown key "polcy"; did you mean "policy"?'],

@@ -1,4 +1,4 @@
-/** Generates docs/operators.md from the definitions. */
+/** Generates docs/reference/operators.md from the definitions. */
 import { expect, test } from "vitest";
 import { isPrimitive } from "../../src/ops/apply.ts";
 import { DEFINITIONS, signatureRows } from "../../src/ops/registry.ts";
@@ -15,7 +15,7 @@ The form says how the operator is defined:
 - **elementwise**: a formula, which the kernels fuse with its neighbours.
 - **view**: the input's elements under another shape or other strides.
 - **composition**: other operators, whose facts and kernels it shares.
-- **reference code**: its own evaluation, which runs unless [a kernel](kernels.md) covers the case.
+- **reference code**: its own evaluation, which runs unless [a kernel](../internals/kernels.md) covers the case.
 
 \`${REGENERATE}\` writes this page from the definitions.
 `;
@@ -50,5 +50,5 @@ function page() {
   return [INTRODUCTION, ...sections].join("\n");
 }
 
-test(`docs/operators.md is current (\`${REGENERATE}\` rewrites it)`, () =>
-  expect(page()).toMatchFileSnapshot("../../docs/operators.md"));
+test(`docs/reference/operators.md is current (\`${REGENERATE}\` rewrites it)`, () =>
+  expect(page()).toMatchFileSnapshot("../../docs/reference/operators.md"));

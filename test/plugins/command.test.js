@@ -84,7 +84,7 @@ test("an error class that a plugin imports is the command's, in a project withou
 });
 
 test("the commands in the guide succeed, and run a formula on a kernel", () => {
-  const lines = readFileSync(join(ROOT, "docs/plugins.md"), "utf8").match(/(?<=^tgc ).* --plugin .*/gm);
+  const lines = readFileSync(join(ROOT, "docs/guides/plugins.md"), "utf8").match(/(?<=^tgc ).* --plugin .*/gm);
   const tgc = project();
   const printed = lines.map((line) => {
     const { status, stdout, stderr } = tgc(line);
