@@ -1,11 +1,11 @@
 /** The library. Whatever is exported here is promised. */
-import "./analysis/index.ts";
 
 export { type AdaptOptions, adapt } from "../passes/adapt.ts";
 export { fusion } from "../passes/fuse/fusion.ts";
 export { type OptimizeOptions, type OptimizeReport, optimize } from "../passes/optimize.ts";
 export { PORTABLE_PASSES as defaultPasses } from "../passes/pipelines.ts";
 export { listRules, type RuleSelection } from "../passes/select.ts";
+export { AnalysableModel as Model } from "./analysis/index.ts";
 export { type InputRequirement, inputRequirements } from "./analysis/requirements.ts";
 export type { Dim, Layout } from "./dims/index.ts";
 export { InputError, InvalidModelError, PluginError, TgcError, UnsupportedError } from "./errors.ts";
@@ -15,7 +15,7 @@ export { type ArraySource, loadNpy, loadNpz, toNpy, toNpz } from "./formats/valu
 export { type GradOptions, grad } from "./grad/grad.ts";
 export { Fact } from "./graph/fact.ts";
 export { InletId, OutletId } from "./graph/ids.ts";
-export { Model, type Port } from "./graph/model.ts";
+export type { Port } from "./graph/model.ts";
 export { Node, type Outlet } from "./graph/node.ts";
 export { type Attribute, isOp, type Op, opName } from "./graph/op.ts";
 export { Patch } from "./graph/patch.ts";

@@ -2,12 +2,12 @@
  * Computes a node on constants. The work is deferred if it cannot fail, and is otherwise done at once if it is cheap.
  */
 
-import { type Analysis, applicationOf, disputeOf } from "../../src/analysis/index.ts";
+import { AnalysableModel, type Analysis, applicationOf, disputeOf } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
 import { TgcError } from "../../src/errors.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
-import { Model } from "../../src/graph/model.ts";
+import type { Model } from "../../src/graph/model.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isStructural } from "../../src/graph/op.ts";
 import { Interpreter } from "../../src/interpreter/interpreter.ts";
@@ -92,7 +92,7 @@ export function computeOutputs(
   const work = workOf(model, node, analysis);
   if (work > MAX_FOLD_WORK) return;
   // A model of its own, as the node loses its inputs when it is replaced.
-  const alone = new Model();
+  const alone = new AnalysableModel();
   const inputs = weights.map((weight, slot) => weight && alone.addConstant(`input${slot}`, weight));
   const twin = alone.addNode(
     node.name,

@@ -1,11 +1,11 @@
 /** Infers facts, node by node. */
 
 import * as D from "../dims/index.ts";
-import { InvalidModelError, printable, quote, type TgcError, UnsupportedError } from "../errors.ts";
+import { InputError, InvalidModelError, printable, quote, type TgcError, UnsupportedError } from "../errors.ts";
 import { factOfType } from "../graph/declared.ts";
 import { Fact, type Requirement } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
-import { type LocalFunction, Model } from "../graph/model.ts";
+import { type LocalFunction, Model, type ModelOptions } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, opName, storedValue } from "../graph/op.ts";
 import { checkHeap } from "../host/heap.ts";
@@ -262,7 +262,7 @@ export class Analysis {
     if (!compose || !applied) return undefined;
     // A composition would pass over an attribute or input that it does not know.
     checkSignature(applied, mixedTypes);
-    const body = new Model({ opsets: [[node.op.domain, node.op.version], ...COMPOSITION_OPSETS] });
+    const body = new AnalysableModel({ opsets: [[node.op.domain, node.op.version], ...COMPOSITION_OPSETS] });
     const sources = inputs.map((fact, slot) => [body.addInput(`input${slot}`, fact), fact] as const);
     const op = new OpContext(applied);
     const graph = this.builder(body, () => node.label);
@@ -393,11 +393,29 @@ export function analyseForRewriting(model: Model): Analysis {
 }
 
 /** Improves one node's facts from those of its inputs, and says whether any changed. */
-export function analyseNode(model: Model, node: Node): boolean {
+function analyseNode(model: Model, node: Node): boolean {
   const index = model.inputs.findIndex(({ outlet }) => outlet.node === node.id);
   const analysis = new Analysis(model.functions, { premises: TRUSTED });
   if (index < 0) return analysis.update(node, (outlet) => model.fact(outlet), model);
   const before = node.outputs[0].fact;
   node.outputs[0].fact = inputFacts(model)[index];
   return !Fact.equals(before, node.outputs[0].fact);
+}
+
+/** The class of every model. It lives here because it calls the analysis, and the analysis makes models. */
+export class AnalysableModel extends Model {
+  analyse(): this {
+    analyse(this);
+    return this;
+  }
+
+  analyseNode(node: Node | string): boolean {
+    const found = typeof node === "string" ? this.findNode(node) : node;
+    if (!found) throw new InputError(`the model has no node ${quote(String(node))}`);
+    return analyseNode(this, found);
+  }
+
+  createEmpty(options: ModelOptions): Model {
+    return new AnalysableModel(options);
+  }
 }

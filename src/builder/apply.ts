@@ -1,6 +1,5 @@
 /** Makes values: of an op and its inputs, or of nothing. */
-import { Analysis } from "../analysis/index.ts";
-import { Model } from "../graph/model.ts";
+import { AnalysableModel, Analysis } from "../analysis/index.ts";
 import type { Op } from "../graph/op.ts";
 import type { CompileOptions } from "../runtime/options.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -33,7 +32,7 @@ export function applyOp(
   const name = `${op.type}_${callCount}`;
   const outputNames = produced.map((is, slot) => (is ? `${name}${slot > 0 ? `_${slot}` : ""}` : undefined));
   const opCall = { id: callCount++, name, op, inputs, captures, outputNames, outputs: [] };
-  const scratch = new Model();
+  const scratch = new AnalysableModel();
   const standIn = (value: Expression) => scratch.addInput(value.name, value.fact);
   const sources = inputs.map((input) => input && standIn(input));
   const node = scratch.addNode(name, op, sources, outputNames);

@@ -1,8 +1,9 @@
 /** From values to the nodes of a model. */
 
 import { unifyOpsets } from "../../passes/upgrade/unify.ts";
+import { AnalysableModel } from "../analysis/index.ts";
 import type { OutletId } from "../graph/ids.ts";
-import { Model } from "../graph/model.ts";
+import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isStructural, mapBodies } from "../graph/op.ts";
 import BASE_OPSETS from "./base-opsets.json" with { type: "json" };
@@ -18,7 +19,7 @@ export interface Assembly {
 
 /** An analysed model with an output for each value. It has inputs for `listed`, and then for the other sources. */
 export function assemble(outputs: readonly Expression[], listed: readonly Expression[] = []): Assembly {
-  const model = new Model();
+  const model = new AnalysableModel();
   const nodes = new Map<OpCall, Node>();
   const outletOf = ({ opCall, slot }: Expression) => (nodes.get(opCall) as Node).output(slot);
   const needed = ancestry(outputs);

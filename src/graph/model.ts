@@ -1,4 +1,4 @@
-import { InputError, quote } from "../errors.ts";
+import { InputError } from "../errors.ts";
 import { checkOptions } from "../options.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { Weight } from "../tensor/weight.ts";
@@ -44,19 +44,16 @@ export interface ModelOptions {
   readonly opsets?: Iterable<readonly [string, number]>;
 }
 
-export interface Analyser {
-  analyse(model: Model): void;
-  analyseNode(model: Model, node: Node): boolean;
-}
-
 /** The model's own view of a list that everyone else may only read. */
 const edit = <T>(list: readonly T[]) => list as T[];
 
-/** A graph of nodes. Edges change only through its methods, which keep both directions in step. */
-export class Model {
-  /** Analysis needs the operators, which need the graph, so it is plugged in by the library's entry points. */
-  static analyser: Analyser;
-
+/**
+ * A graph of nodes. Edges change only through its methods, which keep both directions in step.
+ *
+ * Analysis needs the operators, and they need the graph, so the methods that analyse are abstract here. Every model is
+ * an `AnalysableModel` of `src/analysis`, which the library exports under the name `Model`.
+ */
+export abstract class Model {
   name: string;
   irVersion: number;
   readonly opsets: Map<string, number>;
@@ -253,17 +250,13 @@ export class Model {
   }
 
   /** Infers every fact afresh. A contradiction throws an error that names the node and both sides. */
-  analyse(): this {
-    Model.analyser.analyse(this);
-    return this;
-  }
+  abstract analyse(): this;
 
   /** Improves one node's facts from those of its inputs, and says whether any changed. */
-  analyseNode(node: Node | string): boolean {
-    const found = typeof node === "string" ? this.findNode(node) : node;
-    if (!found) throw new InputError(`the model has no node ${quote(String(node))}`);
-    return Model.analyser.analyseNode(this, found);
-  }
+  abstract analyseNode(node: Node | string): boolean;
+
+  /** A model of the same class with no nodes, from which copies are made. */
+  abstract createEmpty(options: ModelOptions): Model;
 
   /** The outlets whose type or shape is still unknown. */
   unknownOutlets(): OutletId[] {
@@ -307,7 +300,7 @@ export class Model {
 
   private copyOf(nodes: readonly Node[], copyOp: (op: Op) => Op): Model {
     const { functions, properties, notes, contradiction } = this;
-    const copy = Object.assign(new Model({ name: this.name, irVersion: this.irVersion, opsets: this.opsets }), {
+    const copy = Object.assign(this.createEmpty({ name: this.name, irVersion: this.irVersion, opsets: this.opsets }), {
       functions,
       properties,
       notes,

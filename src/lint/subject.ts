@@ -1,6 +1,6 @@
 /** A model as the rules see it: read and analysed to the end, whatever its faults. */
 import { countWeights } from "../../passes/census.ts";
-import { Analysis } from "../analysis/index.ts";
+import { AnalysableModel, Analysis } from "../analysis/index.ts";
 import { TRUSTED } from "../analysis/premises.ts";
 import { TgcError } from "../errors.ts";
 import { type LoadOptions, loadWith, type ModelSource } from "../formats/load.ts";
@@ -73,7 +73,7 @@ export async function examine(source: ModelSource | Model, options: ExamineOptio
   if (model instanceof TgcError) {
     faults = [{ kind: "file", message: model.message }];
     return {
-      model: new Model(),
+      model: new AnalysableModel(),
       graphs: [],
       reached: [],
       nodes: [],

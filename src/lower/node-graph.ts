@@ -1,12 +1,13 @@
 import { calledFunction } from "../analysis/functions.ts";
+import { AnalysableModel } from "../analysis/index.ts";
 import type { OutletId } from "../graph/ids.ts";
-import { Model } from "../graph/model.ts";
+import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf } from "../graph/op.ts";
 
 /** A graph of one node, with an input for each of its sources, so that a plan need not hold the whole model. */
 export function graphOfNode(model: Model, node: Node): Model {
-  const graph = new Model({ irVersion: model.irVersion, opsets: model.opsets });
+  const graph = new AnalysableModel({ irVersion: model.irVersion, opsets: model.opsets });
   if (bodiesOf(node.op).length > 0 || calledFunction(model.functions, node.op)) graph.functions = model.functions;
   const inputFor = (source: OutletId) => {
     const { name = "", fact } = model.outlet(source);

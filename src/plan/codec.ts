@@ -6,9 +6,10 @@
  * `[index]`. So what is shared, such as a buffer or a part of a formula, is written once and comes back shared.
  */
 import * as D from "../dims/index.ts";
+import { present } from "../errors.ts";
 import { Model } from "../graph/model.ts";
 import { Weight } from "../tensor/weight.ts";
-import { type GraphData, graphData, graphFrom } from "./graph-data.ts";
+import { type CreateModel, type GraphData, graphData, graphFrom } from "./graph-data.ts";
 
 export interface Encoded {
   readonly text: string;
@@ -79,8 +80,11 @@ export function encode(data: unknown): Encoded {
   return { text: JSON.stringify(encoder.rows), weights: encoder.weights };
 }
 
-/** A symbol that is not an input's size comes back as a new one of its kind. */
-export function decode({ text, weights }: Encoded): unknown {
+/**
+ * A symbol that is not an input's size comes back as a new one of its kind. Data with interpreted nodes has graphs, and
+ * needs `createModel`. That is a parameter so that other data can be decoded without loading the operators.
+ */
+export function decode({ text, weights }: Encoded, createModel?: CreateModel): unknown {
   const values: unknown[] = [];
   const read = (item: EncodedItem) => (Array.isArray(item) ? values[item[0]] : (item ?? undefined));
   const dims = (items: readonly EncodedItem[]) => items.map(read) as D.Dim[];
@@ -96,7 +100,7 @@ export function decode({ text, weights }: Encoded): unknown {
       case "map":
         return new Map(read(row[1]) as [unknown, unknown][]);
       case "graph":
-        return graphFrom(read(row[1]) as GraphData);
+        return graphFrom(read(row[1]) as GraphData, present(createModel));
       case "number":
         return Number(row[1]);
       case "bigint":

@@ -1,6 +1,6 @@
 /** A graph as plain data, with all that running it needs. A plan holds a graph for each node that is interpreted. */
 import { InletId, OutletId } from "../graph/ids.ts";
-import { Model, type Port } from "../graph/model.ts";
+import type { Model, ModelOptions, Port } from "../graph/model.ts";
 import type { Node, Outlet } from "../graph/node.ts";
 
 type OutletData = readonly [node: number, slot: number];
@@ -36,8 +36,10 @@ export function graphData(model: Model): GraphData {
   return { name, irVersion, opsets, functions, contradiction, nodes, ...ports };
 }
 
-export function graphFrom({ name, irVersion, opsets, nodes, ...rest }: GraphData): Model {
-  const model = new Model({ name, irVersion, opsets });
+export type CreateModel = (options: ModelOptions) => Model;
+
+export function graphFrom({ name, irVersion, opsets, nodes, ...rest }: GraphData, createModel: CreateModel): Model {
+  const model = createModel({ name, irVersion, opsets });
   const outletOf = (data: OutletData) => OutletId.of(...data);
   const portOf = (port: PortData) => ({ ...port, outlet: outletOf(port.outlet) });
   for (const { name, op, notes, outputs } of nodes) {

@@ -1,7 +1,7 @@
 /** Turns a plugin's rewrite rule into one whose mistakes name the plugin. */
 import { PORTABLE_PASSES } from "../../passes/pipelines.ts";
 import { rulesOf } from "../../passes/select.ts";
-import { Model } from "../graph/model.ts";
+import { AnalysableModel } from "../analysis/index.ts";
 import { Patch } from "../graph/patch.ts";
 import type { Rule } from "../rewrite/rule.ts";
 import { Vocabulary } from "../rewrite/vocabulary.ts";
@@ -15,7 +15,7 @@ export function guardRule(given: Rule, index: number, plugin: Blame, ownOperator
   if (/[\s,]/.test(rule.name)) blame.fail("--only and --skip could not name it: leave out spaces and commas");
   if (rule.on !== "any") {
     if (!Array.isArray(rule.on) || rule.on.length === 0) blame.fail('on must be a list of op types, or "any"');
-    const vocabulary = new Vocabulary(new Model());
+    const vocabulary = new Vocabulary(new AnalysableModel());
     for (const type of rule.on) if (!ownOperators.includes(type)) blame.run(() => vocabulary.check(String(type)));
   }
   return {

@@ -1,5 +1,5 @@
+import { AnalysableModel } from "../analysis/index.ts";
 import { Fact } from "../graph/fact.ts";
-import { Model } from "../graph/model.ts";
 import { makeOp, NEWEST_OPSET } from "../ops/spell.ts";
 import { compile } from "../runtime/compile.ts";
 import type { CompileOptions } from "../runtime/options.ts";
@@ -7,7 +7,7 @@ import { Tensor } from "../tensor/tensor.ts";
 
 /** Throws if the engine can run nothing here, as without a C compiler. That is no verdict on a model. */
 export async function requireEngine({ engine, threads }: CompileOptions): Promise<void> {
-  const model = new Model({ opsets: [["", NEWEST_OPSET]] });
+  const model = new AnalysableModel({ opsets: [["", NEWEST_OPSET]] });
   const x = model.addInput("x", Fact.tensor("float32", [1]));
   model.addOutput("y", model.addNode("neg", makeOp("Neg", {}, NEWEST_OPSET), [x]).output());
   const session = await compile(model, { engine, threads });

@@ -1,9 +1,10 @@
 /** The part of a graph around a patch, kept so that it can be made into two small models: one before, and one after. */
 import { settle } from "../analysis/contents.ts";
+import { AnalysableModel } from "../analysis/index.ts";
 import * as D from "../dims/index.ts";
 import { dependsOnData, Fact } from "../graph/fact.ts";
 import { OutletId } from "../graph/ids.ts";
-import { Model } from "../graph/model.ts";
+import type { Model } from "../graph/model.ts";
 import { isStructural, mapBodies, type Op } from "../graph/op.ts";
 import type { Patch } from "../graph/patch.ts";
 import type { Sizes } from "./sizes.ts";
@@ -110,7 +111,7 @@ export class Excerpt {
       if (values && (depth ?? 1) === 1) return true;
       return depth === undefined ? this.operands.has(outlet) : node.distance >= depth;
     };
-    const model = Object.assign(new Model({ opsets: this.root.opsets }), { functions: this.root.functions });
+    const model = Object.assign(new AnalysableModel({ opsets: this.root.opsets }), { functions: this.root.functions });
     const copies = new Map<OutletId, OutletId>();
     // The depth of this recursion is bounded by the size of a patch and of its excerpt.
     const copy = (outlet: OutletId): OutletId => {

@@ -2,10 +2,12 @@
  * Runs costly nodes on the wasm engine, each as a graph of its own. The engine rewrites a graph with some of the
  * optimiser's rules, and so would hide their faults. A lone node gives those rules nothing to match.
  */
+
+import { AnalysableModel } from "../analysis/index.ts";
 import { CpuBackend } from "../backends/cpu/backend.ts";
 import { createWasmDevice } from "../backends/cpu/wasm/device.ts";
 import { Fact, MAX_VALUES } from "../graph/fact.ts";
-import { Model } from "../graph/model.ts";
+import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { opName } from "../graph/op.ts";
 import { sameOp } from "../graph/same.ts";
@@ -60,7 +62,7 @@ function isSameForm(a: Form, b: Form): boolean {
 }
 
 function graphOf({ node, facts }: Form): Model {
-  const model = new Model();
+  const model = new AnalysableModel();
   const sources = facts.map((fact, slot) => {
     if (fact?.constant) return model.addConstant(`input${slot}`, fact.constant);
     return fact && model.addInput(`input${slot}`, fact);

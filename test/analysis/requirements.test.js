@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { inputRequirements } from "../../src/analysis/requirements.ts";
 import * as D from "../../src/dims/index.ts";
 import { load } from "../../src/formats/load.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { Model } from "../../src/graph/model.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { openModel } from "../../bin/open-model.ts";
+import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { Model } from "../../src/graph/model.ts";
 import { makeOp } from "../../src/ops/spell.ts";
 import { fixture, saved } from "./process.js";
 

@@ -1,9 +1,9 @@
 import fs from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { load } from "../../src/formats/load.ts";
 import { save, toOnnx } from "../../src/formats/save.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { Model } from "../../src/graph/model.ts";
 import { makeOp } from "../../src/ops/spell.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { bytesOf, fixture, loadGraph, readBack, scratch, throughJson, valuesOf } from "./files.js";

@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
-import "../../src/analysis/index.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import { InletId, OutletId } from "../../src/graph/ids.ts";
 import { bodiesOf } from "../../src/graph/op.ts";
+import { load, Model, toOnnx } from "../../src/index.ts";
 import { interpret } from "../../src/interpreter/interpreter.ts";
 import { makeOp } from "../../src/ops/spell.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
@@ -183,4 +183,15 @@ test("a clone shares no graph with its source", () => {
   const [original, copy] = [model, model.clone()].map((graph) => bodiesOf(graph.findNode("if").op)[0]);
   copy.clearInputs(copy.findNode("neg"));
   expect(original.findNode("neg").inputs).toHaveLength(1);
+});
+
+test("a loaded model, a copy and a body are all of the library's class, and can be analysed", async () => {
+  const neg = (body, x) => put(body, "neg", "Neg", x);
+  const loaded = await load(toOnnx(rawModel({ c: CONDITION, x: [2] }, (m, c, x) => putIf(m, c, [x], neg, neg))));
+  const copy = loaded.clone().compact();
+  for (const model of [loaded, copy, ...bodiesOf(copy.findNode("if").op)]) {
+    expect(model).toBeInstanceOf(Model);
+    expect(model.analyse().analyseNode(model.nodes.at(-1))).toBe(false);
+  }
+  expect(Fact.format(copy.fact(copy.outputs[0].outlet))).toBe("float32[2]");
 });

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { AnalysableModel } from "../../src/analysis/index.ts";
 import { CpuBackend } from "../../src/backends/cpu/backend.ts";
 import { cpuCapabilities } from "../../src/backends/cpu/capabilities.ts";
 import { Loader } from "../../src/backends/cpu/loader.ts";
@@ -23,7 +24,10 @@ function posted(data) {
   });
   const weightOf = ([dtype, shape, bytes]) =>
     Weight.ofBytes(dtype, shape, (offset, length) => bytes.subarray(offset, offset + length));
-  return decode({ text: message.text, weights: message.table.map(weightOf) });
+  return decode(
+    { text: message.text, weights: message.table.map(weightOf) },
+    (options) => new AnalysableModel(options),
+  );
 }
 
 test.each(casesIn("digits", "exports", "layout", "traps"))(

@@ -1,10 +1,10 @@
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
+import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { load } from "../../src/formats/load.ts";
 import { save } from "../../src/formats/save.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { Model } from "../../src/graph/model.ts";
 import { captureOp } from "../../src/graph/op.ts";
 import { makeOp } from "../../src/ops/spell.ts";
 import { compile } from "../../src/runtime/compile.ts";

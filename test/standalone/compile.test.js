@@ -1,11 +1,11 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { load } from "../../src/formats/load.ts";
 import { readInputs } from "../../src/formats/values/inputs.ts";
 import { readPb } from "../../src/formats/values/pb.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { Model } from "../../src/graph/model.ts";
 import { captureOp } from "../../src/graph/op.ts";
 import { makeOp } from "../../src/ops/spell.ts";
 import { compile } from "../../src/runtime/compile.ts";

@@ -1,9 +1,8 @@
 /** Short ways to build models, and to run one op. */
 import { expect } from "vitest";
-import { Analysis } from "../../src/analysis/index.ts";
+import { Analysis, AnalysableModel as Model } from "../../src/analysis/index.ts";
 import * as D from "../../src/dims/index.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { Model } from "../../src/graph/model.ts";
 import { interpret } from "../../src/interpreter/interpreter.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 

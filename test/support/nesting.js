@@ -1,6 +1,7 @@
 /** Short ways to build bodies, functions and ops that tgc does not know. */
+
+import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { Model } from "../../src/graph/model.ts";
 import { captureOp } from "../../src/graph/op.ts";
 import { createOp } from "../../src/ops/registry.ts";
 import { makeOp } from "../../src/ops/spell.ts";

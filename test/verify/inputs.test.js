@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
+import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { Model } from "../../src/graph/model.ts";
 import { captureOp } from "../../src/graph/op.ts";
 import { interpret } from "../../src/interpreter/interpreter.ts";
 import { makeOp } from "../../src/ops/spell.ts";

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
+import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { Model } from "../../src/graph/model.ts";
 import { captureOp } from "../../src/graph/op.ts";
 import { verify } from "../../src/index.ts";
 import { makeOp } from "../../src/ops/spell.ts";

@@ -1,8 +1,10 @@
 /** A ModelProto as a Model. Nodes are numbered in the file's order, sorted or not. */
+
+import { AnalysableModel } from "../../analysis/index.ts";
 import { type Fault, InvalidModelError, present, printable, quote, TgcError, UnsupportedError } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
 import { InletId, type OutletId } from "../../graph/ids.ts";
-import { type LocalFunction, Model } from "../../graph/model.ts";
+import type { LocalFunction, Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import {
   type Attribute,
@@ -76,7 +78,7 @@ class GraphImporter {
     /** For a body, how many inputs its node gives it. */
     private readonly fedCount = Number.POSITIVE_INFINITY,
   ) {
-    this.model = new Model({ irVersion: context.irVersion, opsets: context.opsets });
+    this.model = new AnalysableModel({ irVersion: context.irVersion, opsets: context.opsets });
   }
 
   run(graph: Proto<"Graph">, notes = notesOf("Graph", graph)): Model {

@@ -1,6 +1,6 @@
 /** A vendor's node in a form that tgc does not know. */
 import { describe, expect, test } from "vitest";
-import { Model } from "../../../src/graph/model.ts";
+import { AnalysableModel as Model } from "../../../src/analysis/index.ts";
 import { initializerOp } from "../../../src/graph/op.ts";
 import { compile, InvalidModelError, load, optimize, Tensor, toOnnx, UnsupportedError } from "../../../src/index.ts";
 import { interpret } from "../../../src/interpreter/interpreter.ts";
