@@ -1,13 +1,13 @@
 import type { Atom, Dim } from "./expression.ts";
 import { floorQuotient, floorRemainder } from "./integers.ts";
 
-type Values = Pick<ReadonlyMap<string, number>, "get">;
+type SymbolValues = Pick<ReadonlyMap<string, number>, "get">;
 
 /**
  * The value of `d`, given values by symbol key. It is NaN where a symbol is unbound, a divisor is 0, a broadcast is
  * invalid, or a step leaves the safe integers.
  */
-export function evaluate(d: Dim, values: Values): number {
+export function evaluate(d: Dim, values: SymbolValues): number {
   if (typeof d === "number") return d;
   let total = 0;
   for (const { coefficient, atoms } of d.terms) {
@@ -19,7 +19,7 @@ export function evaluate(d: Dim, values: Values): number {
   return total;
 }
 
-function evaluateAtom(atom: Atom, values: Values): number {
+function evaluateAtom(atom: Atom, values: SymbolValues): number {
   if (atom.kind === "symbol") return values.get(atom.symbol.key) ?? Number.NaN;
   const combine = OPERATIONS[atom.kind];
   let result = evaluate(atom.args[0], values);

@@ -13,7 +13,7 @@ const MAX_LINKS = 40;
 const MAX_POINTER_BYTES = 1024;
 const POINTER = /^version https:\/\/git-lfs\S*\s(?:.*\s)?oid sha256:([0-9a-f]{64})\s+size (\d+)/s;
 
-interface Call {
+interface GitCallOptions {
   readonly input?: Uint8Array;
   /** The descriptor of a file that takes the output. */
   readonly into?: number;
@@ -102,7 +102,7 @@ export class GitCommit implements Commit {
   }
 
   /** A command's output, which may be larger than memory. It lies in a file with no name, so a kill leaves nothing. */
-  private capture(args: readonly string[], call: Call): FileRanges {
+  private capture(args: readonly string[], call: GitCallOptions): FileRanges {
     const path = join(process.getBuiltinModule("node:os").tmpdir(), `tgc-${crypto.randomUUID()}.tmp`);
     const into = attempt("write", path, () => fs.openSync(path, "wx+", 0o600));
     this.descriptors.push(into);
@@ -112,14 +112,14 @@ export class GitCommit implements Commit {
   }
 
   /** What a command that has to succeed prints. */
-  private output(args: readonly string[], call?: Call): string {
+  private output(args: readonly string[], call?: GitCallOptions): string {
     const { status, stdout, stderr } = this.git(args, call);
     if (status === 0) return stdout;
     const reason = stderr.split("\n").find((line) => /error|fatal|git:/i.test(line)) ?? stderr.trim();
     throw new InputError(`\`git ${args[0]}\` failed: ${reason}`);
   }
 
-  private git(args: readonly string[], { input, into, env }: Call = {}) {
+  private git(args: readonly string[], { input, into, env }: GitCallOptions = {}) {
     const result = process.getBuiltinModule("node:child_process").spawnSync("git", args, {
       cwd: this.root,
       input,

@@ -14,7 +14,7 @@ import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { type Blame, describe, isRecord } from "./blame.ts";
 
-interface Call {
+interface PluginCall {
   readonly op: OpContext;
   readonly definition: Definition;
   readonly blame: Blame;
@@ -23,11 +23,11 @@ interface Call {
 }
 
 /** Gives the result to use, or throws. */
-type ResultCheck = (result: unknown, call: Call) => unknown;
+type ResultCheck = (result: unknown, call: PluginCall) => unknown;
 
 /** A list with an entry for each output. The entries of outputs that the node omits may be anything. */
 const perOutput =
-  (what: string, checkEntry: (entry: unknown, call: Call, slot: number) => boolean): ResultCheck =>
+  (what: string, checkEntry: (entry: unknown, call: PluginCall, slot: number) => boolean): ResultCheck =>
   (result, call) => {
     const wanted = `it must return a list with ${what} for each output`;
     if (!Array.isArray(result)) return call.blame.fail(`${wanted}, but returned ${describe(result)}`);
@@ -38,7 +38,7 @@ const perOutput =
     return result;
   };
 
-function isShape(shape: unknown, { blame }: Call): shape is readonly D.Dim[] {
+function isShape(shape: unknown, { blame }: PluginCall): shape is readonly D.Dim[] {
   if (!Array.isArray(shape)) return false;
   for (const dim of shape) {
     if (dim instanceof D.SymbolicDim || (Number.isSafeInteger(dim) && dim >= 0)) continue;
@@ -49,20 +49,20 @@ function isShape(shape: unknown, { blame }: Call): shape is readonly D.Dim[] {
   return true;
 }
 
-function checkReshape(shape: unknown, call: Call): unknown {
+function checkReshape(shape: unknown, call: PluginCall): unknown {
   const { op, blame } = call;
   if (!isShape(shape, call)) return blame.fail(`it must return a shape, but returned ${describe(shape)}`);
   op.equal(D.product(op.shape(0)), D.product(shape), (from, to) => `${from} elements cannot be reshaped to ${to}`);
   return shape;
 }
 
-const isInferred = (entry: unknown, call: Call) =>
+const isInferred = (entry: unknown, call: PluginCall) =>
   entry === undefined || isShape(isRecord(entry) ? (entry.shape ?? []) : entry, call);
 
 const isValue = (value: unknown): value is Value =>
   value instanceof Tensor || (isRecord(value) && ["sequence", "optional", "map"].includes(String(value.kind)));
 
-function isPromisedValue(value: unknown, { op, blame }: Call, slot: number): boolean {
+function isPromisedValue(value: unknown, { op, blame }: PluginCall, slot: number): boolean {
   if (!isValue(value)) {
     if (isRecord(value) && value.constructor?.name.endsWith("Tensor")) {
       blame.fail(`output ${slot} is a Tensor of another library, or of another copy of tgc: use op.result(values)`);
@@ -76,10 +76,10 @@ function isPromisedValue(value: unknown, { op, blame }: Call, slot: number): boo
 }
 
 /** The element type that analysis gives an output without looking at the formula or the composition. */
-const promisedType = ({ op, definition }: Call, slot: number) =>
+const promisedType = ({ op, definition }: PluginCall, slot: number) =>
   definition.dtypes?.(op)[slot] ?? checkSignature(op.applied, definition.mixedTypes)[slot].dtype;
 
-function isPromisedOutlet(outlet: unknown, call: Call, slot: number): boolean {
+function isPromisedOutlet(outlet: unknown, call: PluginCall, slot: number): boolean {
   if (!(outlet instanceof OutletId)) return false;
   const { dtype } = (call.rest[0] as Composer).fact(outlet);
   const promised = promisedType(call, slot);
@@ -87,7 +87,7 @@ function isPromisedOutlet(outlet: unknown, call: Call, slot: number): boolean {
   return call.blame.fail(`output ${slot} is ${dtype}, but the signature makes it ${promised}: add a Cast`);
 }
 
-function checkFormula(result: unknown, call: Call): Formula {
+function checkFormula(result: unknown, call: PluginCall): Formula {
   const { blame } = call;
   const asFormula = (part: unknown): Formula =>
     isRecord(part) && typeof part.op === "string" && "dtype" in part
@@ -107,7 +107,7 @@ function checkFormula(result: unknown, call: Call): Formula {
 }
 
 /** The functions in a gradient are called later, and so need a guard of their own. */
-function guardGradients(result: unknown, { blame }: Call): unknown {
+function guardGradients(result: unknown, { blame }: PluginCall): unknown {
   if (result === undefined) return undefined;
   const wanted = "it must return a list with a function for each input, which builds that input's gradient";
   if (!Array.isArray(result) || result.some((build) => build && typeof build !== "function")) return blame.fail(wanted);
@@ -118,7 +118,7 @@ function guardGradients(result: unknown, { blame }: Call): unknown {
   return result.map((build) => build && guard(build));
 }
 
-function checkIndexInputs(result: unknown, call: Call): unknown {
+function checkIndexInputs(result: unknown, call: PluginCall): unknown {
   const isIndexInput = (input: unknown) =>
     isRecord(input) && Number.isInteger(input.slot) && isShape(input.sizes, call);
   if (Array.isArray(result) && result.every(isIndexInput)) return result;

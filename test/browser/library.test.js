@@ -48,9 +48,9 @@ async function runModel({ load, optimize, compile, onProgress, Tensor }, { url, 
   onProgress((activity, fraction) => activity.startsWith("fetching") && progress.push([activity, fraction]));
   let control;
   globalThis.Worker = class extends Worker {
-    postMessage(briefing) {
-      super.postMessage(briefing);
-      control = () => Atomics.load(briefing.control, briefing.words.sleepers);
+    postMessage(start) {
+      super.postMessage(start);
+      control = () => Atomics.load(start.control, start.words.sleepers);
       starts.push(
         new Promise((done) => {
           this.addEventListener("error", done);

@@ -66,7 +66,7 @@ interface AxisAttributes {
   readonly autoPad: "NOTSET" | "VALID" | "SAME_UPPER" | "SAME_LOWER";
 }
 
-interface Extent {
+interface PaddedAxis {
   readonly before: D.Dim;
   readonly after: D.Dim;
   readonly output: D.Dim;
@@ -80,7 +80,7 @@ export const padsToSame = (op: OpContext): boolean => autoPadOf(op).startsWith("
 function windowBy(
   op: OpContext,
   kernel: readonly number[],
-  extentOf: (axis: AxisAttributes, index: number) => Extent,
+  extentOf: (axis: AxisAttributes, index: number) => PaddedAxis,
 ): Window {
   const rank = kernel.length;
   if (rank === 0) op.fail("the kernel needs at least one axis");
@@ -104,7 +104,7 @@ function windowBy(
 }
 
 /** Shares padding between both ends. SAME_UPPER puts an odd one at the end, and other modes at the start. */
-function padEvenly(total: D.Dim, autoPad: string, output: D.Dim): Extent {
+function padEvenly(total: D.Dim, autoPad: string, output: D.Dim): PaddedAxis {
   const half = D.floorDiv(total, 2);
   const before = autoPad === "SAME_UPPER" ? half : D.sub(total, half);
   return { before, after: D.sub(total, before), output };
@@ -114,7 +114,7 @@ function padEvenly(total: D.Dim, autoPad: string, output: D.Dim): Extent {
  * SAME padding. With a stride beyond the span, the windows may leave entries over, and the specification does not say
  * where. onnxruntime leaves `slack` of them at the end, one more for SAME_LOWER, and shares the rest between both ends.
  */
-function sameExtent({ stride, span, autoPad }: AxisAttributes, size: D.Dim, slack: number): Extent {
+function sameExtent({ stride, span, autoPad }: AxisAttributes, size: D.Dim, slack: number): PaddedAxis {
   const output = D.ceilDiv(size, stride);
   const needed = D.sub(D.add(D.mul(output, stride), span - stride), size);
   const padded = padEvenly(D.max(needed, 0), autoPad, output);
@@ -150,7 +150,7 @@ function poolExtent(
   { stride, span, before, after }: AxisAttributes,
   size: D.Dim,
   index: number,
-): Extent {
+): PaddedAxis {
   const roundsUp = op.flag("ceil_mode");
   // Rounding up makes no window that would start in the end padding.
   const reach = roundsUp ? Math.min(after + stride - 1, span - 1) : after;
