@@ -10,15 +10,31 @@ const root = fileURLToPath(new URL("..", import.meta.url));
 
 const loader = { ".c": "text" };
 
+/**
+ * Packages that are loaded on demand. The library and the command share one bundled copy of each, in dist/vendor. As
+ * dependencies they would take 2 MB more, in source maps and in builds for other platforms.
+ */
+const VENDORED = { graphviz: "@hpcc-js/wasm-graphviz", fflate: "fflate" };
+
+const vendoredCopies = {
+  name: "vendored-copies",
+  setup(bundler) {
+    for (const [file, name] of Object.entries(VENDORED)) {
+      bundler.onResolve({ filter: new RegExp(`^${name}$`) }, () => ({ path: `#vendor/${file}`, external: true }));
+    }
+  },
+};
+
 const forNode = {
   loader,
   absWorkingDir: root,
   bundle: true,
   platform: "node",
   target: "node20.19",
-  // What every command loads is bundled, which shortens start-up. fflate is loaded on demand, and onnxruntime-common's
-  // classes have to be the application's own.
-  external: ["@hpcc-js/wasm-graphviz", "fflate", "onnxruntime-common"],
+  // What every command loads is bundled, which shortens start-up. onnxruntime-common's classes have to be the
+  // application's own.
+  external: ["onnxruntime-common"],
+  plugins: [vendoredCopies],
   define: { BUNDLED_RE2: '"../re2.cjs"' },
   // Less text is parsed sooner. Names stay, for stack traces.
   minifySyntax: true,
@@ -29,7 +45,7 @@ const forNode = {
   logLevel: "warning",
 };
 
-for (const folder of ["chunks", "command", "browser"])
+for (const folder of ["chunks", "command", "vendor", "browser"])
   rmSync(join(root, "dist", folder), { recursive: true, force: true });
 
 /**
@@ -55,7 +71,7 @@ const commandInOnePiece = {
 // The library's entry points share chunks, so there is one copy of each class. With --plugin, so does the command.
 const library = await build({
   ...forNode,
-  plugins: [commandInOnePiece],
+  plugins: [vendoredCopies, commandInOnePiece],
   entryPoints: {
     tgc: "bin/tgc.ts",
     index: "src/index.ts",
@@ -93,6 +109,8 @@ setFlagsFromString("--lazy");
 const bytecode = `dist/command/${process.version}-${process.platform}-${process.arch}.bytecode`;
 writeFileSync(join(root, bytecode), script.createCachedData());
 
+const vendor = await build({ ...forNode, plugins: [], entryPoints: VENDORED, outdir: "dist/vendor", format: "esm" });
+
 // The library and the command share one copy of RE2, and load it on demand. As a dependency it would take 0.9 MB.
 const re2 = await build({ ...forNode, entryPoints: ["re2js"], outfile: "dist/re2.cjs", format: "cjs" });
 
@@ -113,7 +131,7 @@ const browser = await build({
   logLevel: "warning",
 });
 
-const inputs = [library, command, re2, browser].flatMap(({ metafile }) => Object.keys(metafile.inputs));
+const inputs = [library, command, vendor, re2, browser].flatMap(({ metafile }) => Object.keys(metafile.inputs));
 const bundled = new Set(inputs.flatMap((file) => file.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []));
 const licences = [...bundled].sort().map((folder) => {
   const file = readdirSync(join(root, folder)).find((name) => /^licen[cs]e/i.test(name));
