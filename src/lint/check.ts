@@ -26,7 +26,7 @@ const ignoresOf = ({ id }: LintRule, { ignores }: FileConfig) =>
 
 /** Undefined if the config turns the rule off, or ignores all that it could find in the file. */
 export function severityOf(rule: LintRule, config: FileConfig): Severity | undefined {
-  const severity = config.rules[rule.id] ?? rule.severity;
+  const severity = config.rules[rule.id] ?? config.rules[rule.follows ?? rule.id] ?? rule.severity;
   const isIgnored = ignoresOf(rule, config).some(({ nodes, tensors }) => !nodes && !tensors);
   return severity === "off" || isIgnored ? undefined : severity;
 }

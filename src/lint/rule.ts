@@ -18,6 +18,8 @@ export interface LintRule {
   readonly fix: string;
   /** What has to be sound before the rule can be checked: the model's `files`, its graph's `structure`, or `all` of it. */
   readonly needs?: "files" | "structure" | "all";
+  /** The id of a rule whose severity in the config this one takes, unless the config names this one too. */
+  readonly follows?: string;
   /** Whether a policy or an old model asks for this check. If so, a model on which it cannot be made does not pass. */
   isAskedFor?(setting: Setting): boolean;
   /**

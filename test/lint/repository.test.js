@@ -30,6 +30,8 @@ describe("a budget does not pass unchecked", () => {
   test("where work cannot be counted", async () => {
     const model = graph([n("Magic", "x", "y", {}, { domain: "acme" })], { opsets: { acme: 1 } });
     expect(await found(model, under({ sizes: { batch: 1 } }))).toEqual(["uncounted-flops y"]);
+    const { config } = under({ sizes: { batch: 1 } });
+    expect(await found(model, { config: { ...config, rules: { "max-flops": "off" } } })).toEqual([]);
   });
 
   test("where a fault that is excused keeps it from being checked", async () => {

@@ -72,6 +72,7 @@ const maxFlops: LintRule = {
 const uncountedFlops: LintRule = {
   id: "uncounted-flops",
   severity: "error",
+  follows: "max-flops",
   description:
     "A model has a `maxFlops`, but the work of a node is unknown or is decided by data, so it is not counted.",
   fix: "If that work is small, accept this finding with a baseline, or in the config's `ignore`.",
