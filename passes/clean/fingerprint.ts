@@ -16,10 +16,9 @@ function hash(bytes: Uint8Array): number {
 function sample(weight: Weight): unknown[] {
   if (weight.dtype === "string") return Array.from<unknown>(weight.tensor().data.slice(0, WINDOW));
   if (weight.byteLength <= WHOLE) return [hash(weight.read())];
-  // A recipe is computed anew for each read, so it is read once.
-  const whole = weight.isStored ? undefined : weight.read();
+  const read = weight.reader();
   const last = weight.byteLength - WINDOW;
-  return [0, Math.floor(last / 2), last].map((at) => hash(whole?.subarray(at, at + WINDOW) ?? weight.read(at, WINDOW)));
+  return [0, Math.floor(last / 2), last].map((at) => hash(read(at, WINDOW)));
 }
 
 /** The same for equal weights, and seldom the same for others. */

@@ -44,12 +44,11 @@ function sampleOf(weight: Weight): number[] {
   const { dtype, size } = weight;
   const { runs, length } = SAMPLE;
   if (size <= runs * length) return Array.from(weight.tensor().numbers());
-  // A recipe is computed anew for each read, so it is read once.
-  const whole = weight.isStored ? undefined : weight.read();
+  const read = weight.reader();
   const bytes = byteLengthOf(dtype, length);
   return range(runs).flatMap((run) => {
     const offset = bytes * Math.floor((run * size) / (runs * length));
-    const part = whole?.subarray(offset, offset + bytes) ?? weight.read(offset, bytes);
+    const part = read(offset, bytes);
     return Array.from(tensorFromBytes(dtype, [length], part).numbers());
   });
 }

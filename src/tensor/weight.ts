@@ -69,6 +69,13 @@ export class Weight {
     return tensorToBytes(this.tensor()).subarray(offset, offset + length);
   }
 
+  /** For reading several parts. `read` computes a recipe anew each time, whereas this computes it once. */
+  reader(): (offset: number, length: number) => Uint8Array {
+    if (this.isStored) return (offset, length) => this.read(offset, length);
+    const whole = this.read();
+    return (offset, length) => whole.subarray(offset, offset + length);
+  }
+
   /**
    * The bytes in order, at most `size` at a time. Each chunk may lie in `spare`, and then lasts only until the next.
    * A weight that has to be computed comes as one chunk.
@@ -107,10 +114,10 @@ export class Weight {
       const theirs = other.tensor().data;
       return Array.from<unknown>(this.tensor().data).every((text, i) => text === theirs[i]);
     }
-    const wholeOfOther = other.isStored ? undefined : other.read();
+    const readOther = other.reader();
     let offset = 0;
     for (const ours of this.chunks()) {
-      const theirs = wholeOfOther?.subarray(offset) ?? other.read(offset, ours.length);
+      const theirs = readOther(offset, ours.length);
       for (let i = 0; i < ours.length; i++) if (ours[i] !== theirs[i]) return false;
       offset += ours.length;
     }
