@@ -71,15 +71,13 @@ function declaration([name, rows]) {
 const file = `// biome-ignore-all format: one operator a line
 // biome-ignore-all lint/suspicious/noShadowRestrictedNames: the names are ONNX's
 /** Every operator as a function. \`node scripts/operators.mjs\` writes this file from the signature table. */
-import { type DeclaredType } from "../src/graph/declared.ts";
-import { Model } from "../src/graph/model.ts";
-import { type Int } from "../src/graph/op.ts";
-import { type DType } from "../src/tensor/dtype.ts";
-import { Tensor } from "../src/tensor/tensor.ts";
-import { Expression } from "../src/builder/expression.ts";
-import { type Operand } from "../src/plan/accesses.ts";
-import { type Operator } from "../src/builder/operator.ts";
-import { operator } from "../src/builder/operator.ts";
+import type { DeclaredType } from "../graph/declared.ts";
+import type { Model } from "../graph/model.ts";
+import type { Int } from "../graph/op.ts";
+import type { DType } from "../tensor/dtype.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import type { Expression } from "./expression.ts";
+import { type Operand, type Operator, operator } from "./operator.ts";
 
 ${Object.entries(operators).flatMap(declaration).join("\n")}
 `;

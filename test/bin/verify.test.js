@@ -1,10 +1,9 @@
 /** The commands and flags with which a user checks the optimiser's work. */
-import { copyFileSync, existsSync, readdirSync, readFileSync } from "node:fs";
+import { copyFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { build } from "esbuild";
 import { expect, test } from "vitest";
 import { buildModel } from "../support/graphs.js";
-import { DIGITS, fixture, node, ROOT, refusal, saved, scratch, tgc, tgcJson } from "./process.js";
+import { DIGITS, fixture, refusal, saved, scratch, tgc, tgcJson } from "./process.js";
 
 const CHAIN = fixture("layout/transpose_chain/model.onnx");
 const unary = (type) => saved(buildModel({ x: ["n", 3] }, (g, { x }) => g.op(type, [x])));
@@ -43,14 +42,14 @@ test("two processes write the same bytes", () => {
 });
 
 test("a wrong rule is named, and no file is written", async () => {
-  const contents = `import { defaultPasses } from "./src/index.ts";
-    const rewrite = (node, patch) => patch.replace(node, node.input());
-    defaultPasses.push({ name: "planted", rules: [{ name: "drop-relu", exact: true, on: ["Relu"], rewrite }] });
-    import("./bin/main.ts");`;
-  const [planted, output] = ["planted.cjs", "out.onnx"].map((name) => join(scratch(), name));
-  const stdin = { contents, resolveDir: ROOT };
-  await build({ stdin, outfile: planted, bundle: true, platform: "node", loader: { ".c": "text" }, logLevel: "error" });
-  const { status, stdout } = node([planted, "optimize", await unary("Relu"), "--verify", "-o", output]);
+  const plugin = join(scratch(), "planted.mjs");
+  const output = join(scratch(), "out.onnx");
+  writeFileSync(
+    plugin,
+    `const rewrite = (node, patch) => patch.replace(node, node.input());
+    export default { rules: [{ name: "drop-relu", equation: "relu(x) = x", exact: true, on: ["Relu"], rewrite }] };`,
+  );
+  const { status, stdout } = tgc("optimize", await unary("Relu"), "--plugin", plugin, "--verify", "-o", output);
   expect([status, existsSync(output)]).toEqual([1, false]);
   expect(stdout).toMatch(/drop-relu is at fault, in patch 1 at node ".*" \(Relu\).*\n\nNo file was written/);
 });
