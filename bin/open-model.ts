@@ -9,7 +9,7 @@ import type { Model } from "../src/graph/model.ts";
 import { parseFact, parseNames, parseSizes, splitFact } from "./specs.ts";
 import { readStandardInput, STANDARD_INPUT } from "./standard-input.ts";
 
-export interface ModelOptions {
+export interface OpenModelOptions {
   readonly set?: readonly string[];
   readonly inputFact?: readonly string[];
   readonly inputs?: readonly string[];
@@ -45,7 +45,7 @@ function parseCut(model: Model, option: string, texts: readonly string[] | undef
 }
 
 /** The options as the library takes them. A model's names are free text, so they settle how an option is parsed. */
-export function parseModelOptions(model: Model, options: ModelOptions): AdaptOptions {
+export function parseModelOptions(model: Model, options: OpenModelOptions): AdaptOptions {
   const { set = [], inputFact = [], freezeInitializers, tieAxes } = options;
   const facts = [...onceEach("--input-fact", inputFact.map(splitFact))];
   const sizes = set.flatMap((text) => parseSizes(text, sizeNames(model)));
@@ -60,7 +60,7 @@ export function parseModelOptions(model: Model, options: ModelOptions): AdaptOpt
 }
 
 /** Without options the model stays as the file has it, and is not analysed. */
-export async function openModel(path: string, options: ModelOptions): Promise<Model> {
+export async function openModel(path: string, options: OpenModelOptions): Promise<Model> {
   const model = await readModel(path);
   return adaptInPlace(model, { ...parseModelOptions(model, options), sizesMayBeFixed: options.sizesMayBeFixed });
 }

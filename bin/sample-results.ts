@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { quote, TgcError } from "../src/errors.ts";
 import { formatJson } from "../src/report/json.ts";
-import { formatSample, formatTally, sampleData, type Tally } from "../src/report/runs.ts";
+import { formatSample, formatTally, type SampleCounts, sampleData } from "../src/report/runs.ts";
 import type { SampleResult } from "../src/tasks/run-samples.ts";
 import { clearProgress } from "./progress.ts";
 import { answerNo, fail, note, print } from "./terminal.ts";
@@ -26,7 +26,7 @@ function printJson(result: SampleResult): void {
 }
 
 export async function printSamples(results: AsyncIterable<SampleResult>, json: boolean | undefined): Promise<void> {
-  const tally: Tally = { total: 0, failed: 0, different: 0 };
+  const tally: SampleCounts = { total: 0, failed: 0, different: 0 };
   try {
     for await (const result of results) {
       clearProgress();

@@ -3,17 +3,17 @@ import { type AnalysisChoices, analysisReport, withFaultsMarked } from "../../sr
 import { type Diagnosis, diagnoseInPlace } from "../../src/tasks/diagnose.ts";
 import { modelCommand } from "../define.ts";
 import { writeText } from "../files.ts";
-import { type ModelOptions, parseModelOptions, readModel } from "../open-model.ts";
+import { type OpenModelOptions, parseModelOptions, readModel } from "../open-model.ts";
 import { fail, note, report } from "../terminal.ts";
 
-interface Options extends ModelOptions, AnalysisChoices {
+interface AnalyseFlags extends OpenModelOptions, AnalysisChoices {
   readonly graph?: string;
 }
 
 /** The faults that are printed as errors. JSON has them all. */
 const MAX_FAULTS = 10;
 
-function checkOptions({ graph, facts, around }: Options): void {
+function checkOptions({ graph, facts, around }: AnalyseFlags): void {
   if (around !== undefined && graph === undefined && !facts) {
     throw new InputError("--around has no effect without --graph or --facts");
   }
@@ -26,7 +26,7 @@ async function draw(diagnosis: Diagnosis, path: string, around: string | undefin
   await writeText(path, await drawAnalysed(withFaultsMarked(diagnosis), /\.dot$/i.test(path) ? "dot" : "svg", around));
 }
 
-function reportFaults({ faults, faultyNodes, lapses }: Diagnosis, { facts, json }: Options): void {
+function reportFaults({ faults, faultyNodes, lapses }: Diagnosis, { facts, json }: AnalyseFlags): void {
   for (const lapse of lapses.slice(0, MAX_FAULTS)) note(`${lapse}; onnxruntime and tgc let that pass`);
   for (const { message } of faults.slice(0, MAX_FAULTS)) process.exitCode = fail(new InvalidModelError(message));
   if (faults.length > MAX_FAULTS) note(`there are ${faults.length - MAX_FAULTS} more faults; --json lists them all`);
@@ -45,7 +45,7 @@ export const command = modelCommand("analyse", "infer types and shapes, and summ
   .option("--unknown", "list the tensors whose type or shape is open, by the node at which each became so")
   .option("--graph <file>", "draw the graph, with facts on its edges, as .svg or .dot")
   .option("--around <node>", "list or draw only what is near this node or tensor")
-  .action(async (path: string, options: Options) => {
+  .action(async (path: string, options: AnalyseFlags) => {
     const { graph } = options;
     checkOptions(options);
     const readErrors: TgcError[] = [];

@@ -1,7 +1,7 @@
 import { benchmarkData, formatBenchmark } from "../../src/report/benchmark.ts";
 import { type BenchmarkOptions, benchmark } from "../../src/tasks/benchmark.ts";
 import { modelCommand } from "../define.ts";
-import { type ModelOptions, openModel } from "../open-model.ts";
+import { type OpenModelOptions, openModel } from "../open-model.ts";
 import { engineOption, inputOption, threadsOption } from "../running.ts";
 import { parseCount } from "../specs.ts";
 import { note, report } from "../terminal.ts";
@@ -16,7 +16,7 @@ export const command = modelCommand("bench", "time a model; inputs that are not 
   .option("--runs <count>", "how many runs to time (default: as many as take two seconds)", parseCount)
   .option("--profile", "time each kernel, and mark what falls back to the interpreter")
   .option("--plan", "print each call with its nodes, layouts and buffers, and why any node is interpreted")
-  .action(async (path: string, options: ModelOptions & BenchmarkOptions) => {
+  .action(async (path: string, options: OpenModelOptions & BenchmarkOptions) => {
     const { input, engine, threads, runs, profile, plan } = options;
     const started = performance.now();
     const model = await openModel(path, options);

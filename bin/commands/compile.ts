@@ -6,11 +6,11 @@ import { formatBytes, table } from "../../src/report/text.ts";
 import { buildStandalone, TARGETS } from "../../src/standalone/build.ts";
 import { modelCommand } from "../define.ts";
 import { besideModel, sourceOf } from "../files.ts";
-import { type ModelOptions, openModel } from "../open-model.ts";
+import { type OpenModelOptions, openModel } from "../open-model.ts";
 import { STANDARD_INPUT } from "../standard-input.ts";
 import { report } from "../terminal.ts";
 
-interface Options extends ModelOptions {
+interface CompileFlags extends OpenModelOptions {
   readonly target: (typeof TARGETS)[number];
   readonly output?: string;
   readonly name: string;
@@ -30,7 +30,7 @@ export const command = modelCommand("compile", "write a model as code that needs
   )
   .option("-o, --output <folder>", "where to write (default: NAME-TARGET beside the model)")
   .option("--name <identifier>", "names the files, and what the C file exports", parseName, "model")
-  .action(async (path: string, options: Options) => {
+  .action(async (path: string, options: CompileFlags) => {
     const { target, name } = options;
     const model = await openModel(path, options);
     const output = options.output ?? besideModel(path, `-${target}`);

@@ -1,10 +1,10 @@
 import { formatWritten } from "../../src/report/optimization.ts";
 import { modelCommand } from "../define.ts";
 import { sourceOf, write } from "../files.ts";
-import { type ModelOptions, openModel } from "../open-model.ts";
+import { type OpenModelOptions, openModel } from "../open-model.ts";
 import { report } from "../terminal.ts";
 
-interface Options extends ModelOptions {
+interface ConvertFlags extends OpenModelOptions {
   readonly output: string;
 }
 
@@ -13,7 +13,7 @@ export const command = modelCommand("convert", "write a model as ONNX or as a JS
   "model.onnx --outputs features -o backbone.onnx",
 ])
   .requiredOption("-o, --output <file>", "an .onnx or .json file")
-  .action(async (path: string, options: Options) => {
+  .action(async (path: string, options: ConvertFlags) => {
     const model = await openModel(path, options);
     const input = sourceOf(model, path);
     const output = await write(model, options.output);

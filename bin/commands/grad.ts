@@ -4,11 +4,11 @@ import { formatWritten } from "../../src/report/optimization.ts";
 import { listNames } from "../../src/suggest.ts";
 import { collectNames, modelCommand } from "../define.ts";
 import { sourceOf, write } from "../files.ts";
-import { type ModelOptions, openModel } from "../open-model.ts";
+import { type OpenModelOptions, openModel } from "../open-model.ts";
 import { parseOnce } from "../specs.ts";
 import { note, report } from "../terminal.ts";
 
-interface Options extends ModelOptions {
+interface GradFlags extends OpenModelOptions {
   readonly of?: string;
   readonly wrt: string[];
   readonly output: string;
@@ -21,7 +21,7 @@ export const command = modelCommand("grad", "write a model that also gives gradi
   .option("--of <tensor>", "what to differentiate (default: the only output)", parseOnce)
   .requiredOption("--wrt <names>", "the inputs and weights to differentiate by", collectNames)
   .requiredOption("-o, --output <file>", "an .onnx or .json file")
-  .action(async (path: string, options: Options) => {
+  .action(async (path: string, options: GradFlags) => {
     const source = await openModel(path, options);
     const input = sourceOf(source, path);
     const { model, notes } = grad(source, { of: options.of, wrt: options.wrt });

@@ -11,7 +11,7 @@ import { clearProgress } from "../progress.ts";
 import { parseCount } from "../specs.ts";
 import { answerNo, note, print } from "../terminal.ts";
 
-interface Options extends LintFilesOptions {
+interface LintFlags extends LintFilesOptions {
   readonly config?: string;
   readonly format: keyof typeof FINDING_FORMATS;
   readonly init?: boolean;
@@ -23,7 +23,7 @@ async function writeStartingConfig(path: string): Promise<void> {
   note(`wrote ${quote(path)}`);
 }
 
-async function run(operands: string[], options: Options): Promise<void> {
+async function run(operands: string[], options: LintFlags): Promise<void> {
   const { format, init } = options;
   if (init) await writeStartingConfig(options.config ?? CONFIG_NAME);
   if (init && operands.length === 0) return;

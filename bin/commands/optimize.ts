@@ -13,10 +13,10 @@ import type { Verification } from "../../src/verify/verify.ts";
 import { type ComparisonOptions, readComparison, withComparisonOptions } from "../comparison.ts";
 import { collectNames, MODEL_FIRST, modelCommand } from "../define.ts";
 import { besideModel, sourceOf, write, writeText } from "../files.ts";
-import { type ModelOptions, openModel } from "../open-model.ts";
+import { type OpenModelOptions, openModel } from "../open-model.ts";
 import { answerNo, note, report } from "../terminal.ts";
 
-interface Options extends ModelOptions, ComparisonOptions, Omit<RuleSelection, "passes"> {
+interface OptimizeFlags extends OpenModelOptions, ComparisonOptions, Omit<RuleSelection, "passes"> {
   readonly output?: string;
   readonly report?: string;
   readonly explain?: boolean;
@@ -33,11 +33,16 @@ function defaultOutput(input: string): string {
   return output;
 }
 
-const selectionOf = ({ only, skip, exact, keepQuantization }: Options) => ({ only, skip, exact, keepQuantization });
+const selectionOf = ({ only, skip, exact, keepQuantization }: OptimizeFlags) => ({
+  only,
+  skip,
+  exact,
+  keepQuantization,
+});
 
 async function rewrite(
   source: Model,
-  options: Options,
+  options: OptimizeFlags,
 ): Promise<{ model: Model; report: OptimizeReport; verification?: Verification }> {
   const selection = selectionOf(options);
   if (!options.verify) {
@@ -50,7 +55,7 @@ async function rewrite(
   return optimizeAndVerify(source, { ...selection, ...(await readComparison(source, options)) });
 }
 
-async function optimizeFile(path: string, options: Options): Promise<void> {
+async function optimizeFile(path: string, options: OptimizeFlags): Promise<void> {
   const idle = (["input", "atol", "rtol", "seed"] as const).find((name) => options[name] !== undefined);
   if (idle && !options.verify) throw new InputError(`--${idle} has no effect without --verify`);
   if (options.report !== undefined && !/\.html?$/i.test(options.report)) {
@@ -124,7 +129,7 @@ export const command = withComparisonOptions(
       "report",
     ]),
   )
-  .action(async (path: string | undefined, options: Options) => {
+  .action(async (path: string | undefined, options: OptimizeFlags) => {
     // This refuses a mistyped name before any model is read.
     const rules = listRules(selectionOf(options));
     if (options.listRules) {

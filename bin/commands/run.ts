@@ -6,17 +6,17 @@ import { type RunOptions, runModel } from "../../src/tasks/run.ts";
 import { runFolder } from "../../src/tasks/run-samples.ts";
 import { computedNames } from "../../src/verify/expected.ts";
 import { modelCommand } from "../define.ts";
-import { type ModelOptions, parseModelOptions, readModel } from "../open-model.ts";
+import { type OpenModelOptions, parseModelOptions, readModel } from "../open-model.ts";
 import { engineOption, inputOption, threadsOption } from "../running.ts";
 import { printSamples, sampleNotes } from "../sample-results.ts";
 import { parseCount, parseOnce, parseTolerance } from "../specs.ts";
 import { answerNo, note, report } from "../terminal.ts";
 
-interface Options extends ModelOptions, RunOptions {
+interface RunFlags extends OpenModelOptions, RunOptions {
   readonly expect?: string;
 }
 
-function checkOptions({ seed, random, atol, rtol, expect }: Options): void {
+function checkOptions({ seed, random, atol, rtol, expect }: RunFlags): void {
   if (seed !== undefined && !random) throw new InputError("--seed has no effect without --random");
   if ((atol ?? rtol) !== undefined && expect === undefined) {
     throw new InputError("--atol and --rtol have no effect without --expect");
@@ -39,7 +39,7 @@ export const command = modelCommand("run", "run a model, and print or save its o
   .option("--atol <number>", "the absolute tolerance of --expect (default: 1e-4)", parseTolerance)
   .option("--rtol <number>", "the relative tolerance of --expect (default: 1e-3)", parseTolerance)
   .option("--dump-all <path>", "save the inputs and every computed tensor in an .npz file")
-  .action(async (path: string, options: Options) => {
+  .action(async (path: string, options: RunFlags) => {
     checkOptions(options);
     const { input = [], output, expect, dumpAll, engine, threads, random, seed, atol, rtol } = options;
     const model = await readModel(path);

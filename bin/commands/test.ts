@@ -9,7 +9,7 @@ import { engineOption, threadsOption } from "../running.ts";
 import { parseTolerance } from "../specs.ts";
 import { answerNo, report } from "../terminal.ts";
 
-interface Options extends CompileOptions, Tolerance {
+interface TestFlags extends CompileOptions, Tolerance {
   readonly only?: readonly RegExp[];
   readonly skip?: readonly RegExp[];
   readonly json?: boolean;
@@ -37,7 +37,7 @@ export const command = new Command("test")
   .option("--skip <regex>", "skip the cases whose path matches", collectPattern)
   .option("--json", "print the result as JSON")
   .addHelpText("after", "\nExamples:\n  tgc test cases/\n  tgc test cases/ --engine reference --only conv")
-  .action(async (folders: string[], options: Options) => {
+  .action(async (folders: string[], options: TestFlags) => {
     const paths = findCases(folders).filter((path) => !options.only || matches(path, options.only));
     if (paths.every((path) => matches(path, options.skip))) {
       throw new InputError("--only and --skip leave no case to run");

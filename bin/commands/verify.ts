@@ -7,14 +7,14 @@ import type { EngineName } from "../../src/verify/subject.ts";
 import { type Verification, verify } from "../../src/verify/verify.ts";
 import { type ComparisonOptions, readComparison, withComparisonOptions } from "../comparison.ts";
 import { modelCommand } from "../define.ts";
-import { type ModelOptions, openModel } from "../open-model.ts";
+import { type OpenModelOptions, openModel } from "../open-model.ts";
 import { answerNo, report } from "../terminal.ts";
 
-interface Options extends ModelOptions, ComparisonOptions {
+interface VerifyFlags extends OpenModelOptions, ComparisonOptions {
   readonly engine?: EngineName;
 }
 
-async function compare(path: string, otherPath: string | undefined, options: Options): Promise<Verification> {
+async function compare(path: string, otherPath: string | undefined, options: VerifyFlags): Promise<Verification> {
   const { engine } = options;
   if ((otherPath === undefined) === (engine === undefined)) {
     throw new InputError("give either a second model, or --engine to compare an engine with the reference");
@@ -39,7 +39,7 @@ export const command = withComparisonOptions(
       ENGINES.filter((name) => name !== "reference"),
     ),
   )
-  .action(async (path: string, otherPath: string | undefined, options: Options) => {
+  .action(async (path: string, otherPath: string | undefined, options: VerifyFlags) => {
     const verification = await compare(path, otherPath, options);
     report(
       options,

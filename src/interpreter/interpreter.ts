@@ -15,7 +15,7 @@ import { definitionOf, signatureOf } from "../ops/registry.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import { driveBodies } from "./bodies.ts";
 
-type SlotValues = readonly (Value | undefined)[];
+export type SlotValues = readonly (Value | undefined)[];
 
 /** Sees each value of the top-level graph as it is computed. */
 export type Observer = (outlet: OutletId, value: Value) => void;

@@ -9,7 +9,7 @@ import { InvalidModelError, printable, quote, TgcError } from "../errors.ts";
 import { type Condition, conditionKey, Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import type { Sizes } from "../verify/sizes.ts";
+import type { SizeAssignment } from "../verify/sizes.ts";
 import type { AcceptedSizes } from "./accepted-sizes.ts";
 import { atTensor, type Breach } from "./breach.ts";
 import { literal } from "./glob.ts";
@@ -48,7 +48,7 @@ function textsOn(axis: string, requirements: readonly InputRequirement[]): strin
   return requirements.filter(({ kind, text }) => kind !== "indices" && mention.test(text)).map(({ text }) => text);
 }
 
-interface Side {
+interface ModelWithRequirements {
   readonly model: Model;
   readonly requirements: readonly InputRequirement[];
 }
@@ -57,7 +57,7 @@ interface Side {
 const MAX_TRIED = 2 ** 24;
 
 /** A side that is too large to evaluate proves nothing. */
-const failsAt = (condition: Condition, sizes: Sizes) =>
+const failsAt = (condition: Condition, sizes: SizeAssignment) =>
   !holdsAt(condition, sizes) &&
   [condition.left, condition.right].every((side) => !Number.isNaN(D.evaluate(side, sizes)));
 
@@ -82,8 +82,8 @@ class SizeComparison {
   private readonly added: readonly NodeCondition[];
 
   constructor(
-    private readonly old: Side,
-    private readonly now: Side,
+    private readonly old: ModelWithRequirements,
+    private readonly now: ModelWithRequirements,
     private readonly accepted: AcceptedSizes,
   ) {
     const known = new Set(accepted.conditions.map(conditionKey));
@@ -157,7 +157,7 @@ class SizeComparison {
 }
 
 /** For each input that holds indices, the requirement with the lowest bound. */
-function indexBounds({ requirements }: Side): Map<string, { below: number; node: string }> {
+function indexBounds({ requirements }: ModelWithRequirements): Map<string, { below: number; node: string }> {
   const bounds = new Map<string, { below: number; node: string }>();
   for (const limit of requirements) {
     if (limit.kind !== "indices" || typeof limit.below !== "number") continue;
@@ -168,7 +168,7 @@ function indexBounds({ requirements }: Side): Map<string, { below: number; node:
   return bounds;
 }
 
-function* fewerIndices(old: Side, now: Side): Iterable<Breach> {
+function* fewerIndices(old: ModelWithRequirements, now: ModelWithRequirements): Iterable<Breach> {
   const oldBounds = indexBounds(old);
   // What an operator that tgc lacks does with its input is unknown, so the old model may have had a bound too.
   const isUnderstood = old.model.nodes.every(({ unsupported }) => unsupported === undefined);

@@ -5,7 +5,7 @@ import { sizeConditions } from "../analysis/requirements.ts";
 import * as D from "../dims/index.ts";
 import type { Condition } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
-import { chooseSizes, type Sizes, sizesNear } from "../verify/sizes.ts";
+import { chooseSizes, type SizeAssignment, sizesNear } from "../verify/sizes.ts";
 import { followsFromInputs } from "./ports.ts";
 
 /** How often the other sizes are searched anew to suit one size. Each search walks the whole graph. */
@@ -17,7 +17,7 @@ const MAX_LENGTHENED = 3;
 export class AcceptedSizes {
   readonly conditions: readonly Condition[];
   /** Small sizes at which the model runs, by the key of each symbol. */
-  readonly usual: Sizes;
+  readonly usual: SizeAssignment;
   private readonly confirmed = new Map<string, boolean>();
 
   constructor(private readonly model: Model) {
@@ -31,7 +31,7 @@ export class AcceptedSizes {
   }
 
   /** Whether the sizes meet the known conditions. */
-  permits(sizes: Sizes): boolean {
+  permits(sizes: SizeAssignment): boolean {
     return this.conditions.every((condition) => holdsAt(condition, sizes));
   }
 
@@ -42,7 +42,11 @@ export class AcceptedSizes {
    * analysis at its fixed sizes. That sees most at small sizes, so the first candidate decides: if the model does not run
    * there, it has a condition that is not known, and a larger candidate would only hide that.
    */
-  find(key: string, values: readonly number[], isWanted: (sizes: Sizes) => boolean): Sizes | undefined {
+  find(
+    key: string,
+    values: readonly number[],
+    isWanted: (sizes: SizeAssignment) => boolean,
+  ): SizeAssignment | undefined {
     const first = this.firstPermitted(key, values, isWanted);
     const candidates = first ? [first, ...lengthened(key, first)] : [];
     return candidates.find((sizes) => isWanted(sizes) && this.permits(sizes) && this.runsAt(sizes));
@@ -70,7 +74,7 @@ export class AcceptedSizes {
     return this.runsAt(sizesAt(refused)) ? refused : undefined;
   }
 
-  private runsAt(sizes: Sizes): boolean {
+  private runsAt(sizes: SizeAssignment): boolean {
     const key = JSON.stringify([...sizes]);
     const runs = this.confirmed.get(key) ?? atSizes(this.model, sizes) !== this.model;
     this.confirmed.set(key, runs);
@@ -80,8 +84,8 @@ export class AcceptedSizes {
   private firstPermitted(
     key: string,
     values: readonly number[],
-    isWanted: (sizes: Sizes) => boolean,
-  ): Sizes | undefined {
+    isWanted: (sizes: SizeAssignment) => boolean,
+  ): SizeAssignment | undefined {
     const own = this.conditions.filter((condition) => symbolsIn(condition).every((symbol) => symbol.key === key));
     const joint = this.conditions.filter((condition) => symbolsIn(condition).length > 1);
     const tied: number[] = [];
@@ -101,7 +105,7 @@ export class AcceptedSizes {
 }
 
 /** Changes each axis that has to equal another size, as a mask grows with the text. The axis of `key` stays. */
-function follow(conditions: readonly Condition[], key: string, sizes: Sizes): void {
+function follow(conditions: readonly Condition[], key: string, sizes: SizeAssignment): void {
   for (const condition of conditions) {
     const { relation, left, right } = condition;
     if (relation === "atMost" || holdsAt(condition, sizes)) continue;
@@ -112,7 +116,7 @@ function follow(conditions: readonly Condition[], key: string, sizes: Sizes): vo
 }
 
 /** The sizes with one other axis as long as all the rest together, which suits a mask that the model cuts to length. */
-function lengthened(key: string, sizes: Sizes): Sizes[] {
+function lengthened(key: string, sizes: SizeAssignment): SizeAssignment[] {
   const total = [...sizes.values()].reduce((sum, size) => sum + size, 0);
   const others = [...sizes].filter(([other]) => other !== key).slice(0, MAX_LENGTHENED);
   return others.map(([other, size]) => new Map(sizes).set(other, total - size));

@@ -7,7 +7,7 @@ import { printJson } from "../formats/json/print.ts";
 import { count, long, text } from "../formats/json/scalars.ts";
 import { printSchema } from "../formats/json/versioned.ts";
 import { type Breach, isUnreadable } from "./breach.ts";
-import type { Verdict } from "./check.ts";
+import type { RuleResult } from "./check.ts";
 import { readDocument } from "./documents.ts";
 import { folderOf, pathFrom } from "./paths.ts";
 import { type Place, Places } from "./places.ts";
@@ -17,7 +17,7 @@ const TITLE = "tgc baseline";
 const VERSION = 2;
 
 /** One accepted breach. In format 1 it has only its file, rule, node and tensor. */
-interface Entry extends Place, Pick<Breach, "detail" | "amount"> {
+interface BaselineEntry extends Place, Pick<Breach, "detail" | "amount"> {
   readonly file: string;
   readonly rule: string;
 }
@@ -28,7 +28,7 @@ const amount: Codec<number> = {
   schema: () => ({ type: "integer" }),
 };
 
-const entry = record<Entry>({
+const entry = record<BaselineEntry>({
   file: ["file", text, "required"],
   rule: ["rule", text, "required"],
   node: ["node", text],
@@ -39,7 +39,7 @@ const entry = record<Entry>({
   amount: ["amount", amount],
 });
 
-const document = record<{ schema?: string; version: number; accepted: readonly Entry[] }>({
+const document = record<{ schema?: string; version: number; accepted: readonly BaselineEntry[] }>({
   schema: ["$schema", text],
   version: ["version", { ...count, schema: () => ({ enum: [1, VERSION] }) }, "required"],
   accepted: ["accepted", listOf(entry), "required"],
@@ -48,22 +48,29 @@ const document = record<{ schema?: string; version: number; accepted: readonly E
 /** The text of schema/baseline.schema.json. */
 export const baselineSchema = (): string => printSchema(document, TITLE);
 
-function groupedBy(entries: Iterable<Entry>, keyOf: (entry: Entry) => string): Map<string, Entry[]> {
-  const groups = new Map<string, Entry[]>();
+function groupedBy(
+  entries: Iterable<BaselineEntry>,
+  keyOf: (entry: BaselineEntry) => string,
+): Map<string, BaselineEntry[]> {
+  const groups = new Map<string, BaselineEntry[]>();
   for (const entry of entries) groups.get(keyOf(entry))?.push(entry) ?? groups.set(keyOf(entry), [entry]);
   return groups;
 }
 
-const byNames = ({ rule, node, op, tensor, detail }: Entry) => JSON.stringify([rule, node, op, tensor, detail]);
-const byNamesAlone = ({ rule, node, tensor }: Entry) => JSON.stringify([rule, node, tensor]);
-const byDescription = ({ rule, node, op, tensor, type, detail }: Entry) =>
+const byNames = ({ rule, node, op, tensor, detail }: BaselineEntry) => JSON.stringify([rule, node, op, tensor, detail]);
+const byNamesAlone = ({ rule, node, tensor }: BaselineEntry) => JSON.stringify([rule, node, tensor]);
+const byDescription = ({ rule, node, op, tensor, type, detail }: BaselineEntry) =>
   JSON.stringify([rule, op ?? node, type ?? tensor, detail]);
 
 /** Finds an entry for each breach that has one. No entry serves two breaches, and a match by name comes first. */
-function pair(found: readonly Entry[], entries: readonly Entry[], places: Places): Map<Entry, Entry> {
-  const pairs = new Map<Entry, Entry>();
+function pair(
+  found: readonly BaselineEntry[],
+  entries: readonly BaselineEntry[],
+  places: Places,
+): Map<BaselineEntry, BaselineEntry> {
+  const pairs = new Map<BaselineEntry, BaselineEntry>();
   const unused = new Set(entries);
-  const rounds: [keyOf: (entry: Entry) => string, isEligible: (entry: Entry) => boolean][] = [
+  const rounds: [keyOf: (entry: BaselineEntry) => string, isEligible: (entry: BaselineEntry) => boolean][] = [
     [byNames, () => true],
     [byNamesAlone, ({ op, detail }) => op === undefined && detail === undefined],
     [byDescription, (entry) => places.mayBeRenamed(entry)],
@@ -83,7 +90,7 @@ function pair(found: readonly Entry[], entries: readonly Entry[], places: Places
 export class Baseline {
   /** How many breaches it has accepted. */
   count = 0;
-  private readonly byFile: Map<string, Entry[]>;
+  private readonly byFile: Map<string, BaselineEntry[]>;
 
   private constructor(
     private readonly path: string,
@@ -107,10 +114,10 @@ export class Baseline {
   }
 
   /** The verdicts on a model, without the breaches that are accepted. */
-  filter(path: string, subject: Subject, verdicts: readonly Verdict[]): Verdict[] {
+  filter(path: string, subject: Subject, verdicts: readonly RuleResult[]): RuleResult[] {
     const file = pathFrom(folderOf(this.path), path);
     const places = new Places(subject);
-    const found = new Map<Breach, Entry>();
+    const found = new Map<Breach, BaselineEntry>();
     for (const { rule, breaches } of verdicts.filter(({ severity }) => severity !== "note")) {
       for (const breach of breaches.filter(({ isUnchecked }) => !isUnchecked)) {
         found.set(breach, { file, rule: rule.id, ...places.of(breach), detail: breach.detail, amount: breach.amount });
@@ -130,7 +137,7 @@ export class Baseline {
   }
 
   /** The breach, if it has grown beyond its entry. */
-  private excessOver(accepted: Entry, breach: Breach): Breach[] {
+  private excessOver(accepted: BaselineEntry, breach: Breach): Breach[] {
     const { amount, slack = 0, message } = breach;
     if (amount !== undefined && accepted.amount === undefined) {
       const lack = `${quote(this.path)} accepts ${accepted.rule} for ${quote(accepted.file)} at any amount`;

@@ -8,7 +8,7 @@ import { LINT_RULES } from "./rules/index.ts";
 import type { Subject } from "./subject.ts";
 
 /** What one rule says of one file. */
-export interface Verdict {
+export interface RuleResult {
   readonly rule: LintRule;
   readonly severity: Severity;
   readonly breaches: readonly Breach[];
@@ -47,9 +47,9 @@ function obstacleTo({ needs, isAskedFor }: LintRule, { faults, hasStructure }: S
   return isAskedFor && serious.find(({ kind }) => kind === "file");
 }
 
-export function check(subject: Subject, config: FileConfig, against?: Subject): Verdict[] {
+export function check(subject: Subject, config: FileConfig, against?: Subject): RuleResult[] {
   const setting = { policy: config.policy, against };
-  return LINT_RULES.flatMap((rule): Verdict[] => {
+  return LINT_RULES.flatMap((rule): RuleResult[] => {
     const severity = severityOf(rule, config);
     if (!severity) return [];
     const obstacle = obstacleTo(rule, subject);
@@ -78,7 +78,7 @@ function byOrigin(breaches: readonly Breach[]): Breach[] {
 }
 
 /** One file's findings, errors first. */
-export function findingsOf(file: string, verdicts: readonly Verdict[]): Finding[] {
+export function findingsOf(file: string, verdicts: readonly RuleResult[]): Finding[] {
   const ownName = `${quote(file)}: `;
   const textOf = ({ message }: Breach) => (message.startsWith(ownName) ? message.slice(ownName.length) : message);
   // A check that a fault prevented needs no finding while the model fails anyway. It does once the fault is excused.

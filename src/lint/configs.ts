@@ -41,14 +41,14 @@ export function unmatchedGlobs(config: Config, linted: readonly string[]): strin
 }
 
 /** A config, with the models of a run to which it applies. */
-export interface Scope {
+export interface ConfigScope {
   /** Undefined if it is no file. */
   readonly path?: string;
   readonly config: Config;
   readonly files: string[];
 }
 
-async function mainScope(given: string | object | undefined): Promise<Scope> {
+async function mainScope(given: string | object | undefined): Promise<ConfigScope> {
   if (typeof given === "object") return { config: configOf(given), files: [] };
   const found = findConfig(".");
   const path = given ?? (found && pathFrom(".", found));
@@ -63,9 +63,9 @@ export async function scopesOf(
   files: readonly string[],
   given: string | object | undefined,
   onNote: (note: string) => void,
-): Promise<Scope[]> {
+): Promise<ConfigScope[]> {
   const main = await mainScope(given);
-  const others = new Map<string, Scope>();
+  const others = new Map<string, ConfigScope>();
   for (const file of files) {
     const found = findConfig(folderOf(file));
     const isMain =

@@ -19,7 +19,7 @@ const AT_LOAD: readonly (FaultKind | undefined)[] = ["opset", "arity", "attribut
 
 const MAX_INPUTS = 6;
 
-interface Scope {
+interface GraphScope {
   /** Whether some input is sure to reach this graph. */
   readonly runs: boolean;
   /** Whether each capture is computed from a size. */
@@ -82,7 +82,7 @@ export function certainFaults(
   const reached: Model[] = [];
   const faults: KnownFault[] = [];
 
-  function report(graph: Model, node: Node, error: TgcError, { runs, prefix }: Scope): void {
+  function report(graph: Model, node: Node, error: TgcError, { runs, prefix }: GraphScope): void {
     const { kind, origin } = error.fault;
     // A value that tgc does not know of a vendor's attribute may be newer than tgc.
     const isFault = error instanceof InvalidModelError || (kind === "attribute" && isStandard(node.op));
@@ -97,7 +97,7 @@ export function certainFaults(
     faults.push({ kind: kind ?? "invalid", message, node: node.label, origin: shared });
   }
 
-  function visit(graph: Model, scope: Scope): void {
+  function visit(graph: Model, scope: GraphScope): void {
     if (scope.runs) reached.push(graph);
     const fromSizes = new Set<OutletId>();
     const misshapen = new Set<number>();

@@ -11,7 +11,7 @@ import type { Model, Port } from "../graph/model.ts";
 import { graphsOf } from "../graph/op.ts";
 import { optimizeAndVerify } from "../verify/blame.ts";
 import type { Breach } from "./breach.ts";
-import { check, severityOf, type Verdict, withoutIgnored } from "./check.ts";
+import { check, type RuleResult, severityOf, withoutIgnored } from "./check.ts";
 import type { FileConfig } from "./configs.ts";
 import { LINT_RULES } from "./rules/index.ts";
 import { attempt, examine, type Subject } from "./subject.ts";
@@ -51,7 +51,7 @@ function examineAsSaved(model: Model, file: string): Promise<Subject> {
 }
 
 /** Which findings are reason enough to rewrite a file. */
-type Extent = "all" | "errors";
+type FixScope = "all" | "errors";
 
 export interface Repair {
   /** The rules that the model no longer breaks, or breaks less. */
@@ -60,7 +60,7 @@ export interface Repair {
   readonly unneeded: readonly string[];
 }
 
-async function repair(file: string, subject: Subject, config: FileConfig, extent: Extent) {
+async function repair(file: string, subject: Subject, config: FileConfig, extent: FixScope) {
   const verdicts = check(subject, config);
   const wanted = verdicts.filter(
     ({ rule, severity, breaches }) => rule.repair && breaches.length > 0 && (extent === "all" || severity === "error"),
@@ -81,7 +81,7 @@ async function repair(file: string, subject: Subject, config: FileConfig, extent
   if (lost !== undefined) throw new InputError(`that would remove ${quote(lost)}, which the config excuses`);
 
   const after = check(await examineAsSaved(model, file), config);
-  const countIn = (list: readonly Verdict[], id: string) =>
+  const countIn = (list: readonly RuleResult[], id: string) =>
     list.find(({ rule }) => rule.id === id)?.breaches.length ?? 0;
   const worse = after.find(
     ({ rule, severity, breaches }) => severity !== "note" && breaches.length > countIn(verdicts, rule.id),
@@ -109,5 +109,5 @@ export const fixFile = (
   file: string,
   subject: Subject,
   config: FileConfig,
-  extent: Extent,
+  extent: FixScope,
 ): Promise<Repair | TgcError | undefined> => attempt(() => repair(file, subject, config, extent));

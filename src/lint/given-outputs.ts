@@ -7,7 +7,7 @@ import { isOp } from "../graph/op.ts";
 import { movesInput } from "../ops/traits.ts";
 import { listNames } from "../suggest.ts";
 import { range } from "../tensor/shape.ts";
-import type { Sizes } from "../verify/sizes.ts";
+import type { SizeAssignment } from "../verify/sizes.ts";
 import type { AcceptedSizes } from "./accepted-sizes.ts";
 import { atTensor, type Breach } from "./breach.ts";
 import { followsFromInputs } from "./ports.ts";
@@ -52,11 +52,17 @@ const TRIED_SIZES = [
 ];
 
 /** Whether two formulas differ at some sizes at which both models run. */
-function differ(was: D.Dim, is: D.Dim, accepted: AcceptedSizes, stillRuns: (sizes: Sizes) => boolean): boolean {
+function differ(
+  was: D.Dim,
+  is: D.Dim,
+  accepted: AcceptedSizes,
+  stillRuns: (sizes: SizeAssignment) => boolean,
+): boolean {
   const keys = [was, is].flatMap(D.symbolsOf).map(({ key }) => key);
   if (D.equals(was, is) || ![was, is].every(followsFromInputs) || !keys.every((key) => accepted.usual.has(key)))
     return false;
-  const isWitness = (sizes: Sizes) => Math.abs(D.evaluate(was, sizes) - D.evaluate(is, sizes)) > 0 && stillRuns(sizes);
+  const isWitness = (sizes: SizeAssignment) =>
+    Math.abs(D.evaluate(was, sizes) - D.evaluate(is, sizes)) > 0 && stillRuns(sizes);
   return keys.length === 0 || [...new Set(keys)].some((key) => accepted.find(key, TRIED_SIZES, isWitness));
 }
 
@@ -68,7 +74,7 @@ export function* changedOutputs(
   old: Model,
   model: Model,
   accepted: AcceptedSizes,
-  stillRuns: (sizes: Sizes) => boolean,
+  stillRuns: (sizes: SizeAssignment) => boolean,
 ): Iterable<Breach> {
   const outlets = new Map(model.outputs.map(({ name, outlet }) => [name, outlet]));
   for (const { name, outlet: before } of old.outputs) {

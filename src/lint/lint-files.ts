@@ -8,8 +8,8 @@ import { checkOptions, type OptionTable } from "../options.ts";
 import { progress } from "../progress.ts";
 import { choices } from "../suggest.ts";
 import { Baseline } from "./baseline.ts";
-import { check, findingsOf, severityOf, type Verdict } from "./check.ts";
-import { configFor, type FileConfig, ignoresWholeFile, type Scope, scopesOf, unmatchedGlobs } from "./configs.ts";
+import { check, findingsOf, type RuleResult, severityOf } from "./check.ts";
+import { type ConfigScope, configFor, type FileConfig, ignoresWholeFile, scopesOf, unmatchedGlobs } from "./configs.ts";
 import { fixFile } from "./fix.ts";
 import { namePattern } from "./glob.ts";
 import { isJsonGraph } from "./json-graphs.ts";
@@ -88,14 +88,14 @@ function checkChoices({
 }
 
 /** The verdict of a rule about files, unless the config turns it off. */
-function verdictsOf(rule: LintRule, config: FileConfig, messages: readonly string[]): Verdict[] {
+function verdictsOf(rule: LintRule, config: FileConfig, messages: readonly string[]): RuleResult[] {
   const severity = severityOf(rule, config);
   const breaches = messages.map((message) => ({ message, isUnchecked: true }));
   return severity ? [{ rule, severity, breaches }] : [];
 }
 
 /** What a model is compared with. */
-interface Pairing {
+interface ComparisonBase {
   readonly against?: Subject;
   /** The model's own file has not changed. */
   readonly isUnchanged?: boolean;
@@ -104,7 +104,7 @@ interface Pairing {
 const warningsIn = (findings: readonly Finding[]) => findings.filter(({ severity }) => severity === "warning").length;
 
 /** One call of `lintFiles`. */
-class Run {
+class LintRun {
   private readonly remarks = new Set<string>();
   private readonly remark = (text: string) => void this.remarks.add(text);
   private readonly fixed: { file: string; rules: readonly string[] }[] = [];
@@ -174,7 +174,7 @@ class Run {
     else this.oldModel = await examineOld(against);
   }
 
-  private lintConfig({ path = "", config, files }: Scope): Finding[] {
+  private lintConfig({ path = "", config, files }: ConfigScope): Finding[] {
     const messages = unmatchedGlobs(config, files).map((glob) => `${quote(glob)} in overrides matches no model`);
     return findingsOf(path, verdictsOf(unmatchedOverride, configFor(config, ""), messages));
   }
@@ -184,7 +184,7 @@ class Run {
     if (this.options.fix && (await this.fix(file, subject, config))) subject = await examine(file);
     this.noteWildcards(subject, config.policy);
     const pairing = await attempt(() => this.pair(file, subject));
-    const { against, isUnchanged }: Pairing = pairing instanceof TgcError ? {} : pairing;
+    const { against, isUnchanged }: ComparisonBase = pairing instanceof TgcError ? {} : pairing;
     const verdicts = [
       ...check(subject, config, against).filter(({ rule }) => !(isUnchanged && rule.id === "comparison")),
       ...verdictsOf(uncomparedModel, config, pairing instanceof TgcError ? [pairing.message] : []),
@@ -192,7 +192,7 @@ class Run {
     return findingsOf(file, this.baseline?.filter(file, subject, verdicts) ?? verdicts);
   }
 
-  private async pair(file: string, { model }: Subject): Promise<Pairing> {
+  private async pair(file: string, { model }: Subject): Promise<ComparisonBase> {
     if (!this.oldFiles) return { against: this.oldModel };
     const old = await this.oldFiles.open(file);
     if (!old) {
@@ -246,7 +246,7 @@ class Run {
   }
 
   /** The option, or else the first config, limits all the warnings. Another config limits those of its own models. */
-  private isWithinLimits(findings: readonly Finding[], [main, ...others]: readonly Scope[]): boolean {
+  private isWithinLimits(findings: readonly Finding[], [main, ...others]: readonly ConfigScope[]): boolean {
     const { maxWarnings } = this.options;
     const limits = [{ warnings: warningsIn(findings), limit: maxWarnings ?? main.config.maxWarnings, of: "" }];
     for (const { path = "", config, files } of maxWarnings === undefined ? others : []) {
@@ -284,5 +284,5 @@ export async function lintFiles(
   if (operands.length === 0 || operands.some((path) => typeof path !== "string" || path === "")) {
     throw new InputError("name the models to check, as in `tgc lint models/`");
   }
-  return new Run(options).lint(operands.map((operand) => new Selection(operand)));
+  return new LintRun(options).lint(operands.map((operand) => new Selection(operand)));
 }

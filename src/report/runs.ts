@@ -16,7 +16,7 @@ export const formatRun = ({ outputs, compared }: RunResult, style: Style): strin
   [formatValues(outputs, style), ...(compared ? ["", ...comparisonTable(compared, style)] : [])].join("\n");
 
 /** How many samples there were, how many of them could not be run, and how many did not give what was expected. */
-export interface Tally {
+export interface SampleCounts {
   total: number;
   failed: number;
   different: number;
@@ -47,7 +47,7 @@ export function formatSample(result: SampleResult, style: Style): string {
   return [head.filter(Boolean).join(" "), ...[...values, ...differences].map((line) => `  ${line}`)].join("\n");
 }
 
-export function formatTally({ total, failed, different }: Tally, style: Style): string {
+export function formatTally({ total, failed, different }: SampleCounts, style: Style): string {
   const parts = [
     `${formatCount(total - failed)} of ${plural(total, "sample")} ran`,
     failed > 0 && style.red(`${formatCount(failed)} failed`),

@@ -8,7 +8,7 @@ import type { Feeds as GivenFeeds } from "../runtime/feeds.ts";
 import type { Session } from "../runtime/session.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import { linkedSizes } from "../verify/draws.ts";
-import { type Feeds, randomInputs } from "../verify/inputs.ts";
+import { type FeedMap, randomInputs } from "../verify/inputs.ts";
 import { attempt } from "../verify/subject.ts";
 
 export interface FeedOptions {
@@ -33,12 +33,12 @@ export const FEED_OPTIONS: OptionTable<FeedOptions> = {
 };
 
 export interface FedRun {
-  readonly feeds: Feeds;
+  readonly feeds: FeedMap;
   readonly results: Readonly<Record<string, Value>>;
   readonly milliseconds: number;
 }
 
-async function timedRun(session: Session, feeds: Feeds): Promise<FedRun> {
+async function timedRun(session: Session, feeds: FeedMap): Promise<FedRun> {
   const missing = session.inputs.filter(({ name, optional }) => !optional && !feeds.has(name));
   if (missing.length > 0) {
     const wanted = missing.map(({ name, fact }) => `${quote(name)} (${Fact.format(fact)})`);
@@ -71,10 +71,10 @@ export class Feeder {
     return random && !isComplete ? this.runFilled(given) : timedRun(this.session, given);
   }
 
-  private async runFilled(given: Feeds): Promise<FedRun> {
+  private async runFilled(given: FeedMap): Promise<FedRun> {
     const { seed, onNote } = this.options;
     this.analysed ??= this.model.clone().analyse();
-    const runWith = (made: Feeds) => attempt(() => timedRun(this.session, new Map([...given, ...made])));
+    const runWith = (made: FeedMap) => attempt(() => timedRun(this.session, new Map([...given, ...made])));
     let made = randomInputs(this.analysed, given, seed);
     let outcome = await runWith(made);
     // Sizes may be tied to each other in a way that only a run shows.

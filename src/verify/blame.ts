@@ -13,8 +13,8 @@ import { isStructural, opName } from "../graph/op.ts";
 import { checkOptions, pickOptions } from "../options.ts";
 import { requireEngine } from "./engine.ts";
 import { checkPatches } from "./patches.ts";
-import { attempt, type EngineName, Subject } from "./subject.ts";
-import { type Check, Trial } from "./trial.ts";
+import { attempt, ComparedModel, type EngineName } from "./subject.ts";
+import { type RepeatableCheck, Trial } from "./trial.ts";
 import {
   compareSubjects,
   refuseInterface,
@@ -63,9 +63,9 @@ export async function optimizeAndVerify(
   const { model, report } = optimize(source, optimizing);
   const saved = await asSaved(model);
 
-  async function isWrongAfter(maxPatches: number, check: Check): Promise<boolean> {
+  async function isWrongAfter(maxPatches: number, check: RepeatableCheck): Promise<boolean> {
     const partial = await attempt(
-      async () => new Subject(await asSaved(optimize(source, { ...optimizing, maxPatches }).model)),
+      async () => new ComparedModel(await asSaved(optimize(source, { ...optimizing, maxPatches }).model)),
     );
     if (partial instanceof TgcError) return true;
     const { status } = await check.judge(partial).finally(() => partial.release());
@@ -115,7 +115,7 @@ export async function verifyEngine(
       if (!(failed instanceof Trial) || order.length === 0) return verification;
       const index = await firstWrong(order.length - 1, async (last) => {
         const part = upTo(original.model, order, last);
-        const judge = (a: Subject, b: Subject) => new Trial(a, failed.feeds, options).judge(b);
+        const judge = (a: ComparedModel, b: ComparedModel) => new Trial(a, failed.feeds, options).judge(b);
         return (await withSubjects([part, part], judge, engine)).status === "different";
       });
       return { ...verification, culprit: { node: order[index].label, op: opName(order[index].op) } };

@@ -139,9 +139,14 @@ function partsOf(value: Exclude<Value, Tensor>): readonly Value[] {
 }
 
 /** How much of a value can be compared. Random ops leave its shape, or where that depends on them only its type. */
-export type Depth = "values" | "shape" | "type";
+export type ComparisonDepth = "values" | "shape" | "type";
 
-export function compareValues(expected: Value, actual: Value, tolerance: Tolerance, depth: Depth = "values"): Gap {
+export function compareValues(
+  expected: Value,
+  actual: Value,
+  tolerance: Tolerance,
+  depth: ComparisonDepth = "values",
+): Gap {
   const gap = new Gap();
   const typeOf = (value: Value) => (value instanceof Tensor ? `${value.dtype} ${value.rank}` : value.kind);
   const describe = depth === "type" ? typeOf : describeValue;

@@ -12,8 +12,8 @@ import type { SizeCheck } from "./large-sizes.ts";
 import { randomOutputs } from "./randomness.ts";
 import { isAlwaysEmpty } from "./reach.ts";
 import type { OutputComparison, Run, Verification } from "./result.ts";
-import type { Subject } from "./subject.ts";
-import { type Check, Trial, type Verdict } from "./trial.ts";
+import type { ComparedModel } from "./subject.ts";
+import { type RepeatableCheck, Trial, type Verdict } from "./trial.ts";
 
 const describeFeed = (value: Value) =>
   value instanceof Tensor && value.size === 1 && value.dtype !== "string"
@@ -23,7 +23,7 @@ const describeFeed = (value: Value) =>
 const hasValues = (gap: Gap) => gap.count > gap.nans;
 
 /** What the runs have shown of one output. */
-class Tally {
+class OutputTally {
   readonly gap = new Gap();
   readonly statuses = new Set<string>();
   /** The runs that compared all of it that can be compared. */
@@ -52,13 +52,13 @@ class Tally {
 export class Comparison {
   readonly evidence: Evidence;
   /** The first check on which the two differ. */
-  failed?: Check;
+  failed?: RepeatableCheck;
   private readonly runs: Run[] = [];
-  private readonly tallies: readonly Tally[];
+  private readonly tallies: readonly OutputTally[];
 
   constructor(
-    readonly original: Subject,
-    readonly other: Subject,
+    readonly original: ComparedModel,
+    readonly other: ComparedModel,
     readonly tolerance: Tolerance,
   ) {
     const { matching, depths } = original.pairWith(other);
@@ -67,7 +67,7 @@ export class Comparison {
     this.evidence = new Evidence(original, other, matching);
     this.tallies = model.outputs.map(({ name, outlet }, slot) => {
       const needsValues = depths[slot] === "values" && !isAlwaysEmpty(model.fact(outlet));
-      return new Tally(name, random[slot], needsValues);
+      return new OutputTally(name, random[slot], needsValues);
     });
   }
 

@@ -5,7 +5,7 @@ import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, captureSlot, isOp, isStructural } from "../graph/op.ts";
-import type { InnerGraphs } from "./match.ts";
+import type { InnerGraphsOf } from "./match.ts";
 
 /** Whether the sizes of the model's inputs settle this shape. */
 export const hasPlainShape = ({ shape }: Fact): boolean =>
@@ -18,7 +18,7 @@ export function ignoresValues(graph: Model, node: Node, slot: number): boolean {
 }
 
 /** The nodes of an analysed model, in bodies too, whose results follow from constants and the sizes of the inputs. */
-export function sizeOnlyNodes(model: Model, inner: InnerGraphs): Set<Node> {
+export function sizeOnlyNodes(model: Model, inner: InnerGraphsOf): Set<Node> {
   const found = new Set<Node>();
   const isFound = (graph: Model, outlet: OutletId | undefined) => !outlet || found.has(graph.node(outlet.node));
   const visit = (graph: Model, inputs: readonly boolean[], captures: readonly boolean[]) => {

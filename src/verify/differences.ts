@@ -5,7 +5,7 @@ import { type Attribute, isStructural, type Op, storedValue } from "../graph/op.
 import { signatureOf } from "../ops/registry.ts";
 import { range } from "../tensor/shape.ts";
 import { Weight } from "../tensor/weight.ts";
-import type { Matching, Source } from "./match.ts";
+import type { Matching, NodeOutput } from "./match.ts";
 
 /** An operand that is a constant in both models, or an input that has a default in both. */
 export interface ChangedConstant {
@@ -55,11 +55,11 @@ function changedAttributes(a: Op, b: Op): ChangedAttribute[] {
     .filter(({ before, after }) => !isAlike(before, after));
 }
 
-const constantOrDefault = (source: Source | undefined) =>
+const constantOrDefault = (source: NodeOutput | undefined) =>
   source && (isStructural(source.node.op, "Input") ? storedValue(source.node.op)?.weight : source.constant);
 
 function compare(matching: Matching, before: Node, after: Node): Difference {
-  const isSame = (a: Source | undefined, b: Source | undefined) =>
+  const isSame = (a: NodeOutput | undefined, b: NodeOutput | undefined) =>
     a?.constant ? b?.constant !== undefined : a?.slot === b?.slot && (!a || matching.partnerOf(a.node) === b?.node);
   const givesSame = ([a, b]: readonly [Model, Model]) =>
     a.outputs.length === b.outputs.length &&

@@ -9,20 +9,20 @@ import { initializerOp } from "../graph/op.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { Weight } from "../tensor/weight.ts";
 import { domainOf, switchValues } from "./domains.ts";
-import { type Feeds, type Flavour, missingInputs, randomInputs, sizesOfFeeds } from "./inputs.ts";
+import { type FeedMap, type InputDistribution, missingInputs, randomInputs, sizesOfFeeds } from "./inputs.ts";
 import {
-  type Condition,
   chooseSizes,
   cornerSizes,
   maskLinks,
   type Preference,
   possibleLinks,
-  type Sizes,
+  type SizeAssignment,
+  type SizeCondition,
 } from "./sizes.ts";
-import { Subject } from "./subject.ts";
+import { ComparedModel } from "./subject.ts";
 
 export interface Draw {
-  readonly feeds: Feeds;
+  readonly feeds: FeedMap;
   /**
    * A `first` draw is the most ordinary one for a setting of the switches. A `probe` has extreme values, so it can show a
    * difference but does not show that an output has been seen. One that is `aimed` is to reach a certain node. Either
@@ -43,7 +43,7 @@ const SIZES = {
 } satisfies Record<string, Preference>;
 
 /** Wide floats reach the bends of activations, tiny ones show epsilons, and one sign decides a test on a sum. */
-const RECIPES: readonly (Flavour & { readonly prefer: Preference })[] = [
+const RECIPES: readonly (InputDistribution & { readonly prefer: Preference })[] = [
   { prefer: SIZES.distinct, floats: [-1, 1] },
   { prefer: SIZES.ones, floats: [0, 1], hasFullMasks: true, itemCount: 1 },
   { prefer: SIZES.medium, floats: [-8, 8], integers: [-9, 9], itemCount: 3 },
@@ -53,7 +53,7 @@ const RECIPES: readonly (Flavour & { readonly prefer: Preference })[] = [
 ];
 
 /** Zeros and ones are where epsilons matter, and very wide floats saturate the activations deep inside a model. */
-const PROBES: readonly Flavour[] = [
+const PROBES: readonly InputDistribution[] = [
   { onlyFloats: [0, 1, -1] },
   { floats: [-256, 256], integers: [-1000, 1000] },
   { onlyFloats: [0] },
@@ -69,7 +69,7 @@ const UNEQUAL: readonly Preference[] = [
 ];
 
 /** For models that give NaN or fail on most values, as a logarithm or a division does. */
-const SPARES: readonly Flavour[] = [
+const SPARES: readonly InputDistribution[] = [
   { floats: [0.1, 0.9], integers: [1, 1], hasFullMasks: true },
   { floats: [1, 3], integers: [1, 3], hasFullMasks: true },
   { floats: [0.1, 0.9], integers: [0, 0], hasFullMasks: true },
@@ -79,7 +79,7 @@ const MAX_SETTINGS = 16;
 const MAX_LINKS = 64;
 
 /** Values for the inputs that may choose a branch: every combination, or else each value at least once. */
-function switchSettings(model: Model, given: Feeds): Feeds[] {
+function switchSettings(model: Model, given: FeedMap): FeedMap[] {
   const switches = missingInputs(model, given).flatMap((port) => {
     const fact = model.fact(port.outlet);
     const shape = fact.shape?.map(() => 1);
@@ -101,7 +101,7 @@ function switchSettings(model: Model, given: Feeds): Feeds[] {
 }
 
 /** A copy in which analysis knows the switches, and so which branches are taken. */
-function withSetting(source: Model, setting: Feeds): Model {
+function withSetting(source: Model, setting: FeedMap): Model {
   if (setting.size === 0) return source;
   const model = source.clone();
   for (const { name, outlet } of model.inputs) {
@@ -122,13 +122,18 @@ function withSetting(source: Model, setting: Feeds): Model {
 }
 
 /** What has to hold besides the requirements, found by trial: a mask as long as the cache and the text, for one. */
-async function findLinks(original: Subject, model: Model, fixed: Feeds, known: Sizes): Promise<Condition[]> {
-  const runs = async (prefer: Preference, links: Condition[]) => {
+async function findLinks(
+  original: ComparedModel,
+  model: Model,
+  fixed: FeedMap,
+  known: SizeAssignment,
+): Promise<SizeCondition[]> {
+  const runs = async (prefer: Preference, links: SizeCondition[]) => {
     const flavour = { ...SPARES[0], sizes: chooseSizes(model, known, prefer, links) };
     const feeds = new Map([...fixed, ...randomInputs(original.model, fixed, 0, flavour)]);
     return Array.isArray((await original.run(feeds)).outputs);
   };
-  const firstToSuit = async (links: Iterable<Condition>) => {
+  const firstToSuit = async (links: Iterable<SizeCondition>) => {
     let tried = 0;
     for (const link of links) {
       if (++tried > MAX_LINKS) break;
@@ -144,15 +149,15 @@ async function findLinks(original: Subject, model: Model, fixed: Feeds, known: S
 }
 
 /** Small sizes with a tie that only trial shows. Undefined where the model needs none, or none helps. */
-export async function linkedSizes(source: Model, given: Feeds): Promise<Sizes | undefined> {
-  const subject = new Subject(source);
+export async function linkedSizes(source: Model, given: FeedMap): Promise<SizeAssignment | undefined> {
+  const subject = new ComparedModel(source);
   const known = sizesOfFeeds(subject.model, given);
   const links = await findLinks(subject, subject.model, given, known).finally(() => subject.release());
   return links.length > 0 ? chooseSizes(subject.model, known, SIZES.distinct, links) : undefined;
 }
 
 /** Inputs in which axes that only share a name differ in size, one name at a time. The other axes keep their `sizes`. */
-function* unequalInputs(source: Model, fixed: Feeds, sizes: Sizes, seed: number): Generator<Draw> {
+function* unequalInputs(source: Model, fixed: FeedMap, sizes: SizeAssignment, seed: number): Generator<Draw> {
   const { facts, fileNames } = separateAxes(source);
   const shared = new Set([...fileNames].filter(([symbol, name]) => symbol !== name).map(([, name]) => name));
   if (shared.size === 0) return;
@@ -179,16 +184,16 @@ function* unequalInputs(source: Model, fixed: Feeds, sizes: Sizes, seed: number)
 }
 
 /** Completes the `given` inputs of a model in several ways. */
-export async function* draws(original: Subject, given: Feeds, seed: number): AsyncGenerator<Draw> {
+export async function* draws(original: ComparedModel, given: FeedMap, seed: number): AsyncGenerator<Draw> {
   const source = original.model;
   if (missingInputs(source, given).length === 0) return yield { feeds: given, purpose: "given" };
   const known = sizesOfFeeds(source, given);
   let count = 0;
-  const draw = (fixed: Feeds, flavour: Flavour, purpose: Draw["purpose"]): Draw => ({
+  const draw = (fixed: FeedMap, flavour: InputDistribution, purpose: Draw["purpose"]): Draw => ({
     feeds: new Map([...fixed, ...randomInputs(source, fixed, seed * 1009 + count++, flavour)]),
     purpose,
   });
-  const settings: { fixed: Feeds; sizesFor(prefer: Preference): Sizes }[] = [];
+  const settings: { fixed: FeedMap; sizesFor(prefer: Preference): SizeAssignment }[] = [];
   for (const setting of switchSettings(source, given)) {
     const [fixed, model] = [new Map([...given, ...setting]), withSetting(source, setting)];
     const links = await findLinks(original, model, fixed, known);

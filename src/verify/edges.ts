@@ -5,7 +5,7 @@ import { converterTo } from "../tensor/convert.ts";
 import { integerRange, isFloat, isInteger } from "../tensor/dtype.ts";
 import * as F from "../tensor/formula.ts";
 import { mapElements, Tensor } from "../tensor/tensor.ts";
-import type { Feeds } from "./inputs.ts";
+import type { FeedMap } from "./inputs.ts";
 import { inputsOf, real } from "./inverse.ts";
 import { type Elementwise, elementwiseOf, type Steering, type Wish } from "./steering.ts";
 
@@ -149,7 +149,7 @@ function withValues(tensor: Tensor, values: Float64Array): Tensor {
 }
 
 /** The feeds of the watched run, changed to meet an aim. Undefined if it leads back to none of them. */
-export function steeredFeeds(steering: Steering, feeds: Feeds, aim: Aim): Feeds | undefined {
+export function steeredFeeds(steering: Steering, feeds: FeedMap, aim: Aim): FeedMap | undefined {
   const roots = steering.rootsFor(aim.wishes());
   if (roots.size === 0) return undefined;
   return new Map(

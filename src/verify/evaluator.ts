@@ -6,7 +6,7 @@ import { Fact, MAX_VALUES } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, isStructural } from "../graph/op.ts";
-import { Interpreter } from "../interpreter/interpreter.ts";
+import { Interpreter, type SlotValues } from "../interpreter/interpreter.ts";
 import { inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { ifDetermined, OpContext } from "../ops/context.ts";
 import { definitionOf } from "../ops/registry.ts";
@@ -15,25 +15,23 @@ import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
 import { sizeOnlyNodes } from "./dependence.ts";
-import type { InnerGraphs } from "./match.ts";
+import type { InnerGraphsOf } from "./match.ts";
 import { NodeKernels } from "./node-kernels.ts";
 import type { Noise } from "./noise.ts";
 
-export type Values = readonly (Value | undefined)[];
-
 /** One node's turn in a run. */
-export interface Step {
+export interface EvaluatedNode {
   readonly graph: Model;
   readonly node: Node;
-  readonly inputs: Values;
-  readonly results: Values;
+  readonly inputs: SlotValues;
+  readonly results: SlotValues;
 }
 
 export interface RunSettings {
   /** Lets costly nodes run on kernels. Otherwise all run on the reference interpreter. */
   readonly mayUseKernels?: boolean;
   readonly noise?: Noise;
-  readonly watch?: (step: Step) => void;
+  readonly watch?: (step: EvaluatedNode) => void;
 }
 
 /** The costs of a run, in units of about the time that the interpreter takes for one arithmetic operation. */
@@ -50,14 +48,14 @@ const COMPOSITION_STEPS = 16;
 /** The most elements of results that are kept because no input changes them. */
 const MAX_KEPT = 2 ** 25;
 
-const elementsOf = (values: Values) =>
+const elementsOf = (values: SlotValues) =>
   values.reduce((count, value) => count + (value instanceof Tensor ? value.size : 0), 0);
 
-const areTensors = (values: Values): values is readonly (Tensor | undefined)[] =>
+const areTensors = (values: SlotValues): values is readonly (Tensor | undefined)[] =>
   values.every((value) => value === undefined || value instanceof Tensor);
 
 /** The work that a kernel could take over. It is 0 for an op that only moves data, or that has a body. */
-function arithmeticOf(node: Node, inputs: Values): number {
+function arithmeticOf(node: Node, inputs: SlotValues): number {
   const definition = definitionOf(node.op);
   if (!definition || isRandom(node.op) || bodiesOf(node.op).length > 0) return 0;
   const elements = elementsOf(inputs);
@@ -74,7 +72,7 @@ export class Workbench {
   readonly kernels = new NodeKernels();
   readonly sizeOnly: ReadonlySet<Node>;
   /** The results of the nodes that read only constants. */
-  readonly kept = new Map<Node, Values>();
+  readonly kept = new Map<Node, SlotValues>();
   keptElements = 0;
   private readonly weights = new Map<Tensor, Weight>();
   private readonly calls = new Map<Node, Model | undefined>();
@@ -83,7 +81,7 @@ export class Workbench {
     this.sizeOnly = sizeOnlyNodes(model, this.innerGraphs);
   }
 
-  readonly innerGraphs: InnerGraphs = (graph, node) => {
+  readonly innerGraphs: InnerGraphsOf = (graph, node) => {
     const body = this.bodyOfCall(graph, node);
     return body ? [body] : bodiesOf(node.op);
   };
@@ -119,13 +117,13 @@ export class Evaluator extends Interpreter {
     super(bench.model.functions);
   }
 
-  override runNode(graph: Model, node: Node, inputs: Values, captures: readonly Value[] = []): Values {
+  override runNode(graph: Model, node: Node, inputs: SlotValues, captures: readonly Value[] = []): SlotValues {
     const results = this.bench.kept.get(node) ?? this.resultsOf(graph, node, inputs, captures);
     this.settings.watch?.({ graph, node, inputs, results });
     return results;
   }
 
-  private resultsOf(graph: Model, node: Node, inputs: Values, captures: readonly Value[]): Values {
+  private resultsOf(graph: Model, node: Node, inputs: SlotValues, captures: readonly Value[]): SlotValues {
     const { bench } = this;
     const body = bench.bodyOfCall(graph, node);
     if (body) {
@@ -150,9 +148,9 @@ export class Evaluator extends Interpreter {
     return noise?.onResults(node, results) ?? results;
   }
 
-  private compute(graph: Model, node: Node, inputs: Values, captures: readonly Value[]): Values {
+  private compute(graph: Model, node: Node, inputs: SlotValues, captures: readonly Value[]): SlotValues {
     let arithmetic = 0;
-    let compiled: Values | undefined;
+    let compiled: SlotValues | undefined;
     try {
       arithmetic = arithmeticOf(node, inputs);
       if (this.settings.mayUseKernels && arithmetic > KERNEL_WORK) compiled = this.onKernels(graph, node, inputs);
@@ -168,7 +166,7 @@ export class Evaluator extends Interpreter {
     return results;
   }
 
-  private onKernels(graph: Model, node: Node, inputs: Values): Values | undefined {
+  private onKernels(graph: Model, node: Node, inputs: SlotValues): SlotValues | undefined {
     if (!areTensors(inputs)) return undefined;
     const weights = node.inputs.map((source) => {
       const kept = source && this.bench.kept.get(graph.node(source.node))?.[source.slot];

@@ -3,11 +3,11 @@ import type { Node } from "../graph/node.ts";
 import { opName } from "../graph/op.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
 import { type Difference, differencesOf } from "./differences.ts";
-import type { Step } from "./evaluator.ts";
+import type { EvaluatedNode } from "./evaluator.ts";
 import type { Matching } from "./match.ts";
 import { Reach } from "./reach.ts";
 import { type ChangedSettings, changedSettings, describeSettings, settingsMatter } from "./settings.ts";
-import type { Subject } from "./subject.ts";
+import type { ComparedModel } from "./subject.ts";
 import type { Watchers } from "./trial.ts";
 
 /** A difference between the models that no run let decide an output, so that their agreement says nothing of it. */
@@ -37,7 +37,7 @@ export class Evidence {
   private readonly everMattered = new Set<ChangedSettings>();
   readonly watchers: Watchers;
 
-  constructor(original: Subject, other: Subject, matching: Matching) {
+  constructor(original: ComparedModel, other: ComparedModel, matching: Matching) {
     this.before = new Reach(matching.before, original.bench.sizeOnly);
     this.after = new Reach(matching.after, other.bench.sizeOnly);
     const differences = differencesOf(matching);
@@ -50,9 +50,9 @@ export class Evidence {
         return { ...difference, settings: changedSettings(matching.before.graphOf(node), difference) };
       });
     this.indexSettings();
-    const watcher = (reach: Reach, { model }: Subject) => {
+    const watcher = (reach: Reach, { model }: ComparedModel) => {
       const interpreter = new Interpreter(model.functions);
-      return (step: Step) => {
+      return (step: EvaluatedNode) => {
         if (this.doubts.length === 0) return;
         reach.watch(step);
         const change = this.settings.get(step.node);

@@ -7,7 +7,7 @@ import { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import { isStructural, mapBodies, type Op } from "../graph/op.ts";
 import type { Patch } from "../graph/patch.ts";
-import type { Sizes } from "./sizes.ts";
+import type { SizeAssignment } from "./sizes.ts";
 
 /** A node as it was when the patch was made. */
 interface Kept {
@@ -97,7 +97,7 @@ export class Excerpt {
    */
   models(sizeOf: (symbol: D.DimSymbol) => number, depth?: number): [Model, Model] {
     const fixed = (fact: Fact) => {
-      const sizes: Sizes = new Map(Fact.symbolsOf(fact).map((symbol) => [symbol.key, sizeOf(symbol)]));
+      const sizes: SizeAssignment = new Map(Fact.symbolsOf(fact).map((symbol) => [symbol.key, sizeOf(symbol)]));
       return settle(Fact.mapDims(fact, (dim) => D.evaluate(dim, sizes) || 0));
     };
     const replaced = new Set(this.replacements.map(([from]) => from));

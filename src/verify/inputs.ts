@@ -11,20 +11,20 @@ import { range, type Shape, sizeOf } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { type Domain, domainOf } from "./domains.ts";
-import { chooseSizes, type Sizes } from "./sizes.ts";
+import { chooseSizes, type SizeAssignment } from "./sizes.ts";
 
-export type Feeds = ReadonlyMap<string, Value>;
+export type FeedMap = ReadonlyMap<string, Value>;
 
-type Interval = readonly [least: number, greatest: number];
+type SampleRange = readonly [least: number, greatest: number];
 
 /** What made-up values are like. */
-export interface Flavour {
-  readonly sizes?: Sizes;
-  readonly floats?: Interval;
+export interface InputDistribution {
+  readonly sizes?: SizeAssignment;
+  readonly floats?: SampleRange;
   /** In place of an interval, the only values that floats take. */
   readonly onlyFloats?: readonly number[];
   /** For those that are no index, mask or count. 0 and 1 by default, which suit nearly any use. */
-  readonly integers?: Interval;
+  readonly integers?: SampleRange;
   readonly hasFullMasks?: boolean;
   /** The length of a sequence or a map. With 0, an optional is empty. */
   readonly itemCount?: number;
@@ -55,7 +55,12 @@ function tensorOf(dtype: DType, shape: Shape, element: (at: number) => number | 
   return new Tensor(dtype, shape, storage);
 }
 
-function integersFor(dtype: DType, { limits, role }: Domain, sizes: Sizes, flavour: Flavour): Interval {
+function integersFor(
+  dtype: DType,
+  { limits, role }: Domain,
+  sizes: SizeAssignment,
+  flavour: InputDistribution,
+): SampleRange {
   const limit = Math.min(...limits.map((dim) => D.evaluate(dim, sizes)).filter((size) => size > 0));
   if (Number.isFinite(limit)) return [0, Math.min(limit - 1, Number(integerRange(dtype)[1]))];
   if (role === "count") return [1, 3];
@@ -69,8 +74,8 @@ function randomTensor(
   dtype: DType,
   shape: Shape,
   domain: Domain,
-  sizes: Sizes,
-  flavour: Flavour,
+  sizes: SizeAssignment,
+  flavour: InputDistribution,
   random: () => number,
 ): Tensor {
   const pick = <T>(items: readonly T[]) => items[Math.floor(random() * items.length)];
@@ -94,7 +99,7 @@ function randomTensor(
   });
 }
 
-export function sizesOfFeeds(model: Model, feeds: Feeds): Sizes {
+export function sizesOfFeeds(model: Model, feeds: FeedMap): SizeAssignment {
   const sizes = new Map<string, number>();
   for (const { name, outlet } of model.inputs) {
     const value = feeds.get(name) ?? storedValue(model.node(outlet.node).op)?.weight;
@@ -108,11 +113,16 @@ export function sizesOfFeeds(model: Model, feeds: Feeds): Sizes {
 }
 
 /** The inputs that are not given and have no default. */
-export const missingInputs = (model: Model, given: Feeds): Port[] =>
+export const missingInputs = (model: Model, given: FeedMap): Port[] =>
   model.inputs.filter(({ name, outlet }) => !given.has(name) && !storedValue(model.node(outlet.node).op));
 
 /** A value for each missing input of an analysed model. Shared sizes agree, and indices are in range. */
-export function randomInputs(model: Model, given: Feeds, seed = 0, flavour: Flavour = {}): Map<string, Value> {
+export function randomInputs(
+  model: Model,
+  given: FeedMap,
+  seed = 0,
+  flavour: InputDistribution = {},
+): Map<string, Value> {
   const { sizes = chooseSizes(model, sizesOfFeeds(model, given)), itemCount = 2 } = flavour;
   const random = generator(seed);
 

@@ -14,11 +14,11 @@ import { range } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { compareValues, type Tolerance } from "./compare.ts";
 import { edgesOf } from "./edges.ts";
-import { type Feeds, sizesOfFeeds } from "./inputs.ts";
-import { type Sizes, sizesNear } from "./sizes.ts";
+import { type FeedMap, sizesOfFeeds } from "./inputs.ts";
+import { type SizeAssignment, sizesNear } from "./sizes.ts";
 import { Steering } from "./steering.ts";
-import { attempt, type Subject } from "./subject.ts";
-import type { Check, Verdict } from "./trial.ts";
+import { attempt, type ComparedModel } from "./subject.ts";
+import type { RepeatableCheck, Verdict } from "./trial.ts";
 
 /** Sizes go up to 2 to this power: 25 minutes of audio at 44.1 kHz. */
 const MAX_BITS = 26;
@@ -37,7 +37,7 @@ interface Sized {
   readonly inner: ReadonlyMap<string, Fact>;
 }
 
-function factsAt({ model: source }: Subject, inputs: ReadonlyMap<string, Fact>): Promise<Sized | TgcError> {
+function factsAt({ model: source }: ComparedModel, inputs: ReadonlyMap<string, Fact>): Promise<Sized | TgcError> {
   return attempt(() => {
     const model = source.clone();
     for (const { name, outlet } of model.inputs) model.setFact(outlet, inputs.get(name) ?? model.fact(outlet));
@@ -53,7 +53,7 @@ function factsAt({ model: source }: Subject, inputs: ReadonlyMap<string, Fact>):
 }
 
 /** The facts of the inputs at these sizes. A lone number keeps its value in `feeds`, as it may choose a branch. */
-function inputsAt(model: Model, feeds: Feeds, sizes: Sizes): Map<string, Fact> {
+function inputsAt(model: Model, feeds: FeedMap, sizes: SizeAssignment): Map<string, Fact> {
   const fix = (dim: D.Dim) => (Number.isNaN(D.evaluate(dim, sizes)) ? dim : D.evaluate(dim, sizes));
   return new Map(
     model.inputs.map(({ name, outlet }) => {
@@ -65,9 +65,9 @@ function inputsAt(model: Model, feeds: Feeds, sizes: Sizes): Map<string, Fact> {
   );
 }
 
-export class SizeCheck implements Check {
+export class SizeCheck implements RepeatableCheck {
   constructor(
-    private readonly original: Subject,
+    private readonly original: ComparedModel,
     readonly inputs: ReadonlyMap<string, Fact>,
     /** The inner tensors that both models have, and that so far have had one shape in both. */
     private readonly shared: ReadonlySet<string>,
@@ -75,7 +75,7 @@ export class SizeCheck implements Check {
   ) {}
 
   /** A refusal by the other model proves nothing, as the original might refuse too, once it saw the data. */
-  async judge(other: Subject): Promise<Verdict> {
+  async judge(other: ComparedModel): Promise<Verdict> {
     const verdict = { engine: "reference", sizesOnly: true, outputs: [] } as const;
     const ours = await factsAt(this.original, this.inputs);
     const theirs = ours instanceof TgcError ? ours : await factsAt(other, this.inputs);
@@ -105,7 +105,11 @@ export class SizeCheck implements Check {
 }
 
 /** Sizes at which a float that is computed from one lands on a whole number, so that any error in it shows. */
-async function sizesAtSteps(original: Subject, feeds: Feeds, random: () => number): Promise<[string, number][]> {
+async function sizesAtSteps(
+  original: ComparedModel,
+  feeds: FeedMap,
+  random: () => number,
+): Promise<[string, number][]> {
   const isRounded = (node: Node) =>
     node.outputs.some(({ fact }) => fact.dtype && isFloat(fact.dtype) && !fact.constant);
   if (![...original.bench.sizeOnly].some(isRounded)) return [];
@@ -141,7 +145,10 @@ async function sizesAtSteps(original: Subject, feeds: Feeds, random: () => numbe
 }
 
 /** The inner tensors that have one name and one shape in both models, at each of these sets of inputs. */
-async function sharedTensors(subjects: readonly Subject[], probes: readonly Map<string, Fact>[]): Promise<Set<string>> {
+async function sharedTensors(
+  subjects: readonly ComparedModel[],
+  probes: readonly Map<string, Fact>[],
+): Promise<Set<string>> {
   let names: string[] | undefined;
   for (const inputs of probes) {
     const [ours, theirs] = await Promise.all(subjects.map((subject) => factsAt(subject, inputs)));
@@ -156,9 +163,9 @@ async function sharedTensors(subjects: readonly Subject[], probes: readonly Map<
 
 /** Checks in which one axis of `feeds` at a time is large. Axes that are `known` stay as they are. */
 export async function* sizeChecks(
-  [original, other]: readonly [Subject, Subject],
-  feeds: Feeds,
-  known: Sizes,
+  [original, other]: readonly [ComparedModel, ComparedModel],
+  feeds: FeedMap,
+  known: SizeAssignment,
   tolerance: Tolerance,
   random: () => number,
 ): AsyncGenerator<SizeCheck> {

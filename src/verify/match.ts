@@ -11,17 +11,17 @@ import { bodiesOf, captureSlot, isOp, isStructural, opName, storedValue } from "
 import type { Weight } from "../tensor/weight.ts";
 
 /** The graphs inside a node. A caller may count the body of a called function among them. */
-export type InnerGraphs = (graph: Model, node: Node) => readonly Model[];
+export type InnerGraphsOf = (graph: Model, node: Node) => readonly Model[];
 
 /** Where a value comes from, seen through the captures of bodies. */
-export interface Source {
+export interface NodeOutput {
   readonly node: Node;
   readonly slot: number;
   readonly constant?: Weight;
 }
 
 /** All the graphs of a model, and where each node lies. */
-export class Outline {
+export class GraphTree {
   /** The nodes that compute something which the outputs need, each after what it reads, and bodies after their node. */
   readonly nodes: Node[] = [];
   private readonly graphs = new Map<Node, Model>();
@@ -30,7 +30,7 @@ export class Outline {
 
   constructor(
     readonly model: Model,
-    private readonly inner: InnerGraphs = (_, { op }) => bodiesOf(op),
+    private readonly inner: InnerGraphsOf = (_, { op }) => bodiesOf(op),
   ) {
     this.add(model);
   }
@@ -69,7 +69,7 @@ export class Outline {
     return this.readers.get(node) ?? [];
   }
 
-  source(graph: Model, { node: id, slot }: OutletId): Source {
+  source(graph: Model, { node: id, slot }: OutletId): NodeOutput {
     const node = graph.node(id);
     const captured = captureSlot(node.op);
     const owner = this.owners.get(graph);
@@ -79,7 +79,7 @@ export class Outline {
   }
 
   /** By input slot. An omitted input is `undefined`. */
-  sourcesOf(node: Node): (Source | undefined)[] {
+  sourcesOf(node: Node): (NodeOutput | undefined)[] {
     return node.inputs.map((outlet) => outlet && this.source(this.graphOf(node), outlet));
   }
 }
@@ -96,7 +96,7 @@ function grouped<T>(items: Iterable<T>, keyOf: (item: T) => string): Map<string,
 }
 
 /** Something by which a node may be told from the other nodes of its op type. */
-type Mark = (node: Node, outline: Outline) => string;
+type Mark = (node: Node, outline: GraphTree) => string;
 
 const byConstants: Mark = (node, outline) =>
   `${outline.sourcesOf(node).map((source) => (source?.constant ? fingerprint(source.constant) : ""))}`;
@@ -113,8 +113,8 @@ export class Matching {
   private readonly toReaders: Node[] = [];
 
   constructor(
-    readonly before: Outline,
-    readonly after: Outline,
+    readonly before: GraphTree,
+    readonly after: GraphTree,
   ) {
     this.pairGraphs(before.model, after.model);
     this.spread();
@@ -136,7 +136,7 @@ export class Matching {
     this.toReaders.push(a);
   }
 
-  private pairSources(a: Source | undefined, b: Source | undefined): void {
+  private pairSources(a: NodeOutput | undefined, b: NodeOutput | undefined): void {
     if (!a || !b || a.constant || b.constant || a.slot !== b.slot || isStructural(a.node.op)) return;
     this.pair(a.node, b.node);
   }
@@ -152,7 +152,7 @@ export class Matching {
 
   /** Pairs the unpaired nodes that are alone on each side in having their op type and mark. */
   private pairUnique(ours: readonly Node[], theirs: readonly Node[], mark: Mark): void {
-    const groupsOf = (nodes: readonly Node[], outline: Outline) =>
+    const groupsOf = (nodes: readonly Node[], outline: GraphTree) =>
       grouped(
         new Set(nodes.filter((node) => !this.partners.has(node))),
         (node) => `${opName(node.op)} ${mark(node, outline)}`,
@@ -183,7 +183,7 @@ export class Matching {
 
   /** The bodies of a pair, by the attributes that hold them, which a file may list in any order. */
   bodyPairs(a: Node, b: Node): [Model, Model][] {
-    const sorted = (node: Node, outline: Outline) => {
+    const sorted = (node: Node, outline: GraphTree) => {
       const names = new Map([...node.op.attributes].map(([name, { value }]): [unknown, string] => [value, name]));
       return outline.bodiesOf(node).toSorted((x, y) => (names.get(x) ?? "").localeCompare(names.get(y) ?? ""));
     };

@@ -30,12 +30,12 @@ function isCompiledIn(tensor: Tensor): boolean {
 }
 
 /** What a node is compiled for. Nodes that agree in this share their code. */
-interface Form {
+interface NodeSpecialisation {
   readonly node: Node;
   readonly facts: readonly (Fact | undefined)[];
 }
 
-function formOf(graph: Model, node: Node, inputs: Tensors, weights: Weights): Form {
+function formOf(graph: Model, node: Node, inputs: Tensors, weights: Weights): NodeSpecialisation {
   const facts = inputs.map((tensor, slot) => {
     if (!tensor) return undefined;
     const weight = weights[slot];
@@ -49,10 +49,10 @@ function formOf(graph: Model, node: Node, inputs: Tensors, weights: Weights): Fo
 }
 
 /** The same for forms that differ at most in their attributes and constants. */
-const keyOf = ({ node, facts }: Form) =>
+const keyOf = ({ node, facts }: NodeSpecialisation) =>
   `${opName(node.op)} ${facts.map((fact) => fact && Fact.format(fact))} ${node.outputs.map(({ name }) => name !== undefined)}`;
 
-function isSameForm(a: Form, b: Form): boolean {
+function isSameForm(a: NodeSpecialisation, b: NodeSpecialisation): boolean {
   const hasSameConstant = (fact: Fact | undefined, slot: number) => {
     const ours = fact?.constant;
     const theirs = b.facts[slot]?.constant;
@@ -61,7 +61,7 @@ function isSameForm(a: Form, b: Form): boolean {
   return a.facts.every(hasSameConstant) && (a.node === b.node || sameOp(a.node.op, b.node.op));
 }
 
-function graphOf({ node, facts }: Form): Model {
+function graphOf({ node, facts }: NodeSpecialisation): Model {
   const model = new AnalysableModel();
   const sources = facts.map((fact, slot) => {
     if (fact?.constant) return model.addConstant(`input${slot}`, fact.constant);
@@ -76,7 +76,7 @@ function graphOf({ node, facts }: Form): Model {
 
 export class NodeKernels {
   private engine?: Engine;
-  private readonly compiled = new Map<string, { form: Form; runner: Runner }[]>();
+  private readonly compiled = new Map<string, { form: NodeSpecialisation; runner: Runner }[]>();
 
   run(graph: Model, node: Node, inputs: Tensors, weights: Weights): (Value | undefined)[] {
     const form = formOf(graph, node, inputs, weights);
@@ -85,7 +85,7 @@ export class NodeKernels {
     return node.outputs.map(({ name }) => (name === undefined ? undefined : results.shift()));
   }
 
-  private runnerFor(form: Form): Runner {
+  private runnerFor(form: NodeSpecialisation): Runner {
     const key = keyOf(form);
     const similar = this.compiled.get(key) ?? [];
     const known = similar.find((entry) => isSameForm(entry.form, form));

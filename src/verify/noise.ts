@@ -4,15 +4,13 @@
  */
 import type { Node } from "../graph/node.ts";
 import { bodiesOf } from "../graph/op.ts";
+import type { SlotValues } from "../interpreter/interpreter.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { neverRounds } from "../ops/traits.ts";
 import type { DType } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import type { Value } from "../tensor/value.ts";
 import type { Gap } from "./compare.ts";
 import { generator } from "./inputs.ts";
-
-type Values = readonly (Value | undefined)[];
 
 /** The largest relative error. A sum gathers several roundings, but narrow floats are summed in a wider type. */
 const NOISE: Partial<Record<DType, number>> = {
@@ -41,14 +39,14 @@ export class Noise {
   }
 
   /** The error of a sum of products follows its terms, which may be far larger than the sum. This stands for it. */
-  onInputs(node: Node, inputs: Values): Values {
+  onInputs(node: Node, inputs: SlotValues): SlotValues {
     const [first] = inputs;
     const isExact = first instanceof Tensor && !this.disturbed.has(first.storage);
     return isExact && definitionOf(node.op)?.weightedSum ? inputs.with(0, this.disturb(first, false)) : inputs;
   }
 
   /** A whole number is most likely exact, so it stays as it is. */
-  onResults(node: Node, results: Values): Values {
+  onResults(node: Node, results: SlotValues): SlotValues {
     if (!rounds(node)) return results;
     return results.map((value) => (value instanceof Tensor ? this.disturb(value, true) : value));
   }

@@ -14,9 +14,9 @@ import type { Comparison } from "./comparison.ts";
 import { differencesOf } from "./differences.ts";
 import type { Evidence } from "./evidence.ts";
 import { Excerpt } from "./excerpt.ts";
-import { Matching, Outline } from "./match.ts";
+import { GraphTree, Matching } from "./match.ts";
 import type { Culprit, Verification } from "./result.ts";
-import { chooseSizes, type Sizes } from "./sizes.ts";
+import { chooseSizes, type SizeAssignment } from "./sizes.ts";
 import { attempt } from "./subject.ts";
 import { compareSubjects, type VerifyOptions, withSubjects } from "./verify.ts";
 
@@ -27,7 +27,7 @@ interface Recorded extends Culprit {
 /** Optimises again, and keeps an excerpt of each patch. `sizes` suit the symbols in the excerpts' facts. */
 function recordPatches(source: Model, options: OptimizeOptions) {
   const offered: Recorded[] = [];
-  let sizes: Sizes | undefined;
+  let sizes: SizeAssignment | undefined;
   const recording = (rule: Rule): Rule => ({
     ...rule,
     rewrite(node, rewriter) {
@@ -91,7 +91,7 @@ async function compareAlone(models: readonly [Model, Model], options: VerifyOpti
 
 async function checkAlone(
   { excerpt }: Recorded,
-  sizes: Sizes,
+  sizes: SizeAssignment,
   options: VerifyOptions,
 ): Promise<Verification["status"]> {
   let verdict: Verification["status"] = "unproved";
@@ -120,7 +120,7 @@ export async function checkPatches(
 ): Promise<Verification> {
   const { verification } = comparison;
   const { model, patches, sizes } = recordPatches(source, optimizing);
-  const saved = new Matching(new Outline(model), comparison.other.outline);
+  const saved = new Matching(new GraphTree(model), comparison.other.outline);
   const doubted = suspects(patches, saved, comparison.evidence);
   // The patches vouch for the model as it is in memory, and so for the file only if that holds the same.
   // A seed is one that the comparison has set.

@@ -4,17 +4,17 @@ import type { Node } from "../graph/node.ts";
 import { type Attribute, bodiesOf, isOp } from "../graph/op.ts";
 import { signatureOf } from "../ops/registry.ts";
 import { isRandom } from "../ops/traits.ts";
-import type { Depth } from "./compare.ts";
-import type { Matching, Outline } from "./match.ts";
+import type { ComparisonDepth } from "./compare.ts";
+import type { GraphTree, Matching } from "./match.ts";
 
-function drawsNumbers(outline: Outline, node: Node): boolean {
+function drawsNumbers(outline: GraphTree, node: Node): boolean {
   if (!isOp(node.op, "Dropout")) return isRandom(node.op);
   const training = node.inputs[2];
   return training !== undefined && Fact.valuesOf(outline.graphOf(node).fact(training))?.[0] !== 0;
 }
 
 /** For each output, whether it depends on a random node that passes this test. */
-export function randomOutputs(outline: Outline, counts: (node: Node) => boolean = () => true): boolean[] {
+export function randomOutputs(outline: GraphTree, counts: (node: Node) => boolean = () => true): boolean[] {
   const { model } = outline;
   const holdsRandom = (node: Node): boolean =>
     (drawsNumbers(outline, node) && counts(node)) ||
@@ -32,7 +32,7 @@ export function randomOutputs(outline: Outline, counts: (node: Node) => boolean 
  * Gives each pair of random nodes one seed, by changing their ops, so the models must be copies that have yet to run.
  * Returns, for each output, how much of it the two models are then sure to share.
  */
-export function shareSeeds(matching: Matching, isForSession: boolean): Depth[] {
+export function shareSeeds(matching: Matching, isForSession: boolean): ComparisonDepth[] {
   const { before } = matching;
   const shared = new Set<Node>();
   for (const [index, node] of before.nodes.entries()) {
@@ -57,7 +57,7 @@ const seedFor = ({ op }: Node, value: number): Attribute => ({
 });
 
 /** A session expands the calls of local functions anew, so it would not see a seed that was set inside one. */
-function isInCall(outline: Outline, node: Node): boolean {
+function isInCall(outline: GraphTree, node: Node): boolean {
   const owner = outline.ownerOf(outline.graphOf(node));
   return owner !== undefined && (bodiesOf(owner.op).length === 0 || isInCall(outline, owner));
 }

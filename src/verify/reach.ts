@@ -14,8 +14,8 @@ import { isFloat } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { ignoresValues } from "./dependence.ts";
-import type { Step } from "./evaluator.ts";
-import type { Outline } from "./match.ts";
+import type { EvaluatedNode } from "./evaluator.ts";
+import type { GraphTree } from "./match.ts";
 
 function some(tensor: Tensor, test: (element: number, at: number) => boolean): boolean {
   const numbers = tensor.numbers();
@@ -30,7 +30,7 @@ function hasValues(value: Value | undefined): boolean {
 }
 
 /** Whether a node let any element of this input through to its result. */
-function passes({ node: { op }, inputs, results }: Step, slot: number): boolean {
+function passes({ node: { op }, inputs, results }: EvaluatedNode, slot: number): boolean {
   const [input, other, result] = [inputs[slot], inputs[1 - slot], results[0]] as Tensor[];
   if (isOp(op, "Where")) return slot === 0 || some(inputs[0] as Tensor, (flag) => flag === (slot === 1 ? 1 : 0));
   if (isOp(op, "Mul", "And")) return some(other, (x) => x !== 0);
@@ -63,7 +63,7 @@ export class Reach {
   private readonly answers = new Map<Node, Set<number>>();
 
   constructor(
-    readonly outline: Outline,
+    readonly outline: GraphTree,
     private readonly sizeOnly: ReadonlySet<Node>,
   ) {
     const canGive = (node: Node) => !node.outputs.every(({ fact }) => isAlwaysEmpty(fact));
@@ -74,7 +74,7 @@ export class Reach {
     this.possible = this.upstream([...outline.model.outputs.keys()], canGive, (node, slot) => !isTimesZero(node, slot));
   }
 
-  readonly watch = (step: Step): void => {
+  readonly watch = (step: EvaluatedNode): void => {
     const { node, inputs, results } = step;
     this.ran.add(node);
     if (!results.some(hasValues)) return;
@@ -93,7 +93,7 @@ export class Reach {
   };
 
   /** A comparison that always gives one answer shows nothing of what it compares. */
-  private hasBothAnswers({ node, results }: Step): boolean {
+  private hasBothAnswers({ node, results }: EvaluatedNode): boolean {
     const answers = this.answers.get(node) ?? new Set<number>();
     this.answers.set(node, answers);
     return some(results[0] as Tensor, (answer) => answers.add(answer).size === 2);

@@ -5,11 +5,11 @@ import type { Comparison } from "./comparison.ts";
 import { domainOf } from "./domains.ts";
 import { type Draw, draws } from "./draws.ts";
 import { type Aim, type Edge, edgesOf, steeredFeeds, together } from "./edges.ts";
-import { type Feeds, generator, sizesOfFeeds } from "./inputs.ts";
+import { type FeedMap, generator, sizesOfFeeds } from "./inputs.ts";
 import { sizeChecks } from "./large-sizes.ts";
 import { aimAtSettings } from "./settings.ts";
 import { Steering } from "./steering.ts";
-import type { Subject } from "./subject.ts";
+import type { ComparedModel } from "./subject.ts";
 
 /** Spare draws are used until this many runs have compared values of each output. */
 const ENOUGH_RUNS = 2;
@@ -27,16 +27,16 @@ const MAX_ROUNDS = 64;
 
 /** A run that both models agreed on, from which others are made by changing some values. */
 interface Base {
-  readonly feeds: Feeds;
+  readonly feeds: FeedMap;
   /** What the user gave of them. */
-  readonly given: Feeds;
+  readonly given: FeedMap;
 }
 
 class Budget {
   private readonly limit: number;
   private runs = 0;
 
-  constructor(private readonly subject: Subject) {
+  constructor(private readonly subject: ComparedModel) {
     this.limit = subject.work + WORK;
   }
 
@@ -46,7 +46,7 @@ class Budget {
   }
 }
 
-export class Search {
+export class InputSearch {
   private readonly random: () => number;
   private readonly bases: Base[] = [];
 
@@ -58,14 +58,14 @@ export class Search {
   }
 
   /** Without `steersToDoubts`, the caller has its own way to settle the differences that no run reaches. */
-  async run(samples: readonly Feeds[], steersToDoubts: boolean): Promise<void> {
+  async run(samples: readonly FeedMap[], steersToDoubts: boolean): Promise<void> {
     for (const given of samples) await this.drawFrom(given);
     for (const base of this.bases) await this.tryEdges(base);
     for (const base of steersToDoubts ? this.bases : []) await this.reachDoubts(base);
     for (const base of this.bases) await this.tryLargeSizes(base);
   }
 
-  private async drawFrom(given: Feeds): Promise<void> {
+  private async drawFrom(given: FeedMap): Promise<void> {
     const { comparison, bases } = this;
     let probes: Budget | undefined;
     let needsBase = true;
@@ -88,7 +88,7 @@ export class Search {
     }
   }
 
-  private async steeringOf(subject: Subject, feeds: Feeds, roots: Iterable<unknown>): Promise<Steering> {
+  private async steeringOf(subject: ComparedModel, feeds: FeedMap, roots: Iterable<unknown>): Promise<Steering> {
     const steering = new Steering(this.random);
     for (const root of roots) if (root instanceof Tensor) steering.addRoot(root);
     await subject.run(feeds, { mayUseKernels: true, watch: steering.watch });

@@ -19,7 +19,7 @@ import { compareValues } from "./compare.ts";
 import { hasPlainShape } from "./dependence.ts";
 import type { ChangedAttribute, ChangedConstant, Difference } from "./differences.ts";
 import type { Aim } from "./edges.ts";
-import type { Step } from "./evaluator.ts";
+import type { EvaluatedNode } from "./evaluator.ts";
 import type { Steering, Wish } from "./steering.ts";
 
 /** A pair of nodes, and the settings in which they differ. */
@@ -91,7 +91,7 @@ export function changedSettings(graph: Model, { before, after, ...changes }: Dif
 }
 
 /** Whether a turn of either node of the pair would have gone otherwise with its partner's settings. */
-export function settingsMatter(change: ChangedSettings, step: Step, interpreter: Interpreter): boolean {
+export function settingsMatter(change: ChangedSettings, step: EvaluatedNode, interpreter: Interpreter): boolean {
   const side = step.node === change.before ? "after" : "before";
   const swapped = [...step.inputs];
   for (const constant of change.constants) swapped[constant.slot] = constant[side].tensor();
@@ -110,7 +110,7 @@ export function settingsMatter(change: ChangedSettings, step: Step, interpreter:
 }
 
 /** The entries along the axis of a Gather in which its table has changed. */
-function changedRows({ node }: Step, { before, after }: ChangedConstant): number[] {
+function changedRows({ node }: EvaluatedNode, { before, after }: ChangedConstant): number[] {
   const axis = (Number(node.op.attributes.get("axis")?.value ?? 0) + before.shape.length) % before.shape.length;
   const stride = sizeOf(before.shape.slice(axis + 1));
   const places = changedPlaces(numbersIn(before), numbersIn(after), isFloat(before.dtype));
@@ -118,7 +118,7 @@ function changedRows({ node }: Step, { before, after }: ChangedConstant): number
 }
 
 /** Leads a node's indices to the rows that have changed, and its other inputs to values among its old and new settings. */
-export function aimAtSettings(change: ChangedSettings, step: Step, steering: Steering): Aim {
+export function aimAtSettings(change: ChangedSettings, step: EvaluatedNode, steering: Steering): Aim {
   const { random } = steering;
   const pick = (values: ArrayLike<number>) => values[Math.floor(random() * values.length)];
   const table = isOp(step.node.op, "Gather") ? change.constants.find(({ slot }) => slot === 0) : undefined;

@@ -7,8 +7,8 @@ import { bodiesOf, isOp } from "../graph/op.ts";
 import { range } from "../tensor/shape.ts";
 import { domainOf } from "./domains.ts";
 
-export type Sizes = Map<string, number>;
-export type Condition = Omit<Requirement, "complaint">;
+export type SizeAssignment = Map<string, number>;
+export type SizeCondition = Omit<Requirement, "complaint">;
 
 /** The least size wanted for a symbol, given its place among the free ones and whether it counts samples. */
 export type Preference = (index: number, isBatch: boolean) => number;
@@ -23,24 +23,24 @@ const MAX_CORNERS = 12;
 const BUDGET = 200_000;
 
 /** A side that cannot be evaluated is NaN, and fails each of these. */
-const HOLDS: Record<Condition["relation"], (left: number, right: number) => boolean> = {
+const HOLDS: Record<SizeCondition["relation"], (left: number, right: number) => boolean> = {
   equal: (left, right) => left === right,
   atMost: (left, right) => left <= right,
   broadcasts: (left, right) => left === right || (left === 1 && right >= 0) || (right === 1 && left >= 0),
 };
 
-const keyOf = ({ relation, left, right }: Condition) => `${relation} ${D.keyOf(left)} ${D.keyOf(right)}`;
+const keyOf = ({ relation, left, right }: SizeCondition) => `${relation} ${D.keyOf(left)} ${D.keyOf(right)}`;
 
-const keysOf = ({ left, right }: Condition) => [left, right].flatMap(D.symbolsOf).map(({ key }) => key);
+const keysOf = ({ left, right }: SizeCondition) => [left, right].flatMap(D.symbolsOf).map(({ key }) => key);
 
-const holds = ({ relation, left, right }: Condition, sizes: Sizes) =>
+const holds = ({ relation, left, right }: SizeCondition, sizes: SizeAssignment) =>
   HOLDS[relation](D.evaluate(left, sizes), D.evaluate(right, sizes));
 
 /** What the nodes of some graphs require, and that no axis is shorter than `least`. */
-function conditionsOf(graphs: readonly Model[], least: number): Condition[] {
+function conditionsOf(graphs: readonly Model[], least: number): SizeCondition[] {
   const conditions = graphs
     .flatMap((graph) => graph.order())
-    .flatMap(({ requirements, outputs }): Condition[] => {
+    .flatMap(({ requirements, outputs }): SizeCondition[] => {
       const dims = outputs.flatMap(({ fact }) => fact.shape ?? []);
       return [...requirements, ...dims.map((right) => ({ relation: "atMost" as const, left: least, right }))];
     });
@@ -48,12 +48,12 @@ function conditionsOf(graphs: readonly Model[], least: number): Condition[] {
 }
 
 interface Problem {
-  readonly known: Sizes;
+  readonly known: SizeAssignment;
   /** For each free symbol, the sizes to try, in order. */
   readonly candidates: ReadonlyMap<string, readonly number[]>;
 }
 
-function problemOf(model: Model, known: Sizes, prefer?: Preference): Problem {
+function problemOf(model: Model, known: SizeAssignment, prefer?: Preference): Problem {
   const shapes = model.inputs.map(({ outlet }) => model.fact(outlet).shape ?? []);
   const keysIn = (dims: readonly D.Dim[]) => new Set(dims.flatMap(D.symbolsOf).map(({ key }) => key));
   const batches = keysIn(shapes.flatMap((shape) => (shape.length > 1 ? [shape[0]] : [])));
@@ -66,12 +66,12 @@ function problemOf(model: Model, known: Sizes, prefer?: Preference): Problem {
 }
 
 /** Backtracking, which on a dead end jumps back to the latest symbol that had a part in it. */
-function search({ known, candidates }: Problem, conditions: readonly Condition[]): Sizes | undefined {
+function search({ known, candidates }: Problem, conditions: readonly SizeCondition[]): SizeAssignment | undefined {
   const free = [...candidates.keys()];
   const sizes = new Map(known);
   const places = new Map(free.map((key, index) => [key, index]));
   // A condition is checked as soon as its last symbol has a size.
-  const stages = free.map((): (Condition & { keys: string[] })[] => []);
+  const stages = free.map((): (SizeCondition & { keys: string[] })[] => []);
   for (const condition of conditions) {
     const keys = keysOf(condition).filter((key) => !known.has(key));
     const last = keys.reduce((latest, key) => Math.max(latest, places.get(key) ?? Number.POSITIVE_INFINITY), -1);
@@ -117,19 +117,19 @@ function search({ known, candidates }: Problem, conditions: readonly Condition[]
 }
 
 /** A graph that may run, and what has to hold of the sizes for that. */
-interface Branch {
+interface ConditionalGraph {
   readonly graph: Model;
-  readonly path: readonly Condition[];
+  readonly path: readonly SizeCondition[];
 }
 
-function entryCondition(graph: Model, node: Node, body: Model): Condition[] {
+function entryCondition(graph: Model, node: Node, body: Model): SizeCondition[] {
   const [test] = (isOp(node.op, "If") && Fact.valuesOf(graph.fact(node.input()))) || [];
   const right = node.op.attributes.get("then_branch")?.value === body ? 1 : 0;
   return test === undefined ? [] : [{ relation: "equal", left: test, right }];
 }
 
-function branchesOf(model: Model): Branch[] {
-  const branches: Branch[] = [{ graph: model, path: [] }];
+function branchesOf(model: Model): ConditionalGraph[] {
+  const branches: ConditionalGraph[] = [{ graph: model, path: [] }];
   for (const { graph, path } of branches) {
     for (const node of graph.order()) {
       for (const body of bodiesOf(node.op).filter(({ contradiction }) => contradiction === undefined)) {
@@ -143,12 +143,16 @@ function branchesOf(model: Model): Branch[] {
 }
 
 /** Sizes that meet all of `needs`, and each wish that the needs and the earlier wishes allow. */
-function solve(problem: Problem, needs: readonly Condition[], wishes: readonly Condition[]): Sizes | undefined {
+function solve(
+  problem: Problem,
+  needs: readonly SizeCondition[],
+  wishes: readonly SizeCondition[],
+): SizeAssignment | undefined {
   const met = [...needs];
   let sizes = search(problem, met);
   if (!sizes) return undefined;
   for (const wish of wishes) {
-    const found: Sizes | undefined = holds(wish, sizes) ? sizes : search(problem, [...met, wish]);
+    const found: SizeAssignment | undefined = holds(wish, sizes) ? sizes : search(problem, [...met, wish]);
     if (found) met.push(wish);
     sizes = found ?? sizes;
   }
@@ -156,7 +160,7 @@ function solve(problem: Problem, needs: readonly Condition[], wishes: readonly C
 }
 
 /** A tensor may be empty, and a branch may not be taken, so these are only wishes. */
-const wishesOf = (branches: readonly Branch[]) =>
+const wishesOf = (branches: readonly ConditionalGraph[]) =>
   conditionsOf(
     branches.map(({ graph }) => graph),
     1,
@@ -166,14 +170,19 @@ const wishesOf = (branches: readonly Branch[]) =>
  * A size for each input symbol of an analysed model, by key, keeping those that are `known`. Where none are found that
  * meet the nodes' requirements, a run will name the node that objects.
  */
-export function chooseSizes(model: Model, known: Sizes, prefer?: Preference, links: readonly Condition[] = []): Sizes {
+export function chooseSizes(
+  model: Model,
+  known: SizeAssignment,
+  prefer?: Preference,
+  links: readonly SizeCondition[] = [],
+): SizeAssignment {
   const problem = problemOf(model, known, prefer);
   const sizes = solve(problem, [...links, ...conditionsOf([model], 0)], wishesOf(branchesOf(model)));
   return sizes ?? new Map([...known, ...[...problem.candidates].map(([key, [size]]) => [key, size] as const)]);
 }
 
 /** Sizes that meet the nodes' requirements, each as `wanted` or a little more. `first` is the last to give way. */
-export function sizesNear(model: Model, known: Sizes, wanted: Sizes, first?: string): Sizes {
+export function sizesNear(model: Model, known: SizeAssignment, wanted: SizeAssignment, first?: string): SizeAssignment {
   const keys = [...problemOf(model, known).candidates.keys()].sort((a, b) => Number(b === first) - Number(a === first));
   const near = (size: number) => [...range(11).map((bits) => 2 ** bits * Math.ceil(size / 2 ** bits)), ...CANDIDATES];
   const candidates = new Map(keys.map((key) => [key, near(wanted.get(key) ?? 1)]));
@@ -181,20 +190,20 @@ export function sizesNear(model: Model, known: Sizes, wanted: Sizes, first?: str
   return search({ known, candidates }, forced) ?? wanted;
 }
 
-function freeAxes(model: Model, known: Sizes): D.Dim[] {
+function freeAxes(model: Model, known: SizeAssignment): D.Dim[] {
   const dims = model.inputs.flatMap(({ outlet }) => model.fact(outlet).shape ?? []);
   const isFree = (dim: D.Dim) => D.asSymbol(dim) && Number.isNaN(D.evaluate(dim, known));
   return [...new Map(dims.filter(isFree).map((dim) => [D.keyOf(dim), dim])).values()];
 }
 
-const link = (left: D.Dim, right: D.Dim): Condition => ({ relation: "equal", left, right });
+const link = (left: D.Dim, right: D.Dim): SizeCondition => ({ relation: "equal", left, right });
 
 function* pairs(axes: readonly D.Dim[]) {
   for (const [index, a] of axes.entries()) for (const b of axes.slice(index + 1)) yield [a, b];
 }
 
 /** Ties under which a mask that gives the lengths of sequences is as long as two other axes: a cache and a text. */
-export function* maskLinks(model: Model, known: Sizes): Generator<Condition> {
+export function* maskLinks(model: Model, known: SizeAssignment): Generator<SizeCondition> {
   for (const port of model.inputs.filter((input) => domainOf(model, input).role === "lengths")) {
     const shape = model.fact(port.outlet).shape ?? [];
     const others = freeAxes(model, known).filter((axis) => !shape.some((dim) => D.equals(dim, axis)));
@@ -203,7 +212,7 @@ export function* maskLinks(model: Model, known: Sizes): Generator<Condition> {
 }
 
 /** Ties between sizes that analysis may have missed: two are equal, one is the sum of two others, or one is 1. */
-export function* possibleLinks(model: Model, known: Sizes): Generator<Condition> {
+export function* possibleLinks(model: Model, known: SizeAssignment): Generator<SizeCondition> {
   const axes = freeAxes(model, known);
   for (const [a, b] of pairs(axes)) yield link(a, b);
   for (const [a, b] of pairs(axes)) for (const sum of axes) if (sum !== a && sum !== b) yield link(sum, D.add(a, b));
@@ -211,12 +220,17 @@ export function* possibleLinks(model: Model, known: Sizes): Generator<Condition>
 }
 
 /** Sizes that enter each branch that sizes decide, and sizes with an empty axis that leaves the outputs filled. */
-export function cornerSizes(model: Model, known: Sizes, prefer: Preference, links: readonly Condition[]): Sizes[] {
+export function cornerSizes(
+  model: Model,
+  known: SizeAssignment,
+  prefer: Preference,
+  links: readonly SizeCondition[],
+): SizeAssignment[] {
   const [problem, branches] = [problemOf(model, known, prefer), branchesOf(model)];
   const [needs, wishes] = [[...links, ...conditionsOf([model], 0)], wishesOf(branches)];
   const filled = model.outputs
     .flatMap(({ outlet }) => model.fact(outlet).shape ?? [])
-    .map((right): Condition => ({ relation: "atMost", left: 1, right }));
+    .map((right): SizeCondition => ({ relation: "atMost", left: 1, right }));
   const found = [chooseSizes(model, known, prefer, links)];
   for (const { graph, path } of branches) {
     if (found.length > MAX_CORNERS || found.some((sizes) => path.every((step) => holds(step, sizes)))) continue;
@@ -224,7 +238,7 @@ export function cornerSizes(model: Model, known: Sizes, prefer: Preference, link
     if (sizes) found.push(sizes);
   }
   for (const axis of freeAxes(model, known).slice(0, MAX_CORNERS)) {
-    const empty: Condition = { relation: "equal", left: axis, right: 0 };
+    const empty: SizeCondition = { relation: "equal", left: axis, right: 0 };
     const sizes = solve(problem, [empty, ...needs, ...filled], wishes);
     if (sizes) found.push(sizes);
   }

@@ -17,7 +17,7 @@ import * as F from "../tensor/formula.ts";
 import { type Shape, sameShape, sizeOf } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
-import type { Step } from "./evaluator.ts";
+import type { EvaluatedNode } from "./evaluator.ts";
 import { solve } from "./inverse.ts";
 
 /** Values for the elements of a tensor of the watched run. NaN leaves an element free. */
@@ -73,7 +73,7 @@ function scatter(tensor: Tensor, origins: ArrayLike<number>, wanted: ArrayLike<n
   return { tensor, values };
 }
 
-export function elementwiseOf({ node, inputs, results }: Step): Elementwise | undefined {
+export function elementwiseOf({ node, inputs, results }: EvaluatedNode): Elementwise | undefined {
   const definition = definitionOf(node.op);
   const operands = inputs.filter((value) => value instanceof Tensor);
   const [result] = results;
@@ -84,12 +84,12 @@ export function elementwiseOf({ node, inputs, results }: Step): Elementwise | un
 }
 
 /** The node's result on other inputs. */
-function rerun({ graph, node }: Step, inputs: Step["inputs"], slot: number): Float64Array {
+function rerun({ graph, node }: EvaluatedNode, inputs: EvaluatedNode["inputs"], slot: number): Float64Array {
   return numbersOf(new Interpreter().runNode(graph, node, inputs)[slot] as Tensor);
 }
 
 /** The node's result, as a function of the elements of its first input. */
-function functionOfFirst(step: Step): (x: Float64Array) => Float64Array {
+function functionOfFirst(step: EvaluatedNode): (x: Float64Array) => Float64Array {
   const { shape, dtype } = step.inputs[0] as Tensor;
   return (x) => rerun(step, step.inputs.with(0, doubles(x, shape).cast(dtype)), 0);
 }
@@ -98,7 +98,7 @@ function functionOfFirst(step: Step): (x: Float64Array) => Float64Array {
 const NEWTON_STEPS = 3;
 
 /** For a node that scales and shifts each element by itself, as a BatchNormalization does. */
-function backThroughScaling(step: Step, input: Tensor, result: Tensor): Way["back"] {
+function backThroughScaling(step: EvaluatedNode, input: Tensor, result: Tensor): Way["back"] {
   if (!sameShape(input.shape, result.shape)) return undefined;
   const f = functionOfFirst(step);
   const x = numbersOf(input);
@@ -119,7 +119,7 @@ function backThroughScaling(step: Step, input: Tensor, result: Tensor): Way["bac
 }
 
 /** For a sum, a product or a pool: shifts the whole input, so that the wish is met on average, or by one element. */
-function backByShifting(step: Step, input: Tensor, result: Tensor, random: () => number): Way["back"] {
+function backByShifting(step: EvaluatedNode, input: Tensor, result: Tensor, random: () => number): Way["back"] {
   return (wanted) => {
     const wished = [...wanted.keys()].filter((at) => Number.isFinite(wanted[at]));
     const chosen = random() < 0.5 ? wished : [wished[Math.floor(random() * wished.length)]];
@@ -133,7 +133,7 @@ function backByShifting(step: Step, input: Tensor, result: Tensor, random: () =>
 }
 
 /** For a node that only rearranges the elements of these inputs. */
-function backThroughMove(step: Step, slots: readonly number[], output: number): Way["back"] {
+function backThroughMove(step: EvaluatedNode, slots: readonly number[], output: number): Way["back"] {
   return (wanted) => {
     const numbered = [...step.inputs];
     const firsts = new Map<Tensor, number>();
@@ -162,8 +162,8 @@ function unlessRefused<T>(action: () => T): T | undefined {
 
 export class Steering {
   /** The turns of the nodes that read a tensor which can be steered, the first of each node. */
-  readonly steps: Step[] = [];
-  private readonly seen = new Set<Step["node"]>();
+  readonly steps: EvaluatedNode[] = [];
+  private readonly seen = new Set<EvaluatedNode["node"]>();
   private readonly ways = new Map<Value | undefined, Way>();
   private held = 0;
 
@@ -179,7 +179,7 @@ export class Steering {
     return way !== undefined && (way.isExact || !exactly);
   }
 
-  readonly watch = (step: Step): void => {
+  readonly watch = (step: EvaluatedNode): void => {
     const ways = step.inputs.flatMap((value) => this.ways.get(value) ?? []);
     if (ways.length === 0 || this.seen.has(step.node) || this.held > MAX_HELD) return;
     this.seen.add(step.node);
@@ -194,7 +194,7 @@ export class Steering {
     }
   };
 
-  private wayBack(step: Step, result: Tensor, output: number): Omit<Way, "length"> | undefined {
+  private wayBack(step: EvaluatedNode, result: Tensor, output: number): Omit<Way, "length"> | undefined {
     const { node, inputs } = step;
     const elementwise = elementwiseOf(step);
     if (elementwise) {

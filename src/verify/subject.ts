@@ -8,10 +8,10 @@ import { arrangeFeeds, type SessionPort } from "../runtime/feeds.ts";
 import type { ENGINES } from "../runtime/options.ts";
 import type { Session } from "../runtime/session.ts";
 import type { Value } from "../tensor/value.ts";
-import type { Depth } from "./compare.ts";
+import type { ComparisonDepth } from "./compare.ts";
 import { Evaluator, type RunSettings, Workbench } from "./evaluator.ts";
-import type { Feeds } from "./inputs.ts";
-import { Matching, Outline } from "./match.ts";
+import type { FeedMap } from "./inputs.ts";
+import { GraphTree, Matching } from "./match.ts";
 import { shareSeeds } from "./randomness.ts";
 
 export type EngineName = (typeof ENGINES)[number];
@@ -37,19 +37,19 @@ export interface Outcome {
 export interface Pairing {
   readonly matching: Matching;
   /** How much of each output can be compared. */
-  readonly depths: readonly Depth[];
+  readonly depths: readonly ComparisonDepth[];
 }
 
 /** A model under comparison. */
-export class Subject {
+export class ComparedModel {
   /** An analysed copy. */
   readonly model: Model;
   readonly bench: Workbench;
-  readonly outline: Outline;
+  readonly outline: GraphTree;
   /** What all its runs have cost, in the units of `Evaluator`. Unlike a time, it is the same on every machine. */
   work = 0;
   private readonly ports: readonly SessionPort[];
-  private readonly pairings = new WeakMap<Subject, Pairing>();
+  private readonly pairings = new WeakMap<ComparedModel, Pairing>();
   private session?: Session;
 
   /** With an engine, the whole model is compiled for that engine, as it would be for a user. */
@@ -61,7 +61,7 @@ export class Subject {
     analyse(this.model);
     requireSupport(this.model);
     this.bench = new Workbench(this.model);
-    this.outline = new Outline(this.model, this.bench.innerGraphs);
+    this.outline = new GraphTree(this.model, this.bench.innerGraphs);
     this.ports = this.model.inputs.map(({ name, outlet }) => ({
       name,
       fact: this.model.fact(outlet),
@@ -70,7 +70,7 @@ export class Subject {
   }
 
   /** Pairs the nodes of this model with those of another, and makes their random ops draw the same numbers. */
-  pairWith(other: Subject): Pairing {
+  pairWith(other: ComparedModel): Pairing {
     let pairing = this.pairings.get(other);
     if (!pairing) {
       const matching = new Matching(this.outline, other.outline);
@@ -80,7 +80,7 @@ export class Subject {
     return pairing;
   }
 
-  async run(feeds: Feeds, settings: RunSettings = { mayUseKernels: true }): Promise<Outcome> {
+  async run(feeds: FeedMap, settings: RunSettings = { mayUseKernels: true }): Promise<Outcome> {
     const { engine, model } = this;
     if (engine) return { outputs: await attempt(() => this.runSession(engine, feeds)), engine, referenceWork: 0 };
     const evaluator = new Evaluator(this.bench, settings);
@@ -89,7 +89,7 @@ export class Subject {
     return { outputs, engine: evaluator.usedKernels ? "wasm" : "reference", referenceWork: evaluator.referenceWork };
   }
 
-  private async runSession(engine: EngineName, feeds: Feeds): Promise<Value[]> {
+  private async runSession(engine: EngineName, feeds: FeedMap): Promise<Value[]> {
     this.session ??= await compile(this.model, { engine });
     const results = await this.session.run(feeds);
     return this.session.outputNames.map((name) => results[name]);

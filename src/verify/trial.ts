@@ -1,11 +1,11 @@
 /** Holds models against an original, on one set of inputs. */
 import { TgcError } from "../errors.ts";
 import type { Value } from "../tensor/value.ts";
-import { compareValues, type Depth, type Gap, type Tolerance } from "./compare.ts";
+import { type ComparisonDepth, compareValues, type Gap, type Tolerance } from "./compare.ts";
 import type { RunSettings } from "./evaluator.ts";
-import type { Feeds } from "./inputs.ts";
+import type { FeedMap } from "./inputs.ts";
 import { Allowance, Noise } from "./noise.ts";
-import type { EngineName, Outcome, Subject } from "./subject.ts";
+import type { ComparedModel, EngineName, Outcome } from "./subject.ts";
 
 export interface Verdict {
   readonly status: "same" | "different" | "skipped";
@@ -19,8 +19,8 @@ export interface Verdict {
 }
 
 /** One test of other models against an original, which can be repeated to find the patch at fault. */
-export interface Check {
-  judge(other: Subject): Promise<Verdict>;
+export interface RepeatableCheck {
+  judge(other: ComparedModel): Promise<Verdict>;
 }
 
 /** Those who watch the runs of the original and of the other model. */
@@ -34,23 +34,23 @@ const NEAR_MISS = 8;
 /** The most work, about two seconds' worth, that the reference spends to confirm a difference seen on kernels. */
 const CONFIRMING_WORK = 1e9;
 
-export class Trial implements Check {
+export class Trial implements RepeatableCheck {
   /** The original's outcomes, with kernels and without. */
   private readonly expected = new Map<boolean, Outcome>();
   private readonly allowances: readonly Allowance[];
   private noisyRuns = 0;
-  private depths: readonly Depth[] = [];
+  private depths: readonly ComparisonDepth[] = [];
 
   constructor(
-    private readonly original: Subject,
-    readonly feeds: Feeds,
+    private readonly original: ComparedModel,
+    readonly feeds: FeedMap,
     private readonly tolerance: Tolerance,
   ) {
     this.allowances = original.model.outputs.map(() => new Allowance());
   }
 
   /** A difference on kernels may be their own fault, so the reference settles it where that can be afforded. */
-  async judge(other: Subject, watchers: Watchers = []): Promise<Verdict> {
+  async judge(other: ComparedModel, watchers: Watchers = []): Promise<Verdict> {
     this.depths = this.original.pairWith(other).depths;
     if (other.engine) return this.judgeWith(false, other, watchers);
     const verdict = await this.judgeWith(true, other, watchers);
@@ -65,7 +65,7 @@ export class Trial implements Check {
     return outcome;
   }
 
-  private async judgeWith(mayUseKernels: boolean, other: Subject, watchers: Watchers): Promise<Verdict> {
+  private async judgeWith(mayUseKernels: boolean, other: ComparedModel, watchers: Watchers): Promise<Verdict> {
     const first = await this.outcomeOf(mayUseKernels, watchers[0]);
     if (first.outputs instanceof TgcError) {
       return { status: "skipped", engine: other.engine ?? first.engine, reason: first.outputs.message, outputs: [] };

@@ -7,17 +7,17 @@ import { checkOptions, type OptionTable } from "../options.ts";
 import type { Value } from "../tensor/value.ts";
 import type { Tolerance } from "./compare.ts";
 import { Comparison } from "./comparison.ts";
-import type { Feeds } from "./inputs.ts";
+import type { FeedMap } from "./inputs.ts";
 import { interfaceDifferences } from "./interface.ts";
 import type { Verification } from "./result.ts";
-import { Search } from "./search.ts";
-import { type EngineName, Subject } from "./subject.ts";
+import { InputSearch } from "./search.ts";
+import { ComparedModel, type EngineName } from "./subject.ts";
 
 export type { Verification };
 
 export interface VerifyOptions extends Tolerance {
   /** Sets of inputs, by name. Inputs that a set lacks are made up, as all are by default. */
-  readonly samples?: readonly (Feeds | Readonly<Record<string, Value>>)[];
+  readonly samples?: readonly (FeedMap | Readonly<Record<string, Value>>)[];
   /** Of the made-up inputs. 0 by default. */
   readonly seed?: number;
   /** Axes of the inputs with one name always have one size, so made-up inputs never give them two. */
@@ -34,27 +34,27 @@ export const VERIFY_OPTIONS: OptionTable<VerifyOptions> = {
 
 /** The caller releases the subjects. */
 export async function compareSubjects(
-  original: Subject,
-  other: Subject,
+  original: ComparedModel,
+  other: ComparedModel,
   { samples = [], seed = 0, atol, rtol, ...options }: VerifyOptions,
   steersToDoubts = true,
 ): Promise<Comparison> {
   if (![atol ?? 0, rtol ?? 0].every((bound) => bound >= 0)) throw new InputError("a tolerance must be 0 or more");
   if (options.tieAxes) tieAxes(original.model);
   const comparison = new Comparison(original, other, { atol, rtol });
-  const given = samples.map((sample): Feeds => (sample instanceof Map ? sample : new Map(Object.entries(sample))));
-  await new Search(comparison, seed).run(given.length > 0 ? given : [new Map()], steersToDoubts);
+  const given = samples.map((sample): FeedMap => (sample instanceof Map ? sample : new Map(Object.entries(sample))));
+  await new InputSearch(comparison, seed).run(given.length > 0 ? given : [new Map()], steersToDoubts);
   return comparison;
 }
 
 /** Lends subjects of two models to `use`, and frees them afterwards. */
 export async function withSubjects<T>(
   models: readonly [Model, Model],
-  use: (original: Subject, other: Subject) => Promise<T>,
+  use: (original: ComparedModel, other: ComparedModel) => Promise<T>,
   engine?: EngineName,
 ): Promise<T> {
-  const original = new Subject(models[0]);
-  const other = new Subject(models[1], engine);
+  const original = new ComparedModel(models[0]);
+  const other = new ComparedModel(models[1], engine);
   try {
     return await use(original, other);
   } finally {

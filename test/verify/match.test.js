@@ -1,11 +1,11 @@
 import { expect, test } from "vitest";
 import { load } from "../../src/index.ts";
 import { differencesOf } from "../../src/verify/differences.ts";
-import { Matching, Outline } from "../../src/verify/match.ts";
+import { GraphTree, Matching } from "../../src/verify/match.ts";
 import { fixture } from "../bin/process.js";
 import { buildModel } from "../support/graphs.js";
 
-const differences = (a, b) => differencesOf(new Matching(new Outline(a.analyse()), new Outline(b.analyse())));
+const differences = (a, b) => differencesOf(new Matching(new GraphTree(a.analyse()), new GraphTree(b.analyse())));
 
 /** Such as "Mul → Mul: constant 1". */
 function describe({ before, after, constants, attributes, isRewired }) {

@@ -14,7 +14,7 @@ import { portFact } from "../ports.ts";
 import type { LintRule } from "../rule.ts";
 import type { Subject } from "../subject.ts";
 
-type Role = "input" | "output";
+type PortRole = "input" | "output";
 
 interface Contract {
   readonly fact: Fact;
@@ -22,7 +22,7 @@ interface Contract {
   readonly isOptional: boolean;
 }
 
-function contractsOf(model: Model, role: Role): Map<string, Contract> {
+function contractsOf(model: Model, role: PortRole): Map<string, Contract> {
   return new Map(
     model[`${role}s`].map((port) => {
       const isOptional = role === "input" && !!storedValue(model.node(port.outlet.node).op);
@@ -32,7 +32,7 @@ function contractsOf(model: Model, role: Role): Map<string, Contract> {
 }
 
 /** `origin` ties together the ports in which one symbol became fixed. */
-function differenceOf(role: Role, old: Fact, now: Fact): { what: string; origin?: string } | undefined {
+function differenceOf(role: PortRole, old: Fact, now: Fact): { what: string; origin?: string } | undefined {
   const typeOf = ({ kind, dtype, element }: Fact): Fact => ({ kind, dtype: dtype ?? element?.dtype });
   if (Fact.conflicts(typeOf(old), typeOf(now))) return { what: "changed its type" };
   if (old.element && now.element) return differenceOf(role, old.element, now.element);
@@ -50,7 +50,7 @@ function differenceOf(role: Role, old: Fact, now: Fact): { what: string; origin?
   return undefined;
 }
 
-function* breaks(role: Role, before: Model, after: Model): Iterable<Breach> {
+function* breaks(role: PortRole, before: Model, after: Model): Iterable<Breach> {
   const [old, now] = [contractsOf(before, role), contractsOf(after, role)];
   const [oldNames, names] = [[...old.keys()], [...now.keys()]];
   const renamed = new Set<string>();

@@ -11,11 +11,11 @@ import type { LintRule } from "../rule.ts";
 import type { Subject } from "../subject.ts";
 
 /** The op types, and what is wrong with such a node, if anything. */
-type Check = readonly [types: string, complaint: (op: OpContext) => string | false];
+type NodeCheck = readonly [types: string, complaint: (op: OpContext) => string | false];
 
-function* breaches({ graphs, faults }: Subject, checks: readonly Check[]): Iterable<Breach> {
+function* breaches({ graphs, faults }: Subject, checks: readonly NodeCheck[]): Iterable<Breach> {
   const atFault = new Set(faults.map(({ node }) => node));
-  const byType = new Map<string, Check[1][]>();
+  const byType = new Map<string, NodeCheck[1][]>();
   for (const [types, check] of checks) {
     for (const type of types.split(" ")) byType.set(type, [...(byType.get(type) ?? []), check]);
   }
@@ -39,7 +39,7 @@ function* breaches({ graphs, faults }: Subject, checks: readonly Check[]): Itera
 const isWritten = (op: OpContext, name: string) => op.applied.op.attributes.has(name);
 
 const vectors =
-  (...names: string[]): Check[1] =>
+  (...names: string[]): NodeCheck[1] =>
   (op) => {
     const name = names.find((name) => !isWritten(op, name) && op.has(name) && op.rank(name) !== 1);
     return name !== undefined && `input ${name} must have 1 axis, not ${op.rank(name)}`;
@@ -73,7 +73,7 @@ function reflectsBeyondAxis(op: OpContext): string | false {
   return false;
 }
 
-const REFUSALS: readonly Check[] = [
+const REFUSALS: readonly NodeCheck[] = [
   ["Reshape", vectors("shape")],
   ["Slice", vectors("starts", "ends", "axes", "steps")],
   ["Tile", vectors("repeats")],
@@ -109,7 +109,7 @@ const refusedNode: LintRule = {
   check: (subject) => breaches(subject, REFUSALS),
 };
 
-const SLIPS: readonly Check[] = [
+const SLIPS: readonly NodeCheck[] = [
   ["Div Mod", (op) => isFloat(op.dtype(1)) && !op.fact(0).constant && holds(op, 1, isZero) && "its divisor holds 0"],
   ["QuantizeLinear", (op) => holds(op, 1, isZero) && "its scale holds 0"],
   [
