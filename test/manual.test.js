@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import * as library from "../src/index.ts";
 import { ROOT } from "./bin/process.js";
 
 const PAGES = readdirSync(join(ROOT, "docs"), { recursive: true })
@@ -42,4 +43,10 @@ test.each(["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "fixtures/README.md",
 test("the index lists every page", () => {
   const listed = linksOf("docs/README.md").map((link) => `docs/${link}`);
   expect(["docs/README.md", ...listed]).toEqual(expect.arrayContaining(PAGES));
+});
+
+test("the table of public names has just what the library exports", () => {
+  const [table] = proseOf("docs/reference/library.md").match(/^\| For .*?\n\n/ms);
+  const listed = [...table.matchAll(/`(\w+)`/g)].map(([, name]) => name);
+  expect(listed.sort()).toEqual(Object.keys(library).sort());
 });
