@@ -289,7 +289,7 @@ export class Analysis {
     } catch (error) {
       if (!(error instanceof UnsupportedError)) throw error;
       this.faults?.set(node, error);
-      return { facts: declaredFacts(node, model, this.premises), unsupported: error.message };
+      return { facts: declaredFacts(node, factOf, model, this.premises), unsupported: error.message };
     }
   }
 
@@ -299,7 +299,9 @@ export class Analysis {
     if (!applied) return refuseUnknown(node);
     if (!definition) {
       const types = checkSignature(applied, true);
-      const facts = declaredFacts(node, model, this.premises).map((fact, slot) => (fact.kind ? fact : types[slot]));
+      const facts = declaredFacts(node, factOf, model, this.premises).map((fact, slot) =>
+        fact.kind ? fact : types[slot],
+      );
       return { facts, unsupported: "tgc has no definition of it" };
     }
     if (this.depth <= 1 && this.options.skips?.(node, factOf)) return { facts: [] };
@@ -364,14 +366,22 @@ function refuseUnknown({ op }: Node): never {
   throw new UnsupportedError("tgc does not know this operator");
 }
 
-/** What the file claims of a node's outputs. A name can mean something only if it is that of an input's axis. */
-function declaredFacts(node: Node, model: Model | undefined, { trustsNames }: Premises): Fact[] {
-  const symbols = model && trustsNames ? model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet))) : [];
+const hasFixedShape = ({ shape }: Fact): boolean => shape?.every((dim) => typeof dim === "number") ?? false;
+
+/**
+ * What the file claims of a node's outputs. A name can mean something only if it is that of an input's axis. Where the
+ * node's inputs vary in size, a stored number may be no more than the size of the sample that the exporter traced.
+ */
+function declaredFacts(node: Node, factOf: FactOf, model: Model | undefined, { trustsStoredShapes }: Premises): Fact[] {
+  const keepsSizes = trustsStoredShapes || node.inputs.every((input) => !input || hasFixedShape(factOf(input)));
+  const symbols =
+    model && trustsStoredShapes ? model.inputs.flatMap(({ outlet }) => Fact.symbolsOf(model.fact(outlet))) : [];
   const dynamic = (name: string | undefined) =>
     name !== undefined && symbols.some(({ key }) => key === name) ? D.symbol(name) : D.fresh("unknown");
   return node.outputs.map(({ id, declared }) => {
     const type = declared?.type ?? model?.outputs.find(({ outlet }) => outlet === id)?.type;
-    return factOfType(type, dynamic);
+    const fact = factOfType(type, dynamic);
+    return keepsSizes || !fact.shape ? fact : { ...fact, shape: fact.shape.map(() => D.fresh("unknown")) };
   });
 }
 

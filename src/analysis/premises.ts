@@ -12,8 +12,8 @@ import { inputFacts, separateAxes } from "./inputs.ts";
 import { Proofs } from "./proofs.ts";
 
 export interface Premises {
-  /** Whether an axis of an opaque op's output has the size of the input's axis whose name the file gives it. */
-  readonly trustsNames: boolean;
+  /** Whether the output of an opaque op has the sizes and axis names that the file stores for it. */
+  readonly trustsStoredShapes: boolean;
   inputFacts(model: Model): Fact[];
   /** Whether analysis may take `left ≤ right` to hold. */
   grants(left: D.Dim, right: D.Dim): boolean;
@@ -22,11 +22,11 @@ export interface Premises {
 }
 
 /** For reports, which describe the model as its author meant it. */
-export const TRUSTED: Premises = { trustsNames: true, inputFacts, grants: () => true };
+export const TRUSTED: Premises = { trustsStoredShapes: true, inputFacts, grants: () => true };
 
 /** For a session, which checks `assumed` before each run, and takes a more general path where one does not hold. */
 export class CheckedPremises implements Premises {
-  readonly trustsNames = false;
+  readonly trustsStoredShapes = false;
   readonly inputFacts = inputFacts;
   private readonly conditions: Map<string, Condition>;
   private readonly proofs = new Proofs();
@@ -60,7 +60,7 @@ export class CheckedPremises implements Premises {
 
 /** For rewrites, whose result is saved and so can check nothing. Only what the model's own nodes force is granted. */
 export class ProvedPremises implements Premises {
-  readonly trustsNames = false;
+  readonly trustsStoredShapes = false;
   private readonly proofs = new Proofs();
   /** The nodes that the outputs need. Any other may never run, so it forces nothing. */
   private needed: ReadonlySet<Node> = new Set();

@@ -58,7 +58,7 @@ export function withBranches(
     if (!model.has(node)) continue;
     const patch = analysis.builder(model, () => node.label);
     const branch = contextOf(model, node).body(taken[index] ? "then_branch" : "else_branch");
-    patch.replace(node, ...patch.inline(branch, [], node.captures)).apply();
+    patch.replaceAll(node, patch.inline(branch, [], node.captures)).apply();
   }
   analysis.run(model.compact());
   return model;

@@ -29,6 +29,15 @@ test("stored shapes are put right, except behind an opaque op", () => {
   ]);
 });
 
+test.each([
+  ["n", { "local.Mystery": 1, Shape: 1 }],
+  [1, {}],
+])("a size stored behind an opaque op is folded only if the op's input is fixed: %s", (size, left) => {
+  const source = rawModel({ x: [size] }, (m, x) => put(m, "shape", "Shape", put(m, "odd", localOp("Mystery"), x)));
+  source.outlet(source.findOutlet("odd")).declared = { type: typeOf("float32", [1]) };
+  expect(opCounts(optimize(source).model)).toEqual(left);
+});
+
 test("a default is folded only when frozen, and a note says so", () => {
   const source = rawModel({ x: [1], w: [1] }, (m, x, w) => put(m, "sum", "Add", x, put(m, "neg", "Neg", w)));
   source.findNode("w").op = inputOp({ weight: Weight.of(Tensor.from([2])) });
