@@ -1,4 +1,4 @@
-/** The IR's expressions. They are trees, evaluated where a statement uses them; `Builder.let` computes one once. */
+/** The IR's expressions: trees that are evaluated at each use. `KernelBuilder.let` evaluates one once. */
 
 /** An `index` is as wide as an address. It compares and divides as a signed number, so addresses are never ordered. */
 export type ScalarType = "index" | "i32" | "i64" | "f32" | "bool";
