@@ -4,9 +4,12 @@ import { expect, test } from "vitest";
 import * as library from "../src/index.ts";
 import { ROOT } from "./bin/process.js";
 
-const PAGES = readdirSync(join(ROOT, "docs"), { recursive: true })
-  .filter((name) => name.endsWith(".md"))
-  .map((name) => `docs/${name}`);
+const pagesIn = (folder) =>
+  readdirSync(join(ROOT, folder), { recursive: true })
+    .filter((name) => name.endsWith(".md"))
+    .map((name) => `${folder}/${name}`);
+
+const PAGES = pagesIn("docs");
 
 const proseOf = (page) => readFileSync(join(ROOT, page), "utf8").replace(/^```.*?^```/gms, "");
 const linksOf = (page) =>
@@ -21,7 +24,7 @@ const anchorOf = (heading) =>
     .replace(/[^\w -]/g, "")
     .replaceAll(" ", "-");
 
-test.each(["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "fixtures/README.md", ...PAGES])(
+test.each(["README.md", "CHANGELOG.md", "CONTRIBUTING.md", ...pagesIn("fixtures"), ...PAGES])(
   "each link in %s leads somewhere",
   (page) => {
     const isBroken = (link) => {
