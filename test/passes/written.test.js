@@ -301,5 +301,5 @@ test("FLOPs are counted at sizes at which the model runs", async () => {
   const [{ message }] = (await lint(source, { config: { version: 1, policy: { maxFlops: 1 } } })).filter(
     ({ rule }) => rule === "max-flops",
   );
-  expect(message).toContain("a run at T = 4 takes 28 FLOP");
+  expect(message).toContain("a run takes at least 28 FLOP");
 });

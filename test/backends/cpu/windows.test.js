@@ -182,8 +182,9 @@ test("pooling equals the plain loops", () => {
       const expected = tabulate(shape, ([n, c, ...position]) => {
         const taps = tapsAt(axes, position);
         const values = taps.filter(({ inside }) => inside).map(({ at }) => x.get(n, c, ...at));
+        // As in onnxruntime, the average of a window that holds only padding is 0.
         const cells = countPadding ? taps.filter(({ padded }) => padded).length : values.length;
-        return kind === "max" ? Math.max(...values) : values.reduce((a, b) => a + b, 0) / cells;
+        return kind === "max" ? Math.max(...values) : values.reduce((a, b) => a + b, 0) / Math.max(cells, 1);
       });
       assertClose(bench.result(output), expected);
     }),
