@@ -9,7 +9,8 @@ import { fileURLToPath } from "node:url";
 
 /** GCC uses a precompiled header only in a build with the same flags. These are those of src/backends/cpu/native/device.ts. */
 const FLAGS = "-fPIC -w -O2 -fwrapv -ffp-contract=off -fno-math-errno -fno-tree-vectorize -mavx2 -mfma";
-const VARIANTS = { avx2: FLAGS, avx512: `${FLAGS} -mavx512f -mavx512vl -mavx512bw -mavx512dq` };
+const AVX512 = `${FLAGS} -mavx512f -mavx512vl -mavx512bw -mavx512dq`;
+const VARIANTS = { avx2: FLAGS, avx512: AVX512, avx512vnni: `${AVX512} -mavx512vnni` };
 
 export function quickCompiler() {
   const plain = process.env.CC?.trim() || "cc";

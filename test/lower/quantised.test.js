@@ -6,6 +6,7 @@ import { Session } from "../../src/runtime/session.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
+import { hasCompiler } from "../support/native.js";
 import { seededBytes, seededTensor } from "../support/tensors.js";
 
 const EXACT = { rtol: 0, atol: 0 };
@@ -63,6 +64,17 @@ test("MatMulInteger is exact for any signs, ranks and zero points", async () => 
       await launchesOf(fed ? { x, w } : { x }, build, EXACT, symbolic && a.length < 2);
     }),
   );
+});
+
+test.runIf(hasCompiler)("MatMulInteger is exact on the native engine when only the weights fix the depth", async () => {
+  const [x, w] = [seededBytes([2, 7], "int8"), seededBytes([7, 3], "int8", 2)];
+  const model = buildModel({ x: Fact.tensor("int8", ["m", "depth"]) }, (g, { x }) => g.op("MatMulInteger", [x, w]));
+  const [session, reference] = [
+    await compile(model, { engine: "native" }),
+    await compile(model, { engine: "reference" }),
+  ];
+  assertClose((await session.run({ x })).y0, (await reference.run({ x })).y0, EXACT);
+  session.release();
 });
 
 test("ConvInteger is exact for any groups, padding and zero points", async () => {

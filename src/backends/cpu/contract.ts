@@ -52,7 +52,7 @@ export interface Target {
   /** How many vector registers a loop can use for sums, leaving enough for the operands that it loads. */
   readonly accumulators: number;
   /** The tile that multiplies bytes. */
-  readonly integerTile: "bytePairs";
+  readonly integerTile: "bytePairs" | "byteQuads";
 }
 
 /** A multiple of every system's page size. */

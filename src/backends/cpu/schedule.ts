@@ -90,11 +90,12 @@ export class Schedule {
    * buffers.
    */
   atLoad<T>(work: () => T): T {
+    const wasAtLoad = this.isAtLoad;
     this.isAtLoad = true;
     try {
       return work();
     } finally {
-      this.isAtLoad = false;
+      this.isAtLoad = wasAtLoad;
     }
   }
 

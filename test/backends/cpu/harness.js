@@ -143,6 +143,10 @@ export class Bench {
     this.device.write(origin, new Uint8Array(end - origin).fill(JUNK));
     this.device.write(end, commands);
     for (const [buffer, bytes] of this.#contents) this.device.write(place(buffer), bytes);
+    for (const [buffer, address] of places) {
+      const made = this.schedule.weightIn(buffer)?.tensor().storage;
+      if (made) this.device.write(address, new Uint8Array(made.buffer, made.byteOffset, made.byteLength));
+    }
     const executable = this.device.load(this.device.build(kernels));
     return { places, run: () => executable.run(end, launches.length, scratch, 0) === launches.length };
   }

@@ -60,4 +60,13 @@ INLINE vi32 dot_vi32(vi32 a, vi32 b) {
 #else
 INLINE vi32 dot_vi32(vi32 a, vi32 b) { return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16); }
 #endif
+
+#if defined(X86_INTEGER) && defined(__AVX512VNNI__)
+#define dot4_vi32(sum, a, b) X86_INTEGER(dpbusd_epi32)(WHOLE(sum), WHOLE(a), WHOLE(b))
+#else
+INLINE vi32 dot4_vi32(vi32 sum, vi32 a, vi32 b) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 0xff) * (b << (24 - shift) >> 24);
+  return sum;
+}
+#endif
 `;

@@ -25,7 +25,7 @@ const allocatePadded = (s: Schedule, dtype: DType, shape: readonly D.Dim[], marg
 /** A task is a line of pixels along the last axis. */
 function emitMargins(
   k: KernelBuilder,
-  spec: { whole: View; before: readonly D.Dim[]; extents: readonly D.Dim[] },
+  spec: { whole: View; before: readonly D.Dim[]; extents: readonly D.Dim[]; byte?: View },
 ): LaunchSize {
   const { lanes } = k.target;
   const [batch, channels, ...outer] = spec.whole.shape;
@@ -36,10 +36,11 @@ function emitMargins(
   const line = Pointer.to(k, "write", { ...spec.whole, dtype: "float32" })
     .plus(k.task.mul(length))
     .pin(k);
+  const filler = spec.byte ? k.let(Pointer.to(k, "read", spec.byte).load("i32").splat().mul(0x01010101)) : floats(0);
   const clear = (from: IrValue, to: IrValue) => {
     const rest = k.let(to.sub(from).and(lanes - 1));
-    k.for(from, to.sub(rest), lanes, (i) => line.plus(i).store(k, floats(0)));
-    k.if(rest.ne(0), () => line.plus(to.sub(rest)).store(k, floats(0), rest));
+    k.for(from, to.sub(rest), lanes, (i) => line.plus(i).store(k, filler));
+    k.if(rest.ne(0), () => line.plus(to.sub(rest)).store(k, filler, rest));
   };
   const [first, last] = [starts, ends].map((places) => k.size(D.mul(places[outer.length], channels)));
   const [, ...index] = unravel(k, k.task, [batch, ...outer]);
@@ -53,10 +54,15 @@ function emitMargins(
 }
 
 /**
- * A channels-last image with its margins of zeros. No copy is made if the image lies in `room`, a buffer with space for
- * the margins.
+ * A channels-last image with its margins. They hold zeros, or copies of `byte`, a uint8. No copy is made if the image
+ * lies in `room`, a buffer with space for the margins.
  */
-export function padded(s: Schedule, input: View, margins: Margins, room?: View): View {
+export function padded(
+  s: Schedule,
+  input: View,
+  margins: Margins,
+  { room, byte }: { room?: View; byte?: View } = {},
+): View {
   const { dtype, shape } = input;
   if (!hasMargins(shape, margins)) return channelsLast(s, input);
   const isInside = (whole: View | undefined): whole is View =>
@@ -65,6 +71,6 @@ export function padded(s: Schedule, input: View, margins: Margins, room?: View):
     D.sameLayout(insideOf(whole, shape, margins), input);
   const whole = isInside(room) ? room : allocatePadded(s, dtype, shape, margins);
   if (whole !== room) copy(s, input, insideOf(whole, shape, margins));
-  s.launch("margins", emitMargins, { whole, before: margins.before, extents: shape.slice(2) });
+  s.launch("margins", emitMargins, { whole, before: margins.before, extents: shape.slice(2), byte });
   return whole;
 }

@@ -23,7 +23,7 @@ function implicitProduct(s: Schedule, spec: SlidingConv, tile: TileName, room?: 
   const [batch, , ...extents] = output.shape;
   const outputsPerGroup = D.floorDiv(weights.shape[0], groups);
   const inputsPerGroup = weights.shape[1];
-  const input = padded(s, spec.input, marginsOf(spec), room);
+  const input = padded(s, spec.input, marginsOf(spec), { room });
 
   const [imageStep, channelStep, ...steps] = input.strides;
   const scaled = (factors: readonly number[]) => steps.map((step, axis) => D.mul(step, factors[axis]));

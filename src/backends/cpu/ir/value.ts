@@ -23,6 +23,7 @@ const BITS = [...INTEGERS, "bool", "vbool"] as const;
  * The types that each operation takes. Integers wrap, `div` truncates, `shr` keeps the sign, and `round` goes to even.
  * `min` and `max` give NaN if either side is NaN. `fma` is a * b + c, rounded once or twice as the target likes.
  * `dot` multiplies the signed 16-bit halves of two lanes, and adds both products.
+ * `dot4` adds to its first operand the products of four unsigned bytes and four signed ones. It exists only in C.
  */
 const OPERAND_TYPES = {
   add: NUMBERS,
@@ -49,6 +50,7 @@ const OPERAND_TYPES = {
   round: ["vf32"],
   fma: ["vf32"],
   dot: ["vi32"],
+  dot4: ["vi32"],
 } as const satisfies Record<string, readonly Type[]>;
 
 export type IrOperation = keyof typeof OPERAND_TYPES;

@@ -136,7 +136,10 @@ static Value call_level(Env env, Call call) {
 #if defined(__x86_64__)
 #define HAS __builtin_cpu_supports
   __builtin_cpu_init();
-  if (HAS("avx2") && HAS("fma")) return number(env, HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq") ? 2 : 1);
+  if (HAS("avx2") && HAS("fma")) {
+    if (!(HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq"))) return number(env, 1);
+    return number(env, HAS("avx512vnni") ? 3 : 2);
+  }
 #endif
   return number(env, 0);
 }

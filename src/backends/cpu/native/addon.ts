@@ -5,7 +5,7 @@ import source from "./addon.c";
 
 /** Addresses are plain numbers. A failure gives 0, or for `load` the loader's message. */
 export interface Addon {
-  /** 2 with AVX-512, 1 with AVX2 and FMA, else 0. */
+  /** 3 with AVX-512 and its VNNI, 2 with AVX-512, 1 with AVX2 and FMA, else 0. */
   level(): number;
   /**
    * Returns the address of the device's memory. The device's state lies at its start, so the address is also its

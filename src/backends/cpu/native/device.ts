@@ -15,24 +15,23 @@ export interface NativeTarget {
 }
 
 const AVX2 = ["-mavx2", "-mfma"];
+const AVX512 = [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"];
 
 /** The x86-64 instruction sets, indexed by `Addon.level`. */
 const X86: readonly NativeTarget[] = [
   { target: { lanes: 4, accumulators: 12, integerTile: "bytePairs" }, flags: [] },
   { target: { lanes: 8, accumulators: 12, integerTile: "bytePairs" }, flags: AVX2 },
-  {
-    target: { lanes: 16, accumulators: 24, integerTile: "bytePairs" },
-    flags: [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"],
-  },
+  { target: { lanes: 16, accumulators: 24, integerTile: "bytePairs" }, flags: AVX512 },
+  { target: { lanes: 16, accumulators: 24, integerTile: "byteQuads" }, flags: [...AVX512, "-mavx512vnni"] },
 ];
 
 const NEON: NativeTarget = { target: { lanes: 4, accumulators: 24, integerTile: "bytePairs" }, flags: [] };
 
 /** The names of `X86`'s instruction sets. */
-const INSTRUCTION_SETS = ["sse2", "avx2", "avx512"];
+const INSTRUCTION_SETS = ["sse2", "avx2", "avx512", "avx512vnni"];
 
 /** The widest instruction set that this CPU has, up to `limit`. The limit matters only on x86-64. */
-export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "avx512"): NativeTarget {
+export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "avx512vnni"): NativeTarget {
   const level = INSTRUCTION_SETS.indexOf(limit);
   if (level < 0) throw new InputError(`TGC_MAX_ISA cannot be ${quote(limit)}${choices(limit, INSTRUCTION_SETS)}`);
   return host.compiler.architecture === "arm64" ? NEON : X86[Math.min(level, loadAddon().level())];

@@ -2,6 +2,7 @@
 import type { Target } from "../contract.ts";
 import { load } from "../ir/value.ts";
 import { BYTE_PAIRS } from "./pairs.ts";
+import { BYTE_QUADS } from "./quads.ts";
 import { squareShape, type Tile, type TileShape } from "./tile.ts";
 
 const FLOATS: Tile = {
@@ -14,7 +15,7 @@ const FLOATS: Tile = {
   multiplyAdd: (a, b, sum) => a.fma(b, sum),
 };
 
-export const TILES = { floats: FLOATS, bytePairs: BYTE_PAIRS };
+export const TILES = { floats: FLOATS, bytePairs: BYTE_PAIRS, byteQuads: BYTE_QUADS };
 
 export type TileName = keyof typeof TILES;
 

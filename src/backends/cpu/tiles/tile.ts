@@ -26,13 +26,18 @@ export interface Tile {
   multiplyAdd(a: IrValue, b: IrValue, sum: IrValue): IrValue;
 }
 
+export interface PackedA {
+  readonly elements: View;
+  /** The zero point that is still to be subtracted, as uint8. Only a tile with four terms in an element leaves one. */
+  readonly zero?: View;
+}
+
 /** A tile for bytes. It says how they are packed into its elements. */
 export interface IntegerTile extends Tile {
   /** x - zero, as elements of A along an axis of `groups` equal parts. */
-  packA(s: Schedule, x: View, zero: View | undefined, axis: number, groups?: number): View;
-  /** x - `offsetOfB(x)`, as elements of B along an axis. */
+  packA(s: Schedule, x: View, zero: View | undefined, axis: number, groups: number): PackedA;
+  /** x - `offsetOfBytes(x)`, as elements of B along an axis. */
   packB(s: Schedule, x: View, axis: number): View;
-  offsetOfB(x: View): number;
 }
 
 /** The tile is nearly square, so that each load is used in many sums. */
