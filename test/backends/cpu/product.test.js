@@ -62,6 +62,6 @@ test("equal products share a kernel, and a constant is packed once", () => {
   const written = launches.map(({ args }) => args.find(({ kind }) => kind === "write").buffer);
   expect(launches.map(({ kernel }) => kernel.name)).toEqual(["copy", "matmul", "matmul"]);
   expect(launches[1].kernel).toBe(launches[2].kernel);
-  expect(written[0].constant).toBe(true);
+  expect(written[0].role).toBe("constant");
   expect(written[2]).toBe(outputs[1].buffer);
 });
