@@ -34,6 +34,8 @@ function writtenViews(work: KernelWork): (View | undefined)[] {
       return [work.indices, work.weights];
     case "recurrence":
       return [work.output, ...work.states.map(({ final }) => final)];
+    case "trees":
+      return [work.output, work.reached];
     default:
       return [work.output];
   }

@@ -259,6 +259,35 @@ export interface RecurrenceSpec {
   readonly output: View;
 }
 
+/**
+ * output[sample, target] = base[target] + the aggregate, in float64, of the weights that the sample's leaves give the
+ * target. The aggregate of none is 0. Every view but `input`, `output` and `reached` is the whole of a weight.
+ * A link is a branch's position, or `~position` of a leaf. Links form no cycle.
+ */
+export interface TreesSpec {
+  /** [sample, feature] of float32, float64, int32 or int64. An integer counts as the nearest float64. */
+  readonly input: View;
+  /** A link for each tree. */
+  readonly roots: View;
+  /**
+   * [branch, 4] of int32: the feature, 1 if NaN counts as inside the range, and the links for inside and for outside.
+   * NaN may count only for a range that reaches an infinity.
+   */
+  readonly branches: View;
+  /** [branch, 2] of float64: the least and the greatest value inside. */
+  readonly ranges: View;
+  /** Leaf `i` has the targets and weights from `leafStarts[i]` up to `leafStarts[i + 1]`. Weights are finite. */
+  readonly leafStarts: View;
+  readonly targets: View;
+  readonly weights: View;
+  /** A mean is taken over all the trees. */
+  readonly aggregate: "sum" | "mean" | "min" | "max";
+  readonly base: View;
+  readonly output: View;
+  /** The same as `output`, but with NaN for each target that no leaf gave a weight. */
+  readonly reached?: View;
+}
+
 export interface KernelSpecs {
   pointwise: PointwiseSpec;
   copy: CopySpec;
@@ -281,6 +310,7 @@ export interface KernelSpecs {
   filterSamples: FilterSamplesSpec;
   blend: BlendSpec;
   recurrence: RecurrenceSpec;
+  trees: TreesSpec;
 }
 
 export type KernelKind = keyof KernelSpecs;

@@ -10,7 +10,7 @@ typedef float vf32 __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi32 __attribute__((vector_size(4 * LANES)));
 typedef float stored_vf32 __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 typedef uint32_t vu32 __attribute__((vector_size(4 * LANES)));
-${["int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "uint32_t", "int64_t", "float"]
+${["int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "uint32_t", "int64_t", "float", "double"]
   .map((type) => `typedef ${type} stored_${type} __attribute__((aligned(1), may_alias));`)
   .join("\n")}
 

@@ -23,6 +23,7 @@ const TYPES: Record<Type, string> = {
   i32: "int32_t",
   i64: "int64_t",
   f32: "float",
+  f64: "double",
   vf32: "vf32",
   vi32: "vi32",
   vbool: "vi32",
@@ -39,6 +40,7 @@ const CELLS: Record<WholeCell, string> = {
   u32: "uint32_t",
   i64: "int64_t",
   f32: "float",
+  f64: "double",
   vf32: "vf32",
 };
 
@@ -66,8 +68,12 @@ function floatLiteral(value: number): string {
   return Object.is(single, -0) ? "(-0.0f)" : `(${single.toExponential(9)}f)`;
 }
 
+const doubleLiteral = (value: number): string =>
+  Number.isFinite(value) && value !== 0 ? `(${value.toExponential(17)})` : `((double)${floatLiteral(value)})`;
+
 function literal(type: Type, value: number | bigint): string {
   if (type === "f32") return floatLiteral(Number(value));
+  if (type === "f64") return doubleLiteral(Number(value));
   if (type === "vf32") return `splat_vf32(${floatLiteral(Number(value))})`;
   if (isVector(type)) return `splat_vi32(${type === "vbool" ? -Number(value) | 0 : Number(value) | 0})`;
   const whole = BigInt(value);
@@ -79,7 +85,8 @@ function converted(from: IrValue, type: Type): string {
   const x = expression(from);
   if (from.type === "vf32") return `truncate_vi32(${x})`;
   if (type === "vf32") return `__builtin_convertvector(${x}, vf32)`;
-  if (from.type === "f32") return `((${TYPES[type]})truncate_${type === "i32" ? "i32" : "i64"}(${x}))`;
+  if (from.type === "f32" && type !== "f64")
+    return `((${TYPES[type]})truncate_${type === "i32" ? "i32" : "i64"}(${x}))`;
   return `((${TYPES[type]})${x})`;
 }
 

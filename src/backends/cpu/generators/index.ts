@@ -14,6 +14,7 @@ import { recurrence } from "./recurrence.ts";
 import { normalise, reduce, softmax } from "./reduce.ts";
 import { blend, filterSamples, nearestSamples } from "./resample.ts";
 import { rank, scan } from "./scan.ts";
+import { trees } from "./trees/kernel.ts";
 
 type Generators = { readonly [Kind in KernelKind]: (s: Schedule, spec: KernelSpecs[Kind]) => void };
 
@@ -39,6 +40,7 @@ const GENERATORS: Generators = {
   filterSamples,
   blend,
   recurrence,
+  trees,
 };
 
 /** Adds the launches that do a call's work. */

@@ -1,12 +1,12 @@
 /** The IR's expressions: trees that are evaluated at each use. `KernelBuilder.let` evaluates one once. */
 
 /** An `index` is as wide as an address. It compares and divides as a signed number, so addresses are never ordered. */
-export type ScalarType = "index" | "i32" | "i64" | "f32" | "bool";
+export type ScalarType = "index" | "i32" | "i64" | "f32" | "f64" | "bool";
 /** Vectors have the target's lane count. */
 export type VectorType = "vf32" | "vi32" | "vbool";
 export type Type = ScalarType | VectorType;
 
-export type ScalarMemoryType = "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "f32";
+export type ScalarMemoryType = "i8" | "u8" | "i16" | "u16" | "i32" | "u32" | "i64" | "f32" | "f64";
 /** Narrow integers in memory, one for each lane of a vi32. `vi8x2` has two for each lane, and can only be loaded. */
 export type NarrowMemoryType = "vi8" | "vu8" | "vi16" | "vu16" | "vi8x2";
 /** The type of a value in memory. An integer widens as it is loaded, and wraps as it is stored. */
@@ -15,7 +15,7 @@ export type MemoryType = ScalarMemoryType | NarrowMemoryType | "vf32";
 export const isNarrowCell = (cell: MemoryType): cell is NarrowMemoryType => cell.startsWith("v") && cell !== "vf32";
 
 const INTEGERS = ["index", "i32", "i64", "vi32"] as const;
-const FLOATS = ["f32", "vf32"] as const;
+const FLOATS = ["f32", "f64", "vf32"] as const;
 const NUMBERS = [...INTEGERS, ...FLOATS] as const;
 const BITS = [...INTEGERS, "bool", "vbool"] as const;
 
@@ -150,7 +150,8 @@ export class IrValue {
   }
 
   convert(type: Type): IrValue {
-    if (isVector(type) !== isVector(this.type)) mistyped("convert", this.type, type);
+    const truncatesDouble = this.type === "f64" && !type.startsWith("f");
+    if (isVector(type) !== isVector(this.type) || truncatesDouble) mistyped("convert", this.type, type);
     return type === this.type ? this : new IrValue(type, { op: "convert" }, [this]);
   }
 
@@ -189,7 +190,7 @@ export const shuffle = (a: IrValue, b: IrValue, lanes: readonly number[]): IrVal
 
 export function checkCell(cell: MemoryType, type: Type): void {
   const holdsInteger = isNarrowCell(cell) ? type === "vi32" : type === "i64" || (type === "i32" && cell !== "i64");
-  const fits = cell.endsWith("f32") ? type === cell : holdsInteger;
+  const fits = cell.includes("f") ? type === cell : holdsInteger;
   if (!fits) mistyped(`a cell of ${cell}`, type);
 }
 

@@ -1,6 +1,6 @@
 /** The WebAssembly binary format, as far as the kernels use it. */
 
-export const VALUE_TYPES = { i32: 0x7f, i64: 0x7e, f32: 0x7d, v128: 0x7b } as const;
+export const VALUE_TYPES = { i32: 0x7f, i64: 0x7e, f32: 0x7d, f64: 0x7c, v128: 0x7b } as const;
 export type ValueType = keyof typeof VALUE_TYPES;
 
 /** Instructions that have consecutive opcodes. A `-` holds the place of one that is not used. */
@@ -20,19 +20,22 @@ const INTEGER_ARITHMETIC = "add sub mul div - rem - and or xor shl shr";
 const OPCODES = new Map([
   ...numbered("", 0x02, "block loop if else - - - - - end br br_if - return call call_indirect"),
   ...numbered("", 0x1b, "select - - - - local.get local.set local.tee global.get"),
-  ...numbered("", 0x28, "i32.load_i32 i64.load_i64 f32.load_f32"),
+  ...numbered("", 0x28, "i32.load_i32 i64.load_i64 f32.load_f32 f64.load_f64"),
   ...numbered("i32.load_", 0x2c, "i8 u8 i16 u16"),
   ...numbered("i64.load_", 0x30, "i8 u8 i16 u16 i32 u32"),
-  ...numbered("", 0x36, "i32.store32 i64.store64 f32.store32 - i32.store8 i32.store16"),
+  ...numbered("", 0x36, "i32.store32 i64.store64 f32.store32 f64.store64 i32.store8 i32.store16"),
   ...numbered("i64.store", 0x3c, "8 16 32"),
-  ...numbered("", 0x41, "i32.const i64.const f32.const"),
+  ...numbered("", 0x41, "i32.const i64.const f32.const f64.const"),
   ...numbered("i32.", 0x45, INTEGER_TESTS),
   ...numbered("i64.", 0x50, INTEGER_TESTS),
   ...numbered("f32.", 0x5b, "eq ne lt - le"),
+  ...numbered("f64.", 0x61, "eq ne lt - le"),
   ...numbered("i32.", 0x6a, INTEGER_ARITHMETIC),
   ...numbered("i64.", 0x7c, INTEGER_ARITHMETIC),
   ...numbered("f32.", 0x92, "add sub mul div"),
+  ...numbered("f64.", 0xa0, "add sub mul div"),
   ...numbered("", 0xa7, "i32.from_i64 - - - - i64.from_i32 - - - - - f32.from_i32 - f32.from_i64"),
+  ...numbered("", 0xb6, "f32.from_f64 f64.from_i32 - f64.from_i64 - f64.from_f32"),
   ...numbered("", 0x00, "i32.from_f32 - - - i64.from_f32", 0xfc),
   ...numbered("f32x4.", 0x00, "load_vf32 - - - - - - - - load_f32 - store32", SIMD),
   ...numbered("i32x4.load_", 0x01, "vi8x2 - vi16 vu16 - - - - i32", SIMD),
@@ -103,7 +106,7 @@ export class Code {
     return this;
   }
 
-  literal(name: "f32.const" | "v128.const", values: Float32Array | Int32Array): this {
+  literal(name: "f32.const" | "f64.const" | "v128.const", values: Float32Array | Float64Array | Int32Array): this {
     this.op(name).bytes.push(...new Uint8Array(values.buffer));
     return this;
   }

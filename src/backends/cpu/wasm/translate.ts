@@ -19,6 +19,7 @@ const PREFIXES = {
   i32: "i32",
   i64: "i64",
   f32: "f32",
+  f64: "f64",
   vf32: "f32x4",
   vi32: "i32x4",
   vbool: "i32x4",
@@ -178,6 +179,7 @@ export function translate(
 
   function literal(type: Type, value: number | bigint): Code {
     if (type === "f32") return code.literal("f32.const", Float32Array.of(Number(value)));
+    if (type === "f64") return code.literal("f64.const", Float64Array.of(Number(value)));
     if (!isVector(type)) return code.integer(value, type === "i64" ? "i64" : "i32");
     const number = Number(value);
     const bits = type === "vf32" ? new Int32Array(Float32Array.of(number).buffer)[0] : number | 0;
