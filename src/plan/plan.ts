@@ -6,6 +6,7 @@ import type { Node } from "../graph/node.ts";
 import type { DType } from "../tensor/dtype.ts";
 import type { Weight } from "../tensor/weight.ts";
 import type { PlanBuffer, View } from "./buffers.ts";
+import type { Capacity } from "./caches.ts";
 import type { Guard } from "./guards.ts";
 import type { KernelWork } from "./kernel-calls.ts";
 
@@ -28,11 +29,16 @@ export interface DeviceCall {
 
 export type KernelCall = KernelWork & DeviceCall;
 
-/** A copy between a host value and a view. The view of a download is row-major. */
+/** A copy between a host value and a view. The view of a download is row-major, unless it is a cache's. */
 export interface Transfer {
   readonly kind: "upload" | "download";
   readonly value: ValueId;
   readonly view: View;
+  /**
+   * For the past or the present of a cache: the position of the past among the inputs, and the axis that grows. The
+   * upload comes before any call that touches the buffer, and the download after them all.
+   */
+  readonly cache?: { readonly input: number; readonly axis: number };
 }
 
 /** Makes a tensor that no input's elements change: a weight, or numbers that follow from the sizes. */
@@ -108,6 +114,13 @@ export interface Outline<Call extends DeviceCall = DeviceCall> {
   readonly outputs: readonly ValueId[];
   /** The plan is only for inputs that fit its facts and meet these. Other inputs need another variant. */
   readonly conditions: readonly Guard[];
+  /**
+   * The plan also assumes something of the inputs' values, and a run fails where that is false. Such a run is repeated
+   * with the variant that assumes nothing.
+   */
+  readonly isSpeculative?: boolean;
+  /** Symbols that get their values with those of the first segment. */
+  readonly capacities?: readonly Capacity[];
   readonly constants: ConstantTable<Call>;
   readonly segments: readonly Segment<Call>[];
 }

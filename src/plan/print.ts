@@ -33,7 +33,7 @@ class Printer {
   constructor(private readonly plan: Plan) {}
 
   lines(): string[] {
-    const { inputs, outputs, conditions, constants, segments } = this.plan;
+    const { inputs, outputs, conditions, capacities = [], constants, segments } = this.plan;
     const given = inputs.flatMap((input) => (input ? `${valueName(input.value)}: ${Fact.format(input.fact)}` : []));
     const calls = segments.flatMap(({ binds, guards, calls }, index) =>
       section(`segment ${index}`, [
@@ -46,6 +46,10 @@ class Printer {
     return [
       ...section("inputs", given),
       ...section("only where", conditions.map(conditionText)),
+      ...section(
+        "caches",
+        capacities.map(({ symbol, length }) => `let ${D.format(symbol)} = room for ${D.format(length)} entries`),
+      ),
       ...section(
         "at load",
         atLoad.flatMap((call) => this.callLines(call)),

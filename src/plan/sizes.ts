@@ -49,16 +49,22 @@ export const NO_SIZES = new Sizes(new Map());
 export const isSwitch = ({ dtype, shape }: Fact): boolean =>
   dtype !== undefined && (dtype === "bool" || isInteger(dtype)) && shape?.every((dim) => dim === 1) === true;
 
+/** Whether a dim has this value. A lone symbol that has none yet gets it. */
+function hasValue(dim: D.Dim, value: number, symbols: Map<string, number>): boolean {
+  const key = D.asSymbol(dim)?.key;
+  if (key === undefined) return dim === value;
+  const known = symbols.get(key);
+  if (known === undefined) symbols.set(key, value);
+  return known === undefined || known === value;
+}
+
 /** Gives values to the lone symbols of a fact, and returns whether the value fits the fact. */
 function matches(fact: Fact, value: Value, symbols: Map<string, number>): boolean {
   if (!(value instanceof Tensor)) return fact.kind === value.kind;
   if (fact.dtype !== value.dtype || fact.shape?.length !== value.rank) return false;
-  const sizes = fact.values ? [...value.shape, Number(value.get())] : value.shape;
-  return [...fact.shape, ...(fact.values ?? [])].every((dim, axis) => {
-    const key = D.asSymbol(dim)?.key;
-    if (key !== undefined && !symbols.has(key)) symbols.set(key, sizes[axis]);
-    return (key === undefined ? dim : symbols.get(key)) === sizes[axis];
-  });
+  for (let axis = 0; axis < value.rank; axis++)
+    if (!hasValue(fact.shape[axis], value.shape[axis], symbols)) return false;
+  return !fact.values || hasValue(fact.values[0], Number(value.get()), symbols);
 }
 
 /** The values that the given inputs give the symbols, if they fit these facts. */

@@ -5,6 +5,7 @@
 import * as D from "../dims/index.ts";
 import { present } from "../errors.ts";
 import type { Awaitable, Program, Watcher } from "../plan/backend.ts";
+import { capacityFor } from "../plan/caches.ts";
 import { expiringValues } from "../plan/liveness.ts";
 import {
   callsOf,
@@ -154,8 +155,12 @@ export class Execution {
 
   private checkSizes({ segment, deciding, bindings }: SegmentState, entry: CacheEntry<BoundSegment>): BoundSegment {
     bindings.countMiss();
-    const keyOf = ({ symbol }: SymbolSource) => present(D.asSymbol(symbol)).key;
-    const sizes = new Sizes(new Map(deciding.map((source) => [keyOf(source), this.sizeAt(source)])));
+    const keyOf = ({ symbol }: { symbol: D.Dim }) => present(D.asSymbol(symbol)).key;
+    const symbols = new Map(deciding.map((source) => [keyOf(source), this.sizeAt(source)]));
+    for (const capacity of this.program.outline.capacities ?? []) {
+      symbols.set(keyOf(capacity), capacityFor(D.evaluate(capacity.length, symbols)));
+    }
+    const sizes = new Sizes(symbols);
     sizes.check(segment.guards);
     entry.value = { sizes, kept: new Map() };
     return entry.value;
