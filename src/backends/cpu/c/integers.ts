@@ -50,6 +50,27 @@ INLINE void store_low16(intptr_t at, vi32 x) { *(stored_vi16 *)at = __builtin_co
 INLINE void store_low8(intptr_t at, vi32 x) { *(stored_vi8 *)at = __builtin_convertvector(x, stored_vi8); }
 #endif
 
+#if defined(X86_INTEGER) && LANES == 16
+${[8, 16]
+  .map(
+    (bits) => `INLINE void store_low${bits}_lanes(intptr_t at, vi32 x, intptr_t count) {
+  _mm512_mask_cvtepi32_storeu_epi${bits}((void *)at, (__mmask16)((1 << count) - 1), WHOLE(x));
+}`,
+  )
+  .join("\n")}
+#else
+${[8, 16]
+  .map(
+    (bits) => `INLINE void store_low${bits}_lanes(intptr_t at, vi32 x, intptr_t count) {
+  int${bits}_t narrow[LANES];
+  store_low${bits}((intptr_t)narrow, x);
+  _Pragma("GCC unroll 4") for (int run = LANES / 2, done = 0; run > 0; done += count & run, run /= 2)
+    if (count & run) __builtin_memcpy((int${bits}_t *)at + done, narrow + done, run * sizeof *narrow);
+}`,
+  )
+  .join("\n")}
+#endif
+
 #if defined(X86_INTEGER)
 #define dot_vi32(a, b) X86_INTEGER(madd_epi16)(WHOLE(a), WHOLE(b))
 #elif defined(NEON)
@@ -63,9 +84,28 @@ INLINE vi32 dot_vi32(vi32 a, vi32 b) { return (a << 16 >> 16) * (b << 16 >> 16) 
 
 #if defined(X86_INTEGER) && defined(__AVX512VNNI__)
 #define dot4_vi32(sum, a, b) X86_INTEGER(dpbusd_epi32)(WHOLE(sum), WHOLE(a), WHOLE(b))
+#elif defined(X86_INTEGER) && LANES == 8 && defined(__AVXVNNI__)
+#define dot4_vi32(sum, a, b) X86_INTEGER(dpbusd_avx_epi32)(WHOLE(sum), WHOLE(a), WHOLE(b))
 #else
 INLINE vi32 dot4_vi32(vi32 sum, vi32 a, vi32 b) {
   for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 0xff) * (b << (24 - shift) >> 24);
+  return sum;
+}
+#endif
+
+#ifdef X86_INTEGER
+INLINE vi32 dot4Small_vi32(vi32 sum, vi32 a, vi32 b) {
+  return sum + dot_vi32(X86_INTEGER(maddubs_epi16)(WHOLE(a), WHOLE(b)), splat_vi32(0x00010001));
+}
+#else
+#define dot4Small_vi32 dot4_vi32
+#endif
+
+#if defined(NEON) && defined(__ARM_FEATURE_DOTPROD)
+#define dot4Signed_vi32(sum, a, b) (vi32)vdotq_s32((int32x4_t)(sum), (int8x16_t)(a), (int8x16_t)(b))
+#else
+INLINE vi32 dot4Signed_vi32(vi32 sum, vi32 a, vi32 b) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (a << shift >> 24) * (b << shift >> 24);
   return sum;
 }
 #endif

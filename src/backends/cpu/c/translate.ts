@@ -141,6 +141,8 @@ function expression({ type, term, args }: IrValue): string {
     case "min":
     case "max":
       return extreme(term.op, args[0], args[1]);
+    case "greater":
+      return `greater(${operands()})`;
     case "neg":
       return `(-${operands()})`;
     default: {
@@ -152,7 +154,10 @@ function expression({ type, term, args }: IrValue): string {
 
 function store({ cell, address, offset, value, count }: Store): string {
   const operands = `${expression(address)} + ${offset}, ${expression(value)}`;
-  if (isNarrowCell(cell)) return `store_low${cell.replace(/\D+/, "")}(${operands});`;
+  if (isNarrowCell(cell)) {
+    const name = `store_low${cell.replace(/\D+/, "")}`;
+    return count ? `${name}_lanes(${operands}, ${expression(count)});` : `${name}(${operands});`;
+  }
   if (count) return `store_lanes(${operands}, ${expression(count)});`;
   return `${place(cell, address, offset)} = ${expression(value)};`;
 }

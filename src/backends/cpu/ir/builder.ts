@@ -2,7 +2,7 @@ import * as D from "../../../dims/index.ts";
 import type { PlanBuffer } from "../../../plan/buffers.ts";
 import type { Argument, Target } from "../contract.ts";
 import type { Block, Kernel, Routine, Statement } from "./kernel.ts";
-import { checkCell, type IrOperand, IrValue, lift, type MemoryType, mistyped } from "./value.ts";
+import { checkCell, type IrOperand, IrValue, isVector, lift, type MemoryType, mistyped } from "./value.ts";
 
 /** Writes one kernel, statement by statement, and collects the arguments that it needs. */
 export class KernelBuilder {
@@ -50,7 +50,7 @@ export class KernelBuilder {
 
   store(cell: MemoryType, address: IrValue, offset: number, value: IrValue, count?: IrValue): void {
     checkCell(cell, value.type);
-    if (count && cell !== "vf32") mistyped("a partial store", value.type);
+    if (count && !isVector(value.type)) mistyped("a partial store", value.type);
     this.block.push({ kind: "store", cell, address: lift(address), offset, value, count: count && lift(count) });
   }
 

@@ -22,8 +22,11 @@ const BITS = [...INTEGERS, "bool", "vbool"] as const;
 /**
  * The types that each operation takes. Integers wrap, `div` truncates, `shr` keeps the sign, and `round` goes to even.
  * `min` and `max` give NaN if either side is NaN. `fma` is a * b + c, rounded once or twice as the target likes.
+ * `greater` gives its first operand unless the second is greater, so it passes over a NaN in the second.
  * `dot` multiplies the signed 16-bit halves of two lanes, and adds both products.
  * `dot4` adds to its first operand the products of four unsigned bytes and four signed ones. It exists only in C.
+ * `dot4Small` is `dot4` for operands whose first two products, and last two, each sum to a 16-bit signed integer.
+ * WebAssembly has it only if the target says so. `dot4Signed` takes signed bytes on both sides, and exists only in C.
  */
 const OPERAND_TYPES = {
   add: NUMBERS,
@@ -33,6 +36,7 @@ const OPERAND_TYPES = {
   rem: ["index", "i64"],
   min: ["index", "i64", "vf32", "vi32"],
   max: ["index", "i64", "vf32", "vi32"],
+  greater: ["vf32"],
   and: BITS,
   or: BITS,
   xor: BITS,
@@ -51,6 +55,8 @@ const OPERAND_TYPES = {
   fma: ["vf32"],
   dot: ["vi32"],
   dot4: ["vi32"],
+  dot4Small: ["vi32"],
+  dot4Signed: ["vi32"],
 } as const satisfies Record<string, readonly Type[]>;
 
 export type IrOperation = keyof typeof OPERAND_TYPES;

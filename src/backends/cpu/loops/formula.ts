@@ -17,6 +17,7 @@ import {
   write,
 } from "./lanes.ts";
 import * as math from "./math.ts";
+import { asQuantised, quantisedValue, raisedRounding } from "./quantising.ts";
 import { cos, sin } from "./trigonometry.ts";
 
 type Kind = "float" | "integer" | "bool";
@@ -207,6 +208,12 @@ function exponentBesideOne(part: Formula): Formula | undefined {
   return constantOf(one) === 1 && power.op === "exp" ? power.args[0] : undefined;
 }
 
+/** If a part is x / 1, x · 1 or x - 0 in float32, returns x. A quantiser's scale and zero point often are such. */
+function unchangedOperand(part: Formula): Formula | undefined {
+  if (part.dtype !== "float32" || (part.op !== "div" && part.op !== "mul" && part.op !== "sub")) return undefined;
+  return Object.is(constantOf(part.args[1]), part.op === "sub" ? 0 : 1) ? part.args[0] : undefined;
+}
+
 /** formula(...inputs) for one vector of each stream. `result` is one more input, after the streams, as an epilogue expects. */
 export function computeFormula(
   k: KernelBuilder,
@@ -217,13 +224,26 @@ export function computeFormula(
 ): LaneValues {
   const inputAt = (i: number) => (i === inputs.length && result ? result : read(k, inputs[i], lanes));
   const computed = new Map<Formula, LaneValues>();
+  const roundings = new Map<Formula, IrValue>();
+  /** Some patterns of several parts have a shorter form. */
+  function shortcut(part: Formula): LaneValues | undefined {
+    const quantised = asQuantised(part);
+    if (quantised) {
+      const { rounding } = quantised;
+      const raised =
+        roundings.get(rounding.cast) ?? k.let(raisedRounding(asVector(compute(rounding.source)), rounding));
+      roundings.set(rounding.cast, raised);
+      return quantisedValue(raised, quantised, part.dtype);
+    }
+    const exponent = exponentBesideOne(part);
+    if (exponent) return math.onePlusExp(k, asVector(compute(exponent)));
+    const operand = unchangedOperand(part);
+    return operand && compute(operand);
+  }
   function compute(part: Formula): LaneValues {
     const known = computed.get(part);
     if (known) return known;
-    const exponent = exponentBesideOne(part);
-    const elements = exponent
-      ? math.onePlusExp(k, asVector(compute(exponent)))
-      : emitPart(k, part, "args" in part ? part.args.map(compute) : [], inputAt);
+    const elements = shortcut(part) ?? emitPart(k, part, "args" in part ? part.args.map(compute) : [], inputAt);
     const held = elements instanceof IrValue ? k.let(elements) : elements.map((lane) => k.let(lane));
     computed.set(part, held);
     return held;

@@ -25,6 +25,7 @@ const OVERFLOW = 89;
 
 /** Adding this rounds to an integer, and leaves that in the low bits. */
 export const ROUNDER = 1.5 * 2 ** MANTISSA_BITS;
+export const ROUNDER_BITS = 0x4b400000;
 
 /** For x = n ln 2 + r: a float with n + `bias` in its low bits, and r. */
 function reduced(k: KernelBuilder, x: IrValue, bias: number): [rounded: IrValue, r: IrValue] {
@@ -239,7 +240,6 @@ export function toBfloat16(x: IrValue): IrValue {
 
 /** A whole number below 2^22 in size as an integer, and NaN as 0, in fewer steps than a saturating conversion. */
 export function smallInteger(x: IrValue): IrValue {
-  const ROUNDER_BITS = 0x4b400000;
   return x.eq(x).select(x.add(ROUNDER).bitcast("vi32").sub(ROUNDER_BITS), 0);
 }
 

@@ -44,13 +44,20 @@ const OPCODES = new Map([
   ...numbered("i32x4.", 0x37, "eq ne lt - - - le", SIMD),
   ...numbered("f32x4.", 0x41, "eq ne lt - le", SIMD),
   ...numbered("i32x4.", 0x4e, "and - or xor", SIMD),
-  ...numbered("v128.", 0x52, "bitselect - - - - - - - store32_lane store64_lane load32_zero", SIMD),
+  ...numbered(
+    "v128.",
+    0x52,
+    "bitselect - - - - - store8_lane store16_lane store32_lane store64_lane load32_zero",
+    SIMD,
+  ),
   ...numbered("f32x4.", 0x67, "ceil floor - round", SIMD),
+  ...numbered("i32x4.", 0x7e, "extadd_pairwise", SIMD),
   ...numbered("i16x8.extend_", 0x87, "vi8 - vu8", SIMD),
   ...numbered("i32x4.", 0xa7, "extend_vi16 - - - shl shr - add - - sub - - - mul min - max - dot", SIMD),
   ...numbered("f32x4.", 0xe0, "abs neg - sqrt add sub mul div - - pmin pmax", SIMD),
   ...numbered("", 0xf8, "i32x4.from_f32x4 - f32x4.from_i32x4", SIMD),
   ...numbered("f32x4.", 0x105, "relaxed_madd", SIMD),
+  ...numbered("i16x8.", 0x112, "relaxed_dot", SIMD),
 ]);
 
 function unsigned(value: number): number[] {

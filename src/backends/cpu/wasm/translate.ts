@@ -91,9 +91,9 @@ export function translate(
   }
 
   function store({ cell, address, offset, value, count }: Store): void {
-    if (isNarrowCell(cell)) {
+    const width = !isNarrowCell(cell) ? 4 : cell.endsWith("16") ? 2 : 1;
+    if (isNarrowCell(cell) && !count) {
       const vector = hold(value);
-      const width = cell.endsWith("16") ? 2 : 1;
       const lowBytes = Array.from({ length: 16 }, (_, i) => (4 * Math.floor(i / width) + (i % width)) % 16);
       push(address).get(vector).get(vector);
       code.op("i8x16.shuffle", ...lowBytes).access(`v128.store${32 * width}_lane`, offset, 0);
@@ -108,7 +108,7 @@ export function translate(
     for (let lane = 0; lane < (count.known ?? LANES - 1); lane++) {
       const storeLane = () => {
         code.get(at).get(vector);
-        code.access("v128.store32_lane", offset + 4 * lane, lane);
+        code.access(`v128.store${8 * width}_lane`, offset + width * lane, (4 / width) * lane);
       };
       if (lane === 0 || count.known !== undefined) storeLane();
       else push(count.le(lane)).op("i32.eqz").nest("if", storeLane);
@@ -169,6 +169,11 @@ export function translate(
         return push(...args).op(isVector(type) ? "v128.bitselect" : "select");
       case "fma":
         return fusedMultiplyAdd ? push(...args).op("f32x4.relaxed_madd") : push(args[0].mul(args[1]).add(args[2]));
+      case "greater":
+        return push(...args).op("f32x4.pmax");
+      case "dot4Small":
+        // V8 11.3 gives wrong sums for the relaxed dot product that also adds, so the pairs are added apart from it.
+        return push(args[0], args[2], args[1]).op("i16x8.relaxed_dot").op("i32x4.extadd_pairwise").op("i32x4.add");
       case "min":
       case "max":
         return extreme(term.op, args[0], args[1]);
