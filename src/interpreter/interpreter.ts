@@ -11,6 +11,7 @@ import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, storedValue } from "../graph/op.ts";
 import { evaluateOutputs, isPrimitive } from "../ops/apply.ts";
 import { type BodyRun, type BodyRuns, EvalContext, type InferBody, type Surroundings } from "../ops/context.ts";
+import { operandFact } from "../ops/operand-facts.ts";
 import { definitionOf, signatureOf } from "../ops/registry.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import { driveBodies } from "./bodies.ts";
@@ -93,7 +94,7 @@ export class Interpreter {
       const applied = {
         op,
         signature,
-        inputs: inputs.map((value) => value && Fact.of(value)),
+        inputs: inputs.map((value) => value && operandFact(value)),
         outputs: producedBy(node),
       };
       const requests = evaluateWithBodies(new EvalContext(applied, inputs, [], this.surroundings(captures)));

@@ -22,6 +22,7 @@ import {
 } from "./context.ts";
 import type { Definition, Inferred } from "./definition.ts";
 import { evaluateFormula } from "./formula/evaluate.ts";
+import { operandFact } from "./operand-facts.ts";
 
 /** An elementwise op's formula. Its inputs are numbered as in `op.facts()`, which skips omitted ones. */
 export function formulaOf(definition: Definition, op: OpContext): F.Formula {
@@ -92,7 +93,7 @@ export function evaluateOutputs(
   values: readonly (Value | undefined)[],
   surroundings = ALONE,
 ): readonly (Value | undefined)[] {
-  const applied = { op, signature, inputs: values.map((value) => value && Fact.of(value)), outputs };
+  const applied = { op, signature, inputs: values.map((value) => value && operandFact(value)), outputs };
   return evaluateInferred(definition, applied, values, inferOutputs(definition, applied, noBody).facts, surroundings);
 }
 

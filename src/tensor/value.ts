@@ -34,7 +34,7 @@ export function describeValue(value: Value): string {
 /** A value that shares no memory with this one. */
 export function copyValue(value: Value): Value {
   if (value instanceof Tensor) return value.copy();
-  if (value.kind === "sequence") return { ...value, items: value.items.map(copyValue) };
+  if (value.kind === "sequence") return { kind: "sequence", dtype: value.dtype, items: value.items.map(copyValue) };
   if (value.kind === "map") return { ...value, keys: value.keys.copy(), values: value.values.copy() };
   return { ...value, value: value.value && copyValue(value.value) };
 }

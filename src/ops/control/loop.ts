@@ -34,7 +34,8 @@ function passesConditionOn(body: Model): boolean {
   return source === body.inputs[1].outlet;
 }
 
-function iterated(op: InferContext): Iterated {
+/** `initial` may tell more of the state than the op's own facts do. */
+function iterated(op: InferContext, initial?: readonly Fact[]): Iterated {
   const { body, stateSlots } = partsOf(op);
   const limit = op.has(0) ? scalarDim(op, op.fact(0), "int64", "the trip count") : undefined;
   const condition = op.has(1) ? scalarDim(op, op.fact(1), "bool", "the condition") : 1;
@@ -45,7 +46,7 @@ function iterated(op: InferContext): Iterated {
   const entered = gates.length === 2 || gates.includes(0) ? D.min(...gates) : undefined;
   return iterate(op, {
     body,
-    initial: stateSlots.map((slot) => op.fact(slot)),
+    initial: initial ?? stateSlots.map((slot) => op.fact(slot)),
     firstState: 1,
     entered,
     inputs: (state, index) => [
@@ -82,7 +83,8 @@ function* run(op: EvalContext): BodyRuns<Value[]> {
   }
   if (slices.every(({ length }) => length > 0)) return [...state, ...slices.map((parts) => stack(op, parts, 0))];
   const ports = body.outputs.slice(1 + state.length);
-  return [...state, ...iterated(op).slices.map((slice, i) => emptyStack(op, body, ports[i], slice, 0))];
+  const { slices: facts } = iterated(op, initial.map(Fact.of));
+  return [...state, ...facts.map((slice, i) => emptyStack(op, body, ports[i], slice, 0))];
 }
 
 export const loops: Definition[] = [

@@ -18,6 +18,8 @@ export function copyRun(to: Storage, at: number, from: Storage, start: number, c
 
 /** The entries `picks` of an axis. A negative pick gives `fill`, or zeros. */
 export function take(x: Tensor, axis: number, picks: ArrayLike<number>, fill?: Scalar): Tensor {
+  // Reading all of `data` would copy a strided tensor, and a loop may take one entry of it on every turn.
+  if (picks.length === 1 && picks[0] >= 0) return x.slice(axis, picks[0], 1).copy();
   const result = Tensor.zeros(x.shape.with(axis, picks.length), x.dtype);
   const [from, to] = [x.data, result.storage];
   const [size, inner] = [x.shape[axis], sizeOf(x.shape.slice(axis + 1))];

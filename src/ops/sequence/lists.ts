@@ -1,6 +1,7 @@
 /** Ops that build, edit and read sequences. */
 import { Fact, withoutRatios } from "../../graph/fact.ts";
 import { DTYPES, dtypeOfCode } from "../../tensor/dtype.ts";
+import { sequenceAt, sequenceLength, sequenceWith, sequenceWithout } from "../../tensor/sequence.ts";
 import { ifDetermined, type OpContext } from "../context.ts";
 import { commonTo, elementOf } from "../control/join.ts";
 import type { Definition } from "../definition.ts";
@@ -51,9 +52,11 @@ export const lists: Definition[] = [
   {
     type: "SequenceInsert",
     infer: (op) => [insertedFact(op)],
-    evaluate: (op) => [
-      { kind: "sequence", dtype: op.dtype(1), items: inserted(op, sequenceValue(op).items, op.value(1)) },
-    ],
+    evaluate(op) {
+      const sequence = sequenceValue(op);
+      const length = sequenceLength(sequence);
+      return [sequenceWith(sequence, positionIn(op, length, length + 1), op.value(1), op.dtype(1))];
+    },
   },
   {
     type: "SequenceErase",
@@ -63,7 +66,10 @@ export const lists: Definition[] = [
       const after = items && ifDetermined(() => erased(op, items));
       return [after ? sequenceOfItems(after, Fact.tensor(element?.dtype)) : { kind: "sequence", element }];
     },
-    evaluate: (op) => [{ ...sequenceValue(op), items: erased(op, sequenceValue(op).items) }],
+    evaluate(op) {
+      const sequence = sequenceValue(op);
+      return [sequenceWithout(sequence, positionIn(op, sequenceLength(sequence)))];
+    },
   },
   {
     type: "SequenceAt",
@@ -72,8 +78,8 @@ export const lists: Definition[] = [
       return [(items && ifDetermined(() => items[positionIn(op, items.length)])) ?? someTensor(op.fact(0))];
     },
     evaluate(op) {
-      const { items } = sequenceValue(op);
-      return [items[positionIn(op, items.length)]];
+      const sequence = sequenceValue(op);
+      return [sequenceAt(sequence, positionIn(op, sequenceLength(sequence)))];
     },
   },
   {
@@ -82,6 +88,6 @@ export const lists: Definition[] = [
       const { items } = sequenceFact(op);
       return [{ shape: [], values: items && [items.length] }];
     },
-    evaluate: (op) => [op.result([sequenceValue(op).items.length])],
+    evaluate: (op) => [op.result([sequenceLength(sequenceValue(op))])],
   },
 ];

@@ -15,9 +15,12 @@ import { sequenceFact, sequenceOfItems, sequenceValue, someTensor } from "./item
 const mapBody = (op: OpContext) => bodyOf(op, "body", op.inputCount, op.outputCount);
 
 /** The sequences' common length, if any has a known one. */
-function lengthOf(op: OpContext): number | undefined {
+function lengthOf(
+  op: OpContext,
+  inputs: readonly { readonly items?: readonly unknown[] }[] = op.facts(),
+): number | undefined {
   sequenceFact(op);
-  const lengths = [...new Set(op.facts().flatMap(({ items }) => (items ? [items.length] : [])))];
+  const lengths = [...new Set(inputs.flatMap(({ items }) => (items ? [items.length] : [])))];
   return lengths.length > 1 ? op.fail(`its sequences differ in length: ${lengths.join(" meets ")}`) : lengths[0];
 }
 
@@ -44,7 +47,8 @@ function* mapped(op: EvalContext): BodyRuns<Sequence[]> {
     op.value(slot) instanceof Tensor ? op.tensor(slot) : sequenceValue(op, slot),
   );
   const results: Value[][] = [];
-  for (const turn of range(lengthOf(op) ?? 0)) {
+  const sequences = inputs.filter((input): input is Sequence => !(input instanceof Tensor));
+  for (const turn of range(lengthOf(op, sequences) ?? 0)) {
     results.push(
       yield { body, inputs: inputs.map((input) => (input instanceof Tensor ? input : input.items[turn])), turn },
     );

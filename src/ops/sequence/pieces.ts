@@ -98,12 +98,15 @@ export const pieces: Definition[] = [
       const items = sequenceValue(op).items.map((item) => asTensor(op, item));
       const odd = items.find(({ dtype }) => dtype !== items[0].dtype);
       if (odd) op.fail(`its items must have one type: ${items[0].dtype} meets ${odd.dtype}`);
-      return [
-        concatenate(
-          items.map((item) => item.reshape(asPart(op, item.shape).shape)),
-          asPart(op, items[0].shape).axis,
-        ),
-      ];
+      const parts = items.map((item) => item.reshape(asPart(op, item.shape).shape));
+      const { axis } = asPart(op, items[0].shape);
+      // Inference has not seen the items of a long sequence, so their shapes are checked here.
+      concatenatedShape(
+        op,
+        parts.map(({ shape }) => shape),
+        axis,
+      );
+      return [concatenate(parts, axis)];
     },
   },
 ];

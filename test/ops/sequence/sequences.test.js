@@ -111,3 +111,37 @@ describe("optionals", () => {
     expect(() => onPair((g) => g.op("OptionalGetElement", [empty(g)]))).toThrow("the optional is empty");
   });
 });
+
+describe("a sequence too long for its items to have facts in a run", () => {
+  /** Runs `build` on the rows of a 40 by 2 matrix. */
+  function onRows(build) {
+    const model = buildModel({ x: ["n", 2] }, (g, { x }) => build(g, g.op("SplitToSequence", [x]), x));
+    return runChecked(model, [counting(40, 2)]);
+  }
+
+  test("is edited without changing what it was made from", () => {
+    const [longer, shorter, rows] = onRows((g, list, x) => {
+      const more = g.op("SequenceInsert", [list, x, 1]);
+      return [more, g.op("SequenceErase", [more, 0]), list];
+    });
+    const firstTwo = ({ items }) => [items.length, ...items.slice(0, 2).map(({ size }) => size)];
+    expect([longer, shorter, rows].map(firstTwo)).toEqual([
+      [41, 2, 80],
+      [40, 80, 2],
+      [40, 2, 2],
+    ]);
+  });
+
+  test("has its positions and shapes checked", () => {
+    expect(() => onRows((g, list) => g.op("SequenceAt", [list, 40]))).toThrow("position 40 is out of range for 40");
+    const withColumn = (g, list, x) => g.op("SequenceInsert", [list, g.op("Transpose", [x])]);
+    const joined = (g, list, x) => g.op("ConcatFromSequence", [withColumn(g, list, x)], { axis: 0 });
+    expect(() => onRows(joined)).toThrow("2 meets 40 in part 40");
+  });
+
+  test("is mapped whole", () => {
+    const negate = body(1, (g, [row]) => [g.op("Neg", [row])]);
+    const [{ items }] = onRows((g, list) => g.op("SequenceMap", [list], { body: negate }));
+    expect([items.length, listOf(items[39])]).toEqual([40, [[-78, -79]]]);
+  });
+});
