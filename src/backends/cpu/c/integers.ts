@@ -82,6 +82,22 @@ INLINE vi32 dot_vi32(vi32 a, vi32 b) {
 INLINE vi32 dot_vi32(vi32 a, vi32 b) { return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16); }
 #endif
 
+INLINE vi32 add16_vi32(vi32 a, vi32 b) { return (vi32)((vi16x2)a + (vi16x2)b); }
+
+#if defined(X86_INTEGER)
+#define dot2_vi32(a, b) X86_INTEGER(maddubs_epi16)(WHOLE(b), WHOLE(a))
+#elif defined(NEON)
+INLINE vi32 dot2_vi32(vi32 a, vi32 b) {
+  int8x16_t x = (int8x16_t)a, y = (int8x16_t)b;
+  return (vi32)vpaddq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y)), vmull_high_s8(x, y));
+}
+#else
+INLINE vi32 dot2_vi32(vi32 a, vi32 b) {
+  vi16x2 x = (vi16x2)a, y = (vi16x2)b;
+  return (vi32)((x << 8 >> 8) * (y & 0xff) + (x >> 8) * (y >> 8));
+}
+#endif
+
 #if defined(X86_INTEGER) && defined(__AVX512VNNI__)
 #define dot4_vi32(sum, a, b) X86_INTEGER(dpbusd_epi32)(WHOLE(sum), WHOLE(a), WHOLE(b))
 #elif defined(X86_INTEGER) && LANES == 8 && defined(__AVXVNNI__)

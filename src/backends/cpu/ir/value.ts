@@ -24,6 +24,8 @@ const BITS = [...INTEGERS, "bool", "vbool"] as const;
  * `min` and `max` give NaN if either side is NaN. `fma` is a * b + c, rounded once or twice as the target likes.
  * `greater` gives its first operand unless the second is greater, so it passes over a NaN in the second.
  * `dot` multiplies the signed 16-bit halves of two lanes, and adds both products.
+ * `dot2` multiplies signed bytes by bytes under 128, and adds each two products in a 16-bit half of the lane.
+ * WebAssembly has it wherever it has `dot4Small`. `add16` adds the halves of lanes apart from each other.
  * `dot4` adds to its first operand the products of four unsigned bytes and four signed ones. It exists only in C.
  * `dot4Small` is `dot4` for operands whose first two products, and last two, each sum to a 16-bit signed integer.
  * WebAssembly has it only if the target says so. `dot4Signed` takes signed bytes on both sides, and exists only in C.
@@ -54,6 +56,8 @@ const OPERAND_TYPES = {
   round: ["vf32"],
   fma: ["vf32"],
   dot: ["vi32"],
+  dot2: ["vi32"],
+  add16: ["vi32"],
   dot4: ["vi32"],
   dot4Small: ["vi32"],
   dot4Signed: ["vi32"],

@@ -106,6 +106,11 @@ export function read(k: KernelBuilder, { first, stride }: Stream, { start, count
   };
   if (!fitsLane(first.dtype)) return gather("i64").map((lane) => k.let(lane));
   const [scalar, type] = isFloat(first.dtype) ? (["f32", "vf32"] as const) : (["i32", "vi32"] as const);
+  if (stride.known === 2 && !count && widthOf(first.dtype) === 4) {
+    const evens = range(k.target.lanes).map((lane) => 2 * lane);
+    const picked = shuffle(at.load("vf32"), at.plus(k.target.lanes).load("vf32"), evens);
+    return k.let(type === "vf32" ? picked : picked.bitcast(type));
+  }
   const vector = k.variable(constant(0, type));
   const spread = () =>
     k.if(

@@ -20,7 +20,8 @@ export const polynomial = (x: IrValue, coefficients: readonly number[]): IrValue
 /** (e^r - 1 - r) / r², fitted on |r| <= ln 2 / 2. */
 const EXP_REMAINDER = [0.5, 0.1666654, 0.04166635, 0.008366778, 0.0013941134];
 
-const UNDERFLOW = -104;
+/** Below this x, e^x is 0. */
+export const UNDERFLOW = -104;
 const OVERFLOW = 89;
 
 /** Adding this rounds to an integer, and leaves that in the low bits. */

@@ -53,6 +53,7 @@ const OPCODES = new Map([
   ...numbered("f32x4.", 0x67, "ceil floor - round", SIMD),
   ...numbered("i32x4.", 0x7e, "extadd_pairwise", SIMD),
   ...numbered("i16x8.extend_", 0x87, "vi8 - vu8", SIMD),
+  ...numbered("i16x8.", 0x8e, "add", SIMD),
   ...numbered("i32x4.", 0xa7, "extend_vi16 - - - shl shr - add - - sub - - - mul min - max - dot", SIMD),
   ...numbered("f32x4.", 0xe0, "abs neg - sqrt add sub mul div - - pmin pmax", SIMD),
   ...numbered("", 0xf8, "i32x4.from_f32x4 - f32x4.from_i32x4", SIMD),

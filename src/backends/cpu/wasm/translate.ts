@@ -171,6 +171,10 @@ export function translate(
         return fusedMultiplyAdd ? push(...args).op("f32x4.relaxed_madd") : push(args[0].mul(args[1]).add(args[2]));
       case "greater":
         return push(...args).op("f32x4.pmax");
+      case "dot2":
+        return push(...args).op("i16x8.relaxed_dot");
+      case "add16":
+        return push(...args).op("i16x8.add");
       case "dot4Small":
         // V8 11.3 gives wrong sums for the relaxed dot product that also adds, so the pairs are added apart from it.
         return push(args[0], args[2], args[1]).op("i16x8.relaxed_dot").op("i32x4.extadd_pairwise").op("i32x4.add");
