@@ -12,7 +12,7 @@ import { type Bridge, backwards, forwards } from "./fuse/bridges.ts";
 import { type Group, lastOf, nodesOf } from "./fuse/groups.ts";
 import { formulaOfGroup } from "./group-formula.ts";
 import { lowerNode } from "./lower-node.ts";
-import type { Producer } from "./lowering.ts";
+import { isSingle, type Producer } from "./lowering.ts";
 import { lowerAttention } from "./ops/attention.ts";
 import { checksItsData } from "./ops/index.ts";
 import type { PlaceOutlet } from "./placement.ts";
@@ -51,13 +51,25 @@ function addCalls(context: LoweringContext, group: PendingGroup, work: Pointwise
   context.values.flush(attention ? [head, ...innerNodes(attention), ...members] : nodesOf(group));
 }
 
+/**
+ * The result of a formula that changes no value: a Cast to the type that a value already has, or the Cast of a constant
+ * of small floats to float32. Such a weight so keeps its narrow storage.
+ */
+function asViewOfInput({ formula, inputs }: Pointwise): View | undefined {
+  const source = formula.op === "cast" && formula.dtype === "float32" ? formula.args[0] : formula;
+  if (source.op !== "input") return undefined;
+  const view = inputs[source.index];
+  if (source === formula) return view;
+  return isSingle(view.dtype) && isConstant(view) ? { ...view, dtype: "float32" } : undefined;
+}
+
 function finish(context: LoweringContext, group: PendingGroup, place: PlaceOutlet = context.placement.place): void {
   const { producer } = group;
   const work = formulaOfGroup(context, group, producer?.tail);
   const outlet = lastOf(group).output();
-  // The formula may do nothing, as a Cast to the type that a value already has.
-  if (!producer && work.formula.op === "input") {
-    context.values.define(outlet, work.inputs[work.formula.index]);
+  const unchanged = producer ? undefined : asViewOfInput(work);
+  if (unchanged) {
+    context.values.define(outlet, unchanged);
     return;
   }
   const output = place(outlet, producer ? producer.order : orderOfFullest(work.inputs));

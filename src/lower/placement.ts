@@ -64,7 +64,8 @@ export class Placement {
     const { model } = this;
     const { dtype, shape } = model.fact(outlet);
     const isInput = isStructural(model.node(outlet.node).op, "Input");
-    const role = isInput ? "input" : model.isOutput(outlet) ? "output" : "temporary";
+    const inRun = isInput ? "input" : model.isOutput(outlet) ? "output" : "temporary";
+    const role = this.plan.isAtLoad ? "constant" : inRun;
     return this.plan.allocate(known(dtype), known(shape), { order, role });
   };
 

@@ -23,12 +23,13 @@ export class PlanBuilder {
   private readonly sources = new Map<PlanBuffer, Weight | readonly KernelCall[]>();
   private readonly weightViews = new Map<Weight, View>();
   private readonly derivations = new Map<PlanBuffer, Map<string, View>>();
-  private isAtLoad = false;
+  /** Whether the work that is being added will run at load. */
+  isAtLoad = false;
 
   constructor(readonly capabilities: Capabilities) {}
 
   allocate(dtype: DType, shape: readonly Dim[], { order, role = "temporary" }: AllocateOptions = {}): View {
-    const storage = this.capabilities.storageOf(dtype);
+    const storage = this.capabilities.storageOf(dtype, role);
     return newView(dtype, shape, { role: this.isAtLoad ? "constant" : role, storage, order });
   }
 

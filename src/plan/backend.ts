@@ -2,6 +2,7 @@
 import type { DType } from "../tensor/dtype.ts";
 import type { Formula } from "../tensor/formula.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import type { BufferRole } from "./buffers.ts";
 import type { KernelKind } from "./kernel-calls.ts";
 import type { ConvShape } from "./margins.ts";
 import type { Origin, Outline, Plan } from "./plan.ts";
@@ -15,8 +16,8 @@ export interface Capabilities {
   /** A node that needs a kind of call that the backend lacks is interpreted. `pointwise` and `copy` are required. */
   supportsCall(kind: KernelKind): boolean;
   supportsFormula(formula: Formula): boolean;
-  /** The type in which buffers hold elements of this type. */
-  storageOf(dtype: DType): DType;
+  /** The type in which buffers of a role hold elements of this type. */
+  storageOf(dtype: DType, role: BufferRole): DType;
   /** How the axes of an [N, C, ...spatial] image should lie, from outermost to innermost. */
   imageOrder(rank: number): readonly number[];
   /** Whether the input of a convolution with constant weights should have room for its padding. */

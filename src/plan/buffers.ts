@@ -20,7 +20,10 @@ export interface PlanBuffer {
   readonly bytes: D.Dim;
 }
 
-/** A tensor in a buffer. Strides and offset count elements, and a stride may be 0, negative or symbolic. */
+/**
+ * A tensor in a buffer. Strides and offset count elements, and a stride may be 0, negative or symbolic. Floats lie in
+ * the buffer's storage type, which may be wider or narrower than `dtype`.
+ */
 export interface View extends D.Layout {
   readonly buffer: PlanBuffer;
   readonly dtype: DType;

@@ -1,6 +1,6 @@
 /** Checks that a plan is whole: that each call finds what it reads, and that no view leaves its buffer. */
 import * as D from "../dims/index.ts";
-import { DTYPES } from "../tensor/dtype.ts";
+import { DTYPES, isFloat } from "../tensor/dtype.ts";
 import { accessesOf, kernelAccesses, type Location, operandsOf } from "./accesses.ts";
 import type { View } from "./buffers.ts";
 import { isBoundBy } from "./guards.ts";
@@ -25,8 +25,8 @@ function leavesBuffer({ buffer, dtype, shape, strides, offset }: View): boolean 
   const spans = shape.map((extent, axis) => (extent - 1) * strides[axis]);
   const first = spans.reduce((sum, span) => sum + Math.min(span, 0), offset);
   const last = spans.reduce((sum, span) => sum + Math.max(span, 0), offset);
-  // A view may read several stored elements as one, as packed weights are read by the word.
-  const bits = Math.max(DTYPES[dtype].bits, DTYPES[buffer.storage].bits);
+  // A view of integers may read several stored elements as one, as packed weights are read by the word.
+  const bits = Math.max(isFloat(dtype) ? 0 : DTYPES[dtype].bits, DTYPES[buffer.storage].bits);
   return first < 0 || (last + 1) * bits > 8 * bytes;
 }
 

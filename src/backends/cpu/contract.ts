@@ -1,7 +1,7 @@
 /** The types and constants that the CPU backend's generators, targets and loader share. */
-import type { Dim } from "../../dims/index.ts";
-import type { PlanBuffer, View } from "../../plan/buffers.ts";
-import { DTYPES, type DType, isNarrow, storageClass } from "../../tensor/dtype.ts";
+import { type Dim, mul } from "../../dims/index.ts";
+import type { BufferRole, PlanBuffer, View } from "../../plan/buffers.ts";
+import { DTYPES, type DType, isFloat, isNarrow, storageClass } from "../../tensor/dtype.ts";
 import type { Kernel } from "./ir/kernel.ts";
 
 /** Every buffer starts on this boundary, and this many bytes past its end may be read, so a tail can load a vector. */
@@ -9,15 +9,30 @@ export const ALIGNMENT = 64;
 
 export const CACHE_LINE = 64;
 
-/** Bytes that an element takes in memory. */
-export const widthOf = (dtype: DType): number => storageClass(dtype).BYTES_PER_ELEMENT;
+/** The floats that take two bytes in memory, and are converted in registers. */
+export type Half = "float16" | "bfloat16";
 
-/** The CPU holds elements as a `Tensor` does: a narrow float as a float32, and a sub-byte integer in a byte. */
-export function storageOf(dtype: DType): DType {
-  if (!isNarrow(dtype)) return dtype;
+export const isHalf = (dtype: DType): dtype is Half => dtype === "float16" || dtype === "bfloat16";
+
+/** Bytes that an element takes in memory, if it is stored as this type. For a view's elements, see `storedTypeOf`. */
+export const widthOf = (stored: DType): number => (isHalf(stored) ? 2 : storageClass(stored).BYTES_PER_ELEMENT);
+
+/**
+ * The type in which a buffer holds elements. A temporary holds a 16-bit float as a float32, and so keeps the extra
+ * digits. Every buffer holds a smaller float as a float32, and a sub-byte integer in a byte.
+ */
+export function storageOf(dtype: DType, role: BufferRole): DType {
+  if (!isNarrow(dtype) || (isHalf(dtype) && role !== "temporary")) return dtype;
   const { kind } = DTYPES[dtype];
   return kind === "float" ? "float32" : kind === "int" ? "int8" : "uint8";
 }
+
+/** The type in which a view's elements lie in memory. */
+export const storedTypeOf = ({ dtype, buffer }: View): DType =>
+  isFloat(dtype) && isHalf(buffer.storage) ? buffer.storage : storageOf(dtype, "temporary");
+
+/** The distance of a view's first element from the start of its buffer. */
+export const byteOffsetOf = (view: View): Dim => mul(view.offset, widthOf(storedTypeOf(view)));
 
 export type Argument =
   | { readonly kind: "size"; readonly value: Dim }

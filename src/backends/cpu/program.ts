@@ -10,7 +10,7 @@ import type { DType } from "../../tensor/dtype.ts";
 import type { Shape } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { commandBytes, encodeCommands, scratchBytesOf } from "./commands.ts";
-import { type LoadedCode, widthOf } from "./contract.ts";
+import { type LoadedCode, storedTypeOf, widthOf } from "./contract.ts";
 import type { Executable, LaunchCall } from "./executable.ts";
 import { failureOf } from "./failures.ts";
 import type { Launcher } from "./launcher.ts";
@@ -29,6 +29,7 @@ export interface SharedMemory {
 interface PlacedView {
   readonly address: number;
   readonly dtype: DType;
+  readonly stored: DType;
   readonly shape: Shape;
   readonly strides: readonly number[];
 }
@@ -107,13 +108,13 @@ export class CpuProgram implements Program {
   }
 
   upload(call: number, tensor: Tensor): void {
-    const { address, strides } = (this.binding as SegmentBinding).views[call] as PlacedView;
-    this.memory.heap.write(address, tensor, strides);
+    const { address, stored, strides } = (this.binding as SegmentBinding).views[call] as PlacedView;
+    this.memory.heap.write(address, tensor, stored, strides);
   }
 
   download(call: number): Tensor {
-    const { address, dtype, shape } = (this.binding as SegmentBinding).views[call] as PlacedView;
-    return this.memory.heap.read(address, dtype, shape.slice());
+    const { address, dtype, stored, shape } = (this.binding as SegmentBinding).views[call] as PlacedView;
+    return this.memory.heap.read(address, dtype, shape.slice(), stored);
   }
 
   private runWatched({ arena, sizes }: SegmentBinding, first: number, end: number, watcher: Watcher): void {
@@ -139,11 +140,12 @@ export class CpuProgram implements Program {
       const offset = offsets.get(buffer);
       return offset === undefined ? (earlier ?? constants).addressOf(buffer) : block.address + offset;
     };
-    const placed = ({ buffer, offset, dtype, shape, strides }: View): PlacedView => ({
-      address: addressOf(buffer) + sizes.of(offset) * widthOf(dtype),
-      dtype,
-      shape: shape.map(sizes.of),
-      strides: strides.map(sizes.of),
+    const placed = (view: View): PlacedView => ({
+      address: addressOf(view.buffer) + sizes.of(view.offset) * widthOf(storedTypeOf(view)),
+      dtype: view.dtype,
+      stored: storedTypeOf(view),
+      shape: view.shape.map(sizes.of),
+      strides: view.strides.map(sizes.of),
     });
     const binding = {
       arena,

@@ -21,7 +21,7 @@ export type Emitter<Spec> = (k: KernelBuilder, spec: Spec) => LaunchSize;
 
 /**
  * The cache key of a spec, and its buffers in order of appearance. Two specs have the same key only if they differ in
- * nothing but which buffers they name.
+ * nothing but which buffers, of the same storage types, they name.
  */
 function describe(spec: unknown): { text: string; buffers: PlanBuffer[] } {
   const seen = new Map<object, number>();
@@ -29,7 +29,7 @@ function describe(spec: unknown): { text: string; buffers: PlanBuffer[] } {
   const field = ([key, value]: [string, unknown]): string => {
     if (key !== "buffer") return `${key}:${visit(value)}`;
     if (!buffers.includes(value as PlanBuffer)) buffers.push(value as PlanBuffer);
-    return `@${buffers.indexOf(value as PlanBuffer)}`;
+    return `@${buffers.indexOf(value as PlanBuffer)} ${(value as PlanBuffer).storage}`;
   };
   function visit(value: unknown): string {
     if (typeof value !== "object" || value === null) return Object.is(value, -0) ? "-0" : String(value);
@@ -104,8 +104,8 @@ export class Schedule {
     shape: readonly D.Dim[],
     { order, constant = false }: { order?: readonly number[]; constant?: boolean } = {},
   ): View {
-    const role = constant || this.isAtLoad ? "constant" : "temporary";
-    return newView(dtype, shape, { role, storage: storageOf(dtype), order });
+    const role = constant ? "constant" : "temporary";
+    return newView(dtype, shape, { role: this.isAtLoad ? "constant" : role, storage: storageOf(dtype, role), order });
   }
 
   /** Appends a launch of the kernel that `emit` writes for a spec. The launch is skipped at sizes where `isOn` is 0. */

@@ -1,16 +1,18 @@
 /** The IR as C with vector extensions. Only numbers are taken from a kernel, so no text of a model can reach it. */
 import { range } from "../../../tensor/shape.ts";
+import { FLOAT16_ARITHMETIC } from "../ir/float16.ts";
 import type { Block, Kernel, Routine, Store } from "../ir/kernel.ts";
 import { routinesOf } from "../ir/routine.ts";
 import {
   type IrOperation,
-  type IrValue,
+  IrValue,
   isNarrowCell,
   isVector,
   type MemoryType,
   type NarrowMemoryType,
   type Type,
 } from "../ir/value.ts";
+import { float16Prelude } from "./float16.ts";
 import { INTEGER_PRELUDE } from "./integers.ts";
 import { prelude } from "./prelude.ts";
 
@@ -141,8 +143,15 @@ function expression({ type, term, args }: IrValue): string {
     case "min":
     case "max":
       return extreme(term.op, args[0], args[1]);
+    case "fromFloat16": {
+      const [codes] = args;
+      const isLoaded = codes.term.op === "load" && codes.term.cell === "vu16";
+      return isLoaded ? `load_vf16(${expression(codes.args[0])} + ${codes.term.offset})` : `fromFloat16(${operands()})`;
+    }
+    case "toFloat16":
+    case "lesser":
     case "greater":
-      return `greater(${operands()})`;
+      return `${term.op}(${operands()})`;
     case "neg":
       return `(-${operands()})`;
     default: {
@@ -153,7 +162,10 @@ function expression({ type, term, args }: IrValue): string {
 }
 
 function store({ cell, address, offset, value, count }: Store): string {
-  const operands = `${expression(address)} + ${offset}, ${expression(value)}`;
+  const at = `${expression(address)} + ${offset}`;
+  if (cell === "vu16" && value.term.op === "toFloat16" && !count)
+    return `store_vf16(${at}, ${expression(value.args[0])});`;
+  const operands = `${at}, ${expression(value)}`;
   if (isNarrowCell(cell)) {
     const name = `store_low${cell.replace(/\D+/, "")}`;
     return count ? `${name}_lanes(${operands}, ${expression(count)});` : `${name}(${operands});`;
@@ -178,6 +190,10 @@ function block(statements: Block, routines: readonly Routine[]): string {
   return `{\n${lines.join("\n")}\n}`;
 }
 
+/** A float16 conversion as an expression of `v0`. The C compiler finds the parts that repeat. */
+const plainConversion = (op: keyof typeof FLOAT16_ARITHMETIC, from: Type) =>
+  expression(FLOAT16_ARITHMETIC[op](new IrValue(from, { op: "local", slot: 0 }), (value) => value));
+
 const PARAMETERS = "const int64_t *args, intptr_t task, intptr_t scratch";
 
 function definition(head: string, { locals, body }: Kernel, routines: readonly Routine[]): string {
@@ -193,6 +209,10 @@ export function translateToC(kernels: readonly Kernel[], lanes: number, linkage:
   return [
     prelude(lanes),
     INTEGER_PRELUDE,
+    float16Prelude({
+      fromFloat16: plainConversion("fromFloat16", "vi32"),
+      toFloat16: plainConversion("toFloat16", "vf32"),
+    }),
     ...routines.map((routine, i) => definition(`routine${i}(${indices(routine)})`, routine, routines)),
     ...kernels.map((kernel, i) => definition(`kernel${i}(${PARAMETERS})`, kernel, routines)),
     table,

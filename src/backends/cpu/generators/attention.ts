@@ -25,7 +25,7 @@ import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
-import { copy } from "./pointwise.ts";
+import { copy, widened } from "./pointwise.ts";
 
 /** The last two axes of some views of one shape, and where the matrices of one task start. */
 interface Matrices {
@@ -245,8 +245,10 @@ export function attention(s: Schedule, spec: AttentionSpec): void {
   const isFew = D.isLess(spec.queries.shape[spec.queries.shape.length - 2], s.target.lanes / 2 + 1);
   const turned = ({ formula, inputs }: Epilogue) => ({ formula, inputs: inputs.map((view) => alongQueries(s, view)) });
   if (isFew !== 1) {
-    const inBlocks = { ...spec, scores: turned(spec.scores), weights: turned(spec.weights) };
-    s.launch("attention", emitBlocks, inBlocks, D.sub(1, isFew));
+    const isMany = D.sub(1, isFew);
+    const [keys, values] = [spec.keys, spec.values].map((view) => widened(s, view, isMany));
+    const inBlocks = { ...spec, keys, values, scores: turned(spec.scores), weights: turned(spec.weights) };
+    s.launch("attention", emitBlocks, inBlocks, isMany);
   }
   if (isFew !== 0) s.launch("attention", emitRows, spec, isFew);
 }

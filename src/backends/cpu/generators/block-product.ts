@@ -13,6 +13,7 @@ import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
+import { widened } from "./pointwise.ts";
 import { packPanels } from "./product.ts";
 
 /** Up to this many rows, decoding the weights again for each is quicker than storing them. */
@@ -176,5 +177,5 @@ function emitBlockProduct(k: KernelBuilder, spec: BlockMatmulSpec): LaunchSize {
 export function blockProduct(s: Schedule, spec: BlockMatmulSpec): void {
   const [words, scales] = [spec.words, spec.scales].map((view) => packPanels(s, view, 0));
   const zeros = spec.zeros && packPanels(s, spec.zeros, 0);
-  s.launch("block-product", emitBlockProduct, { ...spec, words, scales, zeros });
+  s.launch("block-product", emitBlockProduct, { ...spec, a: widened(s, spec.a), words, scales, zeros });
 }

@@ -9,11 +9,11 @@ import { unravel } from "../loops/axes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
-import { copy } from "./pointwise.ts";
+import { copy, widened } from "./pointwise.ts";
 
-/** An [N, C, ...spatial] view with contiguous channels, copied only if need be. */
+/** An [N, C, ...spatial] view with contiguous channels, whose floats take four bytes. It is copied only if need be. */
 export function channelsLast(s: Schedule, input: View): View {
-  if (input.shape[1] === 1 || input.strides[1] === 1) return input;
+  if (input.shape[1] === 1 || input.strides[1] === 1) return widened(s, input);
   const result = s.allocate(input.dtype, input.shape, { order: channelsLastOrder(input.shape.length) });
   copy(s, input, result);
   return result;

@@ -2,9 +2,9 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { PointwiseSpec } from "../../../plan/kernel-calls.ts";
-import type { DType } from "../../../tensor/dtype.ts";
+import { type DType, isFloat } from "../../../tensor/dtype.ts";
 import { constant, input, partsOf } from "../../../tensor/formula.ts";
-import { widthOf } from "../contract.ts";
+import { isHalf, storedTypeOf, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
@@ -88,16 +88,22 @@ export function pointwise(s: Schedule, { formula, inputs, output }: PointwiseSpe
 /** For each width in bytes, a type that can be loaded and stored without changing any bits. */
 const CARRIERS: Record<number, DType> = { 1: "uint8", 2: "uint16", 4: "float32", 8: "int64" };
 
-export const asBits = (view: View): View => ({ ...view, dtype: CARRIERS[widthOf(view.dtype)] });
+/** A view as `emitCopyRun` takes it. Floats of two bytes keep their type, as the other side may hold float32. */
+export function asBits(view: View): View {
+  const stored = storedTypeOf(view);
+  return { ...view, dtype: isHalf(stored) ? stored : CARRIERS[widthOf(stored)] };
+}
 
-/** Copies one run between two streams whose type is one of `CARRIERS`. */
-export function emitCopyRun(k: KernelBuilder, [to, from]: readonly Stream[], extent: D.Dim, count: IrValue): void {
+/** Copies one run between the streams of two views that `asBits` has given. */
+export function emitCopyRun(k: KernelBuilder, streams: readonly Stream[], extent: D.Dim, count: IrValue): void {
+  const areCodes = streams.every(({ first }) => isHalf(first.dtype));
+  const [to, from] = areCodes ? streams.map((stream) => ({ ...stream, first: stream.first.as("uint16") })) : streams;
   const { dtype } = to.first;
   if (extent === 1) {
-    to.first.store(k, from.first.load(dtype === "float32" ? "f32" : "i64"));
+    to.first.store(k, from.first.load(isFloat(dtype) ? "f32" : "i64"));
     return;
   }
-  if (dtype === "float32") {
+  if (isFloat(dtype)) {
     forEachVector(k, extent, count, (lanes) => emitFormula(k, input(0, dtype), [to, from], lanes));
     return;
   }
@@ -113,11 +119,12 @@ function copyBlock(k: KernelBuilder, block: RowBlock): void {
   const { corner, rows, rowCount, inner, count } = block;
   const isTransposed = rows.strides[1] === 1 && inner.strides[1] !== 0 && inner.strides[1] !== 1;
   const isThin = [rows, inner].some(({ extent }) => Axes.estimate(extent) < STRIP / 2);
-  if (corner[0].dtype === "float32" && !isThin && inner.strides[0] === 1 && isTransposed) {
+  if (isFloat(corner[0].dtype) && !isThin && inner.strides[0] === 1 && isTransposed) {
     const [to, from] = corner.map(({ address }) => address);
     const toStride = k.size(rows.strides[0]);
     const fromStride = k.size(inner.strides[1]);
-    transposeBlock(k, { to, toStride, from, fromStride, rows: rowCount, columns: count });
+    const stored = { to: corner[0].dtype, from: corner[1].dtype };
+    transposeBlock(k, { to, toStride, from, fromStride, rows: rowCount, columns: count }, stored);
   } else forEachRow(k, block, (...run) => emitCopyRun(k, ...run));
 }
 
@@ -125,9 +132,22 @@ const emitCopy = (k: KernelBuilder, views: readonly View[]): LaunchSize => ({
   tasks: forEachBlock(k, views, (block) => copyBlock(k, block)),
 });
 
-/** Copies elements between views of one shape and width. */
-export function copy(s: Schedule, from: View, to: View): void {
-  s.launch("copy", emitCopy, [asBits(to), asBits(from)]);
+/** Copies elements between views of one shape, which hold floats or have one width. */
+export function copy(s: Schedule, from: View, to: View, isOn?: D.Dim): void {
+  s.launch("copy", emitCopy, [asBits(to), asBits(from)], isOn);
+}
+
+/**
+ * A view whose floats take four bytes, for a kernel that reads each many times. It is copied if they take two, except
+ * at sizes where `isOn` is 0. Broadcast axes stay so.
+ */
+export function widened(s: Schedule, view: View, isOn?: D.Dim): View {
+  if (!isHalf(storedTypeOf(view))) return view;
+  const { shape, strides } = view;
+  const own = { ...view, shape: shape.map((extent, axis) => (strides[axis] === 0 ? D.min(extent, 1) : extent)) };
+  const wide = s.allocate("float32", own.shape, { order: D.axisOrder(own) });
+  copy(s, own, wide, isOn);
+  return { ...wide, shape, strides: wide.strides.map((stride, axis) => (strides[axis] === 0 ? 0 : stride)) };
 }
 
 export function fillWithZeros(s: Schedule, output: View): void {

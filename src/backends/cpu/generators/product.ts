@@ -3,6 +3,7 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { Epilogue, MatmulSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
+import { storedTypeOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { advance, blockOf, coalesce, countOf, estimate, evenPart, locate, splitLast, unravel } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
@@ -12,7 +13,7 @@ import type { LaunchSize, Schedule } from "../schedule.ts";
 import { TILES, type TileName, tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import type { TileShape } from "../tiles/tile.ts";
-import { copy, fillWithZeros } from "./pointwise.ts";
+import { copy, fillWithZeros, widened } from "./pointwise.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
 export interface ProductViews {
@@ -49,7 +50,7 @@ export function packPanels(s: Schedule, b: View, batchRank: number, tile?: TileN
   const lastPanel = (view: View) => D.sliceLayout(view, batchRank, whole, D.min(rest, 1));
   const realColumns = (view: View) => D.sliceLayout(lastPanel(view), last + 1, 0, rest);
   return s.packed(b, `panels after ${batchRank}`, (constant) => {
-    const packed = s.allocate(b.dtype, source.shape, { constant });
+    const packed = s.allocate(storedTypeOf(b), source.shape, { constant });
     copy(s, wholePanels(source), wholePanels(packed));
     if (rest !== 0) {
       fillWithZeros(s, lastPanel(packed));
@@ -167,5 +168,5 @@ export function matmul(
   { a, b, output, epilogue = NO_EPILOGUE }: MatmulSpec,
   tile: TileName = "floats",
 ): void {
-  product(s, "matmul", { a, b, output, epilogue, batchRank: a.shape.length - 2, tile });
+  product(s, "matmul", { a: widened(s, a), b, output, epilogue, batchRank: a.shape.length - 2, tile });
 }

@@ -1,6 +1,7 @@
 /** Reductions, and the functions that are built from them. */
 import * as D from "../../../dims/index.ts";
 import type { NormaliseSpec, ReduceSpec, SoftmaxSpec } from "../../../plan/kernel-calls.ts";
+import { isHalf, storedTypeOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, type IrValue } from "../ir/value.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
@@ -41,18 +42,20 @@ export function reduce(s: Schedule, spec: ReduceSpec): void {
 /** softmax(x) = e^(x - max x) / Σ e^(x - max x) */
 function emitSoftmax(k: KernelBuilder, { input, axis, log, output }: SoftmaxSpec): LaunchSize {
   const x = reader(k, INPUT);
-  const stored = reader(k, OUTPUT);
+  // The powers wait in the output, unless that would round them.
+  const keepsPowers = !log && !isHalf(storedTypeOf(output));
   const tasks = forEachLine(k, [output, input], [axis], (line) => {
     const greatest = line.fold(MAX, x);
     const raised: typeof x = (streams, lanes) => {
       const power = k.let(math.raisedExp(k, k.let(x(streams, lanes).sub(greatest))));
-      if (!log) write(k, streams[OUTPUT], lanes, power);
+      if (keepsPowers) write(k, streams[OUTPUT], lanes, power);
       return power;
     };
     const total = line.fold(SUM, raised, true);
+    const power = keepsPowers ? reader(k, OUTPUT) : raised;
     const correction = k.let(log ? math.log(k, k.let(total.mul(2 ** -math.RAISE))) : math.floats(1).div(total));
     line.sweep((streams, lanes) => {
-      const result = log ? x(streams, lanes).sub(greatest).sub(correction) : stored(streams, lanes).mul(correction);
+      const result = log ? x(streams, lanes).sub(greatest).sub(correction) : power(streams, lanes).mul(correction);
       write(k, streams[OUTPUT], lanes, result);
     });
   });

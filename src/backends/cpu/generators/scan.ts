@@ -3,9 +3,11 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { RankSpec, ScanSpec } from "../../../plan/kernel-calls.ts";
 import { integerRange, isFloat } from "../../../tensor/dtype.ts";
+import { isHalf, storedTypeOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, constant, type IrValue, lift } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
+import { decodeHalves, encodeHalves } from "../loops/halves.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 
@@ -70,6 +72,10 @@ function emitRank(
     const [nan, number] = nanWins ? [a, b] : [b, a];
     return type === "f32" ? byValue.or(nan.ne(nan).and(number.eq(number))) : byValue;
   }
+  const stored = storedTypeOf(values);
+  /** An element is compared with those in the heap, so it must be rounded as they are. */
+  const asStored = (x: IrValue) =>
+    isHalf(stored) ? decodeHalves(stored, encodeHalves(k, stored, x.splat())).lane(0) : x;
   const isWorse = ([a, i]: RankedElement, [b, j]: RankedElement) =>
     beats(b, a).or(apply("xor", beats(a, b), 1).and(fromEnd ? i.lt(j) : j.lt(i)));
 
@@ -104,7 +110,7 @@ function emitRank(
     const worst = k.variable(constant(0, type));
     k.for(0, room.eq(0).select(lift(0), length), 1, (seen) => {
       const at = k.let(fromEnd ? length.sub(seen).sub(1) : seen);
-      const x = k.let(element(at).load(type));
+      const x = k.let(asStored(element(at).load(type)));
       k.if(seen.lt(room).or(beats(x, worst)), () => {
         sink([x, at.convert("i64")], room.sub(seen).sub(1).max(0), room);
         k.set(worst, value(lift(0)).load(type));

@@ -18,6 +18,7 @@ import type { LaunchSize, Schedule } from "../schedule.ts";
 import { tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { channelsLast } from "./channels-last.ts";
+import { widened } from "./pointwise.ts";
 import { packPanels } from "./product.ts";
 import {
   emitIsTrained,
@@ -295,7 +296,8 @@ export function winograd(s: Schedule, spec: WinogradSpec): void {
   const transformed = s.packed(weights, `winograd ${side}`, (constant) => {
     const [panels, , , ...panel] = weights.shape;
     const to = s.allocate("float32", [side + 2, side + 2, panels, ...panel], { constant });
-    s.launch("winograd weights", emitWeights, { from: weights, to, side });
+    const from = constant ? s.atLoad(() => widened(s, weights)) : widened(s, weights);
+    s.launch("winograd weights", emitWeights, { from, to, side });
     return to;
   });
   const isTrained = s.packed(weights, "is trained", (constant) => {

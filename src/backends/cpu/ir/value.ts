@@ -22,7 +22,7 @@ const BITS = [...INTEGERS, "bool", "vbool"] as const;
 /**
  * The types that each operation takes. Integers wrap, `div` truncates, `shr` keeps the sign, and `round` goes to even.
  * `min` and `max` give NaN if either side is NaN. `fma` is a * b + c, rounded once or twice as the target likes.
- * `greater` gives its first operand unless the second is greater, so it passes over a NaN in the second.
+ * `greater` gives its first operand unless the second is greater, so it passes over a NaN in the second. `lesser` is alike.
  * `dot` multiplies the signed 16-bit halves of two lanes, and adds both products.
  * `dot2` multiplies signed bytes by bytes under 128, and adds each two products in a 16-bit half of the lane.
  * WebAssembly has it wherever it has `dot4Small`. `add16` adds the halves of lanes apart from each other.
@@ -39,6 +39,7 @@ const OPERAND_TYPES = {
   min: ["index", "i64", "vf32", "vi32"],
   max: ["index", "i64", "vf32", "vi32"],
   greater: ["vf32"],
+  lesser: ["vf32"],
   and: BITS,
   or: BITS,
   xor: BITS,
@@ -76,7 +77,8 @@ export type IrTerm =
   /** Picks lanes from two vectors. The numbers of the second vector's lanes continue those of the first. */
   | { readonly op: "shuffle"; readonly lanes: readonly number[] }
   /** `convert` keeps the number: floats truncate and saturate, with NaN as 0. `pack` makes a vector of its lanes. */
-  | { readonly op: IrOperation | "select" | "convert" | "bitcast" | "splat" | "pack" };
+  | { readonly op: IrOperation | "select" | "convert" | "bitcast" | "splat" | "pack" }
+  | { readonly op: "fromFloat16" | "toFloat16" };
 
 /** A plain number takes the type of the other operand. */
 export type IrOperand = IrValue | number;
@@ -197,6 +199,13 @@ export function pack(lanes: readonly IrValue[]): IrValue {
 
 export const shuffle = (a: IrValue, b: IrValue, lanes: readonly number[]): IrValue =>
   new IrValue("vf32", { op: "shuffle", lanes }, [lift(a, "vf32"), lift(b, "vf32")]);
+
+/** The floats whose float16 codes are in the low half of each lane. */
+export const fromFloat16 = (codes: IrValue): IrValue =>
+  new IrValue("vf32", { op: "fromFloat16" }, [lift(codes, "vi32")]);
+
+/** The codes of the nearest float16s, with ties to even. */
+export const toFloat16 = (floats: IrValue): IrValue => new IrValue("vi32", { op: "toFloat16" }, [lift(floats, "vf32")]);
 
 export function checkCell(cell: MemoryType, type: Type): void {
   const holdsInteger = isNarrowCell(cell) ? type === "vi32" : type === "i64" || (type === "i32" && cell !== "i64");

@@ -2,10 +2,11 @@
 import * as D from "../../../dims/index.ts";
 import { type DType, isFloat } from "../../../tensor/dtype.ts";
 import { range } from "../../../tensor/shape.ts";
-import { widthOf } from "../contract.ts";
+import { isHalf, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { constant, IrValue, lift, pack, shuffle } from "../ir/value.ts";
 import type { LoopAxis } from "./axes.ts";
+import { decodeHalves, encodeHalves } from "./halves.ts";
 import type { Pointer } from "./pointer.ts";
 
 /** Evenly spaced elements. */
@@ -99,27 +100,30 @@ export function sumsOfEach(k: KernelBuilder, vectors: readonly IrValue[]): IrVal
 
 export function read(k: KernelBuilder, { first, stride }: Stream, { start, count }: Lanes): LaneValues {
   const at = first.plus(start.mul(stride));
-  const gather = (type: "f32" | "i32" | "i64") => {
-    const pinned = at.pin(k);
+  const { dtype } = first;
+  const gather = (type: "f32" | "i32" | "i64", from = at) => {
+    const pinned = from.pin(k);
     const real = (lane: number) => (count && lane > 0 ? count.sub(1).min(lane) : lift(lane));
     return range(k.target.lanes).map((lane) => pinned.plus(real(lane).mul(stride)).load(type));
   };
-  if (!fitsLane(first.dtype)) return gather("i64").map((lane) => k.let(lane));
-  const [scalar, type] = isFloat(first.dtype) ? (["f32", "vf32"] as const) : (["i32", "vi32"] as const);
-  if (stride.known === 2 && !count && widthOf(first.dtype) === 4) {
+  if (!fitsLane(dtype)) return gather("i64").map((lane) => k.let(lane));
+  const [scalar, type] = isFloat(dtype) ? (["f32", "vf32"] as const) : (["i32", "vi32"] as const);
+  if (stride.known === 2 && !count && widthOf(dtype) === 4) {
     const evens = range(k.target.lanes).map((lane) => 2 * lane);
     const picked = shuffle(at.load("vf32"), at.plus(k.target.lanes).load("vf32"), evens);
     return k.let(type === "vf32" ? picked : picked.bitcast(type));
   }
   const vector = k.variable(constant(0, type));
+  const gathered = () =>
+    isHalf(dtype) ? decodeHalves(dtype, pack(gather("i32", at.as("uint16")))) : pack(gather(scalar));
   const spread = () =>
     k.if(
       stride.eq(0),
       () => k.set(vector, at.load(scalar).splat()),
-      () => k.set(vector, pack(gather(scalar))),
+      () => k.set(vector, gathered()),
     );
   k.if(stride.eq(1), () => k.set(vector, at.load(type)), spread);
-  return first.dtype === "bool" ? k.let(vector.ne(0)) : vector;
+  return dtype === "bool" ? k.let(vector.ne(0)) : vector;
 }
 
 export function write(
@@ -128,12 +132,16 @@ export function write(
   { start, count }: Lanes,
   elements: LaneValues,
 ): void {
+  if (isHalf(first.dtype)) {
+    write(k, { first: first.as("uint16"), stride }, { start, count }, encodeHalves(k, first.dtype, asVector(elements)));
+    return;
+  }
   const at = first.plus(start.mul(stride)).pin(k);
   const scatter = () => {
     for (const [lane, value] of asScalars(k, elements).entries()) {
       k.if(lift(lane).lt(count ?? k.target.lanes), () => at.plus(stride.mul(lane)).store(k, value));
     }
   };
-  if (!(elements instanceof IrValue) || (count && widthOf(first.dtype) < 4)) scatter();
+  if (!(elements instanceof IrValue)) scatter();
   else k.if(stride.eq(1), () => at.store(k, asNumbers(elements), count), scatter);
 }

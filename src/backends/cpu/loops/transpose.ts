@@ -1,4 +1,5 @@
 /** Transposing a block of words, a square of vectors at a time. */
+import type { DType } from "../../../tensor/dtype.ts";
 import { range } from "../../../tensor/shape.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
@@ -27,13 +28,15 @@ function transposed(k: KernelBuilder, square: readonly IrValue[]): readonly IrVa
   return vectors;
 }
 
-/** to[row * toStride + column] = from[column * fromStride + row] */
-export const transposeBlock = routine(["to", "toStride", "from", "fromStride", "rows", "columns"], (k, given) => {
+const OPERANDS = ["to", "toStride", "from", "fromStride", "rows", "columns"] as const;
+
+/** to[row * toStride + column] = from[column * fromStride + row], for floats that are stored as the given types. */
+export const transposeBlock = routine(OPERANDS, (k, given, stored: { to: DType; from: DType }) => {
   const { lanes } = k.target;
   const { toStride, fromStride, rows, columns } = given;
-  const to = (row: IrValue, column: IrOperand) => new Pointer("float32", given.to).plus(row.mul(toStride).add(column));
+  const to = (row: IrValue, column: IrOperand) => new Pointer(stored.to, given.to).plus(row.mul(toStride).add(column));
   const from = (row: IrOperand, column: IrValue) =>
-    new Pointer("float32", given.from).plus(column.mul(fromStride).add(row));
+    new Pointer(stored.from, given.from).plus(column.mul(fromStride).add(row));
   const [wholeRows, wholeColumns] = [rows, columns].map((count) => k.let(count.and(-lanes)));
   k.for(0, wholeRows, lanes, (row) =>
     k.for(0, wholeColumns, lanes, (column) => {

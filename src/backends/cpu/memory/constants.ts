@@ -81,7 +81,7 @@ export class ConstantStore {
     const { address, bytes } = this.allocate(buffer);
     if (source === undefined) this.device.write(address, new Uint8Array(bytes));
     else if (!(source instanceof Weight)) this.compute(source, code);
-    else if (!liesAsInMemory(source)) this.heap.write(address, source.tensor());
+    else if (!liesAsInMemory(source)) this.heap.write(address, source.tensor(), buffer.storage);
     else {
       let next = address;
       for (const part of source.chunks(CHUNK, chunk)) {

@@ -1,7 +1,8 @@
+import { tensorFromBytes, tensorToBytes } from "../../../tensor/bytes.ts";
 import { allocate, type DType, isNarrow, type Storage } from "../../../tensor/dtype.ts";
 import { forEachIndex, offsetOf, type Shape, sizeOf, stridesOf } from "../../../tensor/shape.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
-import { ALIGNMENT, type Device } from "../contract.ts";
+import { ALIGNMENT, type Device, isHalf, widthOf } from "../contract.ts";
 import { FreeList } from "./free-list.ts";
 
 export interface MemoryBlock {
@@ -53,11 +54,12 @@ export class Heap {
     return grown;
   }
 
-  /** Writes a tensor with these strides, one unbroken run of elements at a time. */
-  write(address: number, { data, shape }: Tensor, strides: Shape = stridesOf(shape)): void {
-    const bytes = bytesOf(data);
+  /** Writes a tensor as the type `stored` and with these strides, one unbroken run of elements at a time. */
+  write(address: number, tensor: Tensor, stored: DType, strides: Shape = stridesOf(tensor.shape)): void {
+    const { shape } = tensor;
+    const bytes = isHalf(stored) ? tensorToBytes(tensor) : bytesOf(tensor.data);
     if (bytes.length === 0) return;
-    const width = bytes.length / data.length;
+    const width = widthOf(stored);
     let axis = shape.length;
     let run = 1;
     while (axis > 0 && (shape[axis - 1] === 1 || strides[axis - 1] === run)) run *= shape[--axis];
@@ -72,8 +74,14 @@ export class Heap {
     });
   }
 
-  /** A copy of the row-major tensor at an address. Narrow floats are computed as float32, and rounded here. */
-  read(address: number, dtype: DType, shape: Shape): Tensor {
+  /** A copy of the row-major tensor at an address. Small floats that are stored as float32 are rounded here. */
+  read(address: number, dtype: DType, shape: Shape, stored = dtype): Tensor {
+    if (isHalf(stored)) {
+      const bytes = bytesOf(allocate("uint16", sizeOf(shape)));
+      this.device.read(address, bytes);
+      const tensor = tensorFromBytes(stored, shape, bytes);
+      return dtype === stored ? tensor : tensor.cast(dtype);
+    }
     const storage = allocate(dtype, sizeOf(shape));
     this.device.read(address, bytesOf(storage));
     return isNarrow(dtype) ? Tensor.from(storage, shape, dtype) : new Tensor(dtype, shape, storage);

@@ -1,9 +1,8 @@
 /** Large weights that are mapped from their files, so that only the pages that kernels read take memory. */
 import { UnsupportedError } from "../../../errors.ts";
 import type { FileRanges } from "../../../host/host.ts";
-import { isNarrow } from "../../../tensor/dtype.ts";
 import type { FilePosition, Weight } from "../../../tensor/weight.ts";
-import { type Device, PAGE } from "../contract.ts";
+import { type Device, PAGE, storageOf } from "../contract.ts";
 import type { Heap } from "./heap.ts";
 
 /**
@@ -13,7 +12,7 @@ const WORTH_MAPPING = 2 ** 22;
 
 /** Whether a weight's bytes in its file are the bytes that kernels read. */
 export const liesAsInMemory = ({ isStored, dtype }: Weight): boolean =>
-  isStored && !isNarrow(dtype) && dtype !== "bool";
+  isStored && storageOf(dtype, "constant") === dtype && dtype !== "bool";
 
 /** A range of a file that is mapped at an address. */
 interface FileMapping {

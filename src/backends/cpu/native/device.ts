@@ -14,7 +14,7 @@ export interface NativeTarget {
   readonly flags: readonly string[];
 }
 
-const AVX2 = ["-mavx2", "-mfma"];
+const AVX2 = ["-mavx2", "-mfma", "-mf16c"];
 const AVX512 = [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"];
 
 /** The x86-64 instruction sets, indexed by `Addon.level`. */

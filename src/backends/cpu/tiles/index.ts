@@ -15,7 +15,13 @@ const FLOATS: Tile = {
   multiplyAdd: (a, b, sum) => a.fma(b, sum),
 };
 
-export const TILES = { floats: FLOATS, bytePairs: BYTE_PAIRS, byteQuads: BYTE_QUADS };
+export const TILES = {
+  floats: FLOATS,
+  float16: { ...FLOATS, elementOfB: "float16" } satisfies Tile,
+  bfloat16: { ...FLOATS, elementOfB: "bfloat16" } satisfies Tile,
+  bytePairs: BYTE_PAIRS,
+  byteQuads: BYTE_QUADS,
+};
 
 export type TileName = keyof typeof TILES;
 

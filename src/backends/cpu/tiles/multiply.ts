@@ -1,7 +1,7 @@
 /** The loops that run a tile along the rows of A and the panels of B. All products share this code. */
 import * as D from "../../../dims/index.ts";
 import { range } from "../../../tensor/shape.ts";
-import { CACHE_LINE, widthOf } from "../contract.ts";
+import { CACHE_LINE, isHalf, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { constant, type IrOperand, type IrValue, lift } from "../ir/value.ts";
@@ -152,7 +152,7 @@ export function tabulateDepth(
 
 /** Strides count elements. */
 export interface RowProduct {
-  /** The default is the tile of floats. */
+  /** The default is the tile for the floats that B holds. */
   readonly tile?: TileName;
   /** From 1 to the tile's rows. */
   readonly rows: IrOperand;
@@ -170,9 +170,14 @@ export interface RowProduct {
 
 /** sums[row][column] = Σ A[row][d] * B[d][column]. It takes the first `ROW_TABLE_BYTES` of the scratch memory. */
 export function multiplyRows(k: KernelBuilder, product: RowProduct): void {
-  const { tile = "floats", rows, rowOfA, depth, b, count, sums, sumsStride, next } = product;
+  const { rows, rowOfA, depth, b, count, sums, sumsStride, next } = product;
+  const tile = isHalf(b.dtype) ? b.dtype : (product.tile ?? "floats");
   const { columns } = tileShape(k.target, tile);
-  k.for(0, rows, 1, (i) => new IndexTable(k.scratch).set(k, i, rowOfA(i).address));
+  k.for(0, rows, 1, (i) => {
+    const row = rowOfA(i);
+    if (isHalf(row.dtype)) throw new TypeError("the rows of A must be widened first");
+    new IndexTable(k.scratch).set(k, i, row.address);
+  });
   const pace = next ? k.let(next.parts.add(widthOf(b.dtype) * columns - 1).div(next.parts)) : lift(0);
   const steps = lift(count)
     .add(columns - 1)

@@ -1,7 +1,8 @@
 /** The IR as WebAssembly functions. */
 import { WORD_BYTES } from "../contract.ts";
+import { FLOAT16_ARITHMETIC } from "../ir/float16.ts";
 import type { Block, Kernel, Routine, Store } from "../ir/kernel.ts";
-import { type IrValue, isNarrowCell, isVector, type Type } from "../ir/value.ts";
+import { IrValue, isNarrowCell, isVector, type Type } from "../ir/value.ts";
 import { Code, type ValueType } from "./encoding.ts";
 
 export const LANES = 4;
@@ -121,6 +122,8 @@ export function translate(
     return local;
   }
 
+  const held = (value: IrValue) => new IrValue(value.type, { op: "local", slot: hold(value) - code.parameters });
+
   function push(...values: IrValue[]): Code {
     for (const value of values) expression(value);
     return code;
@@ -181,6 +184,11 @@ export function translate(
       case "min":
       case "max":
         return extreme(term.op, args[0], args[1]);
+      case "lesser":
+        return push(...args).op("f32x4.pmin");
+      case "fromFloat16":
+      case "toFloat16":
+        return push(FLOAT16_ARITHMETIC[term.op](args[0], held));
       default:
         return push(...args).op(`${operand}.${term.op}`);
     }
