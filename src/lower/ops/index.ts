@@ -6,6 +6,8 @@ import type { Lowering } from "../lowering.ts";
 import { inStages } from "./elementwise.ts";
 import { INDEXING } from "./indexing.ts";
 import { asView, MOVES } from "./layout.ts";
+import { FEATURES } from "./ml/features.ts";
+import { PREDICTORS } from "./ml/predictors.ts";
 import { PRODUCTS } from "./product/matmul.ts";
 import { QUANTISED } from "./product/quantised.ts";
 import { RECURRENT } from "./recurrent.ts";
@@ -23,7 +25,17 @@ const PRODUCERS = { ...PRODUCTS, ...CONVOLUTIONS, ...QUANTISED, ...TRANSPOSED, .
 /** The calls of these fail on an index or a length that is out of range. */
 const CHECKING = { ...INDEXING, ...RECURRENT };
 
-const OTHERS = { ...MOVES, ...PATTERNS, ...RESIZES, ...GRIDS, ...SCANS, ...REDUCTIONS, ...POOLS };
+const OTHERS = {
+  ...MOVES,
+  ...PATTERNS,
+  ...RESIZES,
+  ...GRIDS,
+  ...SCANS,
+  ...REDUCTIONS,
+  ...POOLS,
+  ...FEATURES,
+  ...PREDICTORS,
+};
 
 const LOWERINGS = new Map(Object.entries({ ...PRODUCERS, ...CHECKING, ...OTHERS }));
 

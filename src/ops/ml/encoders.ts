@@ -65,7 +65,7 @@ function labelMappings(op: OpContext): LabelMapping[] {
   return [mappingOf(op, keys, values)];
 }
 
-const categoriesOf = oncePerOp((op) => {
+export const categoriesOf = oncePerOp((op) => {
   const keys = requiredList(op, "cats_int64s", "cats_strings");
   return { keys, positions: positionsOf(keys) };
 });

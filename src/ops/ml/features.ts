@@ -17,7 +17,8 @@ function perFeature(op: OpContext, ...lists: { readonly length: number }[]): rea
   return shape;
 }
 
-const scalingOf = oncePerOp((op) =>
+/** The offsets and the scales. Each list has one value, or one for each feature. */
+export const scalingOf = oncePerOp((op) =>
   ["offset", "scale"].map((name, neutral) => {
     const list = optionalList(op, name);
     return list?.size ? list.numbers() : [neutral];
@@ -40,7 +41,13 @@ const scaler: Definition = {
   flops: (op) => D.product([2, ...op.shape(0)]),
 };
 
-const imputedOf = oncePerOp((op) => requiredList(op, "imputed_value_floats", "imputed_value_int64s"));
+export const imputedOf = oncePerOp((op) => requiredList(op, "imputed_value_floats", "imputed_value_int64s"));
+
+/** The value that an Imputer takes to be missing. */
+export const replacedOf = (op: OpContext): number | bigint =>
+  isFloat(imputedOf(op).dtype)
+    ? op.float("replaced_value_float")
+    : BigInt(op.attribute("replaced_value_int64", "int") ?? 0);
 
 const imputer: Definition = {
   type: "Imputer",
@@ -52,9 +59,7 @@ const imputer: Definition = {
   },
   evaluate(op) {
     const { dtype, data: imputed } = imputedOf(op);
-    const replaced = isFloat(dtype)
-      ? op.float("replaced_value_float")
-      : BigInt(op.attribute("replaced_value_int64", "int") ?? 0);
+    const replaced = replacedOf(op);
     const x = op.tensor(0).cast(isFloat(dtype) ? op.dtype(0) : dtype).data;
     const isMissing = (value: Scalar) => value === replaced || Object.is(value, replaced);
     return [
@@ -70,7 +75,7 @@ const NORMS = {
   L2: (row: Float64Array) => Math.sqrt(row.reduce((sum, x) => sum + x * x, 0)),
 };
 
-const normOf = (op: OpContext) => NORMS[op.choice("norm", ["MAX", "L1", "L2"])];
+export const normOf = (op: OpContext): keyof typeof NORMS => op.choice("norm", ["MAX", "L1", "L2"]);
 
 const normalizer: Definition = {
   type: "Normalizer",
@@ -81,7 +86,7 @@ const normalizer: Definition = {
     return [op.shape(0)];
   },
   evaluate(op) {
-    const norm = normOf(op);
+    const norm = NORMS[normOf(op)];
     const rows = mapRows(op.tensor(0).cast("float64"), [op.rank(0) - 1], (row) => {
       const divisor = norm(row);
       if (divisor !== 0) for (let i = 0; i < row.length; i++) row[i] /= divisor;
@@ -118,7 +123,7 @@ const extractor: Definition = {
   },
 };
 
-function widthsOf(op: OpContext): number[] {
+export function widthsOf(op: OpContext): number[] {
   const widths = [...numbersOf(op, "inputdimensions", op.inputCount)];
   return widths.every((width) => width >= 0) ? widths : op.fail("inputdimensions holds a negative size");
 }

@@ -1,11 +1,12 @@
 /** Decision trees in flat arrays: the one form into which every tree ensemble is read. */
 import type { OpContext } from "../context.ts";
 
-const LESS = 1;
-const EQUAL = 2;
-const GREATER = 4;
-const MISSING = 8;
-const MEMBER = 16;
+/** The outcomes of comparing a feature with a branch's threshold, or with its set of members. */
+export const LESS = 1;
+export const EQUAL = 2;
+export const GREATER = 4;
+export const MISSING = 8;
+export const MEMBER = 16;
 
 /** When each mode takes the true branch, in the order of TreeEnsemble's codes. NaN is unequal to everything. */
 export const MODES: ReadonlyMap<string, number> = new Map([
@@ -74,20 +75,20 @@ export class Forest {
   /** After `score`: 1 for each target that some leaf scored. */
   readonly scored: Uint8Array;
   readonly roots: Int32Array;
-  /** Four for each branch: its feature, its outcomes, and its two links. */
-  private readonly branches: Int32Array;
-  private readonly thresholds: Float64Array;
-  private readonly members: readonly TreeBranch["members"][];
+  /** Four for each branch: its feature, the outcomes that take the true link, and its two links. */
+  readonly branches: Int32Array;
+  readonly thresholds: Float64Array;
+  readonly members: readonly TreeBranch["members"][];
   /** Leaf `i` has the targets and weights from `starts[i]` up to `starts[i + 1]`. */
-  private readonly starts: Int32Array;
-  private readonly targets: Int32Array;
-  private readonly weights: Float64Array;
+  readonly starts: Int32Array;
+  readonly targets: Int32Array;
+  readonly weights: Float64Array;
 
   constructor(
     op: OpContext,
     trees: Trees,
     width: number,
-    private readonly aggregate: Aggregate,
+    readonly aggregate: Aggregate,
   ) {
     check(op, trees, width);
     const { roots, branches, leaves } = trees;

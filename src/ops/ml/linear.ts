@@ -1,8 +1,8 @@
 /** Linear models: scores = coefficients · sample + intercepts. */
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
-import { numbersOf } from "../tables.ts";
-import { labelsOf, type Predictor, predictor, spreadBinary, topOf, transformOf, transformRow } from "./scores.ts";
+import { numbersOf, oncePerOp } from "../tables.ts";
+import { labelsOf, type Predictor, predictor, type Readout, readOut, transformOf } from "./scores.ts";
 
 /** The rows of a matrix that an attribute holds flat. */
 export function matrixOf(op: OpContext, name: string, rows: number): Float64Array[] {
@@ -19,47 +19,48 @@ export function dot(a: Float64Array, b: Float64Array, start = 0, end = a.length)
   return sum;
 }
 
-function affine(op: OpContext, rows: number) {
-  const coefficients = matrixOf(op, "coefficients", rows);
-  const intercepts = numbersOf(op, "intercepts", rows, 0);
-  const features = coefficients[0].length;
-  const score = (sample: Float64Array, scores: Float64Array) => {
-    for (let i = 0; i < rows; i++) scores[i] = dot(coefficients[i], sample) + intercepts[i];
-  };
-  return { features, width: rows, flops: 2 * rows * features, score };
+export interface LinearModel extends Readout {
+  /** A row for each raw score. */
+  readonly coefficients: readonly Float64Array[];
+  readonly intercepts: Float64Array;
 }
 
-function regressor(op: OpContext): Predictor {
-  const [model, transform] = [affine(op, op.int("targets")), transformOf(op)];
-  return {
-    ...model,
-    predict(sample, scores): undefined {
-      model.score(sample, scores);
-      transformRow(scores, transform);
-    },
-  };
-}
+const affine = (op: OpContext, rows: number) => ({
+  coefficients: matrixOf(op, "coefficients", rows),
+  intercepts: numbersOf(op, "intercepts", rows, 0),
+  transform: transformOf(op),
+});
 
 /** `multi_class` tells how the model was trained, and has no bearing on the scores. */
-function classifier(op: OpContext): Predictor {
-  const [labels, transform] = [labelsOf(op), transformOf(op)];
+function classifier(op: OpContext): LinearModel {
+  const labels = labelsOf(op);
   const isBinary = labels.size === 2 && op.floats("intercepts", []).length === 1;
-  const model = affine(op, isBinary ? 1 : labels.size);
+  if (!isBinary) return { ...affine(op, labels.size), labels };
+  return { ...affine(op, 1), labels, decision: { column: 0, threshold: 0 }, spread: "probability" };
+}
+
+export const linearModelOf = oncePerOp(
+  (op): LinearModel => (op.applied.op.type === "LinearClassifier" ? classifier(op) : affine(op, op.int("targets"))),
+);
+
+function predictorOf(op: OpContext): Predictor {
+  const model = linearModelOf(op);
+  const { coefficients, intercepts, labels } = model;
+  const rows = coefficients.length;
+  const features = coefficients[0].length;
   return {
-    ...model,
+    features,
+    width: labels?.size ?? rows,
+    flops: 2 * rows * features,
     labels,
-    width: labels.size,
     predict(sample, scores) {
-      model.score(sample, scores);
-      const top = isBinary ? Number(scores[0] > 0) : topOf(scores);
-      if (isBinary) spreadBinary(scores, transform, true);
-      else transformRow(scores, transform);
-      return top;
+      for (let i = 0; i < rows; i++) scores[i] = dot(coefficients[i], sample) + intercepts[i];
+      return readOut(scores, model);
     },
   };
 }
 
 export const linearModels: Definition[] = [
-  predictor("LinearRegressor", regressor),
-  predictor("LinearClassifier", classifier),
+  predictor("LinearRegressor", predictorOf),
+  predictor("LinearClassifier", predictorOf),
 ];

@@ -17,12 +17,17 @@ export const transformOf = (op: OpContext): ScoreTransform => op.choice("post_tr
 
 export const logistic = (x: number): number => 1 / (1 + Math.exp(-x));
 
+/** The constant of Winitzki's approximation. */
+export const WINITZKI = 0.147;
+
+/** SOFTMAX_ZERO leaves out the scores that are this close to 0. */
+export const NEARLY_ZERO = 1e-7;
+
 /** √2 · erf⁻¹(2p - 1), by Winitzki's approximation, which both onnxruntime and ONNX's reference use. */
 function probit(p: number): number {
-  const a = 0.147;
   const log = Math.log(4 * p * (1 - p));
-  const b = 2 / (Math.PI * a) + log / 2;
-  return Math.sign(p - 0.5) * Math.sqrt(2 * (Math.sqrt(b * b - log / a) - b));
+  const b = 2 / (Math.PI * WINITZKI) + log / 2;
+  return Math.sign(p - 0.5) * Math.sqrt(2 * (Math.sqrt(b * b - log / WINITZKI) - b));
 }
 
 function mapInPlace(row: Float64Array, change: (x: number) => number): void {
@@ -34,7 +39,7 @@ export function transformRow(row: Float64Array, transform: ScoreTransform): void
   if (transform === "PROBIT") mapInPlace(row, probit);
   if (row.length === 1) return;
   if (transform === "LOGISTIC") mapInPlace(row, logistic);
-  if (transform === "SOFTMAX_ZERO") mapInPlace(row, (x) => (Math.abs(x) <= 1e-7 ? Number.NEGATIVE_INFINITY : x));
+  if (transform === "SOFTMAX_ZERO") mapInPlace(row, (x) => (Math.abs(x) <= NEARLY_ZERO ? Number.NEGATIVE_INFINITY : x));
   if (transform === "SOFTMAX" || transform === "SOFTMAX_ZERO") softmax(row);
 }
 
@@ -54,6 +59,28 @@ export function topOf(row: Float64Array, candidates?: Uint8Array): number {
   return top;
 }
 
+/** How a model's raw scores become its outputs. */
+export interface Readout {
+  readonly transform: ScoreTransform;
+  /** A classifier has them. */
+  readonly labels?: Tensor;
+  /** A binary classifier may decide by one score: it gives the second label if that score is above the threshold. */
+  readonly decision?: { readonly column: number; readonly threshold: number };
+  /** Set if the first score is spread over both classes. It says what kind of score that is. */
+  readonly spread?: "probability" | "margin";
+}
+
+/** Transforms raw scores in place. For a classifier, it returns the position of the label. */
+export function readOut(row: Float64Array, readout: Readout, candidates?: Uint8Array): number | undefined {
+  const { transform, labels, decision, spread } = readout;
+  const top = decision
+    ? Number(Math.fround(row[decision.column]) > decision.threshold)
+    : labels && topOf(row, candidates);
+  if (spread) spreadBinary(row, transform, spread === "probability");
+  else transformRow(row, transform);
+  return top;
+}
+
 /** The numbers of samples and features. A vector is one sample. */
 export function samplesOf(op: OpContext, slot = 0): [samples: D.Dim, features: D.Dim] {
   const shape = op.shape(slot);
@@ -61,9 +88,12 @@ export function samplesOf(op: OpContext, slot = 0): [samples: D.Dim, features: D
   return shape.length === 1 ? [1, shape[0]] : [shape[0], shape[1]];
 }
 
+/** The attribute that holds an op's labels if they are integers. */
+export const integerLabelsName = (op: OpContext): string =>
+  op.applied.signature.attributes.has("classlabels_ints") ? "classlabels_ints" : "classlabels_int64s";
+
 export function labelsOf(op: OpContext): Tensor {
-  const integers = op.applied.signature.attributes.has("classlabels_ints") ? "classlabels_ints" : "classlabels_int64s";
-  const labels = requiredList(op, integers, "classlabels_strings");
+  const labels = requiredList(op, integerLabelsName(op), "classlabels_strings");
   return labels.size > 0 ? labels : op.fail("it has no class labels");
 }
 

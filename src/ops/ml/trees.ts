@@ -2,18 +2,17 @@
 import { quote } from "../../errors.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
-import { numbersOf, optionalList, requiredList } from "../tables.ts";
+import { numbersOf, oncePerOp, optionalList, requiredList } from "../tables.ts";
 import { AGGREGATES, type Aggregate, Forest, type Leaf, MODES, type TreeBranch, type Trees } from "./forest.ts";
 import {
   labelsOf,
   type Predictor,
   predictor,
+  type Readout,
+  readOut,
   type ScoreTransform,
-  spreadBinary,
   TRANSFORMS,
-  topOf,
   transformOf,
-  transformRow,
 } from "./scores.ts";
 
 /** The older spelling: branches and leaves in one list, known by their tree's id and their own. */
@@ -105,33 +104,25 @@ function treesByPosition(op: OpContext): Trees {
   return { roots: op.ints("tree_roots").map(position), branches, leaves };
 }
 
-const extentOf = ({ features, roots, scored }: Forest) => ({
-  features,
-  ignoresRest: true,
-  width: scored.length,
-  flops: roots.length,
-});
+/** The raw scores are the aggregate of the trees' leaves, plus `base`. */
+export interface Ensemble extends Readout {
+  readonly forest: Forest;
+  readonly base: Float64Array;
+  /** Whether a class needs a score from some leaf in order to be the label. */
+  readonly needsLeaf?: boolean;
+}
 
-function regressor(op: OpContext, trees: Trees, aggregate: Aggregate, transform: ScoreTransform): Predictor {
+function regressor(op: OpContext, trees: Trees, aggregate: Aggregate, transform: ScoreTransform): Ensemble {
   const width = op.int("n_targets");
   if (width < 1) op.fail(`n_targets must be 1 or more, not ${width}`);
-  const forest = new Forest(op, trees, width, aggregate);
-  const base = numbersOf(op, "base_values", width, 0);
-  return {
-    ...extentOf(forest),
-    predict(sample, scores): undefined {
-      forest.score(sample, scores);
-      for (let i = 0; i < width; i++) scores[i] += base[i];
-      transformRow(scores, transform);
-    },
-  };
+  return { forest: new Forest(op, trees, width, aggregate), base: numbersOf(op, "base_values", width, 0), transform };
 }
 
 /**
  * Where the leaves score just one of two classes, that score speaks for the second label, whichever id it has. It is a
  * probability if no weight is negative and no transform follows, and else a margin.
  */
-function classifier(op: OpContext): Predictor {
+function classifier(op: OpContext): Ensemble {
   const labels = labelsOf(op);
   const transform = transformOf(op);
   const trees = treesById(op, "class");
@@ -141,29 +132,23 @@ function classifier(op: OpContext): Predictor {
   const isBinary = labels.size === 2 && entries.every(({ target }) => target === column);
   const isProbability = transform === "NONE" && entries.every(({ weight }) => weight >= 0);
   const given = optionalList(op, "base_values", "base_values_as_tensor")?.size ?? 0;
-  const base = numbersOf(op, "base_values", labels.size === 2 && given < 2 ? given : labels.size, 0);
+  const base = new Float64Array(labels.size);
+  base.set(numbersOf(op, "base_values", labels.size === 2 && given < 2 ? given : labels.size, 0));
+  const ensemble = { forest, base, transform, labels };
+  if (!isBinary) return { ...ensemble, needsLeaf: given === 0 };
+  const kind = isProbability ? "probability" : "margin";
   return {
-    ...extentOf(forest),
-    labels,
-    predict(sample, scores) {
-      forest.score(sample, scores);
-      for (let i = 0; i < base.length; i++) scores[i] += base[i];
-      const top = isBinary
-        ? Number(Math.fround(scores[column]) > (isProbability ? 0.5 : 0))
-        : topOf(scores, given > 0 ? undefined : forest.scored);
-      if (isBinary && column === 0 && given < 2) spreadBinary(scores, transform, isProbability);
-      else transformRow(scores, transform);
-      return top;
-    },
+    ...ensemble,
+    decision: { column, threshold: isProbability ? 0.5 : 0 },
+    spread: column === 0 && given < 2 ? kind : undefined,
   };
 }
 
-export const treeEnsembles: Definition[] = [
-  predictor("TreeEnsembleClassifier", classifier),
-  predictor("TreeEnsembleRegressor", (op) =>
+const PARSERS: Record<string, (op: OpContext) => Ensemble> = {
+  TreeEnsembleClassifier: classifier,
+  TreeEnsembleRegressor: (op) =>
     regressor(op, treesById(op, "target"), op.choice("aggregate_function", AGGREGATES), transformOf(op)),
-  ),
-  predictor("TreeEnsemble", (op) => {
+  TreeEnsemble(op) {
     const coded = <T>(name: string, options: readonly T[]) => decoded(op, name, op.int(name), options);
     return regressor(
       op,
@@ -171,5 +156,26 @@ export const treeEnsembles: Definition[] = [
       coded("aggregate_function", AGGREGATES),
       coded("post_transform", TRANSFORMS),
     );
-  }),
-];
+  },
+};
+
+export const ensembleOf = oncePerOp((op) => PARSERS[op.applied.op.type](op));
+
+function predictorOf(op: OpContext): Predictor {
+  const ensemble = ensembleOf(op);
+  const { forest, base, labels, needsLeaf } = ensemble;
+  return {
+    features: forest.features,
+    ignoresRest: true,
+    width: base.length,
+    flops: forest.roots.length,
+    labels,
+    predict(sample, scores) {
+      forest.score(sample, scores);
+      for (let i = 0; i < base.length; i++) scores[i] += base[i];
+      return readOut(scores, ensemble, needsLeaf ? forest.scored : undefined);
+    },
+  };
+}
+
+export const treeEnsembles: Definition[] = Object.keys(PARSERS).map((type) => predictor(type, predictorOf));
