@@ -24,6 +24,8 @@ export interface Capabilities {
   wantsMargins(conv: ConvShape): boolean;
   /** The contiguous elements that a kernel handles at once. */
   readonly lanes: number;
+  /** Keeps products from rounding their inputs to 8 bits, even where a model allows that. */
+  readonly keepsPrecision?: boolean;
 }
 
 /** A call of a program, as a watcher sees it. */

@@ -93,13 +93,21 @@ export function partsOf(formula: Formula, operandsOf = argumentsOf): Formula[] {
   return [...parts];
 }
 
-/** The same formula, with what `replace` gives in place of each input. */
-export function withInputs(formula: Formula, replace: (index: number, dtype: DType) => Formula): Formula {
-  const rewritten = new Map<Formula, Formula>();
-  for (const part of partsOf(formula)) {
+/** The same formula, with what `replace` gives in place of a part. It is not asked about the operands of such a part. */
+export function withParts(formula: Formula, replace: (part: Formula) => Formula | undefined): Formula {
+  const rewritten = new Map<Formula, Formula | undefined>();
+  function keptOperands(part: Formula): readonly Formula[] {
+    if (!rewritten.has(part)) rewritten.set(part, replace(part));
+    return rewritten.get(part) ? [] : argumentsOf(part);
+  }
+  for (const part of partsOf(formula, keptOperands)) {
+    if (rewritten.get(part)) continue;
     const args = argumentsOf(part).map((arg) => rewritten.get(arg));
-    const changed = args.length > 0 ? ({ ...part, args } as unknown as Formula) : part;
-    rewritten.set(part, part.op === "input" ? replace(part.index, part.dtype) : changed);
+    rewritten.set(part, args.length > 0 ? ({ ...part, args } as unknown as Formula) : part);
   }
   return rewritten.get(formula) as Formula;
 }
+
+/** The same formula, with what `replace` gives in place of each input. */
+export const withInputs = (formula: Formula, replace: (index: number, dtype: DType) => Formula): Formula =>
+  withParts(formula, (part) => (part.op === "input" ? replace(part.index, part.dtype) : undefined));
