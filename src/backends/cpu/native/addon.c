@@ -34,6 +34,25 @@ int napi_set_named_property(Env, Value, const char *, Value);
 #define RELAX()
 #endif
 
+/* A thread's floating-point mode, and the bits in it that make subnormal operands and results count as 0. */
+#if defined(__x86_64__)
+enum { FLUSH_SUBNORMALS = 1 << 15 | 1 << 6 };
+static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr(); }
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
+#elif defined(__aarch64__)
+enum { FLUSH_SUBNORMALS = 1 << 24 };
+static uint64_t float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#else
+enum { FLUSH_SUBNORMALS = 0 };
+static uint64_t float_mode(void) { return 0; }
+static void set_float_mode(uint64_t mode) {}
+#endif
+
 enum { HUGE_PAGE = 1 << 21, SPIN_NANOSECONDS = 500000 };
 
 typedef int (*Kernel)(const int64_t *args, intptr_t task, intptr_t scratch);
@@ -52,7 +71,7 @@ typedef struct {
   void *mapping;
   size_t capacity, usable;
   Library *libraries;
-  int threads, started;
+  int threads, started, flushes_subnormals;
   pthread_t workers[MAX_THREADS];
 } Device;
 _Static_assert(sizeof(Device) <= STATE_BYTES, "the state must fit its room");
@@ -80,6 +99,7 @@ static int64_t now(void) {
 static void *serve(void *device) {
   Device *d = device;
   int thread = ++d->numbered;
+  if (d->flushes_subnormals) set_float_mode(float_mode() | FLUSH_SUBNORMALS);
   while (!d->stopped) {
     while (d->remaining > 0 && take_ticket(d, thread)) d->done++;
     int64_t deadline = now() + SPIN_NANOSECONDS;
@@ -157,7 +177,9 @@ static Value call_open(Env env, Call call) {
     d->mapping = mapping;
     d->capacity = capacity;
     d->usable = HUGE_PAGE;
-    d->threads = arguments(env, call, 1).numbers[0];
+    Arguments given = arguments(env, call, 2);
+    d->threads = given.numbers[0];
+    d->flushes_subnormals = given.numbers[1];
     pthread_mutex_init(&d->lock, 0);
     pthread_cond_init(&d->woken, 0);
     return number(env, (intptr_t)d);
@@ -218,12 +240,16 @@ static Value call_run(Env env, Call call) {
   d->scratch = given.numbers[4];
   d->stride = given.numbers[5];
   d->failed = 0;
+  /* JavaScript goes on to use this thread, so its mode is put back. */
+  uint64_t callers_mode = float_mode();
+  if (d->flushes_subnormals) set_float_mode(callers_mode | FLUSH_SUBNORMALS);
   int64_t done = 0;
   for (; done < given.numbers[3]; done++, command += HEADER + command[ARGUMENT_COUNT]) {
     if (command[TASKS] > command[CHUNK]) share(d, command, (command[TASKS] + command[CHUNK] - 1) / command[CHUNK]);
     else run_chunk(d, command, 0, d->scratch);
     if (d->failed) break;
   }
+  if (d->flushes_subnormals) set_float_mode(callers_mode);
   return number(env, done);
 }
 

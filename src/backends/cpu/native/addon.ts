@@ -11,7 +11,7 @@ export interface Addon {
    * Returns the address of the device's memory. The device's state lies at its start, so the address is also its
    * handle.
    */
-  open(threads: number): number;
+  open(threads: number, flushesSubnormals?: 0 | 1): number;
   reserve(device: number, end: number): number;
   write(address: number, bytes: Uint8Array): void;
   read(address: number, into: Uint8Array): void;
