@@ -1,4 +1,4 @@
-/** The body of an If, a Loop or a Scan is lowered as a graph of its own. */
+/** The body of an If, a Loop or a Scan as a graph that captures nothing. */
 import * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model, Port } from "../graph/model.ts";
@@ -8,11 +8,14 @@ import { captureSlot, initializerOp, inputOp } from "../graph/op.ts";
 const lone = (dim: D.Dim) =>
   typeof dim === "number" ? dim : D.symbol(D.format(dim).replaceAll("`?", "size").replaceAll("`", ""));
 
-/**
- * A copy of an analysed body, in which what it captures is a constant, or an input after its own. `captures` has the
- * capture slots of those inputs. The copy has no outer symbols, so each dim of an input gets its own.
- */
-export function detachedBody(body: Model, functions: Model["functions"]): { graph: Model; captures: number[] } {
+interface ClosedBody {
+  readonly graph: Model;
+  /** The capture slot of each input after the body's own. */
+  readonly captures: number[];
+}
+
+/** A copy of an analysed body, in which what it captures is a constant, or an input after its own. */
+export function withCapturesAsInputs(body: Model, functions: Model["functions"]): ClosedBody {
   const graph = Object.assign(body.clone(), { functions });
   const ports: Port[] = [];
   const captures: number[] = [];
@@ -26,6 +29,12 @@ export function detachedBody(body: Model, functions: Model["functions"]): { grap
     captures.push(slot);
   }
   graph.inputs = [...graph.inputs, ...ports];
+  return { graph, captures };
+}
+
+/** A body for a plan of its own. That has no outer symbols, so each dim of an input gets its own. */
+export function detachedBody(body: Model, functions: Model["functions"]): ClosedBody {
+  const { graph, captures } = withCapturesAsInputs(body, functions);
   for (const { outlet } of graph.inputs) {
     const { kind, dtype, shape, element } = graph.fact(outlet);
     const inner = element?.kind === "tensor" ? Fact.tensor(element.dtype) : undefined;

@@ -3,6 +3,7 @@ import * as D from "../dims/index.ts";
 import type { PlanBuffer, View } from "./buffers.ts";
 import type { KernelWork } from "./kernel-calls.ts";
 import { type DeviceCall, type HostCall, isHostCall, type ValueId } from "./plan.ts";
+import type { Repetition } from "./repeat.ts";
 
 /** Where data lies: in a buffer, or in a host value. */
 export type Location = PlanBuffer | ValueId;
@@ -36,6 +37,8 @@ function writtenViews(work: KernelWork): (View | undefined)[] {
       return [work.output, ...work.states.map(({ final }) => final)];
     case "trees":
       return [work.output, work.reached];
+    case "repeat":
+      return [work.turn, ...work.carried];
     default:
       return [work.output];
   }
@@ -44,7 +47,7 @@ function writtenViews(work: KernelWork): (View | undefined)[] {
 /** Fields that hold no view, and that may be large. */
 const WITHOUT_VIEWS = ["formula", "combine", "nodes"];
 
-/** Every view in a spec. */
+/** Every view in a spec, apart from those of the calls that it holds. */
 export function operandsOf(work: KernelWork): NamedView[] {
   const written = writtenViews(work);
   const operands: NamedView[] = [];
@@ -55,14 +58,43 @@ export function operandsOf(work: KernelWork): NamedView[] {
       return;
     }
     for (const [key, field] of Object.entries(value)) {
-      if (typeof field === "object" && !WITHOUT_VIEWS.includes(key)) visit(field, name ? `${name}.${key}` : key);
+      if (typeof field === "object" && !WITHOUT_VIEWS.includes(key) && key !== "calls")
+        visit(field, name ? `${name}.${key}` : key);
     }
   }
   visit(work, "");
   return operands;
 }
 
+/** The same spec, with `change` applied to every view in it and in the calls that it holds. */
+export function withViews<Work extends KernelWork>(work: Work, change: (view: View) => View): Work {
+  function visit(value: unknown): unknown {
+    if (Array.isArray(value)) return value.map(visit);
+    if (typeof value !== "object" || value === null || Object.getPrototypeOf(value) !== Object.prototype) return value;
+    if ("buffer" in value) return change(value as View);
+    const fields = Object.entries(value).map(([key, field]) => [
+      key,
+      WITHOUT_VIEWS.includes(key) ? field : visit(field),
+    ]);
+    return Object.fromEntries(fields);
+  }
+  return visit(work) as Work;
+}
+
+/** A `repeat` as seen from outside. The buffers that its calls write afresh on each turn are its own, and are left out. */
+export function repeatAccesses<Call>(repeat: Repetition<Call>, ofCall: AccessesOf<Call>): Accesses<PlanBuffer> {
+  const inner = repeat.calls.map(ofCall);
+  const carried = new Set(repeat.carried.map(({ buffer }) => buffer));
+  const written = new Set([repeat.turn.buffer, ...inner.flatMap(({ writes }) => writes)]);
+  const reads = inner.flatMap(({ reads }) => reads).filter((buffer) => carried.has(buffer) || !written.has(buffer));
+  return {
+    reads: [...new Set([repeat.limit.buffer, repeat.condition.buffer, ...reads])],
+    writes: [repeat.turn.buffer, ...carried],
+  };
+}
+
 export function kernelAccesses(work: KernelWork): Accesses<PlanBuffer> {
+  if (work.kind === "repeat") return repeatAccesses(work, kernelAccesses);
   const operands = operandsOf(work);
   const buffers = (isWritten: boolean) =>
     operands.filter((operand) => operand.isWritten === isWritten).map(({ view }) => view.buffer);

@@ -2,6 +2,7 @@
 import type { Dim } from "../dims/index.ts";
 import type { Formula } from "../tensor/formula.ts";
 import type { View } from "./buffers.ts";
+import type { RepeatSpec } from "./repeat.ts";
 
 /** A formula over views that have been broadcast to the output's shape. */
 export interface Pointwise {
@@ -310,6 +311,7 @@ export interface KernelSpecs {
   filterSamples: FilterSamplesSpec;
   blend: BlendSpec;
   recurrence: RecurrenceSpec;
+  repeat: RepeatSpec;
   trees: TreesSpec;
 }
 

@@ -48,6 +48,19 @@ INLINE void upload(intptr_t to, const void *from, int64_t offset, int64_t bytes)
   if (bytes > 0) memcpy((void *)to, (const char *)from + offset, bytes);
 }
 
+INLINE int64_t integer_at(intptr_t address) {
+  int64_t integer;
+  memcpy(&integer, (const void *)address, sizeof integer);
+  return integer;
+}
+
+INLINE int start_turn(int64_t count, intptr_t turn, intptr_t limit, intptr_t condition) {
+  memcpy((void *)turn, &count, sizeof count);
+  return count < integer_at(limit) && *(const unsigned char *)condition;
+}
+
+#define enter(turn, limit, condition) start_turn(0, turn, limit, condition)
+#define next(turn, limit, condition) start_turn(integer_at(turn) + 1, turn, limit, condition)
 #define download(output, from, bytes) upload((intptr_t)outputs[output], (const void *)(from), 0, bytes)
 #define launch(kernel, tasks, ...) \\
   if (run_kernel(kernel, tasks, (const int64_t[]){__VA_ARGS__}, arena)) return 2

@@ -116,6 +116,9 @@ function run(memory, runTasks, feeds) {
     if (tasks > 0) runTasks(command, 0, arena);
     if (halves[${FAILED / 4}]) throw new RangeError("an index is out of range");
   };
+  const longs = new BigInt64Array(memory.buffer);
+  const enter = (turn, limit, condition, count = 0n) => (longs[turn / 8] = count) < longs[limit / 8] && bytes[condition] !== 0;
+  const next = (turn, limit, condition) => enter(turn, limit, condition, longs[turn / 8] + 1n);
 ${indented(statements.run)}
   return Object.fromEntries(results);
 }

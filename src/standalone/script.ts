@@ -1,5 +1,5 @@
 /**
- * A model as a straight list of kernel calls and copies, which each standalone target writes out in its own language.
+ * A model as a list of kernel calls, copies and loops, which each standalone target writes out in its own language.
  */
 import { inlineDecidedIf, inlineForcedIf } from "../../passes/control/decided.ts";
 import { inlineFunctions } from "../../passes/control/functions.ts";
@@ -10,6 +10,7 @@ import { ALIGNMENT, widthOf } from "../backends/cpu/contract.ts";
 import { type Executable, type LaunchCall, launchAccesses } from "../backends/cpu/executable.ts";
 import { CodeGenerator } from "../backends/cpu/generate.ts";
 import type { Kernel } from "../backends/cpu/ir/kernel.ts";
+import { JUMP_ARGUMENTS, JUMPS } from "../backends/cpu/jumps.ts";
 import { Loader } from "../backends/cpu/loader.ts";
 import { createWasmDevice, WASM_TARGET } from "../backends/cpu/wasm/device.ts";
 import * as D from "../dims/index.ts";
@@ -48,6 +49,9 @@ export type Action =
       readonly tasks: D.Dim;
       readonly args: readonly (D.Dim | Address)[];
     }
+  /** `enter` and `next` are the jumps around a loop, and `turn` is where `next` goes back to. */
+  | { readonly kind: "enter" | "next"; readonly args: readonly (D.Dim | Address)[] }
+  | { readonly kind: "turn" }
   | { readonly kind: "upload"; readonly from: HostData; readonly to: Address; readonly view: View }
   | { readonly kind: "download"; readonly from: Address; readonly output: number };
 
@@ -100,6 +104,12 @@ function planOf(variants: Variants): Plan {
   return refuse(nodes.map(({ name, op }) => `${printable(op)} has no kernel (node ${quote(name)})${advice(op)}`));
 }
 
+const isJump = (call: LaunchCall | HostCall, kind: keyof typeof JUMPS): call is LaunchCall =>
+  call.kind === "launch" && call.kernel === JUMPS[kind];
+
+/** How far a jump goes, in calls. */
+const distanceOf = ({ args }: LaunchCall) => (args[JUMP_ARGUMENTS.commands] as { value: number }).value;
+
 class ScriptWriter {
   readonly actions: Action[] = [];
   readonly weights: Uint8Array[] = [];
@@ -117,7 +127,11 @@ class ScriptWriter {
     const scratch = calls.flatMap((call) => (call.kind === "launch" ? [call.scratchBytes] : []));
     this.slots = new Slots(lifetimesOf(executable, launchAccesses).events[0], scratch);
     for (const [input, port] of executable.inputs.entries()) this.sources.set(present(port).value, { input });
-    for (const call of calls) this.add(call);
+    const turns = new Set(calls.flatMap((call, index) => (isJump(call, "next") ? index + distanceOf(call) : [])));
+    for (const [index, call] of calls.entries()) {
+      if (turns.has(index)) this.actions.push({ kind: "turn" });
+      this.add(call);
+    }
   }
 
   /** An output that no kernel writes is first copied into the arena, so that every output is read from there. */
@@ -140,7 +154,9 @@ class ScriptWriter {
   private add(call: LaunchCall | HostCall): void {
     if (call.kind === "launch") {
       const args = call.args.map((arg) => (arg.kind === "size" ? arg.value : this.address(arg.buffer, arg.byteOffset)));
-      this.actions.push({ kind: "launch", kernel: call.kernel, tasks: call.tasks, args });
+      const jump = (["enter", "next"] as const).find((kind) => isJump(call, kind));
+      if (jump) this.actions.push({ kind: jump, args: args.slice(0, JUMP_ARGUMENTS.commands) });
+      else this.actions.push({ kind: "launch", kernel: call.kernel, tasks: call.tasks, args });
     } else if (call.kind === "known") {
       const { value, contents } = call;
       if (contents instanceof Weight) this.download(value, { slot: "weights", offset: this.store(contents.read()) });

@@ -87,9 +87,13 @@ class Writer {
       const { dtype, shape } = this.script.outputs[action.output];
       return `download(${action.output}, ${this.address(action.from)}, ${this.whole(D.mul(D.product(shape), widthOf(dtype)))});`;
     }
+    if (action.kind === "turn") return "do {";
     const words = action.args.map((arg) =>
       typeof arg === "object" && "slot" in arg ? this.address(arg) : this.whole(arg),
     );
+    if (action.kind !== "launch") {
+      return action.kind === "enter" ? `if (enter(${words.join(", ")})) {` : `} while (next(${words.join(", ")})); }`;
+    }
     return `launch(${[action.kernel, this.whole(action.tasks), ...words].join(", ")});`;
   }
 

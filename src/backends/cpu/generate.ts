@@ -1,14 +1,22 @@
 /** Turns a plan's kernel calls into launches of generated kernels. It needs a target, and no device. */
 import { kernelAccesses } from "../../plan/accesses.ts";
 import type { PlanBuffer } from "../../plan/buffers.ts";
-import type { KernelWork } from "../../plan/kernel-calls.ts";
 import { fillingOrder, lifetimesOf, makersOf, partsOf, withoutDeadCalls } from "../../plan/liveness.ts";
-import { callsOf, type HostCall, isHostCall, type KernelCall, type Outline, type Plan } from "../../plan/plan.ts";
+import {
+  type ConstantTable,
+  callsOf,
+  type HostCall,
+  isHostCall,
+  type KernelCall,
+  type Outline,
+  type Plan,
+} from "../../plan/plan.ts";
 import { Weight } from "../../tensor/weight.ts";
 import type { Target } from "./contract.ts";
 import { type Executable, type LaunchCall, launchAccesses, packingOrder } from "./executable.ts";
 import { scheduleWork } from "./generators/index.ts";
 import type { Kernel } from "./ir/kernel.ts";
+import { flatten, launchesIn, type Step, stepAccesses } from "./repeats.ts";
 import { Schedule } from "./schedule.ts";
 
 type Generated = LaunchCall<Kernel>;
@@ -27,12 +35,12 @@ export class CodeGenerator {
     this.generateConstants(plan);
     const segments = plan.segments.map((segment) => ({
       ...segment,
-      calls: segment.calls.flatMap((call): (Generated | HostCall)[] =>
-        isHostCall(call) ? [this.withSharedWeights(call)] : this.launchesOf(call),
+      calls: segment.calls.flatMap((call): (Step<Kernel> | HostCall)[] =>
+        isHostCall(call) ? [this.withSharedWeights(call)] : this.stepsOf(call),
       ),
     }));
     const sourceOf = (constant: PlanBuffer) => this.schedule.weightIn(constant) ?? this.makers.get(constant);
-    return numbered(withoutDeadCalls<Generated>({ ...plan, segments }, launchAccesses, sourceOf));
+    return numbered(withoutDeadCalls<Step<Kernel>>({ ...plan, segments }, stepAccesses, sourceOf));
   }
 
   private generateConstants({ constants }: Plan): void {
@@ -43,7 +51,7 @@ export class CodeGenerator {
     const isMade = (constant: PlanBuffer) => this.makers.has(constant);
     const order = fillingOrder([...constants.keys()], (buffer) => partsOf(buffer, sourceOf, kernelAccesses), isMade);
     for (const call of new Set(order.flatMap((buffer) => makersOf(sourceOf(buffer))))) {
-      schedule.atLoad(() => this.launchesOf(call));
+      schedule.atLoad(() => this.stepsOf(call));
     }
   }
 
@@ -51,14 +59,20 @@ export class CodeGenerator {
     return call.kind === "download" ? { ...call, view: this.schedule.shared(call.view) } : call;
   }
 
+  private stepsOf(call: KernelCall): Step<Kernel>[] {
+    if (call.kind !== "repeat") return this.launchesOf(call);
+    const [limit, condition] = [call.limit, call.condition].map((view) => this.schedule.shared(view));
+    return [{ ...call, limit, condition, calls: call.calls.flatMap((inner) => this.stepsOf(inner)) }];
+  }
+
   /**
    * Returns the launches that each run needs for a call. Launches that write constants, such as packed weights, are set
    * aside to run at load.
    */
-  private launchesOf({ nodes, ...work }: KernelCall): Generated[] {
+  private launchesOf({ nodes, ...work }: Exclude<KernelCall, { kind: "repeat" }>): Generated[] {
     const inRun: Generated[] = [];
     try {
-      scheduleWork(this.schedule, work as KernelWork);
+      scheduleWork(this.schedule, work);
     } finally {
       // This runs after a failure too, because the schedule will not pack the same weights a second time.
       for (const launch of this.schedule.launches.splice(0)) {
@@ -73,20 +87,24 @@ export class CodeGenerator {
 }
 
 /** Lists the kernels, and replaces each launch's kernel by its index in that list. */
-function numbered(outline: Outline<Generated>): Executable<readonly Kernel[]> {
-  const inRun = callsOf(outline).filter((call): call is Generated => !isHostCall(call));
-  const packed = packingOrder(outline.constants, lifetimesOf(outline, launchAccesses).lasting);
-  const atLoad = packed.flatMap((buffer) => makersOf(outline.constants.get(buffer)));
+function numbered(outline: Outline<Step<Kernel>>): Executable<readonly Kernel[]> {
+  const inRun = callsOf(outline).flatMap((call) => (isHostCall(call) ? [] : launchesIn(call)));
+  // No loop runs at load.
+  const table = outline.constants as ConstantTable<Generated>;
+  const packed = packingOrder(table, lifetimesOf(outline, stepAccesses).lasting);
+  const atLoad = packed.flatMap((buffer) => makersOf(table.get(buffer)));
   const code = [...new Set([...inRun, ...atLoad].map(({ kernel }) => kernel))];
   const places = new Map(code.map((kernel, place) => [kernel, place]));
   const renamed = (launch: Generated): LaunchCall => ({ ...launch, kernel: places.get(launch.kernel) as number });
   const constants = new Map<PlanBuffer, Weight | LaunchCall[]>();
-  for (const [buffer, source] of outline.constants) {
+  for (const [buffer, source] of table) {
     constants.set(buffer, source instanceof Weight ? source : source.map(renamed));
   }
   const segments = outline.segments.map((segment) => ({
     ...segment,
-    calls: segment.calls.map((call) => (isHostCall(call) ? call : renamed(call))),
+    calls: segment.calls.flatMap((call): (LaunchCall | HostCall)[] =>
+      isHostCall(call) ? [call] : flatten(call, renamed),
+    ),
   }));
   return { ...outline, constants, segments, code };
 }

@@ -16,7 +16,10 @@ import { blend, filterSamples, nearestSamples } from "./resample.ts";
 import { rank, scan } from "./scan.ts";
 import { trees } from "./trees/kernel.ts";
 
-type Generators = { readonly [Kind in KernelKind]: (s: Schedule, spec: KernelSpecs[Kind]) => void };
+/** A `repeat` has no kernel of its own. */
+type GeneratedKind = Exclude<KernelKind, "repeat">;
+
+type Generators = { readonly [Kind in GeneratedKind]: (s: Schedule, spec: KernelSpecs[Kind]) => void };
 
 const GENERATORS: Generators = {
   pointwise,
@@ -44,6 +47,6 @@ const GENERATORS: Generators = {
 };
 
 /** Adds the launches that do a call's work. */
-export function scheduleWork<Kind extends KernelKind>(s: Schedule, work: { kind: Kind } & KernelSpecs[Kind]): void {
+export function scheduleWork<Kind extends GeneratedKind>(s: Schedule, work: { kind: Kind } & KernelSpecs[Kind]): void {
   GENERATORS[work.kind](s, work);
 }

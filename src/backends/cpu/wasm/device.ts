@@ -3,6 +3,7 @@ import { UnsupportedError } from "../../../errors.ts";
 import { ALIGNMENT, COMMAND, type Device, type Target, WORD_BYTES } from "../contract.ts";
 import type { Kernel } from "../ir/kernel.ts";
 import { routinesOf } from "../ir/routine.ts";
+import { JUMP_ARGUMENTS, JUMPS } from "../jumps.ts";
 import { Code, encodeModule, MAX_PAGES } from "./encoding.ts";
 import { type RunChunk, ThreadPool } from "./threads.ts";
 import { ConstantPool, FAILED, LANES, translate } from "./translate.ts";
@@ -62,6 +63,19 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
   let { buffer } = memory;
   let contents = new Uint8Array(buffer);
   let halves = new Int32Array(buffer);
+  const word = (command: number, index: number) => halves[(command + index * WORD_BYTES) / 4];
+  const addressIn = (jump: number, argument: number) => word(jump, COMMAND.headerWords + argument) >>> 0;
+  const integerAt = (address: number) => (halves[address / 4] >>> 0) + 2 ** 32 * halves[address / 4 + 1];
+  /** Counts the turn of a loop, and returns whether the jump is taken. */
+  function takesJump(jump: number): boolean {
+    const isNext = word(jump, COMMAND.kernel) === JUMPS.next;
+    const counter = addressIn(jump, JUMP_ARGUMENTS.turn);
+    const turn = isNext ? integerAt(counter) + 1 : 0;
+    halves[counter / 4] = turn;
+    halves[counter / 4 + 1] = Math.floor(turn / 2 ** 32);
+    const isAllowed = turn < integerAt(addressIn(jump, JUMP_ARGUMENTS.limit));
+    return isNext === (isAllowed && contents[addressIn(jump, JUMP_ARGUMENTS.condition)] !== 0);
+  }
   return {
     target: WASM_TARGET,
     threads: shared ? threads : 1,
@@ -92,19 +106,25 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
       const bytes = code.module;
       const run = new WebAssembly.Instance(new WebAssembly.Module(bytes), { env: { memory } }).exports.run as RunChunk;
       const published = threadPool?.publish(bytes);
-      const word = (command: number, index: number) => halves[(command + index * WORD_BYTES) / 4];
       return {
         run(commands, count, scratch, stride) {
           halves[FAILED / 4] = 0;
-          for (let command = commands, done = 0; done < count; done++) {
+          let done = 0;
+          for (let command = commands; done >= 0 && done < count; ) {
+            if (word(command, COMMAND.kernel) < 0 && takesJump(command)) {
+              done += word(command, COMMAND.headerWords + JUMP_ARGUMENTS.commands);
+              command += WORD_BYTES * word(command, COMMAND.headerWords + JUMP_ARGUMENTS.words);
+              continue;
+            }
             const chunks = Math.ceil(word(command, COMMAND.tasks) / word(command, COMMAND.chunk));
             if (chunks > 1 && published !== undefined)
               threadPool?.share(published, run, command, chunks, scratch, stride);
             else for (let chunk = 0; chunk < chunks; chunk++) run(command, chunk, scratch);
             if (halves[FAILED / 4] !== 0) return done;
             command += WORD_BYTES * (COMMAND.headerWords + word(command, COMMAND.argumentCount));
+            done++;
           }
-          return count;
+          return done;
         },
       };
     },
