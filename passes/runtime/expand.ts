@@ -1,7 +1,23 @@
 import { calledFunction } from "../../src/analysis/functions.ts";
+import type { Node } from "../../src/graph/node.ts";
+import type { Patch } from "../../src/graph/patch.ts";
 import { isPrimitive } from "../../src/ops/apply.ts";
+import type { Definition } from "../../src/ops/definition.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
+import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
+
+/** Replaces a node by the ops that define it, or by those of another composition. */
+export function expanded(node: Node, patch: Rewriter, compose?: Definition["compose"]): Patch | undefined {
+  const body = patch.sweep.analysis.expand(node, (outlet) => patch.fact(outlet), compose)?.body;
+  if (!body) return undefined;
+  const results = patch.inline(body, node.inputs);
+  let next = 0;
+  return patch.replaceAll(
+    node,
+    node.outputs.map(({ name }) => (name === undefined ? undefined : results[next++])),
+  );
+}
 
 /** Each op keeps its own opset, which a file could not express, so this is for running only. */
 export const expandCompositions = rule({
@@ -10,16 +26,8 @@ export const expandCompositions = rule({
   exact: true,
   on: "any",
   rewrite(node, patch) {
-    const { root, analysis } = patch.sweep;
     const definition = definitionOf(node.op);
-    if (!calledFunction(root.functions, node.op) && (!definition?.compose || isPrimitive(definition))) return;
-    const body = analysis.expand(node, (outlet) => patch.fact(outlet))?.body;
-    if (!body) return;
-    const results = patch.inline(body, node.inputs);
-    let next = 0;
-    return patch.replaceAll(
-      node,
-      node.outputs.map(({ name }) => (name === undefined ? undefined : results[next++])),
-    );
+    const isComposed = definition?.compose && !isPrimitive(definition);
+    return isComposed || calledFunction(patch.sweep.root.functions, node.op) ? expanded(node, patch) : undefined;
   },
 });

@@ -3,7 +3,7 @@ import { CheckedPremises } from "../../src/analysis/premises.ts";
 import type { Model } from "../../src/graph/model.ts";
 import { NEWEST_OPSET } from "../../src/ops/spell.ts";
 import { Driver } from "../../src/rewrite/driver.ts";
-import type { Pass } from "../../src/rewrite/rule.ts";
+import type { Pass, Rule } from "../../src/rewrite/rule.ts";
 import { removeDead } from "../clean/dead.ts";
 import { mergeEqual } from "../clean/equal.ts";
 import { removeIdentity } from "../clean/identities.ts";
@@ -14,6 +14,7 @@ import { NORMALISATION_FUSIONS } from "../fuse/normalisations.ts";
 import { fuseSoftmax } from "../fuse/reductions.ts";
 import { mergeReshapes, skipReshape } from "../layout/reshapes.ts";
 import { mergeTransposes, skipTranspose } from "../layout/transposes.ts";
+import { appendToCaches } from "./append.ts";
 import { expandCompositions } from "./expand.ts";
 import { withProvenance } from "./provenance.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
@@ -29,11 +30,15 @@ const CONTROL = [unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES];
  * Few rules are needed here. Layout ops become strides, shape programs are read off the facts, scales and biases
  * become epilogues, and large work on weights is done by kernels at load.
  */
-const RUNTIME_PASSES: readonly Pass[] = [
-  { name: "quantised", rules: QUANTISED_RULES },
-  { name: "clean", rules: [removeDead, removeIdentity, expandCompositions, foldConstants({ keepViews: true })] },
-  { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, ...CONTROL] },
-].map(withProvenance);
+const runtimePasses = (speculative: readonly Rule[]): Pass[] =>
+  [
+    { name: "quantised", rules: QUANTISED_RULES },
+    {
+      name: "clean",
+      rules: [removeDead, removeIdentity, ...speculative, expandCompositions, foldConstants({ keepViews: true })],
+    },
+    { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, ...CONTROL] },
+  ].map(withProvenance);
 
 /** A run knows its inputs, so it needs no inference backwards. */
 const analysisOf = (model: Model, premises: CheckedPremises) =>
@@ -49,8 +54,9 @@ export function analyseForRunning(model: Model, premises = new CheckedPremises()
  * Rewrites an analysed model in place for running. New nodes are in the newest opset, so the result is not for saving.
  * Bodies stay as they are: each is rewritten when it is compiled, after its requirements have been taken.
  */
-export function rewriteForRunning(model: Model, premises = new CheckedPremises()): void {
+export function rewriteForRunning(model: Model, premises = new CheckedPremises(), keepsCaches = false): void {
+  const passes = runtimePasses(keepsCaches && premises.mayAssume ? [appendToCaches(premises)] : []);
   model.opsets.set("", NEWEST_OPSET).set("com.microsoft", 1);
-  new Driver(model, analysisOf(model, premises)).toFixedPoint(RUNTIME_PASSES, { entersBodies: false });
+  new Driver(model, analysisOf(model, premises)).toFixedPoint(passes, { entersBodies: false });
   analyseForRunning(model.compact(), premises);
 }

@@ -246,8 +246,9 @@ export class Analysis {
   /**
    * What a function call or a composed op stands for, as an analysed graph with an input for each of the node's input
    * slots and an output for each output that it produces. Undefined for other nodes, and where facts are lacking.
+   * `compose` stands in for the op's own composition.
    */
-  expand(node: Node, factOf: FactOf): Expansion | undefined {
+  expand(node: Node, factOf: FactOf, compose = definitionOf(node.op)?.compose): Expansion | undefined {
     const inputs = node.inputs.map((source) => source && factOf(source));
     const callee = calledFunction(this.functions, node.op);
     if (callee) {
@@ -257,11 +258,10 @@ export class Analysis {
       this.runGraph(body, facts, []);
       return { body, requirements: [], lapses: [] };
     }
-    const { compose, mixedTypes } = definitionOf(node.op) ?? {};
     const applied = applicationOf(node, factOf, this.grants);
     if (!compose || !applied) return undefined;
     // A composition would pass over an attribute or input that it does not know.
-    checkSignature(applied, mixedTypes);
+    checkSignature(applied, definitionOf(node.op)?.mixedTypes);
     const body = new AnalysableModel({ opsets: [[node.op.domain, node.op.version], ...COMPOSITION_OPSETS] });
     const sources = inputs.map((fact, slot) => [body.addInput(`input${slot}`, fact), fact] as const);
     const op = new OpContext(applied);

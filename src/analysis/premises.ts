@@ -30,10 +30,12 @@ export class CheckedPremises implements Premises {
   readonly inputFacts = inputFacts;
   private readonly conditions: Map<string, Condition>;
   private readonly proofs = new Proofs();
+  /** Whether a rewrite has assumed something of the inputs' values, and has added a node that fails where that is false. */
+  isSpeculative = false;
 
   /** The general path passes `mayAssume = false`. */
   constructor(
-    private readonly mayAssume = true,
+    readonly mayAssume = true,
     earlier: Iterable<[string, Condition]> = [],
   ) {
     this.conditions = new Map(earlier);
@@ -45,7 +47,9 @@ export class CheckedPremises implements Premises {
 
   /** Premises that start with the same assumptions, and gain others by themselves. */
   copy(): CheckedPremises {
-    return new CheckedPremises(this.mayAssume, this.conditions);
+    const copy = new CheckedPremises(this.mayAssume, this.conditions);
+    copy.isSpeculative = this.isSpeculative;
+    return copy;
   }
 
   grants(left: D.Dim, right: D.Dim): boolean {

@@ -59,7 +59,7 @@ class Variant {
     this.guards = distinct(model.order().flatMap((node) => guardsOf(node, symbols)));
     this.forks = forksOf(model, symbols);
     if (this.forks.length === 0) {
-      rewriteForRunning(model, premises);
+      rewriteForRunning(model, premises, setting.capabilities.keepsCaches);
       // Inlining a function may have exposed another If.
       this.forks = forksOf(model, symbols);
     }
@@ -98,7 +98,8 @@ class Variant {
     // The variant's graph has only the inputs that are given.
     let given = 0;
     const inputs = facts.map((fact) => fact && { value: present(plan.inputs[given++]).value, fact });
-    return { ...plan, inputs, conditions: distinct([...this.earlier, ...this.guards, ...this.assumptions]) };
+    const conditions = distinct([...this.earlier, ...this.guards, ...this.assumptions]);
+    return { ...plan, inputs, conditions, isSpeculative: this.premises.isSpeculative };
   }
 }
 
@@ -107,7 +108,7 @@ function lowerBody(body: Model, functions: Model["functions"], capabilities: Cap
   if (body.contradiction !== undefined) return undefined;
   try {
     const { graph, captures } = detachedBody(body, functions);
-    const plan = new Variants(graph, capabilities).declaredPlan();
+    const plan = new Variants(graph, { ...capabilities, keepsCaches: false }).declaredPlan();
     return plan && { plan, captures };
   } catch (error) {
     if (error instanceof TgcError) return undefined;
@@ -152,16 +153,17 @@ export class Variants {
     return this.declaredVariant()?.forks.map(({ node }) => node) ?? [];
   }
 
-  /** The same plan for all inputs of one variant. Inputs that break a node's requirement are refused. */
-  planFor(inputs: InputValues): Plan {
+  /**
+   * The same plan for all inputs of one variant. Inputs that break a node's requirement are refused. A plan is never
+   * speculative if `mayAssume` is false.
+   */
+  planFor(inputs: InputValues, mayAssume = true): Plan {
     const { declared } = this;
-    const fits = sizesFor(declared, inputs) !== undefined;
-    const facts = inputs.map((x, slot) => x && (fits ? declared[slot] : generalised(declared[slot], x, slot)));
-    const attempt = (mayAssume: boolean) => {
-      const root = this.rootFor(facts, mayAssume);
-      return root.variant.planFor(present(sizesFor(root.facts, inputs)));
-    };
-    return attempt(true) ?? present(attempt(false));
+    const sizes = sizesFor(declared, inputs);
+    const facts = inputs.map((x, slot) => x && (sizes ? declared[slot] : generalised(declared[slot], x, slot)));
+    const root = this.rootFor(facts, mayAssume);
+    const plan = root.variant.planFor(sizes && !this.hasSwitches ? sizes : present(sizesFor(root.facts, inputs)));
+    return plan ?? present(mayAssume ? this.planFor(inputs, false) : undefined);
   }
 
   private declaredVariant(): Variant | undefined {
@@ -173,7 +175,10 @@ export class Variants {
 
   /** The variant whose inputs have these facts. An absent input becomes its default, or goes if nothing reads it. */
   private rootFor(given: InputFacts, mayAssume: boolean): { facts: InputFacts; variant: Variant } {
-    const key = [mayAssume, ...given.map((fact) => fact && Fact.format(fact))].join(";");
+    // Every new size comes here, so the usual facts are not formatted.
+    const keyOf = (fact: Fact | undefined, slot: number) =>
+      fact === this.declared[slot] ? "=" : fact && Fact.format(fact);
+    const key = `${mayAssume};${given.map(keyOf).join(";")}`;
     const known = this.roots.get(key);
     if (known) return known;
     const model = this.model.clone();

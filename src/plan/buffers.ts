@@ -8,9 +8,10 @@ import { DTYPES, type DType } from "../tensor/dtype.ts";
  * - `constant`: the session's. It is filled once, at load, from a weight or by calls.
  * - `state`: the session's. It starts as zeros, and keeps what one run writes for the next. Its size is fixed.
  * - `input` and `output`: the run's copy of a tensor of the caller's.
+ * - `cache`: holds an input and the output that continues it, and is lent to the run. See `caches.ts`.
  * - `temporary`: the run's, from the first call that touches it to the last.
  */
-export type BufferRole = "constant" | "state" | "input" | "output" | "temporary";
+export type BufferRole = "constant" | "state" | "input" | "output" | "cache" | "temporary";
 
 /** A stretch of memory with no address. A backend chooses where it lies. */
 export interface PlanBuffer {

@@ -40,7 +40,7 @@ function checkViews(call: KernelCall | HostCall, where: string, bound: ReadonlyS
 
 /** Throws at the first fault, which is a bug in whatever made the plan. Bodies are checked too. */
 export function checkPlan(plan: Plan): void {
-  const bound = new Set<string>();
+  const bound = new Set(plan.capacities?.flatMap(({ symbol }) => D.symbolsOf(symbol).map(({ key }) => key)));
   const written = new Set<Location>([...plan.constants.keys(), ...plan.inputs.flatMap((input) => input?.value ?? [])]);
   const requireWritten = (where: string, locations: readonly Location[]) => {
     const hasContents = (location: Location) =>

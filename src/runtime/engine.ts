@@ -16,6 +16,8 @@ type BodyRunner = (inputs: readonly Value[], captures: readonly Value[]) => Awai
 
 export class Engine implements ExecutionContext {
   watcher?: Watcher;
+  /** The plans that have taken over a run from a speculative one. */
+  readonly generalPlans = new Set<Plan>();
   private readonly programs = new WeakMap<Plan, Program>();
   /** The turn that each loop under way is on, which seeded random ops read. */
   private readonly turns: number[] = [];
@@ -35,7 +37,11 @@ export class Engine implements ExecutionContext {
 
   /** Runs a graph through its variants, each of which is compiled when a run first needs it. */
   runnerFor(variants: Pick<Variants, "hasSwitches" | "planFor">): Runner {
-    const programFor = (inputs: InputValues) => this.compile(variants.planFor(inputs));
+    const programFor = (inputs: InputValues, mayAssume: boolean) => {
+      const plan = variants.planFor(inputs, mayAssume);
+      if (!mayAssume) this.generalPlans.add(plan);
+      return this.compile(plan);
+    };
     return new Runner({ hasSwitches: variants.hasSwitches, programFor }, this);
   }
 
@@ -65,7 +71,7 @@ export class Engine implements ExecutionContext {
   private bodyRunner(body: Model, ready: BodyPlan | undefined, functions: Model["functions"]): BodyRunner {
     const detach = () => {
       const { graph, captures } = detachedBody(body, functions);
-      return { variants: new Variants(graph, this.backend.capabilities), captures };
+      return { variants: new Variants(graph, { ...this.backend.capabilities, keepsCaches: false }), captures };
     };
     let detached = ready ? undefined : detach();
     const planFor = (inputs: InputValues) => {

@@ -1,24 +1,28 @@
 /** Runs one graph, for whatever inputs it is given, by picking the program of the right variant. */
-import { type Awaitable, andThen, type Program } from "../plan/backend.ts";
+import { InputError } from "../errors.ts";
+import { type Awaitable, andThen, type Program, withoutWaiting } from "../plan/backend.ts";
 import { type InputValues, isSwitch } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
-import { BoundedCache, type CacheEntry } from "./bounded-cache.ts";
 import { Execution, type ExecutionContext } from "./execution.ts";
 
 export interface Programs {
   /** Whether the value of a switch, and not only its shape, may decide the program. */
   readonly hasSwitches: boolean;
-  /** The program for these inputs, compiled if need be. Equal inputs must get the same one. */
-  programFor(inputs: InputValues): Awaitable<Program>;
+  /**
+   * The program for these inputs, compiled if need be. Equal inputs must get the same one. It may be speculative only if
+   * `mayAssume` is true.
+   */
+  programFor(inputs: InputValues, mayAssume: boolean): Awaitable<Program>;
 }
 
 const copied = (inputs: InputValues) => inputs.map((value) => value && copyValue(value));
 
 /** Where a run has to wait, its inputs are copied first, so the caller may reuse them as soon as `run` returns. */
 export class Runner {
-  /** By the types and shapes of recent inputs, so that a run finds its program with one look-up. */
-  private readonly byInputs = new BoundedCache<Execution>();
+  /** The types and shapes of the last inputs, and what ran them. */
+  private readonly key = new LastKey();
+  private found?: Execution;
   private readonly executions = new WeakMap<Program, Execution>();
   /** Settles when the last run that has been asked for is over. It is absent while none is under way. */
   private queue?: Promise<unknown>;
@@ -47,27 +51,69 @@ export class Runner {
   }
 
   private runNow(inputs: InputValues): Awaitable<Value[]> {
-    let entry = this.byInputs.start();
-    for (const value of inputs) {
-      if (!(value instanceof Tensor)) entry = entry.after(value?.kind);
-      else {
-        entry = entry.after(value.dtype);
-        for (const extent of value.shape) entry = entry.after(extent);
-        if (this.programs.hasSwitches && value.size === 1 && isSwitch(value))
-          entry = entry.after("=").after(value.get());
-      }
-    }
-    return entry.value ? entry.value.run(inputs) : this.findAndRun(entry, inputs);
+    if (!this.isLikeLast(inputs)) this.found = undefined;
+    const { found } = this;
+    if (found) return this.runOrRetry(found, inputs);
+    const program = this.programs.programFor(inputs, true);
+    const kept = program instanceof Promise ? copied(inputs) : inputs;
+    return andThen(program, (ready) => {
+      this.found = this.executionOf(ready);
+      return this.runOrRetry(this.found, kept);
+    });
   }
 
-  private findAndRun(entry: CacheEntry<Execution>, given: InputValues): Awaitable<Value[]> {
-    this.byInputs.countMiss();
-    const found = this.programs.programFor(given);
-    const inputs = found instanceof Promise ? copied(given) : given;
-    return andThen(found, (program) => {
-      entry.value = this.executions.get(program) ?? new Execution(program, this.host);
-      this.executions.set(program, entry.value);
-      return entry.value.run(inputs);
-    });
+  /** A speculative plan fails on values that it is not made for. The general plan then gives the result, or the real error. */
+  private runOrRetry(execution: Execution, inputs: InputValues): Awaitable<Value[]> {
+    try {
+      return execution.run(inputs);
+    } catch (error) {
+      if (!(error instanceof InputError && execution.program.outline.isSpeculative)) throw error;
+      return this.executionOf(withoutWaiting(this.programs.programFor(inputs, false))).run(inputs);
+    }
+  }
+
+  private executionOf(program: Program): Execution {
+    const execution = this.executions.get(program) ?? new Execution(program, this.host);
+    this.executions.set(program, execution);
+    return execution;
+  }
+
+  /** Notes what decides the program for these inputs, and returns whether it is the same as for the last. */
+  private isLikeLast(inputs: InputValues): boolean {
+    const { key } = this;
+    key.begin();
+    for (const value of inputs) {
+      if (!(value instanceof Tensor)) key.add(value?.kind);
+      else {
+        key.add(value.dtype);
+        for (const extent of value.shape) key.add(extent);
+        if (this.programs.hasSwitches && value.size === 1 && isSwitch(value)) key.add(`=${value.get()}`);
+      }
+    }
+    return key.end();
+  }
+}
+
+/** A key that is written over the one before it, so that comparing them allocates nothing. */
+class LastKey {
+  private readonly parts: (number | string | undefined)[] = [];
+  private length = 0;
+  private isSame = false;
+
+  begin(): void {
+    this.length = 0;
+    this.isSame = true;
+  }
+
+  add(part: number | string | undefined): void {
+    this.isSame &&= this.length < this.parts.length && this.parts[this.length] === part;
+    this.parts[this.length++] = part;
+  }
+
+  /** Returns whether the key is the same as the one before it. */
+  end(): boolean {
+    if (this.length === this.parts.length) return this.isSame;
+    this.parts.length = this.length;
+    return false;
   }
 }

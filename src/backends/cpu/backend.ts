@@ -17,7 +17,7 @@ export class CpuBackend implements Backend {
   private readonly generator: CodeGenerator;
 
   constructor(readonly device: Device) {
-    this.capabilities = cpuCapabilities(device.target);
+    this.capabilities = { ...cpuCapabilities(device.target), keepsCaches: true };
     this.threads = device.threads;
     this.loader = new Loader(device);
     this.generator = new CodeGenerator(device.target);
@@ -34,6 +34,6 @@ export class CpuBackend implements Backend {
   }
 
   release(): void {
-    this.device.release();
+    this.loader.release();
   }
 }

@@ -2,6 +2,7 @@
 import type { Dim } from "../../dims/index.ts";
 import type { PlanBuffer } from "../../plan/buffers.ts";
 import { COMMAND, type Launch, WORD_BYTES } from "./contract.ts";
+import { DimTable } from "./dim-table.ts";
 import { launchAccesses } from "./executable.ts";
 
 /** The least work, in operations, that repays the microsecond or two of waking other threads. A byte counts as four. */
@@ -12,34 +13,92 @@ const CHUNKS_PER_THREAD = 8;
 
 export const commandBytes = ({ args }: Launch<number>): number => WORD_BYTES * (COMMAND.headerWords + args.length);
 
-/** The most scratch memory that a task of any of these launches needs. */
-export const scratchBytesOf = (launches: readonly Launch<number>[], sizeOf: (dim: Dim) => number): number =>
-  launches.reduce((most, { scratchBytes }) => Math.max(most, sizeOf(scratchBytes)), 0);
+/** What a command's header is worked out from. All but `word` are indices of dims. */
+interface Header {
+  readonly word: number;
+  readonly tasks: number;
+  readonly scratchBytes: number;
+  readonly flops: number;
+  readonly writtenBytes: readonly number[];
+}
 
-/** The commands of these launches, end to end. */
-export function encodeCommands(
-  launches: readonly Launch<number>[],
-  threads: number,
-  sizeOf: (dim: Dim) => number,
-  addressOf: (buffer: PlanBuffer) => number,
-): Uint8Array {
-  const halves = new Int32Array(launches.reduce((bytes, launch) => bytes + commandBytes(launch), 0) / 4);
-  let at = 0;
-  const word = (value: number) => {
-    halves[at++] = value;
-    halves[at++] = Math.floor(value / 2 ** 32);
-  };
-  for (const launch of launches) {
-    const { kernel, flops, args } = launch;
-    const tasks = Math.max(sizeOf(launch.tasks), 0);
-    const work = () => launchAccesses(launch).writes.reduce((sum, { bytes }) => sum + 4 * sizeOf(bytes), sizeOf(flops));
-    const chunks = threads > 1 && work() >= WORTH_SHARING ? threads * CHUNKS_PER_THREAD : 1;
-    word(kernel);
-    word(tasks);
-    word(Math.max(Math.floor(tasks / chunks), 1));
-    word(args.length);
-    for (const arg of args)
-      word(arg.kind === "size" ? sizeOf(arg.value) : addressOf(arg.buffer) + sizeOf(arg.byteOffset));
+/**
+ * The commands of some launches, end to end. Each word is a dim plus an address, and the list holds the index of both.
+ * So new sizes cost one evaluation of each distinct dim and one pass over the words.
+ */
+export class CommandList {
+  readonly bytes: Uint8Array;
+  /** The most scratch memory that a task needs, at the sizes of the last `encode`. */
+  scratchBytes = 0;
+  private readonly halves: Int32Array;
+  private readonly dims = new DimTable();
+  private readonly buffers: PlanBuffer[] = [];
+  /** Entry 0 stays 0, for the words that are not addresses. */
+  private readonly addresses: Float64Array;
+  private readonly dimOfWord: Int32Array;
+  private readonly addressOfWord: Int32Array;
+  private readonly headers: Header[] = [];
+
+  constructor(
+    launches: readonly Launch<number>[],
+    private readonly threads: number,
+  ) {
+    const { dims } = this;
+    this.bytes = new Uint8Array(launches.reduce((bytes, launch) => bytes + commandBytes(launch), 0));
+    this.halves = new Int32Array(this.bytes.buffer);
+    this.dimOfWord = new Int32Array(this.bytes.length / WORD_BYTES).fill(dims.indexOf(0));
+    this.addressOfWord = new Int32Array(this.dimOfWord.length);
+    const places = new Map<PlanBuffer, number>();
+    let word = 0;
+    for (const launch of launches) {
+      const isShared = threads > 1;
+      this.headers.push({
+        word,
+        tasks: dims.indexOf(launch.tasks),
+        scratchBytes: dims.indexOf(launch.scratchBytes),
+        flops: dims.indexOf(isShared ? launch.flops : 0),
+        writtenBytes: isShared ? launchAccesses(launch).writes.map(({ bytes }) => dims.indexOf(bytes)) : [],
+      });
+      this.dimOfWord[word + COMMAND.kernel] = dims.indexOf(launch.kernel);
+      this.dimOfWord[word + COMMAND.argumentCount] = dims.indexOf(launch.args.length);
+      word += COMMAND.headerWords;
+      for (const arg of launch.args) {
+        if (arg.kind !== "size") {
+          if (!places.has(arg.buffer)) places.set(arg.buffer, this.buffers.push(arg.buffer));
+          this.addressOfWord[word] = places.get(arg.buffer) as number;
+        }
+        this.dimOfWord[word++] = dims.indexOf(arg.kind === "size" ? arg.value : arg.byteOffset);
+      }
+    }
+    this.addresses = new Float64Array(this.buffers.length + 1);
   }
-  return new Uint8Array(halves.buffer);
+
+  /** Takes effect in the next `encode`. */
+  setAddresses(addressOf: (buffer: PlanBuffer) => number): void {
+    for (const [index, buffer] of this.buffers.entries()) this.addresses[index + 1] = addressOf(buffer);
+  }
+
+  /** Fills `bytes`. */
+  encode(sizeOf: (dim: Dim) => number): void {
+    const { addresses, dimOfWord, addressOfWord } = this;
+    const sizes = this.dims.evaluate(sizeOf);
+    for (let word = 0; word < dimOfWord.length; word++) {
+      this.setWord(word, sizes[dimOfWord[word]] + addresses[addressOfWord[word]]);
+    }
+    this.scratchBytes = 0;
+    for (const header of this.headers) {
+      const tasks = Math.max(sizes[header.tasks], 0);
+      let work = sizes[header.flops];
+      for (const bytes of header.writtenBytes) work += 4 * sizes[bytes];
+      const chunks = work >= WORTH_SHARING ? this.threads * CHUNKS_PER_THREAD : 1;
+      this.setWord(header.word + COMMAND.tasks, tasks);
+      this.setWord(header.word + COMMAND.chunk, Math.max(Math.floor(tasks / chunks), 1));
+      this.scratchBytes = Math.max(this.scratchBytes, sizes[header.scratchBytes]);
+    }
+  }
+
+  private setWord(word: number, value: number): void {
+    this.halves[2 * word] = value;
+    this.halves[2 * word + 1] = Math.floor(value / 2 ** 32);
+  }
 }

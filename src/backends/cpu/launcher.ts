@@ -1,6 +1,6 @@
 import type { PlanBuffer } from "../../plan/buffers.ts";
 import { NO_SIZES } from "../../plan/sizes.ts";
-import { encodeCommands, scratchBytesOf } from "./commands.ts";
+import { CommandList } from "./commands.ts";
 import { ALIGNMENT, type Device, type Launch, type LoadedCode } from "./contract.ts";
 import type { Heap, MemoryBlock } from "./memory/heap.ts";
 import type { FileMappings } from "./memory/mappings.ts";
@@ -26,11 +26,13 @@ export class Launcher {
 
   /** Runs launches whose sizes are all numbers, and which check no index. */
   runOnce(code: LoadedCode, launches: readonly Launch<number>[], addressOf: (buffer: PlanBuffer) => number): void {
-    const commands = encodeCommands(launches, this.device.threads, NO_SIZES.of, addressOf);
-    const list = this.heap.allocate(commands.length);
+    const commands = new CommandList(launches, this.device.threads);
+    commands.setAddresses(addressOf);
+    commands.encode(NO_SIZES.of);
+    const list = this.heap.allocate(commands.bytes.length);
     try {
-      this.device.write(list.address, commands);
-      this.run(code, list.address, launches.length, scratchBytesOf(launches, NO_SIZES.of));
+      this.device.write(list.address, commands.bytes);
+      this.run(code, list.address, launches.length, commands.scratchBytes);
     } finally {
       this.heap.release(list);
     }

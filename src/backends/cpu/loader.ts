@@ -2,6 +2,7 @@ import { lifetimesOf } from "../../plan/liveness.ts";
 import type { Device } from "./contract.ts";
 import { type Executable, launchAccesses } from "./executable.ts";
 import { Launcher } from "./launcher.ts";
+import { CachePools } from "./memory/caches.ts";
 import { ConstantStore } from "./memory/constants.ts";
 import { Heap } from "./memory/heap.ts";
 import { FileMappings } from "./memory/mappings.ts";
@@ -12,9 +13,11 @@ export class Loader {
   readonly heap: Heap;
   readonly constants: ConstantStore;
   readonly launcher: Launcher;
+  readonly caches: CachePools;
 
   constructor(readonly device: Device) {
     this.heap = new Heap(device);
+    this.caches = new CachePools(this.heap);
     const mappings = new FileMappings(device, this.heap);
     this.launcher = new Launcher(device, this.heap, mappings);
     this.constants = new ConstantStore(device, this.heap, mappings, this.launcher);
@@ -25,5 +28,11 @@ export class Loader {
     const { lasting, events } = lifetimesOf(executable, launchAccesses);
     this.constants.fill(executable.constants, lasting, code);
     return new CpuProgram(executable, code, events, this);
+  }
+
+  /** Frees the device. The tensors of its caches stay valid. */
+  release(): void {
+    this.caches.clear();
+    this.device.release();
   }
 }

@@ -3,74 +3,81 @@
  * allocate.
  */
 import type { Program, Watcher } from "../../plan/backend.ts";
-import type { PlanBuffer, View } from "../../plan/buffers.ts";
-import { type HostCall, isHostCall } from "../../plan/plan.ts";
-import type { Sizes } from "../../plan/sizes.ts";
+import type { PlanBuffer } from "../../plan/buffers.ts";
+import { type HostCall, isHostCall, type Transfer } from "../../plan/plan.ts";
+import { NO_SIZES, type Sizes } from "../../plan/sizes.ts";
 import type { DType } from "../../tensor/dtype.ts";
 import type { Shape } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { commandBytes, encodeCommands, scratchBytesOf } from "./commands.ts";
-import { type LoadedCode, storedTypeOf, widthOf } from "./contract.ts";
+import { CommandList, commandBytes } from "./commands.ts";
+import { ALIGNMENT, type LoadedCode, storedTypeOf, widthOf } from "./contract.ts";
 import type { Executable, LaunchCall } from "./executable.ts";
 import { failureOf } from "./failures.ts";
 import type { Launcher } from "./launcher.ts";
-import { planArena } from "./memory/arena.ts";
+import { ArenaLayout } from "./memory/arena.ts";
+import type { CachePools } from "./memory/caches.ts";
 import type { ConstantStore } from "./memory/constants.ts";
 import type { Heap, MemoryBlock } from "./memory/heap.ts";
+import { RepeatedInputs } from "./memory/repeated-inputs.ts";
 
 /** What the programs on one device share. */
 export interface SharedMemory {
   readonly heap: Heap;
   readonly constants: ConstantStore;
+  readonly caches: CachePools;
   readonly launcher: Launcher;
 }
 
-/** A view at one set of sizes. */
-interface PlacedView {
-  readonly address: number;
+/** The view of a transfer, and the size of its buffer, at one set of sizes. */
+interface SizedView {
   readonly dtype: DType;
   readonly stored: DType;
   readonly shape: Shape;
-  readonly strides: readonly number[];
+  readonly strides: Shape;
+  readonly byteOffset: number;
+  readonly bytes: number;
 }
 
-/** One segment at one set of sizes. */
-interface SegmentBinding {
-  readonly arena: Arena;
-  readonly sizes: Sizes;
-  readonly addressOf: (buffer: PlanBuffer) => number;
-  readonly commands: Uint8Array;
-  readonly commandsAddress: number;
-  readonly scratchBytes: number;
-  /** The view of each upload and download, by its index among the calls. */
-  readonly views: readonly (PlacedView | undefined)[];
-}
-
-/** The memory of one segment: its buffers, and at the far end its commands. */
-interface Arena {
-  readonly calls: readonly (LaunchCall | HostCall)[];
-  readonly launches: readonly LaunchCall[];
-  readonly events: readonly PlanBuffer[];
-  /** For each call, the byte offset of its commands. A last entry holds their total size. */
-  readonly commandOffsets: readonly number[];
-  bindings: WeakMap<Sizes, SegmentBinding>;
+/** One segment on the device. Its block holds its commands, and then its arena. */
+class LoadedSegment {
+  readonly layout: ArenaLayout;
+  readonly commands: CommandList;
+  /** For each call, the byte offset of its commands. */
+  readonly commandOffsets = [0];
   block?: MemoryBlock;
-  /** The binding whose commands are in the block. */
-  written?: SegmentBinding;
-}
+  /** The sizes that it is bound to, and the views of its transfers at those sizes, by the index of the call. */
+  sizes?: Sizes;
+  views: (SizedView | undefined)[] = [];
+  /** The sizes, and the version of the program's addresses, of the commands in the block. */
+  writtenSizes?: Sizes;
+  writtenVersion = -1;
 
-function arenaFor(calls: Arena["calls"], events: Arena["events"]): Arena {
-  const commandOffsets = [0];
-  for (const [index, call] of calls.entries()) {
-    commandOffsets.push(commandOffsets[index] + (isHostCall(call) ? 0 : commandBytes(call)));
+  constructor(
+    readonly calls: readonly (LaunchCall | HostCall)[],
+    events: readonly PlanBuffer[],
+    threads: number,
+  ) {
+    this.layout = new ArenaLayout(events.filter(({ role }) => role !== "cache"));
+    this.commands = new CommandList(
+      calls.filter((call): call is LaunchCall => !isHostCall(call)),
+      threads,
+    );
+    for (const [index, call] of calls.entries()) {
+      this.commandOffsets.push(this.commandOffsets[index] + (isHostCall(call) ? 0 : commandBytes(call)));
+    }
   }
-  const launches = calls.filter((call): call is LaunchCall => !isHostCall(call));
-  return { calls, launches, events, commandOffsets, bindings: new WeakMap() };
 }
 
 export class CpuProgram implements Program {
-  private readonly arenas: readonly Arena[];
-  private binding?: SegmentBinding;
+  private readonly segments: readonly LoadedSegment[];
+  private readonly repeatedInputs: RepeatedInputs;
+  private readonly inArenas = new Map<PlanBuffer, number>();
+  /** The addresses of caches and of repeated inputs, whose memory outlives a run. */
+  private readonly elsewhere = new Map<PlanBuffer, number>();
+  /** Changes whenever an address does. */
+  private version = 0;
+  private segment: LoadedSegment;
+  private sizes = NO_SIZES;
 
   /** `events` are those of the executable's lifetimes. */
   constructor(
@@ -79,84 +86,114 @@ export class CpuProgram implements Program {
     events: readonly (readonly PlanBuffer[])[],
     private readonly memory: SharedMemory,
   ) {
-    this.arenas = outline.segments.map(({ calls }, segment) => arenaFor(calls, events[segment]));
+    const { heap } = memory;
+    this.segments = outline.segments.map(({ calls }, at) => new LoadedSegment(calls, events[at], heap.device.threads));
+    this.repeatedInputs = new RepeatedInputs(outline, heap);
+    this.segment = this.segments[0];
   }
 
-  bind(segment: number, sizes: Sizes): void {
-    const arena = this.arenas[segment];
-    const binding = arena.bindings.get(sizes) ?? this.place(segment, sizes);
-    if (arena.written !== binding) this.memory.heap.device.write(binding.commandsAddress, binding.commands);
-    arena.written = binding;
-    this.binding = binding;
+  bind(index: number, sizes: Sizes): void {
+    const segment = this.segments[index];
+    this.segment = segment;
+    this.sizes = sizes;
+    if (segment.sizes === sizes) return;
+    segment.sizes = undefined;
+    if (segment.layout.fit(sizes.of)) this.place(segment);
+    segment.sizes = sizes;
+    segment.views = [];
   }
 
   run(first: number, end: number, watcher?: Watcher): void {
-    const binding = this.binding as SegmentBinding;
     if (watcher) {
-      this.runWatched(binding, first, end, watcher);
+      this.runWatched(first, end, watcher);
       return;
     }
-    const { arena, commandsAddress, scratchBytes } = binding;
+    const { segment, sizes } = this;
     const { heap, launcher } = this.memory;
-    const done = launcher.run(this.code, commandsAddress + arena.commandOffsets[first], end - first, scratchBytes);
+    const { address } = segment.block as MemoryBlock;
+    if (segment.writtenSizes !== sizes || segment.writtenVersion !== this.version) this.writeCommands(address);
+    const done = launcher.run(
+      this.code,
+      address + segment.commandOffsets[first],
+      end - first,
+      segment.commands.scratchBytes,
+    );
     if (first + done === end) return;
-    throw failureOf(arena.calls[first + done] as LaunchCall, {
-      heap,
-      sizeOf: binding.sizes.of,
-      addressOf: binding.addressOf,
-    });
+    throw failureOf(segment.calls[first + done] as LaunchCall, { heap, sizeOf: sizes.of, addressOf: this.addressOf });
   }
 
   upload(call: number, tensor: Tensor): void {
-    const { address, stored, strides } = (this.binding as SegmentBinding).views[call] as PlacedView;
-    this.memory.heap.write(address, tensor, stored, strides);
+    const { view, cache } = this.segment.calls[call] as Transfer;
+    const { dtype, stored, strides, byteOffset, bytes } = this.viewAt(call);
+    const address = cache
+      ? this.memory.caches.of(cache.input).open(tensor, { dtype, axis: cache.axis, strides, bytes })
+      : this.repeatedInputs.hold(view.buffer, tensor, bytes);
+    if (address === undefined)
+      this.memory.heap.write(this.addressOf(view.buffer) + byteOffset, tensor, stored, strides);
+    else if (address !== this.elsewhere.get(view.buffer)) {
+      this.elsewhere.set(view.buffer, address);
+      this.version++;
+    }
   }
 
   download(call: number): Tensor {
-    const { address, dtype, stored, shape } = (this.binding as SegmentBinding).views[call] as PlacedView;
-    return this.memory.heap.read(address, dtype, shape.slice(), stored);
+    const { view, cache } = this.segment.calls[call] as Transfer;
+    const { dtype, stored, shape, byteOffset } = this.viewAt(call);
+    if (cache) return this.memory.caches.of(cache.input).close(shape.slice());
+    return this.memory.heap.read(this.addressOf(view.buffer) + byteOffset, dtype, shape.slice(), stored);
   }
 
-  private runWatched({ arena, sizes }: SegmentBinding, first: number, end: number, watcher: Watcher): void {
+  private readonly addressOf = (buffer: PlanBuffer): number =>
+    this.elsewhere.get(buffer) ?? this.inArenas.get(buffer) ?? this.memory.constants.addressOf(buffer);
+
+  private viewAt(call: number): SizedView {
+    const { segment } = this;
+    segment.views[call] ??= sized(segment.calls[call] as Transfer, this.sizes);
+    return segment.views[call];
+  }
+
+  private writeCommands(address: number): void {
+    const { segment, sizes, version } = this;
+    if (segment.writtenVersion !== version) segment.commands.setAddresses(this.addressOf);
+    segment.commands.encode(sizes.of);
+    this.memory.heap.device.write(address, segment.commands.bytes);
+    segment.writtenSizes = sizes;
+    segment.writtenVersion = version;
+  }
+
+  private runWatched(first: number, end: number, watcher: Watcher): void {
+    const { segment, sizes } = this;
     for (let index = first; index < end; index++) {
-      const launch = arena.calls[index] as LaunchCall;
+      const launch = segment.calls[index] as LaunchCall;
       watcher.begin();
       this.run(index, index + 1);
       watcher.end(launch, sizes.of(launch.tasks) > 0 ? sizes.of(launch.flops) : undefined);
     }
   }
 
-  private place(segment: number, sizes: Sizes): SegmentBinding {
-    const { heap, constants } = this.memory;
-    const arena = this.arenas[segment];
-    const earlier = segment > 0 ? this.binding : undefined;
-    const { offsets, bytes } = planArena(arena.events, sizes.of);
-    const listBytes = arena.commandOffsets[arena.calls.length];
-    const block = heap.grow(arena.block, listBytes + bytes);
-    // Later segments may read this one's buffers, so their bindings are out of date too.
-    if (block !== arena.block) for (const later of this.arenas.slice(segment)) later.bindings = new WeakMap();
-    arena.block = block;
-    const addressOf = (buffer: PlanBuffer): number => {
-      const offset = offsets.get(buffer);
-      return offset === undefined ? (earlier ?? constants).addressOf(buffer) : block.address + offset;
-    };
-    const placed = (view: View): PlacedView => ({
-      address: addressOf(view.buffer) + sizes.of(view.offset) * widthOf(storedTypeOf(view)),
-      dtype: view.dtype,
-      stored: storedTypeOf(view),
-      shape: view.shape.map(sizes.of),
-      strides: view.strides.map(sizes.of),
-    });
-    const binding = {
-      arena,
-      sizes,
-      addressOf,
-      commands: encodeCommands(arena.launches, heap.device.threads, sizes.of, addressOf),
-      commandsAddress: block.address + block.bytes - listBytes,
-      scratchBytes: scratchBytesOf(arena.launches, sizes.of),
-      views: arena.calls.map((call) => ("view" in call ? placed(call.view) : undefined)),
-    };
-    arena.bindings.set(sizes, binding);
-    return binding;
+  /** Gives memory to a segment whose layout has changed. */
+  private place(segment: LoadedSegment): void {
+    const { layout, commands } = segment;
+    const start = ALIGNMENT * Math.ceil(commands.bytes.length / ALIGNMENT);
+    try {
+      segment.block = this.memory.heap.grow(segment.block, start + layout.bytes);
+    } catch (error) {
+      layout.forget();
+      throw error;
+    }
+    for (const [buffer, offset] of layout.offsets) this.inArenas.set(buffer, segment.block.address + start + offset);
+    this.version++;
   }
+}
+
+function sized({ view }: Transfer, { of }: Sizes): SizedView {
+  const stored = storedTypeOf(view);
+  return {
+    dtype: view.dtype,
+    stored,
+    shape: view.shape.map(of),
+    strides: view.strides.map(of),
+    byteOffset: of(view.offset) * widthOf(stored),
+    bytes: of(view.buffer.bytes),
+  };
 }

@@ -3,6 +3,7 @@
  * the start of a sequence, and each sequence has a length of its own. What differs between sequences is [batch, 1].
  */
 import * as D from "../../dims/index.ts";
+import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { axisSize, shapeOf } from "../attention/heads.ts";
 import { concrete, type OpContext } from "../context.ts";
@@ -26,8 +27,8 @@ export interface DecodingStep {
   readonly attended: OutletId;
   /** The position in each slot of the cache that the call leaves. */
   readonly retained: OutletId;
-  /** Whether a sequence's length agrees with the sizes of the caches and the bias. */
-  readonly fits: OutletId;
+  /** Whether a sequence's length agrees with the sizes of the caches and the bias. It is absent where the call appends. */
+  readonly fits?: OutletId;
 }
 
 interface StepInputs {
@@ -52,16 +53,32 @@ function evictedAfter(op: OpContext, g: Composer, capacity: OutletId, lengths: O
   return g.op("Mul", [g.op("Div", [g.op("Add", [excess, slack]), stride]), stride]);
 }
 
-export function stepOf(
-  op: OpContext,
-  g: Composer,
-  { queries, keys, past, last, total, bias }: StepInputs,
-): DecodingStep {
+function lengthsOf(op: OpContext, g: Composer, { queries, last, total }: StepInputs) {
   checkCount(op, "seqlens_k", shapeOf(g, queries)[0]);
   checkCount(op, "total_sequence_length", 1);
-  const count = axisSize(g, queries, 2);
-  const longest = g.op("Reshape", [castTo(g, total, "int64"), [1]]);
-  const lengths = g.op("Add", [g.op("Reshape", [castTo(g, last, "int64"), [-1, 1]]), 1]);
+  return {
+    count: axisSize(g, queries, 2),
+    longest: g.op("Reshape", [castTo(g, total, "int64"), [1]]),
+    lengths: g.op("Add", [g.op("Reshape", [castTo(g, last, "int64"), [-1, 1]]), 1]),
+  };
+}
+
+/** A step in which each sequence fills the past, and gains all the new keys. Other lengths fail as an index out of range. */
+export function appendingStep(op: OpContext, g: Composer, inputs: StepInputs): DecodingStep {
+  const { count, longest, lengths } = lengthsOf(op, g, inputs);
+  const held = axisSize(g, present(inputs.past), 2);
+  const joined = g.op("Add", [held, count]);
+  const distanceOf = (length: OutletId) => g.op("Abs", [g.op("Sub", [length, joined])]);
+  const starts = g.op("Gather", [held, g.op("Add", [distanceOf(lengths), distanceOf(longest)])]);
+  const slots = countTo(g, joined);
+  const isPrompt = g.op("Equal", [held, 0]);
+  return { isPrompt, starts, pastEnds: starts, lengths, attended: slots, retained: slots };
+}
+
+/** A step with any lengths. */
+export function generalStep(op: OpContext, g: Composer, inputs: StepInputs): DecodingStep {
+  const { queries, keys, past, bias } = inputs;
+  const { count, longest, lengths } = lengthsOf(op, g, inputs);
   const isPrompt = g.op("Equal", [count, longest]);
   const starts = g.op("Where", [isPrompt, 0, g.op("Sub", [lengths, count])]);
   // A layer that shares the cache of another brings no keys, and finds them all in its past.
@@ -101,6 +118,7 @@ export function entriesAt(
   fresh: OutletId,
   past?: OutletId,
 ): OutletId {
+  if (!step.fits) return g.op("Concat", [present(past), fresh], { axis: 2 });
   const count = axisSize(g, fresh, 2);
   const closed = g.op("Pad", [fresh], { pads: [0, 1], axes: [2] });
   const rows = past ? g.op("Concat", [closed, past], { axis: 2 }) : closed;

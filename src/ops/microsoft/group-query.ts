@@ -7,7 +7,7 @@ import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
 import { positive } from "../normalise/composed.ts";
-import { type DecodingStep, encodingOf, entriesAt, stepOf } from "./cache.ts";
+import { appendingStep, type DecodingStep, encodingOf, entriesAt, generalStep } from "./cache.ts";
 import { type Composition, checkVectors, countTo, microsoft, oneOf, signed, widened } from "./domain.ts";
 import { asHeads, checkHeads, scoresOf } from "./heads.ts";
 
@@ -107,7 +107,7 @@ function rotated(op: OpContext, g: Composer, x: OutletId, tables: OutletId[], po
   return g.op("RotaryEmbedding", [x, ...tables, own], settings);
 }
 
-const groupQuery: Composition = (op, g, ...inputs) => {
+function groupQuery(stepOf: typeof generalStep, op: OpContext, g: Composer, inputs: readonly OutletId[]): OutletId[] {
   const [query, key, value, pastKey, pastValue, last, total, cos, sin, given, bias, sink] = inputs;
   const [keyScale, valueScale, queryNorm, keyNorm] = inputs.slice(12);
   const shownStage = oneOf(op, "qk_output", [0, 1, 2]);
@@ -148,7 +148,20 @@ const groupQuery: Composition = (op, g, ...inputs) => {
   const shown = ungrouped(op, g, shownStage === 1 ? g.op("Where", [isSeen, scores, 0]) : drained(weights));
   const end = g.op("Reshape", [castTo(g, total, "int64"), [1]]);
   return [y, keys.present, values.present, g.op("Slice", [shown, [0], end, [3]])];
-};
+}
+
+const composedWith = (stepOf: typeof generalStep): Composition =>
+  widened((op, g, ...inputs) => groupQuery(stepOf, op, g, inputs));
+
+/** The op for runs that only add to the end of the cache. Any other run fails. */
+export const appendingGroupQuery = composedWith(appendingStep);
+
+/** Whether a node has a past that can grow, and brings a key for each query. */
+export const mayAppend = (op: OpContext): boolean =>
+  op.has("past_key") &&
+  typeof op.shape("past_key", 4)[2] !== "number" &&
+  !op.flag("sliding_window_cache") &&
+  (!op.has("key") || D.equals(op.shape("key")[1], op.shape("query")[1]));
 
 export const groupQueryAttentions = microsoft([
   {
@@ -179,6 +192,6 @@ export const groupQueryAttentions = microsoft([
       },
       { T: "float16 bfloat16 float32", C: "float16 bfloat16 float32 int8 uint8" },
     ),
-    compose: widened(groupQuery),
+    compose: composedWith(generalStep),
   },
 ]);

@@ -78,9 +78,11 @@ async function compileModel(
   const store = (inputs: InputValues) => {
     const shown = storedPorts(ports);
     if (key === undefined || !shown || !engine || !variants || !origin || !isCurrent(path, key, dataFiles)) return;
-    const executable = (engine.compile(variants.planFor(inputs)) as CpuProgram).outline;
-    const executables = [executable, ...earlier].slice(0, MAX_VARIANTS);
-    const parts = isStorable(executable) && toBytes({ dataFiles, ports: shown, executables } satisfies StoredEntry);
+    // If a speculative plan failed, the general one has run after it.
+    const plans = [variants.planFor(inputs), ...engine.generalPlans];
+    const used = [...new Set(plans)].map((plan) => (engine.compile(plan) as CpuProgram).outline);
+    const executables = [...used, ...earlier].slice(0, MAX_VARIANTS);
+    const parts = used.every(isStorable) && toBytes({ dataFiles, ports: shown, executables } satisfies StoredEntry);
     if (parts) host.compiler.remember(key, parts);
   };
   let isStored = false;
@@ -118,8 +120,8 @@ class StoredModel implements Runnable {
     private readonly compileAfresh: () => Promise<Runnable>,
   ) {
     const hasSwitches = executables.some(({ inputs }) => inputs.some((input) => input?.fact.values));
-    const programFor = (inputs: InputValues) => {
-      const executable = executables.find((stored) => accepts(stored, inputs));
+    const programFor = (inputs: InputValues, mayAssume: boolean) => {
+      const executable = executables.find((stored) => (mayAssume || !stored.isSpeculative) && accepts(stored, inputs));
       const program = executable && this.programOf(executable);
       if (!program) throw NOT_STORED;
       return program;
@@ -148,7 +150,7 @@ class StoredModel implements Runnable {
 
   release(): void {
     this.isReleased = true;
-    this.loader.device.release();
+    this.loader.release();
     this.compiled?.release();
     this.releaseFiles();
   }
@@ -178,7 +180,7 @@ class StoredModel implements Runnable {
     });
     const runnable = await this.compiling;
     this.compiled = runnable;
-    this.loader.device.release();
+    this.loader.release();
     if (!this.isReleased) return runnable.run(inputs);
     runnable.release();
     throw new InputError("the session has been released");

@@ -1,8 +1,9 @@
-import { tensorFromBytes, tensorToBytes } from "../../../tensor/bytes.ts";
+import { tensorToBytes } from "../../../tensor/bytes.ts";
 import { allocate, type DType, isNarrow, type Storage } from "../../../tensor/dtype.ts";
+import { fixedBytes, LazyTensor } from "../../../tensor/lazy.ts";
 import { forEachIndex, offsetOf, type Shape, sizeOf, stridesOf } from "../../../tensor/shape.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
-import { ALIGNMENT, type Device, isHalf, widthOf } from "../contract.ts";
+import { ALIGNMENT, type Device, isHalf } from "../contract.ts";
 import { FreeList } from "./free-list.ts";
 
 export interface MemoryBlock {
@@ -56,10 +57,15 @@ export class Heap {
 
   /** Writes a tensor as the type `stored` and with these strides, one unbroken run of elements at a time. */
   write(address: number, tensor: Tensor, stored: DType, strides: Shape = stridesOf(tensor.shape)): void {
-    const { shape } = tensor;
-    const bytes = isHalf(stored) ? tensorToBytes(tensor) : bytesOf(tensor.data);
+    const unread = stored === tensor.dtype ? LazyTensor.sourceOf(tensor)?.bytes() : undefined;
+    const bytes = unread ?? (isHalf(stored) ? tensorToBytes(tensor) : bytesOf(tensor.data));
+    this.writeBytes(address, bytes, tensor.shape, strides);
+  }
+
+  /** Writes the bytes of a row-major tensor of this shape. */
+  writeBytes(address: number, bytes: Uint8Array, shape: Shape, strides: Shape): void {
     if (bytes.length === 0) return;
-    const width = widthOf(stored);
+    const width = bytes.length / sizeOf(shape);
     let axis = shape.length;
     let run = 1;
     while (axis > 0 && (shape[axis - 1] === 1 || strides[axis - 1] === run)) run *= shape[--axis];
@@ -79,7 +85,7 @@ export class Heap {
     if (isHalf(stored)) {
       const bytes = bytesOf(allocate("uint16", sizeOf(shape)));
       this.device.read(address, bytes);
-      const tensor = tensorFromBytes(stored, shape, bytes);
+      const tensor = new LazyTensor(stored, shape, fixedBytes(bytes));
       return dtype === stored ? tensor : tensor.cast(dtype);
     }
     const storage = allocate(dtype, sizeOf(shape));

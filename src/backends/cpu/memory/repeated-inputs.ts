@@ -1,0 +1,60 @@
+/**
+ * Keeps on the device an input that is fed in run after run, as an encoder's keys are to its decoder. That is safe only
+ * for a lazy tensor that nobody has read, as any other may have been changed in between.
+ */
+import * as D from "../../../dims/index.ts";
+import type { PlanBuffer } from "../../../plan/buffers.ts";
+import { callsOf, isHostCall } from "../../../plan/plan.ts";
+import { type ElementSource, LazyTensor } from "../../../tensor/lazy.ts";
+import type { Tensor } from "../../../tensor/tensor.ts";
+import { widthOf } from "../contract.ts";
+import { type Executable, launchAccesses } from "../executable.ts";
+import type { Heap, MemoryBlock } from "./heap.ts";
+
+interface FedInput {
+  /** The source of the last feed. Once there is a block, this is what the block holds. */
+  source?: ElementSource;
+  block?: MemoryBlock;
+}
+
+export class RepeatedInputs {
+  private readonly inputs = new Map<PlanBuffer, FedInput>();
+
+  /** An input qualifies if it fills its buffer in row-major order, and no kernel writes there. */
+  constructor(
+    executable: Executable,
+    private readonly heap: Heap,
+  ) {
+    const calls = callsOf(executable);
+    for (const call of calls) {
+      if (call.kind !== "upload") continue;
+      const { view } = call;
+      const isWhole =
+        D.isDense(view) && D.equals(D.mul(widthOf(view.buffer.storage), ...view.shape), view.buffer.bytes);
+      if (view.buffer.role === "input" && isWhole) this.inputs.set(view.buffer, {});
+    }
+    for (const call of calls) {
+      if (!isHostCall(call)) for (const buffer of launchAccesses(call).writes) this.inputs.delete(buffer);
+    }
+  }
+
+  /**
+   * The address of a block that holds the tensor, if the buffer's feeds have ever repeated. Otherwise the caller uploads
+   * the tensor to the arena.
+   */
+  hold(buffer: PlanBuffer, tensor: Tensor, bytes: number): number | undefined {
+    const input = this.inputs.get(buffer);
+    if (!input) return undefined;
+    const given = LazyTensor.sourceOf(tensor);
+    const source = given?.isFixed ? given : undefined;
+    const repeats = source !== undefined && source === input.source;
+    if (input.block && repeats) return input.block.address;
+    input.source = undefined;
+    if (input.block || repeats) {
+      input.block = this.heap.grow(input.block, bytes);
+      this.heap.write(input.block.address, tensor, buffer.storage);
+    }
+    input.source = source;
+    return input.block?.address;
+  }
+}
