@@ -14,14 +14,15 @@ export const command = modelCommand("bench", "time a model; inputs that are not 
   .addOption(engineOption())
   .addOption(threadsOption())
   .option("--runs <count>", "how many runs to time (default: as many as take two seconds)", parseCount)
+  .option("--decode <tokens>", "time this many tokens in a row, each fed the cache that the last one gave", parseCount)
   .option("--profile", "time each kernel, and mark what falls back to the interpreter")
   .option("--plan", "print each call with its nodes, layouts and buffers, and why any node is interpreted")
   .action(async (path: string, options: OpenModelOptions & BenchmarkOptions) => {
-    const { input, engine, threads, runs, profile, plan } = options;
+    const { input, engine, threads, runs, decode, profile, plan } = options;
     const started = performance.now();
     const model = await openModel(path, options);
     const reading = performance.now() - started;
-    const timed = await benchmark(model, { input, engine, threads, runs, profile, plan, onNote: note });
+    const timed = await benchmark(model, { input, engine, threads, runs, decode, profile, plan, onNote: note });
     const measured = { ...timed, reading, peakMemoryBytes: process.resourceUsage().maxRSS * 1024 };
     report(
       options,

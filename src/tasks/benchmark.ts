@@ -10,13 +10,17 @@ import { arrangeFeeds } from "../runtime/feeds.ts";
 import { COMPILE_OPTIONS, type CompileOptions } from "../runtime/options.ts";
 import { type CallProfile, Profiler } from "../runtime/profile.ts";
 import { Session } from "../runtime/session.ts";
-import { describeValue } from "../tensor/value.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { describeValue, type Value } from "../tensor/value.ts";
+import { cacheNames, nextFeeds } from "./decoding.ts";
 import { FEED_OPTIONS, Feeder, type FeedOptions } from "./feeding.ts";
 
 /** `random` is true unless it is turned off. */
 export interface BenchmarkOptions extends FeedOptions, CompileOptions {
   /** How many runs to time. By default, as many as take two seconds. */
   readonly runs?: number;
+  /** Times this many tokens in a row, after a first run. Each is fed the cache that the one before gave. */
+  readonly decode?: number;
   /** Also times each step by itself. */
   readonly profile?: boolean;
   /** Also gives the plan that ran. */
@@ -44,11 +48,33 @@ const WARM_UP_MS = 1000;
 const MEASURE_MS = 2000;
 const MAX_PROFILED_RUNS = 500;
 
-/** The sorted times of `count` runs; without it, of at least three and as many as fit the budget. */
-async function repeat(run: () => Promise<unknown>, budget: number, count?: number): Promise<number[]> {
+/** Does what must come before a run and is not timed, and gives the run. */
+type NextRun = () => Promise<() => Promise<unknown>>;
+
+/** Decodes this many tokens after the given feeds, again and again. */
+function decoding(session: Session, first: ReadonlyMap<string, Value>, tokens: number): NextRun {
+  const caches = cacheNames(session);
+  let feeds = first;
+  let results: Record<string, Tensor> = {};
+  let token = 0;
+  return async () => {
+    if (token++ % tokens === 0) {
+      feeds = first;
+      results = await session.run(feeds);
+    }
+    feeds = nextFeeds(feeds, results, caches);
+    return async () => {
+      results = await session.run(feeds);
+    };
+  };
+}
+
+/** The sorted times of `count` runs; without it, of at least three and as many as fit the budget, in whole rounds. */
+async function repeat(next: NextRun, budget: number, count?: number, round = 1): Promise<number[]> {
   const times: number[] = [];
   const end = performance.now() + budget;
-  while (times.length < (count ?? 3) || (!count && performance.now() < end)) {
+  while (times.length < (count ?? 3) || (!count && performance.now() < end) || times.length % round > 0) {
+    const run = await next();
     const start = performance.now();
     await run();
     times.push(performance.now() - start);
@@ -68,13 +94,17 @@ export async function benchmark(model: Model, options: BenchmarkOptions = {}): P
     ...FEED_OPTIONS,
     ...COMPILE_OPTIONS,
     runs: "number",
+    decode: "number",
     profile: "boolean",
     plan: "boolean",
   });
-  const { engine = "wasm", runs, random = true } = options;
-  if (runs !== undefined && !(Number.isInteger(runs) && runs > 0)) {
-    throw new InputError(`runs must be a whole number, 1 or more, not ${runs}`);
+  const { engine = "wasm", runs, decode, random = true } = options;
+  for (const [name, count] of Object.entries({ runs, decode })) {
+    if (count !== undefined && !(Number.isInteger(count) && count > 0)) {
+      throw new InputError(`${name} must be a whole number, 1 or more, not ${count}`);
+    }
   }
+  if (runs && decode) throw new InputError("give either runs or decode: when decoding, each token is one run");
   if (options.profile && engine === "reference") throw new InputError("a profile needs kernels: use wasm or native");
   if (options.plan && engine === "reference")
     throw new InputError("the reference engine has no plan: use wasm or native");
@@ -85,13 +115,18 @@ export async function benchmark(model: Model, options: BenchmarkOptions = {}): P
   const compile = performance.now() - started;
   try {
     const { feeds, milliseconds: firstRun } = await new Feeder(model, session, { ...options, random }).run(specs);
-    const run = () => session.run(feeds);
-    await repeat(run, WARM_UP_MS, runs && Math.ceil(runs / 2));
-    const times = await repeat(run, MEASURE_MS, runs);
+    const next = decode ? decoding(session, feeds, decode) : async () => () => session.run(feeds);
+    await repeat(next, WARM_UP_MS, runs && Math.ceil(runs / 2), decode);
+    const times = await repeat(next, MEASURE_MS, runs ?? decode);
     const profiler = options.profile ? new Profiler() : undefined;
     if (compiled && profiler) {
-      compiled.watcher = profiler;
-      await repeat(() => run().then(() => profiler.endRun()), 0, Math.min(times.length, MAX_PROFILED_RUNS));
+      for (let count = Math.min(times.length, MAX_PROFILED_RUNS); count > 0; count--) {
+        const run = await next();
+        compiled.watcher = profiler;
+        await run();
+        compiled.watcher = undefined;
+        profiler.endRun();
+      }
     }
     const plan = options.plan ? variants?.planFor(arrangeFeeds(session.inputs, feeds)) : undefined;
     if (plan) checkPlan(plan);
