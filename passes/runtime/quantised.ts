@@ -9,30 +9,19 @@ import { convParameters } from "../../src/ops/product/integer.ts";
 import { granularityOf, spread } from "../../src/ops/quantise/granularity.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { type Rule, rule } from "../../src/rewrite/rule.ts";
-import { DTYPES, type DType, integerRange, isInteger } from "../../src/tensor/dtype.ts";
+import { DTYPES, isInteger } from "../../src/tensor/dtype.ts";
 import { range, sizeOf } from "../../src/tensor/shape.ts";
 import { blockedMatMul } from "./blocked.ts";
+import { dequantiserOf, MAX_SCALE, unsignedActivations } from "./quantisers.ts";
 
 /** The greatest product of two bytes, each less its zero point. */
 const MAX_TERM = 255 ** 2;
-/** With fewer channels in a group, a convolution is quicker in floats. */
-const MIN_CHANNELS = 4;
-/** Scales beyond this could overflow in one form of a product and not in the other. */
-const MAX_SCALE = 2 ** 32;
 
-const isByte = (dtype: DType) => dtype === "int8" || dtype === "uint8";
 const sumsFit = (terms: D.Dim) => D.knownAtMost(terms, Math.floor(2 ** 31 / MAX_TERM));
-
-/** The DequantizeLinear that makes a node's input, if that is (bytes - zero) · scale in float32, without blocks. */
-function dequantiserOf(node: Node, slot: number, patch: Rewriter): Node | undefined {
-  const maker = patch.producer(node, slot, "DequantizeLinear");
-  if (!maker || !isByte(patch.dtype(maker.input())) || granularityOf(patch.read(maker)).per === "block") return;
-  return [maker.input(1), maker.output()].every((x) => patch.dtype(x) === "float32") ? maker : undefined;
-}
 
 /** The operands of a layer whose input has one scale, and whose weights have at most one for each entry of an axis. */
 function quantisedLayer(node: Node, patch: Rewriter, outputAxis: number) {
-  const [x, w] = [0, 1].map((slot) => dequantiserOf(node, slot, patch));
+  const [x, w] = [0, 1].map((slot) => dequantiserOf(node.inputs[slot], patch));
   if (!x || !w) return undefined;
   const [ofInput, ofWeights] = [x, w].map((maker) => granularityOf(patch.read(maker)));
   if (ofInput.per !== "tensor" || (ofWeights.per !== "tensor" && ofWeights.axis !== outputAxis)) return undefined;
@@ -69,7 +58,7 @@ const integerConv = rule({
   on: ["Conv"],
   rewrite(node, patch) {
     const [, ...filter] = concrete(patch.shape(node.input(1)));
-    const layer = filter[0] >= MIN_CHANNELS && sumsFit(sizeOf(filter)) && quantisedLayer(node, patch, 0);
+    const layer = sumsFit(sizeOf(filter)) && quantisedLayer(node, patch, 0);
     if (!layer) return;
     const sums = patch.op("ConvInteger", [...layer.bytes, ...layer.zeros], convParameters(patch.read(node)));
     const [y, bias] = [scaled(patch, sums, leading(patch, layer.scale, filter.length)), node.inputs[2]];
@@ -129,44 +118,10 @@ const gatherFirst = rule({
   },
 });
 
-/** float32 holds every sum exactly, and its kernels suit depthwise convolutions and those of an image. */
-const thinConvInFloats = rule({
-  name: "thin-conv-in-floats",
-  equation: "conv-integer(x, w) = int32(conv(x - x's zero, w - w's zero)), for few channels and short sums",
-  exact: true,
-  on: ["ConvInteger"],
-  rewrite(node, patch) {
-    const [, ...filter] = concrete(patch.shape(node.input(1)));
-    if (filter[0] >= MIN_CHANNELS || sizeOf(filter) * MAX_TERM > 2 ** 24) return;
-    const centred = [0, 1].map((slot) => {
-      const [x, zero] = [castTo(patch, node.input(slot), "float32"), node.inputs[slot + 2]];
-      const shape = [-1, ...filter.map(() => 1)];
-      return zero ? patch.op("Sub", [x, castTo(patch, patch.op("Reshape", [zero, shape]), "float32")]) : x;
-    });
-    return patch.replace(node, castTo(patch, patch.op("Conv", centred, convParameters(patch.read(node))), "int32"));
-  },
-});
-
-const poolInFloats = rule({
-  name: "pool-in-floats",
-  equation: "max-pool(bytes) = bytes(max-pool(float32(bytes)))",
-  exact: true,
-  on: ["MaxPool"],
-  rewrite(node, patch) {
-    const dtype = patch.dtype(node.input());
-    if (!isByte(dtype) || patch.read(node).wants(1)) return;
-    const [pooled] = patch.copy(node, [castTo(patch, node.input(), "float32")]);
-    // A window that lies wholly in the padding gives the type's least value.
-    const held = patch.op("Clip", [pooled, ...integerRange(dtype).map(Number)]);
-    return patch.replace(node, castTo(patch, held, dtype));
-  },
-});
-
 export const QUANTISED_RULES: readonly Rule[] = [
+  unsignedActivations,
   integerConv,
   integerMatMul,
   blockedMatMul,
   gatherFirst,
-  thinConvInFloats,
-  poolInFloats,
 ];

@@ -129,7 +129,7 @@ export class Placement {
   /** A channels-last image that only a convolution reads is written between the margins that this needs. */
   private withinPadding(outlet: OutletId, order: readonly number[] | undefined, reader: Node): View | undefined {
     const { model } = this;
-    const isImage = isOp(reader.op, "Conv") && reader.input() === outlet && !model.isOutput(outlet);
+    const isImage = isOp(reader.op, "Conv", "ConvInteger") && reader.input() === outlet && !model.isOutput(outlet);
     if (!isImage || !order || !sameShape(order, this.plan.capabilities.imageOrder(order.length))) return undefined;
     if (readersOf(model, this.roles, outlet).length > 1) return undefined;
     const shape = known(reader.outputs[0].fact.shape);

@@ -79,6 +79,7 @@ export const dtypeOfCode = (code: number): DType | undefined => BY_CODE.get(code
 export const isDType = (name: string): name is DType => Object.hasOwn(DTYPES, name);
 export const isFloat = (dtype: DType): boolean => DTYPES[dtype].kind === "float";
 export const isInteger = (dtype: DType): boolean => DTYPES[dtype].kind === "int" || DTYPES[dtype].kind === "uint";
+export const isByte = (dtype: DType): boolean => dtype === "int8" || dtype === "uint8";
 export const isBigInt = (dtype: DType): boolean => dtype === "int64" || dtype === "uint64";
 
 /** Whether storage can hold values that the type cannot, so that results have to be rounded or wrapped. */

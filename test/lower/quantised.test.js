@@ -102,13 +102,10 @@ test("ConvInteger is exact for any groups, padding and zero points", async () =>
   );
 });
 
-test.each([
-  [3, "Conv"],
-  [300, "ConvInteger"],
-])("a depthwise ConvInteger of %i taps runs as %s", async (taps, op) => {
-  const [x, w] = [seededBytes([1, 5, 303], "uint8"), seededBytes([5, 1, taps], "uint8", 2)];
-  const launches = await launchesOf({ x }, (g, { x }) => g.op("ConvInteger", [x, w], { group: 5 }), EXACT);
-  expect(launches.flat()).toContain(op);
+test.each([258, 259, 300])("a depthwise ConvInteger of %i taps is exact at its greatest sums", async (taps) => {
+  const filled = (shape) => Tensor.scalar(255, "uint8").broadcastTo(shape).copy();
+  const build = (g, { x }) => g.op("ConvInteger", [x, filled([5, 1, taps])], { group: 5 });
+  await launchesOf({ x: filled([1, 5, 303]) }, build, EXACT);
 });
 
 test("the scale and the requantisation of a product are its epilogue", async () => {

@@ -67,7 +67,11 @@ export interface Target {
   /** How many vector registers a loop can use for sums, leaving enough for the operands that it loads. */
   readonly accumulators: number;
   /** The tile that multiplies bytes. */
-  readonly integerTile: "bytePairs" | "byteQuads";
+  readonly integerTile: "bytePairs" | "byteQuads" | "signedQuads";
+  /** Whether the IR's `dot4Small` and `dot2` are quick, and exact. Small weights then do better than with pairs. */
+  readonly hasSmallDot?: boolean;
+  /** Whether the CPU has AMX, which multiplies whole blocks of the operands of `byteQuads`. */
+  readonly hasMatrices?: boolean;
 }
 
 /** A multiple of every system's page size. */

@@ -10,11 +10,23 @@ import { ifDetermined, known } from "../../ops/context.ts";
 import { definitionOf } from "../../ops/registry.ts";
 import type { Capabilities } from "../../plan/backend.ts";
 import type { View } from "../../plan/buffers.ts";
+import { isByte } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
 import type { NodeRoles } from "../survey.ts";
 
 /** The most nodes in a group. More would spill registers, for little gain. */
 const MAX_MEMBERS = 24;
+
+/**
+ * The same for a group that gives bytes. Each quantiser and dequantiser takes several nodes, and a cut between them
+ * would store floats.
+ */
+const MAX_QUANTISING_MEMBERS = 64;
+
+function hasRoom({ members }: Group): boolean {
+  const givesBytes = isByte(known(members[members.length - 1].outputs[0].fact.dtype));
+  return members.length < (givesBytes ? MAX_QUANTISING_MEMBERS : MAX_MEMBERS);
+}
 
 /** The most inputs of one node that a kernel reads. Each takes a pointer, and its code grows with their number. */
 export const MAX_OPERANDS = 16;
@@ -84,7 +96,7 @@ export function findGroups(
     if (role !== "planned") continue;
     if (isPointwise(model, node, capabilities)) {
       const reader = readingGroup(node);
-      const group = reader && reader.members.length < MAX_MEMBERS ? reader : { members: [] };
+      const group = reader && hasRoom(reader) ? reader : { members: [] };
       group.members.unshift(node);
       groups.set(node, group);
     } else if (canLead(node)) {

@@ -15,9 +15,9 @@ const FEW = { numRuns: Math.ceil(fc.readConfigureGlobal().numRuns / 3) };
 
 const sumOver = (count, term) => range(count).reduce((sum, d) => sum + term(d), 0);
 
-/** The tile of quads needs C. It is also tried in plain C, so that every machine tests it. */
-const PLAIN_QUADS = { flavour: { target: { lanes: 4, accumulators: 12, integerTile: "byteQuads" }, flags: [] } };
-const TILES = [undefined, ...(hasCompiler ? [FLAVOURS[0], PLAIN_QUADS] : [])];
+/** The tiles of quads need C. They are also tried in plain C, so that every machine tests them. */
+const inPlainC = (integerTile) => ({ flavour: { target: { lanes: 4, accumulators: 12, integerTile }, flags: [] } });
+const TILES = [undefined, ...(hasCompiler ? [FLAVOURS[0], inPlainC("byteQuads"), inPlainC("signedQuads")] : [])];
 const EXACT = { rtol: 0, atol: 0 };
 const SUMS = { formula: F.input(0, "int32"), inputs: [] };
 const bytes = fc.constantFrom("int8", "uint8");

@@ -1,64 +1,67 @@
 import * as D from "../../../dims/index.ts";
 import { channelsLastOrder, isConstant, type View } from "../../../plan/buffers.ts";
-import type { ConvSpec, Sliding } from "../../../plan/kernel-calls.ts";
+import type { ConvSpec, Epilogue, Sliding } from "../../../plan/kernel-calls.ts";
 import { type ConvShape, marginsOf } from "../../../plan/margins.ts";
+import { isFloat } from "../../../tensor/dtype.ts";
 import { range } from "../../../tensor/shape.ts";
 import { CACHE_LINE, type Target } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { type Finish, slideWindow } from "../loops/windows.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
-import type { TileName } from "../tiles/index.ts";
 import { channelsLast, padded } from "./channels-last.ts";
 import { copy } from "./pointwise.ts";
-import { product } from "./product.ts";
+import { type ProductViews, product } from "./product.ts";
 import { winograd, winogradSide } from "./winograd.ts";
 import type { OutputSide } from "./winograd-transforms.ts";
 
-type SlidingConv = Required<Omit<ConvSpec, "room">> & Sliding;
+/** `zero` is the zero point of an input of bytes. */
+type SlidingConv = Required<Omit<ConvSpec, "room">> & Sliding & { readonly zero?: View };
 
-/** Each group is a product, whose A is a view of the padded input in which neighbouring rows overlap. */
-function implicitProduct(s: Schedule, spec: SlidingConv, tile: TileName, room?: View): void {
-  const { weights, output, groups, epilogue, window, strides, dilations } = spec;
+/** Splits an axis of output channels into [groups, ...others, channel of the group]. */
+function splitChannels(view: View, groups: number, channelAxis: number, others: readonly number[]): View {
+  const { shape, strides } = D.permuteLayout(view, others);
+  const step = view.strides[channelAxis];
+  const perGroup = D.floorDiv(view.shape[channelAxis], groups);
+  return { ...view, shape: [groups, ...shape, perGroup], strides: [D.mul(step, perGroup), ...strides, step] };
+}
+
+/** A view of the output's shape, as the result of the product that `asProduct` gives. */
+export const byGroups = (view: View, groups: number): View =>
+  splitChannels(view, groups, 1, range(view.shape.length).toSpliced(1, 1));
+
+/** Each group is a product, whose A is a view of the input in which neighbouring rows overlap. The input is padded. */
+export function asProduct(spec: ConvSpec & { readonly epilogue: Epilogue }): ProductViews {
+  const { input, weights, output, groups, epilogue, strides, dilations } = spec;
   const [batch, , ...extents] = output.shape;
-  const outputsPerGroup = D.floorDiv(weights.shape[0], groups);
-  const inputsPerGroup = weights.shape[1];
-  const input = padded(s, spec.input, marginsOf(spec), { room });
-
+  const perGroup = D.floorDiv(input.shape[1], groups);
   const [imageStep, channelStep, ...steps] = input.strides;
   const scaled = (factors: readonly number[]) => steps.map((step, axis) => D.mul(step, factors[axis]));
-  const a: View = {
-    ...input,
-    shape: [groups, batch, ...extents, ...window, inputsPerGroup],
-    strides: [D.mul(channelStep, inputsPerGroup), imageStep, ...scaled(strides), ...scaled(dilations), channelStep],
-  };
-  /** Splits the output channels into [groups, ..., channel of the group], around the other axes. */
-  const byGroup = (view: View, channelAxis: number, others: readonly number[]): View => {
-    const { shape, strides: kept } = D.permuteLayout(view, others);
-    const step = view.strides[channelAxis];
-    return {
-      ...view,
-      shape: [groups, ...shape, outputsPerGroup],
-      strides: [D.mul(step, outputsPerGroup), ...kept, step],
-    };
-  };
-  const spatial = range(output.shape.length).slice(2);
-  const asResult = (view: View) => byGroup(view, 1, [0, ...spatial]);
-  product(s, "conv", {
-    a,
-    b: byGroup(weights, 0, [...spatial, 1]),
-    output: asResult(output),
-    epilogue: { formula: epilogue.formula, inputs: epilogue.inputs.map(asResult) },
+  return {
+    a: {
+      ...input,
+      shape: [groups, batch, ...extents, ...weights.shape.slice(2), perGroup],
+      strides: [D.mul(channelStep, perGroup), imageStep, ...scaled(strides), ...scaled(dilations), channelStep],
+    },
+    b: splitChannels(weights, groups, 0, [...range(weights.shape.length).slice(2), 1]),
+    output: byGroups(output, groups),
+    epilogue: { formula: epilogue.formula, inputs: epilogue.inputs.map((view) => byGroups(view, groups)) },
     batchRank: 1,
-    tile,
-  });
+  };
 }
 
 /** `weights` lie as [group, ...window, C]. */
 function emitDepthwise(k: KernelBuilder, spec: SlidingConv & { group: number }): LaunchSize {
-  const { input, weights, output, epilogue, group } = spec;
+  const { input, weights, output, epilogue, group, zero } = spec;
   const finish: Finish = (streams, lanes, sum) => emitFormula(k, epilogue.formula, streams, lanes, sum);
-  return slideWindow(k, input, [output, ...epilogue.inputs], spec, { kind: "weighted", weights, group }, () => finish);
+  return slideWindow(
+    k,
+    input,
+    [output, ...epilogue.inputs],
+    spec,
+    { kind: "weighted", weights, group, zero },
+    () => finish,
+  );
 }
 
 /** [N, groups * inputs, ...spatial] as [N, groups * outputs, inputs, ...spatial]: what each output channel reads. */
@@ -154,18 +157,28 @@ function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean):
 
 /**
  * Whether a convolution with constant weights reads its padding from memory, and so has to copy an input that has no
- * margins.
+ * margins. Bytes are read where they lie only if they are unsigned, and fill whole elements of a tile.
  */
-export const readsPaddedInput = (target: Target, spec: ConvShape): boolean =>
-  methodOf(target, spec, true) === "product";
+export function readsPaddedInput(target: Target, spec: ConvShape): boolean {
+  const { dtype } = spec.input;
+  if (isFloat(dtype)) return methodOf(target, spec, true) === "product";
+  return dtype === "uint8" && sizesOf(spec).inputsPerGroup % 4 === 0;
+}
 
-/** With an integer tile, the input and the weights must already be packed in that tile's format. */
-export function conv(s: Schedule, spec: ConvSpec, tile: TileName = "floats"): void {
-  const { input, weights, output, strides, dilations, padsBefore, groups, epilogue = NO_EPILOGUE } = spec;
+/** Whether a convolution's kernel reads each vector of channels once, and so can convert bytes as it reads them. */
+export function slidesInLanes(target: Target, spec: ConvShape): boolean {
+  const { inputsPerGroup, outputsPerGroup } = sizesOf(spec);
+  return methodOf(target, spec, false) === "depthwise" && liesInLanes(target, inputsPerGroup, outputsPerGroup);
+}
+
+/** The input holds floats. Where `slidesInLanes` is true, it may hold bytes, with the zero point `zero`. */
+export function conv(s: Schedule, spec: ConvSpec, zero?: View): void {
+  const { input, weights, output, strides, dilations, padsBefore, groups, room, epilogue = NO_EPILOGUE } = spec;
   const { inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
-  const sliding = { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window };
-  const method = tile !== "floats" ? "product" : methodOf(s.target, spec, isConstant(weights));
-  if (method === "product") implicitProduct(s, sliding, tile, spec.room);
+  const sliding = { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window, zero };
+  const method = methodOf(s.target, spec, isConstant(weights));
+  if (method === "product")
+    product(s, "conv", asProduct({ ...sliding, input: padded(s, input, marginsOf(spec), { room }) }));
   else if (method === "depthwise") depthwise(s, sliding, inputsPerGroup, outputsPerGroup);
   else winograd(s, { input, weights, output, padsBefore, epilogue, side: method });
 }

@@ -1,7 +1,10 @@
 import * as D from "../../../dims/index.ts";
 import type { PoolSpec } from "../../../plan/kernel-calls.ts";
+import { integerRange, isInteger } from "../../../tensor/dtype.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
+import type { IrValue } from "../ir/value.ts";
 import { write } from "../loops/lanes.ts";
+import { smallInteger } from "../loops/math.ts";
 import { slideWindow, tapsBefore, type WindowSpan } from "../loops/windows.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { channelsLast } from "./channels-last.ts";
@@ -10,6 +13,9 @@ function emitPool(k: KernelBuilder, spec: PoolSpec): LaunchSize {
   const { operation, input, output, padsAfter, countPadding } = spec;
   const countedTaps = ({ origin, from, to }: WindowSpan, axis: number) =>
     countPadding ? tapsBefore(k.size(D.add(input.shape[axis + 2], padsAfter[axis])), origin, spec, axis) : to.sub(from);
+  // A window that lies wholly in the padding gives -Infinity, which for bytes is their least value.
+  const asElement = (greatest: IrValue) =>
+    isInteger(output.dtype) ? smallInteger(k.let(greatest.max(Number(integerRange(output.dtype)[0])))) : greatest;
   const fold = { kind: operation === "max" ? operation : "sum" } as const;
   return slideWindow(k, input, [output], spec, fold, (spans) => {
     const cells =
@@ -19,7 +25,7 @@ function emitPool(k: KernelBuilder, spec: PoolSpec): LaunchSize {
             .reduce((a, b) => a.mul(b))
         : undefined;
     const divisor = cells && k.let(cells.max(1).convert("f32").splat());
-    return ([stream], lanes, total) => write(k, stream, lanes, divisor ? total.div(divisor) : total);
+    return ([stream], lanes, total) => write(k, stream, lanes, divisor ? total.div(divisor) : asElement(total));
   });
 }
 

@@ -22,7 +22,8 @@ export interface ProductViews {
   readonly output: View;
   readonly epilogue: Epilogue;
   readonly batchRank: number;
-  readonly tile: TileName;
+  /** The default is the tile for floats. */
+  readonly tile?: TileName;
 }
 
 /** How many elements of B a task reads. They stay in the L2 cache, while one tile of rows of A at a time is in L1. */
@@ -33,8 +34,8 @@ const MIN_TASK_MULTIPLICATIONS = 2 ** 17;
 const MIN_TASKS = 8;
 
 /** [...batch, ...depth, n] as [...batch, panel, ...depth, column], with zeros past the last column. */
-export function packPanels(s: Schedule, b: View, batchRank: number, tile?: TileName): View {
-  const { columns } = tileShape(s.target, tile);
+export function packPanels(s: Schedule, b: View, batchRank: number): View {
+  const { columns } = tileShape(s.target);
   const last = b.shape.length - 1;
   const n = b.shape[last];
   const stride = b.strides[last];
@@ -80,7 +81,7 @@ function blockShape(tile: TileShape, batch: D.Dim, m: D.Dim, n: D.Dim, depth: D.
 /** `b` must be packed in panels, with a stride of 0 on each batch axis along which it is shared. */
 function emitProduct(
   k: KernelBuilder,
-  { a, b, output, epilogue, batchRank, tile: tileName }: ProductViews,
+  { a, b, output, epilogue, batchRank, tile: tileName = "floats" }: ProductViews,
 ): LaunchSize {
   const tile = tileShape(k.target, tileName);
   const results = [output, ...epilogue.inputs];
@@ -149,6 +150,12 @@ function emitProduct(
   };
 }
 
+/** A product whose B is already packed in the panels of its tile. */
+export function productOfPanels(s: Schedule, name: string, spec: ProductViews): void {
+  s.launch(name, emitProduct, spec);
+}
+
+/** A product of floats. */
 export function product(s: Schedule, name: string, spec: ProductViews): void {
   const { b, batchRank } = spec;
   const isShared = (axis: number) => axis < batchRank && b.strides[axis] === 0;
@@ -156,17 +163,11 @@ export function product(s: Schedule, name: string, spec: ProductViews): void {
     s,
     { ...b, shape: b.shape.map((extent, axis) => (isShared(axis) ? 1 : extent)) },
     batchRank,
-    spec.tile,
   );
   const strides = panels.strides.map((stride, axis) => (isShared(axis) ? 0 : stride));
-  s.launch(name, emitProduct, { ...spec, b: { ...panels, strides } });
+  productOfPanels(s, name, { ...spec, b: { ...panels, strides } });
 }
 
-/** With an integer tile, the operands must already be packed in that tile's format. */
-export function matmul(
-  s: Schedule,
-  { a, b, output, epilogue = NO_EPILOGUE }: MatmulSpec,
-  tile: TileName = "floats",
-): void {
-  product(s, "matmul", { a: widened(s, a), b, output, epilogue, batchRank: a.shape.length - 2, tile });
+export function matmul(s: Schedule, { a, b, output, epilogue = NO_EPILOGUE }: MatmulSpec): void {
+  product(s, "matmul", { a: widened(s, a), b, output, epilogue, batchRank: a.shape.length - 2 });
 }

@@ -2,7 +2,9 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { Sliding } from "../../../plan/kernel-calls.ts";
+import { type DType, isFloat } from "../../../tensor/dtype.ts";
 import { range, sizeOf } from "../../../tensor/shape.ts";
+import { widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { apply, type IrValue, lift, shuffle } from "../ir/value.ts";
@@ -22,9 +24,11 @@ export interface WindowSpan {
 /**
  * How the taps that fall inside the input are combined. A weighted output channel sums over a `group` of neighbouring
  * input channels, and `group` divides the lane count. Weights lie as [group, ...window, C], and may be padded after C.
+ * An input of bytes is converted to floats as it is loaded, less its `zero` point.
  */
 export type WindowFold =
-  { readonly kind: "sum" | "max" } | { readonly kind: "weighted"; readonly weights: View; readonly group: number };
+  | { readonly kind: "sum" | "max" }
+  | { readonly kind: "weighted"; readonly weights: View; readonly group: number; readonly zero?: View };
 
 /** Stores one vector of folded channels. `streams` are the output and the views that go with it. */
 export type Finish = (streams: readonly Stream[], lanes: Lanes, total: IrValue) => void;
@@ -55,6 +59,8 @@ interface WindowStep {
   readonly taps: number;
   readonly shift: number;
   readonly group: number;
+  readonly input: DType;
+  readonly hasZero: boolean;
 }
 
 const columnsOf = ({ pixels, taps, shift }: WindowStep) => (pixels - 1) * shift + taps;
@@ -77,18 +83,25 @@ const foldStep = routine(
     "pieces",
     "channels",
     "totals",
+    "zero",
   ],
   (k, given, step: WindowStep) => {
     const { kind, pixels, taps, shift, group } = step;
     const vectorAt = (address: IrValue) => new Pointer("float32", address).load("vf32");
+    const zero = step.hasZero ? k.let(given.zero.convert("f32").splat()) : undefined;
+    const inputAt = (address: IrValue) => {
+      if (step.input === "float32") return vectorAt(address);
+      const x = new Pointer(step.input, address).load("vi32").convert("vf32");
+      return zero ? x.sub(zero) : x;
+    };
     const lines = new IndexTable(given.lines);
     const masks = new IndexTable(given.masks);
-    k.for(0, given.channels.mul(4), 4 * k.target.lanes, (channel) => {
+    k.for(0, given.channels, k.target.lanes, (channel) => {
       const totals = range(pixels).map(() => k.variable(floats(kind === "max" ? -Infinity : 0)));
       k.for(0, given.pieces, 1, (piece) => {
         const mask = k.let(masks.get(piece.mul(2)));
-        const input = k.let(given.input.add(channel).add(masks.get(piece.mul(2).add(1))));
-        const filter = k.let(given.weights.add(channel).add(piece.mul(taps).mul(given.tapStride)));
+        const input = k.let(given.input.add(channel.mul(widthOf(step.input))).add(masks.get(piece.mul(2).add(1))));
+        const filter = k.let(given.weights.add(channel.mul(4)).add(piece.mul(taps).mul(given.tapStride)));
         /** Shuffles a vector so that every lane holds this member of its own group of input channels. */
         function foldLine(line: IrValue, member: number): void {
           const picks = range(k.target.lanes).map((lane) => lane - (lane % group) + member);
@@ -103,7 +116,7 @@ const foldStep = routine(
           k.set(at, input.add(lines.get(line)));
           for (const column of range(columnsOf(step))) {
             k.if(mask.and(1 << column).ne(0), () => {
-              const loaded = k.let(vectorAt(at));
+              const loaded = k.let(inputAt(at));
               const x = group === 1 ? loaded : k.let(shuffle(loaded, loaded, picks));
               for (const [pixel, total] of totals.entries()) {
                 const tap = column - pixel * shift;
@@ -115,7 +128,7 @@ const foldStep = routine(
         }
         for (const member of range(group)) k.for(0, given.lineCount.mul(2), 2, (line) => foldLine(line, member));
       });
-      const first = new Pointer("float32", given.totals.add(channel)).pin(k);
+      const first = new Pointer("float32", given.totals.add(channel.mul(4))).pin(k);
       for (const [pixel, total] of totals.entries()) first.plus(pixel * MAX_BLOCK_CHANNELS).store(k, total);
     });
   },
@@ -125,13 +138,21 @@ const foldStep = routine(
  * Chooses how many pixels and taps one step handles. It takes several taps only where neighbouring pixels read the same
  * columns.
  */
-function stepFor(fold: WindowFold, window: number, stride: number, dilation: number, extent: D.Dim): WindowStep {
+function stepFor(
+  fold: WindowFold,
+  input: DType,
+  window: number,
+  stride: number,
+  dilation: number,
+  extent: D.Dim,
+): WindowStep {
   const divisor = range(MAX_HELD_TAPS + 1).findLast((taps) => window % taps === 0) ?? 1;
   const taps = dilation === 1 && stride <= Math.min(divisor, 2) ? divisor : 1;
   const most = Math.min(MAX_PIXELS, REGISTERS - taps);
   const pixels = typeof extent === "number" ? evenPart(estimate(extent), most) : most;
   const group = fold.kind === "weighted" ? fold.group : 1;
-  return { kind: fold.kind, pixels, taps, shift: taps > 1 ? stride : 1, group };
+  const hasZero = fold.kind === "weighted" && fold.zero !== undefined;
+  return { kind: fold.kind, pixels, taps, shift: taps > 1 ? stride : 1, group, input, hasZero };
 }
 
 /**
@@ -153,7 +174,8 @@ export function slideWindow(
     extent: results[0].shape[axis],
     strides: results.map((view) => view.strides[axis]),
   });
-  const inputStep = (axis: number) => k.size(input.strides[axis + 2]).mul(4);
+  const stored = isFloat(input.dtype) ? "float32" : input.dtype;
+  const inputStep = (axis: number) => k.size(input.strides[axis + 2]).mul(widthOf(stored));
   const inputSize = (axis: number) => k.size(input.shape[axis + 2]);
   const originOf = (position: IrValue, axis: number) =>
     k.let(position.mul(strides[axis]).sub(k.size(padsBefore[axis])));
@@ -163,7 +185,7 @@ export function slideWindow(
     return { origin, from, to: k.let(tapsBefore(inputSize(axis), origin, sliding, axis)) };
   }
 
-  const step = stepFor(fold, window[last], strides[last], dilations[last], extents[last]);
+  const step = stepFor(fold, stored, window[last], strides[last], dilations[last], extents[last]);
   const pieces = window[last] / step.taps;
   const spacing = strides[last] / step.shift;
   const { lanes } = k.target;
@@ -184,6 +206,8 @@ export function slideWindow(
     .pin(k);
   const packed = fold.kind === "weighted" ? fold.weights : undefined;
   const weights = packed ? Pointer.to(k, "read", packed).plus(firstChannel).address : 0;
+  const zero =
+    fold.kind === "weighted" && fold.zero ? k.let(Pointer.to(k, "read", fold.zero).load("i32").convert("index")) : 0;
   const tapStride = k.size(packed?.strides.at(-1) ?? 0).mul(4);
   const origins = results.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));
   const corners = advance(k, advance(k, origins, axisOf(0), image), axisOf(1), firstChannel);
@@ -218,7 +242,7 @@ export function slideWindow(
     const tables = { lines: lines.address, lineCount, masks: masks.address, pieces };
     const columns = { input: source.address, columnStride: inputStep(last).mul(spacing) };
     const filter = { weights, tapStride, memberStride: tapStride.mul(sizeOf(window)) };
-    foldStep(k, { ...tables, ...columns, ...filter, channels: channelCount, totals: totals.address }, step);
+    foldStep(k, { ...tables, ...columns, ...filter, channels: channelCount, totals: totals.address, zero }, step);
 
     k.for(first, end.min(first.add(step.pixels)), 1, (x) => {
       const streams = streamsAlong(k, advance(k, resultRows, axisOf(last + 2), x), axisOf(1));

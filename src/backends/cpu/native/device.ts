@@ -20,8 +20,8 @@ const AVX512 = [...AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"];
 /** The x86-64 instruction sets, indexed by `Addon.level`. */
 const X86: readonly NativeTarget[] = [
   { target: { lanes: 4, accumulators: 12, integerTile: "bytePairs" }, flags: [] },
-  { target: { lanes: 8, accumulators: 12, integerTile: "bytePairs" }, flags: AVX2 },
-  { target: { lanes: 16, accumulators: 24, integerTile: "bytePairs" }, flags: AVX512 },
+  { target: { lanes: 8, accumulators: 12, integerTile: "bytePairs", hasSmallDot: true }, flags: AVX2 },
+  { target: { lanes: 16, accumulators: 24, integerTile: "bytePairs", hasSmallDot: true }, flags: AVX512 },
   { target: { lanes: 16, accumulators: 24, integerTile: "byteQuads" }, flags: [...AVX512, "-mavx512vnni"] },
 ];
 

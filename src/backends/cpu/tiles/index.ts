@@ -2,7 +2,7 @@
 import type { Target } from "../contract.ts";
 import { load } from "../ir/value.ts";
 import { BYTE_PAIRS } from "./pairs.ts";
-import { BYTE_QUADS } from "./quads.ts";
+import { BYTE_QUADS, SIGNED_QUADS, SMALL_QUADS } from "./quads.ts";
 import { squareShape, type Tile, type TileShape } from "./tile.ts";
 
 const FLOATS: Tile = {
@@ -15,12 +15,20 @@ const FLOATS: Tile = {
   multiplyAdd: (a, b, sum) => a.fma(b, sum),
 };
 
+export const INTEGER_TILES = {
+  bytePairs: BYTE_PAIRS,
+  byteQuads: BYTE_QUADS,
+  smallQuads: SMALL_QUADS,
+  signedQuads: SIGNED_QUADS,
+};
+
+export type IntegerTileName = keyof typeof INTEGER_TILES;
+
 export const TILES = {
   floats: FLOATS,
   float16: { ...FLOATS, elementOfB: "float16" } satisfies Tile,
   bfloat16: { ...FLOATS, elementOfB: "bfloat16" } satisfies Tile,
-  bytePairs: BYTE_PAIRS,
-  byteQuads: BYTE_QUADS,
+  ...INTEGER_TILES,
 };
 
 export type TileName = keyof typeof TILES;

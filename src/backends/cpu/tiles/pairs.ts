@@ -3,9 +3,9 @@
  * for A as two 16-bit halves, less their zero point, and for B as two signed bytes.
  */
 import * as D from "../../../dims/index.ts";
+import type { View } from "../../../plan/buffers.ts";
 import * as F from "../../../tensor/formula.ts";
 import { apply, load } from "../ir/value.ts";
-import { packSignedBytes, packTerms } from "./packing.ts";
 import { type IntegerTile, squareShape } from "./tile.ts";
 
 export const BYTE_PAIRS: IntegerTile = {
@@ -16,10 +16,11 @@ export const BYTE_PAIRS: IntegerTile = {
   loadA: (address) => load("i32", "i32", address),
   loadB: (at) => at.loadBytePairs(),
   multiplyAdd: (a, b, sum) => sum.add(apply("dot", a, b)),
-  packA(s, x, zero, axis, groups) {
-    const inputs = zero ? [x, D.broadcastLayout(zero, x.shape)] : [x];
-    const formula = inputs.map(({ dtype }, i) => F.cast(F.input(i, dtype), "int16")).reduce((a, b) => F.sub(a, b));
-    return { elements: packTerms(s, { formula, inputs }, axis, groups) };
+  offsetOfA: 0,
+  termsOfA(_, x, zero) {
+    const widened = (index: number, { dtype }: View) => F.cast(F.input(index, dtype), "int16");
+    if (typeof zero === "number") return { formula: F.sub(widened(0, x), zero), inputs: [x], zero: 0 };
+    const inputs = [x, D.broadcastLayout(zero, x.shape)];
+    return { formula: F.sub(widened(0, x), widened(1, zero)), inputs, zero: 0 };
   },
-  packB: (s, x, axis) => packSignedBytes(s, x, axis, "int16"),
 };

@@ -1,5 +1,6 @@
 /** A tile is the innermost step of a product: a block of sums that stays in registers. One driver serves all tiles. */
 import type { View } from "../../../plan/buffers.ts";
+import type { Pointwise } from "../../../plan/kernel-calls.ts";
 import type { DType } from "../../../tensor/dtype.ts";
 import type { Target } from "../contract.ts";
 import type { IrValue } from "../ir/value.ts";
@@ -26,18 +27,20 @@ export interface Tile {
   multiplyAdd(a: IrValue, b: IrValue, sum: IrValue): IrValue;
 }
 
-export interface PackedA {
-  readonly elements: View;
-  /** The zero point that is still to be subtracted, as uint8. Only a tile with four terms in an element leaves one. */
-  readonly zero?: View;
+/** A zero point: a view that broadcasts to its operand, or a number. */
+export type ZeroPoint = View | number;
+
+/** The terms of A, as a formula of views that have one shape. The formula's type is that of a term. */
+export interface Terms extends Pointwise {
+  /** The zero point that the terms still have. A view of it holds uint8. */
+  readonly zero: ZeroPoint;
 }
 
-/** A tile for bytes. It says how they are packed into its elements. */
+/** A tile for bytes. Those of B are signed. */
 export interface IntegerTile extends Tile {
-  /** x - zero, as elements of A along an axis of `groups` equal parts. */
-  packA(s: Schedule, x: View, zero: View | undefined, axis: number, groups: number): PackedA;
-  /** x - `offsetOfBytes(x)`, as elements of B along an axis. */
-  packB(s: Schedule, x: View, axis: number): View;
+  /** The number that `multiplyAdd` subtracts from each term of A. */
+  readonly offsetOfA: number;
+  termsOfA(s: Schedule, x: View, zero: ZeroPoint): Terms;
 }
 
 /** The tile is nearly square, so that each load is used in many sums. */

@@ -8,6 +8,7 @@ import { poolWindowOf, type Window, windowOf } from "../../../ops/window/geometr
 import { countedPadsAfter } from "../../../ops/window/pools.ts";
 import type { View } from "../../../plan/buffers.ts";
 import { hasMargins, insideOf, marginsOf, paddedShape } from "../../../plan/margins.ts";
+import { isByte } from "../../../tensor/dtype.ts";
 import * as F from "../../../tensor/formula.ts";
 import {
   decline,
@@ -42,7 +43,7 @@ export function paddedInputOf(
 ): { image: View; room: View } | undefined {
   const dtype = op.dtype(0);
   const weights = op.shape(1);
-  if (!isSingle(dtype) || !D.isStatic(weights)) return undefined;
+  if (!(isSingle(dtype) || isByte(dtype)) || !D.isStatic(weights)) return undefined;
   const { strides, dilations, padsBefore, padsAfter } = windowOf(op, weights.slice(2));
   if (![...padsBefore, ...padsAfter].every((pad) => D.knownAtMost(0, pad))) return undefined;
   const shapes = { input: { dtype, shape: op.shape(0) }, weights: { shape: weights }, output: { shape: outputShape } };
@@ -89,7 +90,7 @@ const convolution: Lowering = (site) => {
 const pooling =
   (operation: "max" | "average"): Lowering =>
   ({ op, plan, input, output }) => {
-    requireType(op.dtype(0));
+    requireType(op.dtype(0), (dtype) => isSingle(dtype) || (operation === "max" && isByte(dtype)));
     if (op.wants(1)) decline("its kernel does not give the indices");
     const window = poolWindowOf(op);
     const { kernel, strides, dilations } = window;
