@@ -1,6 +1,7 @@
 /** Copies of a node's bodies, which a rule may edit before it stages them. */
+import * as D from "../../src/dims/index.ts";
 import { typeOfFact } from "../../src/graph/declared.ts";
-import { Fact } from "../../src/graph/fact.ts";
+import { Fact, isOpen } from "../../src/graph/fact.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Model, Port } from "../../src/graph/model.ts";
 import type { Node } from "../../src/graph/node.ts";
@@ -27,6 +28,15 @@ export const isOuter = (body: Model, outlet: OutletId): boolean => {
   const { op } = body.node(outlet.node);
   return isStructural(op) && !isStructural(op, "Input");
 };
+
+/** Tells the dims of a loop's body that are made of the outer graph's sizes, and so are the same on every turn. */
+export function isFixedIn(loop: Node, patch: Rewriter): (dim: D.Dim) => boolean {
+  const outer = new Set(loop.sources().flatMap((source) => Fact.symbolsOf(patch.fact(source)).map(({ key }) => key)));
+  return (dim) => !isOpen(dim) && D.symbolsOf(dim).every(({ kind, key }) => kind === "input" || outer.has(key));
+}
+
+/** The node that stands for another in a copy of its body. A copy numbers its nodes afresh, in the same order. */
+export const copyOf = (node: Node, original: Model, copy: Model): Node => copy.nodes[original.nodes.indexOf(node)];
 
 export class Draft {
   readonly bodies: Model[];

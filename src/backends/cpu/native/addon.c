@@ -3,7 +3,7 @@
  * few napi functions that it calls, so building it needs no headers. Threads share work as the wasm device's do.
  *
  * addon.ts describes its functions, and defines STATE_BYTES, MAX_THREADS and the places of a command's words (KERNEL,
- * TASKS, CHUNK, ARGUMENT_COUNT and HEADER) on the compiler's command line.
+ * TASKS, CHUNK, ARGUMENT_COUNT, HEADER and those of a JUMP) on the compiler's command line.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -232,6 +232,15 @@ static Value call_load(Env env, Call call) {
   return number(env, (intptr_t)table);
 }
 
+/* Counts the turn of a loop, and returns whether the jump is taken. See jumps.ts. */
+static int takes_jump(const int64_t *command) {
+  const int64_t *args = command + HEADER;
+  int64_t *turn = (int64_t *)(intptr_t)args[JUMP_TURN];
+  int is_next = command[KERNEL] == JUMP_NEXT;
+  *turn = is_next ? *turn + 1 : 0;
+  return is_next == (*turn < *(int64_t *)(intptr_t)args[JUMP_LIMIT] && *(uint8_t *)(intptr_t)args[JUMP_CONDITION]);
+}
+
 static Value call_run(Env env, Call call) {
   Arguments given = arguments(env, call, 6);
   Device *d = (Device *)(intptr_t)given.numbers[0];
@@ -244,10 +253,17 @@ static Value call_run(Env env, Call call) {
   uint64_t callers_mode = float_mode();
   if (d->flushes_subnormals) set_float_mode(callers_mode | FLUSH_SUBNORMALS);
   int64_t done = 0;
-  for (; done < given.numbers[3]; done++, command += HEADER + command[ARGUMENT_COUNT]) {
+  while (done >= 0 && done < given.numbers[3]) {
+    if (command[KERNEL] < 0 && takes_jump(command)) {
+      done += command[HEADER + JUMP_COMMANDS];
+      command += command[HEADER + JUMP_WORDS];
+      continue;
+    }
     if (command[TASKS] > command[CHUNK]) share(d, command, (command[TASKS] + command[CHUNK] - 1) / command[CHUNK]);
-    else run_chunk(d, command, 0, d->scratch);
+    else if (command[TASKS] > 0) run_chunk(d, command, 0, d->scratch);
     if (d->failed) break;
+    done++;
+    command += HEADER + command[ARGUMENT_COUNT];
   }
   if (d->flushes_subnormals) set_float_mode(callers_mode);
   return number(env, done);

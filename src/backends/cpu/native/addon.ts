@@ -1,6 +1,7 @@
 /** Builds and loads `addon.c`. */
 import { host } from "#host";
 import { COMMAND } from "../contract.ts";
+import { JUMP_ARGUMENTS, JUMPS } from "../jumps.ts";
 import source from "./addon.c";
 
 /** Addresses are plain numbers. A failure gives 0, or for `load` the loader's message. */
@@ -17,7 +18,7 @@ export interface Addon {
   read(address: number, into: Uint8Array): void;
   map(address: number, descriptor: number, offset: number, length: number): number;
   load(device: number, path: string): number | string;
-  /** Returns how many commands ran before one failed. */
+  /** Returns what `LoadedCode.run` does. */
   run(device: number, table: number, commands: number, count: number, scratch: number, stride: number): number;
   close(device: number): void;
 }
@@ -33,6 +34,12 @@ const DEFINITIONS = {
   CHUNK: COMMAND.chunk,
   ARGUMENT_COUNT: COMMAND.argumentCount,
   HEADER: COMMAND.headerWords,
+  JUMP_NEXT: JUMPS.next,
+  JUMP_TURN: JUMP_ARGUMENTS.turn,
+  JUMP_LIMIT: JUMP_ARGUMENTS.limit,
+  JUMP_CONDITION: JUMP_ARGUMENTS.condition,
+  JUMP_COMMANDS: JUMP_ARGUMENTS.commands,
+  JUMP_WORDS: JUMP_ARGUMENTS.words,
   STATE_BYTES,
   MAX_THREADS,
 };
