@@ -8,6 +8,7 @@ import { Variants } from "../lower/variants.ts";
 import { type Awaitable, andThen, type Backend, type Program, type Watcher } from "../plan/backend.ts";
 import { type BodyPlan, type NodeCall, nodeOf, type Plan } from "../plan/plan.ts";
 import { accepts, type InputValues } from "../plan/sizes.ts";
+import { pinned } from "../tensor/pinned.ts";
 import type { Value } from "../tensor/value.ts";
 import type { ExecutionContext, NodeRunner } from "./execution.ts";
 import { Runner } from "./runner.ts";
@@ -57,7 +58,9 @@ export class Engine implements ExecutionContext {
       return this.bodyRunner(body, bodies[bodiesOf(node.op).indexOf(body)], graph.functions);
     };
     return (values) => {
-      const captures = values.slice(node.inputs.length) as Value[];
+      const outer = values.slice(node.inputs.length) as Value[];
+      // Pinned captures are uploaded once, and not on every turn.
+      const captures = call.kind === "branch" ? outer : outer.map(pinned);
       const steps = interpreter.beginNode(graph, node, values.slice(0, node.inputs.length), captures);
       return driveBodies(steps, ({ body, inputs }) => {
         const run = runners.get(body) ?? runnerOf(body);

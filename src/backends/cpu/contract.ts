@@ -91,7 +91,8 @@ export type MachineCode = { readonly module: Uint8Array<ArrayBuffer> } | { reado
 export interface LoadedCode {
   /**
    * Runs `count` commands that lie end to end at `commands`. Thread `i` has scratch memory at `scratch + i * stride`.
-   * Returns how many ran before a kernel met data that it must refuse, such as an index out of range.
+   * Returns the position at which it stopped: outside the list, or at a command whose kernel met data that it must
+   * refuse, such as an index out of range. Only a jump can end anywhere else than at `count`.
    */
   run(commands: number, count: number, scratch: number, stride: number): number;
 }

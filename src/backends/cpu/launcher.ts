@@ -15,7 +15,7 @@ export class Launcher {
     private readonly mappings: FileMappings,
   ) {}
 
-  /** Runs commands whose tasks each need `scratchBytes` of private memory. Returns how many ran before one failed. */
+  /** Runs commands whose tasks each need `scratchBytes` of private memory. Returns what `LoadedCode.run` does. */
   run(code: LoadedCode, commands: number, count: number, scratchBytes: number): number {
     this.mappings.refresh();
     // The threads' scratch areas are kept apart, so that no two threads write to the same cache line.

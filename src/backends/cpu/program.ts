@@ -104,22 +104,8 @@ export class CpuProgram implements Program {
   }
 
   run(first: number, end: number, watcher?: Watcher): void {
-    if (watcher) {
-      this.runWatched(first, end, watcher);
-      return;
-    }
-    const { segment, sizes } = this;
-    const { heap, launcher } = this.memory;
-    const { address } = segment.block as MemoryBlock;
-    if (segment.writtenSizes !== sizes || segment.writtenVersion !== this.version) this.writeCommands(address);
-    const done = launcher.run(
-      this.code,
-      address + segment.commandOffsets[first],
-      end - first,
-      segment.commands.scratchBytes,
-    );
-    if (first + done === end) return;
-    throw failureOf(segment.calls[first + done] as LaunchCall, { heap, sizeOf: sizes.of, addressOf: this.addressOf });
+    if (watcher) this.runWatched(first, end, watcher);
+    else this.runCommands(first, end);
   }
 
   upload(call: number, tensor: Tensor): void {
@@ -161,12 +147,24 @@ export class CpuProgram implements Program {
     segment.writtenVersion = version;
   }
 
+  /** Returns the index of the call that comes next, which after a jump need not be `end`. */
+  private runCommands(first: number, end: number): number {
+    const { segment, sizes } = this;
+    const { heap, launcher } = this.memory;
+    const { address } = segment.block as MemoryBlock;
+    if (segment.writtenSizes !== sizes || segment.writtenVersion !== this.version) this.writeCommands(address);
+    const commands = address + segment.commandOffsets[first];
+    const next = first + launcher.run(this.code, commands, end - first, segment.commands.scratchBytes);
+    if (next < first || next >= end) return next;
+    throw failureOf(segment.calls[next] as LaunchCall, { heap, sizeOf: sizes.of, addressOf: this.addressOf });
+  }
+
   private runWatched(first: number, end: number, watcher: Watcher): void {
     const { segment, sizes } = this;
-    for (let index = first; index < end; index++) {
+    for (let index = first; index < end; ) {
       const launch = segment.calls[index] as LaunchCall;
       watcher.begin();
-      this.run(index, index + 1);
+      index = this.runCommands(index, index + 1);
       watcher.end(launch, sizes.of(launch.tasks) > 0 ? sizes.of(launch.flops) : undefined);
     }
   }

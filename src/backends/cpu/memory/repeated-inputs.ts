@@ -1,19 +1,19 @@
 /**
- * Keeps on the device an input that is fed in run after run, as an encoder's keys are to its decoder. That is safe only
- * for a lazy tensor that nobody has read, as any other may have been changed in between.
+ * Keeps on the device an input that is fed in run after run, as an encoder's keys are to its decoder, or a loop's
+ * captures to its body. That is safe only for a tensor with an identity, as any other may have been changed in between.
  */
 import * as D from "../../../dims/index.ts";
 import type { PlanBuffer } from "../../../plan/buffers.ts";
 import { callsOf, isHostCall } from "../../../plan/plan.ts";
-import { type ElementSource, LazyTensor } from "../../../tensor/lazy.ts";
+import { identityOf } from "../../../tensor/pinned.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import { widthOf } from "../contract.ts";
 import { type Executable, launchAccesses } from "../executable.ts";
 import type { Heap, MemoryBlock } from "./heap.ts";
 
 interface FedInput {
-  /** The source of the last feed. Once there is a block, this is what the block holds. */
-  source?: ElementSource;
+  /** The identity of the last feed. Once there is a block, this is what the block holds. */
+  identity?: object;
   block?: MemoryBlock;
 }
 
@@ -45,16 +45,15 @@ export class RepeatedInputs {
   hold(buffer: PlanBuffer, tensor: Tensor, bytes: number): number | undefined {
     const input = this.inputs.get(buffer);
     if (!input) return undefined;
-    const given = LazyTensor.sourceOf(tensor);
-    const source = given?.isFixed ? given : undefined;
-    const repeats = source !== undefined && source === input.source;
+    const identity = identityOf(tensor);
+    const repeats = identity !== undefined && identity === input.identity;
     if (input.block && repeats) return input.block.address;
-    input.source = undefined;
+    input.identity = undefined;
     if (input.block || repeats) {
       input.block = this.heap.grow(input.block, bytes);
       this.heap.write(input.block.address, tensor, buffer.storage);
     }
-    input.source = source;
+    input.identity = identity;
     return input.block?.address;
   }
 }
