@@ -8,9 +8,10 @@ export type Dims = readonly Dim[];
 
 /**
  * `input` is a size of a model input, `data` a size that depends on data, and `unknown` one that the analysis could not
- * work out. All three lie in [0, MAX_SIZE]. `value` is any integer.
+ * work out. All three lie in [0, MAX_SIZE]. `value` is any integer that depends on data. `operand` is such an integer
+ * that a plan reads during the run, so that sizes may be computed from it.
  */
-export type SymbolKind = "input" | "data" | "unknown" | "value";
+export type SymbolKind = "input" | "data" | "unknown" | "value" | "operand";
 
 export interface DimSymbol {
   readonly key: string;
@@ -130,7 +131,7 @@ export function fresh(kind: Exclude<SymbolKind, "input">): SymbolicDim {
     symbol: { key: `\0${id}`, name: `?${id}`, kind },
     // Padded, so that the order of keys is the order of creation.
     key: `~${id.toString(36).padStart(8, "0")}`,
-    interval: kind === "value" ? [-Infinity, Infinity] : [0, MAX_SIZE],
+    interval: kind === "value" || kind === "operand" ? [-Infinity, Infinity] : [0, MAX_SIZE],
   });
 }
 

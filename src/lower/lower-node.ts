@@ -11,7 +11,7 @@ import type { PlaceOutlet } from "./placement.ts";
 
 const isViews = (lowered: readonly View[] | Producer): lowered is readonly View[] => Array.isArray(lowered);
 
-function siteOf({ model, plan, values, placement }: LoweringContext, node: Node, place: PlaceOutlet): Site {
+export function siteOf({ model, plan, values, placement }: LoweringContext, node: Node, place: PlaceOutlet): Site {
   return {
     op: contextOf(model, node),
     plan,
@@ -23,24 +23,35 @@ function siteOf({ model, plan, values, placement }: LoweringContext, node: Node,
   };
 }
 
-function apply(context: LoweringContext, node: Node, site: Site): Producer | undefined {
-  const { plan, values } = context;
-  const lowered = loweringOf(node)(site);
-  if (!isViews(lowered)) {
-    for (const kind of lowered.uses) plan.require(kind);
-    return lowered;
-  }
-  if (node.outputs.some(({ id, name }) => name !== undefined && !lowered[id.slot])) {
+/** Adds a node's calls, and notes where its outputs lie. */
+export function defineOutputs({ values }: LoweringContext, node: Node, views: readonly View[]): void {
+  if (node.outputs.some(({ id, name }) => name !== undefined && !views[id.slot])) {
     decline("no kernel gives all of its outputs");
   }
-  if (!lowered.every(({ strides, offset }) => values.areBound([...strides, offset]))) {
+  if (!views.every(({ strides, offset }) => values.areBound([...strides, offset]))) {
     decline("where its result lies depends on data");
   }
   values.flush([node]);
   // A fact and a view may write the same size as different dims. Readers compare dims by their form, so use the fact's.
-  for (const [slot, view] of lowered.entries())
-    values.define(node.output(slot), { ...view, shape: site.outputShape(slot) });
-  return undefined;
+  for (const [slot, view] of views.entries())
+    values.define(node.output(slot), { ...view, shape: known(node.outputs[slot].fact.shape) });
+}
+
+/** Why a lowering that threw this leaves its node to the interpreter. Any other error is thrown again. */
+export function reasonToDecline(error: unknown): string {
+  if (error instanceof Declined) return error.message;
+  if (isUndetermined(error)) return "its kernel needs a size or a setting that only a run tells";
+  throw error;
+}
+
+function apply(context: LoweringContext, node: Node, site: Site): Producer | undefined {
+  const lowered = loweringOf(node)(site);
+  if (isViews(lowered)) {
+    defineOutputs(context, node, lowered);
+    return undefined;
+  }
+  for (const kind of lowered.uses) context.plan.require(kind);
+  return lowered;
 }
 
 /**
@@ -50,9 +61,7 @@ export function lowerNode(context: LoweringContext, node: Node, place: PlaceOutl
   try {
     return apply(context, node, siteOf(context, node, place));
   } catch (error) {
-    if (!(error instanceof Declined || isUndetermined(error))) throw error;
-    const reason =
-      error instanceof Declined ? error.message : "its kernel needs a size or a setting that only a run tells";
+    const reason = reasonToDecline(error);
     // The calls that the lowering has made so far are dropped later, as nothing reads their results.
     context.values.flush([node]);
     context.values.interpret(node, { kind: "interpret", reason, bodies: [] });

@@ -11,6 +11,7 @@ import type { BodyPlan, KernelCall, NodeCall, Plan } from "../plan/plan.ts";
 import type { LoweringContext } from "./context.ts";
 import { findFusions } from "./fuse/fusions.ts";
 import { lastOf } from "./fuse/groups.ts";
+import { lowerLate } from "./late-sizes.ts";
 import { lowerGroup } from "./lower-group.ts";
 import { takesEpilogue } from "./ops/index.ts";
 import { Placement } from "./placement.ts";
@@ -46,20 +47,22 @@ function kindOfCall({ op }: Node): NodeCall["kind"] {
 export function lower(model: Model, capabilities: Capabilities, lowerBody?: LowerBody): Plan {
   const context = contextFor(model, capabilities);
   const { roles, fusions, values, plan } = context;
-  for (const [node, { role, reason, guards, binds }] of roles) {
+  for (const [node, { role, reason, isLate, guards, binds }] of roles) {
     values.guard(guards);
     if (fusions.absorbed.has(node)) continue;
     if (role === "open") {
+      const whyNot = isLate ? lowerLate(context, node, reason) : reason;
+      if (whyNot === undefined) continue;
       const kind = kindOfCall(node);
       const bodies = bodiesOf(node.op).map((body) => lowerBody?.(body));
-      values.interpret(node, { kind, reason: kind === "interpret" ? reason : undefined, bodies });
+      values.interpret(node, { kind, reason: kind === "interpret" ? whyNot : undefined, bodies });
     } else if (role === "planned") {
       const group = fusions.groups.get(node) ?? { head: node, members: [] };
       if (lastOf(group) === node) lowerGroup(context, group);
       // An output that is downloaded at once is still in the cache, and its memory can be reused for the next.
       for (const { id } of node.outputs) if (model.isOutput(id)) values.onHost(id);
     }
-    if (binds.length > 0) values.beginSegment(binds);
+    values.bindAxes(binds);
   }
   const inputs = model.inputs.map(({ outlet }) => ({ value: values.onHost(outlet), fact: model.fact(outlet) }));
   const outputs = model.outputs.map(({ outlet }) => values.onHost(outlet));

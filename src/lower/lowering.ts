@@ -36,6 +36,28 @@ export type Lowering = (site: Site) => readonly View[] | Producer;
 
 export type Lowerings = Readonly<Record<string, Lowering>>;
 
+/**
+ * A node whose output sizes only a run can tell. Its lowering works them out from integers that it reads, and passes them
+ * to `settle`. Until then it may add only calls that need none of those. What it requires through `op` is checked in the
+ * run.
+ */
+export interface LateSite extends Site {
+  /** The elements of a small input of integers. */
+  operand(slot: number): readonly D.Dim[];
+  /** The elements of a small row-major view of integers, once the calls so far have run. */
+  read(view: View): readonly D.Dim[];
+  /** A new symbol for a dim, which keeps the dims that are made of it short. */
+  named(dim: D.Dim): D.Dim;
+  /** The same for a size. A run is refused where it is negative or too large. */
+  namedSize(dim: D.Dim): D.Dim;
+  /** Takes the shape of each output. */
+  settle(...shapes: (readonly D.Dim[])[]): void;
+}
+
+export type LateLowering = (site: LateSite) => readonly View[];
+
+export type LateLowerings = Readonly<Record<string, LateLowering>>;
+
 /** Whether the float32 kernels serve a type. */
 export const isSingle = (dtype: DType): boolean => DTYPES[dtype].storage === Float32Array;
 

@@ -1,5 +1,6 @@
 /** Decides, from the facts alone, which nodes kernels may run, and where sizes become known. */
 import * as D from "../dims/index.ts";
+import { present } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
@@ -7,8 +8,9 @@ import type { Node, Outlet } from "../graph/node.ts";
 import { bodiesOf, isStructural } from "../graph/op.ts";
 import { type Guard, guardOf, isBoundBy } from "../plan/guards.ts";
 import { DTYPES } from "../tensor/dtype.ts";
+import { revealedBy } from "./revealed-symbols.ts";
 
-/** A lone symbol, and the axis of a tensor whose size gives its value. */
+/** A lone symbol, and the axis of a tensor whose size gives its value. That size may be a dim that holds the symbol. */
 export interface SymbolOrigin {
   readonly symbol: D.Dim;
   readonly outlet: OutletId;
@@ -20,15 +22,20 @@ export interface NodeRole {
    * - `given`: an input.
    * - `known`: its facts give its contents, so it need not run.
    * - `planned`: all its sizes are known before it runs, so kernels can run it.
-   * - `open`: only the interpreter can run it.
+   * - `open`: it has a body, or a value or a size that kernels cannot be planned for in advance.
    */
   readonly role: "given" | "known" | "planned" | "open";
   /** Why the node is open. */
   readonly reason?: string;
+  /** Of an open node: its inputs fit buffers, and only its sizes have to wait for the run. */
+  readonly isLate?: boolean;
   readonly guards: readonly Guard[];
   /** The symbols whose values its outputs reveal. */
   readonly binds: readonly SymbolOrigin[];
 }
+
+export const LATE_SHAPE = "the shape of its result is not known until it has run";
+export const LATE_CHECK = "it has to check a size that depends on data";
 
 /** The needed nodes, in evaluation order. */
 export type NodeRoles = ReadonlyMap<Node, NodeRole>;
@@ -39,13 +46,13 @@ export const guardsOf = (node: Node, symbols: ReadonlySet<string>): Guard[] =>
     .filter(({ left, right }) => isBoundBy(symbols, left) && isBoundBy(symbols, right))
     .map((requirement) => guardOf(requirement, String(node)));
 
-/** The lone symbols in these shapes that have no value yet. They are added to `bound`. */
+/** The symbols that these shapes reveal. They are added to `bound`. */
 function bind(outlets: readonly Outlet[], bound: Set<string>): SymbolOrigin[] {
   return outlets.flatMap(({ id, name, fact }) =>
-    (name === undefined ? [] : (fact.shape ?? [])).flatMap((symbol, axis) => {
-      const key = D.asSymbol(symbol)?.key;
-      if (key === undefined || bound.has(key)) return [];
-      bound.add(key);
+    (name === undefined ? [] : (fact.shape ?? [])).flatMap((dim, axis) => {
+      const symbol = revealedBy(dim, (key) => bound.has(key))?.symbol;
+      if (symbol === undefined) return [];
+      bound.add(present(D.asSymbol(symbol)).key);
       return [{ symbol, outlet: id, axis }];
     }),
   );
@@ -68,8 +75,8 @@ export function survey(model: Model): { roles: NodeRoles; binds: SymbolOrigin[] 
     const other = [...sources, ...outputs].find((fact) => !isNumeric(fact));
     if (other) return `kernels take only tensors of numbers, and not ${Fact.format(other)}`;
     if (!sources.every(({ shape }) => areBound(shape))) return "the shape of an input is not known before the run";
-    if (!outputs.every(({ shape }) => areBound(shape))) return "the shape of its result is not known until it has run";
-    return guards.length < node.requirements.length ? "it has to check a size that depends on data" : undefined;
+    if (!outputs.every(({ shape }) => areBound(shape))) return LATE_SHAPE;
+    return guards.length < node.requirements.length ? LATE_CHECK : undefined;
   }
 
   const roles = new Map<Node, NodeRole>();
@@ -83,6 +90,7 @@ export function survey(model: Model): { roles: NodeRoles; binds: SymbolOrigin[] 
       roles.set(node, {
         role: reason ? "open" : "planned",
         reason,
+        isLate: reason === LATE_SHAPE || reason === LATE_CHECK,
         guards,
         binds: reason ? bind(node.outputs, bound) : [],
       });

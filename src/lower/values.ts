@@ -6,17 +6,27 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { opName } from "../graph/op.ts";
 import { isKnownAtLoad, type View } from "../plan/buffers.ts";
-import { distinct, type Guard, isBoundBy } from "../plan/guards.ts";
-import type { HostCall, KernelCall, NodeCall, Origin, Segment, SymbolSource, ValueId } from "../plan/plan.ts";
+import { distinct, type Guard } from "../plan/guards.ts";
+import {
+  type HostCall,
+  isMeasured,
+  type KernelCall,
+  type NodeCall,
+  type Origin,
+  type Segment,
+  type SymbolSource,
+  type ValueId,
+} from "../plan/plan.ts";
 import { graphOfNode } from "./node-graph.ts";
 import type { Placement } from "./placement.ts";
 import type { PlanBuilder } from "./plan-builder.ts";
+import { revealedBy } from "./revealed-symbols.ts";
 import type { SymbolOrigin } from "./survey.ts";
 
 const originOf = (node: Node): Origin => ({ name: node.label, op: opName(node.op), described: String(node) });
 
 interface OpenSegment {
-  readonly binds: readonly SymbolSource[];
+  readonly binds: SymbolSource[];
   readonly guards: Guard[];
   readonly calls: (KernelCall | HostCall)[];
 }
@@ -28,7 +38,10 @@ interface HostValue {
 
 export class ValueTracker {
   private readonly open: OpenSegment[] = [];
-  private readonly bound = new Set<string>();
+  /** For each symbol that has a value, by its key: the segment that binds it. */
+  private readonly bound = new Map<string, number>();
+  /** For each host value: the segment that makes it. An input has -1. */
+  private readonly births: number[] = [];
   private readonly views = new Map<OutletId, View>();
   private readonly hostValues = new Map<OutletId, HostValue>();
 
@@ -39,7 +52,8 @@ export class ValueTracker {
     binds: readonly SymbolOrigin[],
   ) {
     for (const { outlet } of model.inputs) this.addHostValue(outlet, false);
-    this.beginSegment(binds);
+    this.open.push({ binds: [], guards: [], calls: [] });
+    this.bindAxes(binds);
   }
 
   get segments(): Segment<KernelCall>[] {
@@ -50,20 +64,51 @@ export class ValueTracker {
     return this.open[this.open.length - 1];
   }
 
-  /** Starts a segment, which first reads the values of these symbols from the shapes of values on the host. */
-  beginSegment(symbols: readonly SymbolOrigin[]): void {
-    const binds = symbols.map(({ symbol, outlet, axis }) => ({ symbol, value: this.onHost(outlet), axis }));
-    this.open.push({ binds, guards: [], calls: [] });
-    for (const { key } of symbols.flatMap(({ symbol }) => D.symbolsOf(symbol))) this.bound.add(key);
+  /** Gives these symbols their values. That starts a segment, if the current one makes a tensor that they are read off. */
+  bind(sources: readonly SymbolSource[]): void {
+    const isTooEarly = (source: SymbolSource) =>
+      isMeasured(source) && this.births[source.value] === this.open.length - 1;
+    if (sources.some(isTooEarly)) this.open.push({ binds: [], guards: [], calls: [] });
+    for (const source of sources) {
+      this.segment.binds.push(source);
+      this.bound.set(present(D.asSymbol(source.symbol)).key, this.open.length - 1);
+    }
   }
 
+  /** Reads the symbols that have no value yet from the shapes of values on the host. */
+  bindAxes(symbols: readonly SymbolOrigin[]): void {
+    const open = symbols.filter(({ symbol }) => !this.areBound([symbol]));
+    const sources = open.flatMap(({ symbol, outlet, axis }): SymbolSource[] => {
+      const value = this.onHost(outlet);
+      const dim = present(this.model.fact(outlet).shape)[axis];
+      if (D.asSymbol(dim)) return [{ symbol, value, axis }];
+      const size = D.fresh("data");
+      const { valueAt } = present(revealedBy(dim, (key) => key !== D.asSymbol(symbol)?.key));
+      return [
+        { symbol: size, value, axis },
+        { symbol, equals: valueAt(size) },
+      ];
+    });
+    this.bind(sources);
+  }
+
+  /** Each guard is checked as soon as its symbols have values, since an earlier call may write into its node's output. */
   guard(guards: readonly Guard[]): void {
-    for (const guard of guards) this.segment.guards.push(guard);
+    for (const guard of guards) {
+      const symbols = [guard.left, guard.right].flatMap(D.symbolsOf);
+      const segment = symbols.reduce((latest, { key }) => Math.max(latest, present(this.bound.get(key))), 0);
+      this.open[segment].guards.push(guard);
+    }
+  }
+
+  /** Whether the symbol with this key has a value by now. */
+  isBound(key: string): boolean {
+    return this.bound.has(key);
   }
 
   /** Whether these dims have values by now. */
   areBound(dims: readonly D.Dim[]): boolean {
-    return dims.every((dim) => isBoundBy(this.bound, dim));
+    return dims.every((dim) => D.symbolsOf(dim).every(({ key }) => this.bound.has(key)));
   }
 
   /** Adds the calls that have been made for these nodes. */
@@ -111,6 +156,13 @@ export class ValueTracker {
     return value;
   }
 
+  /** Downloads a row-major view that is no value of the graph. */
+  download(view: View): ValueId {
+    const value = this.newHostValue();
+    this.segment.calls.push({ kind: "download", value, view });
+    return value;
+  }
+
   /** Leaves a node to the interpreter. */
   interpret(node: Node, { kind, reason, bodies }: Pick<NodeCall, "kind" | "reason" | "bodies">): void {
     const inputs = [...node.inputs, ...node.captures].map((source) => source && this.onHost(source));
@@ -130,8 +182,12 @@ export class ValueTracker {
     });
   }
 
+  private newHostValue(): ValueId {
+    return this.births.push(this.open.length - 1) - 1;
+  }
+
   private addHostValue(outlet: OutletId, dependsOnSizesOnly: boolean): ValueId {
-    const id = this.hostValues.size;
+    const id = this.newHostValue();
     this.hostValues.set(outlet, { id, dependsOnSizesOnly });
     return id;
   }

@@ -5,7 +5,7 @@ import { accessesOf, kernelAccesses, type Location, operandsOf } from "./accesse
 import type { View } from "./buffers.ts";
 import { isBoundBy } from "./guards.ts";
 import { makersOf } from "./liveness.ts";
-import { type HostCall, isHostCall, type KernelCall, type Plan } from "./plan.ts";
+import { type HostCall, isHostCall, isMeasured, type KernelCall, type Plan } from "./plan.ts";
 
 function fail(where: string, fault: string): never {
   throw new Error(`the plan is broken: ${where} ${fault}`);
@@ -54,7 +54,7 @@ export function checkPlan(plan: Plan): void {
   for (const [segment, { binds, guards, calls }] of plan.segments.entries()) {
     requireWritten(
       `segment ${segment}`,
-      binds.map(({ value }) => value),
+      binds.filter(isMeasured).map(({ value }) => value),
     );
     for (const { key } of binds.flatMap(({ symbol }) => D.symbolsOf(symbol))) bound.add(key);
     if (!guards.every(({ left, right }) => isBoundBy(bound, left) && isBoundBy(bound, right))) {

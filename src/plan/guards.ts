@@ -7,6 +7,8 @@ export interface Guard extends Condition {
   readonly node: string;
   /** What is wrong, with a mark in place of each side's value. */
   readonly complaint: string;
+  /** For a requirement on what an operand holds: the symbols that the complaint may name, by their text there. */
+  readonly operands?: ReadonlyMap<string, D.Dim>;
 }
 
 /** Text from a model has its control characters escaped, so it cannot hold these. */

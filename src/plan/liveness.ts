@@ -2,7 +2,7 @@
 import { Weight } from "../tensor/weight.ts";
 import { type AccessesOf, accessesOf, hostAccesses, type Location } from "./accesses.ts";
 import { outlivesRun, type PlanBuffer } from "./buffers.ts";
-import { callsOf, type DeviceCall, type HostCall, isHostCall, type Outline, type ValueId } from "./plan.ts";
+import { callsOf, type DeviceCall, type HostCall, isHostCall, isMeasured, type Outline, type ValueId } from "./plan.ts";
 
 /** Where a constant buffer's contents come from. */
 export type SourceOf<Call> = (constant: PlanBuffer) => Weight | readonly Call[] | undefined;
@@ -29,7 +29,7 @@ export function withoutDeadCalls<Call extends DeviceCall>(
       for (const location of reads) needed.add(location);
       return true;
     });
-    for (const { value } of segment.binds) needed.add(value);
+    for (const { value } of segment.binds.filter(isMeasured)) needed.add(value);
     return { ...segment, calls: calls.reverse() };
   });
   const constants = new Map<PlanBuffer, Weight | readonly Call[]>();
@@ -81,7 +81,7 @@ export function expiringValues(outline: Outline): Map<HostCall, ValueId[]> {
     for (const location of [...reads, ...writes]) if (typeof location === "number") lastUse.set(location, call);
   }
   for (const value of outline.outputs) lastUse.delete(value);
-  for (const { value } of outline.segments.flatMap(({ binds }) => binds)) lastUse.delete(value);
+  for (const { value } of outline.segments.flatMap(({ binds }) => binds).filter(isMeasured)) lastUse.delete(value);
   const expiring = new Map<HostCall, ValueId[]>();
   for (const [value, call] of lastUse) {
     const values = expiring.get(call) ?? [];

@@ -82,13 +82,21 @@ const HOST_KINDS: readonly string[] = ["upload", "download", "known", "interpret
 
 export const isHostCall = (call: HostCall | DeviceCall): call is HostCall => HOST_KINDS.includes(call.kind);
 
-/** Where the value of a symbol is read: an axis of a host tensor. */
-export interface SymbolSource {
-  /** A lone symbol. */
+/** A lone symbol whose value is read off a host tensor: the size of an axis, or an element by its row-major position. */
+export type MeasuredSymbol = { readonly symbol: Dim; readonly value: ValueId } & (
+  | { readonly axis: number }
+  | { readonly element: number }
+);
+
+/** A lone symbol that stands for a dim, whose own symbols are bound before it. */
+export interface DerivedSymbol {
   readonly symbol: Dim;
-  readonly value: ValueId;
-  readonly axis: number;
+  readonly equals: Dim;
 }
+
+export type SymbolSource = MeasuredSymbol | DerivedSymbol;
+
+export const isMeasured = (source: SymbolSource): source is MeasuredSymbol => "value" in source;
 
 /** Calls whose sizes are all known when the first begins. A size that depends on data ends a segment. */
 export interface Segment<Call extends DeviceCall> {

@@ -7,7 +7,16 @@ import { Weight } from "../tensor/weight.ts";
 import { operandsOf } from "./accesses.ts";
 import type { PlanBuffer, View } from "./buffers.ts";
 import { makersOf } from "./liveness.ts";
-import { type HostCall, isHostCall, type KernelCall, type NodeCall, type Plan, type ValueId } from "./plan.ts";
+import {
+  type HostCall,
+  isHostCall,
+  isMeasured,
+  type KernelCall,
+  type NodeCall,
+  type Plan,
+  type SymbolSource,
+  type ValueId,
+} from "./plan.ts";
 
 const RELATIONS = { equal: "=", atMost: "≤", broadcasts: "broadcasts with" };
 
@@ -16,6 +25,11 @@ const section = (title: string, lines: readonly string[]) => (lines.length > 0 ?
 const valueName = (value: ValueId | undefined) => (value === undefined ? "none" : `%${value}`);
 const conditionText = ({ relation, left, right }: Condition) =>
   `${D.format(left)} ${RELATIONS[relation]} ${D.format(right)}`;
+
+function sourceText(source: SymbolSource): string {
+  if (!isMeasured(source)) return D.format(source.equals);
+  return `${"axis" in source ? `axis ${source.axis}` : `element ${source.element}`} of ${valueName(source.value)}`;
+}
 
 /** Says nothing of a row-major view. */
 function layoutText(view: View): string {
@@ -37,7 +51,7 @@ class Printer {
     const given = inputs.flatMap((input) => (input ? `${valueName(input.value)}: ${Fact.format(input.fact)}` : []));
     const calls = segments.flatMap(({ binds, guards, calls }, index) =>
       section(`segment ${index}`, [
-        ...binds.map(({ symbol, value, axis }) => `let ${D.format(symbol)} = axis ${axis} of ${valueName(value)}`),
+        ...binds.map((source) => `let ${D.format(source.symbol)} = ${sourceText(source)}`),
         ...guards.map((guard) => `require ${conditionText(guard)}`),
         ...calls.flatMap((call) => this.callLines(call)),
       ]),

@@ -34,10 +34,14 @@ export class Sizes {
   check(guards: readonly Guard[]): void {
     const guard = guards.find((candidate) => !this.holds(candidate));
     if (!guard) return;
-    const { left, right, node } = guard;
+    const { left, right, node, operands } = guard;
+    const complaint = complaintOf(guard, `${this.of(left)}`, `${this.of(right)}`);
+    if (operands) {
+      const filled = [...operands].reduce((text, [name, dim]) => text.replaceAll(name, `${this.of(dim)}`), complaint);
+      throw new InputError(`${node}: ${filled}`);
+    }
     const symbols = new Map([left, right].flatMap(D.symbolsOf).map(({ key, name }) => [name, this.symbols.get(key)]));
     const given = [...symbols].map(([name, size]) => `${D.format(D.symbol(name))} = ${size}`).join(", ");
-    const complaint = complaintOf(guard, `${this.of(left)}`, `${this.of(right)}`);
     throw new InputError(`${node} cannot run with the shapes of these inputs: ${complaint} (${given})`);
   }
 }

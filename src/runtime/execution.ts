@@ -12,10 +12,11 @@ import {
   type DeviceCall,
   type HostCall,
   isHostCall,
+  isMeasured,
   type KnownCall,
+  type MeasuredSymbol,
   type NodeCall,
   type Segment,
-  type SymbolSource,
   type Transfer,
   type ValueId,
 } from "../plan/plan.ts";
@@ -56,8 +57,8 @@ interface BoundSegment {
 interface SegmentState {
   readonly segment: Segment<DeviceCall>;
   readonly batches: readonly Batch[];
-  /** The sizes that this segment and those before it bind. */
-  readonly deciding: readonly SymbolSource[];
+  /** The symbols that this segment and those before it read off tensors. */
+  readonly deciding: readonly MeasuredSymbol[];
   readonly bindings: BoundedCache<BoundSegment>;
 }
 
@@ -90,7 +91,7 @@ export class Execution {
     this.segments = outline.segments.map((segment, index) => ({
       segment,
       batches: batchesOf(segment, expiring),
-      deciding: outline.segments.slice(0, index + 1).flatMap(({ binds }) => binds),
+      deciding: outline.segments.slice(0, index + 1).flatMap(({ binds }) => binds.filter(isMeasured)),
       bindings: new BoundedCache(),
     }));
     const hostCalls = callsOf(outline).filter(isHostCall);
@@ -141,8 +142,11 @@ export class Execution {
     return this.isUnshared[slot] ? value : copyValue(value);
   };
 
-  private sizeAt({ value, axis }: SymbolSource): number {
-    return (this.values[value] as Tensor).shape[axis];
+  /** An element beyond the safe integers counts as the nearest of them, as it does in the interpreter. */
+  private sizeAt(source: MeasuredSymbol): number {
+    const tensor = this.values[source.value] as Tensor;
+    if ("axis" in source) return tensor.shape[source.axis];
+    return Math.min(Math.max(Number(tensor.data[source.element]), Number.MIN_SAFE_INTEGER), Number.MAX_SAFE_INTEGER);
   }
 
   private bind(index: number): void {
@@ -153,10 +157,13 @@ export class Execution {
     this.program.bind(index, this.bound.sizes);
   }
 
-  private checkSizes({ segment, deciding, bindings }: SegmentState, entry: CacheEntry<BoundSegment>): BoundSegment {
+  private checkSizes({ segment, bindings }: SegmentState, entry: CacheEntry<BoundSegment>): BoundSegment {
     bindings.countMiss();
     const keyOf = ({ symbol }: { symbol: D.Dim }) => present(D.asSymbol(symbol)).key;
-    const symbols = new Map(deciding.map((source) => [keyOf(source), this.sizeAt(source)]));
+    const symbols = new Map(segment === this.segments[0].segment ? [] : this.bound?.sizes.symbols);
+    for (const source of segment.binds) {
+      symbols.set(keyOf(source), isMeasured(source) ? this.sizeAt(source) : D.evaluate(source.equals, symbols));
+    }
     for (const capacity of this.program.outline.capacities ?? []) {
       symbols.set(keyOf(capacity), capacityFor(D.evaluate(capacity.length, symbols)));
     }

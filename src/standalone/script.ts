@@ -17,6 +17,7 @@ import * as D from "../dims/index.ts";
 import { present, printable, quote, UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model, Port } from "../graph/model.ts";
+import type { Outlet } from "../graph/node.ts";
 import { requireSupport } from "../lower/support.ts";
 import { Variants } from "../lower/variants.ts";
 import { newView, type PlanBuffer, type View } from "../plan/buffers.ts";
@@ -110,6 +111,14 @@ const isJump = (call: LaunchCall | HostCall, kind: keyof typeof JUMPS): call is 
 /** How far a jump goes, in calls. */
 const distanceOf = ({ args }: LaunchCall) => (args[JUMP_ARGUMENTS.commands] as { value: number }).value;
 
+/** A script works out all its sizes from the shapes of the inputs, before it starts. */
+function requireEarlySizes(model: Model, { segments }: Plan): void {
+  if (segments.length === 1 && segments[0].binds.every((source) => "axis" in source)) return;
+  const isLate = ({ fact }: Outlet) => fact.shape?.flatMap(D.symbolsOf).some(({ kind }) => kind !== "input");
+  const first = model.order().find(({ outputs }) => outputs.some(isLate));
+  refuse([`a size depends on data${first ? ` (${first})` : ""}`]);
+}
+
 class ScriptWriter {
   readonly actions: Action[] = [];
   readonly weights: Uint8Array[] = [];
@@ -194,6 +203,7 @@ export function scriptOf(source: Model): Script {
   const inputs = model.inputs.map((port) => portOf(model, port));
   const plan = planOf(new Variants(model, cpuCapabilities(WASM_TARGET), premises));
   const outputs = model.outputs.map((port) => portOf(model, port));
+  requireEarlySizes(model, plan);
   const generated = new CodeGenerator(WASM_TARGET).generate(plan);
   // The weights are packed by running the same kernels that a session would.
   const loader = new Loader(createWasmDevice());

@@ -2,12 +2,13 @@
 import type { Node } from "../../graph/node.ts";
 import { opName } from "../../graph/op.ts";
 import { isWide } from "../fuse/groups.ts";
-import type { Lowering } from "../lowering.ts";
+import type { LateLowering, Lowering } from "../lowering.ts";
 import { inStages } from "./elementwise.ts";
 import { INDEXING } from "./indexing.ts";
 import { asView, MOVES } from "./layout.ts";
 import { FEATURES } from "./ml/features.ts";
 import { PREDICTORS } from "./ml/predictors.ts";
+import { reshapeByOperand, sliceByOperands, withOperands } from "./operands.ts";
 import { PRODUCTS } from "./product/matmul.ts";
 import { QUANTISED } from "./product/quantised.ts";
 import { RECURRENT } from "./recurrent.ts";
@@ -45,3 +46,14 @@ export const checksItsData = ({ op }: Node): boolean => Object.hasOwn(CHECKING, 
 
 export const loweringOf = (node: Node): Lowering =>
   LOWERINGS.get(opName(node.op)) ?? (isWide(node) ? inStages : asView);
+
+/** The ops whose usual lowering serves once their operands have been read. */
+const BY_OPERANDS = ["ConstantOfShape", "Expand", "OneHot", "Pad", "Resize", "Split", "Tile", "TopK"];
+
+const LATE_LOWERINGS = new Map<string, LateLowering>([
+  ...BY_OPERANDS.map((name) => [name, withOperands(LOWERINGS.get(name) ?? asView)] as const),
+  ...Object.entries({ Reshape: reshapeByOperand, Slice: sliceByOperands }),
+]);
+
+/** The lowering for a node whose output sizes only a run can tell, if it has one. */
+export const lateLoweringOf = ({ op }: Node): LateLowering | undefined => LATE_LOWERINGS.get(opName(op));

@@ -77,8 +77,8 @@ INLINE vf32 abs_vf32(vf32 x) { return (vf32)((vi32)x & INT32_MAX); }
 INLINE int64_t min_integer(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max_integer(int64_t a, int64_t b) { return a > b ? a : b; }
 
-INLINE int64_t truncate_i64(float x) { return x != x ? 0 : x >= 0x1p63f ? INT64_MAX : x <= -0x1p63f ? INT64_MIN : (int64_t)x; }
-INLINE int32_t truncate_i32(float x) { return x != x ? 0 : x >= 0x1p31f ? INT32_MAX : x <= -0x1p31f ? INT32_MIN : (int32_t)x; }
+INLINE int64_t truncate_i64(double x) { return x != x ? 0 : x >= 0x1p63f ? INT64_MAX : x <= -0x1p63f ? INT64_MIN : (int64_t)x; }
+INLINE int32_t truncate_i32(double x) { return x != x ? 0 : x >= 0x1p31f ? INT32_MAX : x <= -0x1p31f ? INT32_MIN : (int32_t)x; }
 INLINE vi32 truncate_vi32(vf32 x) {
   vi32 over = x >= 0x1p31f, usable = ~over & (x == x);
   vf32 held = select_vf32(greater(x, splat_vf32(-0x1p31f)), splat_vf32(0), usable);

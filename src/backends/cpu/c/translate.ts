@@ -87,7 +87,7 @@ function converted(from: IrValue, type: Type): string {
   const x = expression(from);
   if (from.type === "vf32") return `truncate_vi32(${x})`;
   if (type === "vf32") return `__builtin_convertvector(${x}, vf32)`;
-  if (from.type === "f32" && type !== "f64")
+  if (from.type.startsWith("f") && !type.startsWith("f"))
     return `((${TYPES[type]})truncate_${type === "i32" ? "i32" : "i64"}(${x}))`;
   return `((${TYPES[type]})${x})`;
 }

@@ -162,8 +162,7 @@ export class IrValue {
   }
 
   convert(type: Type): IrValue {
-    const truncatesDouble = this.type === "f64" && !type.startsWith("f");
-    if (isVector(type) !== isVector(this.type) || truncatesDouble) mistyped("convert", this.type, type);
+    if (isVector(type) !== isVector(this.type)) mistyped("convert", this.type, type);
     return type === this.type ? this : new IrValue(type, { op: "convert" }, [this]);
   }
 

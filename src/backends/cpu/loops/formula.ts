@@ -40,6 +40,9 @@ function sameInIr(...ops: (IrOperation & Formula["op"])[]): PrimitiveEmitters {
 
 const not = (mask: IrValue) => apply("xor", mask, 1);
 
+/** Dividing the least int64 by -1 traps. */
+const withoutMinusOne = (divisor: IrValue) => divisor.ne(-1).select(divisor, 1);
+
 /** How each primitive is emitted, by the kind of its operands. An integer rule serves both vectors and single lanes. */
 const RULES: Record<Kind, PrimitiveEmitters> = {
   float: {
@@ -55,13 +58,16 @@ const RULES: Record<Kind, PrimitiveEmitters> = {
     cos,
   },
   integer: {
-    ...sameInIr("add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor", "eq", "lt", "le"),
+    ...sameInIr("add", "sub", "mul", "min", "max", "and", "or", "xor", "eq", "lt", "le"),
     neg: (_, x) => x.mul(-1),
     abs: (_, x) => x.max(x.mul(-1)),
     not: (_, x) => apply("xor", x, -1),
+    div: (_, x, divisor) => divisor.eq(-1).select(x.mul(-1), x.div(withoutMinusOne(divisor))),
+    rem: (_, x, divisor) => x.rem(withoutMinusOne(divisor)),
     mod(k, x, divisor) {
-      const rest = k.let(x.rem(divisor));
-      return rest.lt(0).select(rest.add(divisor), rest);
+      const rest = k.let(x.rem(withoutMinusOne(divisor)));
+      const hasOtherSign = rest.ne(0).and(apply("xor", rest, divisor).lt(0));
+      return hasOtherSign.select(rest.add(divisor), rest);
     },
   },
   bool: {
@@ -78,6 +84,13 @@ const DIVISIONS: readonly Formula["op"][] = ["div", "rem", "mod"];
 const MAX_EXPONENT = 8;
 
 const constantOf = (formula: Formula) => (formula.op === "constant" ? Number(formula.value) : Number.NaN);
+
+/** Whether an integer is a constant other than 0, or has the form `x == 0 ? c : x` with such a constant. */
+function isNeverZero(part: Formula): boolean {
+  if (part.op !== "select") return Math.abs(constantOf(part)) > 0;
+  const [test, substitute, x] = part.args;
+  return test.op === "eq" && test.args[0] === x && constantOf(test.args[1]) === 0 && isNeverZero(substitute);
+}
 
 function powerRule(exponent: number): PrimitiveEmitter | undefined {
   const size = Math.abs(exponent);
@@ -99,8 +112,8 @@ function ruleFor({ op, args: [first, second] }: Extract<Formula, { args: unknown
     if (second.op === "constant") return powerRule(constantOf(second));
     return kindOf(second.dtype) === "float" ? math.power : undefined;
   }
-  // Dividing by 0 must be reported, and the least int64 over -1 traps.
-  if (kind === "integer" && DIVISIONS.includes(op) && !(second && constantOf(second) > 0)) return undefined;
+  // Dividing by 0 must be reported, which a formula cannot do.
+  if (kind === "integer" && DIVISIONS.includes(op) && !(second && isNeverZero(second))) return undefined;
   return kind && RULES[kind][op];
 }
 

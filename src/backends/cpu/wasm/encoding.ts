@@ -36,7 +36,7 @@ const OPCODES = new Map([
   ...numbered("f64.", 0xa0, "add sub mul div"),
   ...numbered("", 0xa7, "i32.from_i64 - - - - i64.from_i32 - - - - - f32.from_i32 - f32.from_i64"),
   ...numbered("", 0xb6, "f32.from_f64 f64.from_i32 - f64.from_i64 - f64.from_f32"),
-  ...numbered("", 0x00, "i32.from_f32 - - - i64.from_f32", 0xfc),
+  ...numbered("", 0x00, "i32.from_f32 - i32.from_f64 - i64.from_f32 - i64.from_f64", 0xfc),
   ...numbered("f32x4.", 0x00, "load_vf32 - - - - - - - - load_f32 - store32", SIMD),
   ...numbered("i32x4.load_", 0x01, "vi8x2 - vi16 vu16 - - - - i32", SIMD),
   ...numbered("", 0x0c, "v128.const i8x16.shuffle - - - i32x4.splat - f32x4.splat", SIMD),
