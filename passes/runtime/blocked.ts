@@ -32,7 +32,7 @@ export const blockedMatMul = rule({
     const [granularity, { kind, bits }] = [granularityOf(patch.read(maker)), DTYPES[weights.dtype]];
     if (granularity.per !== "block" || granularity.axis !== 0 || bits > 8) return;
     const [[K, N], { size }] = [weights.shape, granularity];
-    if (K * N === 0 || (K * bits) % 32 !== 0 || size < 16 || !Number.isInteger(Math.log2(size))) return;
+    if (K * N === 0 || size < 16 || !Number.isInteger(Math.log2(size))) return;
     const [scale, zero] = [maker.input(1), maker.inputs[2]];
     if (patch.dtype(scale) !== patch.dtype(maker.output()) || (zero && !patch.constantAt(zero))) return;
 

@@ -68,6 +68,12 @@ function ofFormula(formula: F.Formula): Sensitivity[] {
   return inputs;
 }
 
+/** If an engine may round a node's first input to 8 bits, how many elements share a scale. */
+export function roundedBlockOf(model: Model, node: Node): number | undefined {
+  const roundedBlock = meaningOf(node)?.roundedBlock;
+  return roundedBlock && ifUnderstood(() => roundedBlock(contextOf(model, node)));
+}
+
 /** Answers for one analysed graph. It keeps its answers, so any number of questions cost one walk over the graph. */
 export class Sensitivities {
   private readonly ofInputs = new Map<Node, readonly Sensitivity[]>();
@@ -150,7 +156,9 @@ export class Sensitivities {
   private judge(node: Node): Sensitivity[] {
     const stated = meaningOf(node)?.sensitivity;
     const derived = stated === undefined ? (ifUnderstood(() => this.derive(node)) ?? []) : [];
+    const isRounded = roundedBlockOf(this.model, node) !== undefined;
     return node.inputs.map((source, slot) => {
+      if (isRounded && slot === 0) return "quantised";
       const found = (typeof stated === "string" ? stated : (stated ?? derived)[slot]) ?? "discontinuous";
       return found === "singular" && source && isMagnitude(this.model, source) ? "smooth" : found;
     });

@@ -100,6 +100,11 @@ export interface Definition {
   /** For an op that sums products of input 0 with weights: the terms in each sum, and the input that has the weights. */
   weightedSum?(op: OpContext): { readonly terms: Dim; readonly weights: number };
   /**
+   * For a node that lets an engine round input 0 to 8 bits: how many neighbours along the last axis share a scale. The
+   * reference never rounds it.
+   */
+  roundedBlock?(op: OpContext): number | undefined;
+  /**
    * Whether onnxruntime gives this node other values than tgc does, or even another shape. A rewritten model must give
    * the same results there too, so analysis then claims nothing of them, and no rule folds or rewrites the node.
    */

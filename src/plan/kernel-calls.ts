@@ -65,9 +65,15 @@ export interface BlockMatmulSpec {
   /** If given, a field picks one of these levels in place of `field - zero`, and each byte holds its high field first. */
   readonly levels?: readonly number[];
   readonly bits: number;
-  /** Fields in a column, and in a block. Both fill whole words. */
+  /** The terms of each sum. A column holds whole blocks, so its last block may reach further. */
   readonly depth: number;
+  /** A power of two, whose fields fill whole words. */
   readonly blockSize: number;
+  /**
+   * Allows each block of a row of `a` to be rounded to multiples of 1/127 of its greatest magnitude. It needs blocks of at
+   * least 16, and no `levels`.
+   */
+  readonly mayRoundRows?: boolean;
   readonly output: View;
   readonly epilogue: Epilogue;
 }
@@ -123,7 +129,8 @@ export interface AttentionSpec {
 /** A reduction of floats, in any order. */
 export interface ReduceSpec {
   readonly operation: "sum" | "mean" | "max" | "min" | "prod";
-  readonly input: View;
+  /** The terms may be a formula of views that have one shape. They are then never stored. */
+  readonly input: View | Pointwise;
   readonly axes: readonly number[];
   /** Keeps the reduced axes, as 1. */
   readonly output: View;

@@ -144,7 +144,7 @@ export class Evaluator extends Interpreter {
     // The arithmetic of sizes has to be exact, so noise must not excuse a change in it.
     const isSize = bench.sizeOnly.has(node) && inputs.every((value) => elementsOf([value]) <= MAX_VALUES);
     const noise = isSize ? undefined : this.settings.noise;
-    const results = this.compute(graph, node, noise?.onInputs(node, inputs) ?? inputs, captures);
+    const results = this.compute(graph, node, noise?.onInputs(graph, node, inputs) ?? inputs, captures);
     return noise?.onResults(node, results) ?? results;
   }
 

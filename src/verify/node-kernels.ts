@@ -93,7 +93,9 @@ export class NodeKernels {
     // One node is too little work to share among threads.
     this.engine ??= new Engine(new CpuBackend(createWasmDevice({ threads: 1 })));
     const model = graphOf(form);
-    const runner = this.engine.runnerFor(new Variants(model, this.engine.backend.capabilities));
+    // These kernels stand in for the reference, which rounds no input to 8 bits.
+    const capabilities = { ...this.engine.backend.capabilities, keepsPrecision: true };
+    const runner = this.engine.runnerFor(new Variants(model, capabilities));
     this.compiled.set(key, [...similar, { form, runner }]);
     return runner;
   }

@@ -2,6 +2,8 @@
  * Measures what rounding alone can do to a model's outputs, by running it with each computed float a little off.
  * That covers what no fixed tolerance can: cancellation, float16 inside a float32 model, a quantised step that flips.
  */
+import { roundedBlockOf } from "../analysis/sensitivity.ts";
+import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf } from "../graph/op.ts";
 import type { SlotValues } from "../interpreter/interpreter.ts";
@@ -32,15 +34,23 @@ export class Noise {
   /** The storage of the tensors that have been disturbed, which their views share. */
   private readonly disturbed = new WeakSet<object>();
 
-  /** Runs 2k and 2k + 1 err in opposite directions, so one of them crosses any threshold that is near. */
-  constructor(run: number) {
+  /**
+   * Runs 2k and 2k + 1 err in opposite directions, so one of them crosses any threshold that is near. `isForEngine` adds
+   * the errors that a model allows an engine to make.
+   */
+  constructor(
+    run: number,
+    private readonly isForEngine = false,
+  ) {
     this.random = generator(run >> 1);
     this.sign = run % 2 === 0 ? 1 : -1;
   }
 
   /** The error of a sum of products follows its terms, which may be far larger than the sum. This stands for it. */
-  onInputs(node: Node, inputs: SlotValues): SlotValues {
+  onInputs(graph: Model, node: Node, inputs: SlotValues): SlotValues {
     const [first] = inputs;
+    const block = this.isForEngine ? roundedBlockOf(graph, node) : undefined;
+    if (block && first instanceof Tensor) return inputs.with(0, this.disturbBlocks(first, block));
     const isExact = first instanceof Tensor && !this.disturbed.has(first.storage);
     return isExact && definitionOf(node.op)?.weightedSum ? inputs.with(0, this.disturb(first, false)) : inputs;
   }
@@ -49,6 +59,21 @@ export class Noise {
   onResults(node: Node, results: SlotValues): SlotValues {
     if (!rounds(node)) return results;
     return results.map((value) => (value instanceof Tensor ? this.disturb(value, true) : value));
+  }
+
+  /** Adds the errors of rounding each block along the last axis to 8 bits: up to half a step, and none for a zero. */
+  private disturbBlocks(tensor: Tensor, size: number): Tensor {
+    const copy = tensor.copy();
+    const data = copy.numbers();
+    const [length] = copy.shape.slice(-1);
+    for (let start = 0, end = 0; start < data.length; start = end) {
+      end = start + Math.min(size, length - (start % length));
+      let greatest = 0;
+      for (let at = start; at < end; at++) greatest = Math.max(greatest, Math.abs(data[at]));
+      const step = (this.sign * greatest) / 127;
+      for (let at = start; at < end; at++) if (data[at] !== 0) data[at] += step * (this.random() - 0.5);
+    }
+    return copy;
   }
 
   private disturb(tensor: Tensor, keepsWhole: boolean): Tensor {

@@ -76,7 +76,7 @@ export class Trial implements RepeatableCheck {
       return { status: "different", engine, reason: second.outputs.message, outputs: [] };
     }
     const gaps = this.gapsBetween(first.outputs, second.outputs);
-    const open = await this.unexplained(gaps);
+    const open = await this.unexplained(gaps, other.engine !== undefined);
     if (open.length > 0 && open.every((slot) => this.allowances[slot].isUnstable(gaps[slot]))) {
       const reason = "on these inputs, rounding alone changes the shape of an output, or which values are finite";
       return { status: "skipped", engine, reason, outputs: [] };
@@ -92,7 +92,7 @@ export class Trial implements RepeatableCheck {
   }
 
   /** The outputs whose gaps are beyond the tolerance, and beyond the original's own noise. */
-  private async unexplained(gaps: readonly Gap[]): Promise<number[]> {
+  private async unexplained(gaps: readonly Gap[], isForEngine: boolean): Promise<number[]> {
     const { allowances } = this;
     const { atol, rtol } = this.tolerance;
     let open = [...gaps.keys()].filter((slot) => !gaps[slot].agrees);
@@ -101,12 +101,11 @@ export class Trial implements RepeatableCheck {
       open = open.filter((slot) => !allowances[slot].explains(gaps[slot]));
       const isNear = open.every((slot) => allowances[slot].excess(gaps[slot]) < NEAR_MISS);
       if (open.length === 0 || this.noisyRuns >= (isNear ? MOST_NOISY_RUNS : NOISY_RUNS)) return open;
-      await this.addNoisyRun();
+      await this.addNoisyRun(new Noise(this.noisyRuns++, isForEngine));
     }
   }
 
-  private async addNoisyRun(): Promise<void> {
-    const noise = new Noise(this.noisyRuns++);
+  private async addNoisyRun(noise: Noise): Promise<void> {
     const clean = await this.outcomeOf(true);
     const noisy = await this.original.run(this.feeds, { mayUseKernels: true, noise });
     if (clean.outputs instanceof TgcError || noisy.outputs instanceof TgcError) return;

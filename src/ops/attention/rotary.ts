@@ -1,6 +1,7 @@
 /** RotaryEmbedding: turns each pair (a, b) of a head's first entries into (a·cos - b·sin, a·sin + b·cos). */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
+import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
@@ -23,23 +24,23 @@ function rotate(op: OpContext, graph: Composer, input: OutletId, ...tables: Outl
   const [size, pairs] = concrete([rotation.size, rotation.pairs]);
   const [isPacked, isInterleaved, dtype] = [op.rank("X") === 3, op.flag("interleaved"), workingFloat(op.dtype("X"))];
   const x = castTo(graph, isPacked ? graph.op("Reshape", [input, [0, 0, ...concrete([heads]), size]]) : input, dtype);
+  // With an axis for the two entries of a pair, the rotation is elementwise: x·cos + (-b, a)·sin.
+  const pairAxis = isInterleaved ? 4 : 3;
+  const withPairAxis = (size: number) => (isInterleaved ? [size, 2] : [2, size]);
   const [cos, sin] = [cosines, sines].map((table) => {
     const rows = positions ? graph.op("Gather", [table, positions]) : table;
-    return graph.op("Unsqueeze", [castTo(graph, rows, dtype), [isPacked ? 2 : 1]]);
+    return graph.op("Unsqueeze", [castTo(graph, rows, dtype), [isPacked ? 2 : 1, pairAxis]]);
   });
 
-  const part = (start: number, end: number, step = 1) => graph.op("Slice", [x, [start], [end], [3], [step]]);
-  const [a, b] = [0, 1].map((i) => (isInterleaved ? part(i, 2 * pairs, 2) : part(i * pairs, (i + 1) * pairs)));
-  const halves = [
-    graph.op("Sub", [graph.op("Mul", [a, cos]), graph.op("Mul", [b, sin])]),
-    graph.op("Add", [graph.op("Mul", [a, sin]), graph.op("Mul", [b, cos])]),
-  ];
-  const interleave = () => {
-    const columns = halves.map((half) => graph.op("Unsqueeze", [half, [4]]));
-    return graph.op("Reshape", [graph.op("Concat", columns, { axis: 4 }), [0, 0, 0, 2 * pairs]]);
-  };
-  const parts = [...(isInterleaved ? [interleave()] : halves), ...(2 * pairs < size ? [part(2 * pairs, size)] : [])];
-  const y = castTo(graph, parts.length > 1 ? graph.op("Concat", parts, { axis: 3 }) : parts[0], op.dtype("X"));
+  const isWhole = 2 * pairs === size;
+  const part = (start: number, end: number) => graph.op("Slice", [x, [start], [end], [3]]);
+  const paired = graph.op("Reshape", [isWhole ? x : part(0, 2 * pairs), [0, 0, 0, ...withPairAxis(pairs)]]);
+  const swapped = graph.op("Slice", [paired, [1], [-3], [pairAxis], [-1]]);
+  const signed = graph.op("Mul", [swapped, Tensor.from([-1, 1], withPairAxis(1), dtype)]);
+  const sum = graph.op("Add", [graph.op("Mul", [paired, cos]), graph.op("Mul", [signed, sin])]);
+  const turned = graph.op("Reshape", [sum, [0, 0, 0, 2 * pairs]]);
+  const whole = isWhole ? turned : graph.op("Concat", [turned, part(2 * pairs, size)], { axis: 3 });
+  const y = castTo(graph, whole, op.dtype("X"));
   return [isPacked ? graph.op("Reshape", [y, [0, 0, ...concrete([D.mul(heads, size)])]]) : y];
 }
 

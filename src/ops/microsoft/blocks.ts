@@ -6,6 +6,7 @@ import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
+import { whenConstant } from "../disputes.ts";
 import { castTo, withTrailingAxes } from "../elementwise/operands.ts";
 import { positive } from "../normalise/composed.ts";
 import { doubles, multiplyPanel, PANEL } from "../product/multiply.ts";
@@ -51,6 +52,15 @@ export function blockProductOf(op: OpContext): BlockProduct {
   checkVectors(op, n, "bias");
   if (op.has("g_idx")) op.atMost(k, op.shape("g_idx", 1)[0], (_, has) => `g_idx has ${has} values, but K is ${k}`);
   return { k, n, bits, blockSize, blocks, columnBytes, zeroPoints, zeroBytes, shape: op.shape(0).with(-1, n) };
+}
+
+/**
+ * accuracy_level is the least precision that a model allows for A, so floats meet every level. Level 4 allows int8.
+ * onnxruntime does not take that up where zero points are floats, or with g_idx.
+ */
+export function roundedBlock(op: OpContext): number | undefined {
+  const hasFloatZeros = op.has("zero_points") && op.dtype("zero_points") !== "uint8";
+  return op.int("accuracy_level") === 4 && !hasFloatZeros && !op.has("g_idx") ? op.int("block_size") : undefined;
 }
 
 /** Input 0 times a matrix that is dequantised one panel of columns at a time. `columnOf(j)` gives the entries of column j. */
@@ -158,7 +168,8 @@ export const blockQuantised = microsoft([
     type: "MatMulNBits",
     sensitivity: "smooth",
     weightedSum: (op) => ({ terms: op.int("K"), weights: 2 }),
-    // accuracy_level is the least precision that a model allows, so computing in floats meets every level.
+    roundedBlock,
+    disputed: (op) => (roundedBlock(op) ? whenConstant(op) : undefined),
     ...signed(
       "A:T B:uint8 scales:T zero_points:Z? g_idx:int32? bias:T?",
       "Y:T",

@@ -45,6 +45,9 @@ INLINE void store_low8(intptr_t at, vi32 x) {
   __m128i halves = narrowed(x & 0xff);
   _mm_storel_epi64((__m128i *)at, _mm_packus_epi16(halves, halves));
 }
+#elif defined(X86_INTEGER)
+INLINE void store_low16(intptr_t at, vi32 x) { _mm256_storeu_si256((__m256i *)at, _mm512_cvtepi32_epi16(WHOLE(x))); }
+INLINE void store_low8(intptr_t at, vi32 x) { _mm_storeu_si128((__m128i *)at, _mm512_cvtepi32_epi8(WHOLE(x))); }
 #else
 INLINE void store_low16(intptr_t at, vi32 x) { *(stored_vi16 *)at = __builtin_convertvector(x, stored_vi16); }
 INLINE void store_low8(intptr_t at, vi32 x) { *(stored_vi8 *)at = __builtin_convertvector(x, stored_vi8); }

@@ -1,13 +1,17 @@
-/** A product with weights of a few bits, which stay packed in memory and become floats only while a task needs them. */
+/** A product with weights of a few bits, which stay packed in memory and are unpacked only while a task needs them. */
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { BlockMatmulSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
+import { decodePanel, multiplyFloatRow } from "../blocks/floats.ts";
+import { multiplyRoundedRows, piecesOf, roundRow } from "../blocks/integers.ts";
+import type { BlockFormat, Panel } from "../blocks/panel.ts";
+import { CACHE_LINE, storedTypeOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
-import { advance, blockOf, coalesce, countOf, locate, splitLast, unravel } from "../loops/axes.ts";
+import { advance, blockOf, coalesce, countOf, itemsPerTask, locate, splitLast, unravel } from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
-import { forEachVector, streamsAlong } from "../loops/lanes.ts";
+import { asVector, forEachVector, padded, read, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
@@ -16,86 +20,138 @@ import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.
 import { widened } from "./pointwise.ts";
 import { packPanels } from "./product.ts";
 
-/** Up to this many rows, decoding the weights again for each is quicker than storing them. */
+/** Up to this many rows of floats, decoding the weights again for each is quicker than storing them. */
 const FEW_ROWS = 2;
-/** Tiles of rows that share one decoding of a panel. */
+/** Tiles of rows in a task. They share one decoding of each panel. */
 const TILES_PER_TASK = 32;
 const TASK_WEIGHTS = 2 ** 14;
 
-/** The fields of one word in each column of a panel, less their zero points: by field, then by vector. */
-type BitFields = readonly (readonly IrValue[])[];
+const formatOf = ({ bits, blockSize, levels, scales, zeros }: BlockMatmulSpec): BlockFormat => ({
+  bits,
+  blockSize,
+  levels,
+  scales: storedTypeOf(scales),
+  zeros: zeros && storedTypeOf(zeros),
+});
 
-/**
- * The callback for one block. It receives the scales for each vector of the panel, and a loop over the block's words.
- */
-type AtBlock = (
-  scales: readonly IrValue[],
-  forEachWord: (body: (first: IrValue, fields: BitFields) => void) => void,
-) => void;
+const blockCount = ({ depth, blockSize }: BlockMatmulSpec) => Math.ceil(depth / blockSize);
 
-/**
- * Looks up each lane's field in the table of levels. `isClear` tells, from the highest bit down, whether that bit of
- * the field is 0.
- */
-function lookUp(isClear: readonly IrValue[], levels: readonly number[]): IrValue {
-  if (isClear.length === 0) return floats(levels[0]);
-  const [highest, ...rest] = isClear;
-  const half = levels.length / 2;
-  return highest.select(lookUp(rest, levels.slice(0, half)), lookUp(rest, levels.slice(half)));
-}
+/** The floats in a row of whole blocks, rounded up to whole cache lines. */
+const roomOfRow = (depth: number, blockSize: number) =>
+  (CACHE_LINE / 4) * Math.ceil((Math.ceil(depth / blockSize) * blockSize) / (CACHE_LINE / 4));
 
-function forEachBlock(k: KernelBuilder, spec: BlockMatmulSpec, panel: IrValue, atBlock: AtBlock): void {
-  const { words, scales, zeros, levels, bits, depth, blockSize } = spec;
-  const { columns } = tileShape(k.target);
-  const perWord = 32 / bits;
-  const readerOf = (view: View) => {
-    const first = Pointer.to(k, "read", view)
-      .plus(panel.mul(k.size(view.strides[0])))
-      .pin(k);
-    return (row: IrValue, type: "vi32" | "vf32") => {
-      const at = first.plus(row.mul(columns)).pin(k);
-      return range(columns / k.target.lanes).map((v) => at.plus(v * k.target.lanes).load(type));
-    };
-  };
-  const wordsAt = readerOf(words);
-  const scalesAt = readerOf(scales);
-  const zerosAt = zeros && readerOf(zeros);
-  k.for(0, Math.ceil(depth / blockSize), 1, (block) => {
-    const zero = zerosAt?.(block, zeros?.dtype === "uint8" ? "vi32" : "vf32").map((z) => k.let(z.convert("vf32")));
-    function centred(word: IrValue, field: number, v: number): IrValue {
-      if (!levels) {
-        const shifted = field > 0 ? word.shr(field * bits) : word;
-        return shifted
-          .and(2 ** bits - 1)
-          .convert("vf32")
-          .sub(zero?.[v] ?? 2 ** (bits - 1));
-      }
-      const lowest = (field ^ (8 / bits - 1)) * bits;
-      const isClear = range(bits).map((bit) => k.let(word.and(1 << (lowest + bits - 1 - bit)).eq(0)));
-      return lookUp(isClear, levels);
-    }
-    const [start, count] = blockOf(k, depth / perWord, blockSize / perWord, block);
-    atBlock(scalesAt(block, "vf32"), (body) =>
-      k.for(start, start.add(count), 1, (row) => {
-        const loaded = wordsAt(row, "vi32").map((word) => k.let(word));
-        const fields = range(perWord).map((field) => loaded.map((word, v) => centred(word, field, v)));
-        body(row.mul(perWord), fields);
-      }),
-    );
-  });
-}
+const rowAxesOf = (a: View) => coalesce([a], range(a.shape.length - 1));
 
-/** The weights in `spec` must already be packed in panels. */
-function emitBlockProduct(k: KernelBuilder, spec: BlockMatmulSpec): LaunchSize {
-  const { a, depth, output, epilogue } = spec;
-  const tile = tileShape(k.target);
+/** Gives a function that copies a row of `a` to contiguous float32, with zeros from `depth` up to `room`. */
+function rowCopier(k: KernelBuilder, a: View, depth: number, room: number): (row: IrValue, into: Pointer) => void {
   const { lanes } = k.target;
+  const origin = Pointer.to(k, "read", a);
+  return (row, into) => {
+    const [first] = locate(k, [origin], rowAxesOf(a), row);
+    const stream = { first, stride: k.size(a.strides[a.shape.length - 1]) };
+    forEachVector(k, depth, k.size(depth), (at) =>
+      into.plus(at.start).store(k, padded(k, asVector(read(k, stream, at)), at, 0)),
+    );
+    k.for(lanes * Math.ceil(depth / lanes), room, lanes, (i) => into.plus(i).store(k, floats(0)));
+  };
+}
+
+interface RoundingSpec {
+  readonly a: View;
+  readonly depth: number;
+  readonly format: BlockFormat;
+  /** [tile of rows, piece, row, word] */
+  readonly pieces: View;
+}
+
+function emitRounding(k: KernelBuilder, { a, depth, format, pieces }: RoundingSpec): LaunchSize {
+  const { rows } = tileShape(k.target);
+  const m = countOf(rowAxesOf(a));
+  const room = roomOfRow(depth, format.blockSize);
+  const copyRow = rowCopier(k, a, depth, room);
+  const [first, count] = blockOf(k, m, itemsPerTask(depth), k.task);
+  const origin = Pointer.to(k, "write", pieces);
+  const [tileStride, , rowStride] = pieces.strides.map((stride) => k.size(stride));
+  k.for(first, first.add(count), 1, (row) => {
+    copyRow(row, new Pointer("float32", k.scratch));
+    const into = origin.plus(row.div(rows).mul(tileStride)).plus(row.rem(rows).mul(rowStride)).address;
+    roundRow(k, { row: k.scratch, blocks: Math.ceil(depth / format.blockSize), into }, format);
+  });
+  return { tasks: D.ceilDiv(m, itemsPerTask(depth)), scratchBytes: 4 * room, flops: D.mul(m, 8 * depth) };
+}
+
+/** The rows of one task, and the scratch memory for the sums of one tile of them. More scratch memory follows that. */
+interface TaskRows {
+  readonly first: IrValue;
+  readonly count: IrValue;
+  readonly sums: Pointer;
+  readonly spare: Pointer;
+}
+
+/** A way to multiply a task's rows by its panels. */
+interface Multiplier {
+  readonly spareBytes: D.Dim;
+  /** Is called once for each panel, before its rows. */
+  prepare?(panel: Panel): void;
+  /** Writes the sums of `rows` rows from `row` on, for at least `columns` columns. */
+  multiply(panel: Panel, row: IrValue, rows: IrValue, columns: IrValue): void;
+}
+
+function inFloats(k: KernelBuilder, spec: BlockMatmulSpec, { first, count, sums, spare }: TaskRows): Multiplier {
+  const { a, depth } = spec;
+  const format = formatOf(spec);
+  const tile = tileShape(k.target);
+  const room = roomOfRow(depth, spec.blockSize);
+  const matrix = Pointer.to(k, "read", a);
+  const runs = tabulateDepth(k, coalesce([a], [a.shape.length - 1]), spare.plus(room * tile.columns).address);
+  const isFew = k.let(count.le(FEW_ROWS));
+  const copyRow = rowCopier(k, a, depth, room);
+  const copyOf = (i: IrValue) => spare.plus(i.mul(room));
+  k.if(isFew, () => k.for(0, count, 1, (i) => copyRow(first.add(i), copyOf(i).pin(k))));
+  return {
+    spareBytes: D.add(4 * room * tile.columns, runs.bytes),
+    prepare: (panel) =>
+      k.if(k.size(FEW_ROWS).lt(count), () => decodePanel(k, { ...panel, into: spare.address }, format)),
+    multiply(panel, row, rows, columns) {
+      const oneByOne = () =>
+        k.for(0, rows, 1, (i) => {
+          const operands = { ...panel, row: copyOf(i).address, sums: sums.plus(i.mul(tile.columns)).address };
+          multiplyFloatRow(k, operands, format);
+        });
+      const rowOfA = (i: IrValue) => locate(k, [matrix], rowAxesOf(a), row.add(i))[0];
+      const product = { rows, rowOfA, depth: runs, b: spare, count: columns, sums, sumsStride: tile.columns };
+      k.if(isFew, oneByOne, () => multiplyRows(k, product));
+    },
+  };
+}
+
+/** `a` holds the pieces of the rounded rows. */
+function inIntegers(k: KernelBuilder, spec: BlockMatmulSpec, { sums }: TaskRows): Multiplier {
+  const { a, words } = spec;
+  const tile = tileShape(k.target);
+  const origin = Pointer.to(k, "read", a);
+  const linesPerRow = Math.ceil((4 * tile.columns) / CACHE_LINE);
+  return {
+    spareBytes: 0,
+    multiply(panel, row, rows) {
+      const number = k.let(row.div(tile.rows));
+      const pieces = origin.plus(number.mul(k.size(a.strides[0]))).address;
+      // The tiles of rows take turns to prefetch the lines in each row of the next panel.
+      const ahead = number.rem(linesPerRow).mul(CACHE_LINE).add(k.size(words.strides[0]).mul(4));
+      multiplyRoundedRows(k, { ...panel, pieces, rows, sums: sums.address, ahead }, formatOf(spec));
+    },
+  };
+}
+
+/** The weights in `spec` must already be packed in panels, and its rows rounded if they are to be. */
+function emitBlockProduct(k: KernelBuilder, spec: BlockMatmulSpec): LaunchSize {
+  const { depth, output, epilogue } = spec;
+  const tile = tileShape(k.target);
   const results = [output, ...epilogue.inputs];
   const last = output.shape.length - 1;
-  const rowsOfA = coalesce([a], range(last));
   const rowsOfResults = coalesce(results, range(last));
   const [, columns] = splitLast(coalesce(results, [last]), results.length);
-  const m = countOf(rowsOfA);
+  const m = countOf(rowsOfResults);
   const n = columns.extent;
   const height = TILES_PER_TASK * tile.rows;
   const width = Math.ceil(TASK_WEIGHTS / depth / tile.columns) * tile.columns;
@@ -104,60 +160,24 @@ function emitBlockProduct(k: KernelBuilder, spec: BlockMatmulSpec): LaunchSize {
   const [rowBlock, columnBlock] = unravel(k, k.task, grid);
   const [firstRow, rowCount] = blockOf(k, m, height, rowBlock);
   const [firstColumn, columnCount] = blockOf(k, n, width, columnBlock);
-  const [matrixA, ...origins] = [a, ...results].map((view, i) => Pointer.to(k, i === 1 ? "write" : "read", view));
-  const rowOfA = (row: IrValue) => locate(k, [matrixA], rowsOfA, row)[0];
+  const origins = results.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));
   const sums = new Pointer("float32", k.scratch, ROW_TABLE_BYTES);
-  const decoded = sums.plus(tile.rows * tile.columns);
-  const runs = tabulateDepth(k, coalesce([a], [last]), decoded.plus(depth * tile.columns).address);
-  const step = k.size(a.strides[last]);
-
-  function decode(panel: IrValue): void {
-    forEachBlock(k, spec, panel, (scales, forEachWord) => {
-      const held = scales.map((scale) => k.let(scale));
-      forEachWord((first, fields) => {
-        const at = decoded.plus(first.mul(tile.columns)).pin(k);
-        for (const [i, field] of fields.flat().entries()) at.plus(i * lanes).store(k, field.mul(held[i % held.length]));
-      });
-    });
-  }
-
-  function multiplyPacked(panel: IrValue, row: Pointer, into: Pointer): void {
-    const zeroed = () => range(tile.columns / lanes).map(() => k.variable(floats(0)));
-    const totals = zeroed();
-    forEachBlock(k, spec, panel, (scales, forEachWord) => {
-      // Two sums for each vector, so that one need not wait for the other.
-      const parts = [zeroed(), zeroed()];
-      forEachWord((first, fields) => {
-        const at = row.plus(first.mul(step)).pin(k);
-        for (const [i, vectors] of fields.entries()) {
-          const factor = k.let(at.plus(step.mul(i)).load("f32").splat());
-          for (const [v, part] of parts[i % 2].entries()) k.set(part, factor.fma(vectors[v], part));
-        }
-      });
-      for (const [v, total] of totals.entries()) k.set(total, parts[0][v].add(parts[1][v]).fma(scales[v], total));
-    });
-    for (const [v, total] of totals.entries()) into.plus(v * lanes).store(k, total);
-  }
+  const taskRows = { first: firstRow, count: rowCount, sums, spare: sums.plus(tile.rows * tile.columns) };
+  const multiplier = (spec.mayRoundRows ? inIntegers : inFloats)(k, spec, taskRows);
 
   const endRow = k.let(firstRow.add(rowCount));
-  const isFew = k.let(rowCount.le(FEW_ROWS));
   k.for(firstColumn, firstColumn.add(columnCount), tile.columns, (column) => {
-    const panel = k.let(column.div(tile.columns));
-    const [, count] = blockOf(k, n, tile.columns, panel);
-    const corners = advance(k, origins, columns, column);
-    k.if(
-      isFew,
-      () => {},
-      () => decode(panel),
+    const number = k.let(column.div(tile.columns));
+    const [words, scales, zeros = k.size(0)] = [spec.words, spec.scales, spec.zeros].flatMap((view) =>
+      view ? k.let(Pointer.to(k, "read", view).plus(number.mul(k.size(view.strides[0]))).address) : [],
     );
+    const panel = { words, scales, zeros, blocks: k.size(blockCount(spec)) };
+    const [, count] = blockOf(k, n, tile.columns, number);
+    const corners = advance(k, origins, columns, column);
+    multiplier.prepare?.(panel);
     k.for(firstRow, endRow, tile.rows, (row) => {
       const rows = k.let(endRow.sub(row).min(tile.rows));
-      const product = { rows, depth: runs, b: decoded, count, sums, sumsStride: tile.columns };
-      k.if(
-        isFew,
-        () => k.for(0, rows, 1, (i) => multiplyPacked(panel, rowOfA(row.add(i)), sums.plus(i.mul(tile.columns)))),
-        () => multiplyRows(k, { ...product, rowOfA: (i) => rowOfA(row.add(i)) }),
-      );
+      multiplier.multiply(panel, row, rows, count);
       k.for(0, rows, 1, (i) => {
         const streams = streamsAlong(k, locate(k, corners, rowsOfResults, row.add(i)), columns);
         const sumsOfRow = sums.plus(i.mul(tile.columns)).pin(k);
@@ -169,13 +189,26 @@ function emitBlockProduct(k: KernelBuilder, spec: BlockMatmulSpec): LaunchSize {
   });
   return {
     tasks: D.product(grid),
-    scratchBytes: D.add(ROW_TABLE_BYTES + 4 * (tile.rows + depth) * tile.columns, runs.bytes),
+    scratchBytes: D.add(ROW_TABLE_BYTES + 4 * tile.rows * tile.columns, multiplier.spareBytes),
     flops: D.mul(2 * depth, D.product(output.shape)),
   };
 }
 
+/** The rows of `a`, rounded to 8 bits and cut into pieces. */
+function roundedRows(s: Schedule, spec: BlockMatmulSpec): View {
+  const { a, depth } = spec;
+  const format = formatOf(spec);
+  const { rows } = tileShape(s.target);
+  const { words, perBlock } = piecesOf(s.target, format);
+  const tiles = D.ceilDiv(countOf(rowAxesOf(a)), rows);
+  const pieces = s.allocate("int32", [tiles, blockCount(spec) * perBlock, rows, words]);
+  s.launch("round-rows", emitRounding, { a, depth, format, pieces });
+  return pieces;
+}
+
 export function blockProduct(s: Schedule, spec: BlockMatmulSpec): void {
   const [words, scales] = [spec.words, spec.scales].map((view) => packPanels(s, view, 0));
-  const zeros = spec.zeros && packPanels(s, spec.zeros, 0);
-  s.launch("block-product", emitBlockProduct, { ...spec, a: widened(s, spec.a), words, scales, zeros });
+  const packed = { ...spec, words, scales, zeros: spec.zeros && packPanels(s, spec.zeros, 0) };
+  const a = spec.mayRoundRows ? roundedRows(s, packed) : widened(s, spec.a);
+  s.launch("block-product", emitBlockProduct, { ...packed, a });
 }

@@ -1,10 +1,12 @@
 /** Reductions, and the functions that are built from them. */
 import * as D from "../../../dims/index.ts";
 import type { NormaliseSpec, ReduceSpec, SoftmaxSpec } from "../../../plan/kernel-calls.ts";
+import * as F from "../../../tensor/formula.ts";
+import { comparingWords } from "../attention/masks.ts";
 import { isHalf, storedTypeOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, type IrValue } from "../ir/value.ts";
-import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
+import { computeFormula, emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { asVector, type Lanes, read, type Stream, write } from "../loops/lanes.ts";
 import { forEachLine, MAX, type Monoid, SUM } from "../loops/lines.ts";
 import * as math from "../loops/math.ts";
@@ -27,16 +29,23 @@ const reader =
     asVector(read(k, streams[view], lanes));
 
 function emitReduce(k: KernelBuilder, { operation, input, axes, output }: ReduceSpec): LaunchSize {
+  const { formula, inputs } = "buffer" in input ? { formula: F.input(0, input.dtype), inputs: [input] } : input;
+  // The order of the loops follows the first view after the output.
+  const guide = inputs.find(({ strides }) => axes.some((axis) => strides[axis] !== 0)) ?? inputs[0];
+  const views = [guide, ...inputs.filter((view) => view !== guide)];
   const strides = output.strides.map((stride, axis) => (axes.includes(axis) ? 0 : stride));
-  const tasks = forEachLine(k, [{ ...output, shape: input.shape, strides }, input], axes, (line) => {
-    const total = line.fold(MONOIDS[operation], reader(k, INPUT));
+  const tasks = forEachLine(k, [{ ...output, shape: guide.shape, strides }, ...views], axes, (line) => {
+    const total = line.fold(MONOIDS[operation], (streams, lanes) => {
+      const operands = inputs.map((view) => streams[INPUT + views.indexOf(view)]);
+      return asVector(computeFormula(k, formula, operands, lanes));
+    });
     line.store(operation === "mean" ? total.div(line.length.max(1)) : total);
   });
-  return { tasks, flops: D.product(input.shape) };
+  return { tasks, flops: D.product(guide.shape) };
 }
 
 export function reduce(s: Schedule, spec: ReduceSpec): void {
-  s.launch("reduce", emitReduce, spec);
+  s.launch("reduce", emitReduce, { ...spec, input: "buffer" in spec.input ? spec.input : comparingWords(spec.input) });
 }
 
 /** softmax(x) = e^(x - max x) / Σ e^(x - max x) */

@@ -2,7 +2,7 @@
 import * as D from "../../../dims/index.ts";
 import { present } from "../../../errors.ts";
 import { concrete } from "../../../ops/context.ts";
-import { type BlockProduct, blockProductOf } from "../../../ops/microsoft/blocks.ts";
+import { type BlockProduct, blockProductOf, roundedBlock } from "../../../ops/microsoft/blocks.ts";
 import { codebookProductOf } from "../../../ops/microsoft/codebooks.ts";
 import { zeroPointShapesOf } from "../../../ops/product/integer.ts";
 import { windowOf } from "../../../ops/window/geometry.ts";
@@ -92,7 +92,6 @@ const matMulNBits: Lowering = (site) => {
   const product = blockProductOf(op);
   const { k: depth, n, bits, blockSize, blocks, columnBytes, zeroPoints } = product;
   if (op.has("g_idx")) decline("its kernel does not take g_idx");
-  if ((depth * bits) % 32 !== 0) decline("a column of its weights does not fill whole words");
   const words = wordsOf(input(1), columnBytes, n);
   const byBlock = (view: View) => D.permuteLayout(reshaped(plan, view, [n, blocks]), [1, 0]);
   const zeros =
@@ -100,11 +99,12 @@ const matMulNBits: Lowering = (site) => {
   const a = input(0);
   const scales = byBlock(input(2));
   const bias = op.has("bias") ? input(5) : undefined;
+  const mayRoundRows = roundedBlock(op) !== undefined && !plan.capabilities.keepsPrecision;
+  const operands = { a, words, scales, zeros, bits, depth, blockSize, mayRoundRows };
   return {
     uses: ["blockMatmul"],
     tail: (sum, operand) => (bias ? F.add(sum, operand(bias)) : sum),
-    emit: (output, epilogue) =>
-      plan.add({ kind: "blockMatmul", a, words, scales, zeros, bits, depth, blockSize, output, epilogue }),
+    emit: (output, epilogue) => plan.add({ kind: "blockMatmul", ...operands, output, epilogue }),
   };
 };
 
