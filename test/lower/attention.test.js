@@ -8,7 +8,9 @@ import { seededTensor } from "../support/tensors.js";
 /** The three launches for a few queries count as one attention. */
 async function stepsOfRun(model, feeds) {
   const names = await launchesOfRun(model, feeds);
-  return names.flatMap((name) => ({ "attention-scores": [], "attention-mixes": [], "attention-results": "attention" })[name] ?? name);
+  return names.flatMap(
+    (name) => ({ "attention-scores": [], "attention-mixes": [], "attention-results": "attention" })[name] ?? name,
+  );
 }
 
 const inputsWith = (sharedHeads) => ({
@@ -59,7 +61,13 @@ describe.each([1, 19])("with %i queries", (m) => {
 
   test.each([1, 2, 4])("%i heads of keys are read where they lie", async (sharedHeads) => {
     // The steps before the attention work on the mask alone, and find the queries that see no key.
-    expect(await stepsOf(standard, sharedHeads)).toEqual(["pointwise", "reduce", "pointwise", ...turnedMask, "attention"]);
+    expect(await stepsOf(standard, sharedHeads)).toEqual([
+      "pointwise",
+      "reduce",
+      "pointwise",
+      ...turnedMask,
+      "attention",
+    ]);
   });
 
   test("heads that are repeated in another order are still right", async () => {

@@ -31,6 +31,12 @@ const QUADS: DotProduct = {
   multiplyAdd: (fields, terms, sum) => apply("dot4", sum, fields, terms),
 };
 
+/** For fields of at most 4 bits, which are the same whether they are read as signed or not. */
+const SIGNED_QUADS: DotProduct = {
+  ...QUADS,
+  multiplyAdd: (fields, terms, sum) => apply("dot4Signed", sum, fields, terms),
+};
+
 /** For fields of at most 4 bits. Each half sums 16 products of at most 15 × 127. */
 const BYTE_PAIRS: DotProduct = {
   term: "int8",
@@ -48,7 +54,9 @@ const WIDE_PAIRS: DotProduct = {
 
 function dotProductOf(target: Target, bits: number): DotProduct {
   if (target.integerTile === "byteQuads") return QUADS;
-  return target.lanes > 4 && bits <= 4 ? BYTE_PAIRS : WIDE_PAIRS;
+  if (bits > 4) return WIDE_PAIRS;
+  if (target.integerTile === "signedQuads") return SIGNED_QUADS;
+  return target.hasSmallDot ? BYTE_PAIRS : WIDE_PAIRS;
 }
 
 /**
