@@ -9,3 +9,6 @@ export const engineOption = () => new Option("--engine <name>", "what runs the m
 
 export const threadsOption = () =>
   new Option("--threads <count>", "how many threads to use (default: one for each core)").argParser(parseCount);
+
+export const subnormalsOption = () =>
+  new Option("--flush-subnormals", "take subnormal floats for 0, as CPUs are slow on them");

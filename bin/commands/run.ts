@@ -7,7 +7,7 @@ import { runFolder } from "../../src/tasks/run-samples.ts";
 import { computedNames } from "../../src/verify/expected.ts";
 import { modelCommand } from "../define.ts";
 import { type OpenModelOptions, parseModelOptions, readModel } from "../open-model.ts";
-import { engineOption, inputOption, threadsOption } from "../running.ts";
+import { engineOption, inputOption, subnormalsOption, threadsOption } from "../running.ts";
 import { printSamples, sampleNotes } from "../sample-results.ts";
 import { parseCount, parseOnce, parseTolerance } from "../specs.ts";
 import { answerNo, note, report } from "../terminal.ts";
@@ -33,6 +33,7 @@ export const command = modelCommand("run", "run a model, and print or save its o
   .option("-o, --output <path>", "save the outputs in an .npy or .npz file, or in FOLDER/")
   .addOption(engineOption())
   .addOption(threadsOption())
+  .addOption(subnormalsOption())
   .option("--random", "make up the inputs that are not given")
   .option("--seed <number>", "the seed of --random (default: 0)", parseCount)
   .option("--expect <path>", "compare with saved arrays, and exit with 1 unless all agree", parseOnce)
@@ -41,12 +42,12 @@ export const command = modelCommand("run", "run a model, and print or save its o
   .option("--dump-all <path>", "save the inputs and every computed tensor in an .npz file")
   .action(async (path: string, options: RunFlags) => {
     checkOptions(options);
-    const { input = [], output, expect, dumpAll, engine, threads, random, seed, atol, rtol } = options;
+    const { input = [], output, expect, dumpAll, engine, threads, flushSubnormals, random, seed, atol, rtol } = options;
     const model = await readModel(path);
     // An expected array is no stray if it is for a tensor that the user has cut away.
     const ignore = [...computedNames(model), ...model.inputs.map(({ name }) => name)];
     adaptInPlace(model, parseModelOptions(model, options));
-    const shared = { input, output, expect, ignore, engine, threads, random, seed, atol, rtol };
+    const shared = { input, output, expect, ignore, engine, threads, flushSubnormals, random, seed, atol, rtol };
     const folder = findSamples(model, input);
     if (folder) {
       if (dumpAll !== undefined) throw new InputError("--dump-all saves one run, so name one sample with --input");

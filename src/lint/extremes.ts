@@ -10,14 +10,17 @@ export interface Extremes {
   negativeInfinity: boolean;
   /** The finite value that is farthest from 0. */
   largest: number;
+  /** Whether some value is subnormal in the type that it is computed in. */
+  subnormal: boolean;
 }
 
 const CHUNK = 1 << 20;
 
-function scan(values: ArrayLike<number>, found: Extremes): void {
+function scan(values: ArrayLike<number>, leastNormal: number, found: Extremes): void {
   let bound = Math.abs(found.largest);
   for (let i = 0; i < values.length; i++) {
     const value = values[i];
+    if (Math.abs(value) < leastNormal && value !== 0) found.subnormal = true;
     if (Math.abs(value) <= bound) continue;
     if (Number.isNaN(value)) found.nan = true;
     else if (value === Number.POSITIVE_INFINITY) found.positiveInfinity = true;
@@ -43,14 +46,24 @@ function distinctCodes(weight: Weight, width: number): number[] {
   return codes;
 }
 
-/** For a weight of numbers. */
-export function extremesOf(weight: Weight): Extremes {
-  const found = { nan: false, positiveInfinity: false, negativeInfinity: false, largest: 0 };
+function findExtremes(weight: Weight): Extremes {
+  const found = { nan: false, positiveInfinity: false, negativeInfinity: false, largest: 0, subnormal: false };
   const { dtype } = weight;
   const [width, decode] = [DTYPES[dtype].bits / 8, SMALL_FLOATS[dtype]?.decode];
-  if (!weight.isStored) scan(weight.tensor().numbers(), found);
-  else if (decode && width >= 1) scan(distinctCodes(weight, width).map(decode), found);
+  const leastNormal = dtype === "float64" ? 2 ** -1022 : 2 ** -126;
+  if (!weight.isStored) scan(weight.tensor().numbers(), leastNormal, found);
+  else if (decode && width >= 1) scan(distinctCodes(weight, width).map(decode), leastNormal, found);
   else
-    for (const bytes of chunksOf(weight)) scan(tensorFromBytes(dtype, [bytes.length / width], bytes).numbers(), found);
+    for (const bytes of chunksOf(weight))
+      scan(tensorFromBytes(dtype, [bytes.length / width], bytes).numbers(), leastNormal, found);
   return found;
+}
+
+const known = new WeakMap<Weight, Extremes>();
+
+/** For a weight of numbers. It is read once, however many rules ask. */
+export function extremesOf(weight: Weight): Readonly<Extremes> {
+  const extremes = known.get(weight) ?? findExtremes(weight);
+  known.set(weight, extremes);
+  return extremes;
 }

@@ -28,6 +28,7 @@ export const compileOptionsOf = (options: OrtSessionOptions): CompileOptions => 
   engine: engineOf(options),
   // 0 asks for the default.
   threads: options.intraOpNumThreads || env.wasm.numThreads || undefined,
+  flushSubnormals: new Map(entriesOf(options.extra ?? {})).get("session.set_denormal_as_zero") === "1",
 });
 
 /** The entries of `extra`, by the dotted keys that onnxruntime makes of its nested objects. */

@@ -91,9 +91,11 @@ export function onBackend(source: Model, createBackend: () => Backend): Awaitabl
 export function compileParts(source: Model, options: CompileOptions): Compiled {
   const releaseFiles = keepAll(dataFilesOf(requireModel(source)));
   try {
-    const { engine, threads } = settled(options);
+    const { engine, threads, flushSubnormals } = settled(options);
     const createBackend = () =>
-      new CpuBackend((engine === "wasm" ? createWasmDevice : createNativeDevice)({ threads }));
+      engine === "wasm"
+        ? new CpuBackend(createWasmDevice({ threads }), flushSubnormals)
+        : new CpuBackend(createNativeDevice({ threads, flushSubnormals }));
     const parts = engine === "reference" ? onReference(source) : withoutWaiting(onBackend(source, createBackend));
     const release = () => {
       parts.runnable.release();

@@ -9,13 +9,23 @@ export interface CompileOptions {
   readonly engine?: (typeof ENGINES)[number];
   /** By default, as many as the machine offers. The results are the same for any number. */
   readonly threads?: number;
+  /**
+   * Lets kernels take subnormal floats for 0, as CPUs are many times slower on those. `native` does so in all its
+   * arithmetic, `wasm` only for weights, and `reference` not at all. It is off by default.
+   */
+  readonly flushSubnormals?: boolean;
 }
 
-export const COMPILE_OPTIONS: OptionTable<CompileOptions> = { engine: "string", threads: "other" };
+export const COMPILE_OPTIONS: OptionTable<CompileOptions> = {
+  engine: "string",
+  threads: "other",
+  flushSubnormals: "boolean",
+};
 
-export function settled({ engine = "wasm", threads = host.cores() }: CompileOptions): Required<CompileOptions> {
+export function settled(options: CompileOptions): Required<CompileOptions> {
+  const { engine = "wasm", threads = host.cores(), flushSubnormals = false } = options;
   if (!ENGINES.includes(engine)) throw new InputError(`there is no engine ${quote(engine)}; use ${ENGINES.join(", ")}`);
   if (!Number.isInteger(threads) || threads < 1)
     throw new InputError(`threads must be a whole number from 1, not ${threads}`);
-  return { engine, threads };
+  return { engine, threads, flushSubnormals };
 }

@@ -4,9 +4,10 @@ import { InputError, quote, TgcError } from "../errors.ts";
 import { writeOutputs } from "../formats/values/outputs.ts";
 import { arrayFilesIn, findSamples, type Sample, type SampleFolder, stemOf } from "../formats/values/samples.ts";
 import { type Model, requireModel } from "../graph/model.ts";
-import { checkOptions } from "../options.ts";
+import { checkOptions, pickOptions } from "../options.ts";
 import { progress } from "../progress.ts";
 import { compile } from "../runtime/compile.ts";
+import { COMPILE_OPTIONS } from "../runtime/options.ts";
 import { listNames } from "../suggest.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { exposing, readExpectation } from "../verify/expected.ts";
@@ -91,7 +92,7 @@ export async function* runFolder(
   folder: SampleFolder,
   options: SampleOptions,
 ): AsyncGenerator<SampleResult> {
-  const { output, expect, ignore, engine, threads } = options;
+  const { output, expect, ignore } = options;
   const { samples } = folder;
   requireDistinct(
     folder.path,
@@ -101,7 +102,7 @@ export async function* runFolder(
   const files = expect === undefined ? undefined : expectedFiles(expect, folder);
   for (const note of folder.notes) options.onNote?.(note);
   const shown = await innerNames(model, files?.values() ?? [], ignore);
-  const session = await compile(exposing(model, shown), { engine, threads });
+  const session = await compile(exposing(model, shown), pickOptions(options, COMPILE_OPTIONS));
   const feeder = new Feeder(model, session, options);
 
   async function run({ name, specs }: Sample): Promise<RunResult> {

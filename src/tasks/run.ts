@@ -4,7 +4,7 @@ import { InputError, quote } from "../errors.ts";
 import { writeNpz } from "../formats/values/npz.ts";
 import { outputFormat, writeOutputs } from "../formats/values/outputs.ts";
 import { type Model, requireModel } from "../graph/model.ts";
-import { checkOptions, type OptionTable } from "../options.ts";
+import { checkOptions, type OptionTable, pickOptions } from "../options.ts";
 import { compile } from "../runtime/compile.ts";
 import { COMPILE_OPTIONS, type CompileOptions } from "../runtime/options.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -77,11 +77,11 @@ async function dump(path: string, values: ReadonlyMap<string, Value>, { onNote }
 /** Compiles a model and runs it once. To run it again and again, use `compile`, or `runSamples` for a folder. */
 export async function runModel(model: Model, options: RunOptions = {}): Promise<RunResult> {
   checkOptions("runModel", options, { ...SHARED_RUN_OPTIONS, output: "string", expect: "other", dumpAll: "string" });
-  const { output, expect, dumpAll, engine, threads } = options;
+  const { output, expect, dumpAll } = options;
   checkDestinations(requireModel(model), options);
   const expectation = expect === undefined ? undefined : await readExpectation(model, expect, options.ignore);
   const shown = dumpAll === undefined ? (expectation?.names ?? []) : computedNames(model);
-  const session = await compile(exposing(model, shown), { engine, threads });
+  const session = await compile(exposing(model, shown), pickOptions(options, COMPILE_OPTIONS));
   try {
     const { feeds, results } = await new Feeder(model, session, options).run();
     const result = resultOf(model, results, expectation?.compare(results, options));

@@ -118,6 +118,7 @@ test.each([
     "baked-axis y",
   ],
   ["an infinite bias", [n("Add", "x w", "y")], w([1, "Infinity"]), "non-finite-weight w"],
+  ["a subnormal factor", [n("MatMul", "x w", "y")], w([1, -1e-40]), "subnormal-weight w"],
   ["-inf in a product", [n("MatMul", "x w", "y")], w([1, "-Infinity"]), "non-finite-weight w"],
   ["NaN in float16", [n("Identity", "w", "y")], { inputs: [], ...w([1, "NaN"], "float16[2]") }, "non-finite-weight w"],
   [

@@ -50,6 +50,22 @@ const scaled = (seed) =>
   buildModel({ x: ["n", "k"] }, (g, { x }) => g.op("MatMul", [x, seededTensor([40, 30], { seed })]));
 const x = seededTensor([2, 40]);
 
+test.runIf(hasCompiler)("a stored plan serves with subnormals flushed and without", async () => {
+  const path = join(scratch(), "tiny.onnx");
+  await save(
+    buildModel({ x: [1] }, (g, { x }) => g.op("Mul", [x, 2 ** -70])),
+    path,
+  );
+  load.mockClear();
+  for (const flushSubnormals of [true, false, true]) {
+    const session = await openNative(path, { flushSubnormals });
+    const [y] = Object.values(await session.run({ x: Tensor.from([2 ** -70]) }));
+    expect(y.get()).toBe(flushSubnormals ? 0 : 2 ** -140);
+    session.release();
+  }
+  expect(load).toHaveBeenCalledTimes(1);
+});
+
 function switched() {
   const branch = (type) => {
     const body = new Model();

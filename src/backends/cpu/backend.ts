@@ -6,6 +6,7 @@ import type { Executable } from "./executable.ts";
 import { CodeGenerator } from "./generate.ts";
 import { Loader } from "./loader.ts";
 import type { CpuProgram } from "./program.ts";
+import { withFlushedWeights } from "./subnormals.ts";
 
 /**
  * Runs plans on generated kernels, as WebAssembly or as native code according to the device. Every call is synchronous.
@@ -16,16 +17,20 @@ export class CpuBackend implements Backend {
   readonly loader: Loader;
   private readonly generator: CodeGenerator;
 
-  constructor(readonly device: Device) {
+  /** `flushesWeights` makes subnormal weights 0 as they are loaded. */
+  constructor(
+    readonly device: Device,
+    private readonly flushesWeights = false,
+  ) {
     this.capabilities = { ...cpuCapabilities(device.target), keepsCaches: true };
     this.threads = device.threads;
     this.loader = new Loader(device);
     this.generator = new CodeGenerator(device.target);
   }
 
-  /** Generates and builds a plan's kernels. It reads no weight. */
+  /** Generates and builds a plan's kernels. It reads no weight from a file. */
   build(plan: Plan): Executable {
-    const executable = this.generator.generate(plan);
+    const executable = this.generator.generate(this.flushesWeights ? withFlushedWeights(plan) : plan);
     return { ...executable, code: this.device.build(executable.code) };
   }
 

@@ -63,6 +63,20 @@ const nonFiniteWeight: LintRule = {
   },
 };
 
+const subnormalWeight: LintRule = {
+  id: "subnormal-weight",
+  severity: "warning",
+  description: "A weight that is multiplied holds subnormal numbers, on which many CPUs are tens of times slower.",
+  fix: "Set them to 0 before export. Or run with `--flush-subnormals`, or onnxruntime's `session.set_denormal_as_zero`.",
+  *check({ model, graphs }) {
+    for (const { graph, weight, outlet, name } of weightsIn(graphs)) {
+      if (!isFloat(weight.dtype) || !extremesOf(weight).subnormal) continue;
+      const isMultiplied = readersOf(graph, outlet.id, model.functions).some((type) => MULTIPLIERS.test(type));
+      if (isMultiplied) yield atTensor("weight", name, "holds subnormal numbers", "checkpoint");
+    }
+  },
+};
+
 /** Values from here on round to infinity. */
 const FLOAT16_OVERFLOW = 65520;
 
@@ -192,6 +206,7 @@ const accidentalFloat64: LintRule = {
 
 export const WEIGHT_RULES = [
   nonFiniteWeight,
+  subnormalWeight,
   float16Overflow,
   duplicateWeight,
   weightAsInput,

@@ -6,7 +6,7 @@ import { host } from "#host";
 import type { LoadedCode } from "../../backends/cpu/contract.ts";
 import type { Executable } from "../../backends/cpu/executable.ts";
 import { Loader } from "../../backends/cpu/loader.ts";
-import { createNativeDevice, nativeFlavour } from "../../backends/cpu/native/device.ts";
+import { createNativeDevice, type NativeOptions, nativeFlavour } from "../../backends/cpu/native/device.ts";
 import type { CpuProgram } from "../../backends/cpu/program.ts";
 import { InputError, UnsupportedError } from "../../errors.ts";
 import type { FileProperties } from "../../formats/onnx/notes.ts";
@@ -116,7 +116,7 @@ class StoredModel implements Runnable {
   constructor(
     { executables }: StoredEntry,
     files: Files,
-    threads: number,
+    options: NativeOptions,
     private readonly compileAfresh: () => Promise<Runnable>,
   ) {
     const hasSwitches = executables.some(({ inputs }) => inputs.some((input) => input?.fact.values));
@@ -127,7 +127,7 @@ class StoredModel implements Runnable {
       return program;
     };
     this.runner = new Runner({ hasSwitches, programFor }, {});
-    this.loader = new Loader(createNativeDevice({ threads }));
+    this.loader = new Loader(createNativeDevice(options));
     this.releaseFiles = keepAll([files.model, ...files.data.values()]);
     try {
       this.programOf(executables[0]);
@@ -187,7 +187,7 @@ class StoredModel implements Runnable {
   }
 }
 
-export async function openNative(source: string | URL, given: Pick<CompileOptions, "threads">): Promise<Session> {
+export async function openNative(source: string | URL, given: Omit<CompileOptions, "engine">): Promise<Session> {
   const options = settled({ ...given, engine: "native" });
   // The working folder may have changed by the time that the file is read again.
   const path = host.resolve(source);
@@ -202,5 +202,5 @@ export async function openNative(source: string | URL, given: Pick<CompileOption
   const { entry, files } = stored;
   const compileAfresh = async () =>
     (await compileModel(await loadAgain(path, key, entry, files), path, options, key, entry.executables)).runnable;
-  return new Session(entry.ports, new StoredModel(entry, files, options.threads, compileAfresh));
+  return new Session(entry.ports, new StoredModel(entry, files, options, compileAfresh));
 }

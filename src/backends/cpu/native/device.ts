@@ -40,15 +40,17 @@ export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "a
 export interface NativeOptions {
   readonly threads?: number;
   readonly flavour?: NativeTarget;
+  /** Whether kernels take subnormal operands and results for 0. It is a mode of the CPU, so their code is the same. */
+  readonly flushSubnormals?: boolean;
 }
 
 /** Kernels in C, built by the user's compiler and cached. */
-export function createNativeDevice({ threads: wanted = 1, flavour }: NativeOptions = {}): Device {
+export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnormals }: NativeOptions = {}): Device {
   const { compiler } = host;
   const addon = loadAddon();
   const { target, flags } = flavour ?? nativeFlavour();
   const threads = Math.min(wanted, MAX_THREADS);
-  let state = addon.open(threads);
+  let state = addon.open(threads, flushSubnormals ? 1 : 0);
   if (state === 0) throw new UnsupportedError("the system would not set aside memory for the native engine");
   const origin = state + STATE_BYTES;
   // After `release`, any access would crash the process.
