@@ -18,6 +18,7 @@ import { appendToCaches } from "./append.ts";
 import { expandCompositions } from "./expand.ts";
 import { withProvenance } from "./provenance.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
+import { dequantiseForEachReader, isQuantiser, QUANTISER_RULES, sparingQuantisers } from "./quantisers.ts";
 import { rotateHalf } from "./rotary.ts";
 
 /** A loop runs its body through the interpreter's values, which is worth this many more nodes to avoid. */
@@ -26,19 +27,25 @@ const UNROLLED_NODES = 256;
 const MERGES = [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes];
 const CONTROL = [unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES];
 
+const FOLD = foldConstants({ keepViews: true });
+
 /**
  * Few rules are needed here. Layout ops become strides, shape programs are read off the facts, scales and biases
  * become epilogues, and large work on weights is done by kernels at load.
  */
 const runtimePasses = (speculative: readonly Rule[]): Pass[] =>
   [
+    { name: "quantisers", rules: QUANTISER_RULES },
     { name: "quantised", rules: QUANTISED_RULES },
-    {
-      name: "clean",
-      rules: [removeDead, removeIdentity, ...speculative, expandCompositions, foldConstants({ keepViews: true })],
-    },
+    { name: "clean", rules: [removeDead, removeIdentity, ...speculative, sparingQuantisers(expandCompositions), FOLD] },
     { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, ...CONTROL] },
   ].map(withProvenance);
+
+/** These follow the others, which would merge each reader's own dequantiser with its twins. */
+const EXPAND_QUANTISERS: readonly Pass[] = [
+  { name: "dequantisers", rules: [dequantiseForEachReader] },
+  { name: "clean", rules: [removeDead, removeIdentity, expandCompositions, FOLD] },
+].map(withProvenance);
 
 /** A run knows its inputs, so it needs no inference backwards. */
 const analysisOf = (model: Model, premises: CheckedPremises) =>
@@ -57,6 +64,8 @@ export function analyseForRunning(model: Model, premises = new CheckedPremises()
 export function rewriteForRunning(model: Model, premises = new CheckedPremises(), keepsCaches = false): void {
   const passes = runtimePasses(keepsCaches && premises.mayAssume ? [appendToCaches(premises)] : []);
   model.opsets.set("", NEWEST_OPSET).set("com.microsoft", 1);
-  new Driver(model, analysisOf(model, premises)).toFixedPoint(passes, { entersBodies: false });
+  const driver = new Driver(model, analysisOf(model, premises));
+  driver.toFixedPoint(passes, { entersBodies: false });
+  if (model.nodes.some(isQuantiser)) driver.toFixedPoint(EXPAND_QUANTISERS, { entersBodies: false });
   analyseForRunning(model.compact(), premises);
 }

@@ -17,9 +17,16 @@ import { Tensor } from "../../src/tensor/tensor.ts";
 /** Scales beyond this, or under its inverse, could overflow in one form of an expression and not in another. */
 export const MAX_SCALE = 2 ** 32;
 
-/** Whether a node quantises or dequantises a value that is not a constant. */
-export const convertsActivation = (node: Node, isConstant: (outlet: OutletId) => boolean): boolean =>
-  isOp(node.op, "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear") && !isConstant(node.input());
+/** Whether a node quantises or dequantises. */
+export const isQuantiser = ({ op }: Node): boolean =>
+  isOp(op, "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear");
+
+/** The same rule, which passes over the quantisers and dequantisers of activations. */
+export const sparingQuantisers = (given: Rule): Rule => ({
+  ...given,
+  rewrite: (node, patch) =>
+    isQuantiser(node) && !patch.constantAt(node.input()) ? undefined : given.rewrite(node, patch),
+});
 
 /** The DequantizeLinear that makes a value, if that is (bytes - zero) · scale in float32, without blocks. */
 export function dequantiserOf(value: OutletId | undefined, patch: Rewriter): Node | undefined {

@@ -23,9 +23,19 @@ const MAX_MEMBERS = 24;
  */
 const MAX_QUANTISING_MEMBERS = 64;
 
-function hasRoom({ members }: Group): boolean {
-  const givesBytes = isByte(known(members[members.length - 1].outputs[0].fact.dtype));
-  return members.length < (givesBytes ? MAX_QUANTISING_MEMBERS : MAX_MEMBERS);
+const givesBytes = ({ outputs }: Node) => isByte(known(outputs[0].fact.dtype));
+
+const hasRoom = ({ members }: Group) =>
+  members.length < (givesBytes(members[members.length - 1]) ? MAX_QUANTISING_MEMBERS : MAX_MEMBERS);
+
+/**
+ * Whether a node's result is on its way to each member that gives bytes. A group has only one head, so where two
+ * quantised branches meet, one had better end in bytes than in the sums of its layer.
+ */
+function precedesAllBytes(node: Node, { members }: Group): boolean {
+  const reached = new Set([node.id]);
+  for (const member of members) if (member.sources().some((source) => reached.has(source.node))) reached.add(member.id);
+  return members.every((member) => reached.has(member.id) || !givesBytes(member));
 }
 
 /** The most inputs of one node that a kernel reads. Each takes a pointer, and its code grows with their number. */
@@ -96,7 +106,8 @@ export function findGroups(
     if (role !== "planned") continue;
     if (isPointwise(model, node, capabilities)) {
       const reader = readingGroup(node);
-      const group = reader && hasRoom(reader) ? reader : { members: [] };
+      const joins = reader && hasRoom(reader) && (!givesBytes(node) || precedesAllBytes(node, reader));
+      const group = joins ? reader : { members: [] };
       group.members.unshift(node);
       groups.set(node, group);
     } else if (canLead(node)) {

@@ -3,7 +3,6 @@
  * tile's element empty. Their sums are short, so float32 holds them exactly, and the float kernels compute them.
  */
 import * as D from "../../../dims/index.ts";
-import { present } from "../../../errors.ts";
 import { isKnownAtLoad, type View } from "../../../plan/buffers.ts";
 import type { Epilogue, IntegerConvSpec } from "../../../plan/kernel-calls.ts";
 import type { ConvShape } from "../../../plan/margins.ts";
@@ -39,14 +38,11 @@ function centred(s: Schedule, bytes: View, zero: ZeroPoint): View {
 function ofFloats({ formula, inputs }: Epilogue): Epilogue {
   const sum = F.input(inputs.length, "float32");
   const isSum = (part: F.Formula) => part.op === "input" && part.index === inputs.length;
-  const rewritten = new Map<F.Formula, F.Formula>();
-  function rewrite(part: F.Formula): F.Formula {
-    if (!("args" in part)) return isSum(part) ? F.cast(sum, "int32") : part;
+  const replacementOf = (part: F.Formula) => {
     if (part.op === "cast" && part.dtype === "float32" && isSum(part.args[0])) return sum;
-    return { ...part, args: part.args.map((arg) => rewritten.get(arg)) } as unknown as F.Formula;
-  }
-  for (const part of F.partsOf(formula)) rewritten.set(part, rewrite(part));
-  return { formula: present(rewritten.get(formula)), inputs };
+    return isSum(part) ? F.cast(sum, "int32") : undefined;
+  };
+  return { formula: F.withParts(formula, replacementOf), inputs };
 }
 
 export function convInFloats(s: Schedule, spec: IntegerConvSpec): void {

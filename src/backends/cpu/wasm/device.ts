@@ -5,6 +5,7 @@ import type { Kernel } from "../ir/kernel.ts";
 import { routinesOf } from "../ir/routine.ts";
 import { JUMP_ARGUMENTS, JUMPS } from "../jumps.ts";
 import { Code, encodeModule, MAX_PAGES } from "./encoding.ts";
+import { hasFusedMultiplyAdd, hasUnsignedDot } from "./relaxed.ts";
 import { type RunChunk, ThreadPool } from "./threads.ts";
 import { ConstantPool, FAILED, LANES, translate } from "./translate.ts";
 
@@ -32,14 +33,6 @@ function chunkLoop(): Code {
     header(COMMAND.tasks).get(task).op("i32.ne");
     code.get(end).get(task).op("i32.ne").op("i32.and").op("br_if", 0);
   });
-}
-
-function hasFusedMultiplyAdd(): boolean {
-  host.enableRelaxedSimd();
-  const code = new Code(3);
-  const x = code.local("v128");
-  code.get(x).get(x).get(x).op("f32x4.relaxed_madd").set(x);
-  return WebAssembly.validate(encodeModule([code], [], false));
 }
 
 export interface WasmOptions {
@@ -77,7 +70,7 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
     return isNext === (isAllowed && contents[addressIn(jump, JUMP_ARGUMENTS.condition)] !== 0);
   }
   return {
-    target: WASM_TARGET,
+    target: { ...WASM_TARGET, hasSmallDot: hasUnsignedDot(memory, shared) },
     threads: shared ? threads : 1,
     origin: ALIGNMENT,
     reserve(end) {
