@@ -8,6 +8,7 @@ import { kernelAccesses } from "../plan/accesses.ts";
 import type { Capabilities } from "../plan/backend.ts";
 import { withoutDeadCalls } from "../plan/liveness.ts";
 import type { BodyPlan, KernelCall, NodeCall, Plan } from "../plan/plan.ts";
+import { findCaches } from "./caches.ts";
 import type { LoweringContext } from "./context.ts";
 import { findFusions } from "./fuse/fusions.ts";
 import { lastOf } from "./fuse/groups.ts";
@@ -47,6 +48,8 @@ function kindOfCall({ op }: Node): NodeCall["kind"] {
 export function lower(model: Model, capabilities: Capabilities, lowerBody?: LowerBody): Plan {
   const context = contextFor(model, capabilities);
   const { roles, fusions, values, plan } = context;
+  const caches = findCaches(context);
+  for (const cache of caches.values()) values.openCache(cache);
   for (const [node, { role, reason, isLate, guards, binds }] of roles) {
     values.guard(guards);
     if (fusions.absorbed.has(node)) continue;
@@ -59,13 +62,16 @@ export function lower(model: Model, capabilities: Capabilities, lowerBody?: Lowe
     } else if (role === "planned") {
       const group = fusions.groups.get(node) ?? { head: node, members: [] };
       if (lastOf(group) === node) lowerGroup(context, group);
-      // An output that is downloaded at once is still in the cache, and its memory can be reused for the next.
-      for (const { id } of node.outputs) if (model.isOutput(id)) values.onHost(id);
+      // An output that is downloaded at once is still in the CPU's cache, and its memory can be reused for the next.
+      for (const { id } of node.outputs) if (model.isOutput(id) && !caches.has(id)) values.onHost(id);
     }
     values.bindAxes(binds);
   }
   const inputs = model.inputs.map(({ outlet }) => ({ value: values.onHost(outlet), fact: model.fact(outlet) }));
-  const outputs = model.outputs.map(({ outlet }) => values.onHost(outlet));
-  const outline = { inputs, outputs, conditions: [], segments: values.segments };
+  for (const { outlet } of model.outputs) if (!caches.has(outlet)) values.onHost(outlet);
+  const presents = new Map(Array.from(caches, ([outlet, cache]) => [outlet, values.closeCache(cache)]));
+  const outputs = model.outputs.map(({ outlet }) => presents.get(outlet) ?? values.onHost(outlet));
+  const capacities = [...new Set(Array.from(caches.values(), ({ capacity }) => capacity))];
+  const outline = { inputs, outputs, conditions: [], capacities, segments: values.segments };
   return withoutDeadCalls<KernelCall>(outline, kernelAccesses, plan.sourceOf);
 }

@@ -59,6 +59,11 @@ export class Placement {
     return view;
   };
 
+  /** Settles an outlet's memory beforehand. */
+  reserve(outlet: OutletId, view: View): void {
+    this.placed.set(outlet, view);
+  }
+
   /** A buffer for the outlet that is not part of any other. */
   readonly apart: PlaceOutlet = (outlet, order) => {
     const { model } = this;
@@ -75,7 +80,7 @@ export class Placement {
 
   /**
    * Memory for an upload. An input of a Concat is uploaded straight into the Concat's output if it forms long runs
-   * there, as an attention cache does.
+   * there.
    */
   placeUpload(outlet: OutletId): View {
     const { successors } = this.model.outlet(outlet);

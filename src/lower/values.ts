@@ -17,6 +17,7 @@ import {
   type SymbolSource,
   type ValueId,
 } from "../plan/plan.ts";
+import type { Cache } from "./caches.ts";
 import { graphOfNode } from "./node-graph.ts";
 import type { Placement } from "./placement.ts";
 import type { PlanBuilder } from "./plan-builder.ts";
@@ -153,6 +154,22 @@ export class ValueTracker {
     if (view !== source) this.plan.copy(source, view);
     this.flush([this.model.node(outlet.node)]);
     this.segment.calls.push({ kind: "download", value, view });
+    return value;
+  }
+
+  /** Uploads the past of a cache. This must come before any other call. */
+  openCache({ past, pastView, present: output, presentView, growth, capacity }: Cache): void {
+    this.bound.set(present(D.asSymbol(capacity.symbol)).key, 0);
+    this.segment.calls.push({ kind: "upload", value: this.onHost(past), view: pastView, cache: growth });
+    this.views.set(past, pastView);
+    this.placement.reserve(output, presentView);
+  }
+
+  /** Gives the host the present of a cache, after every other call. An interpreted Concat has left it there already. */
+  closeCache({ present: output, presentView, growth }: Cache): ValueId {
+    if (this.views.get(output)?.buffer !== presentView.buffer) return this.onHost(output);
+    const value = this.newHostValue();
+    this.segment.calls.push({ kind: "download", value, view: presentView, cache: growth });
     return value;
   }
 
