@@ -47,30 +47,37 @@ export function checkPlan(plan: Plan): void {
       written.has(location) || (typeof location !== "number" && (location.role === "state" || location.bytes === 0));
     if (!locations.every(hasContents)) fail(where, "reads what nothing has written");
   };
-  for (const call of [...plan.constants.values()].flatMap(makersOf)) {
-    requireWritten(`a ${call.kind} at load`, kernelAccesses(call).reads);
-    checkViews(call, `a ${call.kind} at load`, bound);
-  }
-  for (const [segment, { binds, guards, calls }] of plan.segments.entries()) {
-    requireWritten(
-      `segment ${segment}`,
-      binds.filter(isMeasured).map(({ value }) => value),
-    );
-    for (const { key } of binds.flatMap(({ symbol }) => D.symbolsOf(symbol))) bound.add(key);
-    if (!guards.every(({ left, right }) => isBoundBy(bound, left) && isBoundBy(bound, right))) {
-      fail(`segment ${segment}`, "has a guard on a size that is not known by then");
-    }
+  function checkCalls(calls: readonly (KernelCall | HostCall)[], owner: string): void {
     for (const [index, call] of calls.entries()) {
-      const where = `call ${index} (${call.kind}) of segment ${segment}`;
+      const where = `call ${index} (${call.kind}) of ${owner}`;
       const { reads, writes } = accessesOf(call, kernelAccesses);
-      requireWritten(where, reads);
+      requireWritten(where, call.kind === "repeat" ? [call.limit.buffer, call.condition.buffer] : reads);
       checkViews(call, where, bound);
       if (writes.some((location) => typeof location !== "number" && location.role === "constant")) {
         fail(where, "writes a constant");
       }
+      if (call.kind === "repeat") {
+        written.add(call.turn.buffer);
+        checkCalls(call.calls, where);
+      }
       for (const location of writes) written.add(location);
       for (const body of "bodies" in call ? call.bodies : []) if (body) checkPlan(body.plan);
     }
+  }
+  for (const call of [...plan.constants.values()].flatMap(makersOf)) {
+    requireWritten(`a ${call.kind} at load`, kernelAccesses(call).reads);
+    checkViews(call, `a ${call.kind} at load`, bound);
+  }
+  for (const [segment, { binds, guards, calls, room }] of plan.segments.entries()) {
+    requireWritten(
+      `segment ${segment}`,
+      binds.filter(isMeasured).map(({ value }) => value),
+    );
+    for (const { key } of [...binds.map(({ symbol }) => symbol), room?.scale ?? 0].flatMap(D.symbolsOf)) bound.add(key);
+    if (!guards.every(({ left, right }) => isBoundBy(bound, left) && isBoundBy(bound, right))) {
+      fail(`segment ${segment}`, "has a guard on a size that is not known by then");
+    }
+    checkCalls(calls, `segment ${segment}`);
   }
   requireWritten("an output", plan.outputs);
 }

@@ -22,6 +22,15 @@ export const guardOf = ({ relation, left, right, complaint }: Requirement, node:
   complaint: complaint(MARKS.left, MARKS.right),
 });
 
+const RELATIONS = { equal: "is", atMost: "is at most", broadcasts: "broadcasts with" };
+
+/** A condition that a plan rests on, though the model could run without it. Only a standalone build reports it. */
+export function assumptionGuard(condition: Condition, node = "the model"): Guard {
+  const complaint = (left: string, right: string) =>
+    `this build is made only for sizes at which ${left} ${RELATIONS[condition.relation]} ${right}`;
+  return guardOf({ ...condition, complaint }, node);
+}
+
 /** What is wrong, given both sides as text. */
 export const complaintOf = ({ complaint }: Guard, left: string, right: string): string =>
   complaint.split(MARKS.left).join(left).split(MARKS.right).join(right);

@@ -11,6 +11,22 @@ export type SourceOf<Call> = (constant: PlanBuffer) => Weight | readonly Call[] 
 export const makersOf = <Call>(source: Weight | readonly Call[] | undefined): readonly Call[] =>
   source === undefined || source instanceof Weight ? [] : source;
 
+/** The calls that lead to the `needed` locations, to which it adds what they read. */
+export function neededCalls<Call extends DeviceCall>(
+  calls: readonly (Call | HostCall)[],
+  needed: Set<Location>,
+  ofDevice: AccessesOf<Call>,
+): (Call | HostCall)[] {
+  const isNeeded = (written: Location) => needed.has(written) || (typeof written !== "number" && outlivesRun(written));
+  const kept = calls.toReversed().filter((call) => {
+    const { reads, writes } = accessesOf(call, ofDevice);
+    if (!writes.some(isNeeded)) return false;
+    for (const location of reads) needed.add(location);
+    return true;
+  });
+  return kept.reverse();
+}
+
 /**
  * Drops the calls whose results nothing reads, such as those of a tensor of which only the shape matters, and lists the
  * constants that the others need.
@@ -21,16 +37,10 @@ export function withoutDeadCalls<Call extends DeviceCall>(
   sourceOf: SourceOf<Call>,
 ): Outline<Call> {
   const needed = new Set<Location>(outline.outputs);
-  const isNeeded = (written: Location) => needed.has(written) || (typeof written !== "number" && outlivesRun(written));
   const segments = outline.segments.toReversed().map((segment) => {
-    const calls = segment.calls.toReversed().filter((call) => {
-      const { reads, writes } = accessesOf(call, ofDevice);
-      if (!writes.some(isNeeded)) return false;
-      for (const location of reads) needed.add(location);
-      return true;
-    });
+    const calls = neededCalls(segment.calls, needed, ofDevice);
     for (const { value } of segment.binds.filter(isMeasured)) needed.add(value);
-    return { ...segment, calls: calls.reverse() };
+    return { ...segment, calls };
   });
   const constants = new Map<PlanBuffer, Weight | readonly Call[]>();
   for (const buffer of needed) {

@@ -98,6 +98,19 @@ export type SymbolSource = MeasuredSymbol | DerivedSymbol;
 
 export const isMeasured = (source: SymbolSource): source is MeasuredSymbol => "value" in source;
 
+/**
+ * Room for the results of a loop whose turns cannot be counted beforehand. If the loop uses all of it, its segment runs
+ * again with a greater scale.
+ */
+export interface Room {
+  /** A lone symbol, which is 1 at first. */
+  readonly scale: Dim;
+  /** The turns that there is room for. */
+  readonly capacity: Dim;
+  /** An int64 that the segment downloads, and that the next binds: the turns that have run. */
+  readonly used: ValueId;
+}
+
 /** Calls whose sizes are all known when the first begins. A size that depends on data ends a segment. */
 export interface Segment<Call extends DeviceCall> {
   /** The symbols that get their values just before this segment. */
@@ -105,6 +118,7 @@ export interface Segment<Call extends DeviceCall> {
   /** A run that breaks one is refused. The kernels rely on them to stay in bounds. */
   readonly guards: readonly Guard[];
   readonly calls: readonly (Call | HostCall)[];
+  readonly room?: Room;
 }
 
 export interface PlanInput {

@@ -14,6 +14,7 @@ import {
   type KernelCall,
   type NodeCall,
   type Plan,
+  type Room,
   type SymbolSource,
   type ValueId,
 } from "./plan.ts";
@@ -25,6 +26,9 @@ const section = (title: string, lines: readonly string[]) => (lines.length > 0 ?
 const valueName = (value: ValueId | undefined) => (value === undefined ? "none" : `%${value}`);
 const conditionText = ({ relation, left, right }: Condition) =>
   `${D.format(left)} ${RELATIONS[relation]} ${D.format(right)}`;
+
+const roomText = ({ scale, capacity, used }: Room) =>
+  `again with a greater ${D.format(scale)} if ${valueName(used)} = ${D.format(capacity)}`;
 
 function sourceText(source: SymbolSource): string {
   if (!isMeasured(source)) return D.format(source.equals);
@@ -49,11 +53,12 @@ class Printer {
   lines(): string[] {
     const { inputs, outputs, conditions, capacities = [], constants, segments } = this.plan;
     const given = inputs.flatMap((input) => (input ? `${valueName(input.value)}: ${Fact.format(input.fact)}` : []));
-    const calls = segments.flatMap(({ binds, guards, calls }, index) =>
+    const calls = segments.flatMap(({ binds, guards, calls, room }, index) =>
       section(`segment ${index}`, [
         ...binds.map((source) => `let ${D.format(source.symbol)} = ${sourceText(source)}`),
         ...guards.map((guard) => `require ${conditionText(guard)}`),
         ...calls.flatMap((call) => this.callLines(call)),
+        ...(room ? [roomText(room)] : []),
       ]),
     );
     const atLoad = [...new Set([...constants.values()].flatMap(makersOf))].reverse();
@@ -93,7 +98,8 @@ class Printer {
     const title = `${call.kind} ${nodes.join(", ")}`;
     if (!isHostCall(call)) {
       const operands = operandsOf(call).map(({ name, view }) => `${name} = ${this.viewText(view)}`);
-      return [title, ...indented(operands)];
+      const inner = call.kind === "repeat" ? call.calls.flatMap((held) => this.callLines(held)) : [];
+      return [title, ...indented([...operands, ...inner])];
     }
     switch (call.kind) {
       case "upload":

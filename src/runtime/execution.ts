@@ -59,8 +59,13 @@ interface SegmentState {
   readonly batches: readonly Batch[];
   /** The symbols that this segment and those before it read off tensors. */
   readonly deciding: readonly MeasuredSymbol[];
-  readonly bindings: BoundedCache<BoundSegment>;
+  bindings: BoundedCache<BoundSegment>;
+  /** The scale of its room, if it has one. It stays for later runs. */
+  scale: number;
 }
+
+/** Each new attempt has this many times the room, so the attempts that fail cost little beside the last. */
+const GROWTH = 4;
 
 function batchesOf({ calls }: Segment<DeviceCall>, expiring: ReadonlyMap<HostCall, readonly ValueId[]>): Batch[] {
   const batches: Batch[] = [];
@@ -76,8 +81,8 @@ function batchesOf({ calls }: Segment<DeviceCall>, expiring: ReadonlyMap<HostCal
 /** It serves one run at a time. */
 export class Execution {
   private readonly segments: readonly SegmentState[];
-  /** For each output, whether it is a new copy from the device, which the caller can have as it is. */
-  private readonly isUnshared: readonly boolean[];
+  /** For each output, whether the caller can have it as it is, as it can a new copy from the device. */
+  private readonly needsNoCopy: readonly boolean[];
   /** The host values of the current run. */
   private values: (Value | undefined)[] = [];
   private bound?: BoundSegment;
@@ -85,6 +90,8 @@ export class Execution {
   constructor(
     readonly program: Program,
     private readonly context: ExecutionContext,
+    /** The results of a body stay within the run, so they may share memory with its inputs and with each other. */
+    isBody = false,
   ) {
     const { outline } = program;
     const expiring = expiringValues(outline);
@@ -93,10 +100,11 @@ export class Execution {
       batches: batchesOf(segment, expiring),
       deciding: outline.segments.slice(0, index + 1).flatMap(({ binds }) => binds.filter(isMeasured)),
       bindings: new BoundedCache(),
+      scale: 1,
     }));
     const hostCalls = callsOf(outline).filter(isHostCall);
     const downloads = new Set(hostCalls.flatMap((call) => (call.kind === "download" ? call.value : [])));
-    this.isUnshared = outline.outputs.map((value) => downloads.delete(value));
+    this.needsNoCopy = outline.outputs.map((value) => isBody || downloads.delete(value));
   }
 
   /** The program must accept the inputs. They are not read once this has returned, even if the results come later. */
@@ -129,8 +137,21 @@ export class Execution {
         const pending = this.runBatch(batches[batch++]);
         if (pending) return this.resumeAfter(pending, segment, batch);
       }
+      if (this.growsRoom(segment)) segment--;
     }
     return this.program.outline.outputs.map(this.takeOutput);
+  }
+
+  /** Returns true if a segment has used all of its room, and so has to run again. */
+  private growsRoom(index: number): boolean {
+    const state = this.segments[index];
+    const { room } = state.segment;
+    if (!room) return false;
+    if (Number((this.values[room.used] as Tensor).get()) < (this.bound as BoundSegment).sizes.of(room.capacity))
+      return false;
+    state.scale *= GROWTH;
+    for (const later of this.segments.slice(index)) later.bindings = new BoundedCache();
+    return true;
   }
 
   private resumeAfter(pending: Promise<void>, segment: number, batch: number): Promise<Value[]> {
@@ -139,7 +160,7 @@ export class Execution {
 
   private readonly takeOutput = (id: ValueId, slot: number): Value => {
     const value = this.values[id] as Value;
-    return this.isUnshared[slot] ? value : copyValue(value);
+    return this.needsNoCopy[slot] ? value : copyValue(value);
   };
 
   /** An element beyond the safe integers counts as the nearest of them, as it does in the interpreter. */
@@ -157,10 +178,11 @@ export class Execution {
     this.program.bind(index, this.bound.sizes);
   }
 
-  private checkSizes({ segment, bindings }: SegmentState, entry: CacheEntry<BoundSegment>): BoundSegment {
+  private checkSizes({ segment, bindings, scale }: SegmentState, entry: CacheEntry<BoundSegment>): BoundSegment {
     bindings.countMiss();
     const keyOf = ({ symbol }: { symbol: D.Dim }) => present(D.asSymbol(symbol)).key;
     const symbols = new Map(segment === this.segments[0].segment ? [] : this.bound?.sizes.symbols);
+    if (segment.room) symbols.set(keyOf({ symbol: segment.room.scale }), scale);
     for (const source of segment.binds) {
       symbols.set(keyOf(source), isMeasured(source) ? this.sizeAt(source) : D.evaluate(source.equals, symbols));
     }
