@@ -33,6 +33,10 @@ const attention = (count) => (t) => [
 const CASES = {
   "a product of one row": (t) => ["MatMul", [fed(t(1, 19)), t(19, 150)]],
   "a product of many rows": (t) => ["Gemm", [fed(t(70, 19)), t(75, 19), t(75)], { transB: 1 }],
+  "a deep product": (t) => [
+    (g, ...operands) => g.op("Softsign", [g.op("MatMul", operands)]),
+    [fed(t(15, 1030), [1]), t(1030, 70)],
+  ],
   "a product of two inputs": (t) => ["MatMul", [fed(t(2, 7, 5)), fed(t(2, 5, 21))]],
   "a weight on the left": (t) => ["MatMul", [t(7, 5), fed(t(5, 21))]],
   "a convolution": (t) => ["Conv", [fed(t(1, 3, 6, 7), [1]), t(5, 3, 2, 2), t(5)]],

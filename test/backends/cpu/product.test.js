@@ -4,6 +4,7 @@ import { matmul } from "../../../src/backends/cpu/generators/product.ts";
 import { range } from "../../../src/tensor/shape.ts";
 import { Tensor } from "../../../src/tensor/tensor.ts";
 import { assertClose } from "../../support/close.js";
+import { hasCompiler } from "../../support/native.js";
 import { seededTensor, shapes, shapesBroadcastingTo } from "../../support/tensors.js";
 import { biasAndResidual } from "./epilogue.js";
 import { Bench, styles, tabulate } from "./harness.js";
@@ -43,6 +44,21 @@ test.each([
   for (const symbolic of ["nothing", "extents"]) {
     check({ symbolic }, seededTensor([m, d]), seededTensor([d, n], { seed: 2 }), { fused: true });
   }
+});
+
+test.each([
+  ["a deep product", 15, 1100, 150],
+  ["a product whose operands are too large for the cache", 1700, 60, 70],
+])("%s equals the plain loops on the native engine", (_, m, d, n) => {
+  const style = { native: hasCompiler ? {} : undefined, symbolic: "extents" };
+  const [a, b] = [seededTensor([m, d]), seededTensor([d, n], { seed: 2 })];
+  const bench = new Bench(style);
+  const output = bench.output("float32", [m, n], { fixed: [1] });
+  matmul(bench.schedule, { a: bench.input(a, { fixed: [1] }), b: bench.input(b, { constant: true }), output });
+  const [rows, columns] = [a.data, b.data];
+  const terms = range(d);
+  const dot = ([i, j]) => terms.reduce((sum, t) => sum + rows[i * d + t] * columns[t * n + j], 0);
+  assertClose(bench.result(output), tabulate([m, n], dot), { atol: 1e-6 * d });
 });
 
 test("NaN and infinity reach only their own row and column", () => {

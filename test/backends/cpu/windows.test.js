@@ -110,6 +110,18 @@ test("long and wide windows equal the plain loops", () => {
 const axisOf3 = (size, before = 1, after = 1) => ({ size, window: 3, stride: 1, dilation: 1, before, after });
 
 test.each([
+  ["parts of a run", 130, 1],
+  ["several runs", 130, 2],
+])("a deep convolution is summed in slabs of %s", (_, channels, dilation) => {
+  const axes = [axisOf3(5), { ...axisOf3(5), dilation }];
+  for (const symbolic of ["nothing", "extents"]) {
+    for (const size of [1, 5]) {
+      checkConv({ symbolic }, axes.with(0, axisOf3(size)), 1, [1, channels, 11], true, { atol: 2e-4 });
+    }
+  }
+});
+
+test.each([
   [2, 12, 14],
   [4, 19, 23],
 ])("Winograd's patches of side %i equal the plain loops, with NaN and infinity in their places", (_, min, max) => {

@@ -3,17 +3,19 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { Epilogue, MatmulSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
-import { storedTypeOf } from "../contract.ts";
+import { isHalf, storedTypeOf, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
-import { advance, blockOf, coalesce, countOf, estimate, evenPart, locate, splitLast, unravel } from "../loops/axes.ts";
+import { type IrValue, lift } from "../ir/value.ts";
+import { advance, blockOf, coalesce, countOf, locate, splitLast, unravel } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
-import { Pointer } from "../loops/pointer.ts";
+import { IndexTable, Pointer } from "../loops/pointer.ts";
+import { isOutOfCache, PrefetchList, usesPrefetchLists } from "../loops/prefetch.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { TILES, type TileName, tileShape } from "../tiles/index.ts";
-import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
-import type { TileShape } from "../tiles/tile.ts";
+import { type DepthRuns, multiplyRows, ROW_TABLE_BYTES, type RowProduct, tabulateDepth } from "../tiles/multiply.ts";
 import { copy, fillWithZeros, widened } from "./pointwise.ts";
+import { type Blocks, blocksOf, type ProductSizes, SLAB_DEPTH } from "./product-blocks.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
 export interface ProductViews {
@@ -25,13 +27,6 @@ export interface ProductViews {
   /** The default is the tile for floats. */
   readonly tile?: TileName;
 }
-
-/** How many elements of B a task reads. They stay in the L2 cache, while one tile of rows of A at a time is in L1. */
-const BLOCK_OF_B = 32 * 1024;
-const MAX_BLOCK_COLUMNS = 256;
-const TASK_MULTIPLICATIONS = 2 ** 20;
-const MIN_TASK_MULTIPLICATIONS = 2 ** 17;
-const MIN_TASKS = 8;
 
 /** [...batch, ...depth, n] as [...batch, panel, ...depth, column], with zeros past the last column. */
 export function packPanels(s: Schedule, b: View, batchRank: number): View {
@@ -61,21 +56,68 @@ export function packPanels(s: Schedule, b: View, batchRank: number): View {
   });
 }
 
-/** Cuts a product into tasks of `height` rows by `width` columns. */
-function blockShape(tile: TileShape, batch: D.Dim, m: D.Dim, n: D.Dim, depth: D.Dim) {
-  const rowTiles = Math.ceil(estimate(m) / tile.rows);
-  const panels = Math.ceil(estimate(n) / tile.columns);
-  const perTile = tile.rows * tile.columns * Math.max(estimate(depth), 16);
-  const fitting = Math.min(BLOCK_OF_B / estimate(depth), MAX_BLOCK_COLUMNS) / tile.columns;
-  // With few rows, only the columns can spread over threads.
-  const spread = (panels * estimate(batch) * (typeof m === "number" ? rowTiles : 1)) / MIN_TASKS;
-  const wanted = Math.min(fitting, Math.max(spread, MIN_TASK_MULTIPLICATIONS / perTile));
-  const panelsPerBlock = wanted < 1 ? 1 : 2 * Math.ceil(evenPart(panels, Math.ceil(wanted)) / 2);
-  const columnBlocks = estimate(batch) * Math.ceil(panels / panelsPerBlock);
-  const perRowTile = perTile * Math.min(panels, panelsPerBlock);
-  const share = Math.max((rowTiles * columnBlocks) / MIN_TASKS, MIN_TASK_MULTIPLICATIONS / perRowTile);
-  const tilesPerBlock = evenPart(rowTiles, Math.ceil(Math.min(TASK_MULTIPLICATIONS / perRowTile, share)));
-  return { height: tilesPerBlock * tile.rows, width: panelsPerBlock * tile.columns };
+/** A part of a task's product: some of its columns, over a slab of the depth or over all of it. */
+interface Piece {
+  readonly column: IrValue;
+  readonly count: IrValue;
+  readonly depth: DepthRuns;
+  /** How far into a run of A the piece starts, in elements. */
+  readonly along: IrValue;
+  readonly b: Pointer;
+  /** The B of the piece that follows. */
+  readonly next: Pointer;
+  readonly continues: IrValue;
+  readonly isLast: IrValue;
+}
+
+/** Cuts the whole of a task's product into pieces: slab by slab, so that a slab of A stays in cache for all panels. */
+function forEachPiece(
+  k: KernelBuilder,
+  whole: Piece,
+  sizes: ProductSizes,
+  { slab }: Blocks,
+  body: (piece: Piece) => void,
+): void {
+  if (!slab) {
+    body(whole);
+    return;
+  }
+  const { columns } = tileShape(k.target);
+  const depth = k.size(D.mul(sizes.runs, sizes.run));
+  const grid = [D.ceilDiv(sizes.runs, slab.runs), D.ceilDiv(sizes.run, slab.run)];
+  k.for(0, k.size(D.product(grid)), 1, (number) => {
+    const [outer, inner] = unravel(k, number, grid);
+    const [firstRun, runs] = blockOf(k, sizes.runs, slab.runs, outer);
+    const [start, run] = blockOf(k, sizes.run, slab.run, inner);
+    const before = k.let(firstRun.mul(k.size(sizes.run)).add(start));
+    const after = k.let(before.add(runs.mul(run)));
+    const isLast = k.let(after.eq(depth));
+    const runOffsets = lift(whole.depth.runOffsets).add(firstRun.mul(IndexTable.bytes(1)));
+    const nextSlab = k.let(isLast.select(whole.next.address, whole.b.plus(after.mul(columns)).address));
+    const column = k.variable(lift(0));
+    k.repeat(() => {
+      const count = k.let(whole.count.sub(column).min(k.size(slab.columns)));
+      const b = whole.b.plus(column.mul(depth).add(before.mul(columns))).pin(k);
+      const next = k.let(
+        column
+          .add(count)
+          .lt(whole.count)
+          .select(b.plus(count.mul(depth)).address, nextSlab),
+      );
+      const along = start.mul(whole.depth.step);
+      body({
+        column,
+        count,
+        depth: { ...whole.depth, runs, runOffsets, run },
+        along,
+        b,
+        next: new Pointer(b.dtype, next),
+        continues: before,
+        isLast,
+      });
+      k.set(column, column.add(count));
+    }, column.lt(whole.count));
+  });
 }
 
 /** `b` must be packed in panels, with a stride of 0 on each batch axis along which it is shared. */
@@ -97,55 +139,103 @@ function emitProduct(
   const n = columns.extent;
   const depthSize = countOf(depth);
 
-  const { height, width: usual } = blockShape(tile, countOf(batch), m, n, depthSize);
-  // A product with few rows is limited by memory, which is fastest with many streams. So blocks are a multiple of the
-  // widest tile.
-  const widest = tile.rows * tile.columns;
-  const width = estimate(n) >= 2 * widest ? widest * Math.ceil(usual / widest) : usual;
-  const hasMany = D.min(D.floorDiv(m, Math.floor(tile.rows / 2) + 1), 1);
-  const byRows = (few: D.Dim, many: D.Dim) => D.add(few, D.mul(hasMany, D.sub(many, few)));
-  const blockWidth = byRows(width, usual);
-  const grid = [countOf(batch), byRows(D.ceilDiv(n, width), D.ceilDiv(n, usual)), D.ceilDiv(m, height)];
+  const [outerDepth, innerDepth] = splitLast(depth, 1);
+  const sizes = { batch: countOf(batch), m, n, runs: countOf(outerDepth), run: innerDepth.extent };
+  const widensB = isHalf(storedTypeOf(b));
+  const blocks = blocksOf(tile, sizes, widensB);
+  const { height, maxWidth, slab } = blocks;
+  const grid = [sizes.batch, blocks.columnBlocks, D.ceilDiv(m, height)];
 
   const [position, columnBlock, rowBlock] = unravel(k, k.task, grid);
   const [firstRow, rowCount] = blockOf(k, m, height, rowBlock);
-  const [firstColumn, columnCount] = blockOf(k, n, blockWidth, columnBlock);
+  const [firstColumn, columnCount] = blockOf(k, n, blocks.width, columnBlock);
+  const endRow = k.let(firstRow.add(rowCount));
   const origins = [a, b, ...results].map((view, i) => Pointer.to(k, i === 2 ? "write" : "read", view));
   const [matrixA, matrixB, ...resultMatrices] = locate(k, origins, batch, position);
-  const resultCorners = advance(k, resultMatrices, columns, firstColumn);
-  const sums = new Pointer("float32", k.scratch, ROW_TABLE_BYTES);
   const panels = matrixB.plus(firstColumn.mul(k.size(depthSize))).pin(k);
-  const runs = tabulateDepth(k, depth, sums.plus(tile.rows * width).address);
 
-  const endRow = k.let(firstRow.add(rowCount));
-  k.for(firstRow, endRow, tile.rows, (row) => {
-    const rows = k.let(endRow.sub(row).min(tile.rows));
-    multiplyRows(k, {
-      tile: tileName,
-      rows,
-      rowOfA: (i) => locate(k, [matrixA], rowsOfA, row.add(i))[0],
-      depth: runs,
-      b: panels,
-      count: columnCount,
-      sums,
-      sumsStride: width,
-      next: {
-        b: panels.plus(k.size(depthSize).mul(k.size(blockWidth))),
-        part: row.div(tile.rows),
-        parts: k.size(D.ceilDiv(m, tile.rows)),
-      },
-    });
-    k.for(0, rows, 1, (i) => {
-      const streams = streamsAlong(k, locate(k, resultCorners, rowsOfResults, row.add(i)), columns);
-      const sumsOfRow = sums.plus(i.mul(width)).pin(k);
-      forEachVector(k, n, columnCount, (lanes) =>
-        emitFormula(k, epilogue.formula, streams, lanes, sumsOfRow.plus(lanes.start).load(TILES[tileName].sums)),
+  // Between slabs, the sums of all the task's rows wait in scratch memory.
+  const sumsSize = (slab ? height : tile.rows) * maxWidth;
+  const widenedSize = !widensB ? 0 : slab ? SLAB_DEPTH * tile.columns : D.mul(depthSize, maxWidth);
+  const sums = new Pointer("float32", k.scratch, ROW_TABLE_BYTES + PrefetchList.BYTES);
+  const widened = sums.plus(sumsSize);
+  const runs = tabulateDepth(k, depth, widened.plus(k.size(widenedSize)).address);
+
+  /** Lists what the next tile of rows will touch of A and of the results, where those are large. */
+  function listNeeds(piece: Piece, corners: readonly Pointer[], row: IrValue): PrefetchList {
+    const needed = new PrefetchList(k, k.scratch.add(ROW_TABLE_BYTES));
+    const forNextRows = (body: (row: IrValue) => void) => k.for(row.add(tile.rows), row.add(2 * tile.rows), 1, body);
+    const large = range(results.length).filter((i) => columns.strides[i] === 1 && rowsOfResults.at(-1)?.strides[i]);
+    const resultBytes = D.mul(D.product(output.shape), widthOf(storedTypeOf(output)));
+    if (large.length > 0)
+      k.if(piece.isLast.and(isOutOfCache(k, resultBytes)), () =>
+        forNextRows((next) => {
+          const starts = locate(k, corners, rowsOfResults, next);
+          for (const i of large) needed.add(starts[i], piece.count);
+        }),
       );
+    // Rows of several runs are those of a convolution. They overlap, so most of each is in the cache.
+    if (innerDepth.strides[0] === 1 && sizes.runs === 1)
+      k.if(piece.column.eq(0).and(isOutOfCache(k, D.product([4, m, depthSize]))), () =>
+        forNextRows((next) =>
+          needed.add(locate(k, [matrixA.plus(piece.along)], rowsOfA, next)[0], lift(piece.depth.run)),
+        ),
+      );
+    return needed;
+  }
+
+  function multiply(piece: Piece): void {
+    const corners = advance(k, resultMatrices, columns, firstColumn.add(piece.column));
+    // The rows that share a piece share the prefetching of the next: those of the task, or else all.
+    const [firstSharer, sharers] = slab ? [firstRow, rowCount] : [lift(0), k.size(m)];
+    const parts = k.let(sharers.add(tile.rows - 1).div(tile.rows));
+    k.for(firstRow, endRow, tile.rows, (row) => {
+      const rows = k.let(endRow.sub(row).min(tile.rows));
+      const own = slab ? sums.plus(row.sub(firstRow).mul(maxWidth).add(piece.column)).pin(k) : sums;
+      const work: RowProduct = {
+        ...piece,
+        tile: tileName,
+        rows,
+        rowOfA: (i) => locate(k, [matrixA.plus(piece.along)], rowsOfA, row.add(i))[0],
+        sums: own,
+        sumsStride: maxWidth,
+        widened,
+        needed:
+          !usesPrefetchLists(k.target) || D.knownAtMost(m, tile.rows) ? undefined : listNeeds(piece, corners, row),
+        next: { b: piece.next, part: row.sub(firstSharer).div(tile.rows), parts },
+      };
+      // The first tile of rows converts B, and the others read what it has left.
+      k.if(
+        widensB ? row.ne(firstRow) : lift(0, "bool"),
+        () => multiplyRows(k, { ...work, b: widened }),
+        () => multiplyRows(k, work),
+      );
+      k.for(0, piece.isLast.select(rows, 0), 1, (i) => {
+        const streams = streamsAlong(k, locate(k, corners, rowsOfResults, row.add(i)), columns);
+        const sumsOfRow = own.plus(i.mul(maxWidth)).pin(k);
+        forEachVector(k, n, piece.count, (lanes) =>
+          emitFormula(k, epilogue.formula, streams, lanes, sumsOfRow.plus(lanes.start).load(TILES[tileName].sums)),
+        );
+      });
     });
-  });
+  }
+
+  const next = panels.plus(k.size(depthSize).mul(k.size(blocks.width)));
+  const zero = lift(0);
+  const whole = {
+    column: zero,
+    count: columnCount,
+    depth: runs,
+    along: zero,
+    b: panels,
+    next,
+    continues: zero,
+    isLast: lift(1, "bool"),
+  };
+  forEachPiece(k, whole, sizes, blocks, multiply);
   return {
     tasks: D.product(grid),
-    scratchBytes: D.add(ROW_TABLE_BYTES + 4 * tile.rows * width, runs.bytes),
+    scratchBytes: D.add(ROW_TABLE_BYTES + PrefetchList.BYTES + 4 * sumsSize, D.mul(4, widenedSize), runs.bytes),
     flops: D.mul(2 * TILES[tileName].termsPerElement, D.product(output.shape), depthSize),
   };
 }

@@ -7,6 +7,7 @@ import { routine } from "../ir/routine.ts";
 import { constant, type IrOperand, type IrValue, lift } from "../ir/value.ts";
 import { countOf, type LoopAxis, locate, splitLast } from "../loops/axes.ts";
 import { IndexTable, Pointer } from "../loops/pointer.ts";
+import { type PrefetchList, usesPrefetchLists } from "../loops/prefetch.ts";
 import { TILES, type TileName, tileShape } from "./index.ts";
 
 /**
@@ -24,69 +25,96 @@ const OPERANDS = [
   "count",
   "sums",
   "sumsStride",
+  "continues",
+  "widened",
   "ahead",
   "pace",
+  "listed",
+  "listEnd",
 ] as const;
 type TileOperands = Record<(typeof OPERANDS)[number], IrValue>;
 
 const floatsAt = (address: IrValue) => new Pointer("float32", address);
 
-/** Tiles of `rows` by `vectors`, side by side until they cover `count` columns. A tile may span several panels. */
-const tiles = routine(
-  OPERANDS,
-  (k, given, { tile, rows, vectors }: { tile: TileName; rows: number; vectors: number }) => {
-    const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
-    const { lanes } = k.target;
-    const shape = tileShape(k.target, tile);
-    const panelSize = k.let(runs.mul(run).mul(shape.columns));
-    const offsets = range(vectors).map((v) => v * lanes);
-    const { sums, elementOfB, loadA, loadB, multiplyAdd } = TILES[tile];
-    const panelAt = (address: IrValue) => new Pointer(elementOfB, address);
-    const ahead = k.variable(given.ahead);
+/** A tile that `widens` stores the vectors of B as it has converted them. */
+interface TileKind {
+  readonly tile: TileName;
+  readonly widens: boolean;
+  readonly rows: number;
+}
 
-    k.for(0, count, vectors * lanes, (column) => {
-      const totals = range(rows).map(() => offsets.map(() => k.variable(constant(0, sums))));
-      const b = k.variable(panelAt(given.b).plus(column.mul(runs).mul(run)).address);
-      const inB = (offset: number) =>
-        panelAt(b)
-          .plus(panelSize.mul(Math.floor(offset / shape.columns)))
-          .plus(offset % shape.columns);
-      const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(i)));
-      k.for(0, runs, 1, (outer) => {
-        const along = k.variable(new IndexTable(runOffsets).get(outer));
-        const end = k.let(panelAt(b).plus(run.mul(shape.columns)).address);
-        k.repeat(() => {
-          const rowOfB = offsets.map((offset) => k.let(loadB(inB(offset))));
-          for (const [i, start] of rowsOfA.entries()) {
-            const factor = k.let(loadA(start.add(along)).splat());
-            for (const [v, total] of totals[i].entries()) k.set(total, multiplyAdd(factor, rowOfB[v], total));
-          }
-          if (rows === shape.rows) {
-            k.prefetch(ahead);
-            k.set(ahead, ahead.add(pace));
-          } else {
-            for (const offset of offsets)
-              if ((widthOf(elementOfB) * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
-          }
-          k.set(along, floatsAt(along).plus(step).address);
-          k.set(b, panelAt(b).plus(shape.columns).address);
-        }, b.ne(end));
-      });
+/** Tiles of `rows` by `vectors`, side by side until they cover `count` columns. A tile may span several panels. */
+const tiles = routine(OPERANDS, (k, given, { tile, widens, rows, vectors }: TileKind & { vectors: number }) => {
+  const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
+  const { lanes } = k.target;
+  const shape = tileShape(k.target, tile);
+  const panelSize = k.let(runs.mul(run).mul(shape.columns));
+  const offsets = range(vectors).map((v) => v * lanes);
+  const { sums, elementOfB, loadA, loadB, multiplyAdd } = TILES[tile];
+  const panelAt = (address: IrValue) => new Pointer(elementOfB, address);
+  const ahead = k.variable(given.ahead);
+  const listed = k.variable(given.listed);
+
+  function prefetchForLater(): void {
+    k.prefetch(ahead);
+    k.set(ahead, ahead.add(pace));
+    if (!usesPrefetchLists(k.target)) return;
+    k.if(listed.ne(given.listEnd), () => {
+      k.prefetch(new IndexTable(listed).get(0));
+      k.set(listed, listed.add(IndexTable.bytes(1)));
+    });
+  }
+
+  k.for(0, count, vectors * lanes, (column) => {
+    const totals = range(rows).map(() => offsets.map(() => k.variable(constant(0, sums))));
+    const forEachTotal = (visit: (total: IrValue, place: Pointer) => void) => {
       for (const [i, vectorsOfRow] of totals.entries()) {
         const row = floatsAt(given.sums)
           .plus(column.add(sumsStride.mul(i)))
           .pin(k);
-        for (const [v, total] of vectorsOfRow.entries()) row.plus(offsets[v]).store(k, total);
+        for (const [v, total] of vectorsOfRow.entries()) visit(total, row.plus(offsets[v]));
       }
+    };
+    k.if(given.continues.ne(0), () => forEachTotal((total, place) => k.set(total, place.load(sums))));
+    const b = k.variable(panelAt(given.b).plus(column.mul(runs).mul(run)).address);
+    const copy = widens ? k.variable(floatsAt(given.widened).plus(column.mul(runs).mul(run)).address) : undefined;
+    const inB = (offset: number) =>
+      panelAt(b)
+        .plus(panelSize.mul(Math.floor(offset / shape.columns)))
+        .plus(offset % shape.columns);
+    const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(i)));
+    k.for(0, runs, 1, (outer) => {
+      const along = k.variable(new IndexTable(runOffsets).get(outer));
+      const end = k.let(panelAt(b).plus(run.mul(shape.columns)).address);
+      k.repeat(() => {
+        const rowOfB = offsets.map((offset) => k.let(loadB(inB(offset))));
+        for (const [i, start] of rowsOfA.entries()) {
+          const factor = k.let(loadA(start.add(along)).splat());
+          for (const [v, total] of totals[i].entries()) k.set(total, multiplyAdd(factor, rowOfB[v], total));
+        }
+        if (copy) {
+          for (const [v, vector] of rowOfB.entries()) floatsAt(copy).plus(offsets[v]).store(k, vector);
+          k.set(copy, floatsAt(copy).plus(shape.columns).address);
+        }
+        if (rows === shape.rows) prefetchForLater();
+        else {
+          for (const offset of offsets)
+            if ((widthOf(elementOfB) * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
+        }
+        k.set(along, floatsAt(along).plus(step).address);
+        k.set(b, panelAt(b).plus(shape.columns).address);
+      }, b.ne(end));
     });
-  },
-);
+    forEachTotal((total, place) => place.store(k, total));
+  });
+});
 
 /**
  * Covers the columns with the widest tiles that fit. Widths count vectors, and the last width takes the columns that
  * are left.
  */
-function cover(k: KernelBuilder, given: TileOperands, tile: TileName, rows: number, widths: readonly number[]): void {
+function cover(k: KernelBuilder, given: TileOperands, kind: TileKind, widths: readonly number[]): void {
+  const { tile } = kind;
   const { lanes } = k.target;
   const vectorsLeft = k.variable(given.count.add(lanes - 1).div(lanes));
   const done = k.variable(lift(0));
@@ -94,9 +122,11 @@ function cover(k: KernelBuilder, given: TileOperands, tile: TileName, rows: numb
     const isLast = i === widths.length - 1;
     const taken = k.let(isLast ? vectorsLeft : vectorsLeft.div(vectors).mul(vectors));
     k.if(taken.ne(0), () => {
-      const b = new Pointer(TILES[tile].elementOfB, given.b).plus(done.mul(given.runs).mul(given.run)).address;
+      const skipped = k.let(done.mul(given.runs).mul(given.run));
+      const b = new Pointer(TILES[tile].elementOfB, given.b).plus(skipped).address;
+      const widened = floatsAt(given.widened).plus(skipped).address;
       const sums = floatsAt(given.sums).plus(done).address;
-      tiles(k, { ...given, b, sums, count: taken.mul(lanes) }, { tile, rows, vectors });
+      tiles(k, { ...given, b, widened, sums, count: taken.mul(lanes) }, { ...kind, vectors });
       // Only a tile of whole panels can be followed by another.
       const endsPanel = (vectors * lanes) % tileShape(k.target, tile).columns === 0;
       k.set(vectorsLeft, endsPanel ? vectorsLeft.sub(taken) : 0);
@@ -105,7 +135,7 @@ function cover(k: KernelBuilder, given: TileOperands, tile: TileName, rows: numb
   }
 }
 
-const anyTiles = routine([...OPERANDS, "rows"], (k, given, tile: TileName) => {
+const anyTiles = routine([...OPERANDS, "rows"], (k, given, { tile, widens }: Omit<TileKind, "rows">) => {
   const shape = tileShape(k.target, tile);
   const perPanel = shape.columns / k.target.lanes;
   const widthsFor = (rows: number) => {
@@ -115,14 +145,16 @@ const anyTiles = routine([...OPERANDS, "rows"], (k, given, tile: TileName) => {
     return [...new Set([most, Math.min(most, 2), 1])].map((panels) => panels * perPanel);
   };
   for (let rows = shape.rows; rows > 0; rows--)
-    k.if(given.rows.eq(rows), () => cover(k, given, tile, rows, widthsFor(rows)));
+    k.if(given.rows.eq(rows), () =>
+      cover(k, given, { tile, widens: widens && rows === shape.rows, rows }, widthsFor(rows)),
+    );
 });
 
 /** Scratch memory that `multiplyRows` needs for itself. */
 export const ROW_TABLE_BYTES = CACHE_LINE;
 
 /** A row of A is `runs` runs of `run` elements, `step` apart. A table holds the byte offset of each, and none is empty. */
-type DepthRuns = Record<"runs" | "runOffsets" | "run" | "step", IrOperand>;
+export type DepthRuns = Record<"runs" | "runOffsets" | "run" | "step", IrOperand>;
 
 /** Writes the table of offsets for the axes of A that are summed over, and returns its size with it. */
 export function tabulateDepth(
@@ -164,13 +196,19 @@ export interface RowProduct {
   /** Has room for whole panels in each row. */
   readonly sums: Pointer;
   readonly sumsStride: IrOperand;
+  /** Unless this is 0, the products are added to what `sums` holds. */
+  readonly continues?: IrOperand;
+  /** If B holds floats of two bytes, a tile of all its rows leaves their float32 form here, laid out as B is. */
+  readonly widened?: Pointer;
+  /** More memory to prefetch. */
+  readonly needed?: PrefetchList;
   /** Memory to prefetch, of the size of B. The work is shared by `parts` tiles of rows, and this is number `part`. */
   readonly next?: { readonly b: Pointer; readonly part: IrValue; readonly parts: IrValue };
 }
 
 /** sums[row][column] = Σ A[row][d] * B[d][column]. It takes the first `ROW_TABLE_BYTES` of the scratch memory. */
 export function multiplyRows(k: KernelBuilder, product: RowProduct): void {
-  const { rows, rowOfA, depth, b, count, sums, sumsStride, next } = product;
+  const { rows, rowOfA, depth, b, count, sums, sumsStride, continues = 0, widened, needed, next } = product;
   const tile = isHalf(b.dtype) ? b.dtype : (product.tile ?? "floats");
   const { columns } = tileShape(k.target, tile);
   k.for(0, rows, 1, (i) => {
@@ -178,16 +216,18 @@ export function multiplyRows(k: KernelBuilder, product: RowProduct): void {
     if (isHalf(row.dtype)) throw new TypeError("the rows of A must be widened first");
     new IndexTable(k.scratch).set(k, i, row.address);
   });
-  const pace = next ? k.let(next.parts.add(widthOf(b.dtype) * columns - 1).div(next.parts)) : lift(0);
+  const pace = next ? k.let(next.parts.add(widthOf(next.b.dtype) * columns - 1).div(next.parts)) : lift(0);
   const steps = lift(count)
     .add(columns - 1)
     .div(columns)
     .mul(depth.runs)
     .mul(depth.run);
   const ahead = next ? next.b.address.add(steps.mul(pace).mul(next.part)) : b.address;
+  const operands = { ...depth, rows, starts: k.scratch, b: b.address, count, widened: widened?.address ?? 0 };
+  const prefetches = { ahead, pace, listed: needed?.start ?? 0, listEnd: needed?.end ?? 0 };
   anyTiles(
     k,
-    { ...depth, rows, starts: k.scratch, b: b.address, count, sums: sums.address, sumsStride, ahead, pace },
-    tile,
+    { ...operands, sums: sums.address, sumsStride, continues, ...prefetches },
+    { tile, widens: widened !== undefined && isHalf(b.dtype) },
   );
 }

@@ -1,0 +1,85 @@
+/** How a product is cut up: into tasks for the threads, and into parts that fit the caches. */
+import * as D from "../../../dims/index.ts";
+import { estimate, evenPart } from "../loops/axes.ts";
+import type { TileShape } from "../tiles/tile.ts";
+
+/** How many elements of B a task reads. They stay in the L2 cache, while one tile of rows of A at a time is in L1. */
+const BLOCK_OF_B = 32 * 1024;
+const MAX_BLOCK_COLUMNS = 256;
+const TASK_MULTIPLICATIONS = 2 ** 20;
+const MIN_TASK_MULTIPLICATIONS = 2 ** 17;
+const MIN_TASKS = 8;
+
+/** From this depth, a panel of B would crowd the L2 cache. The sum is then taken in slabs of at most `SLAB_DEPTH`. */
+const DEEP = 1025;
+export const SLAB_DEPTH = 384;
+/** The most rows in a task that does some work on B for all of them: reading a slab from memory, or widening it. */
+const TALL = 256;
+
+export interface ProductSizes {
+  readonly batch: D.Dim;
+  readonly m: D.Dim;
+  readonly n: D.Dim;
+  /** The depth is `runs` runs of `run` elements. */
+  readonly runs: D.Dim;
+  readonly run: D.Dim;
+}
+
+export interface Blocks {
+  /** The rows and columns of a task. */
+  readonly height: number;
+  readonly width: D.Dim;
+  readonly columnBlocks: D.Dim;
+  /** The greatest value of `width`. */
+  readonly maxWidth: number;
+  /**
+   * For a deep product, how many runs, and how much of each, a slab has, and how many columns are multiplied at a time.
+   * A slab of several runs has the whole of each.
+   */
+  readonly slab?: { readonly runs: D.Dim; readonly run: D.Dim; readonly columns: D.Dim };
+}
+
+function taskShape(tile: TileShape, { batch, m, n, runs, run }: ProductSizes, isDeep: boolean, isTall: boolean) {
+  const depth = estimate(D.mul(runs, run));
+  const rowTiles = Math.ceil(estimate(m) / tile.rows);
+  const panels = Math.ceil(estimate(n) / tile.columns);
+  const perTile = tile.rows * tile.columns * Math.max(depth, 16);
+  const fitting = Math.min(isDeep ? Infinity : BLOCK_OF_B / depth, MAX_BLOCK_COLUMNS) / tile.columns;
+  // With few rows, only the columns can spread over threads.
+  const rowBlocks = typeof m !== "number" ? 1 : isTall ? Math.ceil(m / TALL) : rowTiles;
+  const spread = (panels * estimate(batch) * rowBlocks) / MIN_TASKS;
+  const wanted = Math.min(fitting, Math.max(spread, MIN_TASK_MULTIPLICATIONS / perTile));
+  const panelsPerBlock = wanted <= 1 ? 1 : 2 * Math.ceil(evenPart(panels, Math.ceil(wanted)) / 2);
+  const columnBlocks = estimate(batch) * Math.ceil(panels / panelsPerBlock);
+  const perRowTile = perTile * Math.min(panels, panelsPerBlock);
+  const share = Math.max((rowTiles * columnBlocks) / MIN_TASKS, MIN_TASK_MULTIPLICATIONS / perRowTile);
+  const most = isTall ? TALL / tile.rows : TASK_MULTIPLICATIONS / perRowTile;
+  const tilesPerBlock = evenPart(rowTiles, Math.ceil(Math.min(most, share)));
+  return { height: tilesPerBlock * tile.rows, width: panelsPerBlock * tile.columns };
+}
+
+/** `widensB` says that each task converts its part of B, so that tasks should have many rows. */
+export function blocksOf(tile: TileShape, sizes: ProductSizes, widensB: boolean): Blocks {
+  const { m, n, runs, run } = sizes;
+  const hasMany = D.min(D.floorDiv(m, Math.floor(tile.rows / 2) + 1), 1);
+  const byRows = (few: D.Dim, many: D.Dim) => D.add(few, D.mul(hasMany, D.sub(many, few)));
+  const isDeep = hasMany !== 0 && typeof runs === "number" && typeof run === "number" && runs * run >= DEEP;
+  const { height, width: usual } = taskShape(tile, sizes, isDeep, isDeep || widensB);
+  // A product with few rows is limited by memory, which is fastest with many streams. So it takes the whole depth at
+  // once, in blocks that are a multiple of the widest tile.
+  const widest = tile.rows * tile.columns;
+  const wide = estimate(n) >= 2 * widest ? widest * Math.ceil(usual / widest) : usual;
+  return {
+    height,
+    width: byRows(wide, usual),
+    columnBlocks: byRows(D.ceilDiv(n, wide), D.ceilDiv(n, usual)),
+    maxWidth: hasMany === 1 ? usual : wide,
+    slab: isDeep
+      ? {
+          runs: byRows(runs, evenPart(runs, Math.max(Math.floor(SLAB_DEPTH / run), 1))),
+          run: byRows(run, evenPart(run, SLAB_DEPTH)),
+          columns: byRows(wide, tile.columns),
+        }
+      : undefined,
+  };
+}
