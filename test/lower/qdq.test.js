@@ -1,4 +1,5 @@
 /** Networks with a quantiser and a dequantiser around each op. */
+import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Fact } from "../../src/graph/fact.ts";
 import { compile } from "../../src/index.ts";
@@ -92,6 +93,72 @@ test("a quantiser with a negative scale stays behind a MaxPool", async () => {
   });
   assertClose(actual, wanted, EXACT);
 });
+
+test("a ConvTranspose is an integer convolution, for any strides, padding and zero points", async () => {
+  const axis = fc.record({
+    stride: fc.integer({ min: 1, max: 3 }),
+    taps: fc.integer({ min: 1, max: 2 }),
+    isShort: fc.boolean(),
+    pads: fc.tuple(fc.nat(4), fc.nat(4)),
+    isLonger: fc.boolean(),
+  });
+  const cases = [fc.array(axis, { minLength: 1, maxLength: 2 }), fc.constantFrom("int8", "uint8"), fc.boolean()];
+  const check = async (axes, dtype, symbolic) => {
+    const kernel = axes.map(({ stride, taps, isShort }) => stride * taps - (isShort && taps > 1 ? 1 : 0));
+    const parameters = {
+      strides: axes.map(({ stride }) => stride),
+      pads: [0, 1].flatMap((end) => axes.map(({ pads }) => pads[end])),
+      output_padding: axes.map(({ stride, isLonger }) => (isLonger ? stride - 1 : 0)),
+    };
+    const x = seededBytes([2, 5, ...axes.map(() => 9)], "uint8");
+    const build = (g, { x }) => {
+      const { dq, bias } = layers(g, "uint8");
+      const stored = [
+        seededBytes([5, 3, ...kernel], dtype, 2),
+        Tensor.from([0.5, 0.25, 1]),
+        seededBytes([3], dtype, 3),
+      ];
+      return g.op(
+        "ConvTranspose",
+        [dq(x, 0.5, 77), g.op("DequantizeLinear", stored, { axis: 1 }), bias(3)],
+        parameters,
+      );
+    };
+    const { actual, wanted, launches } = await run(
+      x,
+      build,
+      symbolic ? ["n", 5, ...axes.map((_, i) => `d${i}`)] : x.shape,
+    );
+    assertClose(actual, wanted, EXACT);
+    expect(launches.flatMap(({ ops }) => ops)).toContain("ConvInteger");
+  };
+  await fc.assert(fc.asyncProperty(...cases, check), { numRuns: 25 });
+});
+
+test.each([
+  ["uint8", 192, "before", false],
+  ["uint8", 200, "after", true],
+  ["int8", 192, "before", true],
+  ["int8", 200, "never", false],
+  ["uint8", 192, "never", true],
+])(
+  "floats times %s weights of depth %i, transposed %s dequantising, leave those packed",
+  async (dtype, K, when, varies) => {
+    const N = 90;
+    const { actual, wanted, launches } = await run(image([3, K]), (g, { x }) => {
+      const turned = (y, now) => (when === now ? g.op("Transpose", [y]) : y);
+      const stored = turned(seededBytes(when === "never" ? [K, N] : [N, K], dtype), "before");
+      const shape = varies ? [N] : [];
+      const operands = [stored, seededTensor(shape, { low: 0.001, high: 0.01 }), seededBytes(shape, dtype, 2)];
+      return g.op("MatMul", [
+        x,
+        turned(g.op("DequantizeLinear", operands, { axis: when === "after" ? 0 : 1 }), "after"),
+      ]);
+    });
+    assertClose(actual, wanted, { rtol: 1e-4, atol: 1e-4 });
+    expect(launches.map(({ name }) => name)).toEqual(["block-product"]);
+  },
+);
 
 test("a normalisation before a dynamic quantiser is one kernel", async () => {
   const { actual, wanted, launches } = await run(image([3, 40]), (g, { x }) => {
