@@ -1,7 +1,10 @@
 /** Views that several lowerings need. */
 import * as D from "../dims/index.ts";
+import type { Complaint } from "../graph/fact.ts";
 import type { View } from "../plan/buffers.ts";
+import { withMarks } from "../plan/guards.ts";
 import type { Indexed, ProgressionSpec } from "../plan/kernel-calls.ts";
+import type { Allowed } from "../plan/selection-calls.ts";
 import type { PlanBuilder } from "./plan-builder.ts";
 
 /** The same elements under another shape, copied only where no strides can give them. */
@@ -46,4 +49,20 @@ export function alongAxes(data: View, picks: ReadonlyMap<number, View>): Indexed
     base: { ...data, shape, strides: data.strides.map((stride, axis) => (picks.has(axis) ? 0 : stride)) },
     lookups: [...picks].map(([axis, indices]) => lookup(data, axis, spread(indices, axis, shape))),
   };
+}
+
+/** The first element of a view, as a scalar. */
+export const firstOf = (view: View): View => ({ ...view, shape: [], strides: [] });
+
+/** A copy of a view, whose making fails the run at a value that is not allowed. The complaint gets that and the limit. */
+export function checked(
+  plan: PlanBuilder,
+  input: View,
+  allowed: Allowed,
+  complaint: Complaint,
+  limit: D.Dim = 0,
+): View {
+  const output = plan.allocate(input.dtype, input.shape);
+  plan.add({ kind: "check", input, allowed, limit, complaint: withMarks(complaint), output });
+  return output;
 }

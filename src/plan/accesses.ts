@@ -29,10 +29,10 @@ function writtenViews(work: KernelWork): (View | undefined)[] {
       return [work.values, work.positions];
     case "scatter":
       return [work.output.base];
-    case "nearestSamples":
-      return [work.indices];
-    case "filterSamples":
-      return [work.indices, work.weights];
+    case "suppress":
+      return [work.selected, work.count];
+    case "samples":
+      return [work.indices, work.weights, work.outside];
     case "recurrence":
       return [work.output, ...work.states.map(({ final }) => final)];
     case "trees":

@@ -1,6 +1,6 @@
 /** Requirements on sizes, as data, with the message for a run that breaks one. */
 import * as D from "../dims/index.ts";
-import { type Condition, conditionKey, type Requirement } from "../graph/fact.ts";
+import { type Complaint, type Condition, conditionKey, type Requirement } from "../graph/fact.ts";
 
 export interface Guard extends Condition {
   /** The node that has the requirement, as a message names it. */
@@ -14,12 +14,15 @@ export interface Guard extends Condition {
 /** Text from a model has its control characters escaped, so it cannot hold these. */
 const MARKS = { left: "\u0001", right: "\u0002" };
 
+/** A complaint as data, with a mark in place of each side. */
+export const withMarks = (complaint: Complaint): string => complaint(MARKS.left, MARKS.right);
+
 export const guardOf = ({ relation, left, right, complaint }: Requirement, node: string): Guard => ({
   relation,
   left,
   right,
   node,
-  complaint: complaint(MARKS.left, MARKS.right),
+  complaint: withMarks(complaint),
 });
 
 const RELATIONS = { equal: "is", atMost: "is at most", broadcasts: "broadcasts with" };
@@ -32,7 +35,7 @@ export function assumptionGuard(condition: Condition, node = "the model"): Guard
 }
 
 /** What is wrong, given both sides as text. */
-export const complaintOf = ({ complaint }: Guard, left: string, right: string): string =>
+export const complaintOf = ({ complaint }: Pick<Guard, "complaint">, left: string, right: string): string =>
   complaint.split(MARKS.left).join(left).split(MARKS.right).join(right);
 
 /** The first condition of each kind. Models repeat their layers, and with them the requirements. */

@@ -1,8 +1,10 @@
 /** What a backend's kernels can be asked to do. Each spec says what to compute, and nothing of how. */
 import type { Dim } from "../dims/index.ts";
+import type { Resize } from "../ops/resample/tables.ts";
 import type { Formula } from "../tensor/formula.ts";
 import type { View } from "./buffers.ts";
 import type { RepeatSpec } from "./repeat.ts";
+import type { AlignRegionsSpec, CheckSpec, ExtentSpec, NonZeroSpec, SuppressSpec } from "./selection-calls.ts";
 
 /** A formula over views that have been broadcast to the output's shape. */
 export interface Pointwise {
@@ -202,41 +204,27 @@ export interface ScatterSpec {
   readonly combine?: Formula;
 }
 
-/** An axis of `size` inputs that is resampled to `length` outputs. */
-export interface Resampling {
+/** Fills the table for an axis of `size` inputs that is resized to `length` outputs. A view of a setting is a scalar. */
+export interface SamplesSpec extends Pick<Resize, "transform" | "rounding" | "fractionalLength" | "excludeOutside"> {
   readonly size: Dim;
   readonly length: Dim;
-}
-
-/** indices[i] = rounding((i + before) / scale - after), kept within [0, last]. It is worked out in float32. */
-export interface NearestSamplesSpec extends Resampling {
-  readonly scale: readonly [top: Dim, bottom: Dim];
-  readonly before: number;
-  readonly after: number;
-  readonly rounding: "floor" | "ceil" | "round_prefer_floor" | "round_prefer_ceil";
-  readonly last: Dim;
-  readonly indices: View;
-}
-
-/** For each output, the inputs that it blends and their weights. Both views are [output, tap]. */
-export interface Samples {
-  readonly indices: View;
-  readonly weights: View;
-}
-
-/** Output i lies at (start + i * step) / divisor among the inputs. A linear filter has two taps, and a cubic one four. */
-export interface FilterSamplesSpec extends Resampling, Samples {
-  readonly start: Dim;
-  readonly step: Dim;
-  readonly divisor: Dim;
-  /** The coefficient of Keys' cubic convolution. Without one the filter is linear. */
+  /** Without one, it is length / size. */
+  readonly scale?: number | View;
+  /** The start and the end, as fractions of the axis. */
+  readonly crop?: readonly [number | View, number | View];
+  /** The coefficient of Keys' cubic convolution, which has four taps. Without one the filter is linear, and has two. */
   readonly cubic?: number;
-  /** Whether a tap outside the input is left out, or reads the edge. */
-  readonly excludeOutside: boolean;
+  /** Both are [output, tap]. Without weights, each output has only the index of the nearest input. */
+  readonly indices: View;
+  readonly weights?: View;
+  /** For each output, whether it lies outside the input. */
+  readonly outside?: View;
 }
 
 /** output[…, i, …] = Σ weights[i, tap] * input[…, indices[i, tap], …] */
-export interface BlendSpec extends Samples {
+export interface BlendSpec {
+  readonly indices: View;
+  readonly weights: View;
   readonly input: View;
   readonly axis: number;
   readonly output: View;
@@ -314,8 +302,12 @@ export interface KernelSpecs {
   rank: RankSpec;
   gather: GatherSpec;
   scatter: ScatterSpec;
-  nearestSamples: NearestSamplesSpec;
-  filterSamples: FilterSamplesSpec;
+  check: CheckSpec;
+  nonZero: NonZeroSpec;
+  extent: ExtentSpec;
+  suppress: SuppressSpec;
+  alignRegions: AlignRegionsSpec;
+  samples: SamplesSpec;
   blend: BlendSpec;
   recurrence: RecurrenceSpec;
   repeat: RepeatSpec;

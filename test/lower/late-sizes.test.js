@@ -68,6 +68,19 @@ describe("operands that are computed in the run", () => {
       expectOnKernels(setting, "OneHot", [operand([0, 2, -1]), scalar(depth), counting([2])]),
     ));
 
+  test("Range", () => {
+    const far = 2n ** 60n;
+    const ranges = fc.oneof(
+      fc.tuple(fc.constantFrom("int64", "int32"), int(-5, 5), int(-5, 9), int(-2, 3)),
+      fc.tuple(fc.constant("int64"), fc.constant(far), fc.constantFrom(far + 5n, far - 3n), int(-2, 2)),
+      fc.tuple(fc.constant("float32"), fc.constantFrom(0, -0.3), fc.constantFrom(2.5, -1, 0.7, Number.NaN, Infinity)),
+    );
+    return holds(30, ranges, (setting, [dtype, start, limit, step]) => {
+      const delta = step === undefined ? Tensor.scalar(0.5, dtype) : scalar(step, dtype);
+      return expectOnKernels(setting, "Range", [scalar(start, dtype), scalar(limit, dtype), delta]);
+    });
+  });
+
   const reshaping = () =>
     watchedSession(
       buildModel({ x: Fact.tensor("float32", [6]), to: Fact.tensor("int64", [2]) }, (g, { x, to }) =>
@@ -88,4 +101,29 @@ describe("operands that are computed in the run", () => {
     const to = Tensor.from([2 ** 30, 2 ** 30, 2 ** 30], [3], "int64");
     await expect(watchedSession(model).run({ to })).rejects.toThrow(/would be \[1073741824, .* over 2147483647 elem/);
   });
+});
+
+describe("counts that depend on data", () => {
+  const sparse = (shape, dtype, seed) => {
+    const values = dtype === "float32" ? [0, -0, 0, Number.NaN, 1e-40, -2] : [0, 0, 1];
+    return Tensor.from(
+      fc.sample(list(fc.constantFrom(...values), sizeOf(shape)), { seed, numRuns: 1 })[0],
+      shape,
+      dtype,
+    );
+  };
+  const shapes = (minLength) => fc.array(int(0, 5), { minLength, maxLength: 3 });
+
+  test("NonZero", () =>
+    holds(30, fc.tuple(shapes(0), fc.constantFrom("bool", "float32", "int64"), fc.nat()), (setting, given) =>
+      expectOnKernels(setting, "NonZero", [fed(sparse(...given))]),
+    ));
+
+  test("Compress, whose condition may be shorter or longer than the axis", () =>
+    holds(25, fc.tuple(shapes(1), int(0, 7), fc.constantFrom(undefined, 0, -1), fc.nat()), (setting, given) => {
+      const [shape, length, axis, seed] = given;
+      return expectOnKernels(setting, "Compress", [fed(counting(shape)), fed(sparse([length], "bool", seed))], {
+        axis,
+      });
+    }));
 });

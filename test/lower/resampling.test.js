@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { test } from "vitest";
-import { ROUNDINGS } from "../../src/ops/resample/tables.ts";
+import { ROUNDINGS, TRANSFORMS } from "../../src/ops/resample/tables.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { withSpecialValues } from "../backends/cpu/harness.js";
 import { seededTensor } from "../support/tensors.js";
@@ -11,14 +11,11 @@ const pair = (arbitrary) => fc.tuple(arbitrary, arbitrary);
 
 const resizes = fc.record({
   mode: fc.constantFrom("nearest", "linear", "cubic"),
-  coordinate_transformation_mode: fc.constantFrom("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"),
+  coordinate_transformation_mode: fc.constantFrom(...TRANSFORMS.filter((name) => name !== "tf_crop_and_resize")),
   nearest_mode: fc.constantFrom(...ROUNDINGS),
   exclude_outside: fc.nat(1),
   cubic_coeff_a: fc.constantFrom(-0.75, -0.5),
 });
-
-const picksAtCorners = ({ mode, coordinate_transformation_mode }) =>
-  mode === "nearest" && coordinate_transformation_mode === "align_corners";
 
 test("Resize by scales equals the reference", async () => {
   const scales = pair(fc.constantFrom(0.25, 0.5, 0.75, 1, 1.5, 2, 3));
@@ -32,8 +29,7 @@ test("Resize by scales equals the reference", async () => {
       fc.constantFrom(13, 19),
       (setting, resize, shape, by, opset) => {
         const inputs = [fed(seededTensor(shape)), undefined, Tensor.from([1, 1, ...by])];
-        const mayFallBack = setting.symbolic && picksAtCorners(resize);
-        return expectOnKernels(setting, "Resize", inputs, resize, { opset, mayFallBack, tolerance: 1e-5 });
+        return expectOnKernels(setting, "Resize", inputs, resize, { opset, tolerance: 1e-5 });
       },
     ),
   );
@@ -45,9 +41,34 @@ test("Resize to the sizes of another tensor equals the reference", async () => {
     fc.asyncProperty(settings, resizes, between(1, 5), sizes, sizes, (setting, resize, channels, from, to) => {
       const build = (g, x, like) => g.op("Resize", [x, undefined, undefined, g.op("Shape", [like])], resize);
       const inputs = [from, to].map((size) => fed(seededTensor([1, channels, ...size]), [0, 1]));
-      const mayFallBack = setting.symbolic && picksAtCorners(resize);
-      return expectOnKernels(setting, build, inputs, {}, { mayFallBack, tolerance: 1e-5 });
+      return expectOnKernels(setting, build, inputs, {}, { tolerance: 1e-5 });
     }),
+  );
+});
+
+test("Resize with a crop, scales or sizes that are computed in the run equals the reference", async () => {
+  const image = fc.tuple(between(1, 3), between(1, 7), between(1, 9)).map((sizes) => fed(seededTensor([1, ...sizes])));
+  const scales = pair(fc.constantFrom(0.3, 0.6, 0.7, 1, 1.5, 2.1, 3, 0, Number.NaN));
+  const target = fc.oneof(
+    scales.map((by) => [Tensor.from(by)]),
+    pair(between(0, 9)).map((to) => [undefined, Tensor.from(to, [2], "int64")]),
+  );
+  const end = fc.constantFrom(0, 0, 0.2, 0.5, 0.9, 1, 1, -0.3, 1.2, Number.NaN);
+  const crop = fc.option(fc.tuple(end, end, end, end), { nil: undefined, freq: 2 });
+  await fc.assert(
+    fc.asyncProperty(settings, resizes, image, target, crop, fc.nat(3), (setting, resize, x, to, roi, constants) => {
+      const given = (tensor, bit) => tensor && (constants & bit ? tensor : fed(tensor, [0]));
+      const cropping = roi && { coordinate_transformation_mode: "tf_crop_and_resize", extrapolation_value: 7 };
+      const inputs = [x, given(roi && Tensor.from(roi), 1), ...to.map((tensor) => given(tensor, 2))];
+      return expectOnKernels(
+        setting,
+        "Resize",
+        inputs,
+        { ...resize, ...cropping, axes: [2, 3] },
+        { opset: 19, tolerance: 1e-5 },
+      );
+    }),
+    { numRuns: 60, seed: 14 },
   );
 });
 

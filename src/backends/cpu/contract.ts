@@ -1,6 +1,7 @@
 /** The types and constants that the CPU backend's generators, targets and loader share. */
 import { type Dim, mul } from "../../dims/index.ts";
 import type { BufferRole, PlanBuffer, View } from "../../plan/buffers.ts";
+import type { Allowed } from "../../plan/selection-calls.ts";
 import { DTYPES, type DType, isFloat, isNarrow, storageClass } from "../../tensor/dtype.ts";
 import type { Kernel } from "./ir/kernel.ts";
 
@@ -45,6 +46,16 @@ export interface RangeCheck {
   readonly size: Dim;
 }
 
+/** The kernel fails at a value that is not allowed, as a `check` call describes. */
+export interface ValueCheck {
+  readonly kind: Allowed;
+  readonly values: View;
+  readonly size: Dim;
+  readonly complaint: string;
+}
+
+export type DataCheck = RangeCheck | ValueCheck;
+
 /** One call of a kernel. Its tasks are independent, and may run in any order on any thread. */
 export interface Launch<KernelName = Kernel> {
   /** Launches with equal specs share one kernel, so that it is compiled once. */
@@ -57,7 +68,7 @@ export interface Launch<KernelName = Kernel> {
   /** Arithmetic operations, for the profile. */
   readonly flops: Dim;
   /** The checks that the kernel makes. They are repeated on the host to explain a failure. */
-  readonly checks?: readonly RangeCheck[];
+  readonly checks?: readonly DataCheck[];
 }
 
 /** What a generator may assume of the machine. */

@@ -5,9 +5,10 @@
 import type { Dim } from "../../dims/index.ts";
 import { InputError } from "../../errors.ts";
 import type { PlanBuffer, View } from "../../plan/buffers.ts";
+import { complaintOf } from "../../plan/guards.ts";
 import { indexOutOfRange } from "../../tensor/indices.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { type RangeCheck, widthOf } from "./contract.ts";
+import { type DataCheck, storedTypeOf, widthOf } from "./contract.ts";
 import type { LaunchCall } from "./executable.ts";
 import type { Heap } from "./memory/heap.ts";
 
@@ -19,18 +20,30 @@ export interface RunMemory {
 }
 
 /** The elements of a view, without the repeats of its broadcast axes. */
-function contentsOf({ buffer, dtype, shape, strides, offset }: View, { heap, sizeOf, addressOf }: RunMemory): Tensor {
+function contentsOf(view: View, { heap, sizeOf, addressOf }: RunMemory): Tensor {
+  const { buffer, shape, strides, offset } = view;
+  const dtype = storedTypeOf(view);
   const { storage } = heap.read(addressOf(buffer), dtype, [sizeOf(buffer.bytes) / widthOf(dtype)]);
   const steps = strides.map(sizeOf);
   const extents = shape.map(sizeOf).map((extent, axis) => (steps[axis] === 0 ? Math.min(extent, 1) : extent));
   return new Tensor(dtype, extents, storage, steps, sizeOf(offset));
 }
 
-function complaintOf(check: RangeCheck, memory: RunMemory): string | undefined {
+/** For each kind of check, whether it allows a value. */
+const ALLOWS: Record<DataCheck["kind"], (value: number, size: number) => boolean> = {
+  index: (value, size) => value >= -size && value < size,
+  length: (value, size) => value >= 0 && value <= size,
+  atMost: (value, size) => value >= 0 && value <= size,
+  below: (value, size) => value >= 0 && value < size,
+  nonZero: (value) => value !== 0,
+  finite: Number.isFinite,
+};
+
+function complaintAbout(check: DataCheck, memory: RunMemory): string | undefined {
   const size = memory.sizeOf(check.size);
-  const [least, greatest] = check.kind === "index" ? [-size, size - 1] : [0, size];
   for (const value of contentsOf(check.values, memory).data as Iterable<number | bigint>) {
-    if (value >= least && value <= greatest) continue;
+    if (ALLOWS[check.kind](Number(value), size)) continue;
+    if ("complaint" in check) return complaintOf(check, `${value}`, `${size}`);
     return check.kind === "index"
       ? indexOutOfRange(value, size)
       : `a sequence's length is ${value}, but must be from 0 to ${size}`;
@@ -41,7 +54,7 @@ function complaintOf(check: RangeCheck, memory: RunMemory): string | undefined {
 /** The error for a launch that has just failed. */
 export function failureOf({ checks, nodes }: LaunchCall, memory: RunMemory): Error {
   const node = nodes[0].described;
-  const complaint = checks?.map((check) => complaintOf(check, memory)).find(Boolean);
+  const complaint = checks?.map((check) => complaintAbout(check, memory)).find(Boolean);
   if (!complaint) return new Error(`the kernel of ${node} failed, though its operands pass its checks`);
   return new InputError(`${node}: ${complaint}`, { kind: "index" });
 }

@@ -3,14 +3,14 @@ import { isKnownAtLoad, newView, type PlanBuffer, type View } from "../../plan/b
 import type { DType } from "../../tensor/dtype.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
-import { type Launch, type RangeCheck, storageOf, type Target } from "./contract.ts";
+import { type DataCheck, type Launch, storageOf, type Target } from "./contract.ts";
 import { KernelBuilder } from "./ir/builder.ts";
 
 export interface LaunchSize {
   readonly tasks: D.Dim;
   readonly scratchBytes?: D.Dim;
   readonly flops?: D.Dim;
-  readonly checks?: readonly RangeCheck[];
+  readonly checks?: readonly DataCheck[];
 }
 
 /**

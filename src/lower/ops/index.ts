@@ -3,6 +3,8 @@ import type { Node } from "../../graph/node.ts";
 import { opName } from "../../graph/op.ts";
 import { isWide } from "../fuse/groups.ts";
 import type { LateLowering, Lowering } from "../lowering.ts";
+import { nonMaxSuppression, roiAlign } from "./detection.ts";
+import { DIVISIONS } from "./division.ts";
 import { inStages } from "./elementwise.ts";
 import { INDEXING } from "./indexing.ts";
 import { asView, MOVES } from "./layout.ts";
@@ -15,8 +17,9 @@ import { RECURRENT } from "./recurrent.ts";
 import { NORMALISATIONS, REDUCTIONS } from "./reduce/reductions.ts";
 import { SCANS } from "./reduce/scans.ts";
 import { GRIDS } from "./resample/grids.ts";
-import { RESIZES } from "./resample/resize.ts";
-import { PATTERNS } from "./source.ts";
+import { lateResize, RESIZES } from "./resample/resize.ts";
+import { SELECTIONS } from "./selections.ts";
+import { lateRange, PATTERNS } from "./source.ts";
 import { TRANSPOSED } from "./window/transposed.ts";
 import { CONVOLUTIONS, POOLS } from "./window/windows.ts";
 
@@ -24,10 +27,11 @@ import { CONVOLUTIONS, POOLS } from "./window/windows.ts";
 const PRODUCERS = { ...PRODUCTS, ...CONVOLUTIONS, ...QUANTISED, ...TRANSPOSED, ...NORMALISATIONS };
 
 /** The calls of these fail on an index or a length that is out of range. */
-const CHECKING = { ...INDEXING, ...RECURRENT };
+const CHECKING = { ...INDEXING, ...RECURRENT, RoiAlign: roiAlign };
 
 const OTHERS = {
   ...MOVES,
+  ...DIVISIONS,
   ...PATTERNS,
   ...RESIZES,
   ...GRIDS,
@@ -48,11 +52,19 @@ export const loweringOf = (node: Node): Lowering =>
   LOWERINGS.get(opName(node.op)) ?? (isWide(node) ? inStages : asView);
 
 /** The ops whose usual lowering serves once their operands have been read. */
-const BY_OPERANDS = ["ConstantOfShape", "Expand", "OneHot", "Pad", "Resize", "Split", "Tile", "TopK"];
+const BY_OPERANDS = ["ConstantOfShape", "Expand", "OneHot", "Pad", "Split", "Tile", "TopK"];
 
 const LATE_LOWERINGS = new Map<string, LateLowering>([
   ...BY_OPERANDS.map((name) => [name, withOperands(LOWERINGS.get(name) ?? asView)] as const),
-  ...Object.entries({ Reshape: reshapeByOperand, Slice: sliceByOperands }),
+  ...Object.entries({
+    Reshape: reshapeByOperand,
+    Slice: sliceByOperands,
+    Range: lateRange,
+    Resize: lateResize,
+    Upsample: lateResize,
+    NonMaxSuppression: nonMaxSuppression,
+    ...SELECTIONS,
+  }),
 ]);
 
 /** The lowering for a node whose output sizes only a run can tell, if it has one. */

@@ -3,12 +3,13 @@ import * as D from "../../dims/index.ts";
 import { concrete } from "../../ops/context.ts";
 import { indexedAxis } from "../../ops/index/indices.ts";
 import { reductionOf } from "../../ops/index/scatters.ts";
+import { badLength, timeAxis } from "../../ops/layout/shuffles.ts";
 import { isConstant, type View } from "../../plan/buffers.ts";
 import type { Indexed } from "../../plan/kernel-calls.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
-import type { Lowering, Lowerings, Site } from "../lowering.ts";
-import { lookup, reshaped, zeros } from "../views.ts";
+import { FormulaOperands, type Lowering, type Lowerings, type Site } from "../lowering.ts";
+import { checked, lookup, progression, reshaped, spread, zeros } from "../views.ts";
 
 /** How an op's indices, which are input 1, name the elements of a view of this shape. */
 type Naming = (site: Site, data: View, shape: readonly D.Dim[]) => Indexed;
@@ -109,10 +110,30 @@ const scattering =
     return [result];
   };
 
+/** Step t of a sequence is read from step length - 1 - t, and from t itself past the sequence's end. */
+const reverseSequence: Lowering = ({ op, plan, input, output }) => {
+  const data = input(0);
+  const time = timeAxis(op);
+  const steps = data.shape[time];
+  const shape = data.shape.slice(0, 2);
+  const { of, views } = new FormulaOperands(shape);
+  const length = of(spread(checked(plan, input(1), "atMost", badLength, steps), 1 - time, shape));
+  const step = of(spread(progression(plan, { count: steps, start: 0, step: 1 }), time, shape));
+  const sources = plan.allocate("int64", shape);
+  const formula = F.select(F.lt(step, length), F.sub(F.sub(length, step), 1), step);
+  plan.add({ kind: "pointwise", formula, inputs: views, output: sources });
+  const indices = { ...sources, shape: data.shape, strides: [...sources.strides, ...zeros(data.shape.length - 2)] };
+  const base = { ...data, strides: data.strides.with(time, 0) };
+  const result = output(D.axisOrder(data));
+  plan.add({ kind: "gather", input: { base, lookups: [lookup(data, time, indices)] }, output: result });
+  return [result];
+};
+
 export const INDEXING: Lowerings = {
   Gather: gatherAlongAxis,
   GatherElements: gathering(elements),
   GatherND: gatherTuples,
+  ReverseSequence: reverseSequence,
   Scatter: scattering(elements),
   ScatterElements: scattering(elements),
   ScatterND: scattering(tuples),

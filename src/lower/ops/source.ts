@@ -1,20 +1,22 @@
 /** Ops whose elements follow from their positions. Each is a formula over progressions. */
 import * as D from "../../dims/index.ts";
-import { Fact } from "../../graph/fact.ts";
+import { dependsOnData, Fact } from "../../graph/fact.ts";
 import { outputTypeIn } from "../../ops/elementwise/cast.ts";
+import { ZERO_DELTA } from "../../ops/source/range.ts";
 import type { View } from "../../plan/buffers.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
 import {
   decline,
   FormulaOperands,
+  type LateLowering,
   type Lowering,
   type Lowerings,
   requireType,
   type Site,
   withUnitAxes,
 } from "../lowering.ts";
-import { progression, spread } from "../views.ts";
+import { checked, firstOf, progression, spread } from "../views.ts";
 
 interface SourceTerms {
   /** A view that broadcasts to the output. */
@@ -33,7 +35,7 @@ const pattern =
     const { of, views } = new FormulaOperands(shape);
     const formula = formulaOf(site, {
       of,
-      first: (view) => of({ ...view, shape: [], strides: [] }),
+      first: (view) => of(firstOf(view)),
       position(axis, start = 0) {
         const counted = axis < 0 ? axis + shape.length : axis;
         return of(spread(progression(plan, { count: shape[counted], start, step: 1 }), counted, shape));
@@ -53,7 +55,8 @@ const scaledPositions = pattern(({ op, input }, { first, position }) => {
   return F.add(first(input(0)), F.mul(F.cast(position(0), dtype), first(input(2))));
 });
 
-const fitsIndex = (dim: D.Dim) => (typeof dim === "number" ? Math.abs(dim) < 2 ** 31 : D.asSymbol(dim) !== undefined);
+const fitsIndex = (dim: D.Dim) =>
+  typeof dim === "number" ? Math.abs(dim) < 2 ** 31 : D.asSymbol(dim) !== undefined && !dependsOnData(dim);
 
 /** A range of positions, by far the commonest case, is already a progression and needs no formula. */
 const range: Lowering = (site) => {
@@ -62,6 +65,21 @@ const range: Lowering = (site) => {
   if (op.dtype(0) !== "int64" || start === undefined || step === undefined || ![start, step].every(fitsIndex))
     return scaledPositions(site);
   return [progression(plan, { count: outputShape()[0], start, step })];
+};
+
+/** A kernel counts the elements, as the ends may be floats, or integers beyond those of a dim. */
+export const lateRange: LateLowering = (site) => {
+  const { op, plan, input, read, settle } = site;
+  requireType(op.dtype(0), (dtype) => dtype === "float32" || !isFloat(dtype));
+  for (const slot of [0, 1, 2]) if (D.product(op.shape(slot)) !== 1) decline("it has to check the sizes of its inputs");
+  const [start, limit, delta] = [0, 1, 2].map((slot) => firstOf(input(slot)));
+  const step = op.fact(2).constant && op.float(2) !== 0 ? delta : checked(plan, delta, "nonZero", () => ZERO_DELTA);
+  const output = plan.allocate("int64", []);
+  plan.add({ kind: "extent", of: "range", start, limit, step, output });
+  const [count] = read(output);
+  op.atMost(count, Number.MAX_SAFE_INTEGER - 1, () => "the range has no end");
+  settle([count]);
+  return range(site) as readonly View[];
 };
 
 const trilu = pattern(({ op, input }, { of, first, position }) => {

@@ -18,19 +18,23 @@ function pooledShape(op: OpContext, columns: number, bins: readonly number[]): D
   return [count, op.shape(0, 4)[1], ...bins];
 }
 
+export const outsideBatch = (image: string, batch: string) =>
+  `a region is in image ${image}, but the batch has ${batch}`;
+export const notFinite = () => "rois holds a value that is not finite";
+
 /** Where the first plane of a region's image starts. */
 function imageStart(op: EvalContext, image: number): number {
   const [batch, ...rest] = op.tensor(0).shape;
-  if (!(image >= 0 && image < batch)) op.fail(`a region is in image ${image}, but the batch has ${batch}`);
+  if (!(image >= 0 && image < batch)) op.fail(outsideBatch(`${image}`, `${batch}`));
   return Math.trunc(image) * sizeOf(rest);
 }
 
 function regionsOf(op: EvalContext): Float64Array {
   const rois = new Float64Array(op.tensor("rois").numbers());
-  return rois.every(Number.isFinite) ? rois : op.fail("rois holds a value that is not finite");
+  return rois.every(Number.isFinite) ? rois : op.fail(notFinite());
 }
 
-function alignmentOf(op: OpContext) {
+export function alignmentOf(op: OpContext) {
   const ratio = op.int("sampling_ratio");
   if (ratio < 0) op.fail(`sampling_ratio must be 0 or more, not ${ratio}`);
   const transform = op.choice("coordinate_transformation_mode", ["output_half_pixel", "half_pixel"]);

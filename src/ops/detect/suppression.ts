@@ -27,17 +27,22 @@ function overlap(corners: Float32Array, a: number, b: number): number {
   return shared > 0 ? fround(shared / fround(fround(area(a, a) + area(b, b)) - shared)) : 0;
 }
 
+export const badThreshold = (threshold: string) => `iou_threshold must be from 0 to 1, not ${threshold}`;
+
+/** The higher score first, and NaN last. */
+const byScore = (a: number, b: number) => b - a || Number(Number.isNaN(a)) - Number(Number.isNaN(b));
+
 function suppress(op: EvalContext): Tensor {
   const setting = (slot: number) => (op.has(slot) && op.tensor(slot).size > 0 ? op.float(slot) : undefined);
   const [most = 0, threshold = 0, leastScore] = [2, 3, 4].map(setting);
-  if (!(threshold >= 0 && threshold <= 1)) op.fail(`iou_threshold must be from 0 to 1, not ${threshold}`);
+  if (!(threshold >= 0 && threshold <= 1)) op.fail(badThreshold(`${threshold}`));
   const [corners, scores, [batch, classes, count]] = [cornersOf(op), op.tensor(1).numbers(), op.tensor(1).shape];
   const [boxes, selected]: number[][] = [range(count), []];
   for (let row = 0; row < batch * classes; row++) {
     const [image, score] = [Math.floor(row / classes), scores.subarray(row * count)];
     const candidates = boxes.filter((box) => leastScore === undefined || score[box] > leastScore);
     const kept: number[] = [];
-    for (const box of candidates.sort((a, b) => score[b] - score[a] || a - b)) {
+    for (const box of candidates.sort((a, b) => byScore(score[a], score[b]) || a - b)) {
       if (kept.length >= most) break;
       const at = (image * count + box) * 4;
       if (kept.some((other) => overlap(corners, at, other) > threshold)) continue;

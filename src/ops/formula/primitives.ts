@@ -42,8 +42,10 @@ const FLOAT_BINARY: Table<number> = {
   max: Math.max,
 };
 
+export const DIVIDED_BY_ZERO = "an integer is divided by zero";
+
 function divisor(b: bigint): bigint {
-  if (b === 0n) throw new InvalidModelError("an integer is divided by zero");
+  if (b === 0n) throw new InvalidModelError(DIVIDED_BY_ZERO);
   return b;
 }
 

@@ -56,7 +56,10 @@ const blockShuffle = (type: string, shuffleOf: (op: OpContext) => BlockShuffle):
   },
 });
 
-function timeAxis(op: OpContext): number {
+export const badLength = (length: string, steps: string) =>
+  `sequence_lens has ${length}, but the input is ${steps} long`;
+
+export function timeAxis(op: OpContext): number {
   const [time, batch] = [op.int("time_axis"), op.int("batch_axis")];
   if (time + batch !== 1 || time * batch !== 0)
     op.fail(`time_axis and batch_axis must be 0 and 1, not ${time} and ${batch}`);
@@ -69,8 +72,7 @@ function reversed(op: EvalContext): Tensor {
   const offset = (step: number, sample: number) =>
     (time === 0 ? step * x.shape[1] + sample : sample * x.shape[1] + step) * run;
   for (const [sample, length] of op.ints(1).entries()) {
-    if (length < 0 || length > x.shape[time])
-      op.fail(`sequence_lens has ${length}, but the input is ${x.shape[time]} long`);
+    if (length < 0 || length > x.shape[time]) op.fail(badLength(`${length}`, `${x.shape[time]}`));
     for (let step = 0; step < length; step++) {
       copyRun(result.storage, offset(step, sample), from, offset(length - 1 - step, sample), run);
     }

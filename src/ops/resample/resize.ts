@@ -14,7 +14,7 @@ import { interpolated } from "./filters.ts";
 import { type AxisTable, type Resize, ROUNDINGS, resizeTables, TRANSFORMS } from "./tables.ts";
 
 /** Before opset 13, an input was left out by making it empty. */
-const isGiven = (op: OpContext, name: string) =>
+export const isGiven = (op: OpContext, name: string) =>
   op.attribute(name, "floats") !== undefined || (op.has(name) && !op.fact(name).shape?.includes(0));
 
 function resizedAxes(op: OpContext): number[] {
@@ -23,7 +23,7 @@ function resizedAxes(op: OpContext): number[] {
 }
 
 /** Spreads a list that has an entry for each resized axis over all the axes. */
-function perAxis<T>(op: OpContext, name: string, values: readonly T[], others: readonly T[]): T[] {
+export function perAxis<T>(op: OpContext, name: string, values: readonly T[], others: readonly T[]): T[] {
   const axes = resizedAxes(op);
   if (values.length !== axes.length) op.fail(`${name} covers ${values.length} axes, but ${axes.length} are resized`);
   return others.map((other, axis) => values[axes.indexOf(axis)] ?? other);
@@ -32,10 +32,13 @@ function perAxis<T>(op: OpContext, name: string, values: readonly T[], others: r
 /** A scale that is a whole number of these parts multiplies a size without rounding. */
 const SCALE_PARTS = 256;
 
-/** Other products are rounded to float32 first, so that 10 × 0.7 is 7 although the stored 0.7 is a little less. */
-function scaledSize(size: D.Dim, scale: number): D.Dim {
+/**
+ * Other products are rounded to float32 first, so that 10 × 0.7 is 7 although the stored 0.7 is a little less. No dim
+ * can say that of a symbolic size.
+ */
+export function scaledSize(size: D.Dim, scale: number): D.Dim | undefined {
   if (Number.isSafeInteger(scale * SCALE_PARTS)) return D.floorDiv(D.mul(size, scale * SCALE_PARTS), SCALE_PARTS);
-  return typeof size === "number" ? Math.floor(Math.fround(size * scale)) : D.fresh("unknown");
+  return typeof size === "number" ? Math.floor(Math.fround(size * scale)) : undefined;
 }
 
 function byScales(op: OpContext): Pick<Resize, "output" | "scales"> {
@@ -45,7 +48,7 @@ function byScales(op: OpContext): Pick<Resize, "output" | "scales"> {
   if (!scales.every((scale) => scale > 0 && scale < D.MAX_SIZE)) {
     op.fail(`each of the scales [${given.join(", ")}] must be above 0 and below ${D.MAX_SIZE}`);
   }
-  return { scales, output: input.map((size, axis) => scaledSize(size, scales[axis])) };
+  return { scales, output: input.map((size, axis) => scaledSize(size, scales[axis]) ?? D.fresh("unknown")) };
 }
 
 function bySizes(op: OpContext): Pick<Resize, "output" | "scales"> {
@@ -68,7 +71,7 @@ function bySizes(op: OpContext): Pick<Resize, "output" | "scales"> {
   };
 }
 
-function targetOf(op: OpContext): Pick<Resize, "output" | "scales"> {
+export function targetOf(op: OpContext): Pick<Resize, "output" | "scales"> {
   const [hasScales, hasSizes] = [isGiven(op, "scales") || op.has("width_scale"), isGiven(op, "sizes")];
   if (hasScales !== hasSizes) return hasSizes ? bySizes(op) : byScales(op);
   // Where a length is unknown, that input may yet be empty.
@@ -76,15 +79,16 @@ function targetOf(op: OpContext): Pick<Resize, "output" | "scales"> {
   return op.fail("exactly one of scales and sizes must be given");
 }
 
-function regionOf(op: OpContext): Resize["region"] {
-  if (!isGiven(op, "roi")) return op.shape(0).map(() => [0, 1]);
-  const roi = op.floats("roi");
+/** The start and the end of the crop along each axis, from the entries of `roi`. */
+export function regionFrom<T>(op: OpContext, roi: readonly T[] | undefined): (readonly [T | number, T | number])[] {
+  const whole = op.shape(0).map((): readonly [T | number, T | number] => [0, 1]);
+  if (!roi) return whole;
   if (roi.length % 2 !== 0) op.fail(`roi must hold a start and an end for each axis, not ${roi.length} values`);
-  const spans = range(roi.length / 2).map((i): readonly [number, number] => [roi[i], roi[i + roi.length / 2]]);
-  return perAxis(op, "roi", spans, new Array<readonly [number, number]>(op.rank(0)).fill([0, 1]));
+  const spans = range(roi.length / 2).map((i) => [roi[i], roi[i + roi.length / 2]] as const);
+  return perAxis(op, "roi", spans, whole);
 }
 
-function settingsOf(op: OpContext): Omit<Resize, "output" | "scales" | "region"> {
+export function settingsOf(op: OpContext): Omit<Resize, "output" | "scales" | "region"> {
   const mode = op.choice("mode", ["nearest", "linear", "cubic", "bilinear"]);
   const isOld = !op.has("nearest_mode");
   return {
@@ -105,7 +109,10 @@ export function resizeOf(op: OpContext): Resize {
   return {
     ...settings,
     ...targetOf(op),
-    region: settings.transform === "tf_crop_and_resize" ? regionOf(op) : undefined,
+    region:
+      settings.transform === "tf_crop_and_resize"
+        ? regionFrom(op, isGiven(op, "roi") ? op.floats("roi") : undefined)
+        : undefined,
   };
 }
 
@@ -127,7 +134,7 @@ function infer(op: OpContext): D.Dim[][] {
       const scale = scales?.[axes.indexOf(axis)];
       if (!scale || scale.rounded || typeof scale.top !== "number" || scale.top <= 0) return D.fresh(kind);
       if (!mayRelyOn(op, scale)) return D.fresh("data");
-      return scaledSize(size, scale.top / concrete([scale.bottom])[0]);
+      return scaledSize(size, scale.top / concrete([scale.bottom])[0]) ?? D.fresh("unknown");
     });
   };
   return [[...(ifDetermined(() => targetOf(op).output) ?? open())]];

@@ -9,7 +9,7 @@ import { heldIn, mayRelyOn, ratiosOf } from "../ratios.ts";
 
 const NAMES = ["start", "limit", "delta"];
 
-const ZERO_DELTA = "delta is 0, so the range has no end";
+export const ZERO_DELTA = "delta is 0, so the range has no end";
 
 function constantLength(op: OpContext): number {
   const [start, limit, delta] = NAMES.map((name) => op.tensor(name).get());

@@ -3,17 +3,23 @@ import type { KernelKind, KernelSpecs } from "../../../plan/kernel-calls.ts";
 import type { Schedule } from "../schedule.ts";
 import { attention } from "./attention.ts";
 import { blockProduct } from "./block-product.ts";
+import { check } from "./check.ts";
 import { conv } from "./conv.ts";
+import { extent } from "./extent.ts";
 import { gather, scatter } from "./gather.ts";
 import { integerConv, integerMatmul } from "./integer-products.ts";
+import { nonZero } from "./non-zero.ts";
 import { copy, pointwise } from "./pointwise.ts";
 import { pool } from "./pool.ts";
 import { matmul } from "./product.ts";
 import { progression } from "./progression.ts";
 import { recurrence } from "./recurrence.ts";
 import { normalise, reduce, softmax } from "./reduce.ts";
-import { blend, filterSamples, nearestSamples } from "./resample.ts";
+import { alignRegions } from "./regions.ts";
+import { blend } from "./resample.ts";
+import { samples } from "./samples.ts";
 import { rank, scan } from "./scan.ts";
+import { suppress } from "./suppress.ts";
 import { trees } from "./trees/kernel.ts";
 
 /** A `repeat` has no kernel of its own. */
@@ -39,8 +45,12 @@ const GENERATORS: Generators = {
   rank,
   gather: (s, { input, output }) => gather(s, input, output),
   scatter: (s, { updates, output, combine }) => scatter(s, updates, output, combine),
-  nearestSamples,
-  filterSamples,
+  check,
+  nonZero,
+  extent,
+  suppress,
+  alignRegions,
+  samples,
   blend,
   recurrence,
   trees,

@@ -7,7 +7,7 @@ import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 
 /** The remainder of two i64 values. The divisor is positive, and the result is never negative. */
-export function modulo(k: KernelBuilder, x: IrValue, divisor: IrValue): IrValue {
+function modulo(k: KernelBuilder, x: IrValue, divisor: IrValue): IrValue {
   const rest = k.let(x.rem(divisor));
   return k.let(rest.lt(0).select(rest.add(divisor), rest));
 }
