@@ -7,6 +7,7 @@ import type { Pass, Rule } from "../../src/rewrite/rule.ts";
 import { removeDead } from "../clean/dead.ts";
 import { mergeEqual } from "../clean/equal.ts";
 import { removeIdentity } from "../clean/identities.ts";
+import { pruneLoop } from "../control/loops.ts";
 import { SEQUENCE_RULES } from "../control/sequences.ts";
 import { unrollLoops } from "../control/unroll.ts";
 import { foldConstants } from "../fold/constants.ts";
@@ -14,14 +15,16 @@ import { NORMALISATION_FUSIONS } from "../fuse/normalisations.ts";
 import { fuseSoftmax } from "../fuse/reductions.ts";
 import { mergeReshapes, skipReshape } from "../layout/reshapes.ts";
 import { mergeTransposes, skipTranspose } from "../layout/transposes.ts";
+import { accumulatorRules } from "./accumulators.ts";
 import { appendToCaches } from "./append.ts";
 import { expandCompositions } from "./expand.ts";
 import { withProvenance } from "./provenance.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
 import { dequantiseForEachReader, isQuantiser, QUANTISER_RULES, sparingQuantisers } from "./quantisers.ts";
 import { rotateHalf } from "./rotary.ts";
+import { gatherSlicesByTurn } from "./turn-slices.ts";
 
-/** A loop runs its body through the interpreter's values, which is worth this many more nodes to avoid. */
+/** The copies of a body fold and fuse with what is around them, which is worth this many more nodes. */
 const UNROLLED_NODES = 256;
 
 const MERGES = [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes];
@@ -33,12 +36,13 @@ const FOLD = foldConstants({ keepViews: true });
  * Few rules are needed here. Layout ops become strides, shape programs are read off the facts, scales and biases
  * become epilogues, and large work on weights is done by kernels at load.
  */
-const runtimePasses = (speculative: readonly Rule[]): Pass[] =>
+const runtimePasses = (premises: CheckedPremises, speculative: readonly Rule[]): Pass[] =>
   [
     { name: "quantisers", rules: QUANTISER_RULES },
     { name: "quantised", rules: QUANTISED_RULES },
     { name: "clean", rules: [removeDead, removeIdentity, ...speculative, sparingQuantisers(expandCompositions), FOLD] },
     { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, ...CONTROL] },
+    { name: "loops", rules: [pruneLoop, gatherSlicesByTurn(premises), ...accumulatorRules(premises)] },
   ].map(withProvenance);
 
 /** These follow the others, which would merge each reader's own dequantiser with its twins. */
@@ -62,7 +66,7 @@ export function analyseForRunning(model: Model, premises = new CheckedPremises()
  * Bodies stay as they are: each is rewritten when it is compiled, after its requirements have been taken.
  */
 export function rewriteForRunning(model: Model, premises = new CheckedPremises(), keepsCaches = false): void {
-  const passes = runtimePasses(keepsCaches && premises.mayAssume ? [appendToCaches(premises)] : []);
+  const passes = runtimePasses(premises, keepsCaches && premises.mayAssume ? [appendToCaches(premises)] : []);
   model.opsets.set("", NEWEST_OPSET).set("com.microsoft", 1);
   const driver = new Driver(model, analysisOf(model, premises));
   driver.toFixedPoint(passes, { entersBodies: false });

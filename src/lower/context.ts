@@ -1,5 +1,6 @@
 import type { Sensitivities } from "../analysis/sensitivity.ts";
 import type { Model } from "../graph/model.ts";
+import type { Guard } from "../plan/guards.ts";
 import type { Fusions } from "./fuse/fusions.ts";
 import type { Placement } from "./placement.ts";
 import type { PlanBuilder } from "./plan-builder.ts";
@@ -15,4 +16,6 @@ export interface LoweringContext {
   readonly plan: PlanBuilder;
   readonly placement: Placement;
   readonly values: ValueTracker;
+  /** Collects what must hold of the inputs' sizes for the bodies that run on the device. */
+  readonly conditions: Guard[];
 }

@@ -46,6 +46,9 @@ export const guardsOf = (node: Node, symbols: ReadonlySet<string>): Guard[] =>
     .filter(({ left, right }) => isBoundBy(symbols, left) && isBoundBy(symbols, right))
     .map((requirement) => guardOf(requirement, String(node)));
 
+export const isNumeric = ({ kind, dtype }: Fact): boolean =>
+  kind !== "map" && dtype !== undefined && DTYPES[dtype].storage !== undefined;
+
 /** The symbols that these shapes reveal. They are added to `bound`. */
 function bind(outlets: readonly Outlet[], bound: Set<string>): SymbolOrigin[] {
   return outlets.flatMap(({ id, name, fact }) =>
@@ -58,14 +61,12 @@ function bind(outlets: readonly Outlet[], bound: Set<string>): SymbolOrigin[] {
   );
 }
 
-/** The role of each needed node, and the symbols that the inputs bind. */
-export function survey(model: Model): { roles: NodeRoles; binds: SymbolOrigin[] } {
-  const bound = new Set<string>();
+/** The role of each needed node, and the symbols that the inputs bind. Those with the keys `outer` are bound already. */
+export function survey(model: Model, outer: Iterable<string> = []): { roles: NodeRoles; binds: SymbolOrigin[] } {
+  const bound = new Set(outer);
   const inputs = model.inputs.map(({ outlet }) => model.outlet(outlet));
   const binds = bind(inputs, bound);
   const areBound = (dims: readonly D.Dim[] | undefined) => dims?.every((dim) => isBoundBy(bound, dim)) === true;
-  const isNumeric = ({ kind, dtype }: Fact) =>
-    kind !== "map" && dtype !== undefined && DTYPES[dtype].storage !== undefined;
   const hasKnownContents = (fact: Fact) =>
     fact.constant !== undefined || (isNumeric(fact) && areBound(fact.shape) && areBound(fact.values));
 

@@ -11,8 +11,10 @@ import {
   type HostCall,
   isMeasured,
   type KernelCall,
+  type KnownCall,
   type NodeCall,
   type Origin,
+  type Room,
   type Segment,
   type SymbolSource,
   type ValueId,
@@ -22,14 +24,15 @@ import { graphOfNode } from "./node-graph.ts";
 import type { Placement } from "./placement.ts";
 import type { PlanBuilder } from "./plan-builder.ts";
 import { revealedBy } from "./revealed-symbols.ts";
-import type { SymbolOrigin } from "./survey.ts";
+import { isNumeric, type SymbolOrigin } from "./survey.ts";
 
-const originOf = (node: Node): Origin => ({ name: node.label, op: opName(node.op), described: String(node) });
+export const originOf = (node: Node): Origin => ({ name: node.label, op: opName(node.op), described: String(node) });
 
 interface OpenSegment {
   readonly binds: SymbolSource[];
   readonly guards: Guard[];
   readonly calls: (KernelCall | HostCall)[];
+  room?: Room;
 }
 
 interface HostValue {
@@ -51,7 +54,10 @@ export class ValueTracker {
     private readonly plan: PlanBuilder,
     private readonly placement: Placement,
     binds: readonly SymbolOrigin[],
+    /** For a body that is lowered into the plan of the graph around it: the keys of the symbols that are bound there. */
+    outer: Iterable<string> = [],
   ) {
+    for (const key of outer) this.bound.set(key, 0);
     for (const { outlet } of model.inputs) this.addHostValue(outlet, false);
     this.open.push({ binds: [], guards: [], calls: [] });
     this.bindAxes(binds);
@@ -74,6 +80,15 @@ export class ValueTracker {
       this.segment.binds.push(source);
       this.bound.set(present(D.asSymbol(source.symbol)).key, this.open.length - 1);
     }
+  }
+
+  /** Starts a segment that may run more than once, for the calls that `add` makes. It gives the rest of their `Room`. */
+  withRoom(scale: D.Dim, add: () => Omit<Room, "scale">): ValueId {
+    this.open.push({ binds: [], guards: [], calls: [] });
+    this.bound.set(present(D.asSymbol(scale)).key, this.open.length - 1);
+    const room = { scale, ...add() };
+    this.segment.room = room;
+    return room.used;
   }
 
   /** Reads the symbols that have no value yet from the shapes of values on the host. */
@@ -101,6 +116,17 @@ export class ValueTracker {
       this.open[segment].guards.push(guard);
     }
   }
+
+  /** The keys of the symbols that have values by now. */
+  get boundSymbols(): Set<string> {
+    return new Set(this.bound.keys());
+  }
+
+  /** Whether a value is a tensor of numbers whose size is known by now. */
+  readonly fitsBuffer = (outlet: OutletId): boolean => {
+    const fact = this.model.fact(outlet);
+    return isNumeric(fact) && fact.shape !== undefined && this.areBound(fact.shape);
+  };
 
   /** Whether the symbol with this key has a value by now. */
   isBound(key: string): boolean {
@@ -171,6 +197,13 @@ export class ValueTracker {
     const value = this.newHostValue();
     this.segment.calls.push({ kind: "download", value, view: presentView, cache: growth });
     return value;
+  }
+
+  /** Writes numbers that follow from the sizes into a view that is no value of the graph. */
+  fill(view: View, contents: KnownCall["contents"]): void {
+    const value = this.newHostValue();
+    const { dtype, shape } = view;
+    this.segment.calls.push({ kind: "known", value, dtype, shape, contents }, { kind: "upload", value, view });
   }
 
   /** Downloads a row-major view that is no value of the graph. */

@@ -11,7 +11,7 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { initializerOp, isOp, storedValue } from "../graph/op.ts";
 import type { Capabilities } from "../plan/backend.ts";
-import { distinct, type Guard, guardOf } from "../plan/guards.ts";
+import { assumptionGuard, distinct, type Guard } from "../plan/guards.ts";
 import type { BodyPlan, Plan } from "../plan/plan.ts";
 import { type InputValues, isSwitch, type Sizes, sizesFor } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -30,9 +30,6 @@ interface VariantContext {
   readonly capabilities: Capabilities;
 }
 
-const madeOnlyFor = (relation: string) => (left: string, right: string) =>
-  `this build is made only for sizes at which ${left} ${relation} ${right}`;
-
 /** An analysed graph. If it has forks, it has no plan itself, but a child for each combination of their branches. */
 class Variant {
   readonly forks: readonly Fork[];
@@ -44,6 +41,10 @@ class Variant {
   private readonly assumptions: readonly Guard[];
   private readonly children = new Map<string, Variant>();
   private lowered?: Plan;
+  /** What must hold of the sizes for the bodies that `lowered` runs on the device. */
+  private bodyConditions: readonly Guard[] = [];
+  /** For other sizes: a plan that leaves every body to the host. */
+  private withHostBodies?: Plan;
 
   /**
    * Takes ownership of a compact model, with the premises of its analysis. `earlier` has the conditions of the parent
@@ -63,12 +64,11 @@ class Variant {
       // Inlining a function may have exposed another If.
       this.forks = forksOf(model, symbols);
     }
-    const complaint = madeOnlyFor("is at most");
-    this.assumptions = premises.assumed.map((condition) => guardOf({ ...condition, complaint }, "the model"));
+    this.assumptions = premises.assumed.map((condition) => assumptionGuard(condition));
   }
 
   get plan(): Plan | undefined {
-    if (this.forks.length === 0) this.lowered ??= this.lower();
+    if (this.forks.length === 0) this.lowered ??= this.lower(true);
     return this.lowered;
   }
 
@@ -76,7 +76,12 @@ class Variant {
   planFor(sizes: Sizes): Plan | undefined {
     if (!this.assumptions.every((condition) => sizes.holds(condition))) return undefined;
     sizes.check(this.guards);
-    if (this.forks.length === 0) return this.plan;
+    const { plan } = this;
+    if (plan) {
+      if (this.bodyConditions.every((condition) => sizes.holds(condition))) return plan;
+      this.withHostBodies ??= this.lower(false);
+      return this.withHostBodies;
+    }
     const taken = this.forks.map(({ condition }) => sizes.of(condition));
     const child = this.children.get(`${taken}`) ?? this.childFor(taken);
     this.children.set(`${taken}`, child);
@@ -85,20 +90,22 @@ class Variant {
 
   private childFor(taken: readonly number[]): Variant {
     const decisions = this.forks.map(({ node, condition }, index) =>
-      guardOf({ relation: "equal", left: condition, right: taken[index], complaint: madeOnlyFor("is") }, String(node)),
+      assumptionGuard({ relation: "equal", left: condition, right: taken[index] }, String(node)),
     );
     const premises = this.premises.copy();
     const model = withBranches(this.model, this.forks, taken, premises);
     return new Variant(model, premises, this.setting, [...this.earlier, ...this.guards, ...decisions]);
   }
 
-  private lower(): Plan {
+  private lower(inlinesBodies: boolean): Plan {
     const { facts, capabilities } = this.setting;
-    const plan = lower(this.model, capabilities, (body) => lowerBody(body, this.model.functions, capabilities));
+    const { model } = this;
+    const plan = lower(model, capabilities, (body) => lowerBody(body, model.functions, capabilities), inlinesBodies);
+    if (inlinesBodies) this.bodyConditions = plan.conditions;
     // The variant's graph has only the inputs that are given.
     let given = 0;
     const inputs = facts.map((fact) => fact && { value: present(plan.inputs[given++]).value, fact });
-    const conditions = distinct([...this.earlier, ...this.guards, ...this.assumptions]);
+    const conditions = distinct([...this.earlier, ...this.guards, ...this.assumptions, ...plan.conditions]);
     return { ...plan, inputs, conditions, isSpeculative: this.premises.isSpeculative };
   }
 }

@@ -5,12 +5,13 @@ import { Weight } from "../../src/tensor/weight.ts";
 import { put, putIf, rawModel } from "./nesting.js";
 import { seededTensor } from "./tensors.js";
 
-/** With `byData`, the branch depends on the values of `flag`, so each branch is compiled as a body of its own. */
+/** With `byData`, the branch depends on the values of `flag` and has a width of its own, so it is compiled as a body. */
 export function branching({ seed = 1, byData = false, weightOf = Weight.of } = {}) {
   const branch = (offset) => (body, x) => {
     const weight = (name, shape) => body.addConstant(name, weightOf(seededTensor(shape, { seed: seed + offset })));
-    const product = put(body, "product", "MatMul", x, weight(`w${offset}`, [40, 300]));
-    return put(body, "sum", "Add", product, weight(`b${offset}`, [300]));
+    const width = byData ? 300 + offset : 300;
+    const product = put(body, "product", "MatMul", x, weight(`w${offset}`, [40, width]));
+    return put(body, "sum", "Add", product, weight(`b${offset}`, [width]));
   };
   return rawModel(
     { x: ["n", 40], flag: Fact.tensor("bool", []) },
