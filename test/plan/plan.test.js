@@ -74,7 +74,7 @@ describe("a printed plan", () => {
 
   test.each([
     ["MatMul", Fact.tensor("float64", [2, 2]), 2, "its kernel does not take float64"],
-    ["NonZero", [3], 1, "the shape of its result is not known until it has run"],
+    ["Unique", [3], 1, "the shape of its result is not known until it has run"],
     ["Det", [2, 2], 1, "no kernel has been written for this operator"],
     ["Exp", Fact.tensor("float64", [2]), 1, "no kernel computes its formula in float64"],
   ])("says why %s is interpreted", (type, x, count, reason) => {
