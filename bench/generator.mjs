@@ -37,7 +37,7 @@ async function measure() {
   const one = () => new Tensor("int64", [1n], [1, 1]);
   const times = [];
   let tokens;
-  for (const end = performance.now() + 2000; times.length < 5 || performance.now() < end; ) {
+  for (const end = performance.now() + 4000; times.length < 5 || performance.now() < end; ) {
     const start = performance.now();
     const limits = { min_new_tokens: count, max_new_tokens: count };
     tokens = await model.generate({ input_ids: one(), attention_mask: one(), do_sample: false, ...limits });

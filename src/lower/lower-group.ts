@@ -52,15 +52,17 @@ function addCalls(context: LoweringContext, group: PendingGroup, work: Pointwise
 }
 
 /**
- * The result of a formula that changes no value: a Cast to the type that a value already has, or the Cast of a constant
- * of small floats to float32. Such a weight so keeps its narrow storage.
+ * The result of a formula that changes no value: a Cast to the type that a value already has, or the Cast of small floats
+ * to float32 where they are held as float32 anyway. A weight or a cache is read in its narrow storage, too.
  */
 function asViewOfInput({ formula, inputs }: Pointwise): View | undefined {
   const source = formula.op === "cast" && formula.dtype === "float32" ? formula.args[0] : formula;
   if (source.op !== "input") return undefined;
   const view = inputs[source.index];
   if (source === formula) return view;
-  return isSingle(view.dtype) && isConstant(view) ? { ...view, dtype: "float32" } : undefined;
+  const { role, storage } = view.buffer;
+  const isReadInPlace = storage === "float32" || role === "constant" || role === "cache";
+  return isSingle(view.dtype) && isReadInPlace ? { ...view, dtype: "float32" } : undefined;
 }
 
 function finish(context: LoweringContext, group: PendingGroup, place: PlaceOutlet = context.placement.place): void {

@@ -183,7 +183,7 @@ describe("through tgc/ort", () => {
     const second = await step(first);
     expect(uploads()).toBe(8 + 1);
     expect(second).toBeInstanceOf(OrtTensor);
-    expect([second.location, second.size, second.dims]).toEqual(["cpu", 24, [1, 2, 3, 4]]);
+    expect({ ...second }).toStrictEqual({ ...new OrtTensor("float32", second.data, [1, 2, 3, 4]) });
 
     second.data[0] = 7;
     const third = await step(second);

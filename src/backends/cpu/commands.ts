@@ -24,11 +24,11 @@ interface Header {
 
 /**
  * The commands of some launches, end to end. Each word is a dim plus an address, and the list holds the index of both.
- * So new sizes cost one evaluation of each distinct dim and one pass over the words.
+ * So new sizes cost one evaluation of each distinct dim and a write of the words that depend on them.
  */
 export class CommandList {
   readonly bytes: Uint8Array;
-  /** The most scratch memory that a task needs, at the sizes of the last `encode`. */
+  /** The most scratch memory that a task needs, at the latest sizes. */
   scratchBytes = 0;
   private readonly halves: Int32Array;
   private readonly dims = new DimTable();
@@ -37,6 +37,7 @@ export class CommandList {
   private readonly addresses: Float64Array;
   private readonly dimOfWord: Int32Array;
   private readonly addressOfWord: Int32Array;
+  private readonly symbolicWords: number[] = [];
   private readonly headers: Header[] = [];
 
   constructor(
@@ -67,25 +68,35 @@ export class CommandList {
           if (!places.has(arg.buffer)) places.set(arg.buffer, this.buffers.push(arg.buffer));
           this.addressOfWord[word] = places.get(arg.buffer) as number;
         }
-        this.dimOfWord[word++] = dims.indexOf(arg.kind === "size" ? arg.value : arg.byteOffset);
+        const dim = arg.kind === "size" ? arg.value : arg.byteOffset;
+        if (typeof dim !== "number") this.symbolicWords.push(word);
+        this.dimOfWord[word++] = dims.indexOf(dim);
       }
     }
     this.addresses = new Float64Array(this.buffers.length + 1);
   }
 
-  /** Takes effect in the next `encode`. */
-  setAddresses(addressOf: (buffer: PlanBuffer) => number): void {
+  /** Fills `bytes`. */
+  encode(sizeOf: (dim: Dim) => number, addressOf: (buffer: PlanBuffer) => number): void {
     for (const [index, buffer] of this.buffers.entries()) this.addresses[index + 1] = addressOf(buffer);
+    const sizes = this.dims.evaluate(sizeOf);
+    for (let word = 0; word < this.dimOfWord.length; word++) this.encodeWord(word, sizes);
+    this.encodeHeaders(sizes);
   }
 
-  /** Fills `bytes`. */
-  encode(sizeOf: (dim: Dim) => number): void {
-    const { addresses, dimOfWord, addressOfWord } = this;
+  /** Brings `bytes` up to date for other sizes, where the addresses are those of the last `encode`. */
+  resize(sizeOf: (dim: Dim) => number): void {
     const sizes = this.dims.evaluate(sizeOf);
-    for (let word = 0; word < dimOfWord.length; word++) {
-      this.setWord(word, sizes[dimOfWord[word]] + addresses[addressOfWord[word]]);
-    }
-    this.scratchBytes = 0;
+    for (const word of this.symbolicWords) this.encodeWord(word, sizes);
+    this.encodeHeaders(sizes);
+  }
+
+  private encodeWord(word: number, sizes: Float64Array): void {
+    this.setWord(word, sizes[this.dimOfWord[word]] + this.addresses[this.addressOfWord[word]]);
+  }
+
+  private encodeHeaders(sizes: Float64Array): void {
+    let scratchBytes = 0;
     for (const header of this.headers) {
       const tasks = Math.max(sizes[header.tasks], 0);
       let work = sizes[header.flops];
@@ -93,8 +104,9 @@ export class CommandList {
       const chunks = work >= WORTH_SHARING ? this.threads * CHUNKS_PER_THREAD : 1;
       this.setWord(header.word + COMMAND.tasks, tasks);
       this.setWord(header.word + COMMAND.chunk, Math.max(Math.floor(tasks / chunks), 1));
-      this.scratchBytes = Math.max(this.scratchBytes, sizes[header.scratchBytes]);
+      scratchBytes = Math.max(scratchBytes, sizes[header.scratchBytes]);
     }
+    this.scratchBytes = scratchBytes;
   }
 
   private setWord(word: number, value: number): void {

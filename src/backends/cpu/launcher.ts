@@ -27,8 +27,7 @@ export class Launcher {
   /** Runs launches whose sizes are all numbers, and which check no index. */
   runOnce(code: LoadedCode, launches: readonly Launch<number>[], addressOf: (buffer: PlanBuffer) => number): void {
     const commands = new CommandList(launches, this.device.threads);
-    commands.setAddresses(addressOf);
-    commands.encode(NO_SIZES.of);
+    commands.encode(NO_SIZES.of, addressOf);
     const list = this.heap.allocate(commands.bytes.length);
     try {
       this.device.write(list.address, commands.bytes);

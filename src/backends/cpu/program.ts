@@ -140,8 +140,8 @@ export class CpuProgram implements Program {
 
   private writeCommands(address: number): void {
     const { segment, sizes, version } = this;
-    if (segment.writtenVersion !== version) segment.commands.setAddresses(this.addressOf);
-    segment.commands.encode(sizes.of);
+    if (segment.writtenVersion === version) segment.commands.resize(sizes.of);
+    else segment.commands.encode(sizes.of, this.addressOf);
     this.memory.heap.device.write(address, segment.commands.bytes);
     segment.writtenSizes = sizes;
     segment.writtenVersion = version;
