@@ -5,6 +5,7 @@ import type { FileRanges } from "../host/host.ts";
 import type { ByteSource, FilePosition, Weight } from "../tensor/weight.ts";
 import { type BytesOrWeight, lengthOf } from "./bytes.ts";
 import { identify } from "./identify.ts";
+import { LEAST_SKIPPED } from "./onnx/skim.ts";
 
 /** A stretch of a data file. Without a length, it is as long as its tensor. */
 export interface Reference {
@@ -53,6 +54,8 @@ export class DataFiles {
     private readonly modelPath?: string,
     private readonly given?: ReadonlyMap<string, FileRanges>,
     private readonly modelBytes?: Uint8Array,
+    /** The model's file, if it was only skimmed. */
+    private readonly skimmed?: FileRanges,
   ) {}
 
   /** Where a reference points, or where a part of the model's own bytes lies, if that is in a file. */
@@ -62,7 +65,8 @@ export class DataFiles {
     if (data instanceof Uint8Array) {
       const offset = data.byteOffset - (modelBytes?.byteOffset ?? 0);
       const isInside = data.buffer === modelBytes?.buffer && offset >= 0 && offset + data.length <= modelBytes.length;
-      return isInside ? { path: modelPath, offset } : undefined;
+      const file = data.length >= LEAST_SKIPPED ? this.skimmed : undefined;
+      return isInside ? { path: modelPath, offset, file } : undefined;
     }
     if (this.paths.length === 0) return undefined;
     const path = host.beside(modelPath, inside(data.location) ?? "");

@@ -12,6 +12,7 @@ import { locationsOf } from "./onnx/contents.ts";
 import { importModel, type OnFault } from "./onnx/import.ts";
 import type { Proto } from "./onnx/messages.ts";
 import type { FileProperties } from "./onnx/notes.ts";
+import { skim } from "./onnx/skim.ts";
 import { decode, tensorsIn } from "./onnx/wire.ts";
 import { placed } from "./within.ts";
 
@@ -30,6 +31,8 @@ interface ReadOptions extends LoadOptions {
   readonly openFiles?: ReadonlyMap<string, FileRanges>;
   /** Where the data files lie, if not beside the model. */
   readonly dataFolder?: string;
+  /** Leaves the weights inside a large file there, to be read on demand as those of a data file are. */
+  readonly skims?: boolean;
 }
 
 export type ModelSource = string | URL | ModelBytes | Blob;
@@ -94,14 +97,19 @@ interface Opened {
   readonly files: DataFiles;
 }
 
-async function open(bytes: Uint8Array, path: string | undefined, options: ReadOptions): Promise<Opened> {
+async function open(
+  bytes: Uint8Array,
+  path: string | undefined,
+  options: ReadOptions,
+  skimmed?: FileRanges,
+): Promise<Opened> {
   const proto = decodeFile(bytes);
   const tensors = tensorsIn("Model", proto);
   const { dataFolder } = options;
   // Data files are looked for beside a model, so the model is taken to lie in their folder.
   const files =
     dataFolder === undefined
-      ? new DataFiles(path, givenFiles(options), bytes)
+      ? new DataFiles(path, givenFiles(options), bytes, skimmed)
       : new DataFiles(host.join(dataFolder, "model.onnx"), givenFiles(options));
   await files.open(locationsOf(tensors));
   return { bytes, proto, tensors, files };
@@ -118,6 +126,15 @@ function modelOf({ bytes, proto, tensors, files }: Opened, path: string | undefi
         : { path, dataFiles: files.paths, openFiles: files.opened, bytes: bytes.length + files.bytes },
   };
   return Object.assign(model, { properties });
+}
+
+/** A smaller file is held in memory by a session anyway. */
+const WORTH_SKIMMING = 2 ** 24;
+
+async function ifWorthSkimming(path: string): Promise<FileRanges | undefined> {
+  if (host.peek(path, 1)?.[0] !== ONNX_START) return undefined;
+  const file = await host.openFile(path);
+  return file.size > WORTH_SKIMMING && file.size < 2 ** 31 ? file : undefined;
 }
 
 /** Reads an ONNX model or a JSON graph. Given bytes are copied, so the caller may reuse them at once. */
@@ -151,9 +168,10 @@ export async function loadWith(source: ModelSource, options: ReadOptions): Promi
   progress("reading");
   for (;;) {
     const identity = host.identityOf(path);
-    const bytes = await host.readFile(source);
+    const skimmed = options.skims && options.dataFolder === undefined ? await ifWorthSkimming(path) : undefined;
+    const bytes = skimmed ? skim(skimmed) : await host.readFile(source);
     try {
-      const opened = await open(bytes, path, options);
+      const opened = await open(bytes, path, options, skimmed);
       // If the model has been replaced meanwhile, the data files may be the new one's, so it is read again.
       if (host.identityOf(path) === identity) return modelOf(opened, path, options);
     } catch (error) {

@@ -3,7 +3,10 @@ import fs from "node:fs";
 import { readRange } from "./node-ranges.ts";
 
 /** A file up to this size is simply read into memory. */
-const MAX_IN_MEMORY = 2 ** 26;
+const MAX_IN_MEMORY = 2 ** 24;
+
+/** A file up to this size is copied at once. Where that fails, it is read into memory. */
+const MAX_COPIED_AT_ONCE = 2 ** 26;
 
 /** The copying of a larger file waits this long, so that neither a first result nor a short program pays for it. */
 const COPY_DELAY_MS = 1000;
@@ -26,7 +29,7 @@ function createNameless(bytesToHold: number): number {
 }
 
 /**
- * A small file is held in memory. A large one is held open, which outlasts its being replaced or deleted, and is copied in
+ * A small file is held in memory, or copied. A large one is held open, which outlasts its being replaced or deleted, and is copied in
  * the background, as only a copy outlasts its being written over.
  */
 export class Snapshot {
@@ -44,15 +47,17 @@ export class Snapshot {
     private readonly readOriginal: CheckedRead,
   ) {
     try {
-      if (size <= MAX_IN_MEMORY) this.contents = readOriginal(descriptor, 0, size);
-      else {
+      if (size <= MAX_COPIED_AT_ONCE) {
+        if (size > MAX_IN_MEMORY) this.copyAtOnce(descriptor);
+        if (!this.isCopied) this.contents = readOriginal(descriptor, 0, size);
+      } else {
         // Even an empty read refuses a file that has changed already.
         readOriginal(descriptor, 0, 0);
         this.descriptor = descriptor;
         this.timer = setTimeout(() => this.copyFrom(0, new Uint8Array(COPY_STEP)), COPY_DELAY_MS).unref();
       }
     } finally {
-      if (this.descriptor === undefined) fs.closeSync(descriptor);
+      if (this.descriptor !== descriptor) fs.closeSync(descriptor);
     }
   }
 
@@ -68,24 +73,34 @@ export class Snapshot {
       if (descriptor !== undefined) fs.closeSync(descriptor);
   }
 
+  private copyAtOnce(original: number): void {
+    const spare = new Uint8Array(COPY_STEP);
+    for (let offset = 0; this.copyStep(original, offset, spare); ) offset += COPY_STEP;
+  }
+
   private copyFrom(offset: number, spare: Uint8Array): void {
+    const original = this.descriptor as number;
+    if (this.copyStep(original, offset, spare)) {
+      this.timer = setTimeout(() => this.copyFrom(offset + COPY_STEP, spare)).unref();
+    } else if (this.isCopied) fs.closeSync(original);
+  }
+
+  /** Copies one part of the file, and after the last puts the copy in its place. Returns true if more is to be copied. */
+  private copyStep(original: number, offset: number, spare: Uint8Array): boolean {
     const end = Math.min(offset + COPY_STEP, this.size);
     try {
       this.partialCopy ??= createNameless(this.size);
-      fs.writeFileSync(this.partialCopy, this.read(offset, end - offset, spare));
+      fs.writeFileSync(this.partialCopy, this.readOriginal(original, offset, end - offset, spare));
     } catch {
       // There is no room, or the original has been written to. Reads go on from the original, and refuse it if it changes.
       if (this.partialCopy !== undefined) fs.closeSync(this.partialCopy);
       this.partialCopy = undefined;
-      return;
+      return false;
     }
-    if (end < this.size) {
-      this.timer = setTimeout(() => this.copyFrom(end, spare)).unref();
-      return;
-    }
-    fs.closeSync(this.descriptor as number);
+    if (end < this.size) return true;
     this.descriptor = this.partialCopy;
     this.partialCopy = undefined;
     this.isCopied = true;
+    return false;
   }
 }

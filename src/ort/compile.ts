@@ -21,7 +21,7 @@ export async function compileSource(
   { externalData, dataFolder, sizes, copy }: Preparation,
   options: CompileOptions,
 ): Promise<Session> {
-  const model = await loadWith(source, { externalData, dataFolder });
+  const model = await loadWith(source, { externalData, dataFolder, skims: !copy });
   const names = new Set(model.inputs.flatMap(({ type }) => type?.shape?.map(dimName) ?? []));
   const fixed = new Map(sizes.filter(([name]) => names.has(name)));
   if (fixed.size > 0) setSymbols(model, fixed);

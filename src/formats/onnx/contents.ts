@@ -2,6 +2,7 @@
 
 import { InvalidModelError, quote, UnsupportedError } from "../../errors.ts";
 import type { Int } from "../../graph/op.ts";
+import { rangesOf } from "../../host/host.ts";
 import { MAX_RANK } from "../../limits.ts";
 import { byteLengthOf, DTYPES, type DType, dtypeOfCode } from "../../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../../tensor/shape.ts";
@@ -96,7 +97,8 @@ function weightOfBytes(dtype: DType, shape: Shape, bytes: Uint8Array, place?: Fi
   if (bytes.length !== needed) {
     throw new InvalidModelError(`${dtype}[${shape.join(", ")}] takes ${needed} bytes, but it has ${bytes.length}`);
   }
-  return Weight.ofBytes(dtype, shape, (offset, length) => bytes.subarray(offset, offset + length), place);
+  const { file = rangesOf(bytes), offset: start = 0 } = place?.file ? place : {};
+  return Weight.ofBytes(dtype, shape, (offset, length, spare) => file.read(start + offset, length, spare), place);
 }
 
 export function readContents(proto: Proto<"Tensor">, files = new DataFiles()): TensorContents {

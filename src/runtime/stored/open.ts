@@ -56,8 +56,8 @@ async function recall(path: string, key: string): Promise<{ entry: StoredEntry; 
 
 /** The model that an entry was made from: by its path if the files there are still the same, so that variants can be added. */
 async function loadAgain(path: string, key: string, { dataFiles }: StoredEntry, files: Files): Promise<Model> {
-  const { load, loadWith } = await import("../../formats/load.ts");
-  const model = await load(path).catch(() => undefined);
+  const { loadWith } = await import("../../formats/load.ts");
+  const model = await loadWith(path, { skims: true }).catch(() => undefined);
   if (model && isCurrent(path, key, dataFiles)) return model;
   return loadWith(files.model.read(0, files.model.size), { openFiles: files.data });
 }
@@ -195,8 +195,8 @@ export async function openNative(source: string | URL, given: Omit<CompileOption
   // A data file may be gone. Compiling afresh then says so.
   const stored = key === undefined ? undefined : await recall(path, key).catch(() => undefined);
   if (key === undefined || !stored) {
-    const { load } = await import("../../formats/load.ts");
-    const { ports, runnable } = await compileModel(await load(path), path, options, key, []);
+    const { loadWith } = await import("../../formats/load.ts");
+    const { ports, runnable } = await compileModel(await loadWith(path, { skims: true }), path, options, key, []);
     return new Session(ports, runnable);
   }
   const { entry, files } = stored;
