@@ -18,6 +18,7 @@ import { mergeTransposes, skipTranspose } from "../layout/transposes.ts";
 import { accumulatorRules } from "./accumulators.ts";
 import { appendToCaches } from "./append.ts";
 import { expandCompositions } from "./expand.ts";
+import { readSizeOffInput } from "./input-sizes.ts";
 import { withProvenance } from "./provenance.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
 import { dequantiseForEachReader, isQuantiser, QUANTISER_RULES, sparingQuantisers } from "./quantisers.ts";
@@ -27,7 +28,7 @@ import { gatherSlicesByTurn } from "./turn-slices.ts";
 /** The copies of a body fold and fuse with what is around them, which is worth this many more nodes. */
 const UNROLLED_NODES = 256;
 
-const MERGES = [mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes];
+const MERGES = [readSizeOffInput, mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes];
 const CONTROL = [unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES];
 
 const FOLD = foldConstants({ keepViews: true });

@@ -42,3 +42,20 @@ test("--plan prints the plan that the architecture's worked example shows", () =
   expect(status).toBe(0);
   expect(stdout).toContain(shown);
 });
+
+test("--decode times each token after the prompt, and needs a cache", () => {
+  const folder = fixture("exports/gpt2_kv_ts17");
+  const decode = ["--decode", "4", "--threads", "1"];
+  const { runs, profile } = tgcJson(
+    "bench",
+    `${folder}/model.onnx`,
+    "--input",
+    `${folder}/test_data_set_0`,
+    ...decode,
+    "--profile",
+  );
+  expect(runs).toBe(4);
+  expect(profile.some(({ name }) => name === "matmul")).toBe(true);
+  expect(refusal("bench", DIGITS, ...decode)).toMatch("decoding needs a cache");
+  expect(refusal("bench", DIGITS, ...decode, "--runs", "2")).toMatch("either runs or decode");
+});

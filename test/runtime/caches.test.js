@@ -2,11 +2,15 @@
 import { inspect } from "node:util";
 import fc from "fast-check";
 import { afterEach, describe, expect, test, vi } from "vitest";
+import { AnalysableModel } from "../../src/analysis/index.ts";
 import { Heap } from "../../src/backends/cpu/memory/heap.ts";
 import { toOnnx } from "../../src/formats/save.ts";
 import { Fact } from "../../src/graph/fact.ts";
+import { captureOp } from "../../src/graph/op.ts";
+import { makeOp } from "../../src/ops/spell.ts";
 import { InferenceSession, Tensor as OrtTensor } from "../../src/ort/index.ts";
-import { compile } from "../../src/runtime/compile.ts";
+import { callsOf } from "../../src/plan/plan.ts";
+import { compile, compileParts } from "../../src/runtime/compile.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
@@ -126,19 +130,47 @@ test("one cache may be fed to two inputs, to another session, and in the other's
   ]);
 });
 
+test("a cache grows in place inside the branch of a merged decoder", async () => {
+  const branch = (type, captured, attributes) => {
+    const body = new AnalysableModel();
+    const inputs = captured.map((slot) => body.addNode(`capture${slot}`, captureOp(slot)).output());
+    body.addOutput(type, body.addNode(type, makeOp(type, attributes, 21), inputs).output());
+    return body;
+  };
+  const inputs = { past: [2, 2, "held", 4], x: [2, 2, "count", 4], hasPast: Fact.tensor("bool", [1]) };
+  const model = buildModel(inputs, (g, { past, x, hasPast }) => {
+    const branches = { then_branch: branch("Concat", [0, 1], { axis: 2 }), else_branch: branch("Neg", [1], {}) };
+    return g.add(makeOp("If", branches, 21), [hasPast], 1, [past, x]);
+  });
+  const session = await compile(model, { threads: 1 });
+  const uploads = countUploads();
+  const counts = [];
+  let past = entries(0);
+  for (const step of range(4)) {
+    ({ y0: past } = await session.run({ past, x: entries(1, step), hasPast: Tensor.from([step > 0]) }));
+    counts.push(uploads());
+  }
+  expect(counts).toEqual([16, 32, 16, 16]);
+  expect(past.slice(2, 2, 1).data).toEqual(entries(1, 2).data);
+});
+
 describe("GroupQueryAttention", () => {
   const cache = ["batch", 2, "held", 8];
-  const model = buildModel(
-    { qkv: ["batch", "count", 64], keys: cache, values: cache, mask: Fact.tensor("int64", ["batch", "total"]) },
-    (g, { qkv, keys, values, mask }) => {
-      const int32 = (x) => g.op("Cast", [x], { to: 6 });
-      const last = int32(g.op("Sub", [g.op("ReduceSum", [mask, [1]]), 1]));
-      const total = int32(g.op("Gather", [g.op("Shape", [mask]), Tensor.scalar(1n)]));
-      const inputs = [qkv, undefined, undefined, keys, values, last, total];
-      return g.ops("com.microsoft.GroupQueryAttention", inputs, { num_heads: 4, kv_num_heads: 2 }, 3);
-    },
-    { opsets: [["com.microsoft", 1]] },
-  );
+  const layers = (count) =>
+    buildModel(
+      { qkv: ["batch", "count", 64], keys: cache, values: cache, mask: Fact.tensor("int64", ["batch", "total"]) },
+      (g, { qkv, keys, values, mask }) => {
+        const int32 = (x) => g.op("Cast", [x], { to: 6 });
+        const last = int32(g.op("Sub", [g.op("ReduceSum", [mask, [1]]), 1]));
+        const total = int32(g.op("Gather", [g.op("Shape", [mask]), Tensor.scalar(1n)]));
+        return range(count).flatMap((layer) => {
+          const inputs = [g.op("Add", [qkv, layer]), undefined, undefined, keys, values, last, total];
+          return g.ops("com.microsoft.GroupQueryAttention", inputs, { num_heads: 4, kv_num_heads: 2 }, 3);
+        });
+      },
+      { opsets: [["com.microsoft", 1]] },
+    );
+  const model = layers(1);
 
   /** Runs a prompt of three tokens and then single ones. The second sequence is short by `padding`. */
   async function generate(engine, padding, afterEach = () => {}) {
@@ -159,6 +191,12 @@ describe("GroupQueryAttention", () => {
     for (const [step, results] of expected.entries()) {
       for (const name in results) assertClose(actual[step][name], results[name], { atol: 1e-5 });
     }
+  });
+
+  test("works out the positions once for all its layers", () => {
+    const { variants } = compileParts(layers(3), { threads: 1 });
+    const gathers = callsOf(variants.declaredPlan()).filter(({ kind }) => kind === "gather");
+    expect(gathers).toHaveLength(1);
   });
 
   test("uploads only the new token and the mask", async () => {
