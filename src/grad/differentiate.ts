@@ -37,14 +37,16 @@ function refuse(node: Node, reason: string): never {
   throw new UnsupportedError(`cannot differentiate ${node}: ${reason}`);
 }
 
-function requireLeastOpset(model: Model): void {
-  if ((model.opsets.get("") ?? 0) >= LEAST_OPSET) return;
+/** Returns true if the opset had to be raised. */
+export function requireLeastOpset(model: Model): boolean {
+  if ((model.opsets.get("") ?? 0) >= LEAST_OPSET) return false;
   // Inlining a call would void the ids of its outlets.
   if (model.functions.length > 0) {
     throw new UnsupportedError(`a model with functions needs opset ${LEAST_OPSET} for gradients; optimise it first`);
   }
   raiseOpsets(model, new Map([["", LEAST_OPSET]]), "all");
   model.irVersion = Math.max(model.irVersion, 8);
+  return true;
 }
 
 class Differentiation {

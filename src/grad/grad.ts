@@ -9,7 +9,7 @@ import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { checkOptions } from "../options.ts";
 import { choices } from "../suggest.ts";
 import type { Weight } from "../tensor/weight.ts";
-import { differentiate, varyingWith } from "./differentiate.ts";
+import { differentiate, requireLeastOpset, varyingWith } from "./differentiate.ts";
 
 export interface GradOptions {
   /** An output, or any other tensor. A model with one output needs none. */
@@ -77,7 +77,9 @@ export function grad(source: Model, options: GradOptions): { model: Model; notes
   if (!namesOf(forward.outputs).includes(of)) forward.addOutput(of, present(forward.findOutlet(of)));
 
   // Optimising first inlines functions, settles branches, and fuses what has a shorter gradient than its parts.
-  const { model } = optimize(forward);
+  // Some of those fused ops need a newer opset, which can be raised only once the functions are gone.
+  const inlined = optimize(forward).model;
+  const model = requireLeastOpset(inlined) ? optimize(inlined).model : inlined;
   analyseForRewriting(model);
   // The seed shares symbols with the inputs, so their axes must keep the symbols that they have now.
   for (const { outlet } of model.inputs) model.outlet(outlet).given = model.fact(outlet);

@@ -118,6 +118,11 @@ export interface Device {
   reserve(end: number): void;
   write(address: number, bytes: Uint8Array): void;
   read(address: number, into: Uint8Array): void;
+  /**
+   * As `read`, into a new array of zeros. It leaves out blocks of zeros, such as most of a lookup table's gradient, so
+   * the system need not find memory for them.
+   */
+  readIntoZeros(address: number, into: Uint8Array): void;
   /** Maps a range of an open file at an address, permanently. Both start on a `PAGE`. Returns false if it cannot. */
   map?(address: number, descriptor: number, offset: number, length: number): boolean;
   /** Compiles kernels. A command refers to a kernel by its index in this list. */

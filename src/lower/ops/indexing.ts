@@ -10,6 +10,7 @@ import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
 import { FormulaOperands, type Lowering, type Lowerings, type Site } from "../lowering.ts";
 import { checked, lookup, progression, reshaped, spread, zeros } from "../views.ts";
+import { windowsOf } from "./windowed-gather.ts";
 
 /** How an op's indices, which are input 1, name the elements of a view of this shape. */
 type Naming = (site: Site, data: View, shape: readonly D.Dim[]) => Indexed;
@@ -86,6 +87,8 @@ const gatherAlongAxis: Lowering = (site) => {
     const { shape, strides, offset } = D.sliceLayout(data, axis, index < 0 ? D.add(size, index) : index, 1);
     return [{ ...data, shape: shape.toSpliced(axis, 1), strides: strides.toSpliced(axis, 1), offset }];
   }
+  const windows = windowsOf(data, axis, op.fact(1).constant);
+  if (windows) return [windows];
   // The result has the data's axis order, except that rows from a table are row-major however the table is stored.
   const order = D.axisOrder(data).flatMap((other) =>
     other === axis ? range(rank).map((i) => axis + i) : other < axis ? other : other + rank - 1,

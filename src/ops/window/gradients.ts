@@ -1,15 +1,12 @@
 /** The gradients of convolutions and pools. They share two steps: reading every tap, and adding taps back. */
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
-import { forEachIndex, range, sizeOf } from "../../tensor/shape.ts";
+import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Backward, Flow, Gradients } from "../definition.ts";
 import { castTo, positionsBelow } from "../elementwise/operands.ts";
 import { poolWindowOf, type Window } from "./geometry.ts";
-
-/** Each costs a few nodes. */
-const MAX_SUMS = 25;
 
 const spatialAxes = ({ kernel }: Window) => kernel.map((_, i) => i + 2);
 
@@ -74,17 +71,21 @@ function spread(
   return g.op("Slice", [whole, g.sizes(padsBefore), g.sizes(ends), spatialAxes(window)]);
 }
 
-/** With one channel and one filter to a group, each tap's product is a sum, which needs no copy of the taps. */
+/**
+ * With one channel and one filter to a group, each line of windows is a product of its values and its taps. The lines
+ * are summed afterwards, as merging their axes would need a copy of the taps.
+ */
 function correlatedByChannel(g: Backward, values: OutletId, image: OutletId, window: Window): OutletId {
-  const { kernel, strides, dilations, output } = window;
-  const [padded, sums]: [OutletId, OutletId[]] = [covered(g, image, window), []];
-  forEachIndex(kernel, (tap) => {
-    const starts = tap.map((at, i) => at * dilations[i]);
-    const ends = g.sizes(output.map((count, i) => D.add(D.mul(count, strides[i]), starts[i])));
-    const taps = g.reshape(g.op("Slice", [padded, starts, ends, spatialAxes(window), strides]), g.shape(values));
-    sums.push(g.op("Unsqueeze", [perChannel(g, g.op("Mul", [values, taps]), window), [1]]));
+  const rank = window.kernel.length;
+  const outer = range(rank - 1);
+  const lines = [0, ...outer.map((i) => 2 + i)];
+  // [batch, ...lines, channel, ...outer taps] is the batch of both operands.
+  const taps = g.op("Transpose", [unfolded(g, image, window)], {
+    perm: [0, ...outer.map((i) => 2 + rank + i), 1, ...outer.map((i) => 2 + i), 1 + 2 * rank, 1 + rank],
   });
-  return g.op("Concat", sums, { axis: 1 });
+  const byLine = g.op("Transpose", [values], { perm: [...lines, 1, 1 + rank] });
+  const rows = g.op("Unsqueeze", [byLine, range(rank).map((i) => rank + 1 + i)]);
+  return g.op("ReduceSum", [g.op("MatMul", [rows, taps]), range(rank)], { keepdims: 0 });
 }
 
 /** For each group, the product of the windows' values and their taps, over all samples and windows. */
@@ -92,7 +93,7 @@ function correlated(g: Backward, values: OutletId, image: OutletId, group: numbe
   const [batch, filters] = g.shape(values);
   const channels = g.shape(image)[1];
   const isDepthwise = filters === group && channels === group;
-  if (isDepthwise && sizeOf(window.kernel) <= MAX_SUMS) return correlatedByChannel(g, values, image, window);
+  if (isDepthwise) return correlatedByChannel(g, values, image, window);
   const windows = D.product(window.output);
   const byGroup = (x: OutletId, rows: D.Dim) => {
     const perGroup = D.floorDiv(rows, group);

@@ -16,6 +16,7 @@ import { TILES, type TileName, tileShape } from "../tiles/index.ts";
 import { type DepthRuns, multiplyRows, ROW_TABLE_BYTES, type RowProduct, tabulateDepth } from "../tiles/multiply.ts";
 import { copy, fillWithZeros, widened } from "./pointwise.ts";
 import { type Blocks, blocksOf, type ProductSizes, SLAB_DEPTH } from "./product-blocks.ts";
+import { unpackedBlock, unpackedProduct } from "./unpacked-product.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
 export interface ProductViews {
@@ -258,6 +259,9 @@ export function product(s: Schedule, name: string, spec: ProductViews): void {
   productOfPanels(s, name, { ...spec, b: { ...panels, strides } });
 }
 
-export function matmul(s: Schedule, { a, b, output, epilogue = NO_EPILOGUE }: MatmulSpec): void {
-  product(s, "matmul", { a: widened(s, a), b, output, epilogue, batchRank: a.shape.length - 2 });
+export function matmul(s: Schedule, spec: MatmulSpec): void {
+  const { a, b, output, epilogue = NO_EPILOGUE } = spec;
+  const block = unpackedBlock(s.target, spec);
+  if (block) unpackedProduct(s, spec, block);
+  else product(s, "matmul", { a: widened(s, a), b, output, epilogue, batchRank: a.shape.length - 2 });
 }

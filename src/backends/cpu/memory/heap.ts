@@ -89,7 +89,7 @@ export class Heap {
       return dtype === stored ? tensor : tensor.cast(dtype);
     }
     const storage = allocate(dtype, sizeOf(shape));
-    this.device.read(address, bytesOf(storage));
+    this.device.readIntoZeros(address, bytesOf(storage));
     return isNarrow(dtype) ? Tensor.from(storage, shape, dtype) : new Tensor(dtype, shape, storage);
   }
 }

@@ -53,7 +53,7 @@ static uint64_t float_mode(void) { return 0; }
 static void set_float_mode(uint64_t mode) {}
 #endif
 
-enum { HUGE_PAGE = 1 << 21, SPIN_NANOSECONDS = 500000 };
+enum { HUGE_PAGE = 1 << 21, BLOCK = 1 << 12, LONG_RUN = 1 << 18, SPIN_NANOSECONDS = 500000 };
 
 typedef int (*Kernel)(const int64_t *args, intptr_t task, intptr_t scratch);
 typedef struct Library { void *handle; struct Library *next; } Library;
@@ -209,6 +209,31 @@ static Value transfer(Env env, Call call, int inwards) {
 static Value call_write(Env env, Call call) { return transfer(env, call, 1); }
 static Value call_read(Env env, Call call) { return transfer(env, call, 0); }
 
+static int is_zero(const char *bytes, size_t length) { return !bytes[0] && !memcmp(bytes, bytes + 1, length - 1); }
+
+/* A page fault costs several times the copy of a page, and less if many pages are asked for at once. */
+static void copy_to_new_pages(char *to, const char *from, size_t length) {
+#ifdef MADV_POPULATE_WRITE
+  if (length >= LONG_RUN) madvise((void *)((uintptr_t)to & -(uintptr_t)BLOCK), length, MADV_POPULATE_WRITE);
+#endif
+  if (length) memcpy(to, from, length);
+}
+
+static Value call_read_into_zeros(Env env, Call call) {
+  Arguments given = arguments(env, call, 1);
+  size_t length = 0;
+  char *to, *from = (char *)(intptr_t)given.numbers[0];
+  napi_get_typedarray_info(env, given.values[1], 0, &length, (void **)&to, 0, 0);
+  size_t start = 0, end = 0;
+  for (; end + BLOCK <= length; end += BLOCK) {
+    if (!is_zero(from + end, BLOCK)) continue;
+    copy_to_new_pages(to + start, from + start, end - start);
+    start = end + BLOCK;
+  }
+  copy_to_new_pages(to + start, from + start, length - start);
+  return 0;
+}
+
 static Value call_map(Env env, Call call) {
   Arguments given = arguments(env, call, 4);
   void *address = (void *)(intptr_t)given.numbers[0];
@@ -286,6 +311,6 @@ static Value call_close(Env env, Call call) {
 Value napi_register_module_v1(Env env, Value exports) {
   Value function;
 #define EXPORT(name) napi_create_function(env, #name, SIZE_MAX, call_##name, 0, &function), napi_set_named_property(env, exports, #name, function)
-  EXPORT(level), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
+  EXPORT(level), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(read_into_zeros), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
   return exports;
 }

@@ -12,10 +12,11 @@ export interface Addon {
    * Returns the address of the device's memory. The device's state lies at its start, so the address is also its
    * handle.
    */
-  open(threads: number, flushesSubnormals?: 0 | 1): number;
+  open(threads: number, flushesSubnormals: 0 | 1): number;
   reserve(device: number, end: number): number;
   write(address: number, bytes: Uint8Array): void;
   read(address: number, into: Uint8Array): void;
+  read_into_zeros(address: number, into: Uint8Array): void;
   map(address: number, descriptor: number, offset: number, length: number): number;
   load(device: number, path: string): number | string;
   /** Returns what `LoadedCode.run` does. */

@@ -69,6 +69,7 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
     },
     write: (address, bytes) => device() && addon.write(address, bytes),
     read: (address, into) => device() && addon.read(address, into),
+    readIntoZeros: (address, into) => device() && addon.read_into_zeros(address, into),
     map: (...stretch) => device() !== 0 && addon.map(...stretch) !== 0,
     build: (kernels) => ({
       library: compiler.build(translateToC(kernels, target.lanes), [...C_FLAGS, ...flags, "-lm"]),

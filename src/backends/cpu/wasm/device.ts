@@ -6,6 +6,7 @@ import { routinesOf } from "../ir/routine.ts";
 import { JUMP_ARGUMENTS, JUMPS } from "../jumps.ts";
 import { Code, encodeModule, MAX_PAGES } from "./encoding.ts";
 import { hasFusedMultiplyAdd, hasUnsignedDot } from "./relaxed.ts";
+import { copyIntoZeros } from "./sparse-copy.ts";
 import { type RunChunk, ThreadPool } from "./threads.ts";
 import { ConstantPool, FAILED, LANES, translate } from "./translate.ts";
 
@@ -92,6 +93,7 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
       [contents, halves] = [new Uint8Array(buffer), new Int32Array(buffer)];
     },
     write: (address, bytes) => contents.set(bytes, address),
+    readIntoZeros: (address, into) => copyIntoZeros(new Uint8Array(buffer, address, into.length), into),
     read: (address, into) => into.set(new Uint8Array(buffer, address, into.length)),
     build: (kernels) => ({ module: encodeKernels(kernels, fusedMultiplyAdd, shared) }),
     load(code) {

@@ -1,6 +1,7 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import * as F from "../../../tensor/formula.ts";
+import { range } from "../../../tensor/shape.ts";
 import { type Lowering, type Lowerings, rearranged, requireType, withUnitAxes } from "../../lowering.ts";
 
 /**
@@ -17,11 +18,21 @@ export function matricesOf(left: View, right: View): { a: View; b: View; asMatri
   return { a: isRow ? withUnitAxes(left, 0) : left, b: isColumn ? withUnitAxes(right, 1) : right, asMatrices };
 }
 
+/** Where both operands are contiguous along one axis of their batch, so is the result. */
+function orderOfBatch(a: View, b: View): number[] | undefined {
+  const rank = a.shape.length;
+  if (rank < 3 || b.shape.length !== rank) return undefined;
+  const isContiguous = (axis: number) => [a, b].every(({ shape, strides }) => strides[axis] === 1 && shape[axis] !== 1);
+  const inner = range(rank - 2).find(isContiguous);
+  return inner === undefined ? undefined : [...range(rank).filter((axis) => axis !== inner), inner];
+}
+
 const matMul: Lowering = ({ op, plan, input }) => {
   requireType(op.dtype(0));
   const { a, b, asMatrices } = matricesOf(input(0), input(1));
   return {
     uses: ["matmul"],
+    order: orderOfBatch(input(0), input(1)),
     emit(result, epilogue) {
       const output = asMatrices(result);
       const batched = (view: View) => D.broadcastLayout(view, [...output.shape.slice(0, -2), ...view.shape.slice(-2)]);

@@ -126,7 +126,7 @@ const convTranspose: Lowering = (site) => {
     layer.dilations[i] === 1 &&
     layer.padsBefore[i] === 0 &&
     D.equals(layer.output[i], D.mul(x.shape[2 + i], size));
-  const isTiled = groups === 1 && layer.kernel.every(tiles);
+  const isTiled = groups === 1 && sizeOf(layer.kernel) > 1 && layer.kernel.every(tiles);
   if (channels * filters === 0) decline("its weights are empty");
   if (!isTiled && sizeOf(layer.strides) > MAX_PHASES) decline(`its strides multiply to more than ${MAX_PHASES}`);
   const bias = biasOf(site);

@@ -1,0 +1,185 @@
+/**
+ * Products that read both operands where they lie, because packing B on every run would cost more than it saves. The
+ * gradients of weights are such products:
+ * - Aᵀ × B, whose sum runs over the rows of both, and whose result is small. Lanes follow the columns.
+ * - A batch of tiny matrices, as for the channels of a depthwise convolution. Lanes follow an axis of the batch.
+ */
+import * as D from "../../../dims/index.ts";
+import { isConstant, type View } from "../../../plan/buffers.ts";
+import type { MatmulSpec } from "../../../plan/kernel-calls.ts";
+import { forEachIndex, range, sizeOf } from "../../../tensor/shape.ts";
+import type { Target } from "../contract.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import type { IrValue } from "../ir/value.ts";
+import { advance, blockOf, estimate, type LoopAxis, unravel } from "../loops/axes.ts";
+import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
+import { asVector, forEachVector, type Lanes, read, streamsAlong } from "../loops/lanes.ts";
+import { floats } from "../loops/math.ts";
+import { Pointer } from "../loops/pointer.ts";
+import type { LaunchSize, Schedule } from "../schedule.ts";
+import { pointwise } from "./pointwise.ts";
+import { reduce } from "./reduce.ts";
+
+/** The terms that one task sums. The rows that it reads then stay in the cache for the next task. */
+const DEPTH_BLOCK = 256;
+
+/** A deeper product leaves a partial result for each block, which is small beside the operands if one side is this narrow. */
+const MAX_NARROW_SIDE = 256;
+
+/** A result of so few elements would fill a small part of one tile. */
+const MAX_TINY_RESULT = 8;
+
+/** A register block that loads more vectors than this for each multiplication is slower than the packed product. */
+const MAX_LOADS_PER_SUM = 0.75;
+
+/** The sums that stay in registers: `counts[axis]` entries along each axis, and whole vectors along that of the lanes. */
+interface RegisterBlock {
+  readonly laneAxis: number;
+  readonly counts: readonly number[];
+}
+
+interface UnpackedProduct extends Required<MatmulSpec>, RegisterBlock {
+  /** If set, each block of the depth writes its own result, this many elements after that of the last. */
+  readonly partStride?: D.Dim;
+}
+
+/** The strides of A and of B along each axis of the result. */
+function operandStrides({ a, b }: MatmulSpec): [D.Dim[], D.Dim[]] {
+  return [a.strides.with(-1, 0), b.strides.with(-2, 0)];
+}
+
+/** The block that loads least for each sum, of those that divide the result evenly. */
+function bestBlock({ lanes, accumulators }: Target, spec: MatmulSpec, laneAxis: number) {
+  const { shape } = spec.output;
+  const strides = operandStrides(spec);
+  const sharesOperand = (axis: number) => strides.some((own) => own[axis] === 0);
+  const sharing = range(shape.length).filter((axis) => axis !== laneAxis && shape[axis] !== 1 && sharesOperand(axis));
+  const axes = [laneAxis, ...sharing.slice(-2)];
+  const options = axes.map((axis) => {
+    const extent = shape[axis];
+    const entries = typeof extent !== "number" ? 1 : axis === laneAxis ? Math.ceil(extent / lanes) : extent;
+    const most = axis === laneAxis ? accumulators / 4 : accumulators / 2;
+    return range(most + 1).filter((count) => entries % count === 0);
+  });
+  let best = { laneAxis, counts: shape.map(() => 1), loadsPerSum: 2 };
+  forEachIndex(
+    options.map(({ length }) => length),
+    (choice) => {
+      const counts = shape.map((_, axis) => options[axes.indexOf(axis)]?.[choice[axes.indexOf(axis)]] ?? 1);
+      const [ofA, ofB] = strides.map((own) => sizeOf(counts.filter((_, axis) => own[axis] !== 0)));
+      const loadsPerSum = (ofA + ofB) / sizeOf(counts);
+      if (sizeOf(counts) <= accumulators && loadsPerSum < best.loadsPerSum) best = { laneAxis, counts, loadsPerSum };
+    },
+  );
+  return best;
+}
+
+/** Undefined for a product that should pack its B. */
+export function unpackedBlock(target: Target, spec: MatmulSpec): RegisterBlock | undefined {
+  const { a, b, output } = spec;
+  const { shape } = output;
+  const [m, n] = shape.slice(-2);
+  if (isConstant(b) || typeof m !== "number" || typeof n !== "number" || shape.includes(0)) return undefined;
+  const batch = range(shape.length - 2).filter((axis) => shape[axis] !== 1 && b.strides[axis] !== 0);
+  const contiguous = batch.find((axis) => b.strides[axis] === 1 && a.strides[axis] === 1);
+  const fillsLanes = contiguous !== undefined && estimate(shape[contiguous]) >= target.lanes;
+  const [longest] = batch.toSorted((p, q) => estimate(shape[q]) - estimate(shape[p]));
+  if ((fillsLanes && m === 1) || (m * n <= MAX_TINY_RESULT && longest !== undefined)) {
+    return bestBlock(target, spec, contiguous ?? longest);
+  }
+  const depth = a.shape[shape.length - 1];
+  const isSmall = Math.min(m, n) <= MAX_NARROW_SIDE || D.knownAtMost(depth, DEPTH_BLOCK);
+  if (a.strides.at(-2) !== 1 || b.strides.at(-1) !== 1 || !isSmall) return undefined;
+  const block = bestBlock(target, spec, shape.length - 1);
+  return block.loadsPerSum <= MAX_LOADS_PER_SUM || n <= target.lanes ? block : undefined;
+}
+
+/** A task takes one register block's place on every axis but that of the lanes, for one block of the depth. */
+function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
+  const { a, b, output, epilogue, laneAxis, counts, partStride } = spec;
+  const { lanes } = k.target;
+  const results = [output, ...epilogue.inputs];
+  const strides = [...operandStrides(spec), ...results.map((view) => view.strides)];
+  const axes = output.shape.map((extent, axis): LoopAxis => ({ extent, strides: strides.map((own) => own[axis]) }));
+  const depth = a.shape[axes.length - 1];
+  const parts = partStride === undefined ? 1 : D.ceilDiv(depth, DEPTH_BLOCK);
+  const grid = [parts, ...axes.map(({ extent }, axis) => (axis === laneAxis ? 1 : D.floorDiv(extent, counts[axis])))];
+
+  const [part, ...place] = unravel(k, k.task, grid);
+  const [firstTerm, terms] = parts === 1 ? [k.size(0), k.size(depth)] : blockOf(k, depth, DEPTH_BLOCK, part);
+  const origins = [a, b, ...results].map((view, i) => Pointer.to(k, i === 2 ? "write" : "read", view));
+  origins[2] = origins[2].plus(part.mul(k.size(partStride ?? 0)));
+  const corners = axes.reduce((at, axis, i) => advance(k, at, axis, place[i].mul(counts[i])), origins);
+  const alongDepth: LoopAxis = { extent: depth, strides: [a.strides[axes.length - 1], b.strides[axes.length - 2]] };
+  const along = axes[laneAxis];
+  const width = counts[laneAxis] * lanes;
+  const rows: number[][] = [];
+  forEachIndex(counts.with(laneAxis, 1), (index) => rows.push([...index]));
+  const offsetOf = (view: number, index: readonly number[]) =>
+    D.sum(index.map((i, axis) => D.mul(i, strides[view][axis])));
+  const sums = new Pointer("float32", k.scratch);
+
+  k.for(0, k.size(D.ceilDiv(along.extent, width)), 1, (block) => {
+    const [start, count] = blockOf(k, along.extent, width, block);
+    const first = advance(k, corners, along, start);
+    const vectors = range(counts[laneAxis]).map((vector): Lanes => {
+      // Only a strided operand needs to know where the axis ends: a contiguous one may be read past its end.
+      const left = k.let(count.sub(vector * lanes));
+      return { start: k.size(vector * lanes), count: D.mod(along.extent, lanes) === 0 ? undefined : left };
+    });
+    const totals = rows.map(() => vectors.map(() => k.variable(floats(0))));
+    k.for(firstTerm, firstTerm.add(terms), 1, (term) => {
+      const operands = streamsAlong(k, advance(k, first.slice(0, 2), alongDepth, term), along);
+      const loaded = new Map<string, IrValue>();
+      const factor = (view: number, index: readonly number[], vector: number) => {
+        const offset = offsetOf(view, index);
+        const key = [view, D.keyOf(offset), along.strides[view] === 0 ? 0 : vector].join();
+        const stream = { ...operands[view], first: operands[view].first.plus(k.size(offset)) };
+        const value = loaded.get(key) ?? asVector(read(k, stream, vectors[vector]));
+        loaded.set(key, value);
+        return value;
+      };
+      for (const [row, index] of rows.entries()) {
+        for (const [vector, total] of totals[row].entries()) {
+          k.set(total, factor(0, index, vector).fma(factor(1, index, vector), total));
+        }
+      }
+    });
+    for (const [i, total] of totals.flat().entries()) sums.plus(i * lanes).store(k, total);
+    k.for(0, rows.length, 1, (row) => {
+      const index = unravel(k, row, counts.with(laneAxis, 1));
+      const streams = streamsAlong(
+        k,
+        axes.reduce((at, axis, i) => advance(k, at, axis, index[i]), first),
+        along,
+      );
+      const own = sums.plus(row.mul(width)).pin(k);
+      forEachVector(k, along.extent, count, (vector) =>
+        emitFormula(k, epilogue.formula, streams.slice(2), vector, own.plus(vector.start).load("vf32")),
+      );
+    });
+  });
+  return {
+    tasks: D.product(grid),
+    scratchBytes: 4 * rows.length * width,
+    flops: D.mul(2, D.product(output.shape), depth),
+  };
+}
+
+export function unpackedProduct(s: Schedule, spec: MatmulSpec, { laneAxis, counts }: RegisterBlock): void {
+  const { a, b, output, epilogue = NO_EPILOGUE } = spec;
+  const { shape } = output;
+  const depth = a.shape[shape.length - 1];
+  const product = { a, b, laneAxis, counts };
+  if (laneAxis !== shape.length - 1 || D.knownAtMost(depth, DEPTH_BLOCK)) {
+    s.launch("matmul", emitUnpacked, { ...product, output, epilogue });
+    return;
+  }
+  const parts = s.allocate("float32", [D.ceilDiv(depth, DEPTH_BLOCK), ...shape]);
+  const withoutParts = (view: View): View => ({ ...view, shape, strides: view.strides.slice(1) });
+  const partStride = parts.strides[0];
+  s.launch("matmul", emitUnpacked, { ...product, output: withoutParts(parts), epilogue: NO_EPILOGUE, partStride });
+  const total = s.allocate("float32", [1, ...shape]);
+  reduce(s, { operation: "sum", input: parts, axes: [0], output: total });
+  pointwise(s, { formula: epilogue.formula, inputs: [...epilogue.inputs, withoutParts(total)], output });
+}

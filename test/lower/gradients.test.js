@@ -1,0 +1,60 @@
+/** The forms that gradients are made of, on kernels. */
+import { expect, test } from "vitest";
+import { grad } from "../../src/grad/grad.ts";
+import { Fact } from "../../src/graph/fact.ts";
+import { compile } from "../../src/runtime/compile.ts";
+import { Tensor } from "../../src/tensor/tensor.ts";
+import { assertClose } from "../support/close.js";
+import { buildModel } from "../support/graphs.js";
+import { ENGINES } from "../support/native.js";
+import { watchedSession } from "../support/steps.js";
+import { seededTensor } from "../support/tensors.js";
+import { expectOnKernels, fed } from "./on-kernels.js";
+
+const KERNEL_ENGINES = ENGINES.filter((engine) => engine !== "reference");
+
+test.each([
+  ["overlapping windows", [1, 2, 3, 3, 4, 5], "gather"],
+  ["repeated windows", [0, 2, 4, 0, 2, 4], "gather"],
+  ["uneven windows", [0, 1, 2, 2, 3, 5], undefined],
+  ["windows that count from the end", [-1, 0, 1, 0, 1, 2], undefined],
+])("a Gather of %s equals the reference", (_, indices, without) => {
+  const inputs = [fed(seededTensor([2, 6, 3]), [1]), Tensor.from(indices, [2, 3], "int64")];
+  return expectOnKernels({ engine: "wasm", symbolic: true }, "Gather", inputs, { axis: 1 }, { without });
+});
+
+test.each([
+  ["wasm", [2, 8, 18, 17]],
+  ["wasm", ["n", 8, "h", "w"]],
+  [KERNEL_ENGINES.at(-1), ["n", 8, 18, 17]],
+])("on %s, the weights of an inverted residual block on %j get the reference's gradients", async (engine, x) => {
+  const forward = buildModel({ x, wide: [20, 8, 1, 1], each: [20, 1, 3, 3] }, (g, inputs) => {
+    const hidden = g.op("Relu", [g.op("Conv", [inputs.x, inputs.wide])]);
+    return g.op("Conv", [hidden, inputs.each], { group: 20, strides: [2, 1], pads: [1, 1, 1, 1] });
+  });
+  const { model } = grad(forward, { wrt: ["x", "wide", "each"] });
+  const shapes = [
+    [2, 8, 18, 17],
+    [20, 8, 1, 1],
+    [20, 1, 3, 3],
+    [2, 20, 9, 17],
+  ];
+  const feeds = Object.fromEntries(model.inputs.map(({ name }, seed) => [name, seededTensor(shapes[seed], { seed })]));
+  const expected = await (await compile(model, { engine: "reference" })).run(feeds);
+  const { session, run, steps } = watchedSession(model, engine);
+  const actual = await run(feeds);
+  for (const name of session.outputNames) assertClose(actual[name], expected[name], { rtol: 1e-4, atol: 1e-4 });
+  expect(steps).not.toContain("interpret");
+  session.release();
+});
+
+test.each(KERNEL_ENGINES)("%s gives every bit of a large result that is mostly zeros", async (engine) => {
+  const x = new Int32Array(2 ** 19 + 5);
+  for (const at of [0, 1023, 1024, 5000, 2 ** 18 + 1023, x.length - 1]) x[at] = -(2 ** 31);
+  x.fill(0x01010101, 8192, 100_000);
+  const model = buildModel({ x: Fact.tensor("int32", ["n"]) }, (g, { x }) => g.op("Min", [x, 2 ** 30]));
+  const session = await compile(model, { engine, threads: 1 });
+  const [y] = Object.values(await session.run({ x: Tensor.from(x) }));
+  expect(y.data.findIndex((value, at) => value !== x[at])).toBe(-1);
+  session.release();
+});
