@@ -5,11 +5,11 @@ import { Weight } from "../../src/tensor/weight.ts";
 import { put, putIf, rawModel } from "./nesting.js";
 import { seededTensor } from "./tensors.js";
 
-/** With `byData`, the branch depends on the values of `flag` and has a width of its own, so it is compiled as a body. */
+/** With `byData`, the branch depends on the values of `flag`. As their widths differ, each is then compiled by itself. */
 export function branching({ seed = 1, byData = false, weightOf = Weight.of } = {}) {
   const branch = (offset) => (body, x) => {
     const weight = (name, shape) => body.addConstant(name, weightOf(seededTensor(shape, { seed: seed + offset })));
-    const width = byData ? 300 + offset : 300;
+    const width = 300 + offset;
     const product = put(body, "product", "MatMul", x, weight(`w${offset}`, [40, width]));
     return put(body, "sum", "Add", product, weight(`b${offset}`, [width]));
   };
