@@ -12,6 +12,7 @@ import {
   type NarrowMemoryType,
   type Type,
 } from "../ir/value.ts";
+import MATRICES from "./amx.c";
 import { float16Prelude } from "./float16.ts";
 import { INTEGER_PRELUDE } from "./integers.ts";
 import { prelude } from "./prelude.ts";
@@ -182,6 +183,8 @@ function block(statements: Block, routines: readonly Routine[]): string {
     if (statement.kind === "prefetch") return `__builtin_prefetch((void *)${expression(statement.address)}, 0, 2);`;
     if (statement.kind === "call")
       return `routine${routines.indexOf(statement.callee)}(${statement.args.map(expression)});`;
+    if (statement.kind === "builtin")
+      return `if (!${statement.name}(${statement.args.map(expression)})) ${block(statement.otherwise, routines)}`;
     const condition = expression(statement.condition);
     const body = block(statement.body, routines);
     if (statement.kind === "repeat") return `do ${body} while (${condition});`;
@@ -206,15 +209,19 @@ export function translateToC(kernels: readonly Kernel[], lanes: number, linkage:
   const table = `${linkage}int (*const tgc_kernels[])(${PARAMETERS}) = {${kernels.map((_, i) => `kernel${i}, `).join("")}0};\n`;
   const routines = routinesOf(kernels);
   const indices = ({ parameters }: Routine) => range(parameters).map((slot) => `intptr_t p${slot}`);
+  const definitions = [
+    ...routines.map((routine, i) => definition(`routine${i}(${indices(routine)})`, routine, routines)),
+    ...kernels.map((kernel, i) => definition(`kernel${i}(${PARAMETERS})`, kernel, routines)),
+  ];
   return [
     prelude(lanes),
     INTEGER_PRELUDE,
+    ...(definitions.some((text) => text.includes("multiply_matrices(")) ? [MATRICES] : []),
     float16Prelude({
       fromFloat16: plainConversion("fromFloat16", "vi32"),
       toFloat16: plainConversion("toFloat16", "vf32"),
     }),
-    ...routines.map((routine, i) => definition(`routine${i}(${indices(routine)})`, routine, routines)),
-    ...kernels.map((kernel, i) => definition(`kernel${i}(${PARAMETERS})`, kernel, routines)),
+    ...definitions,
     table,
   ].join("\n");
 }

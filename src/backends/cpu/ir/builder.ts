@@ -1,7 +1,7 @@
 import * as D from "../../../dims/index.ts";
 import type { PlanBuffer } from "../../../plan/buffers.ts";
 import type { Argument, Target } from "../contract.ts";
-import type { Block, Kernel, Routine, Statement } from "./kernel.ts";
+import type { Block, Builtin, Kernel, Routine, Statement } from "./kernel.ts";
 import { checkCell, type IrOperand, IrValue, isVector, lift, type MemoryType, mistyped } from "./value.ts";
 
 /** Writes one kernel, statement by statement, and collects the arguments that it needs. */
@@ -82,6 +82,10 @@ export class KernelBuilder {
   call(callee: Routine, args: readonly IrOperand[]): void {
     this.callees.add(callee);
     this.block.push({ kind: "call", callee, args: args.map((arg) => lift(arg)) });
+  }
+
+  builtin(name: Builtin, args: readonly IrOperand[], otherwise: () => void): void {
+    this.block.push({ kind: "builtin", name, args: args.map((arg) => lift(arg)), otherwise: this.nested(otherwise) });
   }
 
   prefetch(address: IrValue): void {

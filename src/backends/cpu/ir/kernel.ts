@@ -1,5 +1,7 @@
 import type { IrValue, MemoryType, Type } from "./value.ts";
 
+export type Builtin = "multiply_matrices";
+
 export type Statement =
   | { readonly kind: "set"; readonly slot: number; readonly value: IrValue }
   | Store
@@ -7,6 +9,8 @@ export type Statement =
   /** Runs its body, and again for as long as the condition holds. */
   | { readonly kind: "repeat"; readonly body: Block; readonly condition: IrValue }
   | { readonly kind: "call"; readonly callee: Routine; readonly args: readonly IrValue[] }
+  /** Calls a function that is written in C. If the target lacks it, or it declines the work, `otherwise` runs. */
+  | { readonly kind: "builtin"; readonly name: Builtin; readonly args: readonly IrValue[]; readonly otherwise: Block }
   /** A hint that an address will be read. It need not be a valid one. */
   | { readonly kind: "prefetch"; readonly address: IrValue }
   /** Ends the task, and reports that the kernel has failed. */

@@ -83,6 +83,9 @@ export function translate(
         case "call":
           push(...statement.args).op("call", functions.indexOf(statement.callee));
           break;
+        case "builtin":
+          block(statement.otherwise);
+          break;
         case "prefetch":
           break;
         case "fail":
