@@ -1,5 +1,6 @@
 import { calledFunction } from "../../src/analysis/functions.ts";
 import type { Node } from "../../src/graph/node.ts";
+import { isOp } from "../../src/graph/op.ts";
 import type { Patch } from "../../src/graph/patch.ts";
 import { isPrimitive } from "../../src/ops/apply.ts";
 import type { Definition } from "../../src/ops/definition.ts";
@@ -19,6 +20,9 @@ export function expanded(node: Node, patch: Rewriter, compose?: Definition["comp
   );
 }
 
+/** Whether an op is defined by others, but is lowered as a whole. */
+const hasKernel = ({ op }: Node) => isOp(op, "DynamicQuantizeLinear");
+
 /** Each op keeps its own opset, which a file could not express, so this is for running only. */
 export const expandCompositions = rule({
   name: "expand-compositions",
@@ -27,7 +31,7 @@ export const expandCompositions = rule({
   on: "any",
   rewrite(node, patch) {
     const definition = definitionOf(node.op);
-    const isComposed = definition?.compose && !isPrimitive(definition);
+    const isComposed = definition?.compose && !isPrimitive(definition) && !hasKernel(node);
     return isComposed || calledFunction(patch.sweep.root.functions, node.op) ? expanded(node, patch) : undefined;
   },
 });

@@ -17,9 +17,8 @@ import { Tensor } from "../../src/tensor/tensor.ts";
 /** Scales beyond this, or under its inverse, could overflow in one form of an expression and not in another. */
 export const MAX_SCALE = 2 ** 32;
 
-/** Whether a node quantises or dequantises. */
-export const isQuantiser = ({ op }: Node): boolean =>
-  isOp(op, "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear");
+/** Whether a node quantises or dequantises by a given scale. */
+export const isQuantiser = ({ op }: Node): boolean => isOp(op, "QuantizeLinear", "DequantizeLinear");
 
 /** The same rule, which passes over the quantisers and dequantisers of activations. */
 export const sparingQuantisers = (given: Rule): Rule => ({

@@ -27,6 +27,8 @@ function writtenViews(work: KernelWork): (View | undefined)[] {
   switch (work.kind) {
     case "rank":
       return [work.values, work.positions];
+    case "byteRange":
+      return [work.scale, work.zero];
     case "scatter":
       return [work.output.base];
     case "suppress":

@@ -92,7 +92,7 @@ export interface Sliding {
 export interface ConvSpec extends Omit<Sliding, "window"> {
   /** [N, C, ...spatial] */
   readonly input: View;
-  /** The whole of a buffer that holds only the input, and room for its padding. The call may write zeros there. */
+  /** The whole of a buffer that holds only the input, and room for its padding. The call may write the padding there. */
   readonly room?: View;
   /** [O, C / groups, ...window], all static. */
   readonly weights: View;
@@ -101,7 +101,14 @@ export interface ConvSpec extends Omit<Sliding, "window"> {
   readonly epilogue?: Epilogue;
 }
 
-export interface IntegerConvSpec extends Required<Omit<ConvSpec, "room">>, ZeroPoints {}
+export interface IntegerConvSpec extends Required<Omit<ConvSpec, "room">>, Pick<ConvSpec, "room">, ZeroPoints {}
+
+/** The scalars with which uint8 spans 0 and all the input's floats, as DynamicQuantizeLinear defines them. */
+export interface ByteRangeSpec {
+  readonly input: View;
+  readonly scale: View;
+  readonly zero: View;
+}
 
 export interface PoolSpec extends Sliding {
   readonly operation: "max" | "average";
@@ -293,6 +300,7 @@ export interface KernelSpecs {
   blockMatmul: BlockMatmulSpec;
   conv: ConvSpec;
   integerConv: IntegerConvSpec;
+  byteRange: ByteRangeSpec;
   pool: PoolSpec;
   attention: AttentionSpec;
   reduce: ReduceSpec;

@@ -160,6 +160,29 @@ test.each([
   },
 );
 
+test.each([
+  ["mixed signs", [3, 7000], {}],
+  ["only positive values", [37], { low: 1, high: 5 }],
+  ["only negative values", [2, 3, 5], { low: -5, high: -1 }],
+  ["only zeros", [9], { low: 0, high: 0 }],
+  ["no elements", [0, 4], {}],
+  ["a NaN", [70], {}, Number.NaN],
+  ["an infinity", [70], {}, -Infinity],
+  ["subnormal values", [21], { low: -1e-43, high: 3e-43 }],
+])("DynamicQuantizeLinear equals the reference on %s", async (_, shape, bounds, special) => {
+  const values = seededTensor(shape, bounds).data.map((value, i) => (i === 33 ? (special ?? value) : value));
+  const x = Tensor.from(values, shape);
+  const build = (g, { x }) => {
+    const everyOther = g.op("Slice", [x, [0], [2 ** 30], [-1], [2]]);
+    return [x, everyOther].flatMap((y) => g.ops("DynamicQuantizeLinear", [y], {}, 3));
+  };
+  const model = buildModel({ x: shape.map((_, axis) => `d${axis}`) }, build);
+  const [actual, wanted] = await Promise.all(
+    ["wasm", "reference"].map(async (engine) => (await compile(model, { engine })).run({ x })),
+  );
+  for (const name of Object.keys(wanted)) assertClose(actual[name], wanted[name], EXACT);
+});
+
 test("a normalisation before a dynamic quantiser is one kernel", async () => {
   const { actual, wanted, launches } = await run(image([3, 40]), (g, { x }) => {
     const mean = (y) => g.op("ReduceMean", [y], { axes: [-1] });
@@ -168,5 +191,5 @@ test("a normalisation before a dynamic quantiser is one kernel", async () => {
     return g.ops("DynamicQuantizeLinear", [g.op("Div", [centred, deviation])], {}, 3)[0];
   });
   assertClose(actual, wanted, EXACT);
-  expect(launches.map(({ name }) => name)).toContain("normalise");
+  expect(launches.map(({ name }) => name)).toEqual(["normalise", "range", "range", "pointwise"]);
 });

@@ -127,7 +127,7 @@ test.each([
   ["MatMul", [2, 3, 6], [6, 6], 0, {}, "MatMul"],
   ["Gemm", [6, 3], [6, 6], 0, { transA: 1, transB: 1, alpha: 2, beta: 0.5 }, "MatMulInteger"],
   ["Gemm", [3, 6], [6, 6], 0, {}, "Gemm"],
-  ["MatMul", [1, 40000], [40000, 1], undefined, {}, "MatMul"],
+  ["MatMul", [1, 40000], [40000, 1], undefined, {}, "com.microsoft.MatMulNBits"],
 ])(
   "a dequantised %s of %j and %j, with scales along axis %s and %j, runs as %s",
   async (type, input, weights, axis, parameters, op) => {

@@ -13,6 +13,7 @@ import { PREDICTORS } from "./ml/predictors.ts";
 import { reshapeByOperand, sliceByOperands, withOperands } from "./operands.ts";
 import { PRODUCTS } from "./product/matmul.ts";
 import { QUANTISED } from "./product/quantised.ts";
+import { QUANTISERS } from "./quantise.ts";
 import { RECURRENT } from "./recurrent.ts";
 import { NORMALISATIONS, REDUCTIONS } from "./reduce/reductions.ts";
 import { SCANS } from "./reduce/scans.ts";
@@ -38,6 +39,7 @@ const OTHERS = {
   ...SCANS,
   ...REDUCTIONS,
   ...POOLS,
+  ...QUANTISERS,
   ...FEATURES,
   ...PREDICTORS,
 };

@@ -53,18 +53,16 @@ INLINE void store_low16(intptr_t at, vi32 x) { *(stored_vi16 *)at = __builtin_co
 INLINE void store_low8(intptr_t at, vi32 x) { *(stored_vi8 *)at = __builtin_convertvector(x, stored_vi8); }
 #endif
 
+/* A masked store holds up later loads from the whole vector's addresses, so a count that is known gets plain stores. */
+${[8, 16]
+  .map(
+    (bits) => `INLINE void store_low${bits}_lanes(intptr_t at, vi32 x, intptr_t count) {
 #if defined(X86_INTEGER) && LANES == 16
-${[8, 16]
-  .map(
-    (bits) => `INLINE void store_low${bits}_lanes(intptr_t at, vi32 x, intptr_t count) {
-  _mm512_mask_cvtepi32_storeu_epi${bits}((void *)at, (__mmask16)((1 << count) - 1), WHOLE(x));
-}`,
-  )
-  .join("\n")}
-#else
-${[8, 16]
-  .map(
-    (bits) => `INLINE void store_low${bits}_lanes(intptr_t at, vi32 x, intptr_t count) {
+  if (!__builtin_constant_p(count)) {
+    _mm512_mask_cvtepi32_storeu_epi${bits}((void *)at, (__mmask16)((1 << count) - 1), WHOLE(x));
+    return;
+  }
+#endif
   int${bits}_t narrow[LANES];
   store_low${bits}((intptr_t)narrow, x);
   _Pragma("GCC unroll 4") for (int run = LANES / 2, done = 0; run > 0; done += count & run, run /= 2)
@@ -72,7 +70,6 @@ ${[8, 16]
 }`,
   )
   .join("\n")}
-#endif
 
 #if defined(X86_INTEGER)
 #define dot_vi32(a, b) X86_INTEGER(madd_epi16)(WHOLE(a), WHOLE(b))

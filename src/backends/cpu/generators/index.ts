@@ -3,6 +3,7 @@ import type { KernelKind, KernelSpecs } from "../../../plan/kernel-calls.ts";
 import type { Schedule } from "../schedule.ts";
 import { attention } from "./attention.ts";
 import { blockProduct } from "./block-product.ts";
+import { byteRange } from "./byte-range.ts";
 import { check } from "./check.ts";
 import { conv } from "./conv.ts";
 import { extent } from "./extent.ts";
@@ -36,6 +37,7 @@ const GENERATORS: Generators = {
   blockMatmul: blockProduct,
   conv,
   integerConv,
+  byteRange,
   pool,
   attention,
   reduce,

@@ -113,7 +113,7 @@ function packedImage(s: Schedule, spec: IntegerConvSpec, tile: IntegerTileName):
   const terms = INTEGER_TILES[tile].termsOfA(s, spec.input, simplified(s, spec.inputZero));
   const { zero } = terms;
   const summed = { axis: 1, groups: spec.groups };
-  let room: View | undefined;
+  let room = spec.room && asElements(spec.room, summed);
   const withinMargins = (shape: readonly D.Dim[]) => {
     room = s.allocate("int32", paddedShape(shape, margins), { order: channelsLastOrder(shape.length) });
     return insideOf(room, shape, margins);

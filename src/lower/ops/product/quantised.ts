@@ -50,7 +50,7 @@ const convInteger: Lowering = (site) => {
   const image = cropped({ ...input(0), shape: input(0).shape.with(1, perGroup * groups) }, window);
   const perFilter = (view: View) => perChannel(reshaped(plan, view, [D.product(view.shape)]), op.rank(0));
   const weightZero = plainZeroPoint(site) ?? perFilter(present(zeros));
-  const operands = { ...image, inputZero, weights: input(1), weightZero };
+  const operands = { ...image, room: site.roomAround(input(0)), inputZero, weights: input(1), weightZero };
   return {
     uses: ["integerConv"],
     order: plan.capabilities.imageOrder(op.rank(0)),
