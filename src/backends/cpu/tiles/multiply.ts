@@ -15,6 +15,13 @@ import { TILES, type TileName, tileShape } from "./index.ts";
  */
 const STREAM_LEAD = 256;
 
+/**
+ * Where no more than `FEW_SHARERS` tiles of rows share a block of B, memory limits the product. Several streams of
+ * prefetches then bring the next block sooner than one does.
+ */
+const STREAMS = 4;
+const FEW_SHARERS = 3;
+
 const OPERANDS = [
   "starts",
   "runs",
@@ -22,6 +29,7 @@ const OPERANDS = [
   "run",
   "step",
   "b",
+  "pitch",
   "count",
   "sums",
   "sumsStride",
@@ -29,6 +37,7 @@ const OPERANDS = [
   "widened",
   "ahead",
   "pace",
+  "gap",
   "listed",
   "listEnd",
 ] as const;
@@ -44,70 +53,77 @@ interface TileKind {
 }
 
 /** Tiles of `rows` by `vectors`, side by side until they cover `count` columns. A tile may span several panels. */
-const tiles = routine(OPERANDS, (k, given, { tile, widens, rows, vectors }: TileKind & { vectors: number }) => {
-  const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
-  const { lanes } = k.target;
-  const shape = tileShape(k.target, tile);
-  const panelSize = k.let(runs.mul(run).mul(shape.columns));
-  const offsets = range(vectors).map((v) => v * lanes);
-  const { sums, elementOfB, loadA, loadB, multiplyAdd } = TILES[tile];
-  const panelAt = (address: IrValue) => new Pointer(elementOfB, address);
-  const ahead = k.variable(given.ahead);
-  const listed = k.variable(given.listed);
+const tiles = routine(
+  OPERANDS,
+  (k, given, { tile, widens, rows, vectors, streams }: TileKind & { vectors: number; streams: number }) => {
+    const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
+    const { lanes } = k.target;
+    const shape = tileShape(k.target, tile);
+    const panelSize = k.let(runs.mul(run).mul(shape.columns));
+    // Only a lone panel can be narrower than usual.
+    const hasWholePanels =
+      vectors * lanes > shape.columns || (vectors * lanes === shape.columns && rows === shape.rows);
+    const pitch = hasWholePanels ? lift(shape.columns) : given.pitch;
+    const offsets = range(vectors).map((v) => v * lanes);
+    const { sums, elementOfB, loadA, loadB, multiplyAdd } = TILES[tile];
+    const panelAt = (address: IrValue) => new Pointer(elementOfB, address);
+    const ahead = k.variable(given.ahead);
+    const listed = k.variable(given.listed);
 
-  function prefetchForLater(): void {
-    k.prefetch(ahead);
-    k.set(ahead, ahead.add(pace));
-    if (!usesPrefetchLists(k.target)) return;
-    k.if(listed.ne(given.listEnd), () => {
-      k.prefetch(new IndexTable(listed).get(0));
-      k.set(listed, listed.add(IndexTable.bytes(1)));
-    });
-  }
+    function prefetchForLater(): void {
+      for (const stream of range(streams)) k.prefetch(ahead.add(given.gap.mul(stream)));
+      k.set(ahead, ahead.add(pace));
+      if (!usesPrefetchLists(k.target)) return;
+      k.if(listed.ne(given.listEnd), () => {
+        k.prefetch(new IndexTable(listed).get(0));
+        k.set(listed, listed.add(IndexTable.bytes(1)));
+      });
+    }
 
-  k.for(0, count, vectors * lanes, (column) => {
-    const totals = range(rows).map(() => offsets.map(() => k.variable(constant(0, sums))));
-    const forEachTotal = (visit: (total: IrValue, place: Pointer) => void) => {
-      for (const [i, vectorsOfRow] of totals.entries()) {
-        const row = floatsAt(given.sums)
-          .plus(column.add(sumsStride.mul(i)))
-          .pin(k);
-        for (const [v, total] of vectorsOfRow.entries()) visit(total, row.plus(offsets[v]));
-      }
-    };
-    k.if(given.continues.ne(0), () => forEachTotal((total, place) => k.set(total, place.load(sums))));
-    const b = k.variable(panelAt(given.b).plus(column.mul(runs).mul(run)).address);
-    const copy = widens ? k.variable(floatsAt(given.widened).plus(column.mul(runs).mul(run)).address) : undefined;
-    const inB = (offset: number) =>
-      panelAt(b)
-        .plus(panelSize.mul(Math.floor(offset / shape.columns)))
-        .plus(offset % shape.columns);
-    const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(i)));
-    k.for(0, runs, 1, (outer) => {
-      const along = k.variable(new IndexTable(runOffsets).get(outer));
-      const end = k.let(panelAt(b).plus(run.mul(shape.columns)).address);
-      k.repeat(() => {
-        const rowOfB = offsets.map((offset) => k.let(loadB(inB(offset))));
-        for (const [i, start] of rowsOfA.entries()) {
-          const factor = k.let(loadA(start.add(along)).splat());
-          for (const [v, total] of totals[i].entries()) k.set(total, multiplyAdd(factor, rowOfB[v], total));
+    k.for(0, count, vectors * lanes, (column) => {
+      const totals = range(rows).map(() => offsets.map(() => k.variable(constant(0, sums))));
+      const forEachTotal = (visit: (total: IrValue, place: Pointer) => void) => {
+        for (const [i, vectorsOfRow] of totals.entries()) {
+          const row = floatsAt(given.sums)
+            .plus(column.add(sumsStride.mul(i)))
+            .pin(k);
+          for (const [v, total] of vectorsOfRow.entries()) visit(total, row.plus(offsets[v]));
         }
-        if (copy) {
-          for (const [v, vector] of rowOfB.entries()) floatsAt(copy).plus(offsets[v]).store(k, vector);
-          k.set(copy, floatsAt(copy).plus(shape.columns).address);
-        }
-        if (rows === shape.rows) prefetchForLater();
-        else {
-          for (const offset of offsets)
-            if ((widthOf(elementOfB) * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
-        }
-        k.set(along, floatsAt(along).plus(step).address);
-        k.set(b, panelAt(b).plus(shape.columns).address);
-      }, b.ne(end));
+      };
+      k.if(given.continues.ne(0), () => forEachTotal((total, place) => k.set(total, place.load(sums))));
+      const b = k.variable(panelAt(given.b).plus(column.mul(runs).mul(run)).address);
+      const copy = widens ? k.variable(floatsAt(given.widened).plus(column.mul(runs).mul(run)).address) : undefined;
+      const inB = (offset: number) =>
+        panelAt(b)
+          .plus(panelSize.mul(Math.floor(offset / shape.columns)))
+          .plus(offset % shape.columns);
+      const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(i)));
+      k.for(0, runs, 1, (outer) => {
+        const along = k.variable(new IndexTable(runOffsets).get(outer));
+        const end = k.let(panelAt(b).plus(run.mul(pitch)).address);
+        k.repeat(() => {
+          const rowOfB = offsets.map((offset) => k.let(loadB(inB(offset))));
+          for (const [i, start] of rowsOfA.entries()) {
+            const factor = k.let(loadA(start.add(along)).splat());
+            for (const [v, total] of totals[i].entries()) k.set(total, multiplyAdd(factor, rowOfB[v], total));
+          }
+          if (copy) {
+            for (const [v, vector] of rowOfB.entries()) floatsAt(copy).plus(offsets[v]).store(k, vector);
+            k.set(copy, floatsAt(copy).plus(pitch).address);
+          }
+          if (rows === shape.rows) prefetchForLater();
+          else {
+            for (const offset of offsets)
+              if ((widthOf(elementOfB) * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
+          }
+          k.set(along, floatsAt(along).plus(step).address);
+          k.set(b, panelAt(b).plus(pitch).address);
+        }, b.ne(end));
+      });
+      forEachTotal((total, place) => place.store(k, total));
     });
-    forEachTotal((total, place) => place.store(k, total));
-  });
-});
+  },
+);
 
 /**
  * Covers the columns with the widest tiles that fit. Widths count vectors, and the last width takes the columns that
@@ -126,7 +142,15 @@ function cover(k: KernelBuilder, given: TileOperands, kind: TileKind, widths: re
       const b = new Pointer(TILES[tile].elementOfB, given.b).plus(skipped).address;
       const widened = floatsAt(given.widened).plus(skipped).address;
       const sums = floatsAt(given.sums).plus(done).address;
-      tiles(k, { ...given, b, widened, sums, count: taken.mul(lanes) }, { ...kind, vectors });
+      const ahead = given.ahead.add(skipped.div(tileShape(k.target, tile).columns).mul(given.pace));
+      const run = (streams: number) =>
+        tiles(k, { ...given, b, widened, sums, ahead, count: taken.mul(lanes) }, { ...kind, vectors, streams });
+      const isMain = i === 0 && kind.rows === tileShape(k.target, tile).rows && usesPrefetchLists(k.target);
+      k.if(
+        isMain ? given.gap.ne(0) : lift(0, "bool"),
+        () => run(STREAMS),
+        () => run(1),
+      );
       // Only a tile of whole panels can be followed by another.
       const endsPanel = (vectors * lanes) % tileShape(k.target, tile).columns === 0;
       k.set(vectorsLeft, endsPanel ? vectorsLeft.sub(taken) : 0);
@@ -193,6 +217,8 @@ export interface RowProduct {
   /** The first of the consecutive panels that hold `count` columns. */
   readonly b: Pointer;
   readonly count: IrOperand;
+  /** The distance between the rows of a lone panel that is narrower than the tile. Loads may run a whole row past it. */
+  readonly pitch?: number;
   /** Has room for whole panels in each row. */
   readonly sums: Pointer;
   readonly sumsStride: IrOperand;
@@ -206,28 +232,39 @@ export interface RowProduct {
   readonly next?: { readonly b: Pointer; readonly part: IrValue; readonly parts: IrValue };
 }
 
+/** The operands that tell a tile what to prefetch. Its streams lie `gap` bytes apart, and advance by `pace` in each step. */
+function prefetchesOf(k: KernelBuilder, product: RowProduct, columns: number) {
+  const { depth, count, needed, next, pitch = columns } = product;
+  const list = { listed: needed?.start ?? 0, listEnd: needed?.end ?? 0 };
+  if (!next) return { ...list, ahead: product.b.address, pace: 0, gap: 0 };
+  const panels = lift(count)
+    .add(columns - 1)
+    .div(columns);
+  const steps = k.let(panels.mul(depth.runs).mul(depth.run));
+  const hasMainTile = usesPrefetchLists(k.target) ? lift(columns).le(count) : lift(0, "bool");
+  const hasStreams = k.let(hasMainTile.and(next.parts.le(FEW_SHARERS)));
+  const rowBytes = widthOf(next.b.dtype) * pitch;
+  const share = (bytes: number) => next.parts.add(bytes - 1).div(next.parts);
+  const pace = k.let(hasStreams.select(share(rowBytes / STREAMS), share(rowBytes)));
+  const gap = hasStreams.select(steps.mul(rowBytes / STREAMS), 0);
+  return { ...list, ahead: next.b.address.add(steps.mul(pace).mul(next.part)), pace, gap };
+}
+
 /** sums[row][column] = Σ A[row][d] * B[d][column]. It takes the first `ROW_TABLE_BYTES` of the scratch memory. */
 export function multiplyRows(k: KernelBuilder, product: RowProduct): void {
-  const { rows, rowOfA, depth, b, count, sums, sumsStride, continues = 0, widened, needed, next } = product;
+  const { rows, rowOfA, depth, b, count, sums, sumsStride, continues = 0, widened } = product;
   const tile = isHalf(b.dtype) ? b.dtype : (product.tile ?? "floats");
   const { columns } = tileShape(k.target, tile);
+  const { pitch = columns } = product;
   k.for(0, rows, 1, (i) => {
     const row = rowOfA(i);
     if (isHalf(row.dtype)) throw new TypeError("the rows of A must be widened first");
     new IndexTable(k.scratch).set(k, i, row.address);
   });
-  const pace = next ? k.let(next.parts.add(widthOf(next.b.dtype) * columns - 1).div(next.parts)) : lift(0);
-  const steps = lift(count)
-    .add(columns - 1)
-    .div(columns)
-    .mul(depth.runs)
-    .mul(depth.run);
-  const ahead = next ? next.b.address.add(steps.mul(pace).mul(next.part)) : b.address;
-  const operands = { ...depth, rows, starts: k.scratch, b: b.address, count, widened: widened?.address ?? 0 };
-  const prefetches = { ahead, pace, listed: needed?.start ?? 0, listEnd: needed?.end ?? 0 };
+  const operands = { ...depth, rows, starts: k.scratch, b: b.address, pitch, count, widened: widened?.address ?? 0 };
   anyTiles(
     k,
-    { ...operands, sums: sums.address, sumsStride, continues, ...prefetches },
+    { ...operands, sums: sums.address, sumsStride, continues, ...prefetchesOf(k, product, columns) },
     { tile, widens: widened !== undefined && isHalf(b.dtype) },
   );
 }
