@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { AnalysableModel as Model } from "../../src/analysis/index.ts";
-import { load } from "../../src/formats/load.ts";
+import { load, loadWith } from "../../src/formats/load.ts";
 import { save } from "../../src/formats/save.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import { captureOp } from "../../src/graph/op.ts";
@@ -35,7 +35,7 @@ afterEach(() => {
 /** Runs each set of feeds in one new session, holds the results against the reference, and says whether it compiled. */
 async function compiles(path, ...runs) {
   const reference = await compile(await load(path), { engine: "reference" });
-  load.mockClear();
+  loadWith.mockClear();
   const session = await openNative(path, { threads: 1 });
   expect([session.inputNames, session.outputNames]).toEqual([reference.inputNames, reference.outputNames]);
   for (const feeds of runs) {
@@ -43,7 +43,7 @@ async function compiles(path, ...runs) {
     for (const name of session.outputNames) assertClose(actual[name], expected[name], { rtol: 1e-4, atol: 1e-5 });
   }
   session.release();
-  return load.mock.calls.length > 0;
+  return loadWith.mock.calls.length > 0;
 }
 
 const scaled = (seed) =>
@@ -56,14 +56,14 @@ test.runIf(hasCompiler)("a stored plan serves with subnormals flushed and withou
     buildModel({ x: [1] }, (g, { x }) => g.op("Mul", [x, 2 ** -70])),
     path,
   );
-  load.mockClear();
+  loadWith.mockClear();
   for (const flushSubnormals of [true, false, true]) {
     const session = await openNative(path, { flushSubnormals });
     const [y] = Object.values(await session.run({ x: Tensor.from([2 ** -70]) }));
     expect(y.get()).toBe(flushSubnormals ? 0 : 2 ** -140);
     session.release();
   }
-  expect(load).toHaveBeenCalledTimes(1);
+  expect(loadWith).toHaveBeenCalledTimes(1);
 });
 
 function switched() {

@@ -83,9 +83,13 @@ export const lateRange: LateLowering = (site) => {
 };
 
 const trilu = pattern(({ op, input }, { of, first, position }) => {
-  const diagonal = F.sub(position(-1), position(-2));
-  const k = op.has(1) ? first(input(1)) : 0;
-  return F.select(op.flag("upper") ? F.le(k, diagonal) : F.le(diagonal, k), of(input(0)), 0);
+  const k = op.has(1) ? Fact.valuesOf(op.fact(1))?.[0] : 0;
+  // A plain comparison of two positions is the quickest form for an attention's mask.
+  const [left, right] =
+    k !== undefined && fitsIndex(k)
+      ? [position(-1), position(-2, k)]
+      : [F.sub(position(-1), position(-2)), first(input(1))];
+  return F.select(op.flag("upper") ? F.le(right, left) : F.le(left, right), of(input(0)), 0);
 });
 
 const eyeLike = pattern(({ op }, { position }) => {
