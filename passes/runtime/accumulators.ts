@@ -1,12 +1,12 @@
 /**
- * An accumulator is a state of a Loop that each turn adds to, and that nothing else in the body reads. As a stacked
+ * An accumulator is a state of a Loop that each turn adds to or writes into, and that nothing else in the body reads. As a stacked
  * output it is not copied on every turn, and it leaves the body with fixed sizes, so that the loop can run on the device.
  */
 
 import { contextOf } from "../../src/analysis/node-context.ts";
 import type { CheckedPremises } from "../../src/analysis/premises.ts";
 import * as D from "../../src/dims/index.ts";
-import type { Fact } from "../../src/graph/fact.ts";
+import { dependsOnData, Fact } from "../../src/graph/fact.ts";
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Model } from "../../src/graph/model.ts";
 import type { Node } from "../../src/graph/node.ts";
@@ -15,6 +15,7 @@ import { known } from "../../src/ops/context.ts";
 import { concatAxis } from "../../src/ops/layout/joins.ts";
 import { dropsSplitAxis } from "../../src/ops/sequence/pieces.ts";
 import { makeOp, NEWEST_OPSET } from "../../src/ops/spell.ts";
+import { isRandom } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { type Rule, rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
@@ -30,23 +31,24 @@ interface Accumulator {
   readonly update: Node;
 }
 
-/** The one node that reads a value, seen through Identity, or "output" if only the body's caller does. */
-function soleReader(body: Model, outlet: OutletId): Node | "output" | undefined {
-  const { successors } = body.outlet(outlet);
+/** The one node that reads a value, seen through Identity, or "output" if only the body's caller does. Ops of the `ignored` types do not count. */
+function soleReader(body: Model, outlet: OutletId, ignored: readonly string[] = []): Node | "output" | undefined {
+  const successors = body.outlet(outlet).successors.filter(({ node }) => !isOp(body.node(node).op, ...ignored));
   const ports = body.outputs.filter((port) => port.outlet === outlet);
   if (successors.length + ports.length !== 1) return undefined;
   if (ports.length === 1) return "output";
   const reader = body.node(successors[0].node);
   if (successors[0].slot !== 0) return undefined;
-  return isOp(reader.op, "Identity") ? soleReader(body, reader.output()) : reader;
+  return isOp(reader.op, "Identity") ? soleReader(body, reader.output(), ignored) : reader;
 }
 
-function accumulatorsOf(loop: Node, body: Model, type: string): Accumulator[] {
+function accumulatorsOf(loop: Node, body: Model, type: string, ignored?: readonly string[]): Accumulator[] {
   return range(loop.inputs.length - 2).flatMap((state) => {
     let next = body.outputs[1 + state].outlet;
     while (isOp(body.node(next.node).op, "Identity")) next = body.node(next.node).input();
     const update = body.node(next.node);
-    const isChain = soleReader(body, body.inputs[2 + state].outlet) === update && soleReader(body, next) === "output";
+    const isChain =
+      soleReader(body, body.inputs[2 + state].outlet, ignored) === update && soleReader(body, next) === "output";
     return isChain && isOp(update.op, type) ? { state, update } : [];
   });
 }
@@ -55,17 +57,21 @@ function accumulatorsOf(loop: Node, body: Model, type: string): Accumulator[] {
 const fixedShape = (loop: Node, { dtype, shape }: Fact, patch: Rewriter): readonly D.Dim[] | undefined =>
   dtype && shape?.every(isFixedIn(loop, patch)) ? shape : undefined;
 
-/** Stages the loop with a value of the body as a stacked output in place of a state, and returns that output. */
-function stackedInstead(loop: Node, state: number, slice: OutletId, patch: Rewriter): OutletId {
+/**
+ * Stages the loop with values of the body as stacked outputs in place of a state, and returns those outputs. Whatever
+ * still reads the state reads its first value.
+ */
+function stackedInstead(loop: Node, state: number, slices: readonly OutletId[], patch: Rewriter): OutletId[] {
   const draft = new Draft(loop, ["body"], patch);
   const [body] = draft.bodies;
   const original = analysedBody(loop, "body", patch);
-  const stacked = copyOf(original.node(slice.node), original, body).output(slice.slot);
+  const ports = slices.map(({ node, slot }) => portOf(body, copyOf(original.node(node), original, body).output(slot)));
+  draft.capture(body, body.inputs[2 + state].outlet, loop.input(2 + state));
   body.inputs = body.inputs.toSpliced(2 + state, 1);
-  body.outputs = [...body.outputs.toSpliced(1 + state, 1), portOf(body, stacked)];
+  body.outputs = [...body.outputs.toSpliced(1 + state, 1), ...ports];
   const outputs = draft.stage(loop.inputs.toSpliced(2 + state, 1), body.outputs.length - 1);
   for (const { id } of loop.outputs.toSpliced(state, 1)) patch.shunt(id, known(outputs.shift()));
-  return outputs[0];
+  return outputs;
 }
 
 /** Moves the first axis of a stack to `axis`. */
@@ -92,7 +98,7 @@ const stackAppendedItems = rule({
       const shape = update.inputs[2] ? undefined : fixedShape(node, item, patch);
       const first = patch.producer(node, 2 + state, "SequenceEmpty", "SequenceConstruct")?.sources();
       if (!shape || !first?.every((source) => D.sameDims(patch.shape(source), shape))) continue;
-      const stack = stackedInstead(node, state, update.input(1), patch);
+      const [stack] = stackedInstead(node, state, [update.input(1)], patch);
       const rows = first.map((source) => patch.op("Unsqueeze", [source], { axes: [0] }));
       const whole = rows.length > 0 ? patch.op("Concat", [...rows, stack], { axis: 0 }) : stack;
       return patch.shunt(node.output(state), patch.op("SplitToSequence", [whole], { axis: 0, keepdims: 0 }));
@@ -132,7 +138,7 @@ const joinAfterLoop = rule({
       const shape = fixedShape(node, body.fact(update.input(1)), patch);
       let joined: OutletId;
       if (shape && D.sameDims(shape.with(axis, 0), patch.shape(initial).with(axis, 0))) {
-        const parts = joinedAlong(patch, stackedInstead(node, state, update.input(1), patch), axis);
+        const parts = joinedAlong(patch, stackedInstead(node, state, [update.input(1)], patch)[0], axis);
         joined = patch.op("Concat", [initial, parts], { axis });
       } else if (node.op.version >= SEQUENCES_AS_STATE) {
         joined = patch.op("ConcatFromSequence", [listedInstead(node, { state, update }, patch)], { axis });
@@ -141,6 +147,29 @@ const joinAfterLoop = rule({
       return patch.shunt(node.output(state), joined);
     }
     return undefined;
+  },
+});
+
+/** A loop on the device scatters in place. One that the host runs would copy the whole state on every turn. */
+const scatterAfterLoop = rule({
+  name: "scatter-after-loop",
+  equation: "loop(x → scatter(x, i, y)) = scatter(x, i of each turn, y of each turn)",
+  exact: true,
+  on: ["Loop"],
+  rewrite(node, patch) {
+    const body = analysedBody(node, "body", patch);
+    const isFixed = (outlet: OutletId) => fixedShape(node, body.fact(outlet), patch) !== undefined;
+    const found = accumulatorsOf(node, body, "ScatterND", ["Shape", "Size"]).find(({ update }) =>
+      update.sources().every(isFixed),
+    );
+    const needsHost = () =>
+      body.order().some((inner) => isRandom(inner.op) || !inner.outputs.every(({ id, name }) => !name || isFixed(id)));
+    // Without a trip count, the updates might come to far more memory than the state.
+    const [trips] = known(Fact.valuesOf(patch.fact(known(node.inputs[0]))));
+    if (!found || dependsOnData(trips) || !needsHost()) return undefined;
+    const { state, update } = found;
+    const stacks = stackedInstead(node, state, update.sources().slice(1), patch);
+    return patch.shunt(node.output(state), patch.copy(update, [node.input(2 + state), ...stacks])[0]);
   },
 });
 
@@ -166,5 +195,6 @@ const joinUnboundRows = (premises: CheckedPremises): Rule =>
 export const accumulatorRules = (premises: CheckedPremises): Rule[] => [
   stackAppendedItems,
   joinAfterLoop,
+  scatterAfterLoop,
   joinUnboundRows(premises),
 ];

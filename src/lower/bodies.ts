@@ -37,7 +37,9 @@ export function detachedBody(body: Model, functions: Model["functions"]): Closed
   const { graph, captures } = withCapturesAsInputs(body, functions);
   for (const { outlet } of graph.inputs) {
     const { kind, dtype, shape, element } = graph.fact(outlet);
-    const inner = element?.kind === "tensor" ? Fact.tensor(element.dtype) : undefined;
+    // No run binds the sizes of a sequence's items, so those that are not numbers may differ from item to item.
+    const itemShape = element?.shape?.map((dim) => (typeof dim === "number" ? dim : D.fresh("value")));
+    const inner = element?.kind === "tensor" ? Fact.tensor(element.dtype, itemShape) : undefined;
     graph.outlet(outlet).given = { kind, dtype, shape: shape?.map(lone), element: inner };
   }
   return { graph: graph.compact(), captures };

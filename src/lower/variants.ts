@@ -28,6 +28,7 @@ type InputFacts = readonly (Fact | undefined)[];
 interface VariantContext {
   readonly facts: InputFacts;
   readonly capabilities: Capabilities;
+  readonly isBody: boolean;
 }
 
 /** An analysed graph. If it has forks, it has no plan itself, but a child for each combination of their branches. */
@@ -98,7 +99,7 @@ class Variant {
   }
 
   private lower(inlinesBodies: boolean): Plan {
-    const { facts, capabilities } = this.setting;
+    const { facts, capabilities, isBody } = this.setting;
     const { model } = this;
     const plan = lower(model, capabilities, (body) => lowerBody(body, model.functions, capabilities), inlinesBodies);
     if (inlinesBodies) this.bodyConditions = plan.conditions;
@@ -106,16 +107,26 @@ class Variant {
     let given = 0;
     const inputs = facts.map((fact) => fact && { value: present(plan.inputs[given++]).value, fact });
     const conditions = distinct([...this.earlier, ...this.guards, ...this.assumptions, ...plan.conditions]);
-    return { ...plan, inputs, conditions, isSpeculative: this.premises.isSpeculative };
+    return { ...plan, inputs, conditions, isBody, isSpeculative: this.premises.isSpeculative };
   }
+}
+
+/** A body as a graph of its own. `captures` has the capture slots of its last inputs. */
+export function variantsOfBody(
+  body: Model,
+  functions: Model["functions"],
+  capabilities: Capabilities,
+): { variants: Variants; captures: number[] } {
+  const { graph, captures } = detachedBody(body, functions);
+  return { variants: new Variants(graph, capabilities, analyseForRunning(graph), true), captures };
 }
 
 /** A body that cannot be lowered is left for the run that enters it, if one ever does, to report. */
 function lowerBody(body: Model, functions: Model["functions"], capabilities: Capabilities): BodyPlan | undefined {
   if (body.contradiction !== undefined) return undefined;
   try {
-    const { graph, captures } = detachedBody(body, functions);
-    const plan = new Variants(graph, { ...capabilities, keepsCaches: false }).declaredPlan();
+    const { variants, captures } = variantsOfBody(body, functions, capabilities);
+    const plan = variants.declaredPlan();
     return plan && { plan, captures };
   } catch (error) {
     if (error instanceof TgcError) return undefined;
@@ -144,6 +155,7 @@ export class Variants {
     private readonly model: Model,
     private readonly capabilities: Capabilities,
     private readonly premises = analyseForRunning(model),
+    private readonly isBody = false,
   ) {
     this.declared = model.inputs.map(({ outlet }) => model.fact(outlet));
     const graphs = [model, ...model.functions.map(({ body }) => body)];
@@ -202,7 +214,8 @@ export class Variants {
     model.inputs = model.inputs.filter((_, slot) => facts[slot]);
     const premises = isAsAnalysed ? this.premises.copy() : new CheckedPremises(mayAssume);
     if (!isAsAnalysed) analysisUpToForks(model, premises).run(model.compact());
-    const root = { facts, variant: new Variant(model, premises, { facts, capabilities: this.capabilities }) };
+    const { capabilities, isBody } = this;
+    const root = { facts, variant: new Variant(model, premises, { facts, capabilities, isBody }) };
     this.roots.set(key, root);
     return root;
   }

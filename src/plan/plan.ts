@@ -141,6 +141,8 @@ export interface Outline<Call extends DeviceCall = DeviceCall> {
    * with the variant that assumes nothing.
    */
   readonly isSpeculative?: boolean;
+  /** It is the plan of a body. Its results stay within the run, so they may share memory with its inputs. */
+  readonly isBody?: boolean;
   /** Symbols that get their values with those of the first segment. */
   readonly capacities?: readonly Capacity[];
   readonly constants: ConstantTable<Call>;

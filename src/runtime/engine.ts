@@ -3,8 +3,7 @@ import type { Model } from "../graph/model.ts";
 import { bodiesOf } from "../graph/op.ts";
 import { driveBodies } from "../interpreter/bodies.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
-import { detachedBody } from "../lower/bodies.ts";
-import { Variants } from "../lower/variants.ts";
+import { type Variants, variantsOfBody } from "../lower/variants.ts";
 import { type Awaitable, andThen, type Backend, type Program, type Watcher } from "../plan/backend.ts";
 import { type BodyPlan, type NodeCall, nodeOf, type Plan } from "../plan/plan.ts";
 import { accepts, type InputValues } from "../plan/sizes.ts";
@@ -37,13 +36,13 @@ export class Engine implements ExecutionContext {
   }
 
   /** Runs a graph through its variants, each of which is compiled when a run first needs it. */
-  runnerFor(variants: Pick<Variants, "hasSwitches" | "planFor">, isBody = false): Runner {
+  runnerFor(variants: Pick<Variants, "hasSwitches" | "planFor">): Runner {
     const programFor = (inputs: InputValues, mayAssume: boolean) => {
       const plan = variants.planFor(inputs, mayAssume);
       if (!mayAssume) this.generalPlans.add(plan);
       return this.compile(plan);
     };
-    return new Runner({ hasSwitches: variants.hasSwitches, isBody, programFor }, this);
+    return new Runner({ hasSwitches: variants.hasSwitches, programFor }, this);
   }
 
   runnerOf(call: NodeCall): NodeRunner {
@@ -72,18 +71,15 @@ export class Engine implements ExecutionContext {
 
   /** Runs a body by the plan that its call holds. Inputs that this does not accept get a variant of their own. */
   private bodyRunner(body: Model, ready: BodyPlan | undefined, functions: Model["functions"]): BodyRunner {
-    const detach = () => {
-      const { graph, captures } = detachedBody(body, functions);
-      return { variants: new Variants(graph, { ...this.backend.capabilities, keepsCaches: false }), captures };
-    };
+    const detach = () => variantsOfBody(body, functions, this.backend.capabilities);
     let detached = ready ? undefined : detach();
-    const planFor = (inputs: InputValues) => {
-      if (ready && accepts(ready.plan, inputs)) return ready.plan;
+    const planFor = (inputs: InputValues, mayAssume: boolean) => {
+      if (ready && mayAssume && accepts(ready.plan, inputs)) return ready.plan;
       detached ??= detach();
-      return detached.variants.planFor(inputs);
+      return detached.variants.planFor(inputs, mayAssume);
     };
     const slots = (ready ?? detached)?.captures ?? [];
-    const runner = this.runnerFor({ hasSwitches: detached?.variants.hasSwitches ?? false, planFor }, true);
+    const runner = this.runnerFor({ hasSwitches: detached?.variants.hasSwitches ?? false, planFor });
     return (inputs, captures) => runner.run([...inputs, ...slots.map((slot) => captures[slot])]);
   }
 }

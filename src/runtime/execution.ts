@@ -4,6 +4,7 @@
  */
 import * as D from "../dims/index.ts";
 import { present } from "../errors.ts";
+import { MAX_VALUES } from "../graph/fact.ts";
 import type { Awaitable, Program, Watcher } from "../plan/backend.ts";
 import { capacityFor } from "../plan/caches.ts";
 import { expiringValues } from "../plan/liveness.ts";
@@ -21,6 +22,7 @@ import {
   type ValueId,
 } from "../plan/plan.ts";
 import { type InputValues, Sizes } from "../plan/sizes.ts";
+import { LazyTensor } from "../tensor/lazy.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
@@ -78,6 +80,12 @@ function batchesOf({ calls }: Segment<DeviceCall>, expiring: ReadonlyMap<HostCal
   return batches;
 }
 
+/** A body has its own copy of the weights that it captures, so the host mostly never reads the node's. */
+function readWhenNeeded(weight: Weight): Tensor {
+  if (weight.dtype === "string" || weight.size <= MAX_VALUES) return weight.tensor();
+  return new LazyTensor(weight.dtype, weight.shape, { bytes: () => weight.read(), isFixed: true });
+}
+
 /** It serves one run at a time. */
 export class Execution {
   private readonly segments: readonly SegmentState[];
@@ -90,8 +98,6 @@ export class Execution {
   constructor(
     readonly program: Program,
     private readonly context: ExecutionContext,
-    /** The results of a body stay within the run, so they may share memory with its inputs and with each other. */
-    isBody = false,
   ) {
     const { outline } = program;
     const expiring = expiringValues(outline);
@@ -104,7 +110,7 @@ export class Execution {
     }));
     const hostCalls = callsOf(outline).filter(isHostCall);
     const downloads = new Set(hostCalls.flatMap((call) => (call.kind === "download" ? call.value : [])));
-    this.needsNoCopy = outline.outputs.map((value) => isBody || downloads.delete(value));
+    this.needsNoCopy = outline.outputs.map((value) => outline.isBody || downloads.delete(value));
   }
 
   /** The program must accept the inputs. They are not read once this has returned, even if the results come later. */
@@ -245,7 +251,9 @@ export class Execution {
     if (earlier) return earlier[0] as Tensor;
     const { contents, shape, dtype } = call;
     const tensor =
-      contents instanceof Weight ? contents.tensor() : Tensor.from(contents.map(sizes.of), shape.map(sizes.of), dtype);
+      contents instanceof Weight
+        ? readWhenNeeded(contents)
+        : Tensor.from(contents.map(sizes.of), shape.map(sizes.of), dtype);
     kept.set(call, [tensor]);
     return tensor;
   }

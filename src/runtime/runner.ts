@@ -9,8 +9,6 @@ import { Execution, type ExecutionContext } from "./execution.ts";
 export interface Programs {
   /** Whether the value of a switch, and not only its shape, may decide the program. */
   readonly hasSwitches: boolean;
-  /** Whether the graph is the body of a node, whose results need not be copies. */
-  readonly isBody?: boolean;
   /**
    * The program for these inputs, compiled if need be. Equal inputs must get the same one. It may be speculative only if
    * `mayAssume` is true.
@@ -75,7 +73,7 @@ export class Runner {
   }
 
   private executionOf(program: Program): Execution {
-    const execution = this.executions.get(program) ?? new Execution(program, this.host, this.programs.isBody);
+    const execution = this.executions.get(program) ?? new Execution(program, this.host);
     this.executions.set(program, execution);
     return execution;
   }

@@ -16,7 +16,7 @@ export function identityOf(tensor: Tensor): object | undefined {
 
 /** The same value, sharing its memory. A tensor has an identity afterwards. */
 export function pinned(value: Value): Value {
-  if (!(value instanceof Tensor) || identities.has(value)) return value;
+  if (!(value instanceof Tensor) || identityOf(value)) return value;
   const twin = new Tensor(value.dtype, value.shape, value.storage, value.strides, value.offset);
   identities.set(twin, {});
   return twin;

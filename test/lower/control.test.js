@@ -1,8 +1,9 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { TgcError } from "../../src/errors.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import { formatPlan } from "../../src/plan/print.ts";
 import { compile, compileParts } from "../../src/runtime/compile.ts";
+import { Session } from "../../src/runtime/session.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { choose, loop, scan } from "../support/control.js";
@@ -373,5 +374,96 @@ describe("a Slice at the turn", () => {
     });
     const [steps] = await stepsOfRuns(model, [{ x: seededTensor([5, 4]) }]);
     expect(steps.includes("interpret")).toBe(!isWithin);
+  });
+});
+
+describe("a Loop on the host", () => {
+  /** The mean of a row's positive elements and of 1, whose sizes depend on data. */
+  const positiveMean = (b, row) => {
+    const kept = b.op("Compress", [row, b.op("Reshape", [b.op("Greater", [row, float(0)]), [-1]])]);
+    return b.op("ReduceMean", [b.op("Concat", [kept, Tensor.from([1])], { axis: 0 })], { keepdims: 0 });
+  };
+
+  /** The bytes that go to and from the device in the second of two runs. */
+  async function traffic(model, feeds) {
+    const { engine, ports, runnable } = compileParts(model, { engine: "wasm", threads: 1 });
+    const session = new Session(ports, runnable);
+    await session.run(feeds);
+    const spies = ["write", "read", "readIntoZeros"].map((name) => vi.spyOn(engine.backend.device, name));
+    await session.run(feeds);
+    session.release();
+    return spies.flatMap(({ mock }) => mock.calls).reduce((sum, [, bytes]) => sum + bytes.length, 0);
+  }
+
+  const WIDE = { x: ["n", 512] };
+  const overRows = (initial, turn) =>
+    buildModel(WIDE, (g, { x }) =>
+      loop(g, { trips: lengthOf(g, x), state: [initial(g, x)], captures: [x] }, (b, [i, on, state], [all]) => [
+        on,
+        turn(b, state, i, all),
+      ]),
+    );
+  const zero = (g) => g.constant(float(0));
+
+  test.each([
+    ["reads a row of a capture", zero, (b, sum, i, all) => b.op("Add", [sum, positiveMean(b, rowOf(b, all, i))])],
+    [
+      "reads it in a branch",
+      zero,
+      (b, sum, i, all) =>
+        choose(
+          b,
+          b.op("Less", [sum, float(1e9)]),
+          [all, i],
+          (c, [from, at]) => positiveMean(c, rowOf(c, from, at)),
+          zero,
+        ),
+    ],
+    [
+      "scatters into its state",
+      (_, x) => x,
+      (b, table, i, all) => {
+        const row = b.op("Expand", [positiveMean(b, rowOf(b, all, i)), b.op("Shape", [table], { start: 1 })]);
+        const at = b.op("Unsqueeze", [b.op("Div", [i, int(2)]), [0, 1]]);
+        return b.op("ScatterND", [table, at, b.op("Unsqueeze", [row, [0]])]);
+      },
+    ],
+    [
+      "reads a state that grows",
+      (g, x) => g.op("Slice", [x, [0], [1]]),
+      (b, past, i, all) => {
+        const row = b.op("Sub", [rowOf(b, all, i), b.op("ReduceMean", [past, [0]])]);
+        return b.op("Concat", [past, row], { axis: 0 });
+      },
+    ],
+  ])("moves a linear number of bytes where it %s", async (_, initial, turn) => {
+    const model = overRows(initial, turn);
+    const [short, long] = [30, 120].map((n) => ({ x: seededTensor([n, 512]) }));
+    expect(await traffic(model, long)).toBeLessThan(6 * (await traffic(model, short)));
+    await stepsOfRuns(
+      model,
+      [0, 5].map((n) => ({ x: seededTensor([n, 512]) })),
+    );
+  });
+
+  test("sees a capture that the caller has changed between two runs", async () => {
+    const model = overRows(zero, (b, sum, i, all) => b.op("Add", [sum, positiveMean(b, rowOf(b, all, i))]));
+    const session = await compile(model);
+    const x = Tensor.zeros([4, 512]);
+    expect((await session.run({ x })).y0.get()).toBe(4);
+    x.data[1024] = 3;
+    expect((await session.run({ x })).y0.get()).toBe(5);
+  });
+
+  test("runs kernels on the items of a sequence that it carries", async () => {
+    const model = buildModel(ROWS, (g, { x, h }) =>
+      loop(g, { trips: lengthOf(g, x), state: [g.op("SequenceConstruct", [h])], captures: [x] }, (b, inputs, [all]) => {
+        const [i, on, list] = inputs;
+        const next = cell(b, b.op("SequenceAt", [list, int(-1)]), rowOf(b, all, i));
+        return [on, b.op("SequenceInsert", [list, next])];
+      }),
+    );
+    const steps = await stepsOfRuns(model, LENGTHS);
+    expect(count(steps[0], "matmul")).toBe(3);
   });
 });

@@ -3,7 +3,7 @@
  * allocate.
  */
 import type { Program, Watcher } from "../../plan/backend.ts";
-import type { PlanBuffer } from "../../plan/buffers.ts";
+import type { PlanBuffer, View } from "../../plan/buffers.ts";
 import { type HostCall, isHostCall, type Transfer } from "../../plan/plan.ts";
 import { NO_SIZES, type Sizes } from "../../plan/sizes.ts";
 import type { DType } from "../../tensor/dtype.ts";
@@ -15,7 +15,7 @@ import type { Executable, LaunchCall } from "./executable.ts";
 import { failureOf } from "./failures.ts";
 import type { Launcher } from "./launcher.ts";
 import { ArenaLayout } from "./memory/arena.ts";
-import type { CachePools } from "./memory/caches.ts";
+import type { CachePool, CachePools } from "./memory/caches.ts";
 import type { ConstantStore } from "./memory/constants.ts";
 import type { Heap, MemoryBlock } from "./memory/heap.ts";
 import { RepeatedInputs } from "./memory/repeated-inputs.ts";
@@ -112,7 +112,7 @@ export class CpuProgram implements Program {
     const { view, cache } = this.segment.calls[call] as Transfer;
     const { dtype, stored, strides, byteOffset, bytes } = this.viewAt(call);
     const address = cache
-      ? this.memory.caches.of(cache.input).open(tensor, { dtype, axis: cache.axis, strides, bytes })
+      ? this.poolOf(view, cache.input).open(tensor, { dtype, axis: cache.axis, strides, bytes })
       : this.repeatedInputs.hold(view.buffer, tensor, bytes);
     if (address === undefined)
       this.memory.heap.write(this.addressOf(view.buffer) + byteOffset, tensor, stored, strides);
@@ -125,12 +125,16 @@ export class CpuProgram implements Program {
   download(call: number): Tensor {
     const { view, cache } = this.segment.calls[call] as Transfer;
     const { dtype, stored, shape, byteOffset } = this.viewAt(call);
-    if (cache) return this.memory.caches.of(cache.input).close(shape.slice());
+    if (cache) return this.poolOf(view, cache.input).close(shape.slice());
     return this.memory.heap.read(this.addressOf(view.buffer) + byteOffset, dtype, shape.slice(), stored);
   }
 
   private readonly addressOf = (buffer: PlanBuffer): number =>
     this.elsewhere.get(buffer) ?? this.inArenas.get(buffer) ?? this.memory.constants.addressOf(buffer);
+
+  private poolOf({ buffer }: View, input: number): CachePool {
+    return this.memory.caches.of(this.outline.isBody ? buffer : input);
+  }
 
   private viewAt(call: number): SizedView {
     const { segment } = this;

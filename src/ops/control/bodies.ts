@@ -26,8 +26,10 @@ export function scalarDim(op: OpContext, fact: Fact, dtype: DType, name: string)
   return value === undefined || dependsOnData(value) ? undefined : value;
 }
 
-export const isTrue = (op: OpContext, condition: Value): boolean =>
-  scalarDim(op, Fact.of(condition), "bool", "the condition") === 1;
+export function isTrue(op: OpContext, condition: Value): boolean {
+  const isOneFlag = condition instanceof Tensor && condition.dtype === "bool" && condition.size === 1;
+  return (isOneFlag ? condition.get() : scalarDim(op, Fact.of(condition), "bool", "the condition")) === 1;
+}
 
 export const asTensor = (op: OpContext, value: Value): Tensor =>
   value instanceof Tensor ? value : op.fail(`it needs a tensor, but got ${describeValue(value)}`);

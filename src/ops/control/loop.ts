@@ -26,7 +26,8 @@ function partsOf(op: OpContext): { body: Model; stateSlots: number[] } {
 /** The iteration number and the condition are scalars, unless the body declares them as vectors. */
 export const counterShape = (body: Model, slot: number) => (body.inputs[slot].type?.shape?.length === 1 ? [1] : []);
 
-const counterAt = (body: Model, index: number) => Tensor.from([index], counterShape(body, 0), "int64");
+const counterAt = (body: Model, index: number) =>
+  new Tensor("int64", counterShape(body, 0), BigInt64Array.of(BigInt(index)));
 
 function passesConditionOn(body: Model): boolean {
   let source: OutletId | undefined = body.outputs[0].outlet;

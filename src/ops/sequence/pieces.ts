@@ -1,7 +1,8 @@
 /** A tensor into a sequence of its pieces, and back. */
 import * as D from "../../dims/index.ts";
 import { dependsOnData, Fact } from "../../graph/fact.ts";
-import { range } from "../../tensor/shape.ts";
+import { range, sameShape } from "../../tensor/shape.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
 import { concrete, ifDetermined, known, type OpContext } from "../context.ts";
 import { asTensor } from "../control/bodies.ts";
 import type { Definition } from "../definition.ts";
@@ -81,10 +82,13 @@ export const pieces: Definition[] = [
     infer: (op) => [piecesFact(op)],
     evaluate(op) {
       const [x, axis] = [op.tensor(0), splitAxis(op)];
+      const shapes = new Map<number, readonly number[]>();
       let end = 0;
       const items = concrete([pieceSizes(op, Number.POSITIVE_INFINITY)].flat()).map((size) => {
         end += size;
-        return x.slice(axis, end - size, size).reshape(concrete(pieceShape(op, size)));
+        const shape = shapes.get(size) ?? concrete(pieceShape(op, size));
+        shapes.set(size, shape);
+        return x.slice(axis, end - size, size).reshape(shape);
       });
       return [{ kind: "sequence", dtype: x.dtype, items }];
     },
@@ -98,8 +102,9 @@ export const pieces: Definition[] = [
       const items = sequenceValue(op).items.map((item) => asTensor(op, item));
       const odd = items.find(({ dtype }) => dtype !== items[0].dtype);
       if (odd) op.fail(`its items must have one type: ${items[0].dtype} meets ${odd.dtype}`);
-      const parts = items.map((item) => item.reshape(asPart(op, item.shape).shape));
-      const { axis } = asPart(op, items[0].shape);
+      const { shape, axis } = asPart(op, items[0].shape);
+      const asJoined = (item: Tensor) => (sameShape(item.shape, items[0].shape) ? shape : asPart(op, item.shape).shape);
+      const parts = items.map((item) => item.reshape(asJoined(item)));
       // Inference has not seen the items of a long sequence, so their shapes are checked here.
       concatenatedShape(
         op,

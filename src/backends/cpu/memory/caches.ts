@@ -5,6 +5,8 @@
  * The garbage collector cannot say in time which tensors are still held. So a device keeps few caches, and moves a cache
  * that has to make way into JavaScript's memory, where it is collected with its last tensor.
  */
+
+import type { PlanBuffer } from "../../../plan/buffers.ts";
 import { DTYPES, type DType } from "../../../tensor/dtype.ts";
 import { type ElementSource, LazyTensor } from "../../../tensor/lazy.ts";
 import { type Shape, sameShape, sizeOf } from "../../../tensor/shape.ts";
@@ -161,13 +163,16 @@ export class CachePool {
   }
 }
 
-/** The pools of a device, by the position of their input. All the variants of a model share them. */
+/**
+ * The pools of a device, by the position of their input. All the variants of a model share them.
+ * The inputs of a body are not the model's, so its pools go by their buffers.
+ */
 export class CachePools {
-  private readonly pools = new Map<number, CachePool>();
+  private readonly pools = new Map<number | PlanBuffer, CachePool>();
 
   constructor(private readonly heap: Heap) {}
 
-  of(input: number): CachePool {
+  of(input: number | PlanBuffer): CachePool {
     const pool = this.pools.get(input) ?? new CachePool(this.heap);
     this.pools.set(input, pool);
     return pool;

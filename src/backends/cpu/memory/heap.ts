@@ -3,16 +3,19 @@ import { allocate, type DType, isNarrow, type Storage } from "../../../tensor/dt
 import { fixedBytes, LazyTensor } from "../../../tensor/lazy.ts";
 import { forEachIndex, offsetOf, type Shape, sizeOf, stridesOf } from "../../../tensor/shape.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
-import { ALIGNMENT, type Device, isHalf } from "../contract.ts";
+import { ALIGNMENT, type Device, isHalf, widthOf } from "../contract.ts";
 import { FreeList } from "./free-list.ts";
+import { readSmall, SMALL_BYTES, stagedBytes } from "./small-arrays.ts";
 
 export interface MemoryBlock {
   readonly address: number;
   readonly bytes: number;
 }
 
-function bytesOf(storage: Storage): Uint8Array {
+/** With `dtype`, the result is only for reading, and only until the next transfer. */
+function bytesOf(storage: Storage, dtype?: DType): Uint8Array {
   if (Array.isArray(storage)) throw new TypeError("strings live outside the device");
+  if (dtype && storage.byteLength <= SMALL_BYTES) return stagedBytes(dtype, storage);
   return new Uint8Array(storage.buffer, storage.byteOffset, storage.byteLength);
 }
 
@@ -58,7 +61,7 @@ export class Heap {
   /** Writes a tensor as the type `stored` and with these strides, one unbroken run of elements at a time. */
   write(address: number, tensor: Tensor, stored: DType, strides: Shape = stridesOf(tensor.shape)): void {
     const unread = stored === tensor.dtype ? LazyTensor.sourceOf(tensor)?.bytes() : undefined;
-    const bytes = unread ?? (isHalf(stored) ? tensorToBytes(tensor) : bytesOf(tensor.data));
+    const bytes = unread ?? (isHalf(stored) ? tensorToBytes(tensor) : bytesOf(tensor.data, tensor.dtype));
     this.writeBytes(address, bytes, tensor.shape, strides);
   }
 
@@ -88,8 +91,10 @@ export class Heap {
       const tensor = new LazyTensor(stored, shape, fixedBytes(bytes));
       return dtype === stored ? tensor : tensor.cast(dtype);
     }
-    const storage = allocate(dtype, sizeOf(shape));
-    this.device.readIntoZeros(address, bytesOf(storage));
+    const count = sizeOf(shape);
+    const isSmall = count * widthOf(stored) <= SMALL_BYTES;
+    const storage = isSmall ? readSmall(this.device, address, dtype, count) : allocate(dtype, count);
+    if (!isSmall) this.device.readIntoZeros(address, bytesOf(storage));
     return isNarrow(dtype) ? Tensor.from(storage, shape, dtype) : new Tensor(dtype, shape, storage);
   }
 }
