@@ -7,10 +7,10 @@ import { existsSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-/** GCC uses a precompiled header only in a build with the same flags. These are those of src/backends/cpu/native/device.ts. */
-const FLAGS = "-fPIC -w -O2 -fwrapv -ffp-contract=off -fno-math-errno -fno-tree-vectorize -mavx2 -mfma";
+/** GCC uses a precompiled header only in a build with the same flags. These are those of src/backends/cpu/native/flavours.ts. */
+const FLAGS = "-fPIC -w -O2 -fwrapv -ffp-contract=off -fno-math-errno -fno-tree-vectorize -mavx2 -mfma -mf16c";
 const AVX512 = `${FLAGS} -mavx512f -mavx512vl -mavx512bw -mavx512dq`;
-const VARIANTS = { avx2: FLAGS, avx512: AVX512, avx512vnni: `${AVX512} -mavx512vnni` };
+const VARIANTS = { "avx2-f16c": FLAGS, "avx512-f16c": AVX512, "vnni-f16c": `${AVX512} -mavx512vnni` };
 
 export function quickCompiler() {
   const plain = process.env.CC?.trim() || "cc";

@@ -1,7 +1,8 @@
 /** A small runtime for generators: it places buffers, encodes commands, and checks that nothing strays. */
 import fc from "fast-check";
 import { ALIGNMENT } from "../../../src/backends/cpu/contract.ts";
-import { createNativeDevice, nativeFlavour } from "../../../src/backends/cpu/native/device.ts";
+import { createNativeDevice } from "../../../src/backends/cpu/native/device.ts";
+import { nativeFlavour } from "../../../src/backends/cpu/native/flavours.ts";
 import { Schedule } from "../../../src/backends/cpu/schedule.ts";
 import { createWasmDevice } from "../../../src/backends/cpu/wasm/device.ts";
 import * as D from "../../../src/dims/index.ts";
@@ -51,9 +52,18 @@ export class Bench {
   #contents = new Map();
   #numeric = new Map();
 
-  constructor({ seed = 0, layout = "dense", symbolic = "nothing", fusedMultiplyAdd = true, target = {}, native } = {}) {
+  constructor({
+    seed = 0,
+    layout = "dense",
+    symbolic = "nothing",
+    fusedMultiplyAdd = true,
+    target = {},
+    native,
+    device,
+  } = {}) {
     // Without a choice, the device finds out whether it can fuse.
-    this.device = native ? createNativeDevice(native) : createWasmDevice(fusedMultiplyAdd ? {} : { fusedMultiplyAdd });
+    this.device =
+      device ?? (native ? createNativeDevice(native) : createWasmDevice(fusedMultiplyAdd ? {} : { fusedMultiplyAdd }));
     this.schedule = new Schedule({ ...this.device.target, ...target });
     Object.assign(this, { seed, layout, symbolic });
   }
@@ -152,7 +162,12 @@ export class Bench {
   }
 
   /** Runs the schedule and gives what a view then holds, or undefined if a kernel failed. */
-  result({ buffer }) {
+  result(view) {
+    return this.results([view])?.[0];
+  }
+
+  /** The same for several views, so that several cases can share one build. */
+  results(views) {
     const { places, run } = this.load();
     if (!run()) return undefined;
     const isJunk = (bytes) => bytes.every((byte) => byte === JUNK);
@@ -161,17 +176,19 @@ export class Bench {
       this.device.read(address + this.#evaluate(bytes), beyond);
       if (!isJunk(beyond)) throw new Error("wrote past a buffer");
     }
-    const [tensor, bytes] = [this.#numeric.get(buffer), this.#contents.get(buffer)];
-    this.device.read(places.get(buffer), bytes);
+    for (const { buffer } of views) this.device.read(places.get(buffer), this.#contents.get(buffer));
     this.device.release();
-    const result = tensor.copy();
-    const width = tensor.storage.BYTES_PER_ELEMENT;
-    forEachIndex(tensor.shape, (index) => {
-      const at = (tensor.offset + offsetOf(index, tensor.strides)) * width;
-      bytes.fill(JUNK, at, at + width);
+    return views.map(({ buffer }) => {
+      const [tensor, bytes] = [this.#numeric.get(buffer), this.#contents.get(buffer)];
+      const result = tensor.copy();
+      const width = tensor.storage.BYTES_PER_ELEMENT;
+      forEachIndex(tensor.shape, (index) => {
+        const at = (tensor.offset + offsetOf(index, tensor.strides)) * width;
+        bytes.fill(JUNK, at, at + width);
+      });
+      if (!isJunk(bytes)) throw new Error("wrote outside the output view");
+      return result;
     });
-    if (!isJunk(bytes)) throw new Error("wrote outside the output view");
-    return result;
   }
 }
 

@@ -1,106 +1,160 @@
+import { readFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
 import fc from "fast-check";
-import { test } from "vitest";
-import { integerConv, integerMatmul } from "../../../src/backends/cpu/generators/integer-products.ts";
-import * as F from "../../../src/tensor/formula.ts";
-import { range } from "../../../src/tensor/shape.ts";
+import { describe, expect, test } from "vitest";
+import { FEATURES } from "../../../src/backends/cpu/native/addon.ts";
+import { createNativeDevice } from "../../../src/backends/cpu/native/device.ts";
+import { ARM, nativeFlavour, X86 } from "../../../src/backends/cpu/native/flavours.ts";
+import { integerTileFor } from "../../../src/backends/cpu/tiles/choice.ts";
 import { Tensor } from "../../../src/tensor/tensor.ts";
-import { assertClose } from "../../support/close.js";
 import { hasCompiler } from "../../support/native.js";
-import { seededBytes } from "../../support/tensors.js";
-import { Bench, FLAVOURS, styles, tabulate } from "./harness.js";
+import { createArmDevice, MISSING_FOR_ARM, runOnArm } from "./emulated.js";
+import { Bench, styles } from "./harness.js";
+import { assertExact, convCase, productCase } from "./integer-cases.js";
 
-const FEW = { numRuns: Math.ceil(fc.readConfigureGlobal().numRuns / 3) };
+const FEW = { numRuns: Math.ceil(fc.readConfigureGlobal().numRuns / 2) };
 
-const sumOver = (count, term) => range(count).reduce((sum, d) => sum + term(d), 0);
-
-/** The tiles of quads need C. They are also tried in plain C, so that every machine tests them. */
-const inPlainC = (integerTile) => ({ flavour: { target: { lanes: 4, accumulators: 12, integerTile }, flags: [] } });
-const TILES = [undefined, ...(hasCompiler ? [FLAVOURS[0], inPlainC("byteQuads"), inPlainC("signedQuads")] : [])];
-const EXACT = { rtol: 0, atol: 0 };
-const SUMS = { formula: F.input(0, "int32"), inputs: [] };
 const bytes = fc.constantFrom("int8", "uint8");
+const positive = (max) => fc.integer({ min: 1, max });
+const operands = {
+  types: fc.tuple(bytes, bytes),
+  zeroForm: fc.constantFrom("none", "constant", "stored", "fed"),
+  weightForm: fc.constantFrom("fed", "constant", "stored", "small"),
+  weightZero: fc.constantFrom(0, 3, 128),
+};
 
-/** A zero point of a tensor's type is absent, constant or fed. */
-const zeroForms = fc.constantFrom("none", "constant", "fed");
-const zeroView = (bench, form, zero, fixed) =>
-  form === "none" ? undefined : bench.input(zero, { fixed, constant: form === "constant" });
-
-function checkProduct(style, { a, zero, form = "fed", b, weightZero = 0, constant = false }) {
-  const bench = new Bench(style);
-  const shape = [a.shape[0], b.shape[1]];
-  const output = bench.output("int32", shape);
-  const inputZero = zeroView(bench, form, zero, [1]);
-  const operands = { a: bench.input(a), b: bench.input(b, { constant }) };
-  integerMatmul(bench.schedule, { ...operands, inputZero, weightZero, output, epilogue: SUMS });
-  const centred = (i, d) => a.get(i, d) - (inputZero ? zero.get(i, 0) : 0);
-  const dot = ([i, j]) => sumOver(b.shape[0], (d) => centred(i, d) * (b.get(d, j) - weightZero));
-  assertClose(bench.result(output), tabulate(shape, dot, "int32"), EXACT);
-}
-
-/** Each native case is a C build, so each tile gets a few cases. */
-const runsOn = (native) => (native ? { numRuns: Math.ceil(FEW.numRuns / 3) } : FEW);
-
-test.each(TILES)("a product of bytes equals the plain loops on %j", (native) => {
+test("a product of bytes equals the plain loops", () => {
   const cases = fc.record({
-    types: fc.tuple(bytes, bytes),
+    ...operands,
     sizes: fc.tuple(fc.nat(14), fc.oneof(fc.nat(21), fc.constant(8)), fc.nat(70)),
-    form: zeroForms,
-    weightZero: fc.constantFrom(0, 3, 128),
-    constant: fc.boolean(),
   });
-  fc.assert(
-    fc.property(styles, cases, (style, { types: [p, q], sizes: [m, d, n], ...rest }) => {
-      const operands = { a: seededBytes([m, d], p), zero: seededBytes([m, 1], p, 2), b: seededBytes([d, n], q, 3) };
-      checkProduct({ ...style, native }, { ...operands, ...rest });
-    }),
-    runsOn(native),
-  );
+  const check = (style, given) => {
+    const bench = new Bench(style);
+    assertExact(bench, [productCase(bench, given)]);
+  };
+  fc.assert(fc.property(styles, cases, check), FEW);
 });
 
-test.each(TILES)("a convolution of bytes equals the plain loops on %j", (native) => {
-  const positive = (max) => fc.integer({ min: 1, max });
+test("a convolution of bytes equals the plain loops", () => {
+  const dense = fc.tuple(positive(2), fc.oneof(positive(7), fc.constant(8)), positive(5), positive(3));
+  const depthwise = fc.tuple(positive(20), fc.constant(1), positive(2), positive(3));
   const cases = fc.record({
-    types: fc.tuple(bytes, bytes),
-    sizes: fc.tuple(positive(2), fc.oneof(positive(7), fc.constant(8)), positive(5), positive(3)),
+    ...operands,
+    sizes: fc.oneof(dense, dense, depthwise),
     pad: fc.nat(2),
     stride: positive(2),
-    form: zeroForms,
-    weightZero: fc.constantFrom(0, 3, 128),
-    constant: fc.boolean(),
   });
-  fc.assert(
-    fc.property(styles, cases, (style, { types: [p, q], sizes, pad, stride, form, weightZero, constant }) => {
-      const [groups, channels, filters, window] = sizes;
-      const length = 6;
-      const x = seededBytes([2, groups * channels, length], p);
-      const w = seededBytes([groups * filters, channels, window], q, 3);
-      const zero = seededBytes([], p, 2);
-      const shape = [2, groups * filters, Math.floor((length + 2 * pad - window) / stride) + 1];
-
-      const bench = new Bench({ ...style, native });
-      const output = bench.output("int32", shape, { fixed: [1] });
-      const inputZero = zeroView(bench, form, zero, []);
-      const input = bench.input(x, { fixed: [1] });
-      const weights = bench.input(w, { constant, fixed: [0, 1, 2] });
-      const sliding = { strides: [stride], dilations: [1], padsBefore: [pad], groups };
-      integerConv(bench.schedule, { ...sliding, input, inputZero, weights, weightZero, output, epilogue: SUMS });
-
-      const centred = (n, c, at) => (at < 0 || at >= length ? 0 : x.get(n, c, at) - (inputZero ? zero.get() : 0));
-      const dot = ([n, m, i]) =>
-        sumOver(channels, (c) =>
-          sumOver(window, (tap) => {
-            const value = centred(n, Math.floor(m / filters) * channels + c, i * stride - pad + tap);
-            return value * (w.get(m, c, tap) - weightZero);
-          }),
-        );
-      assertClose(bench.result(output), tabulate(shape, dot, "int32"), EXACT);
-    }),
-    runsOn(native),
-  );
+  const check = (style, given) => {
+    const bench = new Bench(style);
+    assertExact(bench, [convCase(bench, given)]);
+  };
+  fc.assert(fc.property(styles, cases, check), FEW);
 });
 
-test.each([...TILES, ...(hasCompiler ? [FLAVOURS[1]] : [])])("the greatest terms do not saturate on %j", (native) => {
-  const filled = (value, shape, dtype) => Tensor.scalar(value, dtype).broadcastTo(shape).copy();
-  const [a, zero] = [filled(255, [1, 1001], "uint8"), filled(0, [1, 1], "uint8")];
-  checkProduct({ native }, { a, zero, b: filled(-128, [1001, 3], "int8") });
+const filled = (value, shape, dtype) => Tensor.scalar(value, dtype).broadcastTo(shape).copy();
+
+/** A product whose terms all have the greatest size that the weight allows. */
+const greatestTerms = (bench, weight) =>
+  productCase(bench, { sizes: [9, 301, 3], a: filled(255, [9, 301], "uint8"), b: filled(weight, [301, 3], "int8") });
+
+/** A native case takes a build, so each instruction set gets one build with a case of each kind. */
+function checkInstructionSet(style) {
+  const bench = new Bench({ ...style, layout: "channels-last" });
+  assertExact(bench, [
+    ...[-128, 127, 65, 64, -64].map((weight) => greatestTerms(bench, weight)),
+    productCase(bench, { sizes: [55, 77, 70], types: ["int8", "uint8"], weightZero: 3, weightForm: "small" }),
+    convCase(bench, { sizes: [1, 24, 50, 3], length: 20, dilation: 2 }),
+  ]);
+}
+
+const header = (name) => ["-include", fileURLToPath(new URL(name, import.meta.url))];
+const onX86 = hasCompiler && process.arch === "x64" && process.platform === "linux";
+const hostHas = (name) => onX86 && nativeFlavour(name) === X86[name];
+
+describe("sums are exact, and do not saturate", () => {
+  test("on wasm", () => checkInstructionSet({}));
+
+  test("on wasm without relaxed SIMD", () => checkInstructionSet({ target: { hasSmallDot: false } }));
+
+  test.runIf(hasCompiler)("with the host's instructions", () => checkInstructionSet({ native: {} }));
+
+  test.runIf(hostHas("avx2"))("with AVX2", () => checkInstructionSet({ native: { flavour: X86.avx2 } }));
+
+  test.runIf(hostHas("avx2"))("with a model of AVX-VNNI", () =>
+    checkInstructionSet({
+      native: {
+        flavour: { ...X86.avxvnni, newerFlags: [], flags: [...X86.avx2.flags, ...header("avx-vnni-model.h")] },
+      },
+    }),
+  );
+
+  test.runIf(hasCompiler).each(["byteQuads", "signedQuads"])(
+    "with %s, if the compiler refuses their flag",
+    (integerTile) => {
+      const target = { lanes: 4, accumulators: 4, integerTile };
+      const bench = new Bench({ native: { flavour: { target, flags: [], newerFlags: ["-mno-such-instructions"] } } });
+      assertExact(bench, [greatestTerms(bench, -128), productCase(bench, { sizes: [9, 301, 3] })]);
+    },
+  );
+
+  test("with NEON's sdot, under emulation", ({ skip }) => {
+    skip(MISSING_FOR_ARM.length > 0, `it needs ${MISSING_FOR_ARM.join(" and ")}`);
+    checkInstructionSet({ device: createArmDevice(ARM.dotprod) });
+  });
+});
+
+test("sdot is used only on an Arm CPU that has it", ({ skip }) => {
+  skip(MISSING_FOR_ARM.length > 0, `it needs ${MISSING_FOR_ARM.join(" and ")}`);
+  const detection = readFileSync(new URL("../../../src/backends/cpu/native/features.c", import.meta.url), "utf8");
+  const source = `#include <stdio.h>\n${detection}\nint main(void) { printf("%d", cpu_features()); }`;
+  const featuresOf = (cpu) => Number(runOnArm(source, [`-DFEATURE_DOTPROD=${FEATURES.DOTPROD}`], { cpu }));
+  expect(["cortex-a53", "max"].map(featuresOf)).toEqual([0, FEATURES.DOTPROD]);
+});
+
+test.runIf(onX86)("the compiler takes the real instruction of AVX-VNNI", () => {
+  const device = createNativeDevice({
+    flavour: { ...X86.avxvnni, newerFlags: [], flags: [...X86.avx2.flags, ...X86.avxvnni.newerFlags] },
+  });
+  const bench = new Bench({ device });
+  greatestTerms(bench, 1);
+  const { library } = device.build(bench.schedule.launches.map(({ kernel }) => kernel));
+  device.release();
+  // VPDPBUSD with a VEX prefix is c4, a byte that ends in map 2, a byte that ends in 256 bits and prefix 66, and 50.
+  const code = readFileSync(library);
+  const isDot = (byte, i) =>
+    byte === 0xc4 && (code[i + 1] & 0x1f) === 2 && (code[i + 2] & 7) === 5 && code[i + 3] === 0x50;
+  expect(code.some(isDot)).toBe(true);
+});
+
+describe.runIf(hostHas("avx512vnni"))("AMX", () => {
+  const withAmx = (...flags) => ({
+    native: { flavour: { ...X86.amx, newerFlags: [], flags: [...X86.amx.flags, ...X86.amx.newerFlags, ...flags] } },
+  });
+  const checkProduct = (style) => {
+    const bench = new Bench(style);
+    assertExact(bench, [productCase(bench, { sizes: [32, 256, 64], zeroForm: "none" })]);
+  };
+
+  test("gives exact sums on a model of its instructions", () => checkInstructionSet(withAmx(...header("amx-model.h"))));
+
+  test("does the work once it has passed its check, and none if it fails", () => {
+    checkProduct(withAmx(...header("amx-model.h"), "-DWRONG_FROM=0"));
+    expect(() => checkProduct(withAmx(...header("amx-model.h"), "-DWRONG_FROM=1"))).toThrow(/differ/);
+  });
+
+  test("builds with the real instructions, and leaves the work to VNNI on a CPU without them", () =>
+    checkProduct(withAmx()));
+});
+
+test("only weights within 64 of the middle of their range take the tile that adds in 16 bits", () => {
+  const { schedule } = new Bench({ target: { hasSmallDot: true } });
+  const tileFor = ([dtype, last]) => {
+    const middle = dtype === "uint8" ? 128 : 0;
+    const values = [...new Array(70_000).fill(middle), middle + last];
+    return integerTileFor(schedule, schedule.constant(Tensor.from(values, [values.length], dtype)));
+  };
+  for (const dtype of ["int8", "uint8"]) {
+    const tiles = [-128, -65, -64, 64, 65, 127].map((last) => tileFor([dtype, last]));
+    expect(tiles).toEqual(["bytePairs", "bytePairs", "smallQuads", "smallQuads", "bytePairs", "bytePairs"]);
+  }
 });

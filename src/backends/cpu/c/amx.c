@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { SIDE = 16, LINE = 64, PANEL = 64, ROW_OF_PANEL = 4 * PANEL };
+enum { SIDE = 16, LINE = 64, MIN_ROWS = 8, PANEL = 64, ROW_OF_PANEL = 4 * PANEL };
 
 /* Registers 0 to 3 hold a 32 by 32 block of sums, 4 and 5 hold rows of A, and 6 and 7 columns of B. */
 static const struct __attribute__((aligned(64))) {
@@ -70,11 +70,11 @@ static __attribute__((target("amx-tile,amx-int8"))) void multiply_staged(
 
 static int matrices_work;
 
-/* The parameters are those of `multiplyMatrices` in tiles/matrices.ts. Returns 0 if it has done nothing. */
+/* tiles/matrices.ts calls this, and describes the operands. Returns 0 if it has done nothing. */
 static int multiply_matrices(
     intptr_t starts, intptr_t rows, intptr_t runs, intptr_t run_offsets, intptr_t run, intptr_t b, intptr_t count,
     intptr_t sums, intptr_t stride, intptr_t staging, intptr_t pitch) {
-  if (!matrices_work) return 0;
+  if (!matrices_work || rows < MIN_ROWS) return 0;
   for (intptr_t i = 0; i < rows; i++)
     stage_row((char *)staging + i * pitch, ((const int64_t *)starts)[i], runs, (const int64_t *)run_offsets, run);
   multiply_staged((const char *)staging, pitch, rows, runs * run, (const char *)b, count, (int32_t *)sums, stride);

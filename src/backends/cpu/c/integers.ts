@@ -98,14 +98,17 @@ INLINE vi32 dot2_vi32(vi32 a, vi32 b) {
 }
 #endif
 
+/* Every second signed byte, widened to 16 bits. */
+#define EVEN_BYTES(x) (vi32)((vi16x2)(x) << 8 >> 8)
+#define ODD_BYTES(x) (vi32)((vi16x2)(x) >> 8)
+
 #if defined(X86_INTEGER) && defined(__AVX512VNNI__)
 #define dot4_vi32(sum, a, b) X86_INTEGER(dpbusd_epi32)(WHOLE(sum), WHOLE(a), WHOLE(b))
 #elif defined(X86_INTEGER) && LANES == 8 && defined(__AVXVNNI__)
 #define dot4_vi32(sum, a, b) X86_INTEGER(dpbusd_avx_epi32)(WHOLE(sum), WHOLE(a), WHOLE(b))
 #else
 INLINE vi32 dot4_vi32(vi32 sum, vi32 a, vi32 b) {
-  for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 0xff) * (b << (24 - shift) >> 24);
-  return sum;
+  return sum + dot_vi32(a & 0x00ff00ff, EVEN_BYTES(b)) + dot_vi32(a >> 8 & 0x00ff00ff, ODD_BYTES(b));
 }
 #endif
 
@@ -121,8 +124,7 @@ INLINE vi32 dot4Small_vi32(vi32 sum, vi32 a, vi32 b) {
 #define dot4Signed_vi32(sum, a, b) (vi32)vdotq_s32((int32x4_t)(sum), (int8x16_t)(a), (int8x16_t)(b))
 #else
 INLINE vi32 dot4Signed_vi32(vi32 sum, vi32 a, vi32 b) {
-  for (int shift = 0; shift < 32; shift += 8) sum += (a << shift >> 24) * (b << shift >> 24);
-  return sum;
+  return sum + dot_vi32(EVEN_BYTES(a), EVEN_BYTES(b)) + dot_vi32(ODD_BYTES(a), ODD_BYTES(b));
 }
 #endif
 `;

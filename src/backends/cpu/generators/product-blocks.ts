@@ -1,6 +1,7 @@
 /** How a product is cut up: into tasks for the threads, and into parts that fit the caches. */
 import * as D from "../../../dims/index.ts";
 import { estimate, evenPart } from "../loops/axes.ts";
+import { MATRIX_ROWS } from "../tiles/matrices.ts";
 import type { TileShape } from "../tiles/tile.ts";
 
 /** How many elements of B a task reads. They stay in the L2 cache, while one tile of rows of A at a time is in L1. */
@@ -82,4 +83,14 @@ export function blocksOf(tile: TileShape, sizes: ProductSizes, widensB: boolean)
         }
       : undefined,
   };
+}
+
+/**
+ * The blocks of a product on AMX. It takes the whole depth at once, and copies each row of A for each block of columns,
+ * so blocks are as wide as those of a product a quarter as deep.
+ */
+export function matrixBlocksOf(tile: TileShape, sizes: ProductSizes): Blocks {
+  const depth = Math.min(Math.ceil(estimate(D.mul(sizes.runs, sizes.run)) / 4), DEEP - 1);
+  const blocks = blocksOf(tile, { ...sizes, runs: 1, run: depth }, false);
+  return { ...blocks, height: MATRIX_ROWS * Math.ceil(blocks.height / MATRIX_ROWS) };
 }

@@ -13,9 +13,10 @@ import { IndexTable, Pointer } from "../loops/pointer.ts";
 import { isOutOfCache, PrefetchList, usesPrefetchLists } from "../loops/prefetch.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { TILES, type TileName, tileShape } from "../tiles/index.ts";
+import { depthForMatrices, MATRIX_ROWS, multiplyMatrices, stagingBytes } from "../tiles/matrices.ts";
 import { type DepthRuns, multiplyRows, ROW_TABLE_BYTES, type RowProduct, tabulateDepth } from "../tiles/multiply.ts";
 import { copy, fillWithZeros, widened } from "./pointwise.ts";
-import { type Blocks, blocksOf, type ProductSizes, SLAB_DEPTH } from "./product-blocks.ts";
+import { type Blocks, blocksOf, matrixBlocksOf, type ProductSizes, SLAB_DEPTH } from "./product-blocks.ts";
 import { unpackedBlock, unpackedProduct } from "./unpacked-product.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
@@ -126,7 +127,6 @@ function emitProduct(
   k: KernelBuilder,
   { a, b, output, epilogue, batchRank, tile: tileName = "floats" }: ProductViews,
 ): LaunchSize {
-  const tile = tileShape(k.target, tileName);
   const results = [output, ...epilogue.inputs];
   const last = output.shape.length - 1;
   const isBatch = (axis: number) => axis < batchRank && b.strides[axis] !== 0;
@@ -143,7 +143,10 @@ function emitProduct(
   const [outerDepth, innerDepth] = splitLast(depth, 1);
   const sizes = { batch: countOf(batch), m, n, runs: countOf(outerDepth), run: innerDepth.extent };
   const widensB = isHalf(storedTypeOf(b));
-  const blocks = blocksOf(tile, sizes, widensB);
+  const vectorTile = tileShape(k.target, tileName);
+  const matrixDepth = depthForMatrices(k.target, tileName, { m, n, depth: depthSize, step: innerDepth.strides[0] });
+  const tile = matrixDepth ? { ...vectorTile, rows: MATRIX_ROWS } : vectorTile;
+  const blocks = matrixDepth ? matrixBlocksOf(vectorTile, sizes) : blocksOf(tile, sizes, widensB);
   const { height, maxWidth, slab } = blocks;
   const grid = [sizes.batch, blocks.columnBlocks, D.ceilDiv(m, height)];
 
@@ -158,8 +161,10 @@ function emitProduct(
   // Between slabs, the sums of all the task's rows wait in scratch memory.
   const sumsSize = (slab ? height : tile.rows) * maxWidth;
   const widenedSize = !widensB ? 0 : slab ? SLAB_DEPTH * tile.columns : D.mul(depthSize, maxWidth);
+  const stagedSize = matrixDepth ? stagingBytes(matrixDepth) / 4 : 0;
   const sums = new Pointer("float32", k.scratch, ROW_TABLE_BYTES + PrefetchList.BYTES);
-  const widened = sums.plus(sumsSize);
+  const staged = sums.plus(sumsSize);
+  const widened = staged.plus(stagedSize);
   const runs = tabulateDepth(k, depth, widened.plus(k.size(widenedSize)).address);
 
   /** Lists what the next tile of rows will touch of A and of the results, where those are large. */
@@ -202,14 +207,16 @@ function emitProduct(
         sumsStride: maxWidth,
         widened,
         needed:
-          !usesPrefetchLists(k.target) || D.knownAtMost(m, tile.rows) ? undefined : listNeeds(piece, corners, row),
+          !usesPrefetchLists(k.target) || matrixDepth || D.knownAtMost(m, tile.rows)
+            ? undefined
+            : listNeeds(piece, corners, row),
         next: { b: piece.next, part: row.sub(firstSharer).div(tile.rows), parts },
       };
       // The first tile of rows converts B, and the others read what it has left.
       k.if(
         widensB ? row.ne(firstRow) : lift(0, "bool"),
         () => multiplyRows(k, { ...work, b: widened }),
-        () => multiplyRows(k, work),
+        () => (matrixDepth ? multiplyMatrices(k, work, matrixDepth, staged.address) : multiplyRows(k, work)),
       );
       k.for(0, piece.isLast.select(rows, 0), 1, (i) => {
         const streams = streamsAlong(k, locate(k, corners, rowsOfResults, row.add(i)), columns);
@@ -236,7 +243,11 @@ function emitProduct(
   forEachPiece(k, whole, sizes, blocks, multiply);
   return {
     tasks: D.product(grid),
-    scratchBytes: D.add(ROW_TABLE_BYTES + PrefetchList.BYTES + 4 * sumsSize, D.mul(4, widenedSize), runs.bytes),
+    scratchBytes: D.add(
+      ROW_TABLE_BYTES + PrefetchList.BYTES + 4 * (sumsSize + stagedSize),
+      D.mul(4, widenedSize),
+      runs.bytes,
+    ),
     flops: D.mul(2 * TILES[tileName].termsPerElement, D.product(output.shape), depthSize),
   };
 }

@@ -152,17 +152,10 @@ static Value number(Env env, int64_t x) {
   return value;
 }
 
-static Value call_level(Env env, Call call) {
-#if defined(__x86_64__)
-#define HAS __builtin_cpu_supports
-  __builtin_cpu_init();
-  if (HAS("avx2") && HAS("fma")) {
-    if (!(HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq"))) return number(env, 1);
-    return number(env, HAS("avx512vnni") ? 3 : 2);
-  }
-#endif
-  return number(env, 0);
-}
+/* It is defined in features.c, which follows this file in the build. */
+static int cpu_features(void);
+
+static Value call_features(Env env, Call call) { return number(env, cpu_features()); }
 
 /* Addresses are set aside for all that the device may ever hold, so nothing moves as it grows. */
 static Value call_open(Env env, Call call) {
@@ -311,6 +304,6 @@ static Value call_close(Env env, Call call) {
 Value napi_register_module_v1(Env env, Value exports) {
   Value function;
 #define EXPORT(name) napi_create_function(env, #name, SIZE_MAX, call_##name, 0, &function), napi_set_named_property(env, exports, #name, function)
-  EXPORT(level), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(read_into_zeros), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
+  EXPORT(features), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(read_into_zeros), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
   return exports;
 }

@@ -3,11 +3,15 @@ import { host } from "#host";
 import { COMMAND } from "../contract.ts";
 import { JUMP_ARGUMENTS, JUMPS } from "../jumps.ts";
 import source from "./addon.c";
+import detection from "./features.c";
+
+/** AVX2 includes FMA, and AVX-512 its VL, BW and DQ parts. VNNI is that of AVX-512, and DOTPROD is Arm's `sdot`. */
+export const FEATURES = { AVX2: 1, AVX512: 2, VNNI: 4, AVX_VNNI: 8, AMX: 16, DOTPROD: 32 } as const;
 
 /** Addresses are plain numbers. A failure gives 0, or for `load` the loader's message. */
 export interface Addon {
-  /** 3 with AVX-512 and its VNNI, 2 with AVX-512, 1 with AVX2 and FMA, else 0. */
-  level(): number;
+  /** The bits of the `FEATURES` that this CPU has. */
+  features(): number;
   /**
    * Returns the address of the device's memory. The device's state lies at its start, so the address is also its
    * handle.
@@ -30,6 +34,7 @@ export const STATE_BYTES = 1 << 16;
 export const MAX_THREADS = 1024;
 
 const DEFINITIONS = {
+  ...Object.fromEntries(Object.entries(FEATURES).map(([name, bit]) => [`FEATURE_${name}`, bit])),
   KERNEL: COMMAND.kernel,
   TASKS: COMMAND.tasks,
   CHUNK: COMMAND.chunk,
@@ -50,6 +55,6 @@ const FLAGS = ["-O2", "-pthread", ...Object.entries(DEFINITIONS).map(([name, val
 let loaded: Addon | undefined;
 
 export function loadAddon(): Addon {
-  loaded ??= host.compiler.loadAddon(host.compiler.build(source, FLAGS)) as Addon;
+  loaded ??= host.compiler.loadAddon(host.compiler.build(source + detection, FLAGS)) as Addon;
   return loaded;
 }
