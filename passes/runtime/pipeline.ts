@@ -19,6 +19,7 @@ import { accumulatorRules } from "./accumulators.ts";
 import { appendToCaches } from "./append.ts";
 import { expandCompositions } from "./expand.ts";
 import { readSizeOffInput } from "./input-sizes.ts";
+import { numberLabels } from "./labels.ts";
 import { withProvenance } from "./provenance.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
 import { dequantiseForEachReader, isQuantiser, QUANTISER_RULES, sparingQuantisers } from "./quantisers.ts";
@@ -42,7 +43,7 @@ const runtimePasses = (premises: CheckedPremises, speculative: readonly Rule[]):
     { name: "quantisers", rules: QUANTISER_RULES },
     { name: "quantised", rules: QUANTISED_RULES },
     { name: "clean", rules: [removeDead, removeIdentity, ...speculative, sparingQuantisers(expandCompositions), FOLD] },
-    { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, ...CONTROL] },
+    { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, numberLabels, ...CONTROL] },
     { name: "loops", rules: [pruneLoop, gatherSlicesByTurn(premises), ...accumulatorRules(premises)] },
   ].map(withProvenance);
 

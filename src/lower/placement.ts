@@ -1,12 +1,13 @@
 /** Chooses where a result is written, so that what reads it need not copy it. */
 import { contextOf } from "../analysis/node-context.ts";
 import * as D from "../dims/index.ts";
-import type { OutletId } from "../graph/ids.ts";
+import type { InletId, OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isOp, isStructural } from "../graph/op.ts";
 import { ifDetermined, known } from "../ops/context.ts";
 import { concatAxis } from "../ops/layout/joins.ts";
+import { padsOf } from "../ops/layout/pad.ts";
 import { permOf } from "../ops/layout/views.ts";
 import type { PlanBuffer, View } from "../plan/buffers.ts";
 import { range, sameShape, sizeOf } from "../tensor/shape.ts";
@@ -109,7 +110,9 @@ export class Placement {
     }
     const reader = readers.length === 1 ? model.node(readers[0].node) : undefined;
     const within =
-      this.withinLongerConcat(outlet, order, depth) ?? (reader && this.withinPadding(outlet, order, reader));
+      this.withinLongerConcat(outlet, order, depth) ??
+      this.withinPad(outlet, order, readers) ??
+      (reader && this.withinPadding(outlet, order, reader));
     if (within) return within;
     // A Transpose that keeps the innermost axis costs nothing if its output, and not its input, is the row-major one.
     const perm = reader && isOp(reader.op, "Transpose") ? permOf(contextOf(model, reader)) : undefined;
@@ -141,6 +144,26 @@ export class Placement {
     const padded = ifDetermined(() => paddedInputOf(this.plan, contextOf(model, reader), shape));
     if (padded) this.rooms.set(padded.room.buffer, padded.room);
     return padded?.image;
+  }
+
+  /** The input of a Pad that crops nothing is written in its place within the Pad's output. */
+  private withinPad(
+    outlet: OutletId,
+    order: readonly number[] | undefined,
+    readers: readonly InletId[],
+  ): View | undefined {
+    const { model } = this;
+    const inlet = readers.find(({ node, slot }) => slot === 0 && isOp(model.node(node).op, "Pad"));
+    const pad = inlet && model.node(inlet.node);
+    if (!pad || !order || model.isOutput(outlet) || model.isOutput(pad.output())) return undefined;
+    const pads = ifDetermined(() => padsOf(contextOf(model, pad)));
+    const onlyAdds =
+      pads && [...pads.before, ...pads.after].every((amount) => typeof amount === "number" && amount >= 0);
+    if (!onlyAdds || this.placed.has(pad.output())) return undefined;
+    const whole = this.apart(pad.output(), order);
+    this.placed.set(pad.output(), whole);
+    const shape = known(model.fact(outlet).shape);
+    return shape.reduce<View>((view, extent, axis) => D.sliceLayout(view, axis, pads.before[axis], extent), whole);
   }
 
   /** `concat(a, b)` needs no copy where `concat(a, b, c)` exists, as in a DenseNet: it is a view of its start. */

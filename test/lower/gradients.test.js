@@ -58,3 +58,17 @@ test.each(KERNEL_ENGINES)("%s gives every bit of a large result that is mostly z
   expect(y.data.findIndex((value, at) => value !== x[at])).toBe(-1);
   session.release();
 });
+
+test.each(["constant", "reflect", "edge"])(
+  "an image that is padded in %s mode serves its other readers too",
+  (mode) => {
+    const build = (g, x) => {
+      const image = g.op("Conv", [x, seededTensor([4, 3, 1, 1])]);
+      const padded = g.op("Pad", [image, [0, 0, 1, 2, 0, 1, 0, 1], 7], { mode });
+      const blurred = g.op("Conv", [image, seededTensor([4, 4, 3, 3])], { pads: [1, 1, 1, 1] });
+      return [g.op("Neg", [padded]), blurred, g.op("Flatten", [image])];
+    };
+    const x = fed(seededTensor([2, 3, 4, 5]), [1]);
+    return expectOnKernels({ engine: "wasm", symbolic: true }, build, [x], {}, { tolerance: 1e-5 });
+  },
+);

@@ -1,8 +1,11 @@
 import fc from "fast-check";
-import { test } from "vitest";
+import { expect, test } from "vitest";
 import { TRANSFORMS } from "../../src/ops/ml/scores.ts";
+import { compile } from "../../src/runtime/compile.ts";
 import { range, sizeOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
+import { buildModel } from "../support/graphs.js";
+import { watchedSession } from "../support/steps.js";
 import { expectOnKernels, fed, settings } from "./on-kernels.js";
 
 const NAN = Number.NaN;
@@ -205,4 +208,28 @@ test("what a kernel would not refuse is left to the interpreter", async () => {
   const options = { mayFallBack: true, without: "gather" };
   await check(WASM, "ArrayFeatureExtractor", [x, Tensor.from([-1n])], {}, options);
   await check(WASM, "OneHotEncoder", [x], { cats_int64s: [1, 2], zeros: 0 }, options);
+});
+
+test.each([
+  ["LinearClassifier", { coefficients: [1, 0, 0, 0, 1, 0, 0, 0, 1] }, "matmul"],
+  [
+    "TreeEnsembleClassifier",
+    treesById(
+      (choices) => choices.at?.(-1) ?? choices - 1,
+      "class",
+      () => [[1, 0.5]],
+    ),
+    "trees",
+  ],
+])("%s with named classes leaves only the names to the interpreter", async (type, trained, kernel) => {
+  const parameters = { ...trained, classlabels_strings: ["a", "b", "c"] };
+  const x = Tensor.from([0, 1, 2, 5, 4, 3], [2, FEATURES]);
+  const build = (g, inputs) => g.ops(`ai.onnx.ml.${type}`, [inputs.x], parameters, 2);
+  const model = buildModel({ x: x.shape }, build, { opsets: [["ai.onnx.ml", 3]] });
+  const { session, run, steps } = watchedSession(model, "wasm");
+  const expected = await (await compile(model, { engine: "reference" })).run({ x });
+  const actual = await run({ x });
+  for (const name of session.outputNames) expect(actual[name].data).toEqual(expected[name].data);
+  expect(steps).toContain(kernel);
+  session.release();
 });

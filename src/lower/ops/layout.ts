@@ -87,7 +87,8 @@ const pad: Lowering = ({ op, plan, input, output, constant }) => {
     D.knownAtMost(0, far) ? D.max(near, 0) : D.min(D.max(near, 0), result.shape[axis]);
   const heads = axes.map((axis) => padding(before[axis], after[axis], axis));
   const inside = (view: View, axis: number) => D.sliceLayout(view, axis, heads[axis], from.shape[axis]);
-  plan.copy(from, axes.reduce(inside, result));
+  const place = axes.reduce(inside, result);
+  if (!sameMemory(from, place)) plan.copy(from, place);
   const value = op.has(2) ? input(2) : constant(Tensor.scalar(op.float("value", 0), from.dtype));
   for (const axis of axes) {
     const slab = axes.slice(axis + 1).reduce(inside, result);

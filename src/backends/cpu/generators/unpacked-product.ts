@@ -128,8 +128,10 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
       return { start: k.size(vector * lanes), count: D.mod(along.extent, lanes) === 0 ? undefined : left };
     });
     const totals = rows.map(() => vectors.map(() => k.variable(floats(0))));
-    k.for(firstTerm, firstTerm.add(terms), 1, (term) => {
-      const operands = streamsAlong(k, advance(k, first.slice(0, 2), alongDepth, term), along);
+    const addresses = advance(k, first.slice(0, 2), alongDepth, firstTerm).map(({ address }) => k.variable(address));
+    const pointers = addresses.map((address, view) => new Pointer(first[view].dtype, address));
+    k.for(0, terms, 1, () => {
+      const operands = streamsAlong(k, pointers, along);
       const loaded = new Map<string, IrValue>();
       const factor = (view: number, index: readonly number[], vector: number) => {
         const offset = offsetOf(view, index);
@@ -144,6 +146,8 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
           k.set(total, factor(0, index, vector).fma(factor(1, index, vector), total));
         }
       }
+      for (const [view, at] of pointers.entries())
+        k.set(addresses[view], at.plus(k.size(alongDepth.strides[view])).address);
     });
     for (const [i, total] of totals.flat().entries()) sums.plus(i * lanes).store(k, total);
     k.for(0, rows.length, 1, (row) => {
