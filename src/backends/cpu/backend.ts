@@ -25,7 +25,7 @@ export class CpuBackend implements Backend {
     this.capabilities = { ...cpuCapabilities(device.target), keepsCaches: true };
     this.threads = device.threads;
     this.loader = new Loader(device);
-    this.generator = new CodeGenerator(device.target);
+    this.generator = new CodeGenerator({ ...device.target, hasOneThread: device.threads === 1 });
   }
 
   /** Generates and builds a plan's kernels. It reads no weight from a file. */

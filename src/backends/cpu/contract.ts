@@ -83,6 +83,8 @@ export interface Target {
   readonly hasSmallDot?: boolean;
   /** Whether the CPU has AMX, which multiplies whole blocks of the operands of `byteQuads`. */
   readonly hasMatrices?: boolean;
+  /** Whether one thread runs all tasks, so that nothing is gained by making many. */
+  readonly hasOneThread?: boolean;
 }
 
 /** A multiple of every system's page size. */

@@ -33,6 +33,9 @@ function keyOf(path: string): string | undefined {
     : JSON.stringify([versions, nativeFlavour()]);
 }
 
+/** Kernels for one thread have larger tasks than those for several, so the two are stored apart. */
+const entryKey = (key: string, { threads }: CompileOptions) => `${key} ${threads === 1 ? "serial" : "parallel"}`;
+
 /** The files that an entry was made from. */
 interface Files {
   readonly model: FileRanges;
@@ -44,8 +47,12 @@ const isCurrent = (path: string, key: string | undefined, dataFiles: StoredEntry
   keyOf(path) === key &&
   dataFiles.every(([location, version]) => host.versionOf(host.beside(path, location)) === version);
 
-async function recall(path: string, key: string): Promise<{ entry: StoredEntry; files: Files } | undefined> {
-  const bytes = host.compiler.recall(key);
+async function recall(
+  path: string,
+  key: string,
+  options: CompileOptions,
+): Promise<{ entry: StoredEntry; files: Files } | undefined> {
+  const bytes = host.compiler.recall(entryKey(key, options));
   if (!bytes) return undefined;
   const entry = (await fromBytes(bytes)) as StoredEntry;
   const open = async (location: string) => [location, await host.openFile(host.beside(path, location))] as const;
@@ -83,7 +90,7 @@ async function compileModel(
     const used = [...new Set(plans)].map((plan) => (engine.compile(plan) as CpuProgram).outline);
     const executables = [...used, ...earlier].slice(0, MAX_VARIANTS);
     const parts = used.every(isStorable) && toBytes({ dataFiles, ports: shown, executables } satisfies StoredEntry);
-    if (parts) host.compiler.remember(key, parts);
+    if (parts) host.compiler.remember(entryKey(key, options), parts);
   };
   let isStored = false;
   const run = (inputs: InputValues) => {
@@ -193,7 +200,7 @@ export async function openNative(source: string | URL, given: Omit<CompileOption
   const path = host.resolve(source);
   const key = keyOf(path);
   // A data file may be gone. Compiling afresh then says so.
-  const stored = key === undefined ? undefined : await recall(path, key).catch(() => undefined);
+  const stored = key === undefined ? undefined : await recall(path, key, options).catch(() => undefined);
   if (key === undefined || !stored) {
     const { loadWith } = await import("../../formats/load.ts");
     const { ports, runnable } = await compileModel(await loadWith(path, { skims: true }), path, options, key, []);

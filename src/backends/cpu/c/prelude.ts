@@ -36,6 +36,13 @@ INLINE vi32 splat_vi32(int32_t x) { return x + (vi32){0}; }
 #define NEON
 #endif
 
+/* Keeps a loaded vector in a register. GCC would load it again for each use. */
+#ifdef X86
+#define KEEP(x) __asm__("" : "+v"(x))
+#else
+#define KEEP(x)
+#endif
+
 #if defined(X86) && LANES == 8
 INLINE vf32 select_vf32(vf32 a, vf32 b, vi32 mask) { return _mm256_blendv_ps(b, a, (vf32)mask); }
 #else

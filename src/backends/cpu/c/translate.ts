@@ -175,9 +175,14 @@ function store({ cell, address, offset, value, count }: Store): string {
   return `${place(cell, address, offset)} = ${expression(value)};`;
 }
 
+function assignment(local: string, value: IrValue): string {
+  const isLoaded = value.term.op === "load" && value.term.cell === "vf32";
+  return `${local} = ${expression(value)};${isLoaded ? ` KEEP(${local});` : ""}`;
+}
+
 function block(statements: Block, routines: readonly Routine[]): string {
   const lines = statements.map((statement) => {
-    if (statement.kind === "set") return `v${statement.slot} = ${expression(statement.value)};`;
+    if (statement.kind === "set") return assignment(`v${statement.slot}`, statement.value);
     if (statement.kind === "store") return store(statement);
     if (statement.kind === "fail") return "return 1;";
     if (statement.kind === "prefetch") return `__builtin_prefetch((void *)${expression(statement.address)}, 0, 2);`;

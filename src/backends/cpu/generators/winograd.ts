@@ -57,8 +57,9 @@ const MIN_PATCHES = 24;
  */
 const MAX_TRANSFORMED = 1.25 * 2 ** 20;
 const MAX_BLOCK_COLUMNS = 128;
-/** A task's transformed patches and sums, in elements: about what L2 holds. */
-const TASK_ELEMENTS = 96 * 1024;
+/** About how many elements the L2 cache holds, and how many of those may be weights that several tasks read. */
+const L2_ELEMENTS = 240 * 1024;
+const CACHED_WEIGHTS = 160 * 1024;
 const MIN_TASKS = 8;
 
 const patchGrid = ([batch, , ...extents]: readonly D.Dim[], side: number) => [
@@ -82,10 +83,14 @@ export function winogradSide(
   });
 }
 
-/** G g Gᵀ, from [panel, 3, 3, channel, column] to [n, n, panel, channel, column]. A task is a channel of a panel. */
+/**
+ * G g Gᵀ, from [panel, 3, 3, channel, column] to [n, n, panel, channel, column], whose panels may have fewer columns. A
+ * task is a channel of a panel.
+ */
 function emitWeights(k: KernelBuilder, { from, to, side }: { from: View; to: View; side: OutputSide }): LaunchSize {
   const { weight } = transformsFor(side);
   const [panels, , , channels, columns] = from.shape.map(estimate);
+  const pitch = estimate(to.shape[4]);
   const [panel, channel] = unravel(k, k.task, [panels, channels]);
   const source = Pointer.to(k, "read", from).plus(
     panel
@@ -93,16 +98,16 @@ function emitWeights(k: KernelBuilder, { from, to, side }: { from: View; to: Vie
       .add(channel)
       .mul(columns),
   );
-  const target = Pointer.to(k, "write", to).plus(k.task.mul(columns));
+  const target = Pointer.to(k, "write", to).plus(k.task.mul(pitch));
   const half = new Pointer("float32", k.scratch);
   const n = side + 2;
   const tap = channels * columns;
-  const cell = panels * channels * columns;
+  const cell = panels * channels * pitch;
   k.for(0, 3, 1, (x) => {
     combine(k, weight, [source.plus(x.mul(tap)), 3 * tap], [half.plus(x.mul(columns)), 3 * columns], columns);
   });
   k.for(0, n, 1, (i) => {
-    combine(k, weight, [half.plus(i.mul(3 * columns)), columns], [target.plus(i.mul(n * cell)), cell], columns);
+    combine(k, weight, [half.plus(i.mul(3 * columns)), columns], [target.plus(i.mul(n * cell)), cell], pitch);
   });
   return { tasks: panels * channels, scratchBytes: 4 * n * 3 * columns };
 }
@@ -115,7 +120,14 @@ function blockShape(target: Target, patches: number, channels: number, outputs: 
   const rowTiles = Math.ceil(patches / rows);
   const panels = Math.ceil(outputs / columns);
   const widthUpTo = (limit: number) => columns * evenPart(panels, Math.ceil(limit / columns));
-  const fitting = TASK_ELEMENTS / (cells * (channels + widthUpTo(MAX_BLOCK_COLUMNS)) * rows);
+  const tilesIn = (elements: number, width: number) =>
+    Math.floor(elements / ((cells + 1) * Math.max(channels, width) * rows));
+  // Weights that do not stay in the cache are read again by each block of patches, so those should be few.
+  if (target.hasOneThread && cells * channels * outputs > CACHED_WEIGHTS) {
+    const width = widthUpTo(2 * MAX_BLOCK_COLUMNS);
+    return { height: rows * evenPart(rowTiles, Math.max(tilesIn(L2_ELEMENTS, width), 3)), width };
+  }
+  const fitting = tilesIn(L2_ELEMENTS - CACHED_WEIGHTS, widthUpTo(MAX_BLOCK_COLUMNS));
   const tilesPerBlock = evenPart(rowTiles, Math.max(Math.floor(Math.min(fitting, rowTiles / MIN_TASKS)), 3));
   const isFew = (rowTiles / tilesPerBlock) * Math.ceil(outputs / MAX_BLOCK_COLUMNS) < MIN_TASKS / 2;
   return { height: rows * tilesPerBlock, width: widthUpTo(isFew ? MAX_BLOCK_COLUMNS / 2 : MAX_BLOCK_COLUMNS) };
@@ -148,12 +160,17 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
   const { height, width } = blockShape(k.target, estimate(patches), channels, outputs, n * n);
   const grid = [D.ceilDiv(outputs, width), D.ceilDiv(patches, height)];
 
-  // Each patch is padded by a cache line, so that the rows of a tile fall in different sets of the cache.
-  const [patchSize, sumsSize] = [channels, width].map((size) => n * n * size + CACHE_LINE / 4);
+  // The sums of each cell overwrite the spectra of the cells before it. An odd number of
+  // cache lines in each patch spreads the rows of a tile over the sets of the cache.
+  const cells = n * n;
+  const lead = width + (cells - 1) * Math.max(width - channels, 0);
+  const line = CACHE_LINE / 4;
+  const patchSize = line * (Math.ceil((lead + cells * channels) / line) | 1);
   const zeros = new Pointer("float32", k.scratch, ROW_TABLE_BYTES + CACHE_LINE);
-  const spectra = zeros.plus(channels);
-  const sums = spectra.plus(height * patchSize);
-  const margins = sums.plus(height * sumsSize);
+  const pixels = zeros.plus(channels);
+  const sums = pixels.plus(cells * channels);
+  const spectra = sums.plus(lead);
+  const margins = sums.plus(height * patchSize);
   const noise = margins.plus(height * MARGINS);
   const energies = noise.plus(width);
   const depthTable = k.scratch.add(ROW_TABLE_BYTES);
@@ -186,7 +203,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
    * all are doubtful.
    */
   function convolveDirectly(place: IrValue[], patch: MeasuredPatch, rows: IrValue): void {
-    readPatch(place, identity(n), spectra);
+    readPatch(place, identity(n), pixels);
     const window = [
       { extent: 3, strides: [n * channels] },
       { extent: 3 * channels, strides: [1] },
@@ -198,7 +215,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
       k.for(0, rows, 1, (y) => {
         const isWanted = k.variable(constant(1, "bool"));
         k.if(isTrained, () => k.set(isWanted, isDoubtful(k, patch, [y, y.add(1)], [column, end])));
-        const rowOfA = (x: IrValue) => spectra.plus(y.mul(n).add(x).mul(channels));
+        const rowOfA = (x: IrValue) => pixels.plus(y.mul(n).add(x).mul(channels));
         const to = patch.outputs.plus(y.mul(n * width).add(column));
         k.if(isWanted, () =>
           multiplyRows(k, { rows: side, rowOfA, depth, b, count: end.sub(column), sums: to, sumsStride: width }),
@@ -230,8 +247,9 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
           depth,
           b,
           count,
-          sums: sums.plus(p.mul(sumsSize).add(cell.mul(width))),
-          sumsStride: sumsSize,
+          pitch: estimate(transformed.shape[4]),
+          sums: sums.plus(p.mul(patchSize).add(cell.mul(width))),
+          sumsStride: patchSize,
           next: { b: b.plus(cellSize), part: p.div(tileRows), parts },
         }),
       );
@@ -245,7 +263,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
   });
 
   k.for(0, patchCount, 1, (p) => {
-    const patch = sums.plus(p.mul(sumsSize)).pin(k);
+    const patch = sums.plus(p.mul(patchSize)).pin(k);
     const rowAt = (y: IrValue) => patch.plus(y.mul(n * width)).pin(k);
     const place = unravel(k, firstPatch.add(p), places);
     const inside = (axis: number) => k.let(lift(side).min(k.size(output.shape[axis]).sub(place[axis - 1].mul(side))));
@@ -261,7 +279,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
     const needsPlainSums = k.variable(constant(1, "bool"));
     k.if(isTrained, () => {
       measureNoise(k, { sums: patch.address, stride: width, count: vectors, noise: noise.address }, n);
-      combineInPlace(transforms.output, [patch, n * width], n * width);
+      k.for(0, n, 1, (x) => combineInPlace(transforms.output, [patch.plus(x.mul(width)), n * width], vectors));
       k.for(0, side, 1, (y) => combineInPlace(transforms.output, [rowAt(y), width], vectors));
       k.set(needsPlainSums, isDoubtful(k, measured, [0, rows], [0, vectors]));
     });
@@ -284,7 +302,9 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
   return {
     tasks: D.product(grid),
     scratchBytes:
-      ROW_TABLE_BYTES + CACHE_LINE + 4 * (channels + height * (patchSize + sumsSize + MARGINS) + width + n * n * lanes),
+      ROW_TABLE_BYTES +
+      CACHE_LINE +
+      4 * (channels + height * (patchSize + MARGINS) + width + cells * (channels + lanes)),
     flops: D.mul(2 * n * n * channels * outputs, patches),
   };
 }
@@ -294,8 +314,11 @@ export function winograd(s: Schedule, spec: WinogradSpec): void {
   const outputs = estimate(spec.weights.shape[0]);
   const weights = packPanels(s, D.permuteLayout(spec.weights, [2, 3, 1, 0]), 0);
   const transformed = s.packed(weights, `winograd ${side}`, (constant) => {
-    const [panels, , , ...panel] = weights.shape;
-    const to = s.allocate("float32", [side + 2, side + 2, panels, ...panel], { constant });
+    const [panels, , , channels, columns] = weights.shape;
+    const pitch = D.min(columns, s.target.lanes * Math.ceil(outputs / s.target.lanes));
+    const shape = [side + 2, side + 2, panels, channels, pitch];
+    // A tile loads whole panels' widths, even from the last row.
+    const to = { ...s.allocate("float32", [D.add(D.product(shape), columns)], { constant }), ...D.denseLayout(shape) };
     const from = constant ? s.atLoad(() => widened(s, weights)) : widened(s, weights);
     s.launch("winograd weights", emitWeights, { from, to, side });
     return to;
