@@ -18,8 +18,8 @@ export interface Capabilities {
   supportsFormula(formula: Formula): boolean;
   /** The type in which buffers of a role hold elements of this type. */
   storageOf(dtype: DType, role: BufferRole): DType;
-  /** How the axes of an [N, C, ...spatial] image should lie, from outermost to innermost. */
-  imageOrder(rank: number): readonly number[];
+  /** How the axes of an [N, C, ...spatial] image should lie, from outermost to innermost. `conv` is what writes it. */
+  imageOrder(rank: number, conv?: ConvShape): readonly number[];
   /** Whether the input of a convolution with constant weights should have room for its padding. */
   wantsMargins(conv: ConvShape): boolean;
   /** Whether its programs keep caches between runs. Their plans may be speculative, so a run must fail without waiting. */

@@ -5,7 +5,8 @@ import type { ConvSpec } from "./kernel-calls.ts";
 
 /** A convolution whose operands have no buffers yet. */
 export interface ConvShape extends Pick<ConvSpec, "strides" | "dilations" | "padsBefore" | "groups"> {
-  readonly input: Pick<View, "dtype" | "shape">;
+  /** It has strides if it has been placed already. */
+  readonly input: Pick<View, "dtype" | "shape"> & Partial<Pick<View, "strides">>;
   readonly weights: Pick<View, "shape">;
   readonly output: Pick<View, "shape">;
 }

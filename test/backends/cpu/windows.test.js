@@ -107,6 +107,30 @@ test("long and wide windows equal the plain loops", () => {
   );
 });
 
+test("a convolution with few outputs runs along its rows, and equals the plain loops", () => {
+  const axis = (size) =>
+    fc.record({ size, window: upTo(5), stride: upTo(3), dilation: upTo(3), before: fc.nat(7), after: fc.nat(7) });
+  const rows = fc.array(axis(fc.nat(2)), { maxLength: 1 });
+  const widths = fc.oneof(fc.integer({ min: 40, max: 150 }), fc.constantFrom(0, 3, 1100));
+  const names = [];
+  fc.assert(
+    fc.property(
+      styles,
+      rows,
+      axis(widths),
+      upTo(3),
+      upTo(2),
+      fc.boolean(),
+      (style, outer, last, inputs, outputs, constant) => {
+        const spoil = (x) => withSpecialValues(x, style.seed);
+        names.push(...checkConv(style, [...outer, last], 1, [1, inputs, outputs], constant, { spoil }));
+      },
+    ),
+    { numRuns: 30, seed: 14 },
+  );
+  expect(names.filter((name) => name === "planar-conv").length).toBeGreaterThan(10);
+});
+
 const axisOf3 = (size, before = 1, after = 1) => ({ size, window: 3, stride: 1, dilation: 1, before, after });
 
 test.each([

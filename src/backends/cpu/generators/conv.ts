@@ -10,6 +10,7 @@ import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { type Finish, slideWindow } from "../loops/windows.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { channelsLast, padded } from "./channels-last.ts";
+import { planarConv, suitsPlanes } from "./planar-conv.ts";
 import { copy } from "./pointwise.ts";
 import { type ProductViews, product } from "./product.ts";
 import { winograd, winogradSide } from "./winograd.ts";
@@ -141,9 +142,14 @@ function sizesOf({ weights, groups }: ConvShape) {
 const MAX_SHUFFLED_WEIGHTS = 4096;
 
 /** Chooses the algorithm. A number means Winograd's method, with output patches of that side. */
-function methodOf(target: Target, spec: ConvShape, hasConstantWeights: boolean): OutputSide | "depthwise" | "product" {
+function methodOf(
+  target: Target,
+  spec: ConvShape,
+  hasConstantWeights: boolean,
+): OutputSide | "depthwise" | "planar" | "product" {
   const { output, strides, dilations, groups } = spec;
   const { outputs, inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
+  if (suitsPlanes(target, spec)) return "planar";
   const isDense3x3 = groups === 1 && `${window}` === "3,3" && [...strides, ...dilations].every((step) => step === 1);
   const side = isDense3x3 && hasConstantWeights && winogradSide(target, outputs, inputsPerGroup, output.shape);
   // A product wastes lanes if a group has fewer outputs than a vector holds. The depthwise kernel pays a copy for each
@@ -180,5 +186,6 @@ export function conv(s: Schedule, spec: ConvSpec, zero?: View): void {
   if (method === "product")
     product(s, "conv", asProduct({ ...sliding, input: padded(s, input, marginsOf(spec), { room }) }));
   else if (method === "depthwise") depthwise(s, sliding, inputsPerGroup, outputsPerGroup);
+  else if (method === "planar") planarConv(s, sliding);
   else winograd(s, { input, weights, output, padsBefore, epilogue, side: method });
 }

@@ -5,6 +5,7 @@ import { convTransposeWindowOf } from "../../../ops/window/conv.ts";
 import type { Window } from "../../../ops/window/geometry.ts";
 import { channelsLastOrder, type View } from "../../../plan/buffers.ts";
 import type { Epilogue } from "../../../plan/kernel-calls.ts";
+import type { ConvShape } from "../../../plan/margins.ts";
 import * as F from "../../../tensor/formula.ts";
 import { forEachIndex, range, sizeOf } from "../../../tensor/shape.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
@@ -60,7 +61,7 @@ function byPhases(site: Site, layer: Transposed, output: View, epilogue: Epilogu
   const swapped = D.permuteLayout(grouped, [0, 2, 1, ...range(rank).map((i) => 3 + i)]);
   const weights = reshaped(plan, swapped, [D.mul(filters, groups), perGroup, ...kernel]);
   let { image } = layer;
-  if (image.strides[1] !== 1) {
+  if (image.strides[1] !== 1 && D.axisOrder(output).at(-1) === 1) {
     image = plan.allocate(image.dtype, image.shape, { order: channelsLastOrder(rank + 2) });
     plan.copy(layer.image, image);
   }
@@ -111,6 +112,21 @@ function byPhases(site: Site, layer: Transposed, output: View, epilogue: Epilogu
   });
 }
 
+/** About the convolution that each phase is. */
+function typicalPhase({ image, weights, kernel, strides, groups }: Transposed, shape: readonly D.Dim[]): ConvShape {
+  const ones = strides.map(() => 1);
+  const taps = kernel.map((size, i) => Math.ceil(size / strides[i]));
+  return {
+    input: image,
+    weights: { shape: [D.mul(weights.shape[1], groups), D.floorDiv(weights.shape[0], groups), ...taps] },
+    output: { shape: shape.map((extent, axis) => (axis < 2 ? extent : D.ceilDiv(extent, strides[axis - 2]))) },
+    strides: ones,
+    dilations: ones,
+    padsBefore: ones,
+    groups,
+  };
+}
+
 const convTranspose: Lowering = (site) => {
   const { op, input } = site;
   requireType(op.dtype(0));
@@ -132,7 +148,7 @@ const convTranspose: Lowering = (site) => {
   const bias = biasOf(site);
   return {
     uses: [isTiled ? "matmul" : "conv"],
-    order: site.plan.capabilities.imageOrder(rank),
+    order: site.plan.capabilities.imageOrder(rank, isTiled ? undefined : typicalPhase(layer, site.outputShape())),
     tail: (sum, operand) => (bias ? F.add(sum, operand(bias)) : sum),
     emit: (output, epilogue) => (isTiled ? byTiles : byPhases)(site, layer, output, epilogue),
   };

@@ -68,22 +68,12 @@ const convolution: Lowering = (site) => {
   const image = cropped({ ...x, shape: x.shape.with(1, perGroup * groups) }, window);
   const weights = input(1);
   const bias = biasOf(site);
+  const layer = { ...image, weights, strides, dilations, groups };
   return {
     uses: ["conv"],
-    order: plan.capabilities.imageOrder(rank),
+    order: plan.capabilities.imageOrder(rank, { ...layer, output: { shape: site.outputShape() } }),
     tail: (sum, operand) => (bias ? F.add(sum, operand(bias)) : sum),
-    emit: (output, epilogue) =>
-      plan.add({
-        kind: "conv",
-        ...image,
-        room: site.roomAround(x),
-        weights,
-        output,
-        strides,
-        dilations,
-        groups,
-        epilogue,
-      }),
+    emit: (output, epilogue) => plan.add({ kind: "conv", ...layer, room: site.roomAround(x), output, epilogue }),
   };
 };
 
