@@ -2,6 +2,7 @@
 import { InputError } from "../errors.ts";
 import { converterTo } from "./convert.ts";
 import { byteLengthOf, DTYPES, type DType, type Elements, isNarrow, storageClass } from "./dtype.ts";
+import { fromHalves, isHalf, toHalves } from "./halves.ts";
 import { type Shape, sizeOf } from "./shape.ts";
 import { SMALL_FLOATS } from "./small-floats.ts";
 import { Tensor } from "./tensor.ts";
@@ -24,17 +25,17 @@ export function tensorFromBytes(dtype: DType, shape: Shape, bytes: Uint8Array): 
     const { buffer, byteOffset } = aligned(bytes, Native.BYTES_PER_ELEMENT);
     return new Tensor(dtype, shape, new Native(buffer, byteOffset, count));
   }
+  if (isHalf(dtype)) {
+    const { buffer, byteOffset } = aligned(bytes, 2);
+    return new Tensor(dtype, shape, fromHalves(new Uint16Array(buffer, byteOffset, count), dtype));
+  }
   const { bits } = DTYPES[dtype];
   const decode = SMALL_FLOATS[dtype]?.decode ?? converterTo(dtype);
   const storage = new Native(count);
   const elements: Elements = storage;
   const perByte = 8 / bits;
   for (let i = 0; i < count; i++) {
-    elements[i] = decode(
-      bits === 16
-        ? bytes[2 * i] | (bytes[2 * i + 1] << 8)
-        : (bytes[Math.floor(i / perByte)] >> ((i % perByte) * bits)) & ((1 << bits) - 1),
-    );
+    elements[i] = decode((bytes[Math.floor(i / perByte)] >> ((i % perByte) * bits)) & ((1 << bits) - 1));
   }
   return new Tensor(dtype, shape, storage);
 }
@@ -44,9 +45,9 @@ export function tensorToBytes(tensor: Tensor): Uint8Array {
   const { dtype, size, data } = tensor;
   if (Array.isArray(data)) throw new TypeError("strings have no raw bytes");
   if (!isNarrow(dtype)) return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+  if (isHalf(dtype)) return new Uint8Array(toHalves(data as Float32Array, dtype).buffer);
   const { bits } = DTYPES[dtype];
   const encode = SMALL_FLOATS[dtype]?.encode ?? ((value: number) => value & ((1 << bits) - 1));
-  if (bits === 16) return new Uint8Array(Uint16Array.from(tensor.numbers(), encode).buffer);
   const bytes = new Uint8Array(byteLengthOf(dtype, size));
   const perByte = 8 / bits;
   for (let i = 0; i < size; i++) bytes[Math.floor(i / perByte)] |= encode(Number(data[i])) << ((i % perByte) * bits);
