@@ -77,9 +77,11 @@ export function lower(model: Model, capabilities: Capabilities, lowerBody?: Lowe
   const { roles, fusions, values, plan } = context;
   const caches = findCaches(context);
   for (const cache of caches.values()) values.openCache(cache);
+  // The upload of a cache does the work of a Cast before its Concat.
+  const uploaded = new Set(Array.from(caches.values(), ({ concat }) => model.node(concat.input().node)));
   for (const [node, { role, reason, isLate, guards, binds }] of roles) {
     values.guard(guards);
-    if (fusions.absorbed.has(node)) continue;
+    if (fusions.absorbed.has(node) || uploaded.has(node)) continue;
     if (role === "open") {
       if (inlinesBodies && lowerControl({ context, node, lowerInner, isNested: false })) continue;
       const whyNot = isLate ? lowerLate(context, node, reason) : reason;

@@ -184,18 +184,22 @@ export class ValueTracker {
   }
 
   /** Uploads the past of a cache. This must come before any other call. */
-  openCache({ past, pastView, present: output, presentView, growth, capacity }: Cache): void {
+  openCache(cache: Cache): void {
+    const { input, concat, past, growth, capacity } = cache;
+    const view = { ...past, dtype: present(this.model.fact(input).dtype) };
     this.bound.set(present(D.asSymbol(capacity.symbol)).key, 0);
-    this.segment.calls.push({ kind: "upload", value: this.onHost(past), view: pastView, cache: growth });
-    this.views.set(past, pastView);
-    this.placement.reserve(output, presentView);
+    this.segment.calls.push({ kind: "upload", value: this.onHost(input), view, cache: growth });
+    this.views.set(concat.input(), past);
+    this.placement.reserve(concat.output(), cache.present);
   }
 
   /** Gives the host the present of a cache, after every other call. An interpreted Concat has left it there already. */
-  closeCache({ present: output, presentView, growth }: Cache): ValueId {
-    if (this.views.get(output)?.buffer !== presentView.buffer) return this.onHost(output);
+  closeCache(cache: Cache): ValueId {
+    const { concat, output, growth } = cache;
+    if (this.views.get(concat.output())?.buffer !== cache.present.buffer) return this.onHost(output);
     const value = this.newHostValue();
-    this.segment.calls.push({ kind: "download", value, view: presentView, cache: growth });
+    const view = { ...cache.present, dtype: present(this.model.fact(output).dtype) };
+    this.segment.calls.push({ kind: "download", value, view, cache: growth });
     return value;
   }
 

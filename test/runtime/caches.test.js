@@ -93,6 +93,29 @@ describe.each(ENGINES.slice(1))("on the %s engine", (engine) => {
   });
 });
 
+test("a float32 cache of a model that computes in float16 is rounded, and grows in place", async () => {
+  const model = buildModel({ past: [2, "held", 4], x: [2, 1, 4] }, (g, { past, x }) => {
+    const narrowed = (wide) => g.op("Cast", [wide], { to: 10 });
+    const present = g.op("Concat", [narrowed(past), narrowed(x)], { axis: 1 });
+    return [g.op("Cast", [present], { to: 1 }), g.op("ReduceMax", [present, [1]]), g.op("Neg", [past])];
+  });
+  const last = async (engine, afterEach = () => {}) => {
+    const session = await compile(model, { engine, threads: 1 });
+    let results = { y0: seededTensor([2, 3, 4]) };
+    for (const seed of range(7)) {
+      results = await session.run({ past: results.y0, x: seededTensor([2, 1, 4], { seed }) });
+      afterEach();
+    }
+    return results;
+  };
+  expect(await last("wasm")).toEqual(await last("reference"));
+  model.outputs.pop();
+  const uploads = countUploads();
+  const counts = [];
+  expect(await last("wasm", () => counts.push(uploads()))).toEqual(await last("reference"));
+  expect(counts).toEqual([32, 8, 8, 8, 8, 8, 8]);
+});
+
 test("callers that take turns each keep their cache", async () => {
   const session = await compile(appending(), { threads: 1 });
   const uploads = countUploads();

@@ -112,7 +112,7 @@ export class CpuProgram implements Program {
     const { view, cache } = this.segment.calls[call] as Transfer;
     const { dtype, stored, strides, byteOffset, bytes } = this.viewAt(call);
     const address = cache
-      ? this.poolOf(view, cache.input).open(tensor, { dtype, axis: cache.axis, strides, bytes })
+      ? this.poolOf(view, cache.input).open(tensor, { dtype, stored, axis: cache.axis, strides, bytes })
       : this.repeatedInputs.hold(view.buffer, tensor, bytes);
     if (address === undefined)
       this.memory.heap.write(this.addressOf(view.buffer) + byteOffset, tensor, stored, strides);

@@ -7,10 +7,11 @@
  */
 
 import type { PlanBuffer } from "../../../plan/buffers.ts";
+import { tensorFromBytes, tensorToBytes } from "../../../tensor/bytes.ts";
 import { DTYPES, type DType } from "../../../tensor/dtype.ts";
 import { type ElementSource, LazyTensor } from "../../../tensor/lazy.ts";
 import { type Shape, sameShape, sizeOf } from "../../../tensor/shape.ts";
-import type { Tensor } from "../../../tensor/tensor.ts";
+import { Tensor } from "../../../tensor/tensor.ts";
 import type { Heap, MemoryBlock } from "./heap.ts";
 
 /** The most caches that one input keeps on the device, for callers that take turns. */
@@ -21,18 +22,19 @@ const IDLE_RUNS = 16 * MAX_CACHES;
 
 /** A cache's buffer at one set of sizes. It is row-major, but for the spare room along the axis. */
 export interface CacheLayout {
+  /** The type of its tensors, and the type in which it holds their elements. */
   readonly dtype: DType;
+  readonly stored: DType;
   readonly axis: number;
   readonly strides: Shape;
   readonly bytes: number;
 }
 
-const sameLayout = (a: CacheLayout, b: CacheLayout) =>
-  a.dtype === b.dtype && a.axis === b.axis && a.bytes === b.bytes && sameShape(a.strides, b.strides);
+const sameCapacity = (a: CacheLayout, b: CacheLayout) => a.bytes === b.bytes && sameShape(a.strides, b.strides);
 
 /** The unbroken runs of bytes that a tensor takes in a cache's buffer. */
-function runsOf({ dtype, axis, strides }: CacheLayout, shape: Shape) {
-  const width = DTYPES[dtype].bits / 8;
+function runsOf({ stored, axis, strides }: CacheLayout, shape: Shape) {
+  const width = DTYPES[stored].bits / 8;
   const step = axis === 0 ? 0 : width * strides[axis - 1];
   return { count: sizeOf(shape.slice(0, axis)), length: width * sizeOf(shape.slice(axis)), step };
 }
@@ -99,7 +101,11 @@ class CachedElements implements ElementSource {
   }
 
   bytes(): Uint8Array {
-    return this.cache.read(this.shape);
+    const { cache, shape } = this;
+    const { dtype, stored } = cache.layout;
+    const bytes = cache.read(shape);
+    if (dtype === stored) return bytes;
+    return tensorToBytes(new Tensor(dtype, shape, tensorFromBytes(stored, shape, bytes).storage));
   }
 
   release(): void {
@@ -120,7 +126,7 @@ export class CachePool {
     const { caches } = this;
     const continued = this.continuedBy(past, layout);
     const cache = continued?.isOnDevice ? continued : this.copyOf(past, layout, continued !== undefined);
-    if (!sameLayout(cache.layout, layout)) cache.resize(layout, past.shape);
+    if (!sameCapacity(cache.layout, layout)) cache.resize(layout, past.shape);
     if (cache !== caches[0]) caches.unshift(...caches.splice(caches.indexOf(cache), 1));
     cache.lastRun = ++this.runs;
     if (caches[caches.length - 1].lastRun < this.runs - IDLE_RUNS) this.evictOldest();
@@ -140,11 +146,12 @@ export class CachePool {
   }
 
   /** The cache of this pool whose longest tensor this is, if nobody has had the chance to change the tensor. */
-  private continuedBy(past: Tensor, { axis }: CacheLayout): Cache | undefined {
+  private continuedBy(past: Tensor, { stored, axis }: CacheLayout): Cache | undefined {
     const source = LazyTensor.sourceOf(past);
     if (!(source instanceof CachedElements)) return undefined;
     const { cache } = source;
-    return cache.pool === this && cache.layout.axis === axis && cache.length === past.shape[axis] ? cache : undefined;
+    const isAlike = cache.layout.stored === stored && cache.layout.axis === axis;
+    return cache.pool === this && isAlike && cache.length === past.shape[axis] ? cache : undefined;
   }
 
   /** A new cache takes the place of the oldest. One that had to leave and comes back shows that the pool is too small. */
@@ -153,7 +160,7 @@ export class CachePool {
     if (caches.length >= (comesBack ? MAX_CACHES : 1)) this.evictOldest();
     const cache = new Cache(this, heap, layout, heap.allocate(layout.bytes));
     caches.unshift(cache);
-    heap.write(cache.block.address, past, layout.dtype, layout.strides);
+    heap.write(cache.block.address, past, layout.stored, layout.strides);
     return cache;
   }
 

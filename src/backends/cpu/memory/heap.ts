@@ -1,9 +1,9 @@
-import { tensorToBytes } from "../../../tensor/bytes.ts";
 import { allocate, type DType, isNarrow, type Storage } from "../../../tensor/dtype.ts";
+import { isHalf, toHalves } from "../../../tensor/halves.ts";
 import { fixedBytes, LazyTensor } from "../../../tensor/lazy.ts";
 import { forEachIndex, offsetOf, type Shape, sizeOf, stridesOf } from "../../../tensor/shape.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
-import { ALIGNMENT, type Device, isHalf, widthOf } from "../contract.ts";
+import { ALIGNMENT, type Device, widthOf } from "../contract.ts";
 import { FreeList } from "./free-list.ts";
 import { readSmall, SMALL_BYTES, stagedBytes } from "./small-arrays.ts";
 
@@ -18,6 +18,9 @@ function bytesOf(storage: Storage, dtype?: DType): Uint8Array {
   if (dtype && storage.byteLength <= SMALL_BYTES) return stagedBytes(dtype, storage);
   return new Uint8Array(storage.buffer, storage.byteOffset, storage.byteLength);
 }
+
+const storedBytes = ({ data, dtype }: Tensor, stored: DType): Uint8Array =>
+  isHalf(stored) ? new Uint8Array(toHalves(data as Float32Array, stored).buffer) : bytesOf(data, dtype);
 
 /** A device's memory. It allocates blocks, and copies tensors in and out. */
 export class Heap {
@@ -61,7 +64,7 @@ export class Heap {
   /** Writes a tensor as the type `stored` and with these strides, one unbroken run of elements at a time. */
   write(address: number, tensor: Tensor, stored: DType, strides: Shape = stridesOf(tensor.shape)): void {
     const unread = stored === tensor.dtype ? LazyTensor.sourceOf(tensor)?.bytes() : undefined;
-    const bytes = unread ?? (isHalf(stored) ? tensorToBytes(tensor) : bytesOf(tensor.data, tensor.dtype));
+    const bytes = unread ?? storedBytes(tensor, stored);
     this.writeBytes(address, bytes, tensor.shape, strides);
   }
 
