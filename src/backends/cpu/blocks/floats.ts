@@ -1,8 +1,9 @@
 /** The routines that turn a panel's fields into floats: in registers for one row, or in memory for the float tile. */
 import { range } from "../../../tensor/shape.ts";
+import type { Target } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
-import type { IrValue } from "../ir/value.ts";
+import { constant, type IrValue } from "../ir/value.ts";
 import { floats, MANTISSA_BITS } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import { tileShape } from "../tiles/index.ts";
@@ -10,12 +11,20 @@ import { type BlockFormat, PANEL, type Panel, PanelReader } from "./panel.ts";
 
 const EXPONENT_BIAS = 127;
 
-/** The field at bit `position` of each lane, less `zero`. It must lie within a float's mantissa. */
-function fieldAsFloat(word: IrValue, position: number, bits: number, zero: number): IrValue {
+/**
+ * How many bits of a word one step of a loop decodes. Each of their fields takes three constants, and these must stay in
+ * registers beside the sums.
+ */
+const bitsPerStep = ({ accumulators }: Target) => (accumulators > 8 ? 16 : 8);
+
+/** Gives a function for the field at bit `position` of each lane, less `zero`. It must lie within a float's mantissa. */
+function fieldReader(k: KernelBuilder, position: number, bits: number, zero: number): (word: IrValue) => IrValue {
   // Under this exponent, the field's lowest bit is worth 1.
   const exponent = MANTISSA_BITS - position;
-  const raised = word.and((2 ** bits - 1) << position).or((EXPONENT_BIAS + exponent) << MANTISSA_BITS);
-  return raised.bitcast("vf32").sub(2 ** exponent + zero);
+  const mask = k.variable(constant((2 ** bits - 1) << position, "vi32"));
+  const raise = k.variable(constant((EXPONENT_BIAS + exponent) << MANTISSA_BITS, "vi32"));
+  const offset = zero === 0 ? raise.bitcast("vf32") : k.variable(floats(2 ** exponent + zero));
+  return (word) => word.and(mask).or(raise).bitcast("vf32").sub(offset);
 }
 
 /**
@@ -29,43 +38,42 @@ function lookUp(isClear: readonly IrValue[], levels: readonly number[]): IrValue
   return highest.select(lookUp(rest, levels.slice(0, half)), lookUp(rest, levels.slice(half)));
 }
 
-/** Each field of a vector of words, less its zero point. */
-function fieldsOf(k: KernelBuilder, { bits, levels }: BlockFormat, loaded: IrValue, zero?: IrValue): IrValue[] {
-  const word = k.let(loaded);
-  const positions = range(32 / bits).map((field) => field * bits);
-  if (levels) {
-    return positions.map((position) => {
-      const highest = (position ^ (8 - bits)) + bits - 1;
-      const isClear = range(bits).map((bit) => k.let(word.and(1 << (highest - bit)).eq(0)));
-      return lookUp(isClear, levels);
-    });
-  }
-  const upper = k.let(word.shr(16));
-  return positions.map((position) => {
-    const field = fieldAsFloat(position < 16 ? word : upper, position % 16, bits, zero ? 0 : 2 ** (bits - 1));
-    return zero ? field.sub(zero) : field;
+/** For each field in the bits of one step, a function that reads it from a vector of words. */
+function fieldReaders(k: KernelBuilder, { bits, levels, zeros }: BlockFormat): ((word: IrValue) => IrValue)[] {
+  return range(bitsPerStep(k.target) / bits).map((field) => {
+    if (!levels) return fieldReader(k, field * bits, bits, zeros ? 0 : 2 ** (bits - 1));
+    const highest = ((field * bits) ^ (8 - bits)) + bits - 1;
+    const isClear = (word: IrValue) => range(bits).map((bit) => k.let(word.and(1 << (highest - bit)).eq(0)));
+    return (word) => lookUp(isClear(word), levels);
   });
 }
 
-/** Receives the fields of one row of words: by vector, and then by their place in the word. */
-type AtWords = (fields: readonly (readonly IrValue[])[]) => void;
+/** Receives the next few fields of each column, less their zero points: by field, and then by vector. */
+type AtFields = (fields: readonly (readonly IrValue[])[]) => void;
 
-/** Calls `atBlock` with the scales of each block, and with a loop over the block's words. */
+/** Calls `atBlock` with the scales of each block, and with a loop over the block's fields. */
 function forEachBlock(
   k: KernelBuilder,
   panel: Panel,
   format: BlockFormat,
-  atBlock: (scales: readonly IrValue[], forEachRow: (body: AtWords) => void) => void,
+  atBlock: (scales: readonly IrValue[], forEachStep: (body: AtFields) => void) => void,
 ): void {
   const reader = new PanelReader(k, panel, format);
+  const readers = fieldReaders(k, format);
+  const step = bitsPerStep(k.target);
   k.for(0, panel.blocks, 1, (block) => {
     reader.prefetchScales(block);
     const zeros = reader.zerosOf(block)?.map((zero) => k.let(zero));
+    const centred = (field: IrValue, v: number) => (zeros ? field.sub(zeros[v]) : field);
     atBlock(reader.scalesOf(block), (body) =>
       k.for(0, (format.blockSize * format.bits) / 32, 1, () => {
-        reader.prefetchWords(1);
-        body(reader.wordsAt().map((word, v) => fieldsOf(k, format, word, zeros?.[v])));
-        reader.skipWords(1);
+        reader.prefetchWords();
+        const words = reader.currentWords().map((word) => k.variable(word));
+        k.for(0, 32, step, () => {
+          body(readers.map((read) => words.map((word, v) => centred(read(word), v))));
+          for (const word of words) k.set(word, word.shr(step));
+        });
+        reader.nextWords();
       }),
     );
   });
@@ -75,14 +83,12 @@ function forEachBlock(
 export const decodePanel = routine([...PANEL, "into"], (k, given, format: BlockFormat) => {
   const { lanes } = k.target;
   const into = new Pointer("float32", k.variable(given.into));
-  forEachBlock(k, given, format, (loaded, forEachRow) => {
+  forEachBlock(k, given, format, (loaded, forEachStep) => {
     const scales = loaded.map((scale) => k.let(scale));
-    forEachRow((fields) => {
-      for (const [v, ofVector] of fields.entries()) {
-        for (const [i, field] of ofVector.entries())
-          into.plus((i * fields.length + v) * lanes).store(k, field.mul(scales[v]));
-      }
-      k.set(into.address, into.plus(fields.flat().length * lanes).address);
+    forEachStep((fields) => {
+      const vectors = fields.flatMap((row) => row.map((field, v) => field.mul(scales[v])));
+      for (const [i, vector] of vectors.entries()) into.plus(i * lanes).store(k, vector);
+      k.set(into.address, into.plus(vectors.length * lanes).address);
     });
   });
 });
@@ -92,15 +98,15 @@ export const multiplyFloatRow = routine([...PANEL, "row", "sums"], (k, given, fo
   const zeroed = () => range(tileShape(k.target).columns / k.target.lanes).map(() => k.variable(floats(0)));
   const row = new Pointer("float32", k.variable(given.row));
   const totals = zeroed();
-  forEachBlock(k, given, format, (scales, forEachRow) => {
+  forEachBlock(k, given, format, (scales, forEachStep) => {
     // Two sums for each vector, so that one need not wait for the other.
     const parts = [zeroed(), zeroed()];
-    forEachRow((fields) => {
-      for (const i of fields[0].keys()) {
+    forEachStep((fields) => {
+      for (const i of fields.keys()) {
         const factor = k.let(row.plus(i).load("f32").splat());
-        for (const [v, part] of parts[i % 2].entries()) k.set(part, factor.fma(fields[v][i], part));
+        for (const [v, part] of parts[i % 2].entries()) k.set(part, factor.fma(fields[i][v], part));
       }
-      k.set(row.address, row.plus(fields[0].length).address);
+      k.set(row.address, row.plus(fields.length).address);
     });
     for (const [v, total] of totals.entries()) k.set(total, parts[0][v].add(parts[1][v]).fma(scales[v], total));
   });

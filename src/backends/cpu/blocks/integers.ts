@@ -69,7 +69,8 @@ export function piecesOf(target: Target, { bits, blockSize }: BlockFormat) {
   const termBits = dot.term === "int8" ? 8 : 16;
   const terms = Math.min(blockSize, dot.longestPiece);
   const termWords = (terms * termBits) / 32;
-  return { dot, termBits, terms, termWords, words: termWords + 2, perBlock: blockSize / terms };
+  const masksPerWord = termBits / bits;
+  return { dot, termBits, terms, termWords, masksPerWord, words: termWords + 2, perBlock: blockSize / terms };
 }
 
 /** A vector of any lanes of several, whose numbers continue from one vector to the next. */
@@ -167,6 +168,32 @@ export const roundRow = routine(["row", "blocks", "into"], (k, given, format: Bl
   });
 });
 
+/** Gives a function that reads a row of words as rows of fields, which are each as wide as a term. */
+function unpacker(k: KernelBuilder, format: BlockFormat, reader: PanelReader): () => IrValue[][] {
+  const { bits } = format;
+  const { termBits, masksPerWord } = piecesOf(k.target, format);
+  if (masksPerWord === 1) return () => [reader.currentWords()];
+  const mask = k.variable(constant((2 ** bits - 1) * (termBits === 8 ? 0x01010101 : 0x00010001), "vi32"));
+  return () => {
+    const words = reader.currentWords().map((word) => k.let(word));
+    return range(masksPerWord).map((i) => words.map((word) => (i > 0 ? word.shr(i * bits) : word).and(mask)));
+  };
+}
+
+/** Writes a panel's fields, each as wide as a term. A whole tile of rows has no register to spare for doing that. */
+export const unpackPanel = routine([...PANEL, "into"], (k, given, format: BlockFormat) => {
+  const reader = new PanelReader(k, given, format);
+  const unpack = unpacker(k, format, reader);
+  const into = new Pointer("int32", k.variable(given.into));
+  k.for(0, given.blocks.mul((format.blockSize * format.bits) / 32), 1, () => {
+    reader.prefetchWords();
+    const vectors = unpack().flat();
+    for (const [i, fields] of vectors.entries()) into.plus(i * k.target.lanes).store(k, fields);
+    k.set(into.address, into.plus(vectors.length * k.target.lanes).address);
+    reader.nextWords();
+  });
+});
+
 const OPERANDS = [...PANEL, "pieces", "sums", "ahead"] as const;
 
 /** The sums of a tile, which stay in registers if these have room for them beside the integer sums. */
@@ -185,18 +212,17 @@ function totalsOf(k: KernelBuilder, sums: IrValue, count: number) {
   };
 }
 
+/** For a whole tile of rows, `words` must be what `unpackPanel` has written. */
 const tileOfPieces = routine(OPERANDS, (k, given, { rows, ...format }: BlockFormat & { rows: number }) => {
-  const { bits } = format;
   const tile = tileShape(k.target);
+  const isWhole = rows === tile.rows;
   const vectors = tile.columns / k.target.lanes;
   const piece = piecesOf(k.target, format);
-  const { dot, termBits } = piece;
-  const masksPerWord = termBits / bits;
-  const mask = (2 ** bits - 1) * (termBits === 8 ? 0x01010101 : 0x00010001);
-  const wordRows = (piece.terms * bits) / 32;
-  const unrolled = rows === 1 ? Math.min(wordRows, 4) : 1;
+  const { dot } = piece;
+  const stepsPerRow = isWhole ? 1 : piece.masksPerWord;
 
   const reader = new PanelReader(k, given, format);
+  const unpack = isWhole ? () => [reader.currentWords()] : unpacker(k, format, reader);
   const pieces = new Pointer("int32", k.variable(given.pieces));
   const totals = totalsOf(k, given.sums, rows * vectors);
 
@@ -207,27 +233,19 @@ const tileOfPieces = routine(OPERANDS, (k, given, { rows, ...format }: BlockForm
       const start = k.let(startOf(row));
       return range(vectors).map(() => k.variable(start));
     });
-    k.for(0, wordRows, unrolled, (first) => {
-      if (rows === tile.rows) reader.prefetchLine(given.ahead);
-      else reader.prefetchWords(unrolled);
-      const terms = pieces.plus(first.mul(masksPerWord)).pin(k);
-      for (const step of range(unrolled * masksPerWord)) {
-        const shift = (step % masksPerWord) * bits;
-        const words = reader.wordsAt(Math.floor(step / masksPerWord));
-        const fields = words.map((word) =>
-          k.let(masksPerWord === 1 ? word : (shift ? word.shr(shift) : word).and(mask)),
-        );
+    k.for(0, 4 * piece.termWords, 4 * stepsPerRow, (offset) => {
+      if (isWhole) reader.prefetchLine(given.ahead);
+      else reader.prefetchWords();
+      const terms = new Pointer("int32", k.let(pieces.address.add(offset)));
+      for (const [step, unpacked] of unpack().entries()) {
+        const fields = unpacked.map((vector) => k.let(vector));
         for (const [row, ofRow] of sums.entries()) {
-          const factor = k.let(
-            terms
-              .plus(row * piece.words + step)
-              .load("i32")
-              .splat(),
-          );
+          const term = terms.plus(row * piece.words + step);
+          const factor = k.let(term.load("i32").splat());
           for (const [v, sum] of ofRow.entries()) k.set(sum, dot.multiplyAdd(fields[v], factor, sum));
         }
       }
-      reader.skipWords(unrolled);
+      reader.nextWords();
     });
     const scales = reader.scalesOf(block).map((scale) => k.let(scale));
     const zeros = reader.zerosOf(block)?.map((zero) => k.let(zero));
@@ -244,24 +262,25 @@ const tileOfPieces = routine(OPERANDS, (k, given, { rows, ...format }: BlockForm
   }
 
   k.for(0, given.blocks, 1, (block) => {
-    if (rows < tile.rows) reader.prefetchScales(block);
+    reader.prefetchScales(block);
     k.for(0, piece.perBlock, 1, () => multiplyPiece(block));
   });
   totals.finish();
 });
 
 /**
- * Multiplies up to a tile's rows by a panel, and writes a panel's width of sums for each. A whole tile prefetches the
- * memory that lies `ahead` bytes after its words.
+ * Multiplies up to a tile's rows by a panel, and writes a panel's width of sums for each. A whole tile reads the
+ * panel from `unpacked`, and prefetches the memory that lies `ahead` bytes after that.
  */
-export const multiplyRoundedRows = routine([...OPERANDS, "rows"], (k, given, format: BlockFormat) => {
+export const multiplyRoundedRows = routine([...OPERANDS, "unpacked", "rows"], (k, given, format: BlockFormat) => {
   const tile = tileShape(k.target);
   const done = k.variable(k.size(0));
   for (const rows of [tile.rows, 2, 1]) {
     k.for(done, given.rows.sub(rows - 1), rows, (row) => {
       const pieces = new Pointer("int32", given.pieces).plus(row.mul(piecesOf(k.target, format).words)).address;
       const sums = new Pointer("float32", given.sums).plus(row.mul(tile.columns)).address;
-      tileOfPieces(k, { ...given, pieces, sums }, { ...format, rows });
+      const words = rows === tile.rows ? given.unpacked : given.words;
+      tileOfPieces(k, { ...given, words, pieces, sums }, { ...format, rows });
       k.set(done, row.add(rows));
     });
   }

@@ -37,13 +37,12 @@ export class PanelReader {
     this.words = new Pointer("int32", k.variable(panel.words));
   }
 
-  /** The words in the row that is `ahead` of the current one. */
-  wordsAt(ahead = 0): IrValue[] {
-    return this.vectorsAt(this.words.plus(ahead * this.columns), "vi32");
+  currentWords(): IrValue[] {
+    return this.vectorsAt(this.words, "vi32");
   }
 
-  skipWords(rows: number): void {
-    this.k.set(this.words.address, this.words.plus(rows * this.columns).address);
+  nextWords(): void {
+    this.k.set(this.words.address, this.words.plus(this.columns).address);
   }
 
   scalesOf(block: IrValue): IrValue[] {
@@ -56,9 +55,8 @@ export class PanelReader {
     return zeros && this.vectorsAt(this.rowOf(zeros, this.panel.zeros, block), type).map((z) => z.convert("vf32"));
   }
 
-  /** Prefetches as many rows of words as the caller is about to read. */
-  prefetchWords(rows: number): void {
-    this.prefetch(this.words.address.add(STREAM_LEAD), 4 * rows * this.columns);
+  prefetchWords(): void {
+    this.prefetch(this.words.address.add(STREAM_LEAD), 4 * this.columns);
   }
 
   prefetchScales(block: IrValue): void {

@@ -4,7 +4,7 @@ import type { View } from "../../../plan/buffers.ts";
 import type { BlockMatmulSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
 import { decodePanel, multiplyFloatRow } from "../blocks/floats.ts";
-import { multiplyRoundedRows, piecesOf, roundRow } from "../blocks/integers.ts";
+import { multiplyRoundedRows, piecesOf, roundRow, unpackPanel } from "../blocks/integers.ts";
 import type { BlockFormat, Panel } from "../blocks/panel.ts";
 import { CACHE_LINE, storedTypeOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
@@ -92,7 +92,7 @@ interface TaskRows {
 interface Multiplier {
   readonly spareBytes: D.Dim;
   /** Is called once for each panel, before its rows. */
-  prepare?(panel: Panel): void;
+  prepare(panel: Panel): void;
   /** Writes the sums of `rows` rows from `row` on, for at least `columns` columns. */
   multiply(panel: Panel, row: IrValue, rows: IrValue, columns: IrValue): void;
 }
@@ -126,19 +126,24 @@ function inFloats(k: KernelBuilder, spec: BlockMatmulSpec, { first, count, sums,
 }
 
 /** `a` holds the pieces of the rounded rows. */
-function inIntegers(k: KernelBuilder, spec: BlockMatmulSpec, { sums }: TaskRows): Multiplier {
-  const { a, words } = spec;
+function inIntegers(k: KernelBuilder, spec: BlockMatmulSpec, { count, sums, spare }: TaskRows): Multiplier {
+  const { a } = spec;
+  const format = formatOf(spec);
   const tile = tileShape(k.target);
   const origin = Pointer.to(k, "read", a);
+  const panelBytes = D.mul(4, spec.words.strides[0]);
   const linesPerRow = Math.ceil((4 * tile.columns) / CACHE_LINE);
+  const unpacked = spare.address;
   return {
-    spareBytes: 0,
+    spareBytes: D.mul(panelBytes, piecesOf(k.target, format).masksPerWord),
+    prepare: (panel) => k.if(k.size(tile.rows).le(count), () => unpackPanel(k, { ...panel, into: unpacked }, format)),
     multiply(panel, row, rows) {
       const number = k.let(row.div(tile.rows));
       const pieces = origin.plus(number.mul(k.size(a.strides[0]))).address;
       // The tiles of rows take turns to prefetch the lines in each row of the next panel.
-      const ahead = number.rem(linesPerRow).mul(CACHE_LINE).add(k.size(words.strides[0]).mul(4));
-      multiplyRoundedRows(k, { ...panel, pieces, rows, sums: sums.address, ahead }, formatOf(spec));
+      const next = panel.words.add(k.size(panelBytes)).add(number.rem(linesPerRow).mul(CACHE_LINE));
+      const operands = { ...panel, unpacked, pieces, rows, sums: sums.address, ahead: next.sub(unpacked) };
+      multiplyRoundedRows(k, operands, format);
     },
   };
 }
@@ -174,7 +179,7 @@ function emitBlockProduct(k: KernelBuilder, spec: BlockMatmulSpec): LaunchSize {
     const panel = { words, scales, zeros, blocks: k.size(blockCount(spec)) };
     const [, count] = blockOf(k, n, tile.columns, number);
     const corners = advance(k, origins, columns, column);
-    multiplier.prepare?.(panel);
+    multiplier.prepare(panel);
     k.for(firstRow, endRow, tile.rows, (row) => {
       const rows = k.let(endRow.sub(row).min(tile.rows));
       multiplier.multiply(panel, row, rows, count);
