@@ -270,9 +270,31 @@ export function product(s: Schedule, name: string, spec: ProductViews): void {
   productOfPanels(s, name, { ...spec, b: { ...panels, strides } });
 }
 
+/** A tile that steps this far along A for each term misses the cache, and so many columns repay a copy. */
+const FAR = 256;
+
+/** A as the tiles read it best. The copy of a transposed matrix has contiguous rows. */
+function withUsableRows(s: Schedule, a: View, columns: D.Dim): View {
+  const step = a.strides[a.shape.length - 1];
+  const isFar = [step, columns].every((count) => typeof count === "number" && count >= FAR);
+  if (a.shape.length !== 2 || a.strides[0] !== 1 || !isFar) return widened(s, a);
+  return s.packed(a, "rows", (constant) => {
+    const rows = s.allocate("float32", a.shape, { constant });
+    copy(s, a, rows);
+    return rows;
+  });
+}
+
 export function matmul(s: Schedule, spec: MatmulSpec): void {
   const { a, b, output, epilogue = NO_EPILOGUE } = spec;
   const block = unpackedBlock(s.target, spec);
   if (block) unpackedProduct(s, spec, block);
-  else product(s, "matmul", { a: widened(s, a), b, output, epilogue, batchRank: a.shape.length - 2 });
+  else
+    product(s, "matmul", {
+      a: withUsableRows(s, a, b.shape[b.shape.length - 1]),
+      b,
+      output,
+      epilogue,
+      batchRank: a.shape.length - 2,
+    });
 }
