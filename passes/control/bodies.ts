@@ -35,6 +35,13 @@ export function isFixedIn(loop: Node, patch: Rewriter): (dim: D.Dim) => boolean 
   return (dim) => !isOpen(dim) && D.symbolsOf(dim).every(({ kind, key }) => kind === "input" || outer.has(key));
 }
 
+/** Whether a loop's body has a value that is no tensor of a fixed shape. Only the host can run such a loop. */
+export function variesInShape(loop: Node, body: Model, patch: Rewriter): boolean {
+  const isFixed = isFixedIn(loop, patch);
+  const outlets = body.order().flatMap(({ outputs }) => outputs);
+  return outlets.some(({ name, fact }) => name !== undefined && !fact.shape?.every(isFixed));
+}
+
 /** The node that stands for another in a copy of its body. A copy numbers its nodes afresh, in the same order. */
 export const copyOf = (node: Node, original: Model, copy: Model): Node => copy.nodes[original.nodes.indexOf(node)];
 

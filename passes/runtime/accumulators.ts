@@ -15,11 +15,10 @@ import { known } from "../../src/ops/context.ts";
 import { concatAxis } from "../../src/ops/layout/joins.ts";
 import { dropsSplitAxis } from "../../src/ops/sequence/pieces.ts";
 import { makeOp, NEWEST_OPSET } from "../../src/ops/spell.ts";
-import { isRandom } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { type Rule, rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
-import { analysedBody, copyOf, Draft, isFixedIn, portOf } from "../control/bodies.ts";
+import { analysedBody, copyOf, Draft, isFixedIn, portOf, variesInShape } from "../control/bodies.ts";
 
 /** The first opset in which a Loop can carry a sequence. */
 const SEQUENCES_AS_STATE = 13;
@@ -162,11 +161,9 @@ const scatterAfterLoop = rule({
     const found = accumulatorsOf(node, body, "ScatterND", ["Shape", "Size"]).find(({ update }) =>
       update.sources().every(isFixed),
     );
-    const needsHost = () =>
-      body.order().some((inner) => isRandom(inner.op) || !inner.outputs.every(({ id, name }) => !name || isFixed(id)));
     // Without a trip count, the updates might come to far more memory than the state.
     const [trips] = known(Fact.valuesOf(patch.fact(known(node.inputs[0]))));
-    if (!found || dependsOnData(trips) || !needsHost()) return undefined;
+    if (!found || dependsOnData(trips) || !variesInShape(node, body, patch)) return undefined;
     const { state, update } = found;
     const stacks = stackedInstead(node, state, update.sources().slice(1), patch);
     return patch.shunt(node.output(state), patch.copy(update, [node.input(2 + state), ...stacks])[0]);

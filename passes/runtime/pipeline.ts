@@ -19,6 +19,7 @@ import { accumulatorRules } from "./accumulators.ts";
 import { appendToCaches } from "./append.ts";
 import { expandCompositions } from "./expand.ts";
 import { readSizeOffInput } from "./input-sizes.ts";
+import { hoistFromHostLoops } from "./invariants.ts";
 import { numberLabels } from "./labels.ts";
 import { withProvenance } from "./provenance.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
@@ -44,7 +45,10 @@ const runtimePasses = (premises: CheckedPremises, speculative: readonly Rule[]):
     { name: "quantised", rules: QUANTISED_RULES },
     { name: "clean", rules: [removeDead, removeIdentity, ...speculative, sparingQuantisers(expandCompositions), FOLD] },
     { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, numberLabels, ...CONTROL] },
-    { name: "loops", rules: [pruneLoop, gatherSlicesByTurn(premises), ...accumulatorRules(premises)] },
+    {
+      name: "loops",
+      rules: [pruneLoop, gatherSlicesByTurn(premises), ...accumulatorRules(premises), hoistFromHostLoops(premises)],
+    },
   ].map(withProvenance);
 
 /** These follow the others, which would merge each reader's own dequantiser with its twins. */

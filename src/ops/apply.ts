@@ -94,7 +94,10 @@ export function evaluateOutputs(
   surroundings = ALONE,
 ): readonly (Value | undefined)[] {
   const applied = { op, signature, inputs: values.map((value) => value && operandFact(value)), outputs };
-  return evaluateInferred(definition, applied, values, inferOutputs(definition, applied, noBody).facts, surroundings);
+  const inferred = definition.checksItself
+    ? checkSignature(applied, definition.mixedTypes)
+    : inferOutputs(definition, applied, noBody).facts;
+  return evaluateInferred(definition, applied, values, inferred, surroundings);
 }
 
 /** Runs a primitive op without a body, whose outputs have been inferred from these very values. */

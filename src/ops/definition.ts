@@ -55,6 +55,8 @@ export interface Definition {
   infer?(op: InferContext): readonly Inferred[];
   /** Results must be new, or views of inputs. Storage of a narrow type is rounded afterwards. */
   evaluate?(op: EvalContext): readonly (Value | undefined)[];
+  /** `evaluate` makes every check that `infer` does, and reads no inferred fact, so a run does without inference. */
+  readonly checksItself?: boolean;
   /** In place of `evaluate`, for an op that has bodies. */
   evaluateWithBodies?(op: EvalContext): BodyRuns<readonly Value[]>;
 

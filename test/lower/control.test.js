@@ -446,6 +446,19 @@ describe("a Loop on the host", () => {
     );
   });
 
+  test("does once what no turn changes, and not at all if no turn runs", async () => {
+    const model = overRows(zero, (b, sum, i, all) => {
+      const centred = b.op("Softmax", [b.op("Sub", [all, rowOf(b, all, int(0))])]);
+      const shaped = b.op("Reshape", [centred, b.op("Shape", [all])]);
+      return b.op("Add", [sum, positiveMean(b, rowOf(b, shaped, i))]);
+    });
+    const steps = await stepsOfRuns(
+      model,
+      [4, 0].map((n) => ({ x: seededTensor([n, 512]) })),
+    );
+    expect(steps.map((run) => count(run, "softmax"))).toEqual([1, 0]);
+  });
+
   test("sees a capture that the caller has changed between two runs", async () => {
     const model = overRows(zero, (b, sum, i, all) => b.op("Add", [sum, positiveMean(b, rowOf(b, all, i))]));
     const session = await compile(model);

@@ -1,6 +1,6 @@
 /** Ops that build, edit and read sequences. */
 import { Fact, withoutRatios } from "../../graph/fact.ts";
-import { DTYPES, dtypeOfCode } from "../../tensor/dtype.ts";
+import { DTYPES, type DType, dtypeOfCode } from "../../tensor/dtype.ts";
 import { sequenceAt, sequenceLength, sequenceWith, sequenceWithout } from "../../tensor/sequence.ts";
 import { ifDetermined, type OpContext } from "../context.ts";
 import { commonTo, elementOf } from "../control/join.ts";
@@ -24,14 +24,17 @@ function emptyType(op: OpContext) {
   return dtypeOfCode(code) ?? op.fail(`dtype ${code} is not an element type`, "attribute");
 }
 
+function requireOneType(op: OpContext, held: DType | undefined): void {
+  const { dtype } = op.fact(1);
+  if (held && dtype && held !== dtype) op.fail(`the sequence holds ${held}, but the tensor is ${dtype}`);
+}
+
 function insertedFact(op: OpContext): Fact {
   const sequence = sequenceFact(op);
   const item: Fact = { ...withoutRatios(op.fact(1)), kind: "tensor" };
   const { items } = sequence;
   const element = elementOf(sequence) ?? Fact.tensor();
-  if (element.dtype && item.dtype && element.dtype !== item.dtype) {
-    op.fail(`the sequence holds ${element.dtype}, but the tensor is ${item.dtype}`);
-  }
+  requireOneType(op, element.dtype);
   const after = items && ifDetermined(() => inserted(op, items, item));
   if (after) return sequenceOfItems(after);
   const common = commonTo(items?.length === 0 ? [item] : [element, item]);
@@ -51,15 +54,18 @@ export const lists: Definition[] = [
   },
   {
     type: "SequenceInsert",
+    checksItself: true,
     infer: (op) => [insertedFact(op)],
     evaluate(op) {
       const sequence = sequenceValue(op);
       const length = sequenceLength(sequence);
+      requireOneType(op, (op.fact(0).items?.[0] ?? op.fact(0).element)?.dtype);
       return [sequenceWith(sequence, positionIn(op, length, length + 1), op.value(1), op.dtype(1))];
     },
   },
   {
     type: "SequenceErase",
+    checksItself: true,
     infer(op) {
       const { items } = sequenceFact(op);
       const element = elementOf(op.fact(0));
@@ -73,6 +79,7 @@ export const lists: Definition[] = [
   },
   {
     type: "SequenceAt",
+    checksItself: true,
     infer(op) {
       const { items } = sequenceFact(op);
       return [(items && ifDetermined(() => items[positionIn(op, items.length)])) ?? someTensor(op.fact(0))];
