@@ -34,10 +34,14 @@ function canonical(node: Node, patch: Rewriter): Node {
   return Object.assign(new Node(node.id, node.name, withoutDefaults(node.op), names), { inputs });
 }
 
+/** The entries of a list that go into a key. A tree ensemble's lists may have millions. */
+const MAX_LISTED = 1024;
+
 function keyOf({ op, inputs }: Node): string {
   const attributes: string[] = [];
   op.attributes.forEach(({ kind, value }, name) => {
-    attributes.push(`${name}=${kind === "tensor" ? fingerprint(value.weight) : value}`);
+    const start = Array.isArray(value) && value.length > MAX_LISTED ? value.slice(0, MAX_LISTED) : value;
+    attributes.push(`${name}=${kind === "tensor" ? fingerprint(value.weight) : start}`);
   });
   return `${opName(op)}(${inputs}) ${attributes.sort()}`;
 }

@@ -8,7 +8,7 @@ export const numberLabels = rule({
   name: "number-labels",
   equation: "classify(x, names) = names[classify(x, [0, 1, …])]",
   exact: true,
-  on: ["ai.onnx.ml.TreeEnsembleClassifier", "ai.onnx.ml.LinearClassifier"],
+  on: ["ai.onnx.ml.TreeEnsembleClassifier", "ai.onnx.ml.LinearClassifier", "ai.onnx.ml.SVMClassifier"],
   rewrite(node, patch) {
     const op = patch.read(node);
     const names = op.strings("classlabels_strings", []);

@@ -72,3 +72,8 @@ test.each(["constant", "reflect", "edge"])(
     return expectOnKernels({ engine: "wasm", symbolic: true }, build, [x], {}, { tolerance: 1e-5 });
   },
 );
+
+test("a product with a large transposed A equals the reference", () => {
+  const inputs = [fed(seededTensor([5, 260]), [1]), fed(seededTensor([5, 261], { seed: 2 }), [1])];
+  return expectOnKernels({ engine: "wasm", symbolic: true }, "Gemm", inputs, { transA: 1 }, { tolerance: 1e-5 });
+});

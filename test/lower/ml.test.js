@@ -164,6 +164,43 @@ test("linear models give the reference's labels and scores", () =>
     return check(setting, type, [fed(x)], { ...common, ...own }, { tolerance: 1e-6 });
   }));
 
+test("support vector machines give the reference's labels and scores", () =>
+  forAll(30, (setting, draw) => {
+    const values = [0, 1, -1, 0.5, 0.25];
+    const classes = draw([2, 3, 4]);
+    const vectors_per_class = listOf(classes, draw, [1, 2, 9]);
+    const count = vectors_per_class.reduce((sum, each) => sum + each);
+    const x = drawn(draw, [draw([0, 1, 9]), FEATURES], draw([values, [...values, NAN]]));
+    const support = {
+      support_vectors: listOf(count * FEATURES, draw, values),
+      kernel_type: draw(["LINEAR", "POLY", "RBF", "SIGMOID"]),
+      kernel_params: [0.5, 0.25, 3],
+    };
+    const classlabels_ints = range(classes).map((label) => 2 * label);
+    const rho = (length) => listOf(length, draw, [0.3, -0.7]);
+    const weights = (length) => listOf(length, draw, values);
+    const [type, parameters] = draw([
+      [
+        "SVMRegressor",
+        { ...support, n_supports: count, coefficients: weights(count), rho: rho(1), one_class: draw(2) },
+      ],
+      ["SVMRegressor", { coefficients: weights(FEATURES), rho: rho(1) }],
+      ["SVMClassifier", { classlabels_ints, coefficients: weights(classes * FEATURES), rho: [0.5] }],
+      ...range(2).fill([
+        "SVMClassifier",
+        {
+          ...support,
+          classlabels_ints,
+          vectors_per_class,
+          coefficients: weights((classes - 1) * count),
+          rho: rho((classes * (classes - 1)) / 2),
+          post_transform: draw(["NONE", "SOFTMAX", "LOGISTIC"]),
+        },
+      ]),
+    ]);
+    return check(setting, type, [fed(x)], parameters, { tolerance: 1e-5 });
+  }));
+
 test("PROBIT keeps its digits near 0, 1/2 and 1", () => {
   const x = Tensor.from([0, 1e-30, 1e-6, 0.1, 0.4999, 0.5, 0.5001, 0.9, 1 - 2 ** -24, 1, 2], [11, 1]);
   return check(WASM, "LinearRegressor", [fed(x)], { coefficients: [1], post_transform: "PROBIT" }, { tolerance: 1e-6 });

@@ -43,16 +43,18 @@ export interface Trees {
 
 /** Every walk must stay inside the arrays, and end. */
 function check(op: OpContext, { roots, branches, leaves }: Trees, targets: number): void {
-  for (const { target } of leaves.flat()) {
-    if (target < 0 || target >= targets) op.fail(`a leaf scores target ${target}, but there are ${targets}`);
+  for (const leaf of leaves) {
+    for (const { target } of leaf) {
+      if (target < 0 || target >= targets) op.fail(`a leaf scores target ${target}, but there are ${targets}`);
+    }
   }
   if (branches.some(({ feature }) => feature < 0)) op.fail("nodes_featureids holds a negative index");
-  const links = branches.flatMap((branch) => branch.links);
-  if ([...roots, ...links].some((link) => link >= branches.length || ~link >= leaves.length)) {
+  const isDangling = (link: number) => link >= branches.length || ~link >= leaves.length;
+  if (roots.some(isDangling) || branches.some(({ links }) => links.some(isDangling))) {
     op.fail("a tree refers to a node or leaf that does not exist");
   }
   const parents = new Int32Array(branches.length);
-  for (const link of links) if (link >= 0) parents[link]++;
+  for (const { links } of branches) for (const link of links) if (link >= 0) parents[link]++;
   const ordered = [...parents.keys()].filter((at) => parents[at] === 0);
   for (const at of ordered) {
     for (const link of branches[at].links) if (link >= 0 && --parents[link] === 0) ordered.push(link);
@@ -95,14 +97,24 @@ export class Forest {
     this.features = branches.reduce((most, { feature }) => Math.max(most, feature + 1), 0);
     this.scored = new Uint8Array(width);
     this.roots = Int32Array.from(roots);
-    this.branches = Int32Array.from(branches.flatMap((each) => [each.feature, outcomesOf(op, each), ...each.links]));
-    this.thresholds = Float64Array.from(branches, ({ threshold }) => (Number.isNaN(threshold) ? 0 : threshold));
+    this.branches = new Int32Array(4 * branches.length);
+    this.thresholds = new Float64Array(branches.length);
+    for (const [at, branch] of branches.entries()) {
+      this.branches.set([branch.feature, outcomesOf(op, branch), branch.links[0], branch.links[1]], 4 * at);
+      this.thresholds[at] = Number.isNaN(branch.threshold) ? 0 : branch.threshold;
+    }
     this.members = branches.map(({ members }) => members);
     this.starts = new Int32Array(leaves.length + 1);
     for (const [at, { length }] of leaves.entries()) this.starts[at + 1] = this.starts[at] + length;
-    const entries = leaves.flat();
-    this.targets = Int32Array.from(entries, ({ target }) => target);
-    this.weights = Float64Array.from(entries, ({ weight }) => weight);
+    this.targets = new Int32Array(this.starts[leaves.length]);
+    this.weights = new Float64Array(this.targets.length);
+    let next = 0;
+    for (const leaf of leaves) {
+      for (const { target, weight } of leaf) {
+        this.targets[next] = target;
+        this.weights[next++] = weight;
+      }
+    }
   }
 
   /** Aggregates the leaves that a sample reaches into `scores`, which start as zeros. */

@@ -2,13 +2,14 @@
 import { range } from "../../tensor/shape.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
-import { numbersOf } from "../tables.ts";
+import { numbersOf, oncePerOp } from "../tables.ts";
 import { dot, matrixOf } from "./linear.ts";
 import {
   labelsOf,
   logistic,
   type Predictor,
   predictor,
+  type Readout,
   spreadBinary,
   topOf,
   transformOf,
@@ -21,9 +22,35 @@ function squaredDistance(a: Float64Array, b: Float64Array): number {
   return sum;
 }
 
-function kernelOf(op: OpContext): (a: Float64Array, b: Float64Array) => number {
+/** The function of a sample and a support vector. */
+export interface KernelFunction {
+  readonly type: "LINEAR" | "POLY" | "RBF" | "SIGMOID";
+  readonly gamma: number;
+  readonly offset: number;
+  readonly degree: number;
+}
+
+/** Each decision is `rho` plus a weighted sum: of the kernels with the support vectors if there are any, or else of the features. */
+export interface Machine extends Predictor, Readout {
+  readonly support?: { readonly vectors: readonly Float64Array[]; readonly kernel: KernelFunction };
+  /** One for each decision. */
+  readonly rho: ArrayLike<number>;
+  weightsOf(decision: number): Float64Array;
+  /** The two classes between which each decision votes. */
+  readonly pairs?: readonly (readonly number[])[];
+  /** Whether the scores are probabilities that are made from the decisions. */
+  readonly isCalibrated?: boolean;
+  /** Whether the score is only the sign of the decision. */
+  readonly isOneClass?: boolean;
+}
+
+function kernelOf(op: OpContext): KernelFunction {
   const [gamma, offset, degree] = numbersOf(op, "kernel_params", 3, 0);
-  switch (op.choice("kernel_type", ["LINEAR", "POLY", "RBF", "SIGMOID"])) {
+  return { type: op.choice("kernel_type", ["LINEAR", "POLY", "RBF", "SIGMOID"]), gamma, offset, degree };
+}
+
+function evaluatorOf({ type, gamma, offset, degree }: KernelFunction): (a: Float64Array, b: Float64Array) => number {
+  switch (type) {
     case "LINEAR":
       return dot;
     case "POLY":
@@ -37,16 +64,18 @@ function kernelOf(op: OpContext): (a: Float64Array, b: Float64Array) => number {
 
 /** `expand` gives a sample's kernel with each support vector, in an array that the next call overwrites. */
 function supportOf(op: OpContext, count: number) {
-  const [vectors, kernel] = [matrixOf(op, "support_vectors", count), kernelOf(op)];
+  const vectors = matrixOf(op, "support_vectors", count);
+  const kernel = kernelOf(op);
+  const evaluate = evaluatorOf(kernel);
   const kernels = new Float64Array(count);
   const expand = (sample: Float64Array) => {
-    for (let i = 0; i < count; i++) kernels[i] = kernel(vectors[i], sample);
+    for (let i = 0; i < count; i++) kernels[i] = evaluate(vectors[i], sample);
     return kernels;
   };
-  return { features: vectors[0].length, flops: 2 * count * vectors[0].length, expand };
+  return { vectors, kernel, features: vectors[0].length, flops: 2 * count * vectors[0].length, expand };
 }
 
-function regressor(op: OpContext): Predictor {
+function regressor(op: OpContext): Machine {
   const [count, isOneClass, rho] = [op.int("n_supports"), op.flag("one_class"), op.float("rho")];
   const transform = transformOf(op);
   const support = count > 0 ? supportOf(op, count) : undefined;
@@ -54,6 +83,11 @@ function regressor(op: OpContext): Predictor {
   return {
     features: support?.features ?? weights.length,
     width: 1,
+    transform,
+    support,
+    rho: [rho],
+    weightsOf: () => weights,
+    isOneClass,
     flops: (support?.flops ?? 0) + 2 * weights.length,
     predict(sample, scores): undefined {
       const score = dot(weights, support?.expand(sample) ?? sample) + rho;
@@ -101,7 +135,7 @@ function calibrationOf(op: OpContext, pairs: readonly number[][], classes: numbe
 }
 
 /** Each pair of classes has a decision, and votes for its first class if that is positive. */
-function oneAgainstOne(op: OpContext): Predictor {
+function oneAgainstOne(op: OpContext): Machine {
   const [labels, transform] = [labelsOf(op), transformOf(op)];
   const classes = labels.size;
   const starts = [0];
@@ -115,8 +149,23 @@ function oneAgainstOne(op: OpContext): Predictor {
   const rho = numbersOf(op, "rho", pairs.length);
   const calibrate = calibrationOf(op, pairs, classes);
   const [decisions, votes] = [new Float64Array(pairs.length), new Float64Array(classes)];
+  const kind = transform === "NONE" ? "margin" : "probability";
+  const spread = calibrate || classes > 2 ? undefined : kind;
   return {
     labels,
+    transform,
+    spread,
+    support,
+    rho,
+    pairs,
+    isCalibrated: calibrate !== undefined,
+    weightsOf(pair) {
+      const [i, j] = pairs[pair];
+      const row = new Float64Array(starts[classes]);
+      row.set(weights[j - 1].subarray(starts[i], starts[i + 1]), starts[i]);
+      row.set(weights[i].subarray(starts[j], starts[j + 1]), starts[j]);
+      return row;
+    },
     features: support.features,
     width: calibrate ? classes : Math.max(pairs.length, 2),
     flops: support.flops + 2 * (classes - 1) * starts[classes],
@@ -130,19 +179,22 @@ function oneAgainstOne(op: OpContext): Predictor {
       }
       if (calibrate) calibrate(decisions, scores);
       else scores.set(decisions);
-      if (calibrate || classes > 2) transformRow(scores, transform);
-      else spreadBinary(scores, transform, transform !== "NONE");
+      if (spread) spreadBinary(scores, transform, spread === "probability");
+      else transformRow(scores, transform);
       return topOf(votes);
     },
   };
 }
 
-function oneAgainstRest(op: OpContext): Predictor {
+function oneAgainstRest(op: OpContext): Machine {
   const [labels, transform, [rho = op.fail("rho is empty")]] = [labelsOf(op), transformOf(op), op.floats("rho")];
   const weights = matrixOf(op, "coefficients", labels.size);
   const features = weights[0].length;
   return {
     labels,
+    transform,
+    rho: weights.map(() => rho),
+    weightsOf: (decision) => weights[decision],
     features,
     width: labels.size,
     flops: 2 * labels.size * features,
@@ -155,9 +207,12 @@ function oneAgainstRest(op: OpContext): Predictor {
   };
 }
 
+export const machineOf = oncePerOp((op): Machine => {
+  if (op.applied.op.type === "SVMRegressor") return regressor(op);
+  return op.ints("vectors_per_class", []).some((count) => count !== 0) ? oneAgainstOne(op) : oneAgainstRest(op);
+});
+
 export const supportVectorMachines: Definition[] = [
-  predictor("SVMRegressor", regressor),
-  predictor("SVMClassifier", (op) =>
-    op.ints("vectors_per_class", []).some((count) => count !== 0) ? oneAgainstOne(op) : oneAgainstRest(op),
-  ),
+  predictor("SVMRegressor", machineOf),
+  predictor("SVMClassifier", machineOf),
 ];

@@ -125,12 +125,10 @@ function regressor(op: OpContext, trees: Trees, aggregate: Aggregate, transform:
 function classifier(op: OpContext): Ensemble {
   const labels = labelsOf(op);
   const transform = transformOf(op);
-  const trees = treesById(op, "class");
-  const forest = new Forest(op, trees, labels.size, "SUM");
-  const entries = trees.leaves.flat();
-  const column = entries[0]?.target ?? 0;
-  const isBinary = labels.size === 2 && entries.every(({ target }) => target === column);
-  const isProbability = transform === "NONE" && entries.every(({ weight }) => weight >= 0);
+  const forest = new Forest(op, treesById(op, "class"), labels.size, "SUM");
+  const column = forest.targets[0] ?? 0;
+  const isBinary = labels.size === 2 && forest.targets.every((target) => target === column);
+  const isProbability = transform === "NONE" && forest.weights.every((weight) => weight >= 0);
   const given = optionalList(op, "base_values", "base_values_as_tensor")?.size ?? 0;
   const base = new Float64Array(labels.size);
   base.set(numbersOf(op, "base_values", labels.size === 2 && given < 2 ? given : labels.size, 0));

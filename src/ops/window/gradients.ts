@@ -104,8 +104,11 @@ function correlated(g: Backward, values: OutletId, image: OutletId, group: numbe
   return g.op("MatMul", [byGroup(values, filters), g.op("Transpose", [taps], { perm: [0, 2, 1] })]);
 }
 
-const perChannel = (g: Backward, dy: OutletId, window: Window) =>
-  g.op("ReduceSum", [dy, [0, ...spatialAxes(window)]], { keepdims: 0 });
+/** Each line is summed first, so that the image is read once, in order, whichever of its axes is contiguous. */
+function perChannel(g: Backward, dy: OutletId, window: Window): OutletId {
+  const axes = spatialAxes(window);
+  return g.op("ReduceSum", [g.op("ReduceSum", [dy, axes.slice(-1)]), [0, ...axes]], { keepdims: 0 });
+}
 
 /** The bias may be stored in any shape, and have entries that no filter reads. */
 function biasGradient(op: OpContext, g: Backward, dy: OutletId, window: Window): OutletId {

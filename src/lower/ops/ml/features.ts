@@ -33,7 +33,7 @@ const imputer: Lowering = (site) => {
 
 /** Scales each row by a power of two, which keeps the sum of its squares within the range of float32. */
 function withinRange(site: Site, rows: View): View {
-  const largest = reduceRows(site, "max", computeFloats(site, [rows], F.abs));
+  const largest = reduceRows(site, "max", rows, F.abs);
   return computeFloats(site, [rows, largest], (x, size) =>
     F.select(F.lt(2 ** 40, size), F.mul(x, 2 ** -80), F.select(F.lt(size, 2 ** -40), F.mul(x, 2 ** 90), x)),
   );
@@ -44,7 +44,7 @@ const normalizer: Lowering = (site) => {
   const given = asFloats(site, asSamples(site.input(0)));
   const rows = norm === "MAX" ? given : withinRange(site, given);
   const term = { MAX: (x: F.Formula) => unlessNaN(x, -Infinity), L1: F.abs, L2: (x: F.Formula) => F.mul(x, x) }[norm];
-  const totals = reduceRows(site, norm === "MAX" ? "max" : "sum", computeFloats(site, [rows], term));
+  const totals = reduceRows(site, norm === "MAX" ? "max" : "sum", rows, term);
   const output = site.output();
   compute(site, asSamples(output), [rows, totals], (x, total) =>
     F.select(F.eq(total, 0), x, F.div(x, norm === "L2" ? F.sqrt(total) : total)),

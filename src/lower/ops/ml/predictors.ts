@@ -1,13 +1,25 @@
-/** Tree ensembles and linear models. Each computes raw scores, which `readOut` turns into its outputs. */
+/** Tree ensembles, linear models and support vector machines. Each computes raw scores, which `readOut` turns into its outputs. */
 import { linearModelOf } from "../../../ops/ml/linear.ts";
+import type { Readout } from "../../../ops/ml/scores.ts";
+import { type Machine, machineOf } from "../../../ops/ml/svm.ts";
 import { ensembleOf } from "../../../ops/ml/trees.ts";
+import type { View } from "../../../plan/buffers.ts";
 import type { DType } from "../../../tensor/dtype.ts";
 import * as F from "../../../tensor/formula.ts";
+import { range } from "../../../tensor/shape.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
-import { decline, FormulaOperands, type Lowering, type Lowerings, requireType } from "../../lowering.ts";
+import {
+  decline,
+  FormulaOperands,
+  type Lowering,
+  type Lowerings,
+  requireType,
+  type Site,
+  withUnitAxes,
+} from "../../lowering.ts";
 import { rangeTestsOf } from "./range-tests.ts";
 import { keepsScores, readOut } from "./readout.ts";
-import { asFloats, asSamples, computeFloats, unlessNaN } from "./steps.ts";
+import { affine, asFloats, asSamples, computeFloats, constantColumns, unlessNaN } from "./steps.ts";
 
 const TREE_INPUTS: readonly DType[] = ["float32", "float64", "int32", "int64"];
 
@@ -45,27 +57,59 @@ const treeEnsemble: Lowering = (site) => {
   return readOut(site, output, ensemble, reached);
 };
 
+/** Reads out scores that may be NaN. No score beats a NaN in the first column, and any other NaN beats nothing. */
+function readOutSums(site: Site, scores: View, readout: Readout): View[] {
+  if (!readout.labels || readout.decision) return readOut(site, scores, readout);
+  const ifNaN = range(readout.labels.size).map((column) => (column === 0 ? Infinity : -Infinity));
+  return readOut(site, scores, readout, computeFloats(site, [scores, site.constant(Tensor.from(ifNaN))], unlessNaN));
+}
+
+const samplesAsFloats = (site: Site) => asFloats(site, asSamples(site.input(0)));
+
 const linearModel: Lowering = (site) => {
-  const { op, plan } = site;
-  const model = linearModelOf(op);
-  const { coefficients, intercepts, labels, decision } = model;
-  const a = asFloats(site, asSamples(site.input(0)));
-  const matrix = Tensor.from(
-    coefficients.flatMap((row) => [...row]),
-    [coefficients.length, coefficients[0].length],
+  const model = linearModelOf(site.op);
+  return readOutSums(site, affine(site, samplesAsFloats(site), model.coefficients, model.intercepts), model);
+};
+
+/** Differences are squared one by one. |x|² - 2x·v + |v|² would be a product, but cancels where x is near v. */
+function squaredDistances(site: Site, samples: View, vectors: readonly Float64Array[]): View {
+  const output = site.plan.allocate("float32", [samples.shape[0], vectors.length]);
+  const operands = new FormulaOperands([...samples.shape, vectors.length]);
+  const difference = F.sub(operands.of(constantColumns(site, vectors)), operands.of(withUnitAxes(samples, 2)));
+  const input = { formula: F.mul(difference, difference), inputs: operands.views };
+  site.plan.add({ kind: "reduce", operation: "sum", input, axes: [1], output: withUnitAxes(output, 1) });
+  return output;
+}
+
+/** [sample, support vector] */
+function kernelValues(site: Site, samples: View, { vectors, kernel }: NonNullable<Machine["support"]>): View {
+  const { type, gamma, offset, degree } = kernel;
+  if (type === "RBF")
+    return computeFloats(site, [squaredDistances(site, samples, vectors)], (x) => F.exp(F.mul(x, -gamma)));
+  return affine(site, samples, vectors, undefined, (dot) => {
+    const scaled = F.add(F.mul(dot, gamma), offset);
+    return { LINEAR: dot, POLY: F.pow(scaled, degree), SIGMOID: F.tanh(scaled) }[type];
+  });
+}
+
+/** Each pair weighs every support vector here, though most by 0. */
+const MAX_PAIRS = 500;
+
+const supportVectorMachine: Lowering = (site) => {
+  const machine = machineOf(site.op);
+  const { support, rho, pairs, labels, isOneClass } = machine;
+  if (machine.isCalibrated) decline("its kernels do not turn decisions into probabilities");
+  if (pairs && pairs.length > MAX_PAIRS) decline(`it has more than ${MAX_PAIRS} pairs of classes`);
+  const samples = samplesAsFloats(site);
+  const sign = (x: F.Formula) => F.select(F.lt(0, x), F.constant(1, "float32"), -1);
+  const terms = support ? kernelValues(site, samples, support) : samples;
+  const decisions = affine(site, terms, range(rho.length).map(machine.weightsOf), rho, isOneClass ? sign : undefined);
+  if (!pairs || !labels) return readOutSums(site, decisions, machine);
+  // Every class is in as many pairs, so its wins less its losses rank it as its wins do.
+  const sides = range(labels.size).map((own) =>
+    pairs.map(([first, second]) => Number(own === first) - Number(own === second)),
   );
-  const b = site.constant(matrix.transpose([1, 0]).copy());
-  const output = plan.allocate("float32", [a.shape[0], coefficients.length]);
-  const operands = new FormulaOperands(output.shape);
-  const formula = F.add(
-    operands.result("float32"),
-    operands.of(site.constant(Tensor.from(intercepts).cast("float32"))),
-  );
-  plan.add({ kind: "matmul", a, b, output, epilogue: { formula, inputs: operands.views } });
-  if (!labels || decision) return readOut(site, output, model);
-  // No score beats a NaN in the first column, and a NaN in any other column beats nothing.
-  const ifNaN = site.constant(Tensor.from(coefficients.map((_, column) => (column === 0 ? Infinity : -Infinity))));
-  return readOut(site, output, model, computeFloats(site, [output, ifNaN], unlessNaN));
+  return readOut(site, decisions, machine, affine(site, computeFloats(site, [decisions], sign), sides));
 };
 
 export const PREDICTORS: Lowerings = {
@@ -74,4 +118,6 @@ export const PREDICTORS: Lowerings = {
   "ai.onnx.ml.TreeEnsembleRegressor": treeEnsemble,
   "ai.onnx.ml.LinearClassifier": linearModel,
   "ai.onnx.ml.LinearRegressor": linearModel,
+  "ai.onnx.ml.SVMClassifier": supportVectorMachine,
+  "ai.onnx.ml.SVMRegressor": supportVectorMachine,
 };
