@@ -37,7 +37,13 @@ export const byteOffsetOf = (view: View): Dim => mul(view.offset, widthOf(stored
 
 export type Argument =
   | { readonly kind: "size"; readonly value: Dim }
-  | { readonly kind: "read" | "write"; readonly buffer: PlanBuffer; readonly byteOffset: Dim };
+  /** The address of a hint is only prefetched. `hints.ts` points it at the weights of a later launch. */
+  | {
+      readonly kind: "read" | "write";
+      readonly buffer: PlanBuffer;
+      readonly byteOffset: Dim;
+      readonly isHint?: boolean;
+    };
 
 /** A check on integer data. The kernel fails unless each index lies in [-size, size), or each length in [0, size]. */
 export interface RangeCheck {

@@ -15,6 +15,7 @@ import { Weight } from "../../tensor/weight.ts";
 import type { Target } from "./contract.ts";
 import { type Executable, type LaunchCall, launchAccesses, packingOrder } from "./executable.ts";
 import { scheduleWork } from "./generators/index.ts";
+import { withHintsAdvanced } from "./hints.ts";
 import type { Kernel } from "./ir/kernel.ts";
 import { flatten, launchesIn, type Step, stepAccesses } from "./repeats.ts";
 import { Schedule } from "./schedule.ts";
@@ -40,7 +41,9 @@ export class CodeGenerator {
       ),
     }));
     const sourceOf = (constant: PlanBuffer) => this.schedule.weightIn(constant) ?? this.makers.get(constant);
-    return numbered(withoutDeadCalls<Step<Kernel>>({ ...plan, segments }, stepAccesses, sourceOf));
+    const live = withoutDeadCalls<Step<Kernel>>({ ...plan, segments }, stepAccesses, sourceOf);
+    const hinted = live.segments.map((segment) => ({ ...segment, calls: withHintsAdvanced(segment.calls) }));
+    return numbered({ ...live, segments: hinted });
   }
 
   private generateConstants({ constants }: Plan): void {

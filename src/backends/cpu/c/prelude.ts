@@ -77,6 +77,15 @@ INLINE vf32 lesser(vf32 a, vf32 b) { return select_vf32(b, a, b < a); }
 INLINE vf32 greater(vf32 a, vf32 b) { return select_vf32(b, a, b > a); }
 #endif
 
+/* x / c, where high + low is 1 / c. */
+INLINE vf32 divide(vf32 x, vf32 c, float high, float low) {
+#if defined(X86) && LANES == 16
+  return fma_vf32(x, splat_vf32(high), x * low);
+#else
+  return x / c;
+#endif
+}
+
 /* A lane of all ones is a NaN. */
 INLINE vf32 min_vf32(vf32 a, vf32 b) { return (vf32)((vi32)lesser(a, b) | (b != b)); }
 INLINE vf32 max_vf32(vf32 a, vf32 b) { return (vf32)((vi32)greater(a, b) | (b != b)); }

@@ -13,6 +13,7 @@ import {
   type Type,
 } from "../ir/value.ts";
 import MATRICES from "./amx.c";
+import { reciprocalParts } from "./division.ts";
 import { float16Prelude } from "./float16.ts";
 import { INTEGER_PRELUDE } from "./integers.ts";
 import { prelude } from "./prelude.ts";
@@ -51,7 +52,6 @@ const INFIX: Partial<Record<IrOperation, string>> = {
   add: "+",
   sub: "-",
   mul: "*",
-  div: "/",
   rem: "%",
   and: "&",
   or: "|",
@@ -153,6 +153,10 @@ function expression({ type, term, args }: IrValue): string {
     case "lesser":
     case "greater":
       return `${term.op}(${operands()})`;
+    case "div": {
+      const parts = type === "vf32" && args[1].known !== undefined ? reciprocalParts(args[1].known) : undefined;
+      return parts ? `divide(${operands()}, ${parts.map(floatLiteral)})` : `(${operands().join(" / ")})`;
+    }
     case "neg":
       return `(-${operands()})`;
     default: {

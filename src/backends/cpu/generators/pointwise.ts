@@ -3,8 +3,8 @@ import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { PointwiseSpec } from "../../../plan/kernel-calls.ts";
 import { type DType, isFloat } from "../../../tensor/dtype.ts";
-import { constant, input, partsOf } from "../../../tensor/formula.ts";
-import { isHalf, storedTypeOf, widthOf } from "../contract.ts";
+import { constant, type Formula, input, partsOf } from "../../../tensor/formula.ts";
+import { isHalf, storedTypeOf, type Target, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
@@ -28,12 +28,33 @@ interface RowBlock {
   readonly count: IrValue;
 }
 
+/** About how many instructions it takes to gather or scatter one lane. */
+const LANE_COST = 2;
+
 /**
- * Loops over views in blocks whose rows follow the innermost axis of the output, which is the first view. Returns the
- * number of tasks.
+ * A short innermost axis leaves most lanes idle. Returns a longer axis to run along, if that costs less, though it has
+ * to gather and scatter. `work` is about how many instructions each vector takes besides.
  */
-function forEachBlock(k: KernelBuilder, views: readonly View[], body: (block: RowBlock) => void): D.Dim {
-  const [others, inner] = Axes.splitLast(Axes.coalesce(views, D.axisOrder(views[0])), views.length);
+function longerAxis({ lanes }: Target, axes: readonly Axes.LoopAxis[], work: number): Axes.LoopAxis | undefined {
+  const short = axes.at(-1);
+  const long = axes.findLast(({ extent }) => Axes.estimate(extent) >= lanes);
+  if (!short || !long || Axes.estimate(short.extent) > lanes / 4) return undefined;
+  const costAlong = ({ extent, strides }: Axes.LoopAxis) => {
+    const used = Math.min(Axes.estimate(extent), lanes);
+    const moves = strides.map((stride) => (stride === 0 || stride === 1 ? LANE_COST : LANE_COST * used));
+    return moves.reduce((sum, cost) => sum + cost, work) / used;
+  };
+  return costAlong(long) < costAlong(short) ? long : undefined;
+}
+
+/**
+ * Loops over views in blocks whose rows follow the innermost axis of the output, which is the first view. Given the
+ * `work` of a vector, they may follow a `longerAxis`. Returns the number of tasks.
+ */
+function forEachBlock(k: KernelBuilder, views: readonly View[], body: (block: RowBlock) => void, work?: number): D.Dim {
+  const axes = Axes.coalesce(views, D.axisOrder(views[0]));
+  const long = work === undefined ? undefined : longerAxis(k.target, axes, work);
+  const [others, inner] = long ? [axes.filter((axis) => axis !== long), long] : Axes.splitLast(axes, views.length);
   const across = others.findLast(
     ({ extent, strides }) =>
       Axes.estimate(extent) >= STRIP &&
@@ -42,7 +63,7 @@ function forEachBlock(k: KernelBuilder, views: readonly View[], body: (block: Ro
   const ordered = across ? [...others.filter((axis) => axis !== across), across] : others;
   const [rest, rows] = Axes.splitLast(ordered, views.length);
   const [outer, planes] = Axes.splitLast(rest, views.length);
-  const width = across ? STRIP : Axes.TASK_ELEMENTS;
+  const width = across ? STRIP : Axes.TASK_ELEMENTS / (long ? STRIP : 1);
   const height = Axes.itemsPerTask(Math.min(Axes.estimate(inner.extent), width));
   // A task takes several small blocks, or it would spend most of its time on computing addresses.
   const depth = Math.ceil(Axes.TASK_ELEMENTS / 4 / (Axes.estimate(rows.extent) * Axes.estimate(inner.extent)));
@@ -70,15 +91,31 @@ function forEachRow(k: KernelBuilder, { corner, rows, rowCount, inner, count }: 
  * Loops over views in runs along the innermost axis of the output, which is the first view. Returns the number of
  * tasks.
  */
-export const forEachRun = (k: KernelBuilder, views: readonly View[], run: VisitRun): D.Dim =>
-  forEachBlock(k, views, (block) => forEachRow(k, block, run));
+export const forEachRun = (k: KernelBuilder, views: readonly View[], run: VisitRun, work?: number): D.Dim =>
+  forEachBlock(k, views, (block) => forEachRow(k, block, run), work);
+
+const COSTLY: readonly Formula["op"][] = [
+  "div",
+  "sqrt",
+  "pow",
+  "exp",
+  "expm1",
+  "log",
+  "log1p",
+  "erf",
+  "tanh",
+  "sin",
+  "cos",
+];
+const COSTLY_WORK = 20;
 
 function emitPointwise(k: KernelBuilder, { formula, inputs, output }: PointwiseSpec): LaunchSize {
-  const tasks = forEachRun(k, [output, ...inputs], (streams, extent, count) =>
-    forEachVector(k, extent, count, (lanes) => emitFormula(k, formula, streams, lanes)),
-  );
-  const operations = partsOf(formula).filter((part) => "args" in part).length;
-  return { tasks, flops: D.mul(D.product(output.shape), operations) };
+  const operations = partsOf(formula).filter((part) => "args" in part);
+  const work = operations.reduce((sum, { op }) => sum + (COSTLY.includes(op) ? COSTLY_WORK : 1), 0);
+  const run: VisitRun = (streams, extent, count) =>
+    forEachVector(k, extent, count, (lanes) => emitFormula(k, formula, streams, lanes));
+  const tasks = forEachRun(k, [output, ...inputs], run, work);
+  return { tasks, flops: D.mul(D.product(output.shape), operations.length) };
 }
 
 export function pointwise(s: Schedule, { formula, inputs, output }: PointwiseSpec): void {
@@ -129,7 +166,7 @@ function copyBlock(k: KernelBuilder, block: RowBlock): void {
 }
 
 const emitCopy = (k: KernelBuilder, views: readonly View[]): LaunchSize => ({
-  tasks: forEachBlock(k, views, (block) => copyBlock(k, block)),
+  tasks: forEachBlock(k, views, (block) => copyBlock(k, block), isFloat(views[0].dtype) ? LANE_COST : undefined),
 });
 
 /** Copies elements between views of one shape, which hold floats or have one width. */

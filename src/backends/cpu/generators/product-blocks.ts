@@ -1,7 +1,12 @@
 /** How a product is cut up: into tasks for the threads, and into parts that fit the caches. */
 import * as D from "../../../dims/index.ts";
-import { estimate, evenPart } from "../loops/axes.ts";
+import type { KernelBuilder } from "../ir/builder.ts";
+import { type IrValue, lift } from "../ir/value.ts";
+import { blockOf, estimate, evenPart, unravel } from "../loops/axes.ts";
+import { IndexTable, Pointer } from "../loops/pointer.ts";
+import { tileShape } from "../tiles/index.ts";
 import { MATRIX_ROWS } from "../tiles/matrices.ts";
+import { type DepthRuns, MAX_ROWS } from "../tiles/multiply.ts";
 import type { TileShape } from "../tiles/tile.ts";
 
 /** How many elements of B a task reads. They stay in the L2 cache, while one tile of rows of A at a time is in L1. */
@@ -17,6 +22,10 @@ export const SLAB_DEPTH = 384;
 /** The most rows in a task that does some work on B for all of them: reading a slab from memory, or widening it. */
 const TALL = 256;
 
+/** A band of several tiles of rows repays the calls and tables that start it. Its sums should stay in the L1 cache. */
+const BAND_STEPS = 384;
+const BAND_SUMS = 4096;
+
 export interface ProductSizes {
   readonly batch: D.Dim;
   readonly m: D.Dim;
@@ -31,6 +40,8 @@ export interface Blocks {
   readonly height: number;
   readonly width: D.Dim;
   readonly columnBlocks: D.Dim;
+  /** The rows that are multiplied at a time, before their epilogue. */
+  readonly band: number;
   /** The greatest value of `width`. */
   readonly maxWidth: number;
   /**
@@ -39,6 +50,8 @@ export interface Blocks {
    */
   readonly slab?: { readonly runs: D.Dim; readonly run: D.Dim; readonly columns: D.Dim };
 }
+
+const roundUp = (count: number, unit: number) => unit * Math.ceil(count / unit);
 
 function taskShape(tile: TileShape, { batch, m, n, runs, run }: ProductSizes, isDeep: boolean, isTall: boolean) {
   const depth = estimate(D.mul(runs, run));
@@ -56,7 +69,10 @@ function taskShape(tile: TileShape, { batch, m, n, runs, run }: ProductSizes, is
   const share = Math.max((rowTiles * columnBlocks) / MIN_TASKS, MIN_TASK_MULTIPLICATIONS / perRowTile);
   const most = isTall ? TALL / tile.rows : TASK_MULTIPLICATIONS / perRowTile;
   const tilesPerBlock = evenPart(rowTiles, Math.ceil(Math.min(most, share)));
-  return { height: tilesPerBlock * tile.rows, width: panelsPerBlock * tile.columns };
+  return {
+    height: tilesPerBlock * tile.rows,
+    width: Math.min(panelsPerBlock, typeof n === "number" ? panels : Infinity) * tile.columns,
+  };
 }
 
 /** `widensB` says that each task converts its part of B, so that tasks should have many rows. */
@@ -69,12 +85,17 @@ export function blocksOf(tile: TileShape, sizes: ProductSizes, widensB: boolean)
   // A product with few rows is limited by memory, which is fastest with many streams. So it takes the whole depth at
   // once, in blocks that are a multiple of the widest tile.
   const widest = tile.rows * tile.columns;
-  const wide = estimate(n) >= 2 * widest ? widest * Math.ceil(usual / widest) : usual;
+  const wide = estimate(n) >= 2 * widest ? roundUp(usual, widest) : usual;
+  const maxWidth = hasMany === 1 ? usual : wide;
+  const steps = (estimate(D.mul(runs, run)) * usual) / tile.columns;
+  const tiles = Math.min(BAND_STEPS / steps, BAND_SUMS / (tile.rows * usual), Math.min(MAX_ROWS, height) / tile.rows);
+  const band = tile.rows * Math.max(Math.floor(tiles), 1);
   return {
-    height,
+    height: roundUp(height, band),
+    band,
     width: byRows(wide, usual),
     columnBlocks: byRows(D.ceilDiv(n, wide), D.ceilDiv(n, usual)),
-    maxWidth: hasMany === 1 ? usual : wide,
+    maxWidth,
     slab: isDeep
       ? {
           runs: byRows(runs, evenPart(runs, Math.max(Math.floor(SLAB_DEPTH / run), 1))),
@@ -92,5 +113,69 @@ export function blocksOf(tile: TileShape, sizes: ProductSizes, widensB: boolean)
 export function matrixBlocksOf(tile: TileShape, sizes: ProductSizes): Blocks {
   const depth = Math.min(Math.ceil(estimate(D.mul(sizes.runs, sizes.run)) / 4), DEEP - 1);
   const blocks = blocksOf(tile, { ...sizes, runs: 1, run: depth }, false);
-  return { ...blocks, height: MATRIX_ROWS * Math.ceil(blocks.height / MATRIX_ROWS) };
+  return { ...blocks, height: roundUp(blocks.height, MATRIX_ROWS), band: MATRIX_ROWS };
+}
+
+/** A part of a task's product: some of its columns, over a slab of the depth or over all of it. */
+export interface Piece {
+  readonly column: IrValue;
+  readonly count: IrValue;
+  readonly depth: DepthRuns;
+  /** How far into a run of A the piece starts, in elements. */
+  readonly along: IrValue;
+  readonly b: Pointer;
+  /** The B of the piece that follows. */
+  readonly next: Pointer;
+  readonly continues: IrValue;
+  readonly isLast: IrValue;
+}
+
+/** Cuts the whole of a task's product into pieces: slab by slab, so that a slab of A stays in cache for all panels. */
+export function forEachPiece(
+  k: KernelBuilder,
+  whole: Piece,
+  sizes: ProductSizes,
+  { slab }: Blocks,
+  body: (piece: Piece) => void,
+): void {
+  if (!slab) {
+    body(whole);
+    return;
+  }
+  const { columns } = tileShape(k.target);
+  const depth = k.size(D.mul(sizes.runs, sizes.run));
+  const grid = [D.ceilDiv(sizes.runs, slab.runs), D.ceilDiv(sizes.run, slab.run)];
+  k.for(0, k.size(D.product(grid)), 1, (number) => {
+    const [outer, inner] = unravel(k, number, grid);
+    const [firstRun, runs] = blockOf(k, sizes.runs, slab.runs, outer);
+    const [start, run] = blockOf(k, sizes.run, slab.run, inner);
+    const before = k.let(firstRun.mul(k.size(sizes.run)).add(start));
+    const after = k.let(before.add(runs.mul(run)));
+    const isLast = k.let(after.eq(depth));
+    const runOffsets = lift(whole.depth.runOffsets).add(firstRun.mul(IndexTable.bytes(1)));
+    const nextSlab = k.let(isLast.select(whole.next.address, whole.b.plus(after.mul(columns)).address));
+    const column = k.variable(lift(0));
+    k.repeat(() => {
+      const count = k.let(whole.count.sub(column).min(k.size(slab.columns)));
+      const b = whole.b.plus(column.mul(depth).add(before.mul(columns))).pin(k);
+      const next = k.let(
+        column
+          .add(count)
+          .lt(whole.count)
+          .select(b.plus(count.mul(depth)).address, nextSlab),
+      );
+      const along = start.mul(whole.depth.step);
+      body({
+        column,
+        count,
+        depth: { ...whole.depth, runs, runOffsets, run },
+        along,
+        b,
+        next: new Pointer(b.dtype, next),
+        continues: before,
+        isLast,
+      });
+      k.set(column, column.add(count));
+    }, column.lt(whole.count));
+  });
 }

@@ -1,6 +1,6 @@
 /** The one driver of matrix products. A convolution is a product whose rows and depth each span several axes. */
 import * as D from "../../../dims/index.ts";
-import type { View } from "../../../plan/buffers.ts";
+import { isConstant, type View } from "../../../plan/buffers.ts";
 import type { Epilogue, MatmulSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
 import { isHalf, storedTypeOf, widthOf } from "../contract.ts";
@@ -9,14 +9,14 @@ import { type IrValue, lift } from "../ir/value.ts";
 import { advance, blockOf, coalesce, countOf, locate, splitLast, unravel } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
-import { IndexTable, Pointer } from "../loops/pointer.ts";
+import { Pointer } from "../loops/pointer.ts";
 import { isOutOfCache, PrefetchList, usesPrefetchLists } from "../loops/prefetch.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { TILES, type TileName, tileShape } from "../tiles/index.ts";
-import { depthForMatrices, MATRIX_ROWS, multiplyMatrices, stagingBytes } from "../tiles/matrices.ts";
-import { type DepthRuns, multiplyRows, ROW_TABLE_BYTES, type RowProduct, tabulateDepth } from "../tiles/multiply.ts";
+import { depthForMatrices, multiplyMatrices, stagingBytes } from "../tiles/matrices.ts";
+import { multiplyRows, ROW_TABLE_BYTES, type RowProduct, tabulateDepth } from "../tiles/multiply.ts";
 import { copy, fillWithZeros, widened } from "./pointwise.ts";
-import { type Blocks, blocksOf, matrixBlocksOf, type ProductSizes, SLAB_DEPTH } from "./product-blocks.ts";
+import { blocksOf, forEachPiece, matrixBlocksOf, type Piece, SLAB_DEPTH } from "./product-blocks.ts";
 import { unpackedBlock, unpackedProduct } from "./unpacked-product.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
@@ -58,70 +58,6 @@ export function packPanels(s: Schedule, b: View, batchRank: number): View {
   });
 }
 
-/** A part of a task's product: some of its columns, over a slab of the depth or over all of it. */
-interface Piece {
-  readonly column: IrValue;
-  readonly count: IrValue;
-  readonly depth: DepthRuns;
-  /** How far into a run of A the piece starts, in elements. */
-  readonly along: IrValue;
-  readonly b: Pointer;
-  /** The B of the piece that follows. */
-  readonly next: Pointer;
-  readonly continues: IrValue;
-  readonly isLast: IrValue;
-}
-
-/** Cuts the whole of a task's product into pieces: slab by slab, so that a slab of A stays in cache for all panels. */
-function forEachPiece(
-  k: KernelBuilder,
-  whole: Piece,
-  sizes: ProductSizes,
-  { slab }: Blocks,
-  body: (piece: Piece) => void,
-): void {
-  if (!slab) {
-    body(whole);
-    return;
-  }
-  const { columns } = tileShape(k.target);
-  const depth = k.size(D.mul(sizes.runs, sizes.run));
-  const grid = [D.ceilDiv(sizes.runs, slab.runs), D.ceilDiv(sizes.run, slab.run)];
-  k.for(0, k.size(D.product(grid)), 1, (number) => {
-    const [outer, inner] = unravel(k, number, grid);
-    const [firstRun, runs] = blockOf(k, sizes.runs, slab.runs, outer);
-    const [start, run] = blockOf(k, sizes.run, slab.run, inner);
-    const before = k.let(firstRun.mul(k.size(sizes.run)).add(start));
-    const after = k.let(before.add(runs.mul(run)));
-    const isLast = k.let(after.eq(depth));
-    const runOffsets = lift(whole.depth.runOffsets).add(firstRun.mul(IndexTable.bytes(1)));
-    const nextSlab = k.let(isLast.select(whole.next.address, whole.b.plus(after.mul(columns)).address));
-    const column = k.variable(lift(0));
-    k.repeat(() => {
-      const count = k.let(whole.count.sub(column).min(k.size(slab.columns)));
-      const b = whole.b.plus(column.mul(depth).add(before.mul(columns))).pin(k);
-      const next = k.let(
-        column
-          .add(count)
-          .lt(whole.count)
-          .select(b.plus(count.mul(depth)).address, nextSlab),
-      );
-      const along = start.mul(whole.depth.step);
-      body({
-        column,
-        count,
-        depth: { ...whole.depth, runs, runOffsets, run },
-        along,
-        b,
-        next: new Pointer(b.dtype, next),
-        continues: before,
-        isLast,
-      });
-      k.set(column, column.add(count));
-    }, column.lt(whole.count));
-  });
-}
-
 /** `b` must be packed in panels, with a stride of 0 on each batch axis along which it is shared. */
 function emitProduct(
   k: KernelBuilder,
@@ -143,11 +79,10 @@ function emitProduct(
   const [outerDepth, innerDepth] = splitLast(depth, 1);
   const sizes = { batch: countOf(batch), m, n, runs: countOf(outerDepth), run: innerDepth.extent };
   const widensB = isHalf(storedTypeOf(b));
-  const vectorTile = tileShape(k.target, tileName);
+  const tile = tileShape(k.target, tileName);
   const matrixDepth = depthForMatrices(k.target, tileName, { m, n, depth: depthSize, step: innerDepth.strides[0] });
-  const tile = matrixDepth ? { ...vectorTile, rows: MATRIX_ROWS } : vectorTile;
-  const blocks = matrixDepth ? matrixBlocksOf(vectorTile, sizes) : blocksOf(tile, sizes, widensB);
-  const { height, maxWidth, slab } = blocks;
+  const blocks = matrixDepth ? matrixBlocksOf(tile, sizes) : blocksOf(tile, sizes, widensB);
+  const { height, band, maxWidth, slab } = blocks;
   const grid = [sizes.batch, blocks.columnBlocks, D.ceilDiv(m, height)];
 
   const [position, columnBlock, rowBlock] = unravel(k, k.task, grid);
@@ -159,7 +94,7 @@ function emitProduct(
   const panels = matrixB.plus(firstColumn.mul(k.size(depthSize))).pin(k);
 
   // Between slabs, the sums of all the task's rows wait in scratch memory.
-  const sumsSize = (slab ? height : tile.rows) * maxWidth;
+  const sumsSize = (slab ? height : band) * maxWidth;
   const widenedSize = !widensB ? 0 : slab ? SLAB_DEPTH * tile.columns : D.mul(depthSize, maxWidth);
   const stagedSize = matrixDepth ? stagingBytes(matrixDepth) / 4 : 0;
   const sums = new Pointer("float32", k.scratch, ROW_TABLE_BYTES + PrefetchList.BYTES);
@@ -167,25 +102,21 @@ function emitProduct(
   const widened = staged.plus(stagedSize);
   const runs = tabulateDepth(k, depth, widened.plus(k.size(widenedSize)).address);
 
-  /** Lists what the next tile of rows will touch of A and of the results, where those are large. */
+  /** Lists what the next band of rows will touch of A and of the results, where those are large. */
   function listNeeds(piece: Piece, corners: readonly Pointer[], row: IrValue): PrefetchList {
     const needed = new PrefetchList(k, k.scratch.add(ROW_TABLE_BYTES));
-    const forNextRows = (body: (row: IrValue) => void) => k.for(row.add(tile.rows), row.add(2 * tile.rows), 1, body);
-    const large = range(results.length).filter((i) => columns.strides[i] === 1 && rowsOfResults.at(-1)?.strides[i]);
+    const next = k.let(row.add(band));
     const resultBytes = D.mul(D.product(output.shape), widthOf(storedTypeOf(output)));
-    if (large.length > 0)
-      k.if(piece.isLast.and(isOutOfCache(k, resultBytes)), () =>
-        forNextRows((next) => {
-          const starts = locate(k, corners, rowsOfResults, next);
-          for (const i of large) needed.add(starts[i], piece.count);
-        }),
-      );
+    k.if(piece.isLast.and(isOutOfCache(k, resultBytes)), () => {
+      for (const [i, corner] of corners.entries()) {
+        const rows = coalesce([results[i]], rowAxes);
+        if (columns.strides[i] === 1 && rows.at(-1)?.strides[0]) needed.addRows(corner, rows, next, band, piece.count);
+      }
+    });
     // Rows of several runs are those of a convolution. They overlap, so most of each is in the cache.
     if (innerDepth.strides[0] === 1 && sizes.runs === 1)
       k.if(piece.column.eq(0).and(isOutOfCache(k, D.product([4, m, depthSize]))), () =>
-        forNextRows((next) =>
-          needed.add(locate(k, [matrixA.plus(piece.along)], rowsOfA, next)[0], lift(piece.depth.run)),
-        ),
+        needed.addRows(matrixA.plus(piece.along), rowsOfA, next, band, lift(piece.depth.run)),
       );
     return needed;
   }
@@ -195,8 +126,8 @@ function emitProduct(
     // The rows that share a piece share the prefetching of the next: those of the task, or else all.
     const [firstSharer, sharers] = slab ? [firstRow, rowCount] : [lift(0), k.size(m)];
     const parts = k.let(sharers.add(tile.rows - 1).div(tile.rows));
-    k.for(firstRow, endRow, tile.rows, (row) => {
-      const rows = k.let(endRow.sub(row).min(tile.rows));
+    k.for(firstRow, endRow, band, (row) => {
+      const rows = k.let(endRow.sub(row).min(band));
       const own = slab ? sums.plus(row.sub(firstRow).mul(maxWidth).add(piece.column)).pin(k) : sums;
       const work: RowProduct = {
         ...piece,
@@ -207,7 +138,7 @@ function emitProduct(
         sumsStride: maxWidth,
         widened,
         needed:
-          !usesPrefetchLists(k.target) || matrixDepth || D.knownAtMost(m, tile.rows)
+          !usesPrefetchLists(k.target) || matrixDepth || D.knownAtMost(m, band)
             ? undefined
             : listNeeds(piece, corners, row),
         next: { b: piece.next, part: row.sub(firstSharer).div(tile.rows), parts },
@@ -228,7 +159,15 @@ function emitProduct(
     });
   }
 
-  const next = panels.plus(k.size(depthSize).mul(k.size(blocks.width)));
+  const nextBlock = panels.plus(k.size(depthSize).mul(k.size(blocks.width))).address;
+  const isLastBlock = position
+    .add(1)
+    .eq(k.size(grid[0]))
+    .and(columnBlock.add(1).eq(k.size(grid[1])));
+  const next = new Pointer(
+    panels.dtype,
+    k.let(isConstant(b) ? isLastBlock.select(k.nextWeights(b.buffer), nextBlock) : nextBlock),
+  );
   const zero = lift(0);
   const whole = {
     column: zero,

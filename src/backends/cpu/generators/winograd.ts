@@ -16,7 +16,7 @@ import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { tileShape } from "../tiles/index.ts";
-import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
+import { MAX_ROWS, multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { channelsLast } from "./channels-last.ts";
 import { widened } from "./pointwise.ts";
 import { packPanels } from "./product.ts";
@@ -238,11 +238,15 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
     const cellSize = k.size(transformed.strides[1]);
     const panels = Pointer.to(k, "read", transformed).plus(firstColumn.mul(channels)).pin(k);
     const parts = k.let(patchCount.add(tileRows - 1).div(tileRows));
-    k.for(0, n * n, 1, (cell) => {
+    const group = MAX_ROWS - (MAX_ROWS % tileRows);
+    const isLastTask = k.task.add(1).eq(k.size(D.product(grid)));
+    const afterwards = k.let(isLastTask.select(k.nextWeights(transformed.buffer), panels.address));
+    k.for(0, cells, 1, (cell) => {
       const b = panels.plus(cell.mul(cellSize)).pin(k);
-      k.for(0, patchCount, tileRows, (p) =>
+      const next = new Pointer("float32", k.let(cell.lt(cells - 1).select(b.plus(cellSize).address, afterwards)));
+      k.for(0, patchCount, group, (p) =>
         multiplyRows(k, {
-          rows: k.let(patchCount.sub(p).min(tileRows)),
+          rows: k.let(patchCount.sub(p).min(group)),
           rowOfA: (i) => spectra.plus(p.add(i).mul(patchSize).add(cell.mul(channels))),
           depth,
           b,
@@ -250,7 +254,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
           pitch: estimate(transformed.shape[4]),
           sums: sums.plus(p.mul(patchSize).add(cell.mul(width))),
           sumsStride: patchSize,
-          next: { b: b.plus(cellSize), part: p.div(tileRows), parts },
+          next: { b: next, part: p.div(tileRows), parts },
         }),
       );
     });

@@ -31,6 +31,11 @@ export class KernelBuilder {
     return this.argument({ kind, buffer, byteOffset });
   }
 
+  /** The address of the weights that a later launch reads first, for prefetching. `own` are the weights of this one. */
+  nextWeights(own: PlanBuffer): IrValue {
+    return this.argument({ kind: "read", buffer: own, byteOffset: 0, isHint: true });
+  }
+
   /** Evaluates an expression at this point, and returns a local that holds the result. */
   let(value: IrValue): IrValue {
     if (value.args.length === 0 && !this.variables.has(value)) return value;

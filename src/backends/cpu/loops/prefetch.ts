@@ -5,21 +5,33 @@
 import type * as D from "../../../dims/index.ts";
 import { CACHE_LINE, type Target, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
+import { routine } from "../ir/routine.ts";
 import { type IrValue, lift } from "../ir/value.ts";
+import { type LoopAxis, locate } from "./axes.ts";
 import { IndexTable, type Pointer } from "./pointer.ts";
 
 /** A tensor of fewer bytes than this is likely to be in the L2 cache already. */
 const OUT_OF_CACHE = 384 * 1024;
 
 const MAX_LINES = 512;
+const ENTRY = IndexTable.bytes(1);
 
 /** With four lanes, sums are slow enough for memory to keep up. WebAssembly cannot prefetch at all. */
 export const usesPrefetchLists = ({ lanes }: Target): boolean => lanes > 4;
 
 export const isOutOfCache = (k: KernelBuilder, bytes: D.Dim): IrValue => lift(OUT_OF_CACHE).le(k.size(bytes));
 
+/** Writes the addresses of the first `lines` cache lines of each of `runs` runs, which lie `stride` bytes apart. */
+const listLines = routine(["to", "first", "runs", "stride", "lines"], (k, { to, first, runs, stride, lines }) =>
+  k.for(0, runs, 1, (run) => {
+    const entries = new IndexTable(k.let(to.add(run.mul(lines).mul(ENTRY))));
+    const start = k.let(first.add(run.mul(stride)));
+    k.for(0, lines, 1, (line) => entries.set(k, line, start.add(line.mul(CACHE_LINE))));
+  }),
+);
+
 export class PrefetchList {
-  static readonly BYTES = IndexTable.bytes(MAX_LINES);
+  static readonly BYTES = MAX_LINES * ENTRY;
 
   /** The address after the last entry. */
   readonly end: IrValue;
@@ -32,20 +44,32 @@ export class PrefetchList {
     this.end = k.variable(start);
   }
 
-  /** Adds the lines of `count` consecutive elements, as far as there is room. */
-  add(first: Pointer, count: IrValue): void {
+  /** Adds `runs` runs of `count` consecutive elements, which lie `stride` elements apart, if there is room. */
+  add(first: Pointer, runs: number, stride: IrValue, count: IrValue): void {
     const { k, start, end } = this;
-    const entry = IndexTable.bytes(1);
-    const room = lift(PrefetchList.BYTES).sub(end.sub(start)).div(entry);
+    const width = widthOf(first.dtype);
+    const areJoined = k.let(stride.le(count).and(lift(0).le(stride)));
+    const length = areJoined.select(stride.mul(runs - 1).add(count), count);
     const lines = k.let(
-      count
-        .mul(widthOf(first.dtype))
+      length
+        .mul(width)
         .add(CACHE_LINE - 1)
-        .div(CACHE_LINE)
-        .min(room),
+        .div(CACHE_LINE),
     );
-    const address = k.let(first.address);
-    k.for(0, lines, 1, (line) => new IndexTable(end).set(k, line, address.add(line.mul(CACHE_LINE))));
-    k.set(end, end.add(lines.mul(entry)));
+    const parts = k.let(areJoined.select(lift(1), runs));
+    const bytes = k.let(parts.mul(lines).mul(ENTRY));
+    k.if(end.sub(start).add(bytes).le(PrefetchList.BYTES), () => {
+      listLines(k, { to: end, first: first.address, runs: parts, stride: stride.mul(width), lines });
+      k.set(end, end.add(bytes));
+    });
+  }
+
+  /**
+   * Adds the first `count` elements of `rows` rows of a matrix. They are taken to follow each other along its innermost
+   * axis of rows. Where that axis starts over, a few of the wrong lines are listed.
+   */
+  addRows(matrix: Pointer, axes: readonly LoopAxis[], firstRow: IrValue, rows: number, count: IrValue): void {
+    const [first] = locate(this.k, [matrix], axes, firstRow);
+    this.add(first, rows, this.k.size(axes.at(-1)?.strides[0] ?? 0), count);
   }
 }

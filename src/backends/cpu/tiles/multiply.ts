@@ -41,7 +41,7 @@ const OPERANDS = [
   "listed",
   "listEnd",
 ] as const;
-type TileOperands = Record<(typeof OPERANDS)[number], IrValue>;
+type TileOperands = Record<(typeof OPERANDS)[number] | "rowTiles", IrValue>;
 
 const floatsAt = (address: IrValue) => new Pointer("float32", address);
 
@@ -52,9 +52,9 @@ interface TileKind {
   readonly rows: number;
 }
 
-/** Tiles of `rows` by `vectors`, side by side until they cover `count` columns. A tile may span several panels. */
+/** Tiles of `rows` by `vectors`, side by side until they cover `count` columns, in `rowTiles` bands. A tile may span several panels. */
 const tiles = routine(
-  OPERANDS,
+  [...OPERANDS, "rowTiles"],
   (k, given, { tile, widens, rows, vectors, streams }: TileKind & { vectors: number; streams: number }) => {
     const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
     const { lanes } = k.target;
@@ -80,12 +80,12 @@ const tiles = routine(
       });
     }
 
-    k.for(0, count, vectors * lanes, (column) => {
+    function tileAt(firstRow: IrValue, column: IrValue): void {
       const totals = range(rows).map(() => offsets.map(() => k.variable(constant(0, sums))));
       const forEachTotal = (visit: (total: IrValue, place: Pointer) => void) => {
         for (const [i, vectorsOfRow] of totals.entries()) {
           const row = floatsAt(given.sums)
-            .plus(column.add(sumsStride.mul(i)))
+            .plus(column.add(sumsStride.mul(firstRow.add(i))))
             .pin(k);
           for (const [v, total] of vectorsOfRow.entries()) visit(total, row.plus(offsets[v]));
         }
@@ -97,7 +97,7 @@ const tiles = routine(
         panelAt(b)
           .plus(panelSize.mul(Math.floor(offset / shape.columns)))
           .plus(offset % shape.columns);
-      const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(i)));
+      const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(firstRow.add(i))));
       k.for(0, runs, 1, (outer) => {
         const along = k.variable(new IndexTable(runOffsets).get(outer));
         const end = k.let(panelAt(b).plus(run.mul(pitch)).address);
@@ -121,7 +121,11 @@ const tiles = routine(
         }, b.ne(end));
       });
       forEachTotal((total, place) => place.store(k, total));
-    });
+    }
+
+    k.for(0, rows === shape.rows ? given.rowTiles.mul(rows) : rows, rows, (firstRow) =>
+      k.for(0, count, vectors * lanes, (column) => tileAt(firstRow, column)),
+    );
   },
 );
 
@@ -142,7 +146,7 @@ function cover(k: KernelBuilder, given: TileOperands, kind: TileKind, widths: re
       const b = new Pointer(TILES[tile].elementOfB, given.b).plus(skipped).address;
       const widened = floatsAt(given.widened).plus(skipped).address;
       const sums = floatsAt(given.sums).plus(done).address;
-      const ahead = given.ahead.add(skipped.div(tileShape(k.target, tile).columns).mul(given.pace));
+      const ahead = given.ahead.add(skipped.div(tileShape(k.target, tile).columns).mul(given.pace).mul(given.rowTiles));
       const run = (streams: number) =>
         tiles(k, { ...given, b, widened, sums, ahead, count: taken.mul(lanes) }, { ...kind, vectors, streams });
       const isMain = i === 0 && kind.rows === tileShape(k.target, tile).rows && usesPrefetchLists(k.target);
@@ -168,14 +172,24 @@ const anyTiles = routine([...OPERANDS, "rows"], (k, given, { tile, widens }: Omi
     const most = Math.floor(shape.rows / rows);
     return [...new Set([most, Math.min(most, 2), 1])].map((panels) => panels * perPanel);
   };
-  for (let rows = shape.rows; rows > 0; rows--)
-    k.if(given.rows.eq(rows), () =>
-      cover(k, given, { tile, widens: widens && rows === shape.rows, rows }, widthsFor(rows)),
+  const rowTiles = k.let(given.rows.div(shape.rows));
+  k.if(rowTiles.ne(0), () =>
+    cover(k, { ...given, rowTiles }, { tile, widens, rows: shape.rows }, widthsFor(shape.rows)),
+  );
+  const done = k.let(rowTiles.mul(shape.rows));
+  const starts = k.let(given.starts.add(done.mul(IndexTable.bytes(1))));
+  const sums = k.let(floatsAt(given.sums).plus(done.mul(given.sumsStride)).address);
+  for (let rows = shape.rows - 1; rows > 0; rows--)
+    k.if(given.rows.sub(done).eq(rows), () =>
+      cover(k, { ...given, starts, sums, rowTiles: lift(1) }, { tile, widens: false, rows }, widthsFor(rows)),
     );
 });
 
+/** The most rows that `multiplyRows` takes. */
+export const MAX_ROWS = 48;
+
 /** Scratch memory that `multiplyRows` needs for itself. */
-export const ROW_TABLE_BYTES = CACHE_LINE;
+export const ROW_TABLE_BYTES = IndexTable.bytes(MAX_ROWS);
 
 /** A row of A is `runs` runs of `run` elements, `step` apart. A table holds the byte offset of each, and none is empty. */
 export type DepthRuns = Record<"runs" | "runOffsets" | "run" | "step", IrOperand>;
@@ -210,7 +224,7 @@ export function tabulateDepth(
 export interface RowProduct {
   /** The default is the tile for the floats that B holds. */
   readonly tile?: TileName;
-  /** From 1 to the tile's rows. */
+  /** From 1 to `MAX_ROWS`. */
   readonly rows: IrOperand;
   rowOfA(row: IrValue): Pointer;
   readonly depth: DepthRuns;
@@ -228,7 +242,7 @@ export interface RowProduct {
   readonly widened?: Pointer;
   /** More memory to prefetch. */
   readonly needed?: PrefetchList;
-  /** Memory to prefetch, of the size of B. The work is shared by `parts` tiles of rows, and this is number `part`. */
+  /** Memory to prefetch, of the size of B. The work is shared by `parts` tiles of rows, and the first of these is number `part`. */
   readonly next?: { readonly b: Pointer; readonly part: IrValue; readonly parts: IrValue };
 }
 
