@@ -38,6 +38,7 @@ function canRunAtLoad({ model, values }: LoweringContext, group: Group): boolean
   return nodes.every(
     (node) =>
       !checksItsData(node) &&
+      node.op.deterministic &&
       node.sources().every(isReady) &&
       node.outputs.every(({ fact }) => D.isStatic(fact.shape ?? [])),
   );

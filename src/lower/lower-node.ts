@@ -20,6 +20,7 @@ export function siteOf({ model, plan, values, placement }: LoweringContext, node
     outputShape: (slot = 0) => known(node.outputs[slot].fact.shape),
     output: (order, slot = 0) => place(node.output(slot), order),
     constant: (tensor) => plan.viewOf(Weight.of(tensor)),
+    randomKey: () => values.randomKey(node),
   };
 }
 

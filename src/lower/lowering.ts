@@ -19,6 +19,8 @@ export interface Site {
   /** Allocates an output. `order` is the preferred order of its axes, from outermost to innermost. */
   output(order?: readonly number[], slot?: number): View;
   constant(tensor: Tensor): View;
+  /** A key for a `random` call, which is new on each run. */
+  randomKey(): View;
 }
 
 /** Work that ends in one output, and that can apply elementwise ops to each result before storing it. */

@@ -210,6 +210,14 @@ export class ValueTracker {
     this.segment.calls.push({ kind: "known", value, dtype, shape, contents }, { kind: "upload", value, view });
   }
 
+  /** A key for one of a node's `random` calls. */
+  randomKey(node: Node): View {
+    const value = this.newHostValue();
+    const view = this.plan.allocate("int32", [2]);
+    this.segment.calls.push({ kind: "key", nodes: [originOf(node)], value }, { kind: "upload", value, view });
+    return view;
+  }
+
   /** Downloads a row-major view that is no value of the graph. */
   download(view: View): ValueId {
     const value = this.newHostValue();

@@ -110,6 +110,7 @@ export function hostAccesses(call: HostCall): Accesses {
     case "download":
       return { reads: [call.view.buffer], writes: [call.value] };
     case "known":
+    case "key":
       return { reads: [], writes: [call.value] };
     default:
       return { reads: call.inputs.filter((input) => input !== undefined), writes: call.outputs };

@@ -35,6 +35,12 @@ export interface ProgressionSpec {
   readonly output: View;
 }
 
+/** Fills a dense float32 vector with numbers that are spread evenly over [0, 1), and that follow from the key. */
+export interface RandomSpec {
+  readonly key: View;
+  readonly output: View;
+}
+
 export interface MatmulSpec {
   /** [...batch, M, K] */
   readonly a: View;
@@ -295,6 +301,7 @@ export interface KernelSpecs {
   pointwise: PointwiseSpec;
   copy: CopySpec;
   progression: ProgressionSpec;
+  random: RandomSpec;
   matmul: MatmulSpec;
   integerMatmul: IntegerMatmulSpec;
   blockMatmul: BlockMatmulSpec;

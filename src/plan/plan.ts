@@ -50,6 +50,13 @@ export interface KnownCall {
   readonly contents: Weight | readonly Dim[];
 }
 
+/** Makes a key for a `random` call: two int32 words, which are new on each run. */
+export interface KeyCall {
+  readonly kind: "key";
+  readonly nodes: readonly Origin[];
+  readonly value: ValueId;
+}
+
 /** The plan of a body. Its inputs are the body's own, and then these of the node's captures. */
 export interface BodyPlan {
   readonly plan: Plan;
@@ -76,9 +83,9 @@ export interface NodeCall {
 export const nodeOf = ({ graph }: NodeCall): Node => graph.node(graph.nextId - 1);
 
 /** A call that needs no kernel. */
-export type HostCall = Transfer | KnownCall | NodeCall;
+export type HostCall = Transfer | KnownCall | KeyCall | NodeCall;
 
-const HOST_KINDS: readonly string[] = ["upload", "download", "known", "interpret", "branch", "loop"];
+const HOST_KINDS: readonly string[] = ["upload", "download", "known", "key", "interpret", "branch", "loop"];
 
 export const isHostCall = (call: HostCall | DeviceCall): call is HostCall => HOST_KINDS.includes(call.kind);
 

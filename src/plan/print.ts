@@ -106,6 +106,8 @@ class Printer {
         return [`upload ${valueName(call.value)} to ${this.viewText(call.view)}`];
       case "download":
         return [`download ${valueName(call.value)} from ${this.viewText(call.view)}`];
+      case "key":
+        return [`random key ${valueName(call.value)}`];
       case "known": {
         const contents = call.contents instanceof Weight ? "a weight" : D.formatShape(call.contents);
         return [`known ${valueName(call.value)}: ${call.dtype}${D.formatShape(call.shape)} = ${contents}`];

@@ -235,6 +235,8 @@ export class Execution {
         return this.program.download(batch.first);
       case "known":
         return this.knownTensor(call);
+      case "key":
+        return new Tensor("int32", [2], Int32Array.of(Math.random() * 2 ** 32, Math.random() * 2 ** 32));
       default:
         return this.bound?.kept.get(call) ?? this.runNode(batch, call);
     }

@@ -98,7 +98,7 @@ function withoutBranches(source: Model): Model {
 function planOf(variants: Variants): Plan {
   const plan = variants.declaredPlan();
   const nodes = plan
-    ? callsOf(plan).flatMap((call) => ("graph" in call ? call.nodes : []))
+    ? callsOf(plan).flatMap((call) => ("graph" in call || call.kind === "key" ? call.nodes : []))
     : variants.forks().map(({ label }) => ({ name: label, op: "If" }));
   if (plan && nodes.length === 0) return plan;
   const advice = (op: string) => (op === "If" ? ": fix what decides it with --set" : "");

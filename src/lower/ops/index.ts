@@ -14,6 +14,7 @@ import { reshapeByOperand, sliceByOperands, withOperands } from "./operands.ts";
 import { PRODUCTS } from "./product/matmul.ts";
 import { QUANTISED } from "./product/quantised.ts";
 import { QUANTISERS } from "./quantise.ts";
+import { RANDOM } from "./random.ts";
 import { RECURRENT } from "./recurrent.ts";
 import { NORMALISATIONS, REDUCTIONS } from "./reduce/reductions.ts";
 import { SCANS } from "./reduce/scans.ts";
@@ -32,6 +33,7 @@ const CHECKING = { ...INDEXING, ...RECURRENT, RoiAlign: roiAlign };
 
 const OTHERS = {
   ...MOVES,
+  ...RANDOM,
   ...DIVISIONS,
   ...PATTERNS,
   ...RESIZES,

@@ -14,6 +14,7 @@ import { copy, pointwise } from "./pointwise.ts";
 import { pool } from "./pool.ts";
 import { matmul } from "./product.ts";
 import { progression } from "./progression.ts";
+import { random } from "./random.ts";
 import { recurrence } from "./recurrence.ts";
 import { normalise, reduce, softmax } from "./reduce.ts";
 import { alignRegions } from "./regions.ts";
@@ -32,6 +33,7 @@ const GENERATORS: Generators = {
   pointwise,
   copy: (s, { input, output }) => copy(s, input, output),
   progression,
+  random,
   matmul,
   integerMatmul,
   blockMatmul: blockProduct,

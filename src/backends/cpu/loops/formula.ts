@@ -1,17 +1,21 @@
 /** Formulas as IR. */
 
+import type { Dim } from "../../../dims/index.ts";
 import type { Epilogue } from "../../../plan/kernel-calls.ts";
 import { DTYPES, type DType, integerRange, isFloat, isInteger } from "../../../tensor/dtype.ts";
 import { type Formula, input, partsOf } from "../../../tensor/formula.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
-import { apply, constant, type IrOperation, IrValue, pack } from "../ir/value.ts";
+import { apply, constant, type IrOperation, IrValue } from "../ir/value.ts";
 import {
   asNumbers,
   asScalars,
   asVector,
   fitsLane,
+  forEachVector,
   type Lanes,
   type LaneValues,
+  liveLanes,
+  packLanes,
   read,
   type Stream,
   write,
@@ -133,12 +137,16 @@ function wrap(x: IrValue, dtype: DType): IrValue {
   return kind === "int" ? x.shl(spare).shr(spare) : x.and(2 ** bits - 1);
 }
 
-const packed = (lanes: readonly IrValue[]) => pack(lanes.map((lane) => lane.convert("i32")));
-const maskOf = (conditions: readonly IrValue[]) => packed(conditions).ne(0);
+const packed = (k: KernelBuilder, lanes: readonly IrValue[]) =>
+  packLanes(
+    k,
+    lanes.map((lane) => lane.convert("i32")),
+  );
+const maskOf = (k: KernelBuilder, conditions: readonly IrValue[]) => packed(k, conditions).ne(0);
 
 /** Converts integers that were computed a lane at a time to the form in which their type is held. */
-const fromLanes = (lanes: readonly IrValue[], dtype: DType): LaneValues =>
-  fitsLane(dtype) ? wrap(packed(lanes), dtype) : lanes.map((lane) => wrap(lane, dtype));
+const fromLanes = (k: KernelBuilder, lanes: readonly IrValue[], dtype: DType): LaneValues =>
+  fitsLane(dtype) ? wrap(packed(k, lanes), dtype) : lanes.map((lane) => wrap(lane, dtype));
 
 /** The least and the greatest number that a part can give, as far as its type or a clamp around it says. */
 function boundsOf(part: Formula): number[] {
@@ -156,10 +164,11 @@ function isRounded(part: Formula): boolean {
   return (by.op === "cast" ? isInteger(by.args[0].dtype) : Number.isInteger(constantOf(by))) && isRounded(x);
 }
 
-function toInteger(k: KernelBuilder, x: LaneValues, source: Formula, to: DType): LaneValues {
+function toInteger(k: KernelBuilder, x: LaneValues, source: Formula, to: DType, live: number): LaneValues {
   if (!(x instanceof IrValue && fitsLane(to))) {
-    const lanes = asScalars(k, isFloat(source.dtype) ? math.wrapToSigned(k, asVector(x), 64) : x);
+    const lanes = asScalars(k, isFloat(source.dtype) ? math.wrapToSigned(k, asVector(x), 64) : x, live);
     return fromLanes(
+      k,
       lanes.map((lane) => lane.convert("i64")),
       to,
     );
@@ -172,11 +181,24 @@ function toInteger(k: KernelBuilder, x: LaneValues, source: Formula, to: DType):
   return wrap(isFloat(source.dtype) ? math.wrapToSigned(k, x, 32).convert("vi32") : asNumbers(x), to);
 }
 
-function cast(k: KernelBuilder, x: LaneValues, source: Formula, to: DType): LaneValues {
-  if (to === "bool") return x instanceof IrValue ? x.ne(0) : maskOf(x.map((lane) => lane.ne(0)));
-  if (isInteger(to)) return toInteger(k, x, source, to);
+function cast(k: KernelBuilder, x: LaneValues, source: Formula, to: DType, live: number): LaneValues {
+  if (to === "bool")
+    return x instanceof IrValue
+      ? x.ne(0)
+      : maskOf(
+          k,
+          x.map((lane) => lane.ne(0)),
+        );
+  if (isInteger(to)) return toInteger(k, x, source, to, live);
   if (source.dtype === "bool") return asVector(x).select(math.floats(1), 0);
-  const float = k.let(x instanceof IrValue ? x.convert("vf32") : pack(x.map((lane) => lane.convert("f32"))));
+  const float = k.let(
+    x instanceof IrValue
+      ? x.convert("vf32")
+      : packLanes(
+          k,
+          x.map((lane) => lane.convert("f32")),
+        ),
+  );
   if (to === "float16") return math.toFloat16(k, float);
   return to === "bfloat16" ? math.toBfloat16(float) : float;
 }
@@ -186,19 +208,20 @@ function emitPart(
   part: Formula,
   args: readonly LaneValues[],
   inputAt: (i: number) => LaneValues,
+  live: number,
 ): LaneValues {
   const { dtype } = part;
   switch (part.op) {
     case "input":
       return inputAt(part.index);
     case "constant":
-      if (!fitsLane(dtype)) return new Array(k.target.lanes).fill(constant(BigInt(part.value), "i64"));
+      if (!fitsLane(dtype)) return new Array(live).fill(constant(BigInt(part.value), "i64"));
       return constant(Number(part.value), dtype === "bool" ? "vbool" : isInteger(dtype) ? "vi32" : "vf32");
     case "cast":
-      return cast(k, args[0], part.args[0], dtype);
+      return cast(k, args[0], part.args[0], dtype, live);
     case "select": {
       if (fitsLane(dtype)) return asVector(args[0]).select(asVector(args[1]), asVector(args[2]));
-      const [conditions, a, b] = args.map((arg) => asScalars(k, arg));
+      const [conditions, a, b] = args.map((arg) => asScalars(k, arg, live));
       return conditions.map((condition, lane) => condition.ne(0).select(a[lane], b[lane]));
     }
   }
@@ -209,9 +232,9 @@ function emitPart(
     const vector = rule(k, ...(holdsExponent ? [args[0]] : args.map(asVector)));
     return isInteger(dtype) ? wrap(vector, dtype) : vector;
   }
-  const scalars = args.map((arg) => asScalars(k, arg));
+  const scalars = args.map((arg) => asScalars(k, arg, live));
   const lanes = scalars[0].map((_, lane) => rule(k, ...scalars.map((arg) => arg[lane])));
-  return dtype === "bool" ? maskOf(lanes) : fromLanes(lanes, dtype);
+  return dtype === "bool" ? maskOf(k, lanes) : fromLanes(k, lanes, dtype);
 }
 
 /** If a part has the form 1 + e^x, returns x. */
@@ -256,7 +279,8 @@ export function computeFormula(
   function compute(part: Formula): LaneValues {
     const known = computed.get(part);
     if (known) return known;
-    const elements = shortcut(part) ?? emitPart(k, part, "args" in part ? part.args.map(compute) : [], inputAt);
+    const elements =
+      shortcut(part) ?? emitPart(k, part, "args" in part ? part.args.map(compute) : [], inputAt, liveLanes(k, lanes));
     const held = elements instanceof IrValue ? k.let(elements) : elements.map((lane) => k.let(lane));
     computed.set(part, held);
     return held;
@@ -273,6 +297,39 @@ export function emitFormula(
   result?: IrValue,
 ): void {
   write(k, output, lanes, computeFormula(k, formula, inputs, lanes, result));
+}
+
+/** The primitives that take many instructions. */
+const COSTLY: readonly Formula["op"][] = ["exp", "expm1", "log", "log1p", "erf", "tanh", "sin", "cos", "pow", "sqrt"];
+
+/**
+ * Whether a formula would spend most of its time on moving scalars into and out of vectors. An element at a time is then
+ * as fast, and takes a small part of the code.
+ */
+function isBetterByElement(formula: Formula, streams: readonly Stream[]): boolean {
+  const isScattered = ({ first, stride }: Stream, i: number) => {
+    const { known = 1 } = stride;
+    return !fitsLane(first.dtype) || (known !== 1 && (i === 0 || (known !== 0 && known !== 2)));
+  };
+  const steps = partsOf(formula).filter((part) => "args" in part && fitsLane(part.args[part.args.length - 1].dtype));
+  const cost = steps.reduce(
+    (sum, { op, dtype }) => sum + (COSTLY.includes(op) || (op === "div" && isFloat(dtype)) ? 10 : 1),
+    0,
+  );
+  return cost < 3 * streams.filter(isScattered).length;
+}
+
+/** Computes a formula along a run of `count` elements of an axis of `extent`, into the first stream from the others. */
+export function emitFormulaRun(
+  k: KernelBuilder,
+  formula: Formula,
+  streams: readonly Stream[],
+  extent: Dim,
+  count: IrValue,
+): void {
+  const emit = (lanes: Lanes) => emitFormula(k, formula, streams, lanes);
+  if (isBetterByElement(formula, streams)) k.for(0, count, 1, (start) => emit({ start, count: k.size(1) }));
+  else forEachVector(k, extent, count, emit);
 }
 
 export const NO_EPILOGUE: Epilogue = { formula: input(0, "float32"), inputs: [] };

@@ -27,7 +27,16 @@ export interface Lanes {
 /** Whether a vector's lane holds every value of a type. */
 export const fitsLane = (dtype: DType): boolean => widthOf(dtype) <= 4 && dtype !== "uint32";
 
-/** A vector, or one i64 for each lane where the type does not fit. */
+/** The lanes that may be valid. Work that goes a lane at a time leaves the others out. */
+export const liveLanes = (k: KernelBuilder, { count }: Pick<Lanes, "count">): number => count?.known ?? k.target.lanes;
+
+/** A vector that starts with these scalars. */
+export const packLanes = (k: KernelBuilder, scalars: readonly IrValue[]): IrValue =>
+  scalars.length === 1
+    ? scalars[0].splat()
+    : pack(range(k.target.lanes).map((lane) => scalars[lane] ?? constant(0, scalars[0].type)));
+
+/** A vector, or one i64 for each live lane where the type does not fit. */
 export type LaneValues = IrValue | readonly IrValue[];
 
 export function asVector(elements: LaneValues): IrValue {
@@ -35,8 +44,8 @@ export function asVector(elements: LaneValues): IrValue {
   throw new TypeError("kernel IR: wide integers are not held in vectors");
 }
 
-export const asScalars = (k: KernelBuilder, elements: LaneValues): readonly IrValue[] =>
-  elements instanceof IrValue ? lanesOf(k, elements) : elements;
+export const asScalars = (k: KernelBuilder, elements: LaneValues, live: number): readonly IrValue[] =>
+  elements instanceof IrValue ? lanesOf(k, elements).slice(0, live) : elements;
 
 /** Converts a mask to ones and zeros. Any other vector is returned as it is. */
 export const asNumbers = (vector: IrValue): IrValue =>
@@ -104,7 +113,7 @@ export function read(k: KernelBuilder, { first, stride }: Stream, { start, count
   const gather = (type: "f32" | "i32" | "i64", from = at) => {
     const pinned = from.pin(k);
     const real = (lane: number) => (count && lane > 0 ? count.sub(1).min(lane) : lift(lane));
-    return range(k.target.lanes).map((lane) => pinned.plus(real(lane).mul(stride)).load(type));
+    return range(liveLanes(k, { count })).map((lane) => pinned.plus(real(lane).mul(stride)).load(type));
   };
   if (!fitsLane(dtype)) return gather("i64").map((lane) => k.let(lane));
   const [scalar, type] = isFloat(dtype) ? (["f32", "vf32"] as const) : (["i32", "vi32"] as const);
@@ -115,14 +124,15 @@ export function read(k: KernelBuilder, { first, stride }: Stream, { start, count
   }
   const vector = k.variable(constant(0, type));
   const gathered = () =>
-    isHalf(dtype) ? decodeHalves(dtype, pack(gather("i32", at.as("uint16")))) : pack(gather(scalar));
+    isHalf(dtype) ? decodeHalves(dtype, packLanes(k, gather("i32", at.as("uint16")))) : packLanes(k, gather(scalar));
   const spread = () =>
     k.if(
       stride.eq(0),
       () => k.set(vector, at.load(scalar).splat()),
       () => k.set(vector, gathered()),
     );
-  k.if(stride.eq(1), () => k.set(vector, at.load(type)), spread);
+  if (count?.known === 1) k.set(vector, at.load(scalar).splat());
+  else k.if(stride.eq(1), () => k.set(vector, at.load(type)), spread);
   return dtype === "bool" ? k.let(vector.ne(0)) : vector;
 }
 
@@ -138,10 +148,10 @@ export function write(
   }
   const at = first.plus(start.mul(stride)).pin(k);
   const scatter = () => {
-    for (const [lane, value] of asScalars(k, elements).entries()) {
+    for (const [lane, value] of asScalars(k, elements, liveLanes(k, { count })).entries()) {
       k.if(lift(lane).lt(count ?? k.target.lanes), () => at.plus(stride.mul(lane)).store(k, value));
     }
   };
-  if (!(elements instanceof IrValue)) scatter();
+  if (!(elements instanceof IrValue) || count?.known === 1) scatter();
   else k.if(stride.eq(1), () => at.store(k, asNumbers(elements), count), scatter);
 }
