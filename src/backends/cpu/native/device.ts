@@ -5,8 +5,6 @@ import type { Device } from "../contract.ts";
 import { loadAddon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
 import { type NativeTarget, nativeFlavour } from "./flavours.ts";
 
-export { nativeFlavour };
-
 /** Returns the path of the library. If the compiler refuses the newer flags, it does without them. */
 function buildLibrary(source: string, { flags, newerFlags = [] }: NativeTarget): string {
   const buildWith = (more: readonly string[]) => host.compiler.build(source, [...C_FLAGS, ...flags, ...more, "-lm"]);

@@ -51,7 +51,6 @@ const OPCODES = new Map([
     SIMD,
   ),
   ...numbered("f32x4.", 0x67, "ceil floor - round", SIMD),
-  ...numbered("i32x4.", 0x7e, "extadd_pairwise", SIMD),
   ...numbered("i16x8.extend_", 0x87, "vi8 - vu8", SIMD),
   ...numbered("i16x8.", 0x8e, "add", SIMD),
   ...numbered("i32x4.", 0xa7, "extend_vi16 - - - shl shr - add - - sub - - - mul min - max - dot", SIMD),

@@ -58,6 +58,12 @@ export function translate(
   const code = new Code("parameters" in kernel ? kernel.parameters : PARAMETERS);
   for (const type of kernel.locals) code.local(valueTypeOf(type));
 
+  /**
+   * A local with a 1 in each 16-bit half, if the kernel needs one. V8 would load a constant at each use, as it does for
+   * `extadd_pairwise`, and those loads would bound a tile's speed.
+   */
+  let ones: number | undefined;
+
   function block(statements: Block): void {
     for (const statement of statements) {
       switch (statement.kind) {
@@ -183,7 +189,9 @@ export function translate(
         return push(...args).op("i16x8.add");
       case "dot4Small":
         // V8 11.3 gives wrong sums for the relaxed dot product that also adds, so the pairs are added apart from it.
-        return push(args[0], args[2], args[1]).op("i16x8.relaxed_dot").op("i32x4.extadd_pairwise").op("i32x4.add");
+        push(args[0], args[2], args[1]).op("i16x8.relaxed_dot");
+        ones ??= code.local("v128");
+        return code.get(ones).op("i32x4.dot").op("i32x4.add");
       case "min":
       case "max":
         return extreme(term.op, args[0], args[1]);
@@ -225,5 +233,6 @@ export function translate(
   }
 
   block(kernel.body);
+  if (ones !== undefined) code.bytes.unshift(...new Code(0).op("global.get", pool.indexOf(0x00010001)).set(ones).bytes);
   return code;
 }
