@@ -25,13 +25,14 @@ import { withProvenance } from "./provenance.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
 import { dequantiseForEachReader, isQuantiser, QUANTISER_RULES, sparingQuantisers } from "./quantisers.ts";
 import { rotateHalf } from "./rotary.ts";
+import { gatherSqueezedSlice } from "./squeezed-slices.ts";
 import { gatherSlicesByTurn } from "./turn-slices.ts";
 
 /** The copies of a body fold and fuse with what is around them, which is worth this many more nodes. */
 const UNROLLED_NODES = 256;
 
 const MERGES = [readSizeOffInput, mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes];
-const CONTROL = [unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES];
+const CONTROL = [unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES, gatherSqueezedSlice];
 
 const FOLD = foldConstants({ keepViews: true });
 

@@ -377,6 +377,37 @@ describe("a Slice at the turn", () => {
   });
 });
 
+describe("a Slice that is squeezed", () => {
+  const pair = (values) => Tensor.from(values, [2], "int32");
+  const PAIR = Fact.tensor("int32", [2]);
+  const vector = (value) => int(value).reshape([1]);
+  const MOST = 2 ** 31 - 1;
+
+  test.each([1, 2, MOST])("takes the same entry as a Gather, or fails alike, with a step of %i", async (step) => {
+    const model = buildModel({ x: ["n", 3, 4], starts: PAIR, ends: PAIR }, (g, { x, starts, ends }) =>
+      g.op("Squeeze", [g.op("Slice", [x, starts, ends, pair([-1, 0]), pair([1, step])]), [0]]),
+    );
+    const places = [-9, -3, -1, 0, 1, 2, 3, MOST];
+    const x = seededTensor([3, 3, 4]);
+    const runs = places.flatMap((start) =>
+      places.map((end) => ({ x, starts: pair([1, start]), ends: pair([3, end]) })),
+    );
+    expect((await stepsOfRuns(model, runs)).flat()).toContain("gather");
+  });
+
+  test("lets a loop without a trip count run on the device", async () => {
+    const model = buildModel(ROWS, (g, { x, h }) => {
+      const length = lengthOf(g, x);
+      const options = { condition: g.op("Less", [int(0), length]), state: [h], captures: [x, length] };
+      return loop(g, options, (b, [i, , state], [all, end]) => {
+        const row = b.op("Slice", [all, b.op("Unsqueeze", [i, [0]]), ...[MOST, 0, MOST].map(vector)]);
+        return [b.op("Less", [b.op("Add", [i, int(1)]), end]), cell(b, state, b.op("Squeeze", [row, [0]]))];
+      });
+    });
+    await expectOnDevice(model, LENGTHS);
+  });
+});
+
 describe("a Loop on the host", () => {
   /** The mean of a row's positive elements and of 1, whose sizes depend on data. */
   const positiveMean = (b, row) => {

@@ -12,6 +12,7 @@ import { openNative } from "../../src/runtime/stored/open.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { DIGITS, fixture, scratch } from "../bin/process.js";
 import { assertClose } from "../support/close.js";
+import { loop } from "../support/control.js";
 import { buildModel } from "../support/graphs.js";
 import { buildQuickly, hasCompiler } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
@@ -83,6 +84,20 @@ describe.skipIf(!hasCompiler)("the stored plan of a model file", () => {
     const images = (batch) => ({ image: seededTensor([batch, 8, 8]) });
     expect(await compiles(DIGITS, images(1))).toBe(true);
     expect(await compiles(DIGITS, images(5), images(1))).toBe(false);
+  });
+
+  test("runs a loop, whose number of turns depends on data", async () => {
+    const path = join(scratch(), "model.onnx");
+    const halving = (g, [, , state]) => {
+      const next = g.op("Mul", [state, Tensor.scalar(0.5)]);
+      return [g.op("Greater", [g.op("ReduceMax", [next], { keepdims: 0 }), Tensor.scalar(1)]), next, state];
+    };
+    await save(
+      buildModel({ x: ["n"] }, (g, { x }) => loop(g, { state: [x] }, halving)),
+      path,
+    );
+    expect(await compiles(path, { x: Tensor.from([9]) })).toBe(true);
+    expect(await compiles(path, { x: Tensor.from([3, 70]) })).toBe(false);
   });
 
   test("is not used once the model or its data has changed", async () => {

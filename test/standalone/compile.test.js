@@ -12,6 +12,7 @@ import { compile } from "../../src/runtime/compile.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { fixture, refusal, saved, scratch, tgcJson } from "../bin/process.js";
 import { assertClose } from "../support/close.js";
+import { choose, loop } from "../support/control.js";
 import { buildModel } from "../support/graphs.js";
 import { hasCompiler } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
@@ -91,6 +92,19 @@ for (const [target, driver] of [
       const run = await built(await saved(buildModel({ x: [4], y: [4] }, (g, { x, y }) => g.op("Pow", [x, y]))));
       const [powers] = run({ x: Tensor.from([3, -7, 10, 81]), y: Tensor.from([2, 5, 7, 0.25]) });
       expect([...powers.data]).toEqual([9, -16807, 1e7, 3]);
+    });
+
+    test("runs a Loop with an If inside it", async () => {
+      const model = buildModel({ x: ["n"], times: Fact.tensor("int64", []) }, (g, { x, times }) =>
+        loop(g, { trips: times, state: [x], captures: [x] }, (b, [i, on, state], [first]) => {
+          const isFirst = b.op("Equal", [i, Tensor.scalar(0, "int64")]);
+          const steps = ["Mul", "Add"].map((type) => (c, operands) => c.op(type, operands));
+          return [on, choose(b, isFirst, [state, b.op("Neg", [first])], ...steps)];
+        }),
+      );
+      const run = await built(await saved(model));
+      const after = (times) => [...run({ x: Tensor.from([2, 3]), times: Tensor.scalar(times, "int64") })[0].data];
+      expect([0, 1, 3].flatMap(after)).toEqual([2, 3, -4, -9, -8, -15]);
     });
 
     test("takes the branch that --set chooses", async () => {
