@@ -6,18 +6,20 @@ import { LazyTensor } from "./lazy.ts";
 import { Tensor } from "./tensor.ts";
 import type { Value } from "./value.ts";
 
-const identities = new WeakMap<Tensor, object>();
+class PinnedTensor extends Tensor {
+  /** A backend remembers this, and so does not keep the elements alive. */
+  readonly identity = {};
+}
 
-/** An object that stands for a tensor's elements, if they cannot change. It does not keep a pinned tensor alive. */
+/** An object that stands for a tensor's elements, if they cannot change. */
 export function identityOf(tensor: Tensor): object | undefined {
+  if (tensor instanceof PinnedTensor) return tensor.identity;
   const source = LazyTensor.sourceOf(tensor);
-  return source?.isFixed ? source : identities.get(tensor);
+  return source?.isFixed ? source : undefined;
 }
 
 /** The same value, sharing its memory. A tensor has an identity afterwards. */
 export function pinned(value: Value): Value {
   if (!(value instanceof Tensor) || identityOf(value)) return value;
-  const twin = new Tensor(value.dtype, value.shape, value.storage, value.strides, value.offset);
-  identities.set(twin, {});
-  return twin;
+  return new PinnedTensor(value.dtype, value.shape, value.storage, value.strides, value.offset);
 }
