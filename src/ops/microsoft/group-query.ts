@@ -2,7 +2,7 @@
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { axisSize, isWhollyMasked, packHeads, shapeOf, softcapped } from "../attention/heads.ts";
+import { axisSize, isWhollyMasked, shapeOf, softcapped } from "../attention/heads.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
@@ -143,7 +143,8 @@ function groupQuery(stepOf: typeof generalStep, op: OpContext, g: Composer, inpu
   const weights = g.op("Softmax", [finite]);
   const share = shareBesideSink(op, g, finite, sink);
   const drained = (x: OutletId) => zeroIfBlind(share ? g.op("Mul", [x, share]) : x);
-  const y = packHeads(g, ungrouped(op, g, drained(g.op("MatMul", [weights, values.attended]))));
+  const byQuery = g.op("Transpose", [drained(g.op("MatMul", [weights, values.attended]))], { perm: [0, 3, 1, 2, 4] });
+  const y = g.op("Reshape", [byQuery, [0, 0, ...concrete([D.product(shapeOf(g, byQuery).slice(2))])]]);
   if (!op.wants(3) || shownStage === 0) return [y, keys.present, values.present];
   const shown = ungrouped(op, g, shownStage === 1 ? g.op("Where", [isSeen, scores, 0]) : drained(weights));
   const end = g.op("Reshape", [castTo(g, total, "int64"), [1]]);

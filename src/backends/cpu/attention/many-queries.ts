@@ -24,6 +24,7 @@ import {
 import { MAX } from "../loops/lines.ts";
 import { floats, raisedExp, UNDERFLOW } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
+import { transposeBlock } from "../loops/transpose.ts";
 import type { LaunchSize } from "../schedule.ts";
 import { tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
@@ -89,7 +90,7 @@ function taskOf(k: KernelBuilder, spec: AttentionSpec, height: number) {
     work: {
       tasks: D.product(grid),
       flops,
-      scratchBytes: D.add(ROW_TABLE_BYTES + ALIGNMENT, D.mul(4 * height, D.add(panelRows, keyCount))),
+      scratchBytes: D.add(ROW_TABLE_BYTES + ALIGNMENT, D.mul(4 * height, D.add(panelRows, D.max(keyCount, panelRows)))),
     },
   };
 }
@@ -189,7 +190,10 @@ function maySkipKeys({ scores, weights, keys }: AttentionSpec): boolean {
   );
 }
 
-/** Turns the products of a vector of queries with a range of keys into weights, in place. Returns the greatest scores. */
+/**
+ * Turns the products of a vector of queries with a range of keys into weights, in place.
+ * Returns the greatest score of each query, or NaN where the weights are NaN.
+ */
 function weigh(k: KernelBuilder, spec: AttentionSpec, task: Task, { start, end }: KeyRange, lanes: Lanes): IrValue {
   const column = task.scores.plus(lanes.start).pin(k);
   const update = (from: IrValue, to: IrValue, change: (held: IrValue, key: IrValue) => IrValue) =>
@@ -200,7 +204,7 @@ function weigh(k: KernelBuilder, spec: AttentionSpec, task: Task, { start, end }
   const greatest = k.variable(floats(-Infinity));
   update(start, end, (product, key) => {
     const score = formulaAt(k, spec, task, "scores")(key, lanes, product);
-    k.set(greatest, greatest.max(score));
+    k.set(greatest, apply("greater", greatest, score));
     return score;
   });
   const total = k.variable(floats(0));
@@ -215,13 +219,50 @@ function weigh(k: KernelBuilder, spec: AttentionSpec, task: Task, { start, end }
   });
   const share = k.let(floats(1).div(total));
   update(start, end, (power, key) => formulaAt(k, spec, task, "weights")(key, lanes, power.mul(share)));
-  return greatest;
+  return greatest.add(total.mul(0));
+}
+
+/** Writes the queries to the panel, with a row for each feature. */
+function transposeQueries(k: KernelBuilder, task: Task): void {
+  const { queries, count, panel } = task;
+  const features = k.size(queries.columns.extent);
+  const [from] = queries.at;
+  const forEachFeature = (lanes: Lanes, vectorOf: (feature: IrValue) => IrValue) =>
+    k.for(0, features, 1, (feature) => rowOf(k, panel.plus(lanes.start), feature).store(k, vectorOf(feature)));
+  if (queries.columns.strides[0] !== 1) {
+    const streamOf = (feature: IrValue) =>
+      streamsAlong(k, advance(k, [from], queries.columns, feature), queries.rows)[0];
+    forEachQueryVector(k, task, (lanes) =>
+      forEachFeature(lanes, (feature) => asVector(read(k, streamOf(feature), lanes))),
+    );
+    return;
+  }
+  // The lanes past the last query would keep junk, which may be subnormal and so slow.
+  forEachQueryVector(k, task, (lanes) => lanes.count && forEachFeature(lanes, () => floats(0)));
+  const target = { to: panel.address, toStride: tileShape(k.target).columns, rows: features, columns: count };
+  const source = { from: from.address, fromStride: k.size(queries.rows.strides[0]) };
+  transposeBlock(k, { ...target, ...source }, { to: "float32", from: from.dtype });
+}
+
+/** Turns the panel of sums into a row for each query, in the place of the scores, and applies the epilogue. */
+function emitResults(k: KernelBuilder, { epilogue }: AttentionSpec, { results, count, panel, scores }: Task): void {
+  const channels = k.size(results.columns.extent);
+  const target = { to: scores.address, toStride: channels, rows: count, columns: channels };
+  const source = { from: panel.address, fromStride: tileShape(k.target).columns };
+  transposeBlock(k, { ...target, ...source }, { to: "float32", from: "float32" });
+  k.for(0, count, 1, (query) => {
+    const streams = streamsAlong(k, advance(k, results.at, results.rows, query), results.columns);
+    const sums = scores.plus(query.mul(channels)).pin(k);
+    forEachVector(k, results.columns.extent, channels, (lanes) =>
+      emitFormula(k, epilogue.formula, streams, lanes, sums.plus(lanes.start).load("vf32")),
+    );
+  });
 }
 
 export function emitManyQueries(k: KernelBuilder, spec: AttentionSpec): LaunchSize {
   const tile = tileShape(k.target);
   const task = taskOf(k, spec, tile.columns);
-  const { queries, keys, values, results, count, panel, scores } = task;
+  const { keys, values, count, panel, scores } = task;
   const keyCount = k.size(keys.columns.extent);
   const depthTable = k.let(k.scratch.add(ROW_TABLE_BYTES));
 
@@ -246,14 +287,7 @@ export function emitManyQueries(k: KernelBuilder, spec: AttentionSpec): LaunchSi
     );
   }
 
-  k.for(0, k.size(keys.rows.extent), 1, (feature) => {
-    const [stream] = streamsAlong(k, advance(k, queries.at, queries.columns, feature), queries.rows);
-    forEachQueryVector(k, task, (lanes) =>
-      rowOf(k, panel, feature)
-        .plus(lanes.start)
-        .store(k, asVector(read(k, stream, lanes))),
-    );
-  });
+  transposeQueries(k, task);
 
   const seen = { start: k.variable(lift(0)), end: k.variable(keyCount), bound: k.variable(floats(-Infinity)) };
   const { start, end } = seen;
@@ -283,12 +317,6 @@ export function emitManyQueries(k: KernelBuilder, spec: AttentionSpec): LaunchSi
   const transposed = { at: seenValues, rows: values.columns, depth: values.rows, run: k.let(end.sub(start)) };
   const channels = k.size(values.columns.extent);
   multiply(transposed, [lift(0), channels], rowOf(k, scores, start).pin(k), panel);
-  k.for(0, count, 1, (query) => {
-    const streams = streamsAlong(k, advance(k, results.at, results.rows, query), results.columns);
-    const sums = { first: panel.plus(query), stride: lift(tile.columns) };
-    forEachVector(k, results.columns.extent, channels, (lanes) =>
-      emitFormula(k, spec.epilogue.formula, streams, lanes, asVector(read(k, sums, lanes))),
-    );
-  });
+  emitResults(k, spec, task);
   return task.work;
 }

@@ -9,8 +9,9 @@ import { conv } from "./conv.ts";
 import { extent } from "./extent.ts";
 import { gather, scatter } from "./gather.ts";
 import { integerConv, integerMatmul } from "./integer-products.ts";
+import { elementwise } from "./interleaved.ts";
 import { nonZero } from "./non-zero.ts";
-import { copy, pointwise } from "./pointwise.ts";
+import { copy } from "./pointwise.ts";
 import { pool } from "./pool.ts";
 import { matmul } from "./product.ts";
 import { progression } from "./progression.ts";
@@ -30,7 +31,7 @@ type GeneratedKind = Exclude<KernelKind, "repeat">;
 type Generators = { readonly [Kind in GeneratedKind]: (s: Schedule, spec: KernelSpecs[Kind]) => void };
 
 const GENERATORS: Generators = {
-  pointwise,
+  pointwise: elementwise,
   copy: (s, { input, output }) => copy(s, input, output),
   progression,
   random,
