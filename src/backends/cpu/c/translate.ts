@@ -208,19 +208,24 @@ const plainConversion = (op: keyof typeof FLOAT16_ARITHMETIC, from: Type) =>
 
 const PARAMETERS = "const int64_t *args, intptr_t task, intptr_t scratch";
 
-function definition(head: string, { locals, body }: Kernel, routines: readonly Routine[]): string {
+function bodyOf({ locals, body }: Kernel, routines: readonly Routine[]): string {
   const declarations = locals.map((type, slot) => `${TYPES[type]} v${slot};`).join(" ");
-  return `static __attribute__((noinline)) int ${head} {\n${declarations}\n${block(body, routines)}\nreturn 0;\n}\n`;
+  return `{\n${declarations}\n${block(body, routines)}\nreturn 0;\n}\n`;
 }
+
+const definition = (head: string, body: string) => `static __attribute__((noinline)) int ${head} ${body}`;
 
 /** A C file that defines the table `tgc_kernels`. A kernel returns 1 if it fails. */
 export function translateToC(kernels: readonly Kernel[], lanes: number, linkage: "" | "static " = ""): string {
-  const table = `${linkage}int (*const tgc_kernels[])(${PARAMETERS}) = {${kernels.map((_, i) => `kernel${i}, `).join("")}0};\n`;
   const routines = routinesOf(kernels);
+  const bodies = kernels.map((kernel) => bodyOf(kernel, routines));
+  // Kernels that differ only in what their arguments stand for have one text, and share a function.
+  const names = new Map([...new Set(bodies)].map((body, i) => [body, `kernel${i}`]));
+  const table = `${linkage}int (*const tgc_kernels[])(${PARAMETERS}) = {${bodies.map((body) => `${names.get(body)}, `).join("")}0};\n`;
   const indices = ({ parameters }: Routine) => range(parameters).map((slot) => `intptr_t p${slot}`);
   const definitions = [
-    ...routines.map((routine, i) => definition(`routine${i}(${indices(routine)})`, routine, routines)),
-    ...kernels.map((kernel, i) => definition(`kernel${i}(${PARAMETERS})`, kernel, routines)),
+    ...routines.map((routine, i) => definition(`routine${i}(${indices(routine)})`, bodyOf(routine, routines))),
+    ...[...names].map(([body, name]) => definition(`${name}(${PARAMETERS})`, body)),
   ];
   return [
     prelude(lanes),

@@ -8,8 +8,8 @@ import { isHalf, storedTypeOf, type Target, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
-import { emitFormula } from "../loops/formula.ts";
-import { forEachVector, type Stream, streamsAlong } from "../loops/lanes.ts";
+import { emitFormulaRun } from "../loops/formula.ts";
+import { type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import { transposeBlock } from "../loops/transpose.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
@@ -112,8 +112,7 @@ const COSTLY_WORK = 20;
 function emitPointwise(k: KernelBuilder, { formula, inputs, output }: PointwiseSpec): LaunchSize {
   const operations = partsOf(formula).filter((part) => "args" in part);
   const work = operations.reduce((sum, { op }) => sum + (COSTLY.includes(op) ? COSTLY_WORK : 1), 0);
-  const run: VisitRun = (streams, extent, count) =>
-    forEachVector(k, extent, count, (lanes) => emitFormula(k, formula, streams, lanes));
+  const run: VisitRun = (streams, extent, count) => emitFormulaRun(k, formula, streams, extent, count);
   const tasks = forEachRun(k, [output, ...inputs], run, work);
   return { tasks, flops: D.mul(D.product(output.shape), operations.length) };
 }
@@ -141,7 +140,7 @@ export function emitCopyRun(k: KernelBuilder, streams: readonly Stream[], extent
     return;
   }
   if (isFloat(dtype)) {
-    forEachVector(k, extent, count, (lanes) => emitFormula(k, input(0, dtype), [to, from], lanes));
+    emitFormulaRun(k, input(0, dtype), [to, from], extent, count);
     return;
   }
   const move = (type: "vf32" | "i64") => (i: IrValue) =>

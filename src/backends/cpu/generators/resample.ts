@@ -4,7 +4,7 @@ import type { View } from "../../../plan/buffers.ts";
 import type { BlendSpec } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
-import { type IrValue, pack } from "../ir/value.ts";
+import type { IrValue } from "../ir/value.ts";
 import { asVector, forEachVector, type Lanes, read, type Stream, write } from "../loops/lanes.ts";
 import type { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
@@ -31,22 +31,22 @@ function emitBlend(k: KernelBuilder, { input, axis, indices, weights, output }: 
         const factor = k.let(factors.first.load("f32").splat());
         return (lanes) => [factor, asVector(read(k, row, lanes))];
       }
-      return (lanes) => {
-        const samples = range(k.target.lanes).map((lane) => {
-          const i = lanes.start.add(lanes.count ? lanes.count.sub(1).min(lane) : lane);
-          return from.first.plus(i.mul(from.stride).add(distance(first.plus(i.mul(index.stride))))).load("f32");
-        });
-        return [asVector(read(k, factors, lanes)), pack(samples)];
+      return ({ start }) => {
+        const sample = from.first.plus(start.mul(from.stride).add(distance(first.plus(start.mul(index.stride)))));
+        return [factors.first.plus(start.mul(weight.stride)), sample].map((at) => k.let(at.load("f32").splat()));
       };
     }
     const readers = range(taps).map(tapAt);
-    forEachVector(k, extent, count, (lanes) => {
+    function blendAt(lanes: Lanes): void {
       // A sample with a weight of 0 may be infinite, and must not turn the sum into NaN.
       const terms = readers
         .map((reader) => reader(lanes))
         .map(([factor, sample]) => factor.ne(0).select(factor.mul(sample), 0));
       write(k, to, lanes, k.let(terms.reduce((a, b) => a.add(b))));
-    });
+    }
+    // Along the resampled axis itself, each result has samples of its own, and so goes by itself.
+    if (index.stride.known === 0) forEachVector(k, extent, count, blendAt);
+    else k.for(0, count, 1, (start) => blendAt({ start, count: k.size(1) }));
   });
   return { tasks, flops: D.mul(2 * taps, D.product(shape)) };
 }
