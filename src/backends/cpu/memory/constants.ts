@@ -3,7 +3,7 @@ import type { PlanBuffer } from "../../../plan/buffers.ts";
 import type { ConstantTable } from "../../../plan/plan.ts";
 import { NO_SIZES } from "../../../plan/sizes.ts";
 import { Weight } from "../../../tensor/weight.ts";
-import type { Device, LoadedCode } from "../contract.ts";
+import { ALIGNMENT, type Device, type LoadedCode } from "../contract.ts";
 import { type LaunchCall, launchAccesses, packingOrder, partsOfConstant } from "../executable.ts";
 import type { Launcher } from "../launcher.ts";
 import type { Heap, MemoryBlock } from "./heap.ts";
@@ -79,6 +79,8 @@ export class ConstantStore {
     chunk: Uint8Array,
   ): void {
     const { address, bytes } = this.allocate(buffer);
+    // The spare lanes of a last vector read past the end. Leftovers there could be subnormals, which are very slow.
+    this.device.write(address + bytes, new Uint8Array(-bytes & (ALIGNMENT - 1)));
     if (source === undefined) this.device.write(address, new Uint8Array(bytes));
     else if (!(source instanceof Weight)) this.compute(source, code);
     else if (!liesAsInMemory(source)) this.heap.write(address, source.tensor(), buffer.storage);
