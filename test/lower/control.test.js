@@ -157,6 +157,17 @@ describe("a Loop on the device", () => {
     );
   });
 
+  test("takes the branch of an If that a constant decides, whatever the other gives", async () => {
+    const model = buildModel({ x: [1, "n"], trips: COUNT }, (g, { x, trips }) =>
+      loop(g, { trips, state: [x] }, (b, [, on, state]) => {
+        const isOneRow = b.op("Equal", [lengthOf(b, state), int(1)]);
+        const squeezed = (c, [rows]) => c.op("Squeeze", [rows, [0]]);
+        return [on, b.op("Add", [state, choose(b, isOneRow, [state], squeezed, (c, [rows]) => c.op("Neg", [rows]))])];
+      }),
+    );
+    await expectOnDevice(model, [{ x: seededTensor([1, 3]), trips: int(2) }]);
+  });
+
   test("packs a captured matrix once, and only if a turn runs", async () => {
     const model = buildModel({ h: [2, 8], w: [8, 8], trips: COUNT }, (g, { h, w, trips }) =>
       loop(g, { trips, state: [h], captures: [w] }, (b, [, on, state], [matrix]) => [

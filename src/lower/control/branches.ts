@@ -6,7 +6,7 @@ import * as F from "../../tensor/formula.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
 import { decline } from "../lowering.ts";
-import { asScalar, type ControlLowering, callsFor, inlineBody } from "./inline.ts";
+import { asScalar, type ControlLowering, callsFor, inlineBody, requireNoConflict } from "./inline.ts";
 
 const alike = (a: View, b: View) => a.dtype === b.dtype && D.sameDims(a.shape, b.shape);
 
@@ -15,7 +15,10 @@ export const lowerIf: ControlLowering = (site) => {
   const { model, plan, values } = context;
   const op = contextOf(model, node);
   const isTrue = asScalar(values.view(node.input()), "bool");
-  const branches = ["then_branch", "else_branch"].map((name) => inlineBody(site, op.body(name), []));
+  const bodies = ["then_branch", "else_branch"].map((name) => op.body(name));
+  const [first, second] = bodies.map((body) => body.outputs.map(({ outlet }) => body.fact(outlet)));
+  requireNoConflict(first, second);
+  const branches = bodies.map((body) => inlineBody(site, body, []));
   const [yes, no] = branches.map(({ outputs }) => outputs);
   if (!yes.every((output, slot) => alike(output, no[slot]))) decline("its branches give different shapes");
   const results = yes.map((output) => plan.allocate(output.dtype, output.shape, { order: D.axisOrder(output) }));

@@ -1,5 +1,6 @@
 /** Lowers a body into the plan of the graph around it, as kernel calls on that plan's buffers. */
 import { analyseForRunning, rewriteForRunning } from "../../../passes/runtime/pipeline.ts";
+import type { CheckedPremises } from "../../analysis/premises.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
@@ -82,28 +83,18 @@ function graphFor({ context, node }: ControlSite, body: Model, given: readonly (
   return { graph: graph.compact(), views: inputs.filter((input): input is View => !(input instanceof Weight)) };
 }
 
-/** Analyses and rewrites a body for running. An If whose condition is a constant gives way to its branch. */
-function prepared(site: ControlSite, body: Model): Model {
-  const premises = analyseForRunning(body);
+/** Rewrites an analysed body for running. An If whose condition is a constant gives way to its branch. */
+function rewritten(site: ControlSite, graph: Model, premises: CheckedPremises): Model {
+  // Rewriting may remove a node that would have refused the sizes.
   const symbols = site.context.values.boundSymbols;
-  let graph = body;
-  for (let isRewritten = false; ; ) {
-    const guards = graph.order().flatMap((node) => guardsOf(node, symbols));
-    for (const guard of guards) requireOfSizes(site, guard);
-    const forks = forksOf(graph, new Set());
-    if (forks.length === 0 && isRewritten) break;
-    isRewritten = forks.length === 0;
-    if (isRewritten) rewriteForRunning(graph, premises);
-    else
-      graph = withBranches(
-        graph,
-        forks,
-        forks.map(({ condition }) => Number(condition)),
-        premises,
-      );
-  }
-  for (const condition of premises.assumed) requireOfSizes(site, assumptionGuard(condition));
-  return graph;
+  for (const guard of graph.order().flatMap((node) => guardsOf(node, symbols))) requireOfSizes(site, guard);
+  const decidedIfs = () => forksOf(graph, new Set());
+  if (decidedIfs().length === 0) rewriteForRunning(graph, premises);
+  // Inlining a function may have exposed another If.
+  const forks = decidedIfs();
+  if (forks.length === 0) return graph;
+  const taken = forks.map(({ condition }) => Number(condition));
+  return rewritten(site, withBranches(graph, forks, taken, premises), premises);
 }
 
 /** An error in a body names the node that holds the body too. */
@@ -118,7 +109,8 @@ export function inlineBody(site: ControlSite, body: Model, given: readonly (View
   const { context, node } = site;
   if (body.contradiction !== undefined) decline("its body cannot run");
   const { graph, views } = graphFor(site, body, given);
-  const inner = site.lowerInner(context, prepared(site, graph), views);
+  const premises = analyseForRunning(graph);
+  const inner = site.lowerInner(context, rewritten(site, graph, premises), views);
   const outputs = inner.model.outputs.map(({ outlet }) => {
     if (!inner.values.fitsBuffer(outlet)) decline("its body gives a value that no buffer can hold");
     return inner.values.view(outlet);
@@ -126,7 +118,8 @@ export function inlineBody(site: ControlSite, body: Model, given: readonly (View
   const [segment, ...later] = inner.values.segments;
   if (later.length > 0 || segment.binds.some(isMeasured)) decline("a size in its body depends on data");
   context.values.bind(segment.binds);
-  for (const guard of [...segment.guards, ...inner.conditions]) requireOfSizes(site, guard);
+  const assumptions = premises.assumed.map((condition) => assumptionGuard(condition));
+  for (const guard of [...assumptions, ...segment.guards, ...inner.conditions]) requireOfSizes(site, guard);
 
   const calls: KernelCall[] = [];
   const filled: View[] = [];
@@ -142,6 +135,11 @@ export function inlineBody(site: ControlSite, body: Model, given: readonly (View
     }
   }
   return { calls, outputs, filled };
+}
+
+/** Declines, before any body has been lowered in vain, where analysis has shown that two values differ in shape. */
+export function requireNoConflict(facts: readonly Fact[], others: readonly Fact[]): void {
+  if (facts.some((fact, slot) => Fact.conflicts(fact, others[slot]))) decline("a value changes its shape");
 }
 
 /** A view of one element, as a scalar. */

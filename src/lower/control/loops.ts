@@ -1,6 +1,7 @@
 /** A Loop or a Scan whose sizes are the same on every turn becomes one `repeat` call. */
 import { contextOf } from "../../analysis/node-context.ts";
 import * as D from "../../dims/index.ts";
+import type { Port } from "../../graph/model.ts";
 import { known } from "../../ops/context.ts";
 import { counterShape } from "../../ops/control/loop.ts";
 import { planOf, type Walk } from "../../ops/control/scan.ts";
@@ -14,7 +15,15 @@ import { Weight } from "../../tensor/weight.ts";
 import { decline } from "../lowering.ts";
 import type { PlanBuilder } from "../plan-builder.ts";
 import { lookup } from "../views.ts";
-import { asScalar, type ControlLowering, type ControlSite, callsFor, type InlinedBody, inlineBody } from "./inline.ts";
+import {
+  asScalar,
+  type ControlLowering,
+  type ControlSite,
+  callsFor,
+  type InlinedBody,
+  inlineBody,
+  requireNoConflict,
+} from "./inline.ts";
 import { assignStates, shapedLike, updatedInPlace } from "./state.ts";
 
 /** The elements that are first set aside for the stacked outputs of a loop whose turns only running it can count. */
@@ -129,6 +138,8 @@ export const lowerLoop: ControlLowering = (site) => {
   const { model, plan, values } = context;
   const op = contextOf(model, node);
   const graph = op.body("body");
+  const factOf = ({ outlet }: Port) => graph.fact(outlet);
+  requireNoConflict(graph.inputs.slice(2).map(factOf), graph.outputs.slice(1).map(factOf));
   const limit = op.has(0) ? asScalar(values.view(node.input(0)), "int64") : plan.viewOf(Weight.of(NO_LIMIT));
   const entered = op.has(1) ? asScalar(values.view(node.input(1)), "bool") : alwaysTrue(plan);
   const initial = [entered, ...node.inputs.slice(2).map((source) => values.view(known(source)))];
