@@ -3,7 +3,9 @@ import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
 import type { Patch } from "../../src/graph/patch.ts";
 import { isPrimitive } from "../../src/ops/apply.ts";
+import { ifDetermined } from "../../src/ops/context.ts";
 import type { Definition } from "../../src/ops/definition.ts";
+import { quantiserFormulaOf } from "../../src/ops/quantise/linear.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
@@ -20,8 +22,12 @@ export function expanded(node: Node, patch: Rewriter, compose?: Definition["comp
   );
 }
 
-/** Whether an op is defined by others, but is lowered as a whole. */
-const hasKernel = ({ op }: Node) => isOp(op, "DynamicQuantizeLinear");
+/** Whether a node is defined by other ops, but is lowered as a whole. A constant's quantiser is expanded, to be folded. */
+function staysWhole(node: Node, patch: Rewriter): boolean {
+  if (isOp(node.op, "DynamicQuantizeLinear")) return true;
+  if (!isOp(node.op, "QuantizeLinear", "DequantizeLinear") || patch.constantAt(node.input())) return false;
+  return ifDetermined(() => quantiserFormulaOf(patch.read(node))) !== undefined;
+}
 
 /** Each op keeps its own opset, which a file could not express, so this is for running only. */
 export const expandCompositions = rule({
@@ -31,7 +37,7 @@ export const expandCompositions = rule({
   on: "any",
   rewrite(node, patch) {
     const definition = definitionOf(node.op);
-    const isComposed = definition?.compose && !isPrimitive(definition) && !hasKernel(node);
+    const isComposed = definition?.compose && !isPrimitive(definition) && !staysWhole(node, patch);
     return isComposed || calledFunction(patch.sweep.root.functions, node.op) ? expanded(node, patch) : undefined;
   },
 });

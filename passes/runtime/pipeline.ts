@@ -2,6 +2,7 @@ import { Analysis } from "../../src/analysis/index.ts";
 import { CheckedPremises } from "../../src/analysis/premises.ts";
 import type { Model } from "../../src/graph/model.ts";
 import { NEWEST_OPSET } from "../../src/ops/spell.ts";
+import { isDequantiser } from "../../src/ops/traits.ts";
 import { Driver } from "../../src/rewrite/driver.ts";
 import type { Pass, Rule } from "../../src/rewrite/rule.ts";
 import { removeDead } from "../clean/dead.ts";
@@ -23,7 +24,7 @@ import { hoistFromHostLoops } from "./invariants.ts";
 import { numberLabels } from "./labels.ts";
 import { withProvenance } from "./provenance.ts";
 import { QUANTISED_RULES } from "./quantised.ts";
-import { dequantiseForEachReader, isQuantiser, QUANTISER_RULES, sparingQuantisers } from "./quantisers.ts";
+import { dequantiseForEachReader, QUANTISER_RULES } from "./quantisers.ts";
 import { rotateHalf } from "./rotary.ts";
 import { gatherSqueezedSlice } from "./squeezed-slices.ts";
 import { gatherSlicesByTurn } from "./turn-slices.ts";
@@ -34,8 +35,6 @@ const UNROLLED_NODES = 256;
 const MERGES = [readSizeOffInput, mergeEqual, skipReshape, mergeReshapes, skipTranspose, mergeTransposes];
 const CONTROL = [unrollLoops({ growth: UNROLLED_NODES }), ...SEQUENCE_RULES, gatherSqueezedSlice];
 
-const FOLD = foldConstants({ keepViews: true });
-
 /**
  * Few rules are needed here. Layout ops become strides, shape programs are read off the facts, scales and biases
  * become epilogues, and large work on weights is done by kernels at load.
@@ -44,7 +43,10 @@ const runtimePasses = (premises: CheckedPremises, speculative: readonly Rule[]):
   [
     { name: "quantisers", rules: QUANTISER_RULES },
     { name: "quantised", rules: QUANTISED_RULES },
-    { name: "clean", rules: [removeDead, removeIdentity, ...speculative, sparingQuantisers(expandCompositions), FOLD] },
+    {
+      name: "clean",
+      rules: [removeDead, removeIdentity, ...speculative, expandCompositions, foldConstants({ keepViews: true })],
+    },
     { name: "merge", rules: [...MERGES, ...NORMALISATION_FUSIONS, fuseSoftmax, rotateHalf, numberLabels, ...CONTROL] },
     {
       name: "loops",
@@ -52,11 +54,8 @@ const runtimePasses = (premises: CheckedPremises, speculative: readonly Rule[]):
     },
   ].map(withProvenance);
 
-/** These follow the others, which would merge each reader's own dequantiser with its twins. */
-const EXPAND_QUANTISERS: readonly Pass[] = [
-  { name: "dequantisers", rules: [dequantiseForEachReader] },
-  { name: "clean", rules: [removeDead, removeIdentity, expandCompositions, FOLD] },
-].map(withProvenance);
+/** This follows the other passes, which would merge each reader's own dequantiser with its twins. */
+const OWN_DEQUANTISERS = withProvenance({ name: "dequantisers", rules: [dequantiseForEachReader] });
 
 /** A run knows its inputs, so it needs no inference backwards. */
 const analysisOf = (model: Model, premises: CheckedPremises) =>
@@ -77,6 +76,6 @@ export function rewriteForRunning(model: Model, premises = new CheckedPremises()
   model.opsets.set("", NEWEST_OPSET).set("com.microsoft", 1);
   const driver = new Driver(model, analysisOf(model, premises));
   driver.toFixedPoint(passes, { entersBodies: false });
-  if (model.nodes.some(isQuantiser)) driver.toFixedPoint(EXPAND_QUANTISERS, { entersBodies: false });
+  if (model.nodes.some(({ op }) => isDequantiser(op))) driver.toFixedPoint([OWN_DEQUANTISERS], { entersBodies: false });
   analyseForRunning(model.compact(), premises);
 }

@@ -1,7 +1,4 @@
-/**
- * Rules that keep the activations of a quantised network in bytes. The engine's other rules run while the quantisers
- * and dequantisers of activations are still whole nodes, and these are expanded last.
- */
+/** Rules that keep the activations of a quantised network in bytes, and make their quantisers cheap. */
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
@@ -16,16 +13,6 @@ import { Tensor } from "../../src/tensor/tensor.ts";
 
 /** Scales beyond this, or under its inverse, could overflow in one form of an expression and not in another. */
 export const MAX_SCALE = 2 ** 32;
-
-/** Whether a node quantises or dequantises by a given scale. */
-export const isQuantiser = ({ op }: Node): boolean => isOp(op, "QuantizeLinear", "DequantizeLinear");
-
-/** The same rule, which passes over the quantisers and dequantisers of activations. */
-export const sparingQuantisers = (given: Rule): Rule => ({
-  ...given,
-  rewrite: (node, patch) =>
-    isQuantiser(node) && !patch.constantAt(node.input()) ? undefined : given.rewrite(node, patch),
-});
 
 /** The DequantizeLinear that makes a value, if that is (bytes - zero) · scale in float32, without blocks. */
 export function dequantiserOf(value: OutletId | undefined, patch: Rewriter): Node | undefined {
@@ -57,6 +44,8 @@ function gridOf(node: Node, patch: Rewriter): Grid | undefined {
   return isUsable && granularityOf(patch.read(node)).per === "tensor" ? { dtype, scale, zero } : undefined;
 }
 
+const isLayer = ({ op }: Node) => isOp(op, "Conv", "ConvTranspose", "Gemm", "MatMul");
+
 /** The tiles for bytes take unsigned activations. The conversion becomes part of the epilogue that quantises them. */
 export const unsignedActivations = rule({
   name: "unsigned-activations",
@@ -67,6 +56,9 @@ export const unsignedActivations = rule({
     const quantiser = patch.producer(node, 0, "QuantizeLinear");
     const grid = quantiser && !patch.constantAt(quantiser.input()) ? gridOf(node, patch) : undefined;
     if (grid?.dtype !== "int8") return;
+    // Where the bytes have other readers, all must agree, or both forms would be stored.
+    const feedsLayer = patch.outlet(node.output()).successors.some((inlet) => isLayer(patch.node(inlet.node)));
+    if (!feedsLayer && patch.isReadOnce(node.input())) return;
     const raised = castTo(patch, patch.op("Add", [castTo(patch, node.input(), "int32"), 128]), "uint8");
     const parameters = [Tensor.scalar(grid.scale), Tensor.scalar(grid.zero + 128, "uint8")];
     return patch.replace(node, patch.op("DequantizeLinear", [raised, ...parameters]));
@@ -132,7 +124,7 @@ function dividedLayer(y: OutletId, scale: number, patch: Rewriter): OutletId | u
     const input = dividedLayer(node.input(), scale, patch);
     return input && patch.copy(node, [input, ...node.inputs.slice(1).map(divided)])[0];
   }
-  if (!isOp(node.op, "Conv", "ConvTranspose", "Gemm", "MatMul") || !dequantiserOf(node.input(), patch)) return;
+  if (!isLayer(node) || !dequantiserOf(node.input(), patch)) return;
   const weights = dequantiserOf(node.input(1), patch);
   const scales = patch.constantAt(weights?.input(1))?.tensor();
   if (!weights || !scales || !patch.constantAt((patch.producer(weights, 0, "QuantizeLinear") ?? weights).input()))
@@ -167,7 +159,7 @@ export const dequantiseForEachReader = rule({
   exact: true,
   on: "any",
   rewrite(node, patch) {
-    if (!definitionOf(node.op)?.formula) return;
+    if (!definitionOf(node.op)?.formula && !isOp(node.op, "QuantizeLinear")) return;
     const isShared = (x: OutletId) =>
       isOp(patch.node(x.node).op, "DequantizeLinear") &&
       patch.outlet(x).successors.some((inlet) => inlet.node !== node.id);

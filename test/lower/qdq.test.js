@@ -62,7 +62,7 @@ test.each(["uint8", "int8"])(
     expect(new Set(wanted.data).size).toBeGreaterThan(20);
     const layersRun = launches.filter(({ name }) => name !== "pointwise");
     expect(layersRun.map(({ name }) => name)).toEqual(["conv", "depthwise", "conv", "conv", "conv"]);
-    for (const { ops } of layersRun) expect(ops).toContain("Round");
+    for (const { ops } of layersRun) expect(ops).toContain("QuantizeLinear");
     // The input's quantiser is the only other work.
     expect(launches.filter(({ ops }) => !ops.includes("ConvInteger"))).toHaveLength(1);
   },
@@ -81,7 +81,7 @@ test.each([
         return q(move(g, dq(x, 0.03, 9)), scale, 9);
       });
       assertClose(actual, wanted, EXACT);
-      expect(launches.some(({ ops }) => ops.includes("Round"))).toBe(scale !== 0.03);
+      expect(launches.some(({ ops }) => ops.includes("QuantizeLinear"))).toBe(scale !== 0.03);
     }
   }
 });

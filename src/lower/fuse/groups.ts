@@ -7,6 +7,7 @@ import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { ifDetermined, known } from "../../ops/context.ts";
+import { quantiserFormulaOf } from "../../ops/quantise/linear.ts";
 import { definitionOf } from "../../ops/registry.ts";
 import type { Capabilities } from "../../plan/backend.ts";
 import type { View } from "../../plan/buffers.ts";
@@ -17,11 +18,8 @@ import type { NodeRoles } from "../survey.ts";
 /** The most nodes in a group. More would spill registers, for little gain. */
 const MAX_MEMBERS = 24;
 
-/**
- * The same for a group that gives bytes. Each quantiser and dequantiser takes several nodes, and a cut between them
- * would store floats.
- */
-const MAX_QUANTISING_MEMBERS = 64;
+/** The same for a group that gives bytes. A cut in it could store floats, which take four times the memory. */
+const MAX_QUANTISING_MEMBERS = 48;
 
 const givesBytes = ({ outputs }: Node) => isByte(known(outputs[0].fact.dtype));
 
@@ -64,17 +62,20 @@ export const lastOf = ({ head, members }: Group): Node => present(members.at(-1)
 
 /** An elementwise node's formula. A constant of one element is written into it, and `leaf` gives the other inputs. */
 export function formulaOfNode(model: Model, node: Node, leaf: (outlet: OutletId) => F.Formula): F.Formula {
+  const op = contextOf(model, node);
   const inputs = node.inputs.map((source) => {
     const constant = source && model.fact(source).constant;
     return constant?.size === 1 ? F.constant(constant.tensor().get(), constant.dtype) : source && leaf(source);
   });
-  return present(definitionOf(node.op)?.formula)(contextOf(model, node), ...(inputs as F.Formula[]));
+  const [first, ...rest] = inputs as F.Formula[];
+  return quantiserFormulaOf(op)?.(first) ?? present(definitionOf(node.op)?.formula)(op, first, ...rest);
 }
 
 function isPointwise(model: Model, node: Node, capabilities: Capabilities): boolean {
   const leaf = (outlet: OutletId) => F.input(0, known(model.fact(outlet).dtype));
   if (isWide(node)) return false;
-  const formula = definitionOf(node.op)?.formula && ifDetermined(() => formulaOfNode(model, node, leaf));
+  const hasFormula = () => definitionOf(node.op)?.formula ?? quantiserFormulaOf(contextOf(model, node));
+  const formula = ifDetermined(() => hasFormula() && formulaOfNode(model, node, leaf));
   return formula !== undefined && capabilities.supportsFormula(formula);
 }
 

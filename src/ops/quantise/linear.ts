@@ -1,7 +1,9 @@
 /** Linear quantisation. Each step is an op of its own, and so rounds as float32 arithmetic does. */
 import type * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
-import { DTYPES, type DType, dtypeOfCode, integerRange, isFloat } from "../../tensor/dtype.ts";
+import { isOp } from "../../graph/op.ts";
+import { DTYPES, type DType, dtypeOfCode, integerRange, isByte, isFloat } from "../../tensor/dtype.ts";
+import * as F from "../../tensor/formula.ts";
 import { ifDetermined, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { outputTypeIn } from "../elementwise/cast.ts";
@@ -58,6 +60,29 @@ function dequantise(op: OpContext, graph: Composer, x: OutletId, scale: OutletId
   const centred = zero ? graph.op("Sub", [castTo(graph, x, exact), spread(op, graph, castTo(graph, zero, exact))]) : x;
   const factor = spread(op, graph, castTo(graph, scale, "float32"));
   return [castTo(graph, graph.op("Mul", [castTo(graph, centred, "float32"), factor]), dequantisedType(op))];
+}
+
+/**
+ * A QuantizeLinear or DequantizeLinear between float32 and bytes as a formula of its first input, if it has one constant
+ * scale and zero point. The steps are those of its composition.
+ */
+export function quantiserFormulaOf(op: OpContext): ((x: F.Formula) => F.Formula) | undefined {
+  if (!isOp(op.applied.op, "QuantizeLinear", "DequantizeLinear")) return undefined;
+  const numberAt = (slot: number) => {
+    const { constant } = op.fact(slot);
+    return constant?.size === 1 && constant.shape.length <= 1 ? Number(constant.tensor().numbers()[0]) : undefined;
+  };
+  const scale = numberAt(1);
+  const zero = op.has(2) ? numberAt(2) : 0;
+  if (scale === undefined || zero === undefined || op.dtype(1) !== "float32") return undefined;
+  if (isOp(op.applied.op, "DequantizeLinear")) {
+    if (!isByte(op.dtype(0)) || dequantisedType(op) !== "float32") return undefined;
+    return (x) => F.mul(F.sub(F.cast(x, "float32"), zero), scale);
+  }
+  const to = quantisedType(op);
+  if (op.dtype(0) !== "float32" || op.flag("precision") || !isByte(to)) return undefined;
+  const [low, high] = integerRange(to).map(Number);
+  return (x) => F.cast(F.min(F.max(F.add(F.unary("round")(F.div(x, scale)), zero), low), high), to);
 }
 
 /** The standard's formula divides by 0 where every input is 0. The scale is then 1, as in onnxruntime. */
