@@ -153,11 +153,15 @@ export class Execution {
     const state = this.segments[index];
     const { room } = state.segment;
     if (!room) return false;
-    if (Number((this.values[room.used] as Tensor).get()) < (this.bound as BoundSegment).sizes.of(room.capacity))
-      return false;
-    state.scale *= GROWTH;
-    for (const later of this.segments.slice(index)) later.bindings = new BoundedCache();
+    const used = Number((this.values[room.used] as Tensor).get());
+    if (used < (this.bound as BoundSegment).sizes.of(room.capacity)) return false;
+    this.setScale(index, state.scale * GROWTH);
     return true;
+  }
+
+  private setScale(index: number, scale: number): void {
+    this.segments[index].scale = scale;
+    for (const later of this.segments.slice(index)) later.bindings = new BoundedCache();
   }
 
   private resumeAfter(pending: Promise<void>, segment: number, batch: number): Promise<Value[]> {
@@ -181,7 +185,13 @@ export class Execution {
     let entry = state.bindings.start();
     for (const source of state.deciding) entry = entry.after(this.sizeAt(source));
     this.bound = entry.value ?? this.checkSizes(state, entry);
-    this.program.bind(index, this.bound.sizes);
+    try {
+      this.program.bind(index, this.bound.sizes);
+    } catch (error) {
+      // Otherwise a loop that has run out of memory once would ask for as much in every later run.
+      if (state.scale > 1) this.setScale(index, 1);
+      throw error;
+    }
   }
 
   private checkSizes({ segment, bindings, scale }: SegmentState, entry: CacheEntry<BoundSegment>): BoundSegment {

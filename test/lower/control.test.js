@@ -113,7 +113,7 @@ describe("a Loop on the device", () => {
     );
   });
 
-  test("runs again with more room where its stacked outputs fill up", async () => {
+  test("runs again with more room where its stacked outputs fill up, and recovers from a lack of memory", async () => {
     const model = buildModel({ x: [1], last: COUNT }, (g, { x, last }) => {
       const [final, stack] = loop(g, { state: [x], captures: [last] }, (b, [i, , state], [end]) => [
         b.op("Less", [i, end]),
@@ -122,7 +122,12 @@ describe("a Loop on the device", () => {
       ]);
       return [final, g.op("Slice", [stack, [-2], [2 ** 21], [1]])];
     });
-    const session = await compile(model);
+    const { engine, ports, runnable } = compileParts(model, { engine: "wasm", threads: 1 });
+    const session = new Session(ports, runnable);
+    const { device } = engine.backend;
+    const { reserve } = device;
+    device.reserve = (end) => reserve(end > 2 ** 27 ? 2 ** 33 : end);
+    await expect(session.run({ x: Tensor.from([10]), last: int(1000) })).rejects.toThrow("MiB of memory");
     for (const last of [0, 1, 2, 0]) {
       const { y0, y1 } = await session.run({ x: Tensor.from([10]), last: int(last) });
       expect([...y0.data]).toEqual([11 + last]);

@@ -114,7 +114,7 @@ function addUncountedLoop(site: ControlSite, turns: Omit<Turns, "capacity">, cou
   const op = contextOf(model, site.node);
   const elements = D.sum(turns.body.outputs.slice(turns.states.length).map(({ shape }) => D.product(shape)));
   const scale = D.fresh("data");
-  const room = D.mul(scale, D.ceilDiv(FIRST_ROOM, D.max(elements, 1)));
+  const room = D.ceilDiv(D.mul(scale, FIRST_ROOM), D.max(elements, 1));
   const [trips] = op.has(0) ? op.dims(0) : [];
   const isBounded = trips !== undefined && values.areBound([trips]) && !D.knownAtMost(D.MAX_SIZE, trips);
   // With room for one turn more than it may run, a loop never fills its outputs.
