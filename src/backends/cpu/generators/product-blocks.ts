@@ -14,7 +14,6 @@ const BLOCK_OF_B = 32 * 1024;
 const MAX_BLOCK_COLUMNS = 256;
 const TASK_MULTIPLICATIONS = 2 ** 20;
 const MIN_TASK_MULTIPLICATIONS = 2 ** 17;
-const MIN_TASKS = 8;
 
 /** From this depth, a panel of B would crowd the L2 cache. The sum is then taken in slabs of at most `SLAB_DEPTH`. */
 const DEEP = 1025;
@@ -33,6 +32,8 @@ export interface ProductSizes {
   /** The depth is `runs` runs of `run` elements. */
   readonly runs: D.Dim;
   readonly run: D.Dim;
+  /** How many tasks there should be, if the product is large enough to share among threads. */
+  readonly minTasks: number;
 }
 
 export interface Blocks {
@@ -53,7 +54,7 @@ export interface Blocks {
 
 const roundUp = (count: number, unit: number) => unit * Math.ceil(count / unit);
 
-function taskShape(tile: TileShape, { batch, m, n, runs, run }: ProductSizes, isDeep: boolean, isTall: boolean) {
+function taskShape(tile: TileShape, { batch, m, n, runs, run, minTasks }: ProductSizes, isDeep: boolean, isTall: boolean) {
   const depth = estimate(D.mul(runs, run));
   const rowTiles = Math.ceil(estimate(m) / tile.rows);
   const panels = Math.ceil(estimate(n) / tile.columns);
@@ -61,12 +62,12 @@ function taskShape(tile: TileShape, { batch, m, n, runs, run }: ProductSizes, is
   const fitting = Math.min(isDeep ? Infinity : BLOCK_OF_B / depth, MAX_BLOCK_COLUMNS) / tile.columns;
   // With few rows, only the columns can spread over threads.
   const rowBlocks = typeof m !== "number" ? 1 : isTall ? Math.ceil(m / TALL) : rowTiles;
-  const spread = (panels * estimate(batch) * rowBlocks) / MIN_TASKS;
+  const spread = (panels * estimate(batch) * rowBlocks) / minTasks;
   const wanted = Math.min(fitting, Math.max(spread, MIN_TASK_MULTIPLICATIONS / perTile));
   const panelsPerBlock = wanted <= 1 ? 1 : 2 * Math.ceil(evenPart(panels, Math.ceil(wanted)) / 2);
   const columnBlocks = estimate(batch) * Math.ceil(panels / panelsPerBlock);
   const perRowTile = perTile * Math.min(panels, panelsPerBlock);
-  const share = Math.max((rowTiles * columnBlocks) / MIN_TASKS, MIN_TASK_MULTIPLICATIONS / perRowTile);
+  const share = Math.max((rowTiles * columnBlocks) / minTasks, MIN_TASK_MULTIPLICATIONS / perRowTile);
   const most = isTall ? TALL / tile.rows : TASK_MULTIPLICATIONS / perRowTile;
   const tilesPerBlock = evenPart(rowTiles, Math.ceil(Math.min(most, share)));
   return {

@@ -30,6 +30,8 @@ export interface ProductViews {
   readonly tile?: TileName;
 }
 
+const MIN_TASKS = 8;
+
 /** [...batch, ...depth, n] as [...batch, panel, ...depth, column], with zeros past the last column. */
 export function packPanels(s: Schedule, b: View, batchRank: number): View {
   const { columns } = tileShape(s.target);
@@ -77,7 +79,7 @@ function emitProduct(
   const depthSize = countOf(depth);
 
   const [outerDepth, innerDepth] = splitLast(depth, 1);
-  const sizes = { batch: countOf(batch), m, n, runs: countOf(outerDepth), run: innerDepth.extent };
+  const sizes = { batch: countOf(batch), m, n, runs: countOf(outerDepth), run: innerDepth.extent, minTasks: k.target.hasOneThread ? 1 : MIN_TASKS };
   const widensB = isHalf(storedTypeOf(b));
   const tile = tileShape(k.target, tileName);
   const matrixDepth = depthForMatrices(k.target, tileName, { m, n, depth: depthSize, step: innerDepth.strides[0] });
