@@ -15,10 +15,10 @@ import { asVector, forEachVector, padded, read, streamsAlong } from "../loops/la
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
+import { packPanels } from "../tiles/float-panels.ts";
 import { tileShape } from "../tiles/index.ts";
 import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { widened } from "./pointwise.ts";
-import { packPanels } from "./product.ts";
 
 /** Up to this many rows of floats, decoding the weights again for each is quicker than storing them. */
 const FEW_ROWS = 2;
@@ -212,8 +212,8 @@ function roundedRows(s: Schedule, spec: BlockMatmulSpec): View {
 }
 
 export function blockProduct(s: Schedule, spec: BlockMatmulSpec): void {
-  const [words, scales] = [spec.words, spec.scales].map((view) => packPanels(s, view, 0));
-  const packed = { ...spec, words, scales, zeros: spec.zeros && packPanels(s, spec.zeros, 0) };
+  const [words, scales] = [spec.words, spec.scales].map((view) => packPanels(s, view));
+  const packed = { ...spec, words, scales, zeros: spec.zeros && packPanels(s, spec.zeros) };
   const a = spec.mayRoundRows ? roundedRows(s, packed) : widened(s, spec.a);
   s.launch("block-product", emitBlockProduct, { ...packed, a });
 }

@@ -51,6 +51,24 @@ export function asProduct(spec: ConvSpec & { readonly epilogue: Epilogue }): Pro
   };
 }
 
+/** Drops the taps that meet only padding, as on an image that is smaller than the window. The input is padded. */
+function withoutIdleTaps(spec: SlidingConv, imageShape: readonly D.Dim[]): SlidingConv {
+  let { input, weights } = spec;
+  for (const [i, taps] of spec.window.entries()) {
+    const axis = i + 2;
+    const sizes = [imageShape[axis], spec.output.shape[axis], spec.padsBefore[i]];
+    if (!D.isStatic(sizes)) continue;
+    const [size, outputs, pad] = sizes;
+    const dilation = spec.dilations[i];
+    const first = Math.max(Math.ceil((pad - (outputs - 1) * spec.strides[i]) / dilation), 0);
+    const end = Math.min(Math.ceil((pad + size) / dilation), taps);
+    if (first >= end || outputs === 0) continue;
+    weights = D.sliceLayout(weights, axis, first, end - first);
+    input = D.sliceLayout(input, axis, first * dilation, D.sub(input.shape[axis], first * dilation));
+  }
+  return { ...spec, input, weights };
+}
+
 /** `weights` lie as [group, ...window, C]. */
 function emitDepthwise(k: KernelBuilder, spec: SlidingConv & { group: number }): LaunchSize {
   const { input, weights, output, epilogue, group, zero } = spec;
@@ -183,9 +201,10 @@ export function conv(s: Schedule, spec: ConvSpec, zero?: View): void {
   const { inputsPerGroup, outputsPerGroup, window } = sizesOf(spec);
   const sliding = { input, weights, output, strides, dilations, padsBefore, groups, epilogue, window, zero };
   const method = methodOf(s.target, spec, isConstant(weights));
-  if (method === "product")
-    product(s, "conv", asProduct({ ...sliding, input: padded(s, input, marginsOf(spec), { room }) }));
-  else if (method === "depthwise") depthwise(s, sliding, inputsPerGroup, outputsPerGroup);
+  if (method === "product") {
+    const inMargins = { ...sliding, input: padded(s, input, marginsOf(spec), { room }) };
+    product(s, "conv", asProduct(withoutIdleTaps(inMargins, input.shape)));
+  } else if (method === "depthwise") depthwise(s, sliding, inputsPerGroup, outputsPerGroup);
   else if (method === "planar") planarConv(s, sliding);
   else winograd(s, { input, weights, output, padsBefore, epilogue, side: method });
 }

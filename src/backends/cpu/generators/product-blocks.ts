@@ -54,7 +54,12 @@ export interface Blocks {
 
 const roundUp = (count: number, unit: number) => unit * Math.ceil(count / unit);
 
-function taskShape(tile: TileShape, { batch, m, n, runs, run, minTasks }: ProductSizes, isDeep: boolean, isTall: boolean) {
+function taskShape(
+  tile: TileShape,
+  { batch, m, n, runs, run, minTasks }: ProductSizes,
+  isDeep: boolean,
+  isTall: boolean,
+) {
   const depth = estimate(D.mul(runs, run));
   const rowTiles = Math.ceil(estimate(m) / tile.rows);
   const panels = Math.ceil(estimate(n) / tile.columns);
@@ -137,6 +142,7 @@ export function forEachPiece(
   whole: Piece,
   sizes: ProductSizes,
   { slab }: Blocks,
+  lastPitch: number | undefined,
   body: (piece: Piece) => void,
 ): void {
   if (!slab) {
@@ -158,7 +164,8 @@ export function forEachPiece(
     const column = k.variable(lift(0));
     k.repeat(() => {
       const count = k.let(whole.count.sub(column).min(k.size(slab.columns)));
-      const b = whole.b.plus(column.mul(depth).add(before.mul(columns))).pin(k);
+      const pitch = lastPitch ? count.le(lastPitch).select(lift(lastPitch), columns) : columns;
+      const b = whole.b.plus(column.mul(depth).add(before.mul(pitch))).pin(k);
       const next = k.let(
         column
           .add(count)

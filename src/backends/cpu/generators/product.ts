@@ -6,16 +6,17 @@ import { range } from "../../../tensor/shape.ts";
 import { isHalf, storedTypeOf, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { type IrValue, lift } from "../ir/value.ts";
-import { advance, blockOf, coalesce, countOf, locate, splitLast, unravel } from "../loops/axes.ts";
+import { advance, blockOf, coalesce, countOf, cursor, locate, splitLast, unravel } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import { isOutOfCache, PrefetchList, usesPrefetchLists } from "../loops/prefetch.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
+import { leastPitch, packMatrices } from "../tiles/float-panels.ts";
 import { TILES, type TileName, tileShape } from "../tiles/index.ts";
 import { depthForMatrices, multiplyMatrices, stagingBytes } from "../tiles/matrices.ts";
 import { multiplyRows, ROW_TABLE_BYTES, type RowProduct, tabulateDepth } from "../tiles/multiply.ts";
-import { copy, fillWithZeros, widened } from "./pointwise.ts";
+import { copy, widened } from "./pointwise.ts";
 import { blocksOf, forEachPiece, matrixBlocksOf, type Piece, SLAB_DEPTH } from "./product-blocks.ts";
 import { unpackedBlock, unpackedProduct } from "./unpacked-product.ts";
 
@@ -28,42 +29,16 @@ export interface ProductViews {
   readonly batchRank: number;
   /** The default is the tile for floats. */
   readonly tile?: TileName;
+  /** The columns of the last panel of a packed B, if it is narrower than the others. */
+  readonly pitch?: number;
 }
 
 const MIN_TASKS = 8;
 
-/** [...batch, ...depth, n] as [...batch, panel, ...depth, column], with zeros past the last column. */
-export function packPanels(s: Schedule, b: View, batchRank: number): View {
-  const { columns } = tileShape(s.target);
-  const last = b.shape.length - 1;
-  const n = b.shape[last];
-  const stride = b.strides[last];
-  const whole = D.floorDiv(n, columns);
-  const rest = D.mod(n, columns);
-  const panels = D.ceilDiv(n, columns);
-  const source: View = {
-    ...b,
-    shape: b.shape.with(last, columns).toSpliced(batchRank, 0, panels),
-    strides: b.strides.toSpliced(batchRank, 0, D.mul(stride, columns)),
-  };
-  const wholePanels = (view: View) => D.sliceLayout(view, batchRank, 0, whole);
-  const lastPanel = (view: View) => D.sliceLayout(view, batchRank, whole, D.min(rest, 1));
-  const realColumns = (view: View) => D.sliceLayout(lastPanel(view), last + 1, 0, rest);
-  return s.packed(b, `panels after ${batchRank}`, (constant) => {
-    const packed = s.allocate(storedTypeOf(b), source.shape, { constant });
-    copy(s, wholePanels(source), wholePanels(packed));
-    if (rest !== 0) {
-      fillWithZeros(s, lastPanel(packed));
-      copy(s, realColumns(source), realColumns(packed));
-    }
-    return packed;
-  });
-}
-
 /** `b` must be packed in panels, with a stride of 0 on each batch axis along which it is shared. */
 function emitProduct(
   k: KernelBuilder,
-  { a, b, output, epilogue, batchRank, tile: tileName = "floats" }: ProductViews,
+  { a, b, output, epilogue, batchRank, pitch, tile: tileName = "floats" }: ProductViews,
 ): LaunchSize {
   const results = [output, ...epilogue.inputs];
   const last = output.shape.length - 1;
@@ -79,7 +54,14 @@ function emitProduct(
   const depthSize = countOf(depth);
 
   const [outerDepth, innerDepth] = splitLast(depth, 1);
-  const sizes = { batch: countOf(batch), m, n, runs: countOf(outerDepth), run: innerDepth.extent, minTasks: k.target.hasOneThread ? 1 : MIN_TASKS };
+  const sizes = {
+    batch: countOf(batch),
+    m,
+    n,
+    runs: countOf(outerDepth),
+    run: innerDepth.extent,
+    minTasks: k.target.hasOneThread ? 1 : MIN_TASKS,
+  };
   const widensB = isHalf(storedTypeOf(b));
   const tile = tileShape(k.target, tileName);
   const matrixDepth = depthForMatrices(k.target, tileName, { m, n, depth: depthSize, step: innerDepth.strides[0] });
@@ -131,11 +113,13 @@ function emitProduct(
     k.for(firstRow, endRow, band, (row) => {
       const rows = k.let(endRow.sub(row).min(band));
       const own = slab ? sums.plus(row.sub(firstRow).mul(maxWidth).add(piece.column)).pin(k) : sums;
+      const nextOfA = cursor(k, [matrixA.plus(piece.along)], rowsOfA, row);
       const work: RowProduct = {
         ...piece,
         tile: tileName,
+        pitch,
         rows,
-        rowOfA: (i) => locate(k, [matrixA.plus(piece.along)], rowsOfA, row.add(i))[0],
+        rowOfA: () => nextOfA()[0],
         sums: own,
         sumsStride: maxWidth,
         widened,
@@ -151,8 +135,9 @@ function emitProduct(
         () => multiplyRows(k, { ...work, b: widened }),
         () => (matrixDepth ? multiplyMatrices(k, work, matrixDepth, staged.address) : multiplyRows(k, work)),
       );
+      const nextResults = cursor(k, corners, rowsOfResults, row);
       k.for(0, piece.isLast.select(rows, 0), 1, (i) => {
-        const streams = streamsAlong(k, locate(k, corners, rowsOfResults, row.add(i)), columns);
+        const streams = streamsAlong(k, nextResults(), columns);
         const sumsOfRow = own.plus(i.mul(maxWidth)).pin(k);
         forEachVector(k, n, piece.count, (lanes) =>
           emitFormula(k, epilogue.formula, streams, lanes, sumsOfRow.plus(lanes.start).load(TILES[tileName].sums)),
@@ -181,7 +166,7 @@ function emitProduct(
     continues: zero,
     isLast: lift(1, "bool"),
   };
-  forEachPiece(k, whole, sizes, blocks, multiply);
+  forEachPiece(k, whole, sizes, blocks, pitch, multiply);
   return {
     tasks: D.product(grid),
     scratchBytes: D.add(
@@ -202,13 +187,11 @@ export function productOfPanels(s: Schedule, name: string, spec: ProductViews): 
 export function product(s: Schedule, name: string, spec: ProductViews): void {
   const { b, batchRank } = spec;
   const isShared = (axis: number) => axis < batchRank && b.strides[axis] === 0;
-  const panels = packPanels(
-    s,
-    { ...b, shape: b.shape.map((extent, axis) => (isShared(axis) ? 1 : extent)) },
-    batchRank,
-  );
+  const pitch = leastPitch(s.target, b.shape[b.shape.length - 1]);
+  const own = { ...b, shape: b.shape.map((extent, axis) => (isShared(axis) ? 1 : extent)) };
+  const panels = packMatrices(s, own, batchRank, pitch);
   const strides = panels.strides.map((stride, axis) => (isShared(axis) ? 0 : stride));
-  productOfPanels(s, name, { ...spec, b: { ...panels, strides } });
+  productOfPanels(s, name, { ...spec, pitch, b: { ...panels, strides } });
 }
 
 /** A tile that steps this far along A for each term misses the cache, and so many columns repay a copy. */

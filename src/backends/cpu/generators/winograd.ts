@@ -15,11 +15,11 @@ import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
+import { leastPitch, packPanels } from "../tiles/float-panels.ts";
 import { tileShape } from "../tiles/index.ts";
 import { MAX_ROWS, multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
 import { channelsLast } from "./channels-last.ts";
 import { widened } from "./pointwise.ts";
-import { packPanels } from "./product.ts";
 import {
   emitIsTrained,
   isDoubtful,
@@ -316,10 +316,10 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
 export function winograd(s: Schedule, spec: WinogradSpec): void {
   const side = spec.side;
   const outputs = estimate(spec.weights.shape[0]);
-  const weights = packPanels(s, D.permuteLayout(spec.weights, [2, 3, 1, 0]), 0);
+  const weights = packPanels(s, D.permuteLayout(spec.weights, [2, 3, 1, 0]));
   const transformed = s.packed(weights, `winograd ${side}`, (constant) => {
     const [panels, , , channels, columns] = weights.shape;
-    const pitch = D.min(columns, s.target.lanes * Math.ceil(outputs / s.target.lanes));
+    const pitch = panels === 1 ? leastPitch(s.target, outputs) : columns;
     const shape = [side + 2, side + 2, panels, channels, pitch];
     // A tile loads whole panels' widths, even from the last row.
     const to = { ...s.allocate("float32", [D.add(D.product(shape), columns)], { constant }), ...D.denseLayout(shape) };

@@ -1,8 +1,8 @@
 /** Loops over the axes that several views share. */
 import * as D from "../../../dims/index.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
-import type { IrValue } from "../ir/value.ts";
-import type { Pointer } from "./pointer.ts";
+import { type IrValue, lift } from "../ir/value.ts";
+import { Pointer } from "./pointer.ts";
 
 export interface LoopAxis {
   readonly extent: D.Dim;
@@ -62,6 +62,37 @@ export function locate(
 ): Pointer[] {
   const extents = axes.map(({ extent }) => extent);
   return unravel(k, position, extents).reduce((at, index, axis) => advance(k, at, axes[axis], index), [...pointers]);
+}
+
+/**
+ * Walks pointers over consecutive positions, from `first` on. The result emits code that gives the next position's
+ * pointers each time it runs. That divides only where the innermost axis starts over, whereas `locate` always does.
+ */
+export function cursor(
+  k: KernelBuilder,
+  pointers: readonly Pointer[],
+  axes: readonly LoopAxis[],
+  first: IrValue,
+): () => Pointer[] {
+  const [outer, inner] = splitLast(axes, pointers.length);
+  const position = k.variable(first);
+  const lineStart = k.variable(lift(0));
+  const lineEnd = k.variable(lift(0));
+  const line = pointers.map((pointer) =>
+    outer.length > 0 ? new Pointer(pointer.dtype, k.variable(lift(0))) : pointer,
+  );
+  return () => {
+    if (outer.length > 0)
+      k.if(lineEnd.le(position), () => {
+        const number = k.let(position.div(k.size(inner.extent)));
+        k.set(lineStart, number.mul(k.size(inner.extent)));
+        k.set(lineEnd, lineStart.add(k.size(inner.extent)));
+        for (const [i, { address }] of locate(k, pointers, outer, number).entries()) k.set(line[i].address, address);
+      });
+    const here = advance(k, line, inner, k.let(position.sub(lineStart)));
+    k.set(position, position.add(1));
+    return here;
+  };
 }
 
 /** A loop for each axis. */

@@ -60,7 +60,7 @@ const tiles = routine(
     const { lanes } = k.target;
     const shape = tileShape(k.target, tile);
     const panelSize = k.let(runs.mul(run).mul(shape.columns));
-    // Only a lone panel can be narrower than usual.
+    // Only the last panel can be narrower than usual.
     const hasWholePanels =
       vectors * lanes > shape.columns || (vectors * lanes === shape.columns && rows === shape.rows);
     const pitch = hasWholePanels ? lift(shape.columns) : given.pitch;
@@ -136,6 +136,7 @@ const tiles = routine(
 function cover(k: KernelBuilder, given: TileOperands, kind: TileKind, widths: readonly number[]): void {
   const { tile } = kind;
   const { lanes } = k.target;
+  const { columns, rows } = tileShape(k.target, tile);
   const vectorsLeft = k.variable(given.count.add(lanes - 1).div(lanes));
   const done = k.variable(lift(0));
   for (const [i, vectors] of widths.entries()) {
@@ -146,17 +147,18 @@ function cover(k: KernelBuilder, given: TileOperands, kind: TileKind, widths: re
       const b = new Pointer(TILES[tile].elementOfB, given.b).plus(skipped).address;
       const widened = floatsAt(given.widened).plus(skipped).address;
       const sums = floatsAt(given.sums).plus(done).address;
-      const ahead = given.ahead.add(skipped.div(tileShape(k.target, tile).columns).mul(given.pace).mul(given.rowTiles));
+      const ahead = given.ahead.add(skipped.div(columns).mul(given.pace).mul(given.rowTiles));
+      const pitch = isLast || vectors * lanes < columns ? given.pitch : columns;
       const run = (streams: number) =>
-        tiles(k, { ...given, b, widened, sums, ahead, count: taken.mul(lanes) }, { ...kind, vectors, streams });
-      const isMain = i === 0 && kind.rows === tileShape(k.target, tile).rows && usesPrefetchLists(k.target);
+        tiles(k, { ...given, b, pitch, widened, sums, ahead, count: taken.mul(lanes) }, { ...kind, vectors, streams });
+      const isMain = i === 0 && kind.rows === rows && usesPrefetchLists(k.target);
       k.if(
         isMain ? given.gap.ne(0) : lift(0, "bool"),
         () => run(STREAMS),
         () => run(1),
       );
       // Only a tile of whole panels can be followed by another.
-      const endsPanel = (vectors * lanes) % tileShape(k.target, tile).columns === 0;
+      const endsPanel = (vectors * lanes) % columns === 0;
       k.set(vectorsLeft, endsPanel ? vectorsLeft.sub(taken) : 0);
       k.set(done, done.add(taken.mul(lanes)));
     });
@@ -170,7 +172,7 @@ const anyTiles = routine([...OPERANDS, "rows"], (k, given, { tile, widens }: Omi
     if (rows === shape.rows) return range(perPanel).map((i) => perPanel - i);
     // With few rows, a tile spans several panels, so that more sums and more loads are in flight.
     const most = Math.floor(shape.rows / rows);
-    return [...new Set([most, Math.min(most, 2), 1])].map((panels) => panels * perPanel);
+    return [...new Set([most, Math.min(most, 2), 1]), 1].map((panels) => panels * perPanel);
   };
   const rowTiles = k.let(given.rows.div(shape.rows));
   k.if(rowTiles.ne(0), () =>
@@ -226,12 +228,13 @@ export interface RowProduct {
   readonly tile?: TileName;
   /** From 1 to `MAX_ROWS`. */
   readonly rows: IrOperand;
+  /** The code that this emits is run once for each row, in order. */
   rowOfA(row: IrValue): Pointer;
   readonly depth: DepthRuns;
   /** The first of the consecutive panels that hold `count` columns. */
   readonly b: Pointer;
   readonly count: IrOperand;
-  /** The distance between the rows of a lone panel that is narrower than the tile. Loads may run a whole row past it. */
+  /** The distance between the rows of the last panel, if `count` does not fill it. Loads may run a whole row past it. */
   readonly pitch?: number;
   /** Has room for whole panels in each row. */
   readonly sums: Pointer;
@@ -257,10 +260,10 @@ function prefetchesOf(k: KernelBuilder, product: RowProduct, columns: number) {
   const steps = k.let(panels.mul(depth.runs).mul(depth.run));
   const hasMainTile = usesPrefetchLists(k.target) ? lift(columns).le(count) : lift(0, "bool");
   const hasStreams = k.let(hasMainTile.and(next.parts.le(FEW_SHARERS)));
-  const rowBytes = widthOf(next.b.dtype) * pitch;
-  const share = (bytes: number) => next.parts.add(bytes - 1).div(next.parts);
-  const pace = k.let(hasStreams.select(share(rowBytes / STREAMS), share(rowBytes)));
-  const gap = hasStreams.select(steps.mul(rowBytes / STREAMS), 0);
+  const rowBytes = k.let(lift(count).le(pitch).select(lift(pitch), columns).mul(widthOf(next.b.dtype)));
+  const streamBytes = k.let(hasStreams.select(rowBytes.div(STREAMS), rowBytes));
+  const pace = k.let(streamBytes.add(next.parts).sub(1).div(next.parts));
+  const gap = hasStreams.select(steps.mul(streamBytes), 0);
   return { ...list, ahead: next.b.address.add(steps.mul(pace).mul(next.part)), pace, gap };
 }
 
