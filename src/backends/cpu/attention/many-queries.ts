@@ -27,11 +27,13 @@ import { Pointer } from "../loops/pointer.ts";
 import { transposeBlock } from "../loops/transpose.ts";
 import type { LaunchSize } from "../schedule.ts";
 import { tileShape } from "../tiles/index.ts";
-import { multiplyRows, ROW_TABLE_BYTES, tabulateDepth } from "../tiles/multiply.ts";
+import { MAX_ROWS, multiplyRows, ROW_TABLE_BYTES, type RowProduct, tabulateDepth } from "../tiles/multiply.ts";
 import { isMonotonic } from "./masks.ts";
 
 /** Exponentials are summed in groups of this many, which keeps the rounding error of a long sum small. */
 const SUMMED_TOGETHER = 256;
+/** The values and weights of this many keys stay in the L1 cache while all channels are summed. */
+const SLAB = 64;
 /** Masked keys are skipped this many at a time. */
 const SKIPPED_TOGETHER = 16;
 /** A key whose scores cannot exceed this is taken for masked. Exporters mask with -10,000 or less. */
@@ -259,34 +261,40 @@ function emitResults(k: KernelBuilder, { epilogue }: AttentionSpec, { results, c
   });
 }
 
+/** Multiplies rows `from` up to `to` of a matrix by a panel, and writes the same rows of the sums. */
+function multiply(
+  k: KernelBuilder,
+  matrix: { readonly at: readonly Pointer[]; readonly rows: LoopAxis },
+  [from, to]: readonly IrValue[],
+  product: Pick<RowProduct, "depth" | "b" | "count" | "sums" | "continues">,
+): void {
+  k.for(from, to, MAX_ROWS, (first) =>
+    multiplyRows(k, {
+      ...product,
+      rows: k.let(to.sub(first).min(MAX_ROWS)),
+      rowOfA: (row) => advance(k, matrix.at, matrix.rows, first.add(row))[0],
+      sums: rowOf(k, product.sums, first),
+      sumsStride: tileShape(k.target).columns,
+    }),
+  );
+}
+
+/** Writes valuesᵀ · weightsᵀ to the panel. Even an empty range has one slab, which writes zeros. */
+function mixValues(k: KernelBuilder, { values, count, panel, scores }: Task, { start, end }: KeyRange): void {
+  const whole = tabulateDepth(k, [values.rows], k.let(k.scratch.add(ROW_TABLE_BYTES)));
+  k.for(start, end.max(start.add(1)), SLAB, (first) => {
+    const transposed = { at: advance(k, values.at, values.rows, first), rows: values.columns };
+    const depth = { ...whole, run: k.let(end.sub(first).min(SLAB)) };
+    const product = { depth, b: rowOf(k, scores, first).pin(k), count, sums: panel, continues: first.sub(start) };
+    multiply(k, transposed, [lift(0), k.size(values.columns.extent)], product);
+  });
+}
+
 export function emitManyQueries(k: KernelBuilder, spec: AttentionSpec): LaunchSize {
-  const tile = tileShape(k.target);
-  const task = taskOf(k, spec, tile.columns);
-  const { keys, values, count, panel, scores } = task;
+  const task = taskOf(k, spec, tileShape(k.target).columns);
+  const { keys, count, panel, scores } = task;
   const keyCount = k.size(keys.columns.extent);
-  const depthTable = k.let(k.scratch.add(ROW_TABLE_BYTES));
-
-  /** Multiplies rows `from` up to `to` of a matrix by a panel. `run` may cut the sums short. */
-  function multiply(
-    matrix: { at: readonly Pointer[]; rows: LoopAxis; depth: LoopAxis; run?: IrValue },
-    [from, to]: readonly IrValue[],
-    b: Pointer,
-    sums: Pointer,
-  ): void {
-    const whole = tabulateDepth(k, [matrix.depth], depthTable);
-    k.for(from, to, tile.rows, (first) =>
-      multiplyRows(k, {
-        rows: k.let(to.sub(first).min(tile.rows)),
-        rowOfA: (row) => advance(k, matrix.at, matrix.rows, first.add(row))[0],
-        depth: { ...whole, run: matrix.run ?? whole.run },
-        b,
-        count,
-        sums: rowOf(k, sums, first),
-        sumsStride: tile.columns,
-      }),
-    );
-  }
-
+  const depth = tabulateDepth(k, [keys.rows], k.let(k.scratch.add(ROW_TABLE_BYTES)));
   transposeQueries(k, task);
 
   const seen = { start: k.variable(lift(0)), end: k.variable(keyCount), bound: k.variable(floats(-Infinity)) };
@@ -297,7 +305,7 @@ export function emitManyQueries(k: KernelBuilder, spec: AttentionSpec): LaunchSi
   const isInDoubt = k.variable(lift(0, "bool"));
   k.repeat(() => {
     k.set(isInDoubt, 0);
-    multiply({ at: keys.at, rows: keys.columns, depth: keys.rows }, [start, end], panel, scores);
+    multiply(k, { at: keys.at, rows: keys.columns }, [start, end], { depth, b: panel, count, sums: scores });
     forEachQueryVector(k, task, (lanes) => {
       const greatest = weigh(k, spec, task, seen, lanes);
       if (!skips) return;
@@ -313,10 +321,7 @@ export function emitManyQueries(k: KernelBuilder, spec: AttentionSpec): LaunchSi
     });
   }, isInDoubt);
 
-  const seenValues = advance(k, values.at, values.rows, start);
-  const transposed = { at: seenValues, rows: values.columns, depth: values.rows, run: k.let(end.sub(start)) };
-  const channels = k.size(values.columns.extent);
-  multiply(transposed, [lift(0), channels], rowOf(k, scores, start).pin(k), panel);
+  mixValues(k, task, seen);
   emitResults(k, spec, task);
   return task.work;
 }
