@@ -186,8 +186,8 @@ export interface RankSpec {
   /** Whether NaN beats every number, or loses to it. */
   readonly nanWins: boolean;
   readonly fromEnd: boolean;
-  /** As many as these have room for, which the input must be able to fill. */
-  readonly values: View;
+  /** As many as these have room for, which the input must be able to fill. Without `values`, that is one. */
+  readonly values?: View;
   readonly positions: View;
 }
 

@@ -131,6 +131,23 @@ for (const type of ["ArgMax", "ArgMin"]) {
   );
 }
 
+test("ArgMax and ArgMin of long lines, and of many, equal the reference", () => {
+  const choices = fc.tuple(fc.constantFrom("ArgMax", "ArgMin"), fc.nat(1), fc.nat(1), fc.boolean());
+  const property = fc.asyncProperty(
+    settings,
+    choices,
+    between(1, 70),
+    between(1, 40),
+    fc.nat(),
+    (setting, chosen, rows, columns, seed) => {
+      const [type, axis, select_last_index, isSpoilt] = chosen;
+      const ties = seededTensor([rows, columns], { seed, dtype: "int32", low: -9, high: 9 }).cast("float32");
+      return expectOnKernels(setting, type, [fed(isSpoilt ? spoilt(ties, seed) : ties)], { axis, select_last_index });
+    },
+  );
+  return fc.assert(property, { numRuns: 30, seed: 14 });
+});
+
 check("TopK", filled, fc.nat(6), fc.nat(1), (setting, { x, axis, seed }, k, largest) =>
   expectOnKernels(setting, "TopK", [fed(spoilt(x, seed)), [k]], { axis, largest }, { outputs: 2 }),
 );

@@ -127,7 +127,7 @@ test("a linear GridSample equals the reference, also for points that are outside
           seededTensor([2, ...points, sizes.length], { low: -1.6, high: 1.6, seed }),
           seed,
         );
-        const inputs = [fed(seededTensor([2, channels, ...sizes]), [2, 3, 4]), fed(grid)];
+        const inputs = [fed(seededTensor([2, channels, ...sizes])), fed(grid)];
         return expectOnKernels(setting, "GridSample", inputs, sampling, { opset: 20, tolerance: 1e-5 });
       },
     ),

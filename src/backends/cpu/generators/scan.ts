@@ -1,5 +1,4 @@
 /** Work that goes along a line an element at a time: running totals, reductions of integers, and searches. */
-import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { RankSpec, ScanSpec } from "../../../plan/kernel-calls.ts";
 import { integerRange, isFloat } from "../../../tensor/dtype.ts";
@@ -8,32 +7,9 @@ import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, constant, type IrValue, lift } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
 import { decodeHalves, encodeHalves } from "../loops/halves.ts";
-import { Pointer } from "../loops/pointer.ts";
+import { forEachScalarLine } from "../loops/scalar-lines.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
-
-/**
- * `outputs` have the input's rank, and differ from it only along `axes`. `body` receives the input's line, and then the
- * outputs'.
- */
-function forEachScalarLine(
-  k: KernelBuilder,
-  input: View,
-  outputs: readonly View[],
-  axes: readonly number[],
-  body: (starts: readonly Pointer[]) => void,
-): LaunchSize {
-  const views = [input, ...outputs];
-  const kept = D.axisOrder(input).filter((axis) => !axes.includes(axis));
-  const [outer, inner] = Axes.splitLast(Axes.coalesce(views, kept), views.length);
-  const lines = Axes.itemsPerTask(D.product(axes.map((axis) => input.shape[axis])));
-  const grid = [Axes.countOf(outer), D.ceilDiv(inner.extent, lines)];
-  const [position, block] = Axes.unravel(k, k.task, grid);
-  const [start, count] = Axes.blockOf(k, inner.extent, lines, block);
-  const origins = views.map((view, i) => Pointer.to(k, i === 0 ? "read" : "write", view));
-  const first = Axes.locate(k, origins, outer, position);
-  k.for(start, start.add(count), 1, (line) => body(Axes.advance(k, first, inner, line)));
-  return { tasks: D.product(grid), flops: D.product(input.shape) };
-}
+import { extremumEmitter } from "./extremum.ts";
 
 const OPERATIONS = { sum: "add", prod: "mul", min: "min", max: "max" } as const;
 
@@ -63,7 +39,7 @@ type RankedElement = readonly [value: IrValue, position: IrValue];
 /** Keeps the best so far in the outputs, as a heap with the worst on top, and sorts that at the end. */
 function emitRank(
   k: KernelBuilder,
-  { input, axis, largest, nanWins, fromEnd, values, positions }: RankSpec,
+  { input, axis, largest, nanWins, fromEnd, values, positions }: Required<RankSpec>,
 ): LaunchSize {
   const type = scalarOf(input);
   const [length, room] = [input, values].map(({ shape }) => k.size(shape[axis]));
@@ -126,5 +102,8 @@ function emitRank(
 }
 
 export function rank(s: Schedule, spec: RankSpec): void {
-  s.launch("rank", emitRank, spec);
+  const { input, values, positions } = spec;
+  const emitExtremum = values ? undefined : extremumEmitter(s.target.lanes, spec);
+  if (emitExtremum) s.launch("extremum", emitExtremum, spec);
+  else s.launch("rank", emitRank, { ...spec, values: values ?? s.allocate(input.dtype, positions.shape) });
 }

@@ -54,10 +54,9 @@ const search =
     const x = input(0);
     const result = output();
     const positions = withReducedAxes(result, reduction);
-    const values = plan.allocate(x.dtype, positions.shape);
     const [axis] = reduction.axes;
     const fromEnd = op.flag("select_last_index");
-    plan.add({ kind: "rank", input: x, axis, largest, nanWins: true, fromEnd, values, positions });
+    plan.add({ kind: "rank", input: x, axis, largest, nanWins: true, fromEnd, positions });
     return [result];
   };
 
