@@ -56,11 +56,12 @@ export function blockProductOf(op: OpContext): BlockProduct {
 
 /**
  * accuracy_level is the least precision that a model allows for A, so floats meet every level. Level 4 allows int8.
- * onnxruntime does not take that up where zero points are floats, or with g_idx.
+ * onnxruntime does not take that up with 2 bits, with zero points that are floats, or with g_idx.
  */
 export function roundedBlock(op: OpContext): number | undefined {
   const hasFloatZeros = op.has("zero_points") && op.dtype("zero_points") !== "uint8";
-  return op.int("accuracy_level") === 4 && !hasFloatZeros && !op.has("g_idx") ? op.int("block_size") : undefined;
+  const isRounded = op.int("accuracy_level") === 4 && op.int("bits") > 2 && !hasFloatZeros && !op.has("g_idx");
+  return isRounded ? op.int("block_size") : undefined;
 }
 
 /** Input 0 times a matrix that is dequantised one panel of columns at a time. `columnOf(j)` gives the entries of column j. */
