@@ -114,6 +114,12 @@ for (const [target, driver] of [
   });
 }
 
+test("a size that depends on data is refused, with its node", async () => {
+  const build = (g, { x }) => g.op("ReduceSum", [g.op("NonZero", [x])], { keepdims: 0 });
+  const model = await saved(buildModel({ x: Fact.tensor("float32", [3]) }, build));
+  expect(refusal("compile", model)).toMatch(/a size depends on data .*\(NonZero\)/);
+});
+
 test("what has no kernel is refused by name", async () => {
   const determinant = await saved(buildModel({ x: [2, 2] }, (g, { x }) => g.op("Det", [x])));
   expect(refusal("compile", determinant)).toContain('Det has no kernel (node "n_Det")');
