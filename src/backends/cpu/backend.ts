@@ -28,7 +28,7 @@ export class CpuBackend implements Backend {
     this.generator = new CodeGenerator({ ...device.target, hasOneThread: device.threads === 1 });
   }
 
-  /** Generates and builds a plan's kernels. It reads no weight from a file. */
+  /** Generates and builds a plan's kernels. It loads no weight, but may scan one of bytes to choose its tile. */
   build(plan: Plan): Executable {
     const executable = this.generator.generate(this.flushesWeights ? withFlushedWeights(plan) : plan);
     return { ...executable, code: this.device.build(executable.code) };
