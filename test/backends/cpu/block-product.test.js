@@ -5,6 +5,7 @@ import { NO_EPILOGUE } from "../../../src/backends/cpu/loops/formula.ts";
 import { range } from "../../../src/tensor/shape.ts";
 import { Tensor } from "../../../src/tensor/tensor.ts";
 import { assertClose } from "../../support/close.js";
+import { hasCompiler } from "../../support/native.js";
 import { seededBytes, seededTensor } from "../../support/tensors.js";
 import { biasAndResidual } from "./epilogue.js";
 import { Bench, FLAVOURS, styles, tabulate } from "./harness.js";
@@ -78,7 +79,10 @@ test("a block product equals the plain loops, on rows that are floats or are rou
   );
 });
 
-const DEVICES = [{}, { fusedMultiplyAdd: false }, ...FLAVOURS.slice(0, 2).map((native) => ({ native }))];
+/** NEON's `sdot` is stood in for by plain C. */
+const SIGNED_DOT = { flavour: { target: { lanes: 4, accumulators: 24, integerTile: "signedQuads" }, flags: [] } };
+const NATIVES = hasCompiler ? [...FLAVOURS.slice(0, 2), SIGNED_DOT] : [];
+const DEVICES = [{}, { target: { hasSmallDot: false } }, ...NATIVES.map((native) => ({ native }))];
 
 test.each(DEVICES)("no integer sum overflows at the extremes, on %j", (style) => {
   const a = tabulate([7, 128], ([row, d]) => [1, -1, (-1) ** d, (-1) ** (d >> 1), (-1) ** (d >> 2), 0, 1e-42][row]);
