@@ -18,6 +18,7 @@ import { constant, type IrValue, lift, load } from "../../ir/value.ts";
 import { blockOf } from "../../loops/axes.ts";
 import { Pointer } from "../../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../../schedule.ts";
+import { widened } from "../pointwise.ts";
 import { emitKey, type KeyBits } from "./keys.ts";
 import { columnBytes, ENTRY, GROUP, GROUP_SIZE, layOutForest, nodeLayout, ROWS, STEP, TREE } from "./tables.ts";
 
@@ -236,7 +237,7 @@ export function trees(s: Schedule, spec: TreesSpec): void {
   const tables = layOutForest(data, keyBitsOf(input), s.target.lanes);
   const table = (name: TableName) => s.constant(Tensor.from(tables[name]));
   s.launch("trees", emitTrees, {
-    input,
+    input: widened(s, input),
     aggregate,
     base,
     output,
