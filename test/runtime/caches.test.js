@@ -3,6 +3,7 @@ import { inspect } from "node:util";
 import fc from "fast-check";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { AnalysableModel } from "../../src/analysis/index.ts";
+import { Cache } from "../../src/backends/cpu/memory/cache.ts";
 import { Heap } from "../../src/backends/cpu/memory/heap.ts";
 import { toOnnx } from "../../src/formats/save.ts";
 import { Fact } from "../../src/graph/fact.ts";
@@ -11,7 +12,7 @@ import { makeOp } from "../../src/ops/spell.ts";
 import { InferenceSession, Tensor as OrtTensor } from "../../src/ort/index.ts";
 import { callsOf } from "../../src/plan/plan.ts";
 import { compile, compileParts } from "../../src/runtime/compile.ts";
-import { range } from "../../src/tensor/shape.ts";
+import { range, sizeOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
@@ -21,11 +22,17 @@ import { seededTensor } from "../support/tensors.js";
 buildQuickly();
 afterEach(() => vi.restoreAllMocks());
 
-/** Gives a function that tells how many elements have been uploaded since it was last called. */
+/** Gives a function that tells how many elements have been uploaded since it was last called. Resizing a cache is no upload. */
 function countUploads() {
-  const write = vi.spyOn(Heap.prototype, "write");
+  const write = vi.spyOn(Heap.prototype, "writeBytes");
+  const { fit } = Cache.prototype;
+  vi.spyOn(Cache.prototype, "fit").mockImplementation(function (layout) {
+    const earlier = write.mock.calls.length;
+    fit.call(this, layout);
+    write.mock.calls.length = earlier;
+  });
   return () => {
-    const count = write.mock.calls.reduce((sum, [, tensor]) => sum + tensor.size, 0);
+    const count = write.mock.calls.reduce((sum, [, , shape]) => sum + sizeOf(shape), 0);
     write.mockClear();
     return count;
   };
@@ -114,6 +121,21 @@ test("a float32 cache of a model that computes in float16 is rounded, and grows 
   const counts = [];
   expect(await last("wasm", () => counts.push(uploads()))).toEqual(await last("reference"));
   expect(counts).toEqual([32, 8, 8, 8, 8, 8, 8]);
+});
+
+test.each(["unread", "read"])("a prompt's cache, %s, is not uploaded again for each request", async (state) => {
+  const session = await compile(appending(), { threads: 1 });
+  const step = async (past, seed) => (await session.run({ past, x: entries(2, seed), pick: index(0) })).y0;
+  const first = await step(entries(5), 0);
+  const prompt = state === "read" ? first.copy() : first;
+  const answers = [await step(await step(prompt, 1), 1)];
+  const uploads = countUploads();
+  for (const seed of [2, 3]) answers.push(await step(await step(prompt, seed), seed));
+  expect(uploads()).toBe(4 * (32 + 1));
+  for (const [at, answer] of answers.entries()) {
+    expect(answer.slice(2, 0, 7).data).toEqual(prompt.data);
+    expect(answer.slice(2, 9, 2).data).toEqual(entries(2, at + 1).data.map((x) => -x));
+  }
 });
 
 test("callers that take turns each keep their cache", async () => {

@@ -2,7 +2,7 @@ import { lifetimesOf } from "../../plan/liveness.ts";
 import type { Device } from "./contract.ts";
 import { type Executable, launchAccesses } from "./executable.ts";
 import { Launcher } from "./launcher.ts";
-import { CachePools } from "./memory/caches.ts";
+import { CachePools } from "./memory/cache-pools.ts";
 import { ConstantStore } from "./memory/constants.ts";
 import { Heap } from "./memory/heap.ts";
 import { FileMappings } from "./memory/mappings.ts";

@@ -15,7 +15,7 @@ import type { Executable, LaunchCall } from "./executable.ts";
 import { failureOf } from "./failures.ts";
 import type { Launcher } from "./launcher.ts";
 import { ArenaLayout } from "./memory/arena.ts";
-import type { CachePool, CachePools } from "./memory/caches.ts";
+import type { CachePool, CachePools } from "./memory/cache-pools.ts";
 import type { ConstantStore } from "./memory/constants.ts";
 import type { Heap, MemoryBlock } from "./memory/heap.ts";
 import { RepeatedInputs } from "./memory/repeated-inputs.ts";

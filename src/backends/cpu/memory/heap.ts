@@ -19,8 +19,13 @@ function bytesOf(storage: Storage, dtype?: DType): Uint8Array {
   return new Uint8Array(storage.buffer, storage.byteOffset, storage.byteLength);
 }
 
-const storedBytes = ({ data, dtype }: Tensor, stored: DType): Uint8Array =>
-  isHalf(stored) ? new Uint8Array(toHalves(data as Float32Array, stored).buffer) : bytesOf(data, dtype);
+/** A tensor's elements as the type `stored`. The result is only for reading, and only until the next tensor's transfer. */
+export function storedBytes(tensor: Tensor, stored: DType): Uint8Array {
+  const unread = stored === tensor.dtype ? LazyTensor.sourceOf(tensor)?.bytes() : undefined;
+  if (unread) return unread;
+  const { data, dtype } = tensor;
+  return isHalf(stored) ? new Uint8Array(toHalves(data as Float32Array, stored).buffer) : bytesOf(data, dtype);
+}
 
 /** A device's memory. It allocates blocks, and copies tensors in and out. */
 export class Heap {
@@ -63,9 +68,7 @@ export class Heap {
 
   /** Writes a tensor as the type `stored` and with these strides, one unbroken run of elements at a time. */
   write(address: number, tensor: Tensor, stored: DType, strides: Shape = stridesOf(tensor.shape)): void {
-    const unread = stored === tensor.dtype ? LazyTensor.sourceOf(tensor)?.bytes() : undefined;
-    const bytes = unread ?? storedBytes(tensor, stored);
-    this.writeBytes(address, bytes, tensor.shape, strides);
+    this.writeBytes(address, storedBytes(tensor, stored), tensor.shape, strides);
   }
 
   /** Writes the bytes of a row-major tensor of this shape. */
