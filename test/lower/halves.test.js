@@ -11,6 +11,7 @@ import { lifetimesOf } from "../../src/plan/liveness.ts";
 import { DTYPES } from "../../src/tensor/dtype.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";
+import { hasCompiler } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
 import { expectOnKernels, fed, settings } from "./on-kernels.js";
 
@@ -70,6 +71,11 @@ test.each(Object.keys(CASES))("%s gives the reference's results", async (name) =
     await expectOnKernels(setting, type, inputs, attributes, { tolerance: TOLERANCES[dtype], opset: 22 });
   });
   await fc.assert(property, { numRuns: 4 });
+});
+
+test.runIf(hasCompiler)("the native engine transposes the edges of a matrix an element at a time", async () => {
+  const x = seededTensor([37, 19], { dtype: "float16" });
+  await expectOnKernels({ engine: "native" }, "Transpose", [fed(x)]);
 });
 
 test("of the elements that round to one float16, TopK takes the first", async () => {

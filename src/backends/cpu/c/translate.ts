@@ -126,7 +126,8 @@ function expression({ type, term, args }: IrValue): string {
       return isVector(type) && term.cell !== "vf32" ? `splat_${own}(${loaded})` : `((${own})${loaded})`;
     }
     case "lane":
-      return `${operands()}[${term.lane}]`;
+      // The vector may be a macro that expands to a cast, which binds less tightly than an index.
+      return `(${operands()})[${term.lane}]`;
     case "shuffle":
       return `SHUFFLE(${operands()}, ${term.lanes})`;
     case "splat":
