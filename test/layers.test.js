@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 /** A folder imports only from the rows above its own. */
 const ROWS = [
   ["src/errors.ts"],
-  ["src/suggest.ts", "src/limits.ts", "src/progress.ts"],
+  ["src/suggest.ts", "src/limits.ts", "src/progress.ts", "src/interruption.ts"],
   ["src/options.ts"],
   ["src/host"],
   ["src/tensor"],
@@ -27,6 +27,7 @@ const ROWS = [
   ["src/builder", "src/plugins"],
   ["src/report"],
   ["src/index.ts", "src/ort"],
+  ["src/worker.ts"],
   ["bin"],
 ];
 

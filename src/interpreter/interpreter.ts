@@ -9,6 +9,7 @@ import type { OutletId } from "../graph/ids.ts";
 import type { LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, storedValue } from "../graph/op.ts";
+import { checkInterrupt } from "../interruption.ts";
 import { evaluateOutputs, isPrimitive } from "../ops/apply.ts";
 import { type BodyRun, type BodyRuns, EvalContext, type InferBody, type Surroundings } from "../ops/context.ts";
 import { operandFact } from "../ops/operand-facts.ts";
@@ -52,6 +53,7 @@ export class Interpreter {
       return value;
     };
     for (const node of order) {
+      checkInterrupt();
       const results = isStructural(node.op)
         ? [values.get(node.output()) ?? storedValue(node.op)?.weight.tensor() ?? captures[captureSlot(node.op) ?? -1]]
         : this.runNode(

@@ -5,6 +5,7 @@
 import * as D from "../dims/index.ts";
 import { present } from "../errors.ts";
 import { MAX_VALUES } from "../graph/fact.ts";
+import { checkInterrupt } from "../interruption.ts";
 import type { Awaitable, Program, Watcher } from "../plan/backend.ts";
 import { capacityFor } from "../plan/caches.ts";
 import { expiringValues } from "../plan/liveness.ts";
@@ -138,6 +139,7 @@ export class Execution {
   private runFrom(firstSegment: number, firstBatch: number): Awaitable<Value[]> {
     for (let segment = firstSegment, batch = firstBatch; segment < this.segments.length; segment++, batch = 0) {
       const { batches } = this.segments[segment];
+      checkInterrupt();
       if (batch === 0) this.bind(segment);
       while (batch < batches.length) {
         const pending = this.runBatch(batches[batch++]);

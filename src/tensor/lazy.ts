@@ -14,6 +14,11 @@ export interface ElementSource {
   bytes(): Uint8Array;
   /** Whether `bytes` gives the same elements every time. It does not where they belong to the caller. */
   readonly isFixed: boolean;
+  /**
+   * Only a cache has this. If its elements are known to be those of `earlier` with more entries along one axis, it gives
+   * that axis, and the bytes of those entries alone. These bytes, and those of `bytes`, are new on each call.
+   */
+  entriesAfter?(earlier: ElementSource): { readonly axis: number; readonly bytes: Uint8Array } | undefined;
   /** Called once, when the tensor no longer needs its source. */
   release?(): void;
 }
