@@ -1,5 +1,6 @@
 import { InputError, quote, UnsupportedError } from "../errors.ts";
 import { progress } from "../progress.ts";
+import { channelToParent, startSessionWorker } from "./browser-channels.ts";
 import { type Host, rangesOf } from "./host.ts";
 
 const escapePath = (name: string) => name.split("/").map(encodeURIComponent).join("/");
@@ -90,6 +91,9 @@ export const host: Host = {
   canShareMemory: globalThis.crossOriginIsolated === true,
   canBlock: globalThis.document === undefined,
   startWorker,
+  startSessionWorker,
+  channelToParent,
+  yieldIfDue: () => undefined,
   get compiler(): never {
     throw new UnsupportedError("a browser has no native engine: use the wasm engine");
   },

@@ -1,3 +1,5 @@
+import type { Channel, WorkerChannel, WorkerFactory } from "./channels.ts";
+
 /** What tgc needs from the platform. Import the one at hand as `#host`. A file that cannot be used is an InputError. */
 export interface Host {
   readFile(path: string | URL): Promise<Uint8Array>;
@@ -47,6 +49,12 @@ export interface Host {
   readonly canBlock: boolean;
   /** Runs a function, which names nothing outside itself, on a thread that does not keep the process alive. */
   startWorker<Data>(program: (data: Data) => void, data: Data): void;
+  /** Starts the worker of a session: by default one whose module is `tgc/worker`. */
+  startSessionWorker(create?: WorkerFactory): WorkerChannel;
+  /** In a worker, its connection to the thread that started it. */
+  channelToParent(): Channel;
+  /** In Node, a promise that settles after a turn of the event loop, if the last such turn was a while ago. */
+  yieldIfDue(): Promise<void> | undefined;
   readonly compiler: Compiler;
 }
 

@@ -2,7 +2,9 @@ import { basename, dirname, join, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 import { InputError, quote } from "../errors.ts";
 import type { Host } from "./host.ts";
+import { channelToParent, startSessionWorker } from "./node-channels.ts";
 import { compiler } from "./node-compiler.ts";
+import { yieldIfDue } from "./node-event-loop.ts";
 import { list, openFile, peek, readFile, settledVersion, stat } from "./node-files.ts";
 import { GitCommit } from "./node-git.ts";
 import { identityOf, realPath, safeToNormalize } from "./node-paths.ts";
@@ -48,5 +50,8 @@ export const host: Host = {
     // Without a listener, the worker's error would end the process.
     worker.on("error", () => {}).unref();
   },
+  startSessionWorker,
+  channelToParent,
+  yieldIfDue,
   compiler,
 };
