@@ -9,7 +9,11 @@ export default defineConfig({
     },
   ],
   test: {
-    env: { XDG_CACHE_HOME: fileURLToPath(new URL("node_modules/.cache", import.meta.url)) },
+    env: {
+      XDG_CACHE_HOME: fileURLToPath(new URL("node_modules/.cache", import.meta.url)),
+      // A test must meet the compiler as it is now, and start no background build. Those of stored plans turn this on.
+      TGC_PLAN_CACHE: "off",
+    },
     maxWorkers: "100%",
     include: ["test/**/*.test.js"],
     setupFiles: ["test/support/setup.js"],

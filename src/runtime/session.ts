@@ -13,6 +13,8 @@ export interface Ports {
 
 /** What runs a session's model. */
 export interface Runnable {
+  readonly engine?: Session["engine"];
+  readonly notes?: readonly string[];
   run(inputs: InputValues): Value[] | Promise<Value[]>;
   release(): void;
 }
@@ -27,7 +29,10 @@ export class Session {
   readonly outputNames: readonly string[];
   readonly inputs: readonly SessionPort[];
   readonly outputs: readonly SessionPort[];
+  /** Why a prepared folder, or an engine in a list, was passed over. */
+  readonly notes: readonly string[];
   private runnable?: Runnable;
+  private lastEngine: Session["engine"] = "wasm";
 
   /** Sessions come from `compile`. */
   constructor({ inputs, outputs, inputNames }: Ports, runnable: Runnable) {
@@ -35,8 +40,14 @@ export class Session {
     this.outputs = outputs;
     this.inputNames = inputNames;
     this.outputNames = outputs.map(({ name }) => name);
+    this.notes = runnable.notes ?? [];
     this.runnable = runnable;
     whenCollected.register(this, runnable, this);
+  }
+
+  /** The engine that it is on now. That of an `auto` session may change between runs. */
+  get engine(): "wasm" | "native" | "reference" {
+    return this.runnable?.engine ?? this.lastEngine;
   }
 
   /**
@@ -55,6 +66,7 @@ export class Session {
   /** Frees the session's memory and threads. It cannot run afterwards. */
   release(): void {
     whenCollected.unregister(this);
+    this.lastEngine = this.engine;
     this.runnable?.release();
     this.runnable = undefined;
   }
