@@ -14,6 +14,7 @@ const REASONS: Record<string, string> = {
   EEXIST: "a part of the path is a file, not a folder",
   EACCES: "permission is denied",
   EPERM: "permission is denied",
+  EBUSY: "another program is using it",
   EROFS: "the disk is read-only",
   ENOSPC: "the disk is full",
   EDQUOT: "the disk quota is used up",
@@ -84,10 +85,11 @@ class OpenFile implements FileRanges {
   private held?: number;
   private snapshot?: Snapshot;
   private keepers = 0;
+  private isCopiedOut = false;
 
   constructor(
     private readonly path: string,
-    private readonly version: string,
+    readonly version: string,
     readonly size: number,
   ) {}
 
@@ -124,10 +126,30 @@ class OpenFile implements FileRanges {
   }
 
   hold(): void {
-    if (this.held !== undefined) return;
+    if (this.held !== undefined || this.isCopiedOut) return;
     const descriptor = attempt("read", this.path, () => fs.openSync(this.path, "r"));
     this.held = descriptor;
     closeWhenCollected(this, descriptor);
+  }
+
+  /** Closes every descriptor of the file, which is now at `path`. Reads then come from a copy that lasts as long as this. */
+  copyOut(path: string): void {
+    if (this.isCopiedOut) return;
+    const { held } = this;
+    this.held = undefined;
+    whenCollected.unregister(this);
+    if (this.snapshot && held !== undefined) fs.closeSync(held);
+    const snapshot = this.snapshot ?? new Snapshot(held ?? fs.openSync(path, "r"), this.size, this.readUnchanged);
+    this.snapshot = snapshot;
+    const release = this.keep();
+    if (!snapshot.completeCopy()) {
+      release();
+      throw new InputError(
+        `cannot replace ${quote(path)}: a loaded model still reads it, and the temporary folder has no room for a copy`,
+      );
+    }
+    this.isCopiedOut = true;
+    if (snapshot.descriptor !== undefined) closeWhenCollected(this, snapshot.descriptor);
   }
 
   /** The version is checked after reading, so that a write during the read is noticed too. */
@@ -139,7 +161,7 @@ class OpenFile implements FileRanges {
 }
 
 const closeWhenCollected = (file: OpenFile, descriptor: number) =>
-  whenCollected.register(file, () => fs.closeSync(descriptor));
+  whenCollected.register(file, () => fs.closeSync(descriptor), file);
 
 const openFiles = new Map<string, WeakRef<OpenFile>>();
 const whenCollected = new FinalizationRegistry<() => void>((release) => release());
@@ -159,8 +181,23 @@ export function openFile(path: string): FileRanges {
   return file;
 }
 
+/** Closes the descriptors that this thread has of a file, under any of its names. What `openFile` gave reads a copy. */
+export function closeReaders(path: string): void {
+  const stats = statOf(path);
+  if (!stats) return;
+  for (const reference of openFiles.values()) {
+    const file = reference.deref();
+    if (file?.version === versionOf(stats)) file.copyOut(path);
+  }
+}
+
 /** Call it before a file is replaced or deleted, so that what `openFile` gave for it can still be read. */
 export function keepReadable(path: string): void {
+  // Windows does not replace an open file, and may keep a deleted one's name taken until it is closed.
+  if (process.platform === "win32") {
+    closeReaders(path);
+    return;
+  }
   const stats = statOf(path);
   const file = stats && openFiles.get(`${versionOf(stats)}:${fs.realpathSync(path)}`);
   file?.deref()?.hold();

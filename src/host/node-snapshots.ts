@@ -67,10 +67,26 @@ export class Snapshot {
     return read(this.descriptor as number, offset, length, spare);
   }
 
+  /** Makes the copy of a large file now, and closes the original. Returns false if no copy could be made. */
+  completeCopy(): boolean {
+    const original = this.descriptor;
+    if (original === undefined || this.isCopied) return true;
+    clearTimeout(this.timer);
+    this.dropPartialCopy();
+    this.copyAtOnce(original);
+    if (this.isCopied) fs.closeSync(original);
+    return this.isCopied;
+  }
+
   close(): void {
     clearTimeout(this.timer);
-    for (const descriptor of [this.descriptor, this.partialCopy])
-      if (descriptor !== undefined) fs.closeSync(descriptor);
+    this.dropPartialCopy();
+    if (this.descriptor !== undefined) fs.closeSync(this.descriptor);
+  }
+
+  private dropPartialCopy(): void {
+    if (this.partialCopy !== undefined) fs.closeSync(this.partialCopy);
+    this.partialCopy = undefined;
   }
 
   private copyAtOnce(original: number): void {
@@ -93,8 +109,7 @@ export class Snapshot {
       fs.writeFileSync(this.partialCopy, this.readOriginal(original, offset, end - offset, spare));
     } catch {
       // There is no room, or the original has been written to. Reads go on from the original, and refuse it if it changes.
-      if (this.partialCopy !== undefined) fs.closeSync(this.partialCopy);
-      this.partialCopy = undefined;
+      this.dropPartialCopy();
       return false;
     }
     if (end < this.size) return true;

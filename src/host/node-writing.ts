@@ -3,9 +3,10 @@ import fs from "node:fs";
 import { dirname } from "node:path";
 import type { FileToRepeat, FileToWrite, WriteOptions } from "./host.ts";
 import { attempt, explained, keepReadable, statOf } from "./node-files.ts";
-import { createFor } from "./node-permissions.ts";
+import { createFor, ifAllowed } from "./node-permissions.ts";
 import { protect, requireUnprotected } from "./node-protection.ts";
 import { STEP } from "./node-ranges.ts";
+import { onceClosed } from "./node-sharing.ts";
 import { discard, heedSignals, temporaryBeside } from "./node-temporaries.ts";
 import { inTurn } from "./node-turns.ts";
 
@@ -56,6 +57,22 @@ function stage(file: File, staged: Map<File, string>): number | undefined {
   return undefined;
 }
 
+/** If a rename is refused before any file has been replaced, the files that were added so far are taken away again. */
+function renameAll(staged: ReadonlyMap<File, string>): void {
+  let added: string[] | undefined = [];
+  try {
+    for (const [{ path }, temporary] of staged) {
+      const isNew = !fs.existsSync(path);
+      onceClosed(path, () => fs.renameSync(temporary, path));
+      if (isNew) added?.push(path);
+      else added = undefined;
+    }
+  } catch (error) {
+    for (const path of added ?? []) ifAllowed(() => fs.rmSync(path));
+    throw error;
+  }
+}
+
 export async function writeFiles(files: readonly File[], options: WriteOptions = {}): Promise<boolean> {
   const { durable = false, obsolete = [], isStillValid } = options;
   const staged = new Map<File, string>();
@@ -69,8 +86,8 @@ export async function writeFiles(files: readonly File[], options: WriteOptions =
     checkProtection();
     const paths = [...staged.keys()].map(({ path }) => path);
     for (const path of [...paths, ...obsolete]) attempt("write", path, () => keepReadable(path));
-    for (const [{ path }, temporary] of staged) attempt("write", path, () => fs.renameSync(temporary, path));
-    for (const path of obsolete) attempt("write", path, () => fs.rmSync(path, { force: true }));
+    renameAll(staged);
+    for (const path of obsolete) onceClosed(path, () => fs.rmSync(path, { force: true }));
     for (const path of paths) protect(path, "also writes");
     return true;
   };
