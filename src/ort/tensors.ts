@@ -9,6 +9,13 @@ import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import { lazyOrtTensorOf, ortTensorOf, unreadTensorOf } from "./results.ts";
 
+/** `data` is a getter of the class, so a tensor that went through `structuredClone` has only the field behind it. */
+function dataOf(role: "feed" | "fetch", name: string, tensor: OrtTensor): OrtTensor.DataType {
+  const data = tensor.data ?? (tensor as { cpuData?: OrtTensor.DataType }).cpuData;
+  if (data?.length !== undefined) return data;
+  throw new InputError(`the ${role} ${quote(name)} has no data: make a tensor with new Tensor(type, data, dims)`);
+}
+
 /**
  * A feed is known by its fields, as it may come from another copy of onnxruntime-common. onnxruntime does not check the
  * shape of a scalar input, and programs rely on that: `new Tensor("int64", [16000n])` has one axis.
@@ -21,7 +28,9 @@ export function fromOrt(name: string, feed: OrtTensor, isScalar: boolean): Tenso
   const dims = isScalar && feed.dims.every((size) => size === 1) ? [] : feed.dims;
   const unread = unreadTensorOf(feed);
   if (unread?.dtype === type && sameShape(unread.shape, dims)) return unread;
-  const { data } = feed;
+  const data = dataOf("feed", name, feed);
+  if (data.length === 0 && sizeOf(dims) > 0)
+    throw new InputError(`the data of the feed ${quote(name)} is empty: its buffer may have been transferred`);
   if (Array.isArray(data) || !isNarrow(type)) return Tensor.from(data, dims, type);
   const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   // Decoding says what is wrong with data of another length.
@@ -50,7 +59,7 @@ export function toOrt(name: string, value: Value): OrtTensor {
 export function writeInto(name: string, target: OrtTensor, result: OrtTensor): OrtTensor {
   const [given, needed] = [target, result].map(({ type, dims }) => `${type}[${dims.join(", ")}]`);
   if (given !== needed) throw new InputError(`the output ${quote(name)} is ${needed}, but its fetch is ${given}`);
-  const [to, from]: Elements[] = [target.data, result.data];
+  const [to, from]: Elements[] = [dataOf("fetch", name, target), result.data];
   for (let i = 0; i < from.length; i++) to[i] = from[i];
   return target;
 }

@@ -2,6 +2,7 @@
 import { InputError, quote } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { InputValues } from "../plan/sizes.ts";
+import { tensorOfClone } from "../tensor/cloned.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 
@@ -16,8 +17,6 @@ export interface SessionPort {
   readonly optional?: boolean;
 }
 
-const KINDS = ["sequence", "optional", "map"];
-
 function refuse({ name, fact }: SessionPort, what: string, is: string): never {
   throw new InputError(
     `input ${quote(name)} has the wrong ${what}: it is ${is}, but the model needs ${Fact.format(fact)}`,
@@ -31,9 +30,24 @@ function hasShape({ shape }: Fact, tensor: Tensor): boolean {
   return shape.length === tensor.rank;
 }
 
+const asTensor = (port: SessionPort, given: unknown): Tensor =>
+  given instanceof Tensor
+    ? given
+    : (tensorOfClone(given) ?? refuse(port, "type", "not a Tensor of tgc, nor a whole structured clone of one"));
+
+/** The feed, with a `Tensor` in place of each structured clone of one. */
+function asValue(port: SessionPort, given: Value): Value {
+  if (given instanceof Tensor) return given;
+  if (given?.kind === "sequence" && Array.isArray(given.items))
+    return { kind: "sequence", dtype: given.dtype, items: given.items.map((item) => asValue(port, item)) };
+  if (given?.kind === "optional") return { kind: "optional", value: given.value && asValue(port, given.value) };
+  if (given?.kind === "map")
+    return { kind: "map", keys: asTensor(port, given.keys), values: asTensor(port, given.values) };
+  return asTensor(port, given);
+}
+
 function checked(port: SessionPort, given: Value): Value {
   const { name, fact } = port;
-  if (!(given instanceof Tensor || KINDS.includes(given?.kind))) refuse(port, "type", "not a Tensor of tgc");
   const isBare = fact.kind === "optional" && (given instanceof Tensor || given.kind !== "optional");
   const value: Value = isBare ? { kind: "optional", value: given } : given;
   if (fact.kind && fact.kind !== (value instanceof Tensor ? "tensor" : value.kind))
@@ -69,7 +83,8 @@ export function arrangeFeeds(inputs: readonly SessionPort[], feeds: Feeds): Inpu
   for (let slot = 0; slot < inputs.length; slot++) {
     const { name, optional = false } = inputs[slot];
     if (feeds instanceof Map ? feeds.has(name) : Object.hasOwn(feeds, name)) {
-      values[slot] = checked(inputs[slot], feeds instanceof Map ? feeds.get(name) : record[name]);
+      const given = feeds instanceof Map ? feeds.get(name) : record[name];
+      values[slot] = checked(inputs[slot], asValue(inputs[slot], given));
       unmatched--;
     } else isComplete &&= optional;
   }

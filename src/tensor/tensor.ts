@@ -10,11 +10,37 @@ import {
   type NumberStorage,
   type Scalar,
   type Storage,
+  type StorageOf,
 } from "./dtype.ts";
+import { inThisRealm } from "./realm.ts";
 import { forEachIndex, offsetOf, type Shape, sameShape, sizeOf, stridesOf } from "./shape.ts";
 
-/** A strided view of typed storage. Views share their storage, so nothing writes to a tensor once it is made. */
-export class Tensor {
+/** The values that give each element type, where none is named. An empty array is float32, whatever it is typed as. */
+interface ValuesByType {
+  float32: Float32Array | readonly number[];
+  float64: Float64Array;
+  int8: Int8Array;
+  int16: Int16Array;
+  int32: Int32Array;
+  int64: BigInt64Array | readonly [bigint, ...bigint[]];
+  uint8: Uint8Array | Uint8ClampedArray;
+  uint16: Uint16Array;
+  uint32: Uint32Array;
+  uint64: BigUint64Array;
+  bool: readonly [boolean, ...boolean[]];
+  string: readonly [string, ...string[]];
+}
+
+/** What `dtypeOf` gives, as far as the type of the values tells. */
+type DTypeOf<Values> = Values extends ValuesByType[keyof ValuesByType]
+  ? { [Type in keyof ValuesByType]: Values extends ValuesByType[Type] ? Type : never }[keyof ValuesByType]
+  : DType;
+
+/**
+ * A strided view of typed storage. Views share their storage, so nothing writes to a tensor once it is made. `Type` is
+ * the element type, where that is known, and decides the type of `data`.
+ */
+export class Tensor<Type extends DType = DType> {
   readonly size: number;
   readonly storage: Storage;
 
@@ -34,7 +60,15 @@ export class Tensor {
    * A tensor of row-major values. Without `dtype`, a typed array gives its own type, and plain numbers are float32.
    * A typed array that already is the type's storage is shared; other values are rounded or wrapped into the type.
    */
-  static from(values: ArrayLike<ScalarLike>, shape: Shape = [values.length], dtype = dtypeOf(values)): Tensor {
+  static from<const Values extends ArrayLike<ScalarLike>>(values: Values, shape?: Shape): Tensor<DTypeOf<Values>>;
+  static from<Type extends DType>(values: ArrayLike<ScalarLike>, shape: Shape | undefined, dtype: Type): Tensor<Type>;
+  static from(values: ArrayLike<ScalarLike>, shape?: Shape, dtype?: DType): Tensor;
+  static from(
+    given: ArrayLike<ScalarLike>,
+    shape: Shape = [given.length],
+    dtype = dtypeOf(inThisRealm(given)),
+  ): Tensor {
+    const values = inThisRealm(given);
     if (!shape.every((extent) => Number.isSafeInteger(extent) && extent >= 0)) {
       throw new InputError(`[${shape.join(", ")}] is not a shape: each size must be a whole number, 0 or more`);
     }
@@ -57,10 +91,16 @@ export class Tensor {
     return new Tensor(dtype, [...shape], storage);
   }
 
+  static scalar<Value extends ScalarLike>(value: Value): Tensor<DTypeOf<[Value]>>;
+  static scalar<Type extends DType>(value: ScalarLike, dtype: Type): Tensor<Type>;
+  static scalar(value: ScalarLike, dtype?: DType): Tensor;
   static scalar(value: ScalarLike, dtype?: DType): Tensor {
     return Tensor.from([value], [], dtype);
   }
 
+  static zeros(shape: Shape): Tensor<"float32">;
+  static zeros<Type extends DType>(shape: Shape, dtype: Type): Tensor<Type>;
+  static zeros(shape: Shape, dtype?: DType): Tensor;
   static zeros(shape: Shape, dtype: DType = "float32"): Tensor {
     return new Tensor(dtype, shape, allocate(dtype, sizeOf(shape)));
   }
@@ -77,16 +117,13 @@ export class Tensor {
   }
 
   /** The elements in row-major order: the storage itself where it lies that way, else a new copy on each read. */
-  get data(): Storage {
-    const { storage, offset, size } = this;
-    if (!this.isContiguous) return this.copy().storage;
-    if (offset === 0 && storage.length === size) return storage;
-    return Array.isArray(storage) ? storage.slice(offset, offset + size) : storage.subarray(offset, offset + size);
+  get data(): StorageOf<Type> {
+    return elementsOf(this) as StorageOf<Type>;
   }
 
   /** `data` as numbers. 64-bit integers beyond 2^53 round. */
   numbers(): NumberStorage {
-    const { data } = this;
+    const data: Storage = this.data;
     const isWide = Array.isArray(data) || data instanceof BigInt64Array || data instanceof BigUint64Array;
     if (!isWide) return data;
     const numbers = new Float64Array(data.length);
@@ -100,7 +137,7 @@ export class Tensor {
   }
 
   /** A contiguous tensor that shares nothing with this one. */
-  copy(): Tensor {
+  copy(): Tensor<Type> {
     const { shape, strides, storage, offset, size, dtype } = this;
     if (this.isContiguous) return new Tensor(dtype, shape, storage.slice(offset, offset + size));
     const copied = allocate(dtype, size);
@@ -111,25 +148,25 @@ export class Tensor {
     return new Tensor(dtype, shape, copied);
   }
 
-  reshape(shape: Shape): Tensor {
+  reshape(shape: Shape): Tensor<Type> {
     if (sizeOf(shape) !== this.size) throw new InputError(`cannot reshape ${this} to [${shape.join(", ")}]`);
     return new Tensor(this.dtype, shape, this.data);
   }
 
   /** Axis `i` of the result is axis `perm[i]` of this tensor. */
-  transpose(perm: readonly number[]): Tensor {
+  transpose(perm: readonly number[]): Tensor<Type> {
     const pick = (values: readonly number[]) => perm.map((axis) => values[axis]);
     return new Tensor(this.dtype, pick(this.shape), this.storage, pick(this.strides), this.offset);
   }
 
   /** `count` entries along an axis, from `start`. */
-  slice(axis: number, start: number, count: number, step = 1): Tensor {
+  slice(axis: number, start: number, count: number, step = 1): Tensor<Type> {
     const stride = this.strides[axis];
     const strides = this.strides.with(axis, stride * step);
     return new Tensor(this.dtype, this.shape.with(axis, count), this.storage, strides, this.offset + start * stride);
   }
 
-  broadcastTo(shape: Shape): Tensor {
+  broadcastTo(shape: Shape): Tensor<Type> {
     if (sameShape(shape, this.shape)) return this;
     const added = shape.length - this.rank;
     if (added < 0 || this.shape.some((extent, axis) => extent !== 1 && extent !== shape[axis + added])) {
@@ -140,13 +177,20 @@ export class Tensor {
   }
 
   /** Floats round to nearest; integers truncate, then wrap. */
-  cast(dtype: DType): Tensor {
-    return dtype === this.dtype ? this : Tensor.from(this.data, this.shape, dtype);
+  cast<Other extends DType>(dtype: Other): Tensor<Other> {
+    return dtype === this.dtype ? (this as Tensor as Tensor<Other>) : Tensor.from(this.data, this.shape, dtype);
   }
 
   toString(): string {
     return `${this.dtype}[${this.shape.join(", ")}]`;
   }
+}
+
+function elementsOf(tensor: Tensor): Storage {
+  const { storage, offset, size } = tensor;
+  if (!tensor.isContiguous) return tensor.copy().storage;
+  if (offset === 0 && storage.length === size) return storage;
+  return Array.isArray(storage) ? storage.slice(offset, offset + size) : storage.subarray(offset, offset + size);
 }
 
 /** The same memory as a plain typed array. A subclass may behave otherwise: `slice` of Node's Buffer does not copy. */
