@@ -89,6 +89,15 @@ const library = await build({
   banner: { js: "const require = process.getBuiltinModule;" },
 });
 
+// The entry point for `require`. It loads the ES module, and holds none of the library.
+await build({
+  ...forNode,
+  entryPoints: ["bin/ort.cts"],
+  outfile: "dist/ort.cjs",
+  format: "cjs",
+  external: [...forNode.external, "./ort.js"],
+});
+
 // The script that bin/tgc.ts starts. Its value is a function, which is handed what a script lacks.
 const main = join(root, "dist/command/main.js");
 const command = await build({

@@ -1,11 +1,15 @@
 import { relative, sep } from "node:path";
 import { Command } from "commander";
 import { host } from "#host";
+import ownManifest from "../../package.json" with { type: "json" };
 import { InputError, quote } from "../../src/errors.ts";
 import { report } from "../terminal.ts";
 
 const NAME = "onnxruntime-shim";
 const REPLACED = ["onnxruntime-node", "onnxruntime-web"];
+
+/** Libraries find tgc as a backend, and its `Tensor` class, only in the copy of this package that tgc uses. */
+const COMMON = "onnxruntime-common";
 
 const ENTRY = { types: "./index.d.ts", import: "./index.mjs", default: "./index.js" };
 const MANIFEST = {
@@ -47,10 +51,12 @@ export const command = new Command("shim")
       })),
     );
     const spec = `file:${relative(".", folder).replaceAll(sep, "/")}`;
-    const fields = {
-      dependencies: Object.fromEntries(REPLACED.map((name) => [name, spec])),
-      overrides: Object.fromEntries(REPLACED.map((name) => [name, `$${name}`])),
+    const dependencies = {
+      [COMMON]: ownManifest.dependencies[COMMON],
+      ...Object.fromEntries(REPLACED.map((name) => [name, spec])),
     };
+    const overrides = Object.fromEntries(Object.keys(dependencies).map((name) => [name, `$${name}`]));
+    const fields = { dependencies, overrides };
     const lines = JSON.stringify(fields, null, 2).slice(2, -2);
     report(
       options,

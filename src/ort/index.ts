@@ -1,5 +1,7 @@
 /** `tgc/ort`: onnxruntime's JavaScript API, on tgc's engines. It has no top-level await, so `require` can load it. */
 import * as common from "onnxruntime-common";
+import { offerAsBackend } from "./backend.ts";
+import { joinCommonJsBuild } from "./commonjs-build.ts";
 import { listSupportedBackends } from "./options.ts";
 import { InferenceSession } from "./session.ts";
 
@@ -10,5 +12,7 @@ const ort: Omit<typeof common, "InferenceSession"> & {
   InferenceSession: typeof InferenceSession;
   listSupportedBackends: typeof listSupportedBackends;
 } = { ...common, InferenceSession, listSupportedBackends };
+
+for (const build of [common, joinCommonJsBuild()]) if (build) offerAsBackend(build, ort);
 
 export default ort;

@@ -1,7 +1,6 @@
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 import * as common from "onnxruntime-common";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -198,7 +197,7 @@ test("a sequence is no tensor, and can be left out", async () => {
 });
 
 test("runs may overlap, with tensors of another onnxruntime-common, until the session is released", async () => {
-  const Other = createRequire(import.meta.url)("onnxruntime-common").Tensor;
+  const { Tensor: Other } = await import("../../node_modules/onnxruntime-common/dist/esm/tensor-impl.js?second-copy");
   expect(Other).not.toBe(Tensor);
   const session = await pair();
   const runs = [[1], [2, 3], [4]].map((values) => session.run({ x: new Other("float32", values) }));

@@ -42,6 +42,18 @@ test("tgc/register redirects import and require, in workers too", () => {
   expectSwitched(cwd, "--import", "tgc/register");
 });
 
+test("tgc/register gives libraries the onnxruntime-common that tgc uses, though they have their own", () => {
+  const { cwd } = project();
+  mkdirSync(join(cwd, "node_modules/onnxruntime-common"));
+  writeFileSync(join(cwd, "node_modules/onnxruntime-common/index.js"), "exports.Tensor = class {};");
+  const program = `
+    const { Tensor } = require("tgc/ort");
+    const required = require("onnxruntime-common");
+    import("onnxruntime-common").then((imported) => console.log(required.Tensor === Tensor, imported.Tensor === Tensor));`;
+  expect(node(["--eval", program], { cwd }).stdout).toBe("false false\n");
+  expect(node(["--import", "tgc/register", "--eval", program], { cwd }).stdout).toBe("true true\n");
+});
+
 test.skipIf(!Module.registerHooks)("tgc/register reaches the imports of a required ES module", () => {
   expect(node(["--import", "tgc/register", "outer.cjs"], project()).stdout).toBe("true\n");
 });
@@ -58,8 +70,14 @@ test("the shim stands in for both packages, and can be written again", () => {
   const { cwd, link } = project();
   expect(node([BIN, "shim", "vendor/ort"], { cwd }).stdout).toContain('"onnxruntime-web": "file:vendor/ort"');
   const { dependencies, overrides } = JSON.parse(node([BIN, "shim", "vendor/ort", "--json"], { cwd }).stdout);
-  expect(overrides).toEqual({ "onnxruntime-node": "$onnxruntime-node", "onnxruntime-web": "$onnxruntime-web" });
-  for (const [name, spec] of Object.entries(dependencies)) link(name, join(cwd, spec.slice("file:".length)));
+  expect(overrides).toEqual({
+    "onnxruntime-common": "$onnxruntime-common",
+    "onnxruntime-node": "$onnxruntime-node",
+    "onnxruntime-web": "$onnxruntime-web",
+  });
+  const { "onnxruntime-common": range, ...replaced } = dependencies;
+  expect(range).toBe(JSON.parse(readFileSync(join(ROOT, "package.json"))).dependencies["onnxruntime-common"]);
+  for (const [name, spec] of Object.entries(replaced)) link(name, join(cwd, spec.slice("file:".length)));
   expectSwitched(cwd);
   expect(node(["outer.cjs"], { cwd }).stdout).toBe("true\n");
 });
