@@ -69,12 +69,30 @@ export interface Commit {
   closeFiles(): void;
 }
 
+/** Ways to build a library sooner. They do not change what it computes. */
+export interface BuildHints {
+  /**
+   * The source can be compiled as up to this many translation units, one for each core. The macro `UNITS` is then their
+   * number, and `UNIT` counts them from 0.
+   */
+  readonly maxUnits?: number;
+  /** Further flags, which are dropped if the build fails with them. */
+  readonly gccFlags?: readonly string[];
+}
+
 export interface Compiler {
   /** As Node names it: "x64" or "arm64", say. */
   readonly architecture: string;
-  /** The path of a shared library of this C source. It is built once for each source, flags and compiler. */
-  build(source: string, flags: readonly string[]): string;
-  /** Keeps bytes beside the libraries, under a key, for this compiler. */
+  /** Whether there is a program by the compiler's name. It may yet fail to build. */
+  isAvailable(): boolean;
+  /**
+   * The path of a shared library of this C source. It is built once for each source, flags and compiler. Where no
+   * compiler works, a library that another one has built serves.
+   */
+  build(source: string, flags: readonly string[], hints?: BuildHints): string;
+  /** Calls `open`, which loads the library at `path`. Throws instead if that came from `build` and has been damaged. */
+  load<T>(path: string, open: () => T): T;
+  /** Keeps bytes in the cache under a key, if it can. This and `recall` need no compiler. */
   remember(key: string, parts: readonly Uint8Array[]): void;
   recall(key: string): Uint8Array | undefined;
   loadAddon(path: string): unknown;

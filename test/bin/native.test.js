@@ -1,5 +1,5 @@
 import { execFile } from "node:child_process";
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { describe, expect, test } from "vitest";
@@ -37,7 +37,9 @@ describe.skipIf(!hasCompiler)("the native engine", () => {
       ({ stdout }) => JSON.parse(stdout).outputs.y.first,
     );
     expect(native).toEqual(wasm.map((value) => expect.closeTo(value, 5)));
-    expect(readdirSync(join(cache, "tgc")).map((name) => name.split(".").at(-1))).toEqual(["so", "so"]);
+    const extensions = readdirSync(join(cache, "tgc")).map((name) => name.split(".").at(-1));
+    expect(extensions.filter((extension) => extension === "builds")).toHaveLength(2);
+    expect(extensions).not.toContain("tmp");
   });
 
   test("builds once for each compiler, and shows it no name from the model", async () => {
@@ -49,20 +51,33 @@ describe.skipIf(!hasCompiler)("the native engine", () => {
       expect(node(argsFor(model), environment(cache, { CC })).status).toBe(0);
       return readFileSync(log, "utf8").match(/^call /gm).length;
     };
-    expect([compiler, compiler, `${compiler} -g`].map(callsAfter)).toEqual([2, 2, 4]);
+    const [once, ...later] = [compiler, compiler, `${compiler} -g`, compiler].map(callsAfter);
+    expect(later).toEqual([once, 2 * once, 2 * once]);
     expect(readFileSync(log, "utf8")).not.toContain("from the model");
   });
 
-  test("names a damaged library, a compiler that fails and a cache that cannot be made", async () => {
+  test("needs no compiler for a warm cache, and builds truncated libraries again", async () => {
+    const [model, cache] = [await namedModel(), scratch()];
+    const run = (more) => node(argsFor(model), environment(cache, more));
+    const { stdout } = run();
+    expect(run({ CC: "", PATH: "" })).toMatchObject({ status: 0, stdout });
+    const libraries = readdirSync(join(cache, "tgc")).filter((name) => name.endsWith(".so"));
+    expect(libraries).toHaveLength(2);
+    for (const name of libraries) truncateSync(join(cache, "tgc", name), 5000);
+    expect(run({ CC: "", PATH: "" })).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining("needs a C compiler"),
+    });
+    expect(run()).toMatchObject({ status: 0, stdout });
+  });
+
+  test("names a compiler that fails and a cache that cannot be made", async () => {
     const [model, cache] = [await namedModel(), scratch()];
     const complaint = (options) => {
       const { status, stderr } = node(argsFor(model), options);
       expect(status, stderr).toBe(2);
       return stderr;
     };
-    node(argsFor(model), environment(cache));
-    for (const name of readdirSync(join(cache, "tgc"))) writeFileSync(join(cache, "tgc", name), "");
-    expect(complaint(environment(cache))).toMatch(/cannot load .*\.so.*delete it/s);
     expect(complaint(environment(cache, { CC: "false" }))).toContain("could not build the kernels");
     mkdirSync(join(cache, "blocked"));
     writeFileSync(join(cache, "blocked/tgc"), "");

@@ -14,8 +14,9 @@ ${["int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "uint32_t", "int64_t",
   .map((type) => `typedef ${type} stored_${type} __attribute__((aligned(1), may_alias));`)
   .join("\n")}
 
-INLINE vf32 splat_vf32(float x) { return x - (vf32){0}; }
-INLINE vi32 splat_vi32(int32_t x) { return x + (vi32){0}; }
+/* The commonest operations are macros, which compile sooner than calls that must be inlined. */
+#define splat_vf32(x) ((float)(x) - (vf32){0})
+#define splat_vi32(x) ((int32_t)(x) + (vi32){0})
 
 #ifdef __clang__
 #define SHUFFLE __builtin_shufflevector
@@ -24,16 +25,17 @@ INLINE vi32 splat_vi32(int32_t x) { return x + (vi32){0}; }
 #endif
 
 #if LANES == 16 && defined(__AVX512F__)
-#include <immintrin.h>
 #define X86(name) _mm512_##name##_ps
 #define ROUND(x, mode) _mm512_roundscale_ps(x, mode | _MM_FROUND_NO_EXC)
 #elif LANES == 8 && defined(__AVX2__) && defined(__FMA__)
-#include <immintrin.h>
 #define X86(name) _mm256_##name##_ps
 #define ROUND(x, mode) _mm256_round_ps(x, mode | _MM_FROUND_NO_EXC)
 #elif LANES == 4 && defined(__aarch64__)
 #include <arm_neon.h>
 #define NEON
+#endif
+#if defined(X86) && !defined(HAS_INTRINSICS)
+#include <immintrin.h>
 #endif
 
 /* Keeps a loaded vector in a register. GCC would load it again for each use. */

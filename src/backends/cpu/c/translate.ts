@@ -214,29 +214,45 @@ function bodyOf({ locals, body }: Kernel, routines: readonly Routine[]): string 
   return `{\n${declarations}\n${block(body, routines)}\nreturn 0;\n}\n`;
 }
 
-const definition = (head: string, body: string) => `static __attribute__((noinline)) int ${head} ${body}`;
+export interface SourceParts {
+  readonly prelude: string;
+  readonly usesMatrices: boolean;
+  /** Each comes after those that it calls. */
+  readonly functions: readonly { readonly head: string; readonly body: string }[];
+  /** The definition of `tgc_kernels`, the table of kernels. A kernel returns 1 if it fails. */
+  readonly table: string;
+}
 
-/** A C file that defines the table `tgc_kernels`. A kernel returns 1 if it fails. */
-export function translateToC(kernels: readonly Kernel[], lanes: number, linkage: "" | "static " = ""): string {
+export function translateToParts(kernels: readonly Kernel[], lanes: number): SourceParts {
   const routines = routinesOf(kernels);
   const bodies = kernels.map((kernel) => bodyOf(kernel, routines));
   // Kernels that differ only in what their arguments stand for have one text, and share a function.
   const names = new Map([...new Set(bodies)].map((body, i) => [body, `kernel${i}`]));
-  const table = `${linkage}int (*const tgc_kernels[])(${PARAMETERS}) = {${bodies.map((body) => `${names.get(body)}, `).join("")}0};\n`;
+  const table = `int (*const tgc_kernels[])(${PARAMETERS}) = {${bodies.map((body) => `${names.get(body)}, `).join("")}0};\n`;
   const indices = ({ parameters }: Routine) => range(parameters).map((slot) => `intptr_t p${slot}`);
-  const definitions = [
-    ...routines.map((routine, i) => definition(`routine${i}(${indices(routine)})`, bodyOf(routine, routines))),
-    ...[...names].map(([body, name]) => definition(`${name}(${PARAMETERS})`, body)),
+  const functions = [
+    ...routines.map((routine, i) => ({
+      head: `int routine${i}(${indices(routine)})`,
+      body: bodyOf(routine, routines),
+    })),
+    ...[...names].map(([body, name]) => ({ head: `int ${name}(${PARAMETERS})`, body })),
   ];
-  return [
+  const usesMatrices = functions.some(({ body }) => body.includes("multiply_matrices("));
+  const preludes = [
     prelude(lanes),
     INTEGER_PRELUDE,
-    ...(definitions.some((text) => text.includes("multiply_matrices(")) ? [MATRICES] : []),
+    ...(usesMatrices ? [MATRICES] : []),
     float16Prelude({
       fromFloat16: plainConversion("fromFloat16", "vi32"),
       toFloat16: plainConversion("toFloat16", "vf32"),
     }),
-    ...definitions,
-    table,
-  ].join("\n");
+  ];
+  return { prelude: preludes.join("\n"), usesMatrices, functions, table };
+}
+
+/** The start of a C file, whose further code can use `tgc_kernels`. */
+export function translateToC(kernels: readonly Kernel[], lanes: number, linkage: "" | "static " = ""): string {
+  const { prelude, functions, table } = translateToParts(kernels, lanes);
+  const definitions = functions.map(({ head, body }) => `static __attribute__((noinline)) ${head} ${body}`);
+  return [prelude, ...definitions, linkage + table].join("\n");
 }

@@ -1,13 +1,17 @@
 import { host } from "#host";
 import { UnsupportedError } from "../../../errors.ts";
-import { C_FLAGS, translateToC } from "../c/translate.ts";
+import { librarySource } from "../c/library.ts";
+import { C_FLAGS } from "../c/translate.ts";
 import type { Device } from "../contract.ts";
+import type { Kernel } from "../ir/kernel.ts";
 import { loadAddon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
 import { type NativeTarget, nativeFlavour } from "./flavours.ts";
 
 /** Returns the path of the library. If the compiler refuses the newer flags, it does without them. */
-function buildLibrary(source: string, { flags, newerFlags = [] }: NativeTarget): string {
-  const buildWith = (more: readonly string[]) => host.compiler.build(source, [...C_FLAGS, ...flags, ...more, "-lm"]);
+function buildLibrary(kernels: readonly Kernel[], { target, flags, newerFlags = [] }: NativeTarget): string {
+  const { source, hints } = librarySource(kernels, target.lanes);
+  const buildWith = (more: readonly string[]) =>
+    host.compiler.build(source, [...C_FLAGS, ...flags, ...more, "-lm"], hints);
   try {
     return buildWith(newerFlags);
   } catch (error) {
@@ -51,11 +55,14 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
     read: (address, into) => device() && addon.read(address, into),
     readIntoZeros: (address, into) => device() && addon.read_into_zeros(address, into),
     map: (...stretch) => device() !== 0 && addon.map(...stretch) !== 0,
-    build: (kernels) => ({ library: buildLibrary(translateToC(kernels, target.lanes), chosen) }),
+    build: (kernels) => ({ library: buildLibrary(kernels, chosen) }),
     load(code) {
       if (!("library" in code)) throw new TypeError("the native device cannot load WebAssembly");
-      const table = addon.load(device(), code.library);
-      if (typeof table === "string") throw compiler.unloadable(code.library, table);
+      const table = compiler.load(code.library, () => {
+        const loaded = addon.load(device(), code.library);
+        if (typeof loaded === "string") throw compiler.unloadable(code.library, loaded);
+        return loaded;
+      });
       return {
         run: (commands, count, scratch, stride) => addon.run(device(), table, commands, count, scratch, stride),
       };
