@@ -1,5 +1,6 @@
 /** The contents that a file had when a session was made, which the session may need long after a redeploy. */
 import fs from "node:fs";
+import { isYielding } from "./node-event-loop.ts";
 import { readRange } from "./node-ranges.ts";
 
 /** A file up to this size is simply read into memory. */
@@ -13,6 +14,9 @@ const COPY_DELAY_MS = 1000;
 
 /** Bytes copied in one turn of the event loop, which takes a few milliseconds. */
 const COPY_STEP = 2 ** 22;
+
+/** The pause between two steps while the turns come from a loop of runs, which each step holds up. */
+const BUSY_PAUSE_MS = 200;
 
 /** Reads a range of an open file, and throws if the file has been written to. */
 export type CheckedRead = (descriptor: number, offset: number, length: number, spare?: Uint8Array) => Uint8Array;
@@ -97,7 +101,7 @@ export class Snapshot {
   private copyFrom(offset: number, spare: Uint8Array): void {
     const original = this.descriptor as number;
     if (this.copyStep(original, offset, spare)) {
-      this.timer = setTimeout(() => this.copyFrom(offset + COPY_STEP, spare)).unref();
+      this.timer = setTimeout(() => this.copyFrom(offset + COPY_STEP, spare), isYielding() ? BUSY_PAUSE_MS : 0).unref();
     } else if (this.isCopied) fs.closeSync(original);
   }
 

@@ -1,4 +1,6 @@
+import { host } from "#host";
 import { InputError } from "../errors.ts";
+import { checkOptions } from "../options.ts";
 import type { InputValues } from "../plan/sizes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
@@ -15,8 +17,25 @@ export interface Ports {
 export interface Runnable {
   readonly engine?: Session["engine"];
   readonly notes?: readonly string[];
-  run(inputs: InputValues): Value[] | Promise<Value[]>;
+  /** One that computes on the calling thread cannot heed the signal. */
+  run(inputs: InputValues, signal?: AbortSignal): Value[] | Promise<Value[]>;
   release(): void;
+}
+
+export interface SessionRunOptions {
+  /** Cancels a run in a worker, which then fails with the signal's reason. Any other run heeds it only before it starts. */
+  readonly signal?: AbortSignal;
+}
+
+/** It throws if the signal has been aborted already. */
+function signalOf(options: SessionRunOptions): AbortSignal | undefined {
+  checkOptions("run", options, { signal: "other" });
+  const { signal } = options;
+  if (signal === undefined || signal === null) return undefined;
+  // A sandbox, such as a test's, has an AbortSignal class of its own.
+  if (typeof signal.aborted !== "boolean") throw new InputError("the option signal of run must be an AbortSignal");
+  if (signal.aborted) throw signal.reason;
+  return signal;
 }
 
 /** A session that is dropped without `release` would otherwise keep its threads and its native memory for good. */
@@ -54,10 +73,19 @@ export class Session {
    * The results are the caller's own: they share no memory with the feeds, the model or each other. For a model with
    * sequences, maps or optionals among its outputs, call `run<Value>`.
    */
-  async run<Output extends Value = Tensor>(feeds: Feeds = {}): Promise<Record<string, Output>> {
-    if (!this.runnable) throw new InputError("the session has been released");
-    const pending = this.runnable.run(arrangeFeeds(this.inputs, feeds));
-    const outputs = Array.isArray(pending) ? pending : await pending;
+  async run<Output extends Value = Tensor>(
+    feeds: Feeds = {},
+    options?: SessionRunOptions,
+  ): Promise<Record<string, Output>> {
+    let outputs: Value[];
+    try {
+      if (!this.runnable) throw new InputError("the session has been released");
+      const pending = this.runnable.run(arrangeFeeds(this.inputs, feeds), options && signalOf(options));
+      outputs = Array.isArray(pending) ? pending : await pending;
+    } finally {
+      const turn = host.yieldIfDue();
+      if (turn) await turn;
+    }
     const results: Record<string, Output> = Object.create(null);
     for (let slot = 0; slot < outputs.length; slot++) results[this.outputNames[slot]] = outputs[slot] as Output;
     return results;
