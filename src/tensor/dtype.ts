@@ -73,33 +73,24 @@ export const DTYPES = {
 
 export type DType = keyof typeof DTYPES;
 
-/** The numeric types that are not held as float32. */
-interface NumberStorages {
-  float64: Float64Array;
-  int32: Int32Array;
-  int16: Int16Array;
-  int8: Int8Array;
-  int4: Int8Array;
-  int2: Int8Array;
-  uint32: Uint32Array;
-  uint16: Uint16Array;
-  uint8: Uint8Array;
-  uint4: Uint8Array;
-  uint2: Uint8Array;
-  bool: Uint8Array;
-}
-
 /**
- * The storage of an element type. As this is a conditional type, TypeScript lets a `Tensor` of unknown type be assigned to
- * a `Tensor<"float32">`. A loop that starts with `let state = Tensor.zeros(shape)` and feeds results back needs that.
+ * The storage of an element type. Each branch names its class outright. TypeScript then lets a `Tensor` of unknown type be
+ * assigned to a `Tensor<"float32">`, which it would not after a look-up in a table. A loop that starts with
+ * `let state = Tensor.zeros(shape)` and feeds results back needs that.
  */
-export type StorageOf<Type extends DType> = Type extends "string"
-  ? string[]
-  : Type extends "int64" | "uint64"
-    ? { int64: BigInt64Array; uint64: BigUint64Array }[Type]
-    : Type extends keyof NumberStorages
-      ? NumberStorages[Type]
-      : Float32Array;
+// biome-ignore format: one line for each class
+export type StorageOf<Type extends DType> =
+  Type extends "string" ? string[] :
+  Type extends "float64" ? Float64Array :
+  Type extends "int64" ? BigInt64Array :
+  Type extends "int32" ? Int32Array :
+  Type extends "int16" ? Int16Array :
+  Type extends "int8" | "int4" | "int2" ? Int8Array :
+  Type extends "uint64" ? BigUint64Array :
+  Type extends "uint32" ? Uint32Array :
+  Type extends "uint16" ? Uint16Array :
+  Type extends "uint8" | "uint4" | "uint2" | "bool" ? Uint8Array :
+  Float32Array;
 
 const BY_CODE = new Map(Object.entries(DTYPES).map(([name, { code }]) => [code, name as DType]));
 
