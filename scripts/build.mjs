@@ -1,4 +1,5 @@
 /** Builds the library, the command and the library for browsers into dist. */
+import { createHash } from "node:crypto";
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -25,6 +26,18 @@ const vendoredCopies = {
   },
 };
 
+/** Stored executables serve only a tgc with the same sources, as any change may alter what they mean. */
+function sourceDigest() {
+  const hash = createHash("sha256");
+  const paths = ["src", "passes"].flatMap((top) =>
+    readdirSync(join(root, top), { recursive: true }).map((path) => `${top}/${path.replaceAll("\\", "/")}`),
+  );
+  for (const path of paths.filter((name) => /\.(ts|c)$/.test(name)).sort()) {
+    hash.update(`${path}\n`).update(readFileSync(join(root, path)));
+  }
+  return hash.digest("hex").slice(0, 32);
+}
+
 const forNode = {
   loader,
   absWorkingDir: root,
@@ -35,7 +48,7 @@ const forNode = {
   // application's own.
   external: ["onnxruntime-common"],
   plugins: [vendoredCopies],
-  define: { BUNDLED_RE2: '"../re2.cjs"' },
+  define: { BUNDLED_RE2: '"../re2.cjs"', BUNDLED_COMMAND: '"../tgc.js"', SOURCE_DIGEST: `"${sourceDigest()}"` },
   // Less text is parsed sooner. Names stay, for stack traces.
   minifySyntax: true,
   minifyWhitespace: true,

@@ -1,4 +1,5 @@
 import type { Channel, WorkerChannel, WorkerFactory } from "./channels.ts";
+import type { Storage } from "./storage.ts";
 
 /** What tgc needs from the platform. Import the one at hand as `#host`. A file that cannot be used is an InputError. */
 export interface Host {
@@ -56,6 +57,7 @@ export interface Host {
   /** In Node, a promise that settles after a turn of the event loop, if the last such turn was a while ago. */
   yieldIfDue(): Promise<void> | undefined;
   readonly compiler: Compiler;
+  readonly storage?: Storage;
 }
 
 /** The files of a git commit. Its paths start at the repository's root, and have forward slashes. */
@@ -92,6 +94,8 @@ export interface Compiler {
   build(source: string, flags: readonly string[], hints?: BuildHints): string;
   /** Calls `open`, which loads the library at `path`. Throws instead if that came from `build` and has been damaged. */
   load<T>(path: string, open: () => T): T;
+  /** The path that `build` would give without compiling, if the cache has such a library. */
+  cached(source: string, flags: readonly string[]): string | undefined;
   /** Keeps bytes in the cache under a key, if it can. This and `recall` need no compiler. */
   remember(key: string, parts: readonly Uint8Array[]): void;
   recall(key: string): Uint8Array | undefined;

@@ -126,6 +126,12 @@ export function withTemporary<T>(work: (path: string) => T): T {
   }
 }
 
+/** The path of a temporary that every process finds by its key. If it is left behind, it is pruned like any other. */
+export function temporaryFor(key: string): string {
+  const id = nameOf(key).replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, "$1-$2-$3-$4-$5");
+  return join(writableFolder(), `tgc-${id}.tmp`);
+}
+
 function write(name: string, bytes: Uint8Array, mode: number): string {
   const limit = limitInBytes();
   return withTemporary((temporary) => {
@@ -148,7 +154,8 @@ export function remember(key: string, parts: readonly Uint8Array[], kind: Record
   const bytes = Buffer.concat(parts);
   if (bytes.length > Math.max(limitInBytes(), BLOCK_BYTES)) return;
   try {
-    write(recordName(key, kind), Buffer.concat([digestOf(bytes), bytes]), 0o644);
+    // A plan holds constants that were computed from a model, which may be private.
+    write(recordName(key, kind), Buffer.concat([digestOf(bytes), bytes]), kind === "plan" ? 0o600 : 0o644);
   } catch (error) {
     // A cache that is read-only, full or shared costs the next process time, and nothing else.
     if (!(error instanceof InputError || error instanceof UnsupportedError)) throw error;

@@ -18,11 +18,18 @@ function firstUndamaged(builds: Builds): Library | undefined {
   return undefined;
 }
 
+const keyOf = (source: string, flags: readonly string[], { gccFlags = [] }: BuildHints = {}) =>
+  [...flags, ...gccFlags, source].join("\n");
+
+function buildsOf(key: string): Builds {
+  const record = recall(key, "builds");
+  return record ? JSON.parse(new TextDecoder().decode(record)) : [];
+}
+
 /** The present compiler's library is preferred. Where there is no compiler that works, that of any other serves. */
 function findOrBuild(source: string, flags: readonly string[], hints: BuildHints): Library {
-  const key = [...flags, ...(hints.gccFlags ?? []), source].join("\n");
-  const record = recall(key, "builds");
-  const builds: Builds = record ? JSON.parse(new TextDecoder().decode(record)) : [];
+  const key = keyOf(source, flags, hints);
+  const builds = buildsOf(key);
   const cc = findCc();
   const own = firstUndamaged(builds.filter(([identity]) => identity === cc?.identity));
   if (own) return own;
@@ -73,6 +80,7 @@ export const compiler: Compiler = {
     latest = findOrBuild(source, flags, hints);
     return latest.path;
   },
+  cached: (source, flags) => firstUndamaged(buildsOf(keyOf(source, flags)))?.path,
   remember,
   recall,
   unloadable,

@@ -8,6 +8,7 @@ import { yieldIfDue } from "./node-event-loop.ts";
 import { list, openFile, peek, readFile, settledVersion, stat } from "./node-files.ts";
 import { GitCommit } from "./node-git.ts";
 import { identityOf, realPath, safeToNormalize } from "./node-paths.ts";
+import { storage } from "./node-storage.ts";
 import { writeFiles } from "./node-writing.ts";
 
 function pathOf(source: string | URL): string {
@@ -54,4 +55,5 @@ export const host: Host = {
   channelToParent,
   yieldIfDue,
   compiler,
+  storage,
 };

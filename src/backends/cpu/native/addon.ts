@@ -52,9 +52,22 @@ const DEFINITIONS = {
 
 const FLAGS = ["-O2", "-pthread", ...Object.entries(DEFINITIONS).map(([name, value]) => `-D${name}=${value}`), "-ldl"];
 
+const SOURCE = source + detection;
+
+/** Returns the path of the library. */
+export const buildAddon = (): string => host.compiler.build(SOURCE, FLAGS);
+
 let loaded: Addon | undefined;
 
-export function loadAddon(): Addon {
-  loaded ??= host.compiler.loadAddon(host.compiler.build(source + detection, FLAGS)) as Addon;
+/** A process loads one addon: the first whose path is given, or else one that is built for it. */
+export function loadAddon(path?: string): Addon {
+  loaded ??= host.compiler.loadAddon(path ?? buildAddon()) as Addon;
   return loaded;
+}
+
+/** Loads the addon if that needs no compiling. Returns whether it is loaded. */
+export function hasAddon(): boolean {
+  const path = loaded ? undefined : host.compiler.cached(SOURCE, FLAGS);
+  if (path !== undefined) loadAddon(path);
+  return loaded !== undefined;
 }
