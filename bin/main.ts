@@ -1,5 +1,6 @@
 import { Command } from "commander";
 import manifest from "../package.json" with { type: "json" };
+import { BACKGROUND_FLAG } from "../src/host/node-background.ts";
 import { protectFilesInUse } from "../src/host/node-protection.ts";
 import { collect } from "./define.ts";
 import { showProgress } from "./progress.ts";
@@ -16,6 +17,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["run", () => import("./commands/run.ts")],
   ["test", () => import("./commands/test.ts")],
   ["bench", () => import("./commands/bench.ts")],
+  ["prepare", () => import("./commands/prepare.ts")],
   ["compile", () => import("./commands/compile.ts")],
   ["grad", () => import("./commands/grad.ts")],
   ["convert", () => import("./commands/convert.ts")],
@@ -40,6 +42,7 @@ function withPlugins(command: Command): Command {
 }
 
 async function main(): Promise<void> {
+  if (process.argv[2] === BACKGROUND_FLAG) return (await import("./background.ts")).buildForSession(process.argv[3]);
   const program = new Command("tgc")
     .description(manifest.description)
     .version(manifest.version)

@@ -1,4 +1,5 @@
 /** Loads the model that a command names, and parses the options that every command shares. */
+import { host } from "#host";
 import { type AdaptOptions, adaptInPlace, sizeNames } from "../passes/adapt.ts";
 import { InputError, quote } from "../src/errors.ts";
 import { loadWith } from "../src/formats/load.ts";
@@ -6,8 +7,10 @@ import type { OnFault } from "../src/formats/onnx/import.ts";
 import { placed } from "../src/formats/within.ts";
 import type { Fact } from "../src/graph/fact.ts";
 import type { Model } from "../src/graph/model.ts";
+import { modelIn } from "../src/runtime/prepared/manifest.ts";
 import { parseFact, parseNames, parseSizes, splitFact } from "./specs.ts";
 import { readStandardInput, STANDARD_INPUT } from "./standard-input.ts";
+import { note } from "./terminal.ts";
 
 export interface OpenModelOptions {
   readonly set?: readonly string[];
@@ -21,9 +24,20 @@ export interface OpenModelOptions {
   readonly sizesMayBeFixed?: boolean;
 }
 
-/** The model as its file has it. `onFault` is as for `loadWith`. */
+const modelInFolder = (path: string) => (path === STANDARD_INPUT ? undefined : modelIn(host.resolve(path)));
+
+/** The path, if it is that of a prepared folder whose code suits the model that the options ask for. */
+export function preparedFolder(path: string, options: OpenModelOptions): string | undefined {
+  if (modelInFolder(path) === undefined) return undefined;
+  const { set, inputFact, inputs, outputs, freezeInitializers, tieAxes } = options;
+  if (![set, inputFact, inputs, outputs, freezeInitializers, tieAxes].some(Boolean)) return path;
+  note(`the code in ${quote(path)} is not used, as the options change the model`);
+  return undefined;
+}
+
+/** The model as its file has it, which may be in a prepared folder. `onFault` is as for `loadWith`. */
 export async function readModel(path: string, onFault?: OnFault): Promise<Model> {
-  if (path !== STANDARD_INPUT) return loadWith(path, { onFault });
+  if (path !== STANDARD_INPUT) return loadWith(modelInFolder(path) ?? path, { onFault });
   const bytes = await readStandardInput();
   return loadWith(bytes, { onFault }).catch((error: unknown) => {
     throw placed(error, "standard input");

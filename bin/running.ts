@@ -5,7 +5,8 @@ import { parseCount } from "./specs.ts";
 
 export const inputOption = (description: string) => new Option("--input <[name=]path...>", description);
 
-export const engineOption = () => new Option("--engine <name>", "what runs the model").choices(ENGINES).default("wasm");
+export const engineOption = () =>
+  new Option("--engine <name>", "what runs the model (default: wasm, or auto for a prepared folder)").choices(ENGINES);
 
 export const threadsOption = () =>
   new Option("--threads <count>", "how many threads to use (default: one for each core)").argParser(parseCount);

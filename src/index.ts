@@ -45,6 +45,7 @@ export type { CompileOptions } from "./runtime/options.ts";
 export type { Session } from "./runtime/session.ts";
 export { type Benchmark, type BenchmarkOptions, benchmark } from "./tasks/benchmark.ts";
 export { diagnose, type ModelFault } from "./tasks/diagnose.ts";
+export { type Prepared, type PrepareOptions, prepare } from "./tasks/prepare.ts";
 export { type RunOptions, type RunResult, runModel } from "./tasks/run.ts";
 export { runSamples, type SampleOptions, type SampleResult } from "./tasks/run-samples.ts";
 export type { DType } from "./tensor/dtype.ts";

@@ -1,7 +1,7 @@
 import { benchmarkData, formatBenchmark } from "../../src/report/benchmark.ts";
 import { type BenchmarkOptions, benchmark } from "../../src/tasks/benchmark.ts";
 import { modelCommand } from "../define.ts";
-import { type OpenModelOptions, openModel } from "../open-model.ts";
+import { type OpenModelOptions, openModel, preparedFolder } from "../open-model.ts";
 import { engineOption, inputOption, subnormalsOption, threadsOption } from "../running.ts";
 import { parseCount } from "../specs.ts";
 import { note, report } from "../terminal.ts";
@@ -32,6 +32,7 @@ export const command = modelCommand("bench", "time a model; inputs that are not 
       decode,
       profile,
       plan,
+      prepared: preparedFolder(path, options),
       onNote: note,
     });
     const measured = { ...timed, reading, peakMemoryBytes: process.resourceUsage().maxRSS * 1024 };

@@ -6,7 +6,7 @@ import { type RunOptions, runModel } from "../../src/tasks/run.ts";
 import { runFolder } from "../../src/tasks/run-samples.ts";
 import { computedNames } from "../../src/verify/expected.ts";
 import { modelCommand } from "../define.ts";
-import { type OpenModelOptions, parseModelOptions, readModel } from "../open-model.ts";
+import { type OpenModelOptions, parseModelOptions, preparedFolder, readModel } from "../open-model.ts";
 import { engineOption, inputOption, subnormalsOption, threadsOption } from "../running.ts";
 import { printSamples, sampleNotes } from "../sample-results.ts";
 import { parseCount, parseOnce, parseTolerance } from "../specs.ts";
@@ -47,7 +47,8 @@ export const command = modelCommand("run", "run a model, and print or save its o
     // An expected array is no stray if it is for a tensor that the user has cut away.
     const ignore = [...computedNames(model), ...model.inputs.map(({ name }) => name)];
     adaptInPlace(model, parseModelOptions(model, options));
-    const shared = { input, output, expect, ignore, engine, threads, flushSubnormals, random, seed, atol, rtol };
+    const running = { engine, threads, flushSubnormals, prepared: preparedFolder(path, options) };
+    const shared = { ...running, input, output, expect, ignore, random, seed, atol, rtol };
     const folder = findSamples(model, input);
     if (folder) {
       if (dumpAll !== undefined) throw new InputError("--dump-all saves one run, so name one sample with --input");

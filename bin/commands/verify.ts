@@ -36,7 +36,7 @@ export const command = withComparisonOptions(
   .argument("[other]", "the model to compare with it")
   .addOption(
     new Option("--engine <name>", "compare this engine with the reference, on one model").choices(
-      ENGINES.filter((name) => name !== "reference"),
+      ENGINES.filter((name) => name !== "reference" && name !== "auto"),
     ),
   )
   .action(async (path: string, otherPath: string | undefined, options: VerifyFlags) => {

@@ -68,10 +68,11 @@ export class DataFiles {
       const file = data.length >= LEAST_SKIPPED ? this.skimmed : undefined;
       return isInside ? { path: modelPath, offset, file } : undefined;
     }
-    if (this.paths.length === 0) return undefined;
-    const path = host.beside(modelPath, inside(data.location) ?? "");
     const file = this.files.get(data.location) as FileRanges;
-    return this.paths.includes(path) ? { path, offset: data.offset, file } : undefined;
+    // A file on the disk may have been given already open.
+    if (this.paths.length === 0 && !file.keep) return undefined;
+    const path = host.beside(modelPath, inside(data.location) ?? "");
+    return this.paths.includes(path) || file.keep ? { path, offset: data.offset, file } : undefined;
   }
 
   async open(locations: Iterable<string>): Promise<void> {

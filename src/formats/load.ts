@@ -27,6 +27,8 @@ export const LOAD_OPTIONS: OptionTable<LoadOptions> = { externalData: "object" }
 
 interface ReadOptions extends LoadOptions {
   readonly onFault?: OnFault;
+  /** The model's file, if it is open already. It is read in place of what is at the path now. */
+  readonly file?: FileRanges;
   /** Data files that are open already, by location. */
   readonly openFiles?: ReadonlyMap<string, FileRanges>;
   /** Where the data files lie, if not beside the model. */
@@ -131,9 +133,10 @@ function modelOf({ bytes, proto, tensors, files }: Opened, path: string | undefi
 /** A smaller file is held in memory by a session anyway. */
 const WORTH_SKIMMING = 2 ** 24;
 
-async function ifWorthSkimming(path: string): Promise<FileRanges | undefined> {
-  if (host.peek(path, 1)?.[0] !== ONNX_START) return undefined;
-  const file = await host.openFile(path);
+async function ifWorthSkimming(path: string, opened?: FileRanges): Promise<FileRanges | undefined> {
+  const start = opened ? opened.read(0, Math.min(opened.size, 1)) : host.peek(path, 1);
+  if (start?.[0] !== ONNX_START) return undefined;
+  const file = opened ?? (await host.openFile(path));
   return file.size > WORTH_SKIMMING && file.size < 2 ** 31 ? file : undefined;
 }
 
@@ -168,8 +171,9 @@ export async function loadWith(source: ModelSource, options: ReadOptions): Promi
   progress("reading");
   for (;;) {
     const identity = host.identityOf(path);
-    const skimmed = options.skims && options.dataFolder === undefined ? await ifWorthSkimming(path) : undefined;
-    const bytes = skimmed ? skim(skimmed) : await host.readFile(source);
+    const { file, skims, dataFolder } = options;
+    const skimmed = skims && dataFolder === undefined ? await ifWorthSkimming(path, file) : undefined;
+    const bytes = skimmed ? skim(skimmed) : (file?.read(0, file.size) ?? (await host.readFile(source)));
     try {
       const opened = await open(bytes, path, options, skimmed);
       // If the model has been replaced meanwhile, the data files may be the new one's, so it is read again.

@@ -24,6 +24,9 @@ import { guardsOf } from "./survey.ts";
 /** A fact for each input of the model. An input that the caller leaves out has none. */
 type InputFacts = readonly (Fact | undefined)[];
 
+/** The combinations of one graph's forks that are tried ahead of time. */
+const MAX_FORESEEN_WAYS = 8;
+
 /** What the variants that come from one set of input facts have in common. */
 interface VariantContext {
   readonly facts: InputFacts;
@@ -83,10 +86,28 @@ class Variant {
       this.withHostBodies ??= this.lower(false);
       return this.withHostBodies;
     }
-    const taken = this.forks.map(({ condition }) => sizes.of(condition));
+    return this.child(this.forks.map(({ condition }) => sizes.of(condition))).planFor(sizes);
+  }
+
+  /** A plan for each way that the forks can go. A way that cannot be lowered is left for a run that takes it to report. */
+  *plans(): Generator<Plan> {
+    const { plan } = this;
+    if (plan) return yield plan;
+    const keys = this.forks.map(({ condition }) => D.keyOf(condition));
+    const distinctKeys = [...new Set(keys)];
+    for (let way = 0; way < Math.min(2 ** distinctKeys.length, MAX_FORESEEN_WAYS); way++) {
+      try {
+        yield* this.child(keys.map((key) => Math.floor(way / 2 ** distinctKeys.indexOf(key)) % 2)).plans();
+      } catch (error) {
+        if (!(error instanceof TgcError)) throw error;
+      }
+    }
+  }
+
+  private child(taken: readonly number[]): Variant {
     const child = this.children.get(`${taken}`) ?? this.childFor(taken);
     this.children.set(`${taken}`, child);
-    return child.planFor(sizes);
+    return child;
   }
 
   private childFor(taken: readonly number[]): Variant {
@@ -167,6 +188,13 @@ export class Variants {
     return this.declaredVariant()?.plan;
   }
 
+  /** Up to `limit` plans for the declared inputs, one for each way that their forks go. */
+  foreseenPlans(mayAssume: boolean, limit: number): Plan[] {
+    const plans: Plan[] = [];
+    for (const plan of this.declaredVariant(mayAssume)?.plans() ?? []) if (plans.push(plan) >= limit) break;
+    return plans;
+  }
+
   /** The Ifs that keep the declared inputs from having one plan. */
   forks(): Node[] {
     return this.declaredVariant()?.forks.map(({ node }) => node) ?? [];
@@ -185,11 +213,11 @@ export class Variants {
     return plan ?? present(mayAssume ? this.planFor(inputs, false) : undefined);
   }
 
-  private declaredVariant(): Variant | undefined {
+  private declaredVariant(mayAssume = true): Variant | undefined {
     const hasDefault = (slot: number) => storedValue(this.model.node(this.model.inputs[slot].outlet.node).op);
     const facts = this.declared.map((fact, slot) => (hasDefault(slot) ? undefined : fact));
     const saysEnough = (fact?: Fact) => !fact || (fact.kind && (fact.kind !== "tensor" || Fact.isComplete(fact)));
-    return facts.every(saysEnough) ? this.rootFor(facts, true).variant : undefined;
+    return facts.every(saysEnough) ? this.rootFor(facts, mayAssume).variant : undefined;
   }
 
   /** The variant whose inputs have these facts. An absent input becomes its default, or goes if nothing reads it. */

@@ -4,28 +4,30 @@
  */
 import { env, type InferenceSession } from "onnxruntime-common";
 import { InputError, quote, UnsupportedError } from "../errors.ts";
-import type { CompileOptions } from "../runtime/options.ts";
+import type { OpenOptions } from "../runtime/open.ts";
+import type { EngineName } from "../runtime/options.ts";
 
 type OrtSessionOptions = InferenceSession.SessionOptions;
-type EngineChoice = CompileOptions["engine"];
 
-const PROVIDERS = ["cpu", "wasm", "native"];
+const PROVIDERS = ["cpu", "auto", "wasm", "native"];
 
 /** The native engine needs the user's C compiler, so it does not count as bundled. */
 export const listSupportedBackends = (): { name: string; bundled: boolean }[] =>
   PROVIDERS.map((name) => ({ name, bundled: name !== "native" }));
 
-/** The engine of the first provider that tgc has. "cpu" leaves the choice to whoever starts the program. */
-function engineOf({ executionProviders }: OrtSessionOptions): EngineChoice {
+/** The engines of the providers that tgc has, in order. "cpu" leaves the choice to whoever starts the program. */
+function enginesOf({ executionProviders }: OrtSessionOptions): Pick<OpenOptions, "engine" | "fallbacks"> {
   const names = (executionProviders ?? []).map((provider) => (typeof provider === "string" ? provider : provider.name));
-  const name = names.length === 0 ? "cpu" : names.find((name) => PROVIDERS.includes(name));
-  if (name) return (name === "cpu" ? globalThis.process?.env?.TGC_ENGINE || undefined : name) as EngineChoice;
+  const known = names.length === 0 ? ["cpu"] : names.filter((name) => PROVIDERS.includes(name));
+  const engineOf = (name: string) => (name === "cpu" ? globalThis.process?.env?.TGC_ENGINE || "auto" : name);
+  const [engine, ...fallbacks] = new Set(known.map(engineOf) as EngineName[]);
+  if (engine) return { engine, fallbacks };
   const [asked, offered] = [names, PROVIDERS].map((list) => list.map(quote).join(" or "));
   throw new UnsupportedError(`tgc has no execution provider ${asked}: use ${offered}`);
 }
 
-export const compileOptionsOf = (options: OrtSessionOptions): CompileOptions => ({
-  engine: engineOf(options),
+export const compileOptionsOf = (options: OrtSessionOptions): OpenOptions => ({
+  ...enginesOf(options),
   // 0 asks for the default.
   threads: options.intraOpNumThreads || env.wasm.numThreads || undefined,
   flushSubnormals: new Map(entriesOf(options.extra ?? {})).get("session.set_denormal_as_zero") === "1",
@@ -83,4 +85,12 @@ export function checkSessionOptions(options: OrtSessionOptions): void {
 export function checkRunOptions({ terminate, activeLoraAdapters }: InferenceSession.RunOptions): void {
   if (terminate) throw new InputError("the run was not started, because its option terminate is set");
   if (activeLoraAdapters?.length) refuse("activeLoraAdapters", "merge the adapter into the model's weights");
+}
+
+/** onnxruntime's level for errors. Its default is one less, for warnings. */
+const ERRORS_ONLY = 3;
+
+/** Prints a session's notes, unless the log is to have only errors. */
+export function warnOf(notes: readonly string[], { logSeverityLevel = 0 }: OrtSessionOptions): void {
+  if (logSeverityLevel < ERRORS_ONLY) for (const note of notes) console.warn(`tgc: ${note}`);
 }

@@ -1,13 +1,13 @@
 import type { InferenceSession as Ort, Tensor as OrtTensor } from "onnxruntime-common";
 import { InputError, quote } from "../errors.ts";
+import { openSession } from "../runtime/open.ts";
 import type { Session } from "../runtime/session.ts";
-import { openNative } from "../runtime/stored/open.ts";
 import { choices } from "../suggest.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { withEmptyFeedsSized } from "./empty-feeds.ts";
 import { metadataOf } from "./metadata.ts";
-import { checkRunOptions, checkSessionOptions, compileOptionsOf, dataFolderOf } from "./options.ts";
-import { copyOf, isRemote, loadable, readExternalData } from "./sources.ts";
+import { checkRunOptions, checkSessionOptions, compileOptionsOf, dataFolderOf, warnOf } from "./options.ts";
+import { copyOf, loadable, readExternalData } from "./sources.ts";
 import { fromOrt, toOrt, writeInto } from "./tensors.ts";
 
 type CreateOptions = Ort.SessionOptions;
@@ -59,16 +59,22 @@ export class InferenceSession implements Ort {
     const dataFolder = dataFolderOf(options);
     const { optimizedModelFilePath: path, graphOptimizationLevel } = options;
     const copy = path ? { path, isOptimised: graphOptimizationLevel !== "disabled" } : undefined;
-    const isAsInFile = !options.externalData?.length && sizes.length === 0 && !dataFolder && !copy;
-    if (how.engine === "native" && isPath && !isRemote(model) && isAsInFile) {
-      return new InferenceSession(await openNative(model, how));
-    }
-    const [source, externalData, { compileSource }] = await Promise.all([
+    const [source, externalData] = await Promise.all([
       isPath ? loadable(model) : copyOf(model, offset, length),
       readExternalData(options),
-      import("./compile.ts"),
     ]);
-    return new InferenceSession(await compileSource(source, { externalData, dataFolder, sizes, copy }, how));
+    const isAsInFile = sizes.length === 0 && !dataFolder && !copy;
+    const graph = isAsInFile
+      ? undefined
+      : await (await import("./load.ts")).loadSource(source, { externalData, dataFolder, sizes, copy });
+    const session = await openSession(graph ?? source, { ...how, externalData });
+    warnOf(session.notes, options);
+    return new InferenceSession(session);
+  }
+
+  /** The engine that it is on now. onnxruntime has no such property. */
+  get engine(): Session["engine"] {
+    return this.session.engine;
   }
 
   /** The inputs that have no default. */

@@ -10,7 +10,7 @@ type PortData = Omit<Port, "outlet"> & { readonly outlet: OutletData };
 interface NodeData extends Pick<Node, "name" | "op" | "notes"> {
   readonly inputs: readonly (OutletData | undefined)[];
   readonly captures: readonly OutletData[];
-  readonly outputs: readonly Pick<Outlet, "name" | "fact" | "declared">[];
+  readonly outputs: readonly Pick<Outlet, "name" | "fact" | "given" | "declared">[];
 }
 
 export interface GraphData extends Pick<Model, "name" | "irVersion" | "opsets" | "functions" | "contradiction"> {
@@ -30,7 +30,7 @@ export function graphData(model: Model): GraphData {
     notes: node.notes,
     inputs: node.inputs.map((source) => source && outletData(source)),
     captures: node.captures.map(outletData),
-    outputs: node.outputs.map(({ name, fact, declared }) => ({ name, fact, declared })),
+    outputs: node.outputs.map(({ name, fact, given, declared }) => ({ name, fact, given, declared })),
   }));
   const ports = { inputs: model.inputs.map(portData), outputs: model.outputs.map(portData) };
   return { name, irVersion, opsets, functions, contradiction, nodes, ...ports };

@@ -11,14 +11,15 @@ import { Interpreter } from "../interpreter/interpreter.ts";
 import { requireSupport } from "../lower/support.ts";
 import { Variants } from "../lower/variants.ts";
 import { checkOptions } from "../options.ts";
-import { type Awaitable, type Backend, withoutWaiting } from "../plan/backend.ts";
+import { type Awaitable, type Backend, type Capabilities, withoutWaiting } from "../plan/backend.ts";
 import type { InputValues } from "../plan/sizes.ts";
 import { copyValue } from "../tensor/value.ts";
 import { Engine } from "./engine.ts";
 import type { SessionPort } from "./feeds.ts";
 import { dataFilesOf } from "./files.ts";
-import { COMPILE_OPTIONS, type CompileOptions, settled } from "./options.ts";
-import { type Ports, type Runnable, Session } from "./session.ts";
+import { openSession } from "./open.ts";
+import { COMPILE_OPTIONS, type CompileOptions, type KernelEngine, type KernelOptions, settled } from "./options.ts";
+import type { Ports, Runnable, Session } from "./session.ts";
 
 function shown(model: Model, { name, outlet, type }: Port): SessionPort {
   const fact = model.fact(outlet);
@@ -65,10 +66,26 @@ function onReference(source: Model): Compiled {
   return { ports: portsOf(model), runnable: { run, release() {} } };
 }
 
-/** Compiles the plan for the declared inputs, if there is one. The backend is released with the session, or on failure. */
-export function onBackend(source: Model, createBackend: () => Backend): Awaitable<Compiled> {
+export const portsFor = (source: Model): Ports => portsOf(prepared(source).model);
+
+/** A model's ports and its variants, none of which has been lowered yet. */
+export function planned(source: Model, capabilities: Capabilities): { ports: Ports; variants: Variants } {
   const { model, premises } = prepared(source);
-  const backend = createBackend();
+  return { ports: portsOf(model), variants: new Variants(model, capabilities, premises) };
+}
+
+export const createBackend = (engine: KernelEngine, { threads, flushSubnormals }: KernelOptions): CpuBackend =>
+  engine === "wasm"
+    ? new CpuBackend(createWasmDevice({ threads }), flushSubnormals)
+    : new CpuBackend(createNativeDevice({ threads, flushSubnormals }));
+
+/**
+ * Compiles the plan for the declared inputs, if there is one and it is not `isLazy`. The backend is released with the
+ * session, or on failure.
+ */
+export function onBackend(source: Model, makeBackend: () => Backend, { isLazy = false } = {}): Awaitable<Compiled> {
+  const { model, premises } = prepared(source);
+  const backend = makeBackend();
   const fail = (error: unknown): never => {
     backend.release();
     throw error;
@@ -79,7 +96,7 @@ export function onBackend(source: Model, createBackend: () => Backend): Awaitabl
     const runner = engine.runnerFor(variants);
     const runnable = { run: (inputs: InputValues) => runner.run(inputs), release: () => backend.release() };
     const parts = { ports: portsOf(model), runnable, engine, variants };
-    const plan = variants.declaredPlan();
+    const plan = isLazy ? undefined : variants.declaredPlan();
     const program = plan && engine.compile(plan);
     return program instanceof Promise ? program.then(() => parts, fail) : parts;
   } catch (error) {
@@ -87,21 +104,24 @@ export function onBackend(source: Model, createBackend: () => Backend): Awaitabl
   }
 }
 
-/** The result keeps the model's data files as they are now, until it is released. */
+/**
+ * Compiles at once, and neither reads nor stores executables, so `auto` is wasm here. The result keeps the model's data
+ * files as they are now, until it is released.
+ */
 export function compileParts(source: Model, options: CompileOptions): Compiled {
   const releaseFiles = keepAll(dataFilesOf(requireModel(source)));
   try {
-    const { engine, threads, flushSubnormals } = settled(options);
-    const createBackend = () =>
-      engine === "wasm"
-        ? new CpuBackend(createWasmDevice({ threads }), flushSubnormals)
-        : new CpuBackend(createNativeDevice({ threads, flushSubnormals }));
-    const parts = engine === "reference" ? onReference(source) : withoutWaiting(onBackend(source, createBackend));
+    const { engine: asked, ...how } = settled(options);
+    const engine = asked === "auto" ? "wasm" : asked;
+    const parts =
+      engine === "reference"
+        ? onReference(source)
+        : withoutWaiting(onBackend(source, () => createBackend(engine, how)));
     const release = () => {
       parts.runnable.release();
       releaseFiles();
     };
-    return { ...parts, runnable: { run: parts.runnable.run, release } };
+    return { ...parts, runnable: { engine, run: parts.runnable.run, release } };
   } catch (error) {
     releaseFiles();
     throw error;
@@ -111,6 +131,5 @@ export function compileParts(source: Model, options: CompileOptions): Compiled {
 /** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
 export async function compile(model: Model, options: CompileOptions = {}): Promise<Session> {
   checkOptions("compile", options, COMPILE_OPTIONS);
-  const { ports, runnable } = compileParts(model, options);
-  return new Session(ports, runnable);
+  return openSession(requireModel(model), options);
 }

@@ -16,8 +16,6 @@ type BodyRunner = (inputs: readonly Value[], captures: readonly Value[]) => Awai
 
 export class Engine implements ExecutionContext {
   watcher?: Watcher;
-  /** The plans that have taken over a run from a speculative one. */
-  readonly generalPlans = new Set<Plan>();
   private readonly programs = new WeakMap<Plan, Program>();
   /** The turn that each loop under way is on, which seeded random ops read. */
   private readonly turns: number[] = [];
@@ -35,13 +33,14 @@ export class Engine implements ExecutionContext {
     );
   }
 
+  /** Undefined if the plan has not been compiled. */
+  programOf(plan: Plan): Program | undefined {
+    return this.programs.get(plan);
+  }
+
   /** Runs a graph through its variants, each of which is compiled when a run first needs it. */
   runnerFor(variants: Pick<Variants, "hasSwitches" | "planFor">): Runner {
-    const programFor = (inputs: InputValues, mayAssume: boolean) => {
-      const plan = variants.planFor(inputs, mayAssume);
-      if (!mayAssume) this.generalPlans.add(plan);
-      return this.compile(plan);
-    };
+    const programFor = (inputs: InputValues, mayAssume: boolean) => this.compile(variants.planFor(inputs, mayAssume));
     return new Runner({ hasSwitches: variants.hasSwitches, programFor }, this);
   }
 

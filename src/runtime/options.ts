@@ -2,11 +2,16 @@ import { host } from "#host";
 import { InputError, quote } from "../errors.ts";
 import type { OptionTable } from "../options.ts";
 
-export const ENGINES = ["wasm", "native", "reference"] as const;
+export const ENGINES = ["wasm", "native", "auto", "reference"] as const;
+
+export type EngineName = (typeof ENGINES)[number];
+
+/** The engines that generate kernels. `auto` is on one of them at any time. */
+export type KernelEngine = "wasm" | "native";
 
 export interface CompileOptions {
   /** `wasm` by default. */
-  readonly engine?: (typeof ENGINES)[number];
+  readonly engine?: EngineName;
   /** By default, as many as the machine offers. The results are the same for any number. */
   readonly threads?: number;
   /**
@@ -14,6 +19,12 @@ export interface CompileOptions {
    * arithmetic, `wasm` only for weights, and `reference` not at all. It is off by default.
    */
   readonly flushSubnormals?: boolean;
+}
+
+/** What a device is made with. */
+export interface KernelOptions {
+  readonly threads: number;
+  readonly flushSubnormals: boolean;
 }
 
 export const COMPILE_OPTIONS: OptionTable<CompileOptions> = {

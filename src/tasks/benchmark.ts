@@ -1,22 +1,24 @@
 /** Times a model. */
+import { host } from "#host";
 import { InputError } from "../errors.ts";
 import { findSamples } from "../formats/values/samples.ts";
 import { type Model, requireModel } from "../graph/model.ts";
 import { checkOptions } from "../options.ts";
 import { checkPlan } from "../plan/check.ts";
 import { formatPlan } from "../plan/print.ts";
-import { compileParts } from "../runtime/compile.ts";
+import { type Compiled, compileParts } from "../runtime/compile.ts";
 import { arrangeFeeds } from "../runtime/feeds.ts";
-import { COMPILE_OPTIONS, type CompileOptions } from "../runtime/options.ts";
+import { settled } from "../runtime/options.ts";
 import { type CallProfile, Profiler } from "../runtime/profile.ts";
 import { Session } from "../runtime/session.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import { cacheNames, nextFeeds } from "./decoding.ts";
-import { FEED_OPTIONS, Feeder, type FeedOptions } from "./feeding.ts";
+import { Feeder } from "./feeding.ts";
+import { SESSION_OPTIONS, type SessionOptions, sessionFor } from "./session.ts";
 
 /** `random` is true unless it is turned off. */
-export interface BenchmarkOptions extends FeedOptions, CompileOptions {
+export interface BenchmarkOptions extends SessionOptions {
   /** How many runs to time. By default, as many as take two seconds. */
   readonly runs?: number;
   /** Times this many tokens in a row, after a first run. Each is fed the cache that the one before gave. */
@@ -89,16 +91,24 @@ function specsOf(model: Model, input: readonly string[]): readonly string[] {
   throw new InputError(`one set of inputs is timed, and the folder has ${samples.length} samples: name one of them`);
 }
 
+/** A profile and a plan need the compiler's own parts, so for those the model is compiled afresh, on one engine. */
+async function open(model: Model, options: BenchmarkOptions): Promise<Partial<Compiled> & { session: Session }> {
+  if (!options.profile && !options.plan) return { session: await sessionFor(model, [], options) };
+  const { engine: asked = options.prepared === undefined ? "wasm" : "auto" } = options;
+  const engine = asked === "auto" && host.storage && host.compiler.isAvailable() ? "native" : asked;
+  const parts = compileParts(model, { ...options, engine });
+  return { ...parts, session: new Session(parts.ports, parts.runnable) };
+}
+
 export async function benchmark(model: Model, options: BenchmarkOptions = {}): Promise<Benchmark> {
   checkOptions("benchmark", options, {
-    ...FEED_OPTIONS,
-    ...COMPILE_OPTIONS,
+    ...SESSION_OPTIONS,
     runs: "number",
     decode: "number",
     profile: "boolean",
     plan: "boolean",
   });
-  const { engine = "wasm", runs, decode, random = true } = options;
+  const { engine, runs, decode, random = true } = options;
   for (const [name, count] of Object.entries({ runs, decode })) {
     if (count !== undefined && !(Number.isInteger(count) && count > 0)) {
       throw new InputError(`${name} must be a whole number, 1 or more, not ${count}`);
@@ -110,14 +120,19 @@ export async function benchmark(model: Model, options: BenchmarkOptions = {}): P
     throw new InputError("the reference engine has no plan: use wasm or native");
   const specs = specsOf(requireModel(model), options.input ?? []);
   const started = performance.now();
-  const { ports, runnable, engine: compiled, variants } = compileParts(model, options);
-  const session = new Session(ports, runnable);
+  const { session, engine: compiled, variants } = await open(model, options);
   const compile = performance.now() - started;
   try {
     const { feeds, milliseconds: firstRun } = await new Feeder(model, session, { ...options, random }).run(specs);
     const next = decode ? decoding(session, feeds, decode) : async () => () => session.run(feeds);
-    await repeat(next, WARM_UP_MS, runs && Math.ceil(runs / 2), decode);
-    const times = await repeat(next, MEASURE_MS, runs ?? decode);
+    const measure = async () => {
+      await repeat(next, WARM_UP_MS, runs && Math.ceil(runs / 2), decode);
+      return repeat(next, MEASURE_MS, runs ?? decode);
+    };
+    const firstEngine = session.engine;
+    let times = await measure();
+    // `auto` may have changed over, and the times must be those of one engine.
+    if (session.engine !== firstEngine) times = await measure();
     const profiler = options.profile ? new Profiler() : undefined;
     if (compiled && profiler) {
       for (let count = Math.min(times.length, MAX_PROFILED_RUNS); count > 0; count--) {
@@ -132,8 +147,8 @@ export async function benchmark(model: Model, options: BenchmarkOptions = {}): P
     if (plan) checkPlan(plan);
     const quantile = (share: number) => times[Math.ceil(share * times.length) - 1];
     return {
-      engine,
-      threads: compiled?.backend.threads ?? 1,
+      engine: session.engine,
+      threads: compiled?.backend.threads ?? (engine === "reference" ? 1 : settled(options).threads),
       inputs: new Map([...feeds].map(([name, value]) => [name, describeValue(value)])),
       compile,
       firstRun,

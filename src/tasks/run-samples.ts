@@ -4,16 +4,15 @@ import { InputError, quote, TgcError } from "../errors.ts";
 import { writeOutputs } from "../formats/values/outputs.ts";
 import { arrayFilesIn, findSamples, type Sample, type SampleFolder, stemOf } from "../formats/values/samples.ts";
 import { type Model, requireModel } from "../graph/model.ts";
-import { checkOptions, pickOptions } from "../options.ts";
+import { checkOptions } from "../options.ts";
 import { progress } from "../progress.ts";
-import { compile } from "../runtime/compile.ts";
-import { COMPILE_OPTIONS } from "../runtime/options.ts";
 import { listNames } from "../suggest.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { exposing, readExpectation } from "../verify/expected.ts";
+import { readExpectation } from "../verify/expected.ts";
 import { attempt } from "../verify/subject.ts";
 import { Feeder } from "./feeding.ts";
 import { type RunResult, resultOf, SHARED_RUN_OPTIONS, type SharedRunOptions } from "./run.ts";
+import { sessionFor } from "./session.ts";
 
 export interface SampleOptions extends SharedRunOptions {
   /** The folder of samples, and any files that every sample shares. */
@@ -102,7 +101,7 @@ export async function* runFolder(
   const files = expect === undefined ? undefined : expectedFiles(expect, folder);
   for (const note of folder.notes) options.onNote?.(note);
   const shown = await innerNames(model, files?.values() ?? [], ignore);
-  const session = await compile(exposing(model, shown), pickOptions(options, COMPILE_OPTIONS));
+  const session = await sessionFor(model, shown, options);
   const feeder = new Feeder(model, session, options);
 
   async function run({ name, specs }: Sample): Promise<RunResult> {

@@ -4,25 +4,23 @@ import { InputError, quote } from "../errors.ts";
 import { writeNpz } from "../formats/values/npz.ts";
 import { outputFormat, writeOutputs } from "../formats/values/outputs.ts";
 import { type Model, requireModel } from "../graph/model.ts";
-import { checkOptions, type OptionTable, pickOptions } from "../options.ts";
-import { compile } from "../runtime/compile.ts";
-import { COMPILE_OPTIONS, type CompileOptions } from "../runtime/options.ts";
+import { checkOptions, type OptionTable } from "../options.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import type { Tolerance } from "../verify/compare.ts";
-import { computedNames, type ExpectedArrays, exposing, readExpectation } from "../verify/expected.ts";
+import { computedNames, type ExpectedArrays, readExpectation } from "../verify/expected.ts";
 import type { OutputComparison } from "../verify/result.ts";
-import { FEED_OPTIONS, Feeder, type FeedOptions } from "./feeding.ts";
+import { Feeder } from "./feeding.ts";
+import { SESSION_OPTIONS, type SessionOptions, sessionFor } from "./session.ts";
 
 /** What `runModel` and `runSamples` have in common. */
-export interface SharedRunOptions extends FeedOptions, CompileOptions, Pick<Tolerance, "atol" | "rtol"> {
+export interface SharedRunOptions extends SessionOptions, Pick<Tolerance, "atol" | "rtol"> {
   /** Names of expected arrays that need no tensor, such as those of the tensors that a cut has removed. */
   readonly ignore?: readonly string[];
 }
 
 export const SHARED_RUN_OPTIONS: OptionTable<SharedRunOptions> = {
-  ...FEED_OPTIONS,
-  ...COMPILE_OPTIONS,
+  ...SESSION_OPTIONS,
   atol: "number",
   rtol: "number",
   ignore: "list",
@@ -81,7 +79,7 @@ export async function runModel(model: Model, options: RunOptions = {}): Promise<
   checkDestinations(requireModel(model), options);
   const expectation = expect === undefined ? undefined : await readExpectation(model, expect, options.ignore);
   const shown = dumpAll === undefined ? (expectation?.names ?? []) : computedNames(model);
-  const session = await compile(exposing(model, shown), pickOptions(options, COMPILE_OPTIONS));
+  const session = await sessionFor(model, shown, options);
   try {
     const { feeds, results } = await new Feeder(model, session, options).run();
     const result = resultOf(model, results, expectation?.compare(results, options));

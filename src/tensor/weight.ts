@@ -60,6 +60,11 @@ export class Weight {
     return "bytes" in this.source;
   }
 
+  /** An object that is the same for a weight and its reshaped forms, as they have the same bytes. */
+  get contents(): object {
+    return this.source;
+  }
+
   get place(): FilePosition | undefined {
     return "bytes" in this.source ? this.source.place : undefined;
   }

@@ -177,10 +177,8 @@ function oddlyNamed() {
 
 test.each(hasCompiler ? ["cpu", "native"] : ["cpu"])("names outlast analysis and stored plans: %s", async (name) => {
   const path = await oddlyNamed();
-  vi.stubEnv("XDG_CACHE_HOME", scratch());
-  // A file that has only just been written is not cached.
-  vi.setSystemTime(Date.now() + 60_000);
-  onTestFinished(() => vi.useRealTimers().unstubAllEnvs());
+  vi.stubEnv("XDG_CACHE_HOME", scratch()).stubEnv("TGC_PLAN_CACHE", "on");
+  onTestFinished(() => vi.unstubAllEnvs());
   for (let pass = 0; pass < 2; pass++) {
     const session = await InferenceSession.create(path, { executionProviders: [name] });
     expect(session.inputMetadata).toEqual([tensor("x", "float32", "past + 1", "")]);

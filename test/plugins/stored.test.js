@@ -45,13 +45,8 @@ test.skipIf(!hasCompiler)("a stored plan is never served under other plugins tha
   const folder = scratch();
   const path = join(folder, "model.json");
   writeFileSync(path, JSON.stringify(MODEL));
-  vi.stubEnv("XDG_CACHE_HOME", folder);
-  // A file that has only just been written is not cached.
-  vi.setSystemTime(Date.now() + 60_000);
-  onTestFinished(() => {
-    vi.useRealTimers();
-    vi.unstubAllEnvs();
-  });
+  vi.stubEnv("XDG_CACHE_HOME", folder).stubEnv("TGC_PLAN_CACHE", "on");
+  onTestFinished(() => vi.unstubAllEnvs());
   const results = [];
   for (const factor of [2, undefined, 3]) results.push(await runAfresh(path, factor));
   expect(results).toEqual([2, -1, 3]);

@@ -6,7 +6,7 @@ import { host } from "#host";
 import { load } from "../../src/formats/load.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import { compile } from "../../src/runtime/compile.ts";
-import { openNative } from "../../src/runtime/stored/open.ts";
+import { openSession } from "../../src/runtime/open.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { saved } from "../bin/process.js";
 import { branching, feedsFor } from "../support/branches.js";
@@ -18,12 +18,13 @@ import { seededTensor } from "../support/tensors.js";
 buildQuickly();
 
 beforeEach(() => {
-  // A file that has only just been written gets no stored plan.
+  vi.stubEnv("TGC_PLAN_CACHE", "on");
+  // A file that has only just been written has no version.
   vi.useFakeTimers({ now: Date.now() + 60_000, toFake: ["Date", "setTimeout", "clearTimeout"] });
 });
 afterEach(() => {
   vi.useRealTimers();
-  vi.restoreAllMocks();
+  vi.restoreAllMocks().unstubAllEnvs();
 });
 
 const withDataFile = (model) => Object.assign(model, { properties: { hadExternalData: true } });
@@ -43,11 +44,11 @@ async function expectAsBefore(run, feeds) {
 
 /** A session whose stored plan has only the branch for `true`. */
 async function storedSession(path) {
-  const first = await openNative(path, { threads: 1 });
+  const first = await openSession(path, { engine: "native", threads: 1 });
   await first.run(feedsFor(true));
   first.release();
   const build = vi.spyOn(host.compiler, "build");
-  const session = await openNative(path, { threads: 1 });
+  const session = await openSession(path, { engine: "native", threads: 1 });
   await session.run(feedsFor(true));
   expect(build).not.toHaveBeenCalled();
   onTestFinished(() => session.release());
@@ -105,7 +106,6 @@ describe.skipIf(!hasCompiler)("a stored plan that meets a new branch", () => {
 
   test("goes on as it was if compiling fails", async () => {
     const session = await storedSession(await saved(branching()));
-    vi.spyOn(host, "readFile").mockRejectedValue(new Error("injected"));
     vi.spyOn(host.compiler, "build").mockImplementationOnce(() => {
       throw new Error("injected");
     });

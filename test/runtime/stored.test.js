@@ -1,16 +1,18 @@
-import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { load, loadWith } from "../../src/formats/load.ts";
-import { save } from "../../src/formats/save.ts";
+import { save, toOnnx } from "../../src/formats/save.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import { captureOp } from "../../src/graph/op.ts";
+import { Variants } from "../../src/lower/variants.ts";
 import { makeOp } from "../../src/ops/spell.ts";
 import { compile } from "../../src/runtime/compile.ts";
-import { openNative } from "../../src/runtime/stored/open.ts";
+import { openSession } from "../../src/runtime/open.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
-import { DIGITS, fixture, scratch } from "../bin/process.js";
+import { DIGITS, fixture, saved, scratch } from "../bin/process.js";
+import { branching, feedsFor } from "../support/branches.js";
 import { assertClose } from "../support/close.js";
 import { loop } from "../support/control.js";
 import { buildModel } from "../support/graphs.js";
@@ -25,27 +27,36 @@ let cache;
 beforeEach(() => {
   cache = join(scratch(), "tgc");
   vi.stubEnv("XDG_CACHE_HOME", join(cache, ".."));
-  // A file that has only just been written is not cached.
+  vi.stubEnv("TGC_PLAN_CACHE", "on");
+  // A file that has only just been written has no version, and is known by its contents.
   vi.setSystemTime(Date.now() + 60_000);
 });
 afterEach(() => {
   vi.useRealTimers();
   vi.unstubAllEnvs();
+  vi.restoreAllMocks();
 });
 
+const openNative = (path, options) => openSession(path, { engine: "native", ...options });
+
 /** Runs each set of feeds in one new session, holds the results against the reference, and says whether it compiled. */
-async function compiles(path, ...runs) {
-  const reference = await compile(await load(path), { engine: "reference" });
+async function compilesOn(engine, source, ...runs) {
+  const reference = await compile(source instanceof Model ? source : await load(source), { engine: "reference" });
+  const lowering = vi.spyOn(Variants.prototype, "planFor");
+  lowering.mockClear();
   loadWith.mockClear();
-  const session = await openNative(path, { threads: 1 });
+  const session = await openSession(source, { engine, threads: 1 });
   expect([session.inputNames, session.outputNames]).toEqual([reference.inputNames, reference.outputNames]);
   for (const feeds of runs) {
     const [actual, expected] = [await session.run(feeds), await reference.run(feeds)];
     for (const name of session.outputNames) assertClose(actual[name], expected[name], { rtol: 1e-4, atol: 1e-5 });
   }
   session.release();
-  return loadWith.mock.calls.length > 0;
+  return loadWith.mock.calls.length + lowering.mock.calls.length > 0;
 }
+
+const compiles = (...args) => compilesOn("native", ...args);
+const compilesOnWasm = (...args) => compilesOn("wasm", ...args);
 
 const scaled = (seed) =>
   buildModel({ x: ["n", "k"] }, (g, { x }) => g.op("MatMul", [x, seededTensor([40, 30], { seed })]));
@@ -162,5 +173,91 @@ describe.skipIf(!hasCompiler)("the stored plan of a model file", () => {
     await compiles(path, { x });
     for (const name of readdirSync(cache)) if (name.endsWith(extension)) spoil(join(cache, name));
     expect([await compiles(path, { x }), await compiles(path, { x })]).toEqual([true, false]);
+  });
+});
+
+/** Enough nodes to be worth storing. */
+const chain = (weight) =>
+  buildModel({ x: ["n", 40] }, (g, { x }) => {
+    let y = g.op("MatMul", [x, weight]);
+    for (let layer = 0; layer < 16; layer++) y = g.op("Add", [g.op("Tanh", [y]), x]);
+    return y;
+  });
+
+const cacheBytes = () => readdirSync(cache).reduce((sum, name) => sum + statSync(join(cache, name)).size, 0);
+
+describe("on wasm, a stored plan", () => {
+  test("of a graph goes by its contents, wherever it was loaded from", async () => {
+    const path = await saved(chain(seededTensor([40, 40])));
+    expect(await compilesOnWasm(await load(path), { x })).toBe(true);
+    expect(await compilesOnWasm(await load(readFileSync(path)), { x })).toBe(false);
+    const changed = await load(path);
+    changed.nodes.find(({ op }) => op.type === "Tanh").op = makeOp("Sin", {}, 21);
+    expect(await compilesOnWasm(changed, { x })).toBe(true);
+    const fixed = await load(path);
+    fixed.outlet(fixed.inputs[0].outlet).given = Fact.tensor("float32", [2, 40]);
+    expect(await compilesOnWasm(fixed, { x })).toBe(true);
+    expect(await compilesOnWasm(await load(toOnnx(chain(seededTensor([40, 40], { seed: 9 })))), { x })).toBe(true);
+  });
+
+  test("of a graph is not used once its data file has changed", async () => {
+    const path = await saved(Object.assign(chain(seededTensor([40, 40])), { properties: { hadExternalData: true } }));
+    const again = async () => compilesOnWasm(await load(path), { x });
+    expect([await again(), await again()]).toEqual([true, false]);
+    const [data] = (await load(path)).properties.origin.dataFiles;
+    writeFileSync(data, readFileSync(data).fill(0x3c));
+    expect(await again()).toBe(true);
+  });
+
+  test("is not made of a tensor that the caller has changed since compiling", async () => {
+    const weight = seededTensor([40, 40]);
+    const session = await compile(chain(weight), { threads: 1 });
+    await session.run({ x });
+    weight.data[0]++;
+    session.release();
+    weight.data[0]--;
+    expect(await compilesOnWasm(chain(seededTensor([40, 40])), { x })).toBe(true);
+  });
+
+  test("of bytes, or of a file that has only just been written, holds none of their weights", async () => {
+    vi.useRealTimers();
+    const wide = buildModel({ x: ["n", 40] }, (g, { x }) => g.op("MatMul", [x, seededTensor([40, 4000])]));
+    const path = await saved(wide);
+    const both = async () => [await compilesOnWasm(path, { x }), await compilesOnWasm(toOnnx(wide), { x })];
+    expect([await both(), await both()]).toEqual([
+      [true, true],
+      [false, false],
+    ]);
+    vi.setSystemTime(Date.now() + 60_000);
+    expect([await both(), await both()].flat()).not.toContain(true);
+    expect(cacheBytes()).toBeLessThan(100_000);
+    for (const name of readdirSync(cache)) expect(statSync(join(cache, name)).mode & 0o077).toBe(0);
+  });
+
+  test("interprets nodes, with strings and sequences", async () => {
+    const model = buildModel({ x: ["n", 40], word: Fact.tensor("string", [1]) }, (g, { x, word }) => [
+      g.op("SequenceAt", [g.op("SequenceConstruct", [g.op("Relu", [x]), x]), Tensor.scalar(0n)]),
+      g.op("Cast", [g.op("StringConcat", [word, Tensor.from(["5"])])], { to: 1 }),
+    ]);
+    const path = await saved(model);
+    const feeds = (word) => ({ x, word: Tensor.from([word]) });
+    expect([await compilesOnWasm(path, feeds("1")), await compilesOnWasm(path, feeds("2"))]).toEqual([true, false]);
+  });
+
+  test("runs the branches that it has, and compiles the others", async () => {
+    const path = await saved(branching({ byData: true }));
+    expect(await compilesOnWasm(path, feedsFor(true))).toBe(true);
+    expect(await compilesOnWasm(path, feedsFor(true, 3))).toBe(false);
+    await compilesOnWasm(path, feedsFor(false), feedsFor(true));
+    expect(loadWith).not.toHaveBeenCalled();
+  });
+
+  test("is done without where the cache is turned off, or cannot be made", async () => {
+    const path = await saved(scaled(1));
+    vi.stubEnv("TGC_PLAN_CACHE", "off");
+    expect([await compilesOnWasm(path, { x }), await compilesOnWasm(path, { x })]).toEqual([true, true]);
+    vi.stubEnv("TGC_PLAN_CACHE", "on");
+    writeFileSync(cache, "");
+    expect([await compilesOnWasm(path, { x }), await compilesOnWasm(path, { x })]).toEqual([true, true]);
   });
 });

@@ -1,41 +1,77 @@
-/** Encoded data with its table of weights, as the bytes of one file. A weight that lies in a file stays there. */
-import { host } from "#host";
-import { type FileRanges, rangesOf } from "../../host/host.ts";
+/** Encoded data with its table of weights, as the bytes of one file. A weight of the model stays where it lies. */
 import { decode, encode } from "../../plan/codec.ts";
+import type { CreateModel } from "../../plan/graph-data.ts";
 import type { DType } from "../../tensor/dtype.ts";
+import type { Shape } from "../../tensor/shape.ts";
+import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
+import type { Stamps, WeightHome } from "./file-set.ts";
 
-/** Weights that lie in no file, as folded ones do, are stored with the data. More than this is not worth storing. */
-const MAX_INLINE_BYTES = 2 ** 25;
+/** A weight's bytes are at an offset in a part of its home, or without `name`, after the text. */
+type WeightRow =
+  | readonly [dtype: DType, shape: Shape, offset: number, name?: string]
+  | readonly [dtype: "string", shape: Shape, items: readonly string[]];
 
-/** A weight's bytes are at an offset in a file, or without `path`, after the text. */
-type WeightRow = readonly [dtype: DType, shape: readonly number[], offset: number, path?: string];
+/** A section is some text, after its length. */
+const section = (text: Uint8Array) => [new Uint8Array(Uint32Array.of(text.length).buffer), text];
 
-/** The length of the text, a line for the data and one for the weights, and the inline weights. Undefined if those are too many. */
-export function toBytes(data: unknown): Uint8Array[] | undefined {
+const stampSection = (stamps: Stamps) => section(new TextEncoder().encode(JSON.stringify(stamps)));
+
+function readSection(bytes: Uint8Array): { text: string; rest: Uint8Array } {
+  const end = 4 + new DataView(bytes.buffer, bytes.byteOffset).getUint32(0, true);
+  return { text: new TextDecoder().decode(bytes.subarray(4, end)), rest: bytes.subarray(end) };
+}
+
+/**
+ * A section for the stamps, one with a line for the table and a line for the data, and then the weights that `home`
+ * does not have. Undefined if those take more than `maxInlineBytes`.
+ */
+export function toBytes(
+  data: unknown,
+  home: WeightHome,
+  stamps: Stamps,
+  maxInlineBytes = Number.POSITIVE_INFINITY,
+): Uint8Array[] | undefined {
   const { text, weights } = encode(data);
+  const inline: Weight[] = [];
   let inlineBytes = 0;
-  const rows = weights.map(({ dtype, shape, place, byteLength }): WeightRow => {
-    if (place) return [dtype, shape, place.offset, place.path];
+  const rows = weights.map((weight): WeightRow => {
+    const { dtype, shape, byteLength } = weight;
+    const [name, offset] = home.locate(weight) ?? [];
+    if (offset !== undefined) return [dtype, shape, offset, name];
+    if (dtype === "string") return [dtype, shape, weight.tensor().data as string[]];
+    inline.push(weight);
     inlineBytes += byteLength;
     return [dtype, shape, inlineBytes - byteLength];
   });
-  if (inlineBytes > MAX_INLINE_BYTES) return undefined;
-  const lines = new TextEncoder().encode(`${text}\n${JSON.stringify(rows)}`);
-  const inline = weights.filter(({ place }) => !place).map((weight) => weight.read());
-  return [new Uint8Array(Uint32Array.of(lines.length).buffer), lines, ...inline];
+  if (inlineBytes > maxInlineBytes) return undefined;
+  const lines = new TextEncoder().encode(`${JSON.stringify(rows)}\n${text}`);
+  return [...stampSection(stamps), ...section(lines), ...inline.map((weight) => weight.read())];
 }
 
-export async function fromBytes(bytes: Uint8Array): Promise<unknown> {
-  const end = 4 + new DataView(bytes.buffer, bytes.byteOffset).getUint32(0, true);
-  const [text, table] = new TextDecoder().decode(bytes.subarray(4, end)).split("\n");
-  const rows = JSON.parse(table) as WeightRow[];
-  const paths = [...new Set(rows.flatMap(([, , , path]) => path ?? []))];
-  const files = new Map(await Promise.all(paths.map(async (path) => [path, await host.openFile(path)] as const)));
-  const weights = rows.map(([dtype, shape, start, path]) => {
-    const file = path === undefined ? rangesOf(bytes.subarray(end)) : (files.get(path) as FileRanges);
-    const place = path === undefined ? undefined : { path, offset: start, file };
-    return Weight.ofBytes(dtype, shape, (offset, length, spare) => file.read(start + offset, length, spare), place);
+/** The same data under other stamps. Undefined if it has those already. */
+export function restamped(bytes: Uint8Array, stamps: Stamps): Uint8Array[] | undefined {
+  const { text, rest } = readSection(bytes);
+  return text === JSON.stringify(stamps) ? undefined : [...stampSection(stamps), rest];
+}
+
+/** Only data with graphs in it needs the operators, which take long to load. */
+async function modelMaker(text: string): Promise<CreateModel | undefined> {
+  if (!text.includes('["graph",[')) return undefined;
+  const { AnalysableModel } = await import("../../analysis/index.ts");
+  return (options) => new AnalysableModel(options);
+}
+
+/** Undefined if the files of `home` are not those that the data was made from. */
+export async function fromBytes(bytes: Uint8Array, home: WeightHome): Promise<unknown> {
+  const stamps = readSection(bytes);
+  if (!(await home.matches(JSON.parse(stamps.text)))) return undefined;
+  const { text: lines, rest: inline } = readSection(stamps.rest);
+  const [table, text] = lines.split("\n");
+  const weights = (JSON.parse(table) as WeightRow[]).map(([dtype, shape, start, name]) => {
+    if (typeof start !== "number") return Weight.of(new Tensor(dtype, shape, [...start]));
+    if (name !== undefined) return home.weightAt(dtype, shape, name, start);
+    return Weight.ofBytes(dtype, shape, (offset, length) => inline.subarray(start + offset, start + offset + length));
   });
-  return decode({ text, weights });
+  return decode({ text, weights }, await modelMaker(text));
 }

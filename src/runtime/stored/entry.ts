@@ -1,32 +1,52 @@
 /** What is stored of a compiled model: enough to run it again without the compiler. */
-
 import type { Executable } from "../../backends/cpu/executable.ts";
-import * as D from "../../dims/index.ts";
-import type { Fact } from "../../graph/fact.ts";
-import { callsOf } from "../../plan/plan.ts";
-import type { SessionPort } from "../feeds.ts";
+import type { Outline, Plan } from "../../plan/plan.ts";
+import { accepts, type InputValues } from "../../plan/sizes.ts";
 import type { Ports } from "../session.ts";
+import { type Sample, standIns } from "./samples.ts";
 
-export interface StoredEntry {
-  /** Each data file's location, with the version that the executables were made from. */
-  readonly dataFiles: readonly (readonly [location: string, version: string])[];
+/** The build defines this as a digest of tgc's sources. */
+declare const SOURCE_DIGEST: string | undefined;
+
+/** An entry serves only the tgc that made it. */
+export const TGC_BUILD = typeof SOURCE_DIGEST === "string" ? SOURCE_DIGEST : "unbundled";
+
+/** Variants kept for one model. */
+export const MAX_VARIANTS = 16;
+
+export interface StoredVariant extends Pick<Outline, "inputs" | "conditions" | "isSpeculative"> {
+  /** Absent where its weights were too large to store. Its kernels are in the cache all the same. */
+  readonly executable?: Executable;
+  /** Inputs that have needed it. Absent for a variant that was only foreseen. */
+  readonly sample?: Sample;
+}
+
+export interface Entry {
   readonly ports: Ports;
-  /** One for each variant, the latest first. */
-  readonly executables: readonly Executable[];
+  /** The one that is most likely to be needed comes first. */
+  readonly variants: readonly StoredVariant[];
+  /** By the plans that `branch` and `loop` calls hold. */
+  readonly bodies: ReadonlyMap<Plan, Executable>;
 }
 
-const isPlain = ({ kind, dtype }: Fact) => kind === "tensor" && dtype !== "string";
-
-/** A session's ports, if all are numeric tensors whose sizes follow from the inputs'. */
-export function storedPorts({ inputs, outputs, inputNames }: Ports): Ports | undefined {
-  if (![...inputs, ...outputs].every(({ fact }) => isPlain(fact))) return undefined;
-  const stored = ({ fact: { kind, dtype, shape }, ...port }: SessionPort) => {
-    const isSized = shape?.flatMap(D.symbolsOf).every((symbol) => symbol.kind === "input");
-    return { ...port, fact: { kind, dtype, shape: isSized ? shape : undefined } };
-  };
-  return { inputs: inputs.map(stored), outputs: outputs.map(stored), inputNames };
+export function storedVariant(executable: Executable, sample?: Sample): StoredVariant {
+  const { inputs, conditions, isSpeculative } = executable;
+  return { inputs, conditions, isSpeculative, executable, sample };
 }
 
-/** An interpreted node would need the operators, which a start from the cache does not load. Strings have no bytes. */
-export const isStorable = (executable: Executable): boolean =>
-  callsOf(executable).every((call) => !("graph" in call) && !(call.kind === "known" && call.dtype === "string"));
+/** A speculative variant is the quicker one, so it is preferred where it may be used. */
+export function variantFor(
+  variants: readonly StoredVariant[],
+  inputs: InputValues,
+  mayAssume: boolean,
+): StoredVariant | undefined {
+  const among = (isSpeculative: boolean) =>
+    variants.find((variant) => Boolean(variant.isSpeculative) === isSpeculative && accepts(variant, inputs));
+  return (mayAssume ? among(true) : undefined) ?? among(false);
+}
+
+export const covers = (variants: readonly StoredVariant[], sample: Sample): boolean =>
+  variantFor(variants, standIns(sample), sample.mayAssume) !== undefined;
+
+/** Thrown where no stored variant serves a run. */
+export const NOT_STORED = new Error("no stored executable accepts these inputs");

@@ -60,12 +60,19 @@ export const ARM: Readonly<Record<string, InstructionSet>> = {
   },
 };
 
-/** The fastest instruction set that this CPU has, up to `limit`. The limit matters only on x86-64. */
-export function nativeFlavour(limit = globalThis.process?.env?.TGC_MAX_ISA || "amx"): NativeTarget {
+/** Those of this kind of CPU. */
+export const instructionSets = (): Readonly<Record<string, InstructionSet>> =>
+  host.compiler.architecture === "arm64" ? ARM : X86;
+
+/** The names of the instruction sets that this CPU has, the fastest first, up to `limit`. That matters only on x86-64. */
+export function supportedSets(limit = globalThis.process?.env?.TGC_MAX_ISA || "amx"): string[] {
   const names = Object.keys(X86);
   if (!names.includes(limit)) throw new InputError(`TGC_MAX_ISA cannot be ${quote(limit)}${choices(limit, names)}`);
-  const allowed =
-    host.compiler.architecture === "arm64" ? Object.values(ARM) : Object.values(X86).slice(0, names.indexOf(limit) + 1);
+  const sets = instructionSets();
+  const allowed = sets === ARM ? Object.keys(ARM) : names.slice(0, names.indexOf(limit) + 1);
   const features = loadAddon().features();
-  return allowed.findLast(({ needs }) => (features & needs) === needs) ?? allowed[0];
+  return allowed.filter((name) => (features & sets[name].needs) === sets[name].needs).reverse();
 }
+
+/** The fastest of them. */
+export const nativeFlavour = (limit?: string): NativeTarget => instructionSets()[supportedSets(limit)[0]];

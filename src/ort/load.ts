@@ -1,10 +1,10 @@
-/** The way from a file to a session that needs the compiler. It is loaded on demand. */
+/** The session options that need the model's graph. It is loaded on demand. */
+import { host } from "#host";
 import { setSymbols } from "../analysis/inputs.ts";
 import { loadWith, type ModelSource } from "../formats/load.ts";
 import { dimName } from "../graph/declared.ts";
-import { compile } from "../runtime/compile.ts";
-import type { CompileOptions } from "../runtime/options.ts";
-import type { Session } from "../runtime/session.ts";
+import type { Model } from "../graph/model.ts";
+import { modelIn } from "../runtime/prepared/manifest.ts";
 
 /** What the session options ask to have done to a model before it is compiled. */
 export interface Preparation {
@@ -16,12 +16,12 @@ export interface Preparation {
   readonly copy?: { readonly path: string; readonly isOptimised: boolean };
 }
 
-export async function compileSource(
+export async function loadSource(
   source: ModelSource,
   { externalData, dataFolder, sizes, copy }: Preparation,
-  options: CompileOptions,
-): Promise<Session> {
-  const model = await loadWith(source, { externalData, dataFolder, skims: !copy });
+): Promise<Model> {
+  const inFolder = typeof source === "string" || source instanceof URL ? modelIn(host.resolve(source)) : undefined;
+  const model = await loadWith(inFolder ?? source, { externalData, dataFolder, skims: !copy });
   const names = new Set(model.inputs.flatMap(({ type }) => type?.shape?.map(dimName) ?? []));
   const fixed = new Map(sizes.filter(([name]) => names.has(name)));
   if (fixed.size > 0) setSymbols(model, fixed);
@@ -32,5 +32,5 @@ export async function compileSource(
     ]);
     await save(copy.isOptimised ? optimize(model).model : model, copy.path);
   }
-  return compile(model, options);
+  return model;
 }

@@ -1,0 +1,37 @@
+/** A sample says enough of a run's inputs to lower the same variant again, and holds none of their data. */
+import { type InputValues, isSwitch } from "../../plan/sizes.ts";
+import type { DType } from "../../tensor/dtype.ts";
+import type { Shape } from "../../tensor/shape.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import type { Value } from "../../tensor/value.ts";
+
+/** `value` is that of a switch. */
+type SampleInput =
+  | { readonly dtype: DType; readonly shape: Shape; readonly value?: number }
+  | { readonly kind: Exclude<Value, Tensor>["kind"] };
+
+export interface Sample {
+  readonly inputs: readonly (SampleInput | undefined)[];
+  /** False for a run that a speculative plan has failed. */
+  readonly mayAssume: boolean;
+}
+
+function sampleInput(value: Value): SampleInput {
+  if (!(value instanceof Tensor)) return { kind: value.kind };
+  const { dtype, shape } = value;
+  return { dtype, shape: [...shape], value: isSwitch({ dtype, shape }) ? Number(value.get()) : undefined };
+}
+
+export const sampleOf = (inputs: InputValues, mayAssume: boolean): Sample => ({
+  inputs: inputs.map((value) => value && sampleInput(value)),
+  mayAssume,
+});
+
+function standIn(input: SampleInput): Value {
+  if ("kind" in input) return input as Value;
+  const { dtype, shape, value } = input;
+  return value === undefined ? Tensor.zeros([], dtype).broadcastTo(shape) : Tensor.from([value], shape, dtype);
+}
+
+/** Values that choose the sample's variant. They take no memory, and are not fit to be run. */
+export const standIns = ({ inputs }: Sample): InputValues => inputs.map((input) => input && standIn(input));
