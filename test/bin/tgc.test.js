@@ -42,6 +42,7 @@ test("each command is listed once, and its help has an example", () => {
     "run",
     "test",
     "bench",
+    "prepare",
     "compile",
     "grad",
     "convert",
