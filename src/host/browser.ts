@@ -1,7 +1,8 @@
 import { InputError, quote, UnsupportedError } from "../errors.ts";
 import { progress } from "../progress.ts";
 import { channelToParent, startSessionWorker } from "./browser-channels.ts";
-import { type Host, rangesOf } from "./host.ts";
+import { MAX_CORES } from "./cores.ts";
+import { type Host, rangesOf, type WorkerThread } from "./host.ts";
 
 const escapePath = (name: string) => name.split("/").map(encodeURIComponent).join("/");
 const baseName = (url: string) => url.replace(/[?#].*/s, "").replace(/.*\//s, "");
@@ -49,15 +50,23 @@ async function readFile(source: string | URL): Promise<Uint8Array> {
 }
 
 /** A worker that the page's policy forbids never starts. The other threads take its share. */
-function startWorker<Data>(program: (data: Data) => void, data: Data): void {
-  const source = `onmessage = (event) => { (${program})(event.data); close(); };`;
+function startWorker<Data, Message>(
+  program: (data: Data) => (message: Message) => void,
+  data: Data,
+): WorkerThread<Message> {
+  const source = `onmessage = (start) => {
+    const receive = (${program})(start.data);
+    onmessage = (event) => receive(event.data);
+  };`;
   const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
   try {
     const worker = new Worker(url);
     worker.postMessage(data);
+    return { post: (message) => worker.postMessage(message), end: () => worker.terminate() };
   } catch (error) {
     // Trusted Types refuse with a TypeError, and some browsers refuse a worker's source with a SecurityError.
     if (!(error instanceof TypeError || error instanceof DOMException)) throw error;
+    return { post() {}, end() {} };
   } finally {
     URL.revokeObjectURL(url);
   }
@@ -87,7 +96,7 @@ export const host: Host = {
   },
   enableRelaxedSimd() {},
   heapLimit: () => Number.POSITIVE_INFINITY,
-  cores: () => navigator.hardwareConcurrency,
+  cores: () => Math.min(navigator.hardwareConcurrency, MAX_CORES),
   canShareMemory: globalThis.crossOriginIsolated === true,
   canBlock: globalThis.document === undefined,
   startWorker,

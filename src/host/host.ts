@@ -42,14 +42,17 @@ export interface Host {
   enableRelaxedSimd(): void;
   /** The bytes to which the JavaScript heap may grow. Infinite where the platform does not say. */
   heapLimit(): number;
-  /** How many threads can run at once. */
+  /** How many cores to keep busy, unless the user asks for a number of threads. */
   cores(): number;
   /** Whether workers can share memory with this thread. A page has to be cross-origin isolated for that. */
   readonly canShareMemory: boolean;
   /** Whether this thread may call `Atomics.wait`. A page's main thread may not. */
   readonly canBlock: boolean;
-  /** Runs a function, which names nothing outside itself, on a thread that does not keep the process alive. */
-  startWorker<Data>(program: (data: Data) => void, data: Data): void;
+  /**
+   * Runs a function, which names nothing outside itself, on a thread that does not keep the process alive. What it
+   * returns is called with each message.
+   */
+  startWorker<Data, Message>(program: (data: Data) => (message: Message) => void, data: Data): WorkerThread<Message>;
   /** Starts the worker of a session: by default one whose module is `tgc/worker`. */
   startSessionWorker(create?: WorkerFactory): WorkerChannel;
   /** In a worker, its connection to the thread that started it. */
@@ -58,6 +61,12 @@ export interface Host {
   yieldIfDue(): Promise<void> | undefined;
   readonly compiler: Compiler;
   readonly storage?: Storage;
+}
+
+/** Once the thread has died, or if it never started, these do nothing. */
+export interface WorkerThread<Message> {
+  post(message: Message): void;
+  end(): void;
 }
 
 /** The files of a git commit. Its paths start at the repository's root, and have forward slashes. */

@@ -4,6 +4,7 @@ import { InputError, quote } from "../errors.ts";
 import type { Host } from "./host.ts";
 import { channelToParent, startSessionWorker } from "./node-channels.ts";
 import { compiler } from "./node-compiler.ts";
+import { cores } from "./node-cores.ts";
 import { yieldIfDue } from "./node-event-loop.ts";
 import { list, openFile, peek, readFile, settledVersion, stat } from "./node-files.ts";
 import { GitCommit } from "./node-git.ts";
@@ -40,16 +41,18 @@ export const host: Host = {
     process.getBuiltinModule("node:v8").setFlagsFromString("--experimental-wasm-relaxed-simd");
   },
   heapLimit: () => process.getBuiltinModule("node:v8").getHeapStatistics().heap_size_limit,
-  cores: () => process.getBuiltinModule("node:os").availableParallelism(),
+  cores,
   canShareMemory: true,
   canBlock: true,
   startWorker(program, workerData) {
     const { Worker } = process.getBuiltinModule("node:worker_threads");
-    const source = `(${program})(process.getBuiltinModule("node:worker_threads").workerData)`;
+    const source = `const { parentPort, workerData } = process.getBuiltinModule("node:worker_threads");
+      parentPort.on("message", (${program})(workerData));`;
     // The application's own flags, such as --import, are not for this thread.
     const worker = new Worker(source, { eval: true, workerData, execArgv: [], env: {} });
     // Without a listener, the worker's error would end the process.
     worker.on("error", () => {}).unref();
+    return { post: (message) => worker.postMessage(message), end: () => void worker.terminate() };
   },
   startSessionWorker,
   channelToParent,

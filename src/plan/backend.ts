@@ -51,6 +51,8 @@ export interface Watcher {
  */
 export interface Program {
   readonly outline: Outline;
+  /** How many times its backend has made room after an `OutOfMemoryError`. */
+  readonly freshStarts?: number;
   /** Finds memory for a segment. A run binds its segments in order, and passes the same object for the same sizes. */
   bind(segment: number, sizes: Sizes): void;
   /** Runs the device calls from `first` up to `end`. */

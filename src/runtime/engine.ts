@@ -39,9 +39,9 @@ export class Engine implements ExecutionContext {
   }
 
   /** Runs a graph through its variants, each of which is compiled when a run first needs it. */
-  runnerFor(variants: Pick<Variants, "hasSwitches" | "planFor">): Runner {
+  runnerFor(variants: Pick<Variants, "hasSwitches" | "planFor">, isBody = false): Runner {
     const programFor = (inputs: InputValues, mayAssume: boolean) => this.compile(variants.planFor(inputs, mayAssume));
-    return new Runner({ hasSwitches: variants.hasSwitches, programFor }, this);
+    return new Runner({ hasSwitches: variants.hasSwitches, isBody, programFor }, this);
   }
 
   runnerOf(call: NodeCall): NodeRunner {
@@ -78,7 +78,7 @@ export class Engine implements ExecutionContext {
       return detached.variants.planFor(inputs, mayAssume);
     };
     const slots = (ready ?? detached)?.captures ?? [];
-    const runner = this.runnerFor({ hasSwitches: detached?.variants.hasSwitches ?? false, planFor });
+    const runner = this.runnerFor({ hasSwitches: detached?.variants.hasSwitches ?? false, planFor }, true);
     return (inputs, captures) => runner.run([...inputs, ...slots.map((slot) => captures[slot])]);
   }
 }

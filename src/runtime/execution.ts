@@ -95,6 +95,7 @@ export class Execution {
   /** The host values of the current run. */
   private values: (Value | undefined)[] = [];
   private bound?: BoundSegment;
+  private freshStarts?: number;
 
   constructor(
     readonly program: Program,
@@ -116,6 +117,7 @@ export class Execution {
 
   /** The program must accept the inputs. They are not read once this has returned, even if the results come later. */
   run(inputs: InputValues): Awaitable<Value[]> {
+    if (this.freshStarts !== this.program.freshStarts) this.resetScales();
     const ports = this.program.outline.inputs;
     for (let slot = 0; slot < ports.length; slot++) {
       const port = ports[slot];
@@ -164,6 +166,12 @@ export class Execution {
   private setScale(index: number, scale: number): void {
     this.segments[index].scale = scale;
     for (const later of this.segments.slice(index)) later.bindings = new BoundedCache();
+  }
+
+  /** The room that loops have gained in earlier runs makes way too. */
+  private resetScales(): void {
+    for (const [index, { scale }] of this.segments.entries()) if (scale > 1) this.setScale(index, 1);
+    this.freshStarts = this.program.freshStarts;
   }
 
   private resumeAfter(pending: Promise<void>, segment: number, batch: number): Promise<Value[]> {

@@ -1,6 +1,7 @@
 /** Runs one graph, for whatever inputs it is given, by picking the program of the right variant. */
 import { InputError } from "../errors.ts";
 import { type Awaitable, andThen, type Program, withoutWaiting } from "../plan/backend.ts";
+import { OutOfMemoryError } from "../plan/out-of-memory.ts";
 import { type InputValues, isSwitch } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
@@ -9,6 +10,8 @@ import { Execution, type ExecutionContext } from "./execution.ts";
 export interface Programs {
   /** Whether the value of a switch, and not only its shape, may decide the program. */
   readonly hasSwitches: boolean;
+  /** Whether they run in the middle of another program's run. */
+  readonly isBody?: boolean;
   /**
    * The program for these inputs, compiled if need be. Equal inputs must get the same one. It may be speculative only if
    * `mayAssume` is true.
@@ -50,7 +53,17 @@ export class Runner {
     this.queue = over;
   }
 
+  /** A run that finds no memory starts again without what earlier runs have left, as it would in a new session. */
   private runNow(inputs: InputValues): Awaitable<Value[]> {
+    try {
+      return this.runVariant(inputs);
+    } catch (error) {
+      if (this.programs.isBody || !(error instanceof OutOfMemoryError && error.makeRoom())) throw error;
+      return this.runVariant(inputs);
+    }
+  }
+
+  private runVariant(inputs: InputValues): Awaitable<Value[]> {
     if (!this.isLikeLast(inputs)) this.found = undefined;
     const { found } = this;
     if (found) return this.runOrRetry(found, inputs);

@@ -81,6 +81,16 @@ async function contentsOf(source) {
   return new Uint8Array(await response.arrayBuffer());
 }
 
+// Some systems, such as iOS, refuse a memory that may grow to 4 GB.
+function createMemory(initial, maximum) {
+  try {
+    return new WebAssembly.Memory({ initial, maximum });
+  } catch (error) {
+    if (maximum / 2 < initial) throw error;
+    return createMemory(initial, maximum / 2);
+  }
+}
+
 export async function load(sources = {}) {
   const stray = Object.keys(sources).find((name) => name !== "module" && name !== "weights");
   if (stray !== undefined) throw new TypeError(\`load has no option \${JSON.stringify(stray)}: its options are module and weights\`);
@@ -89,7 +99,7 @@ export async function load(sources = {}) {
     contentsOf(sources.weights ?? new URL(${quote(files.weights)}, import.meta.url)),
   ]);
   if (packed.length !== arena - weights) throw new Error(\`the weights have \${packed.length} bytes, not \${arena - weights}\`);
-  const memory = new WebAssembly.Memory({ initial: Math.ceil(arena / 65536), maximum: ${MAX_PAGES} });
+  const memory = createMemory(Math.ceil(arena / 65536), ${MAX_PAGES});
   new Uint8Array(memory.buffer).set(packed, weights);
   const { instance } = await WebAssembly.instantiate(code, { env: { memory } });
   return { run: run.bind(null, memory, instance.exports.run) };

@@ -50,7 +50,8 @@ async function runModel({ load, optimize, compile, onProgress, Tensor }, { url, 
   globalThis.Worker = class extends Worker {
     postMessage(start) {
       super.postMessage(start);
-      control = () => Atomics.load(start.control, start.words.sleepers);
+      if (!start.mailbox) return;
+      control = () => Atomics.load(start.mailbox, start.words.asleep);
       starts.push(
         new Promise((done) => {
           this.addEventListener("error", done);

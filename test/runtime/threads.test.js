@@ -1,7 +1,9 @@
 import { afterEach, describe, expect, test, vi } from "vitest";
-import { host } from "#host";
+import { CpuBackend } from "../../src/backends/cpu/backend.ts";
+import { Code, encodeModule } from "../../src/backends/cpu/wasm/encoding.ts";
 import { Fact } from "../../src/graph/fact.ts";
-import { compile } from "../../src/runtime/compile.ts";
+import { compile, onBackend } from "../../src/runtime/compile.ts";
+import { Session } from "../../src/runtime/session.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { node, ROOT, saved } from "../bin/process.js";
 import { assertClose } from "../support/close.js";
@@ -20,6 +22,7 @@ const layers = () =>
   });
 
 const x = seededTensor([3, 16, 40, 40]);
+const sameBytes = (a, b) => Buffer.from(a.data.buffer).equals(Buffer.from(b.data.buffer));
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 for (const engine of ["wasm", "native"]) {
@@ -34,6 +37,19 @@ for (const engine of ["wasm", "native"]) {
       }
       alone.release();
       shared.release();
+    });
+
+    test("serve sessions with different counts that take turns, also as others are released", async () => {
+      const sessions = await Promise.all([1, 4, 2, 3].map((threads) => compile(layers(), { engine, threads })));
+      const expected = await sessions[0].run({ x });
+      while (sessions.length > 0) {
+        for (const session of [...sessions, ...sessions]) {
+          const { y0, y1 } = await session.run({ x });
+          expect(sameBytes(y0, expected.y0) && sameBytes(y1, expected.y1)).toBe(true);
+        }
+        sessions.pop().release();
+        await pause(80);
+      }
     });
 
     test("report an index out of range, whichever thread meets it", async () => {
@@ -68,21 +84,40 @@ for (const engine of ["wasm", "native"]) {
   });
 }
 
+/** Compiles for wasm with a pool that has no workers yet. `host` is what will start them. */
+async function withNewPool() {
+  vi.resetModules();
+  const { host } = await import("#host");
+  const { createWasmDevice } = await import("../../src/backends/cpu/wasm/device.ts");
+  const compileOn = (model, threads) => {
+    const { ports, runnable } = onBackend(model, () => new CpuBackend(createWasmDevice({ threads })));
+    return new Session(ports, runnable);
+  };
+  return { host, compileOn };
+}
+
 test("a small model starts no worker", async () => {
+  const { host, compileOn } = await withNewPool();
   const started = vi.spyOn(host, "startWorker");
-  const session = await compile(
+  const session = compileOn(
     buildModel({ x: [64] }, (g, { x }) => g.op("Relu", [x])),
-    { threads: 4 },
+    4,
   );
   await session.run({ x: seededTensor([64]) });
   expect(started).not.toHaveBeenCalled();
 });
 
 test("a worker that dies in the middle of its work fails that run, and no later one", async () => {
+  const { host, compileOn } = await withNewPool();
   const { startWorker } = host;
-  // Without the memory, a worker fails just after it has taken its first ticket.
-  vi.spyOn(host, "startWorker").mockImplementation((program, data) => startWorker(program, { ...data, memory: {} }));
-  const session = await compile(layers(), { threads: 2 });
+  // A worker that gets this module in place of the kernels reads out of bounds with its first ticket.
+  const trap = new Code(3).integer(-1).access("i32.load_i32", 0).set(0);
+  const module = new WebAssembly.Module(encodeModule([trap], [], true));
+  vi.spyOn(host, "startWorker").mockImplementation((program, data) => {
+    const worker = startWorker(program, data);
+    return { ...worker, post: ({ id, job }) => worker.post({ id, job: job && { ...job, module } }) };
+  });
+  const session = compileOn(layers(), 2);
   const runForever = async () => {
     for (;;) await session.run({ x }).then(() => pause(1));
   };

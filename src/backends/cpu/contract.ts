@@ -116,7 +116,7 @@ export interface LoadedCode {
   run(commands: number, count: number, scratch: number, stride: number): number;
 }
 
-/** One memory, and the code and threads that work on it. */
+/** One memory, and the code that works on it. Its threads come from a pool that all devices of its kind share. */
 export interface Device {
   readonly target: Target;
   readonly threads: number;
@@ -137,6 +137,6 @@ export interface Device {
   build(kernels: readonly Kernel[]): MachineCode;
   /** Loads code that a device of the same kind has built. */
   load(code: MachineCode): LoadedCode;
-  /** Ends the threads, and frees whatever the garbage collector would not. */
+  /** Gives up its memory, and its claim on the threads. */
   release(): void;
 }

@@ -14,9 +14,10 @@ export class Loader {
   readonly constants: ConstantStore;
   readonly launcher: Launcher;
   readonly caches: CachePools;
+  private loads = 0;
 
   constructor(readonly device: Device) {
-    this.heap = new Heap(device);
+    this.heap = new Heap(device, () => this.makeRoom());
     this.caches = new CachePools(this.heap);
     const mappings = new FileMappings(device, this.heap);
     this.launcher = new Launcher(device, this.heap, mappings);
@@ -25,14 +26,26 @@ export class Loader {
 
   /** Loads the code, and reads and packs the weights. If that fails, the memory is left as it was. */
   load(executable: Executable, code = this.device.load(executable.code)): CpuProgram {
-    const { lasting, events } = lifetimesOf(executable, launchAccesses);
-    this.constants.fill(executable.constants, lasting, code);
-    return new CpuProgram(executable, code, events, this);
+    const lifetimes = lifetimesOf(executable, launchAccesses);
+    this.loads++;
+    this.constants.fill(executable.constants, lifetimes.lasting, code);
+    return new CpuProgram(executable, code, lifetimes, this);
   }
 
   /** Frees the device. The tensors of its caches stay valid. */
   release(): void {
     this.caches.clear();
     this.device.release();
+  }
+
+  /** Leaves the memory as empty as a new device's. See `OutOfMemoryError`. */
+  private makeRoom(): boolean {
+    // The failed run may have changed the state, and a second attempt would change it twice.
+    if (this.constants.holdsState) return false;
+    this.caches.clear();
+    this.heap.freeWorkBlocks();
+    // The first executable's constants lie as in a new device. Later ones may not be needed, and lie among the gaps.
+    if (this.loads > 1) this.constants.evict();
+    return true;
   }
 }

@@ -4,6 +4,7 @@
  */
 import type { Program, Watcher } from "../../plan/backend.ts";
 import type { PlanBuffer, View } from "../../plan/buffers.ts";
+import type { Lifetimes } from "../../plan/liveness.ts";
 import { type HostCall, isHostCall, type Transfer } from "../../plan/plan.ts";
 import { NO_SIZES, type Sizes } from "../../plan/sizes.ts";
 import type { DType } from "../../tensor/dtype.ts";
@@ -76,23 +77,32 @@ export class CpuProgram implements Program {
   private readonly elsewhere = new Map<PlanBuffer, number>();
   /** Changes whenever an address does. */
   private version = 0;
+  /** The heap's generation when its blocks were allocated. */
+  private generation: number;
+  private readonly constants: ReadonlySet<PlanBuffer>;
   private segment: LoadedSegment;
   private sizes = NO_SIZES;
 
-  /** `events` are those of the executable's lifetimes. */
   constructor(
     readonly outline: Executable,
     private readonly code: LoadedCode,
-    events: readonly (readonly PlanBuffer[])[],
+    { lasting, events }: Lifetimes,
     private readonly memory: SharedMemory,
   ) {
     const { heap } = memory;
     this.segments = outline.segments.map(({ calls }, at) => new LoadedSegment(calls, events[at], heap.device.threads));
     this.repeatedInputs = new RepeatedInputs(outline, heap);
     this.segment = this.segments[0];
+    this.generation = heap.generation;
+    this.constants = lasting;
+  }
+
+  get freshStarts(): number {
+    return this.memory.heap.generation;
   }
 
   bind(index: number, sizes: Sizes): void {
+    if (this.generation !== this.memory.heap.generation) this.startAfresh();
     const segment = this.segments[index];
     this.segment = segment;
     this.sizes = sizes;
@@ -127,6 +137,19 @@ export class CpuProgram implements Program {
     const { dtype, stored, shape, byteOffset } = this.viewAt(call);
     if (cache) return this.poolOf(view, cache.input).close(shape.slice());
     return this.memory.heap.read(this.addressOf(view.buffer) + byteOffset, dtype, shape.slice(), stored);
+  }
+
+  /** Forgets the blocks that the device has taken back to make room, and has its constants put in place again. */
+  private startAfresh(): void {
+    this.memory.constants.restore(this.constants);
+    this.repeatedInputs.forget();
+    this.elsewhere.clear();
+    for (const segment of this.segments) {
+      segment.layout.forget();
+      segment.sizes = undefined;
+    }
+    this.version++;
+    this.generation = this.memory.heap.generation;
   }
 
   private readonly addressOf = (buffer: PlanBuffer): number =>

@@ -37,9 +37,10 @@ export class ArenaLayout {
     return !fits;
   }
 
-  /** Makes the next `fit` plan for its own sizes, as it must after a layout for which there was no memory. */
+  /** Makes the next `fit` plan for its own sizes with no spare room, as it must when memory has run out. */
   forget(): void {
     this.rooms = undefined;
+    this.hasGrown.clear();
   }
 
   private plan(rooms: Float64Array): void {

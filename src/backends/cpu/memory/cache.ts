@@ -3,6 +3,7 @@
  * right: it is the cache's first entries. To continue a shorter tensor, the cache is cut back, and the longer tensors
  * keep a copy of the entries that go.
  */
+import { present } from "../../../errors.ts";
 import { tensorFromBytes, tensorToBytes } from "../../../tensor/bytes.ts";
 import { DTYPES, type DType } from "../../../tensor/dtype.ts";
 import { type ElementSource, LazyTensor } from "../../../tensor/lazy.ts";
@@ -44,7 +45,8 @@ function sameWords(a: Int32Array, b: Int32Array): boolean {
 export class Cache {
   /** How many of its tensors may yet be read. */
   readers = 0;
-  isOnDevice = true;
+  /** It is dropped on leaving the device, so that the cache's tensors keep nothing of the session alive. */
+  private home?: Heap;
   private block: MemoryBlock;
   /** The shape of its tensors, but for the length of the axis. */
   private shape: Shape = [];
@@ -55,10 +57,15 @@ export class Cache {
   private sharedBytes?: Uint8Array;
 
   constructor(
-    private readonly heap: Heap,
+    heap: Heap,
     public layout: CacheLayout,
   ) {
+    this.home = heap;
     this.block = heap.allocate(layout.bytes);
+  }
+
+  private get heap(): Heap {
+    return present(this.home);
   }
 
   get address(): number {
@@ -74,7 +81,7 @@ export class Cache {
 
   /** Makes its first entries its last, so that a run can append to them. Returns false if it cannot. */
   cutTo(length: number): boolean {
-    if (!this.isOnDevice || length < this.shared) return false;
+    if (!this.home || length < this.shared) return false;
     if (length === this.branch.length) return true;
     this.endBranch(length);
     this.shared = length;
@@ -117,8 +124,8 @@ export class Cache {
   leaveDevice(): void {
     this.sharedBytes = this.readers > 0 ? this.entries(0, this.shared) : undefined;
     this.endBranch(this.shared);
-    this.isOnDevice = false;
     this.heap.release(this.block);
+    this.home = undefined;
   }
 
   /** A row-major copy of a branch's first entries. */

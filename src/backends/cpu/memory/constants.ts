@@ -15,6 +15,8 @@ const CHUNK = 1 << 18;
 export class ConstantStore {
   private readonly blocks = new Map<PlanBuffer, MemoryBlock>();
   private readonly mapped = new Map<PlanBuffer, number>();
+  /** The contents of the buffers that have had to leave the device. Their files may have changed since they were read. */
+  private readonly evicted = new Map<PlanBuffer, Uint8Array>();
 
   constructor(
     private readonly device: Device,
@@ -28,6 +30,7 @@ export class ConstantStore {
 
   /** Puts the wanted buffers in place, and frees what was needed only to make them. */
   fill(table: ConstantTable<LaunchCall>, wanted: ReadonlySet<PlanBuffer>, code: LoadedCode): void {
+    this.restore(wanted);
     const isFilled = (buffer: PlanBuffer) => this.blocks.has(buffer) || this.mapped.has(buffer);
     const isWorthMapping = (buffer: PlanBuffer) => {
       const source = table.get(buffer);
@@ -59,6 +62,37 @@ export class ConstantStore {
     }
   }
 
+  get holdsState(): boolean {
+    return [...this.blocks.keys()].some(({ role }) => role === "state");
+  }
+
+  /** Moves every buffer into JavaScript's memory, until it is restored. */
+  evict(): void {
+    for (const [buffer, { address, bytes }] of this.blocks) {
+      const contents = new Uint8Array(bytes);
+      this.device.readIntoZeros(address, contents);
+      this.evicted.set(buffer, contents);
+      this.free(buffer);
+    }
+  }
+
+  /** Puts back those of the wanted buffers that have been evicted. */
+  restore(wanted: ReadonlySet<PlanBuffer>): void {
+    for (const buffer of wanted) {
+      const contents = this.evicted.get(buffer);
+      if (!contents) continue;
+      this.device.write(this.allocatePadded(buffer).address, contents);
+      this.evicted.delete(buffer);
+    }
+  }
+
+  /** The spare lanes of a last vector read past the end. Leftovers there could be subnormals, which are very slow. */
+  private allocatePadded(buffer: PlanBuffer): MemoryBlock {
+    const block = this.allocate(buffer);
+    this.device.write(block.address + block.bytes, new Uint8Array(-block.bytes & (ALIGNMENT - 1)));
+    return block;
+  }
+
   private allocate(buffer: PlanBuffer): MemoryBlock {
     const block = this.heap.allocate(NO_SIZES.of(buffer.bytes));
     this.blocks.set(buffer, block);
@@ -78,9 +112,7 @@ export class ConstantStore {
     code: LoadedCode,
     chunk: Uint8Array,
   ): void {
-    const { address, bytes } = this.allocate(buffer);
-    // The spare lanes of a last vector read past the end. Leftovers there could be subnormals, which are very slow.
-    this.device.write(address + bytes, new Uint8Array(-bytes & (ALIGNMENT - 1)));
+    const { address, bytes } = this.allocatePadded(buffer);
     if (source === undefined) this.device.write(address, new Uint8Array(bytes));
     else if (!(source instanceof Weight)) this.compute(source, code);
     else if (!liesAsInMemory(source)) this.heap.write(address, source.tensor(), buffer.storage);

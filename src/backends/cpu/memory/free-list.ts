@@ -13,6 +13,13 @@ export class FreeList {
     this.peak = top;
   }
 
+  copy(): FreeList {
+    const copy = new FreeList(this.top);
+    copy.peak = this.peak;
+    for (const gap of this.gaps) copy.gaps.push(gap);
+    return copy;
+  }
+
   take(bytes: number): number {
     const size = padded(bytes);
     let best = -1;

@@ -1,3 +1,5 @@
+import { UnsupportedError } from "../../../errors.ts";
+import { OutOfMemoryError } from "../../../plan/out-of-memory.ts";
 import { allocate, type DType, isNarrow, type Storage } from "../../../tensor/dtype.ts";
 import { isHalf, toHalves } from "../../../tensor/halves.ts";
 import { fixedBytes, LazyTensor } from "../../../tensor/lazy.ts";
@@ -29,9 +31,17 @@ export function storedBytes(tensor: Tensor, stored: DType): Uint8Array {
 
 /** A device's memory. It allocates blocks, and copies tensors in and out. */
 export class Heap {
-  private readonly free: FreeList;
+  /** How many times the work blocks have been freed. Their owners compare it, to learn that theirs are gone. */
+  generation = 0;
+  private free: FreeList;
+  /** The blocks that come from `grow`. They are kept between runs only to save time. */
+  private readonly workBlocks = new Set<MemoryBlock>();
 
-  constructor(readonly device: Device) {
+  /** `makeRoom` is what an `OutOfMemoryError` offers. */
+  constructor(
+    readonly device: Device,
+    private readonly makeRoom: () => boolean,
+  ) {
     this.free = new FreeList(device.origin);
   }
 
@@ -41,7 +51,7 @@ export class Heap {
       this.device.reserve(block.address + bytes + 2 * ALIGNMENT);
     } catch (error) {
       this.release(block);
-      throw error;
+      throw error instanceof UnsupportedError ? new OutOfMemoryError(error, this.makeRoom) : error;
     }
     return block;
   }
@@ -56,14 +66,38 @@ export class Heap {
   }
 
   /**
-   * A block of at least `bytes`: the given one if it is large enough. A new one has spare room, and does not keep the
-   * contents.
+   * A work block of at least `bytes`: the given one if it is large enough. A new one does not keep the contents, and may
+   * lie where the old one did. If there is no room, the old one stays.
    */
   grow(block: MemoryBlock | undefined, bytes: number): MemoryBlock {
-    if (block && block.bytes >= bytes) return block;
-    const grown = this.allocate(block ? ALIGNMENT * Math.ceil((1.25 * bytes) / ALIGNMENT) : bytes);
-    if (block) this.release(block);
-    return grown;
+    const old = block && this.workBlocks.has(block) ? block : undefined;
+    if (old && old.bytes >= bytes) return old;
+    const before = this.free.copy();
+    try {
+      if (old) this.release(old);
+      const grown = old ? this.allocateWithSpareRoom(bytes) : this.allocate(bytes);
+      if (old) this.workBlocks.delete(old);
+      this.workBlocks.add(grown);
+      return grown;
+    } catch (error) {
+      this.free = before;
+      throw error;
+    }
+  }
+
+  freeWorkBlocks(): void {
+    for (const block of this.workBlocks) this.release(block);
+    this.workBlocks.clear();
+    this.generation++;
+  }
+
+  private allocateWithSpareRoom(bytes: number): MemoryBlock {
+    try {
+      return this.allocate(ALIGNMENT * Math.ceil((1.25 * bytes) / ALIGNMENT));
+    } catch (error) {
+      if (!(error instanceof OutOfMemoryError)) throw error;
+      return this.allocate(bytes);
+    }
   }
 
   /** Writes a tensor as the type `stored` and with these strides, one unbroken run of elements at a time. */

@@ -38,6 +38,11 @@ export class RepeatedInputs {
     }
   }
 
+  /** To be called once the heap has freed its work blocks. */
+  forget(): void {
+    for (const buffer of this.inputs.keys()) this.inputs.set(buffer, {});
+  }
+
   /**
    * The address of a block that holds the tensor, if the buffer's feeds have ever repeated. Otherwise the caller uploads
    * the tensor to the arena.

@@ -4,6 +4,7 @@ import { COMMAND } from "../contract.ts";
 import { JUMP_ARGUMENTS, JUMPS } from "../jumps.ts";
 import source from "./addon.c";
 import detection from "./features.c";
+import pool from "./pool.c";
 
 /** AVX2 includes FMA, and AVX-512 its VL, BW and DQ parts. VNNI is that of AVX-512, and DOTPROD is Arm's `sdot`. */
 export const FEATURES = { AVX2: 1, AVX512: 2, VNNI: 4, AVX_VNNI: 8, AMX: 16, DOTPROD: 32 } as const;
@@ -14,9 +15,9 @@ export interface Addon {
   features(): number;
   /**
    * Returns the address of the device's memory. The device's state lies at its start, so the address is also its
-   * handle.
+   * handle. `cores` limits the pool that all devices share. The device closes by itself if its worker ends.
    */
-  open(threads: number, flushesSubnormals: 0 | 1): number;
+  open(threads: number, cores: number, flushesSubnormals: 0 | 1): number;
   reserve(device: number, end: number): number;
   write(address: number, bytes: Uint8Array): void;
   read(address: number, into: Uint8Array): void;
@@ -52,7 +53,7 @@ const DEFINITIONS = {
 
 const FLAGS = ["-O2", "-pthread", ...Object.entries(DEFINITIONS).map(([name, value]) => `-D${name}=${value}`), "-ldl"];
 
-const SOURCE = source + detection;
+const SOURCE = pool + source + detection;
 
 /** Returns the path of the library. */
 export const buildAddon = (): string => host.compiler.build(SOURCE, FLAGS);

@@ -34,7 +34,7 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
   const chosen = flavour ?? nativeFlavour();
   const { target } = chosen;
   const threads = Math.min(wanted, MAX_THREADS);
-  let state = addon.open(threads, flushSubnormals ? 1 : 0);
+  let state = addon.open(threads, host.cores(), flushSubnormals ? 1 : 0);
   if (state === 0) throw new UnsupportedError("the system would not set aside memory for the native engine");
   const origin = state + STATE_BYTES;
   // After `release`, any access would crash the process.

@@ -1,17 +1,15 @@
 import { host } from "#host";
-import { UnsupportedError } from "../../../errors.ts";
 import { ALIGNMENT, COMMAND, type Device, type Target, WORD_BYTES } from "../contract.ts";
 import type { Kernel } from "../ir/kernel.ts";
 import { routinesOf } from "../ir/routine.ts";
 import { JUMP_ARGUMENTS, JUMPS } from "../jumps.ts";
-import { Code, encodeModule, MAX_PAGES } from "./encoding.ts";
+import { Code, encodeModule } from "./encoding.ts";
+import { enlarged, giveUp, type Memory, takeMemory } from "./memories.ts";
 import { hasFusedMultiplyAdd, hasUnsignedDot } from "./relaxed.ts";
 import { copyIntoZeros } from "./sparse-copy.ts";
-import { type RunChunk, ThreadPool } from "./threads.ts";
+import { Job } from "./threads.ts";
 import { ConstantPool, FAILED, LANES, translate } from "./translate.ts";
-
-const PAGE_BYTES = 2 ** 16;
-const MAX_BYTES = MAX_PAGES * PAGE_BYTES;
+import type { RunChunk } from "./worker.ts";
 
 /** V8 has fifteen vector registers on x86-64, and loads all of a step's operands before it uses any. */
 const ACCUMULATORS = 8;
@@ -50,13 +48,42 @@ export function encodeKernels(kernels: readonly Kernel[], fusedMultiplyAdd: bool
 
 export const WASM_TARGET: Target = { lanes: LANES, accumulators: ACCUMULATORS, integerTile: "bytePairs" };
 
+/** A module on the device's present memory. Only one on a shared memory has a job. */
+interface Instance {
+  readonly run: RunChunk;
+  readonly job?: Job;
+}
+
 export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMultiplyAdd() }: WasmOptions = {}): Device {
   const shared = threads > 1 && host.canShareMemory;
-  const memory = new WebAssembly.Memory({ initial: 1, maximum: MAX_PAGES, shared });
-  const threadPool = shared ? new ThreadPool(memory, threads) : undefined;
-  let { buffer } = memory;
-  let contents = new Uint8Array(buffer);
-  let halves = new Int32Array(buffer);
+  // Only these four refer to the memory, so whoever still holds a released device cannot reach it, or keep it alive.
+  let memory: Memory | undefined = takeMemory(shared);
+  let contents = new Uint8Array(memory.wasm.buffer);
+  let halves = new Int32Array(contents.buffer);
+  const instances = new Map<WebAssembly.Module, Instance>();
+  function ownMemory(): Memory {
+    if (!memory) throw new Error("the wasm device has been released");
+    return memory;
+  }
+  /** Takes up another memory, or the same one after it has grown. */
+  function useMemory(next: Memory | undefined): void {
+    if (memory && memory !== next) {
+      for (const { job } of instances.values()) job?.withdraw();
+      instances.clear();
+      giveUp(memory);
+    }
+    memory = next;
+    contents = new Uint8Array(next?.wasm.buffer ?? new ArrayBuffer(0));
+    halves = new Int32Array(contents.buffer);
+  }
+  function instantiate(module: WebAssembly.Module): Instance {
+    const { wasm } = ownMemory();
+    const run = new WebAssembly.Instance(module, { env: { memory: wasm } }).exports.run as RunChunk;
+    const instance = { run, job: shared ? new Job(module, wasm, run, threads) : undefined };
+    instances.set(module, instance);
+    return instance;
+  }
+  const bytesAt = (address: number, length: number) => new Uint8Array(contents.buffer, address, length);
   const word = (command: number, index: number) => halves[(command + index * WORD_BYTES) / 4];
   const addressIn = (jump: number, argument: number) => word(jump, COMMAND.headerWords + argument) >>> 0;
   const integerAt = (address: number) => (halves[address / 4] >>> 0) + 2 ** 32 * halves[address / 4 + 1];
@@ -71,38 +98,23 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
     return isNext === (isAllowed && contents[addressIn(jump, JUMP_ARGUMENTS.condition)] !== 0);
   }
   return {
-    target: { ...WASM_TARGET, hasSmallDot: hasUnsignedDot(memory, shared) },
+    target: { ...WASM_TARGET, hasSmallDot: hasUnsignedDot(memory.wasm, shared) },
     threads: shared ? threads : 1,
     origin: ALIGNMENT,
     reserve(end) {
-      const size = buffer.byteLength;
-      if (end <= size) return;
-      const refusal = (why: string) => `this run needs ${Math.ceil(end / 2 ** 20)} MiB of memory, but ${why}`;
-      if (end > MAX_BYTES) {
-        throw new UnsupportedError(refusal("the wasm engine can address only 4096 MiB: use the native engine"));
-      }
-      // The memory grows in large steps: V8 collects garbage on each growth, and a page costs nothing until it is
-      // touched.
-      const wanted = Math.max(end, Math.min(2 * size, size + 2 ** 28, MAX_BYTES));
-      try {
-        memory.grow(Math.ceil((wanted - size) / PAGE_BYTES));
-      } catch (cause) {
-        throw new UnsupportedError(refusal("the system would not give that much"), { cause });
-      }
-      ({ buffer } = memory);
-      [contents, halves] = [new Uint8Array(buffer), new Int32Array(buffer)];
+      if (end > ownMemory().used) useMemory(enlarged(ownMemory(), end));
     },
     write: (address, bytes) => contents.set(bytes, address),
-    readIntoZeros: (address, into) => copyIntoZeros(new Uint8Array(buffer, address, into.length), into),
-    read: (address, into) => into.set(new Uint8Array(buffer, address, into.length)),
+    readIntoZeros: (address, into) => copyIntoZeros(bytesAt(address, into.length), into),
+    read: (address, into) => into.set(bytesAt(address, into.length)),
     build: (kernels) => ({ module: encodeKernels(kernels, fusedMultiplyAdd, shared) }),
     load(code) {
       if (!("module" in code)) throw new TypeError("the wasm device cannot load native code");
-      const bytes = code.module;
-      const run = new WebAssembly.Instance(new WebAssembly.Module(bytes), { env: { memory } }).exports.run as RunChunk;
-      const published = threadPool?.publish(bytes);
+      const module = new WebAssembly.Module(code.module);
+      instantiate(module);
       return {
         run(commands, count, scratch, stride) {
+          const { run, job } = instances.get(module) ?? instantiate(module);
           halves[FAILED / 4] = 0;
           let done = 0;
           for (let command = commands; done >= 0 && done < count; ) {
@@ -112,8 +124,7 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
               continue;
             }
             const chunks = Math.ceil(word(command, COMMAND.tasks) / word(command, COMMAND.chunk));
-            if (chunks > 1 && published !== undefined)
-              threadPool?.share(published, run, command, chunks, scratch, stride);
+            if (chunks > 1 && job) job.share(command, chunks, scratch, stride);
             else for (let chunk = 0; chunk < chunks; chunk++) run(command, chunk, scratch);
             if (halves[FAILED / 4] !== 0) return done;
             command += WORD_BYTES * (COMMAND.headerWords + word(command, COMMAND.argumentCount));
@@ -123,6 +134,6 @@ export function createWasmDevice({ threads = 1, fusedMultiplyAdd = hasFusedMulti
         },
       };
     },
-    release: () => threadPool?.stop(),
+    release: () => useMemory(undefined),
   };
 }
