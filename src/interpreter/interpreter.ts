@@ -3,6 +3,7 @@
 import { calledFunction } from "../analysis/functions.ts";
 import { Analysis } from "../analysis/index.ts";
 import { locate } from "../analysis/locate.ts";
+import * as D from "../dims/index.ts";
 import { UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
@@ -14,6 +15,7 @@ import { evaluateOutputs, isPrimitive } from "../ops/apply.ts";
 import { type BodyRun, type BodyRuns, EvalContext, type InferBody, type Surroundings } from "../ops/context.ts";
 import { operandFact } from "../ops/operand-facts.ts";
 import { definitionOf, signatureOf } from "../ops/registry.ts";
+import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import { driveBodies } from "./bodies.ts";
 
@@ -32,6 +34,22 @@ const producedBy = ({ outputs }: Node) => outputs.map(({ name }) => name !== und
 
 const located = (error: unknown, model: Model, node: Node, inputs: SlotValues) =>
   locate(error, model, node, (outlet) => describeValue(inputs[node.inputs.indexOf(outlet)] as Value));
+
+/** The value of a dim, if it follows from the shapes of a node's inputs and captures, which have these values. */
+function sizeAt(model: Model, node: Node, values: SlotValues, dim: D.Dim): number | undefined {
+  const symbols = new Map<string, number>();
+  for (const [slot, source] of [...node.inputs, ...node.captures].entries()) {
+    const value = values[slot];
+    if (!source || !(value instanceof Tensor)) continue;
+    for (const [axis, own] of (model.fact(source).shape ?? []).entries()) {
+      if (D.equals(own, dim)) return value.shape[axis];
+      const symbol = D.asSymbol(own);
+      if (symbol) symbols.set(symbol.key, value.shape[axis]);
+    }
+  }
+  const size = D.evaluate(dim, symbols);
+  return size >= 0 ? size : undefined;
+}
 
 /** Runs models, which must not change while it is in use. */
 export class Interpreter {
@@ -99,7 +117,9 @@ export class Interpreter {
         inputs: inputs.map((value) => value && operandFact(value)),
         outputs: producedBy(node),
       };
-      const requests = evaluateWithBodies(new EvalContext(applied, inputs, [], this.surroundings(captures)));
+      const sizeOf = (dim: D.Dim) => sizeAt(model, node, [...inputs, ...captures], dim);
+      const surroundings = { ...this.surroundings(captures), sizeOf };
+      const requests = evaluateWithBodies(new EvalContext(applied, inputs, [], surroundings));
       let step = requests.next([]);
       while (!step.done) {
         if (step.value.turn !== undefined) this.turns.push(step.value.turn);

@@ -343,22 +343,26 @@ export type BodyRuns<Result> = Generator<BodyRun, Result, Value[]>;
 export interface Surroundings {
   /** For the shapes of a body that runs zero times. */
   readonly inferBody: InferBody;
+  /** The value in this run of a dim from the model's analysis, if the shapes that the node is given tell it. */
+  readonly sizeOf?: (dim: D.Dim) => number | undefined;
   /** The turn that each enclosing loop is on, outermost first. */
   readonly turns: readonly number[];
 }
 
 export class EvalContext extends InferContext {
   readonly turns: readonly number[];
+  readonly sizeOf: Surroundings["sizeOf"];
 
   constructor(
     applied: Application,
     private readonly values: readonly (Value | undefined)[],
     /** What `infer` made of the outputs. */
     readonly inferred: readonly Fact[],
-    { inferBody, turns }: Surroundings,
+    { inferBody, sizeOf, turns }: Surroundings,
   ) {
     super(applied, inferBody);
     this.turns = turns;
+    this.sizeOf = sizeOf;
   }
 
   /** An input of any kind. */

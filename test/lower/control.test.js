@@ -527,3 +527,15 @@ describe("a Loop on the host", () => {
     expect(count(steps[0], "matmul")).toBe(3);
   });
 });
+
+test.each(["wasm", "reference"])("an empty stack keeps its shape where the body could not run (%s)", async (engine) => {
+  const model = buildModel({ x: ["length", "batch", 5] }, (g, { x }) => {
+    const turn = (b, [row], [whole]) => [b.op("Add", [row, rowOf(b, whole, int(0))])];
+    const [stack] = scan(g, { scanned: [x], captures: [x] }, turn);
+    return g.op("ReduceSum", [stack, [0]], { keepdims: 0 });
+  });
+  const session = await compile(model, { engine });
+  const { y0 } = await session.run({ x: seededTensor([0, 2, 5]) });
+  assertClose(y0, Tensor.zeros([2, 5]));
+  session.release();
+});

@@ -133,3 +133,11 @@ test("a linear GridSample equals the reference, also for points that are outside
     ),
   );
 });
+
+test.each(["zeros", "border"])(
+  "a GridSample of an empty image gives zeros, with padding by %s",
+  async (padding_mode) => {
+    const inputs = [fed(seededTensor([2, 3, 0, 40])), fed(seededTensor([2, 4, 5, 2]), [3])];
+    await expectOnKernels({ engine: "wasm", symbolic: true }, "GridSample", inputs, { padding_mode }, { opset: 20 });
+  },
+);

@@ -8,7 +8,7 @@ import { bodiesOf, graphsOf, isOp } from "../../graph/op.ts";
 import { sameShape } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Value } from "../../tensor/value.ts";
-import { type InferContext, ifDetermined, type OpContext } from "../context.ts";
+import { type EvalContext, type InferContext, ifDetermined, type OpContext } from "../context.ts";
 import { concatenate } from "../layout/copy.ts";
 import { asTensor } from "./bodies.ts";
 import { either, forget, isTotal, join, type Merge, standIn } from "./join.ts";
@@ -155,10 +155,14 @@ export function stack(op: OpContext, values: readonly Value[], axis: number): Te
 }
 
 /** An output that no iteration added to. A size that only running the body would tell is 0. */
-export function emptyStack(op: OpContext, body: Model, port: Port, slice: Fact, axis: number): Tensor {
+export function emptyStack(op: EvalContext, body: Model, port: Port, slice: Fact, axis: number): Tensor {
   const assumed = assumedOutput(body, port);
   const dtype =
     slice.dtype ?? assumed.dtype ?? op.unsupported(`the type of the empty output ${quote(port.name)} is not known`);
-  const shape = (slice.shape ?? assumed.shape ?? []).map((dim) => (typeof dim === "number" ? dim : 0));
+  // A body that could not run at these sizes tells no shape now, but its readers rely on what analysis said.
+  const analysed = body.fact(port.outlet).shape ?? [];
+  const shape = (slice.shape ?? assumed.shape ?? []).map((dim, at) =>
+    typeof dim === "number" ? dim : (op.sizeOf?.(analysed[at] ?? dim) ?? 0),
+  );
   return Tensor.zeros(shape.toSpliced(op.axis(axis, shape.length + 1), 0, 0), dtype);
 }

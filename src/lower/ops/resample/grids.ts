@@ -15,7 +15,7 @@ const MAX_SIZE = 2 ** 24;
 interface Tap {
   readonly index: F.Formula;
   readonly weight: F.Formula;
-  /** False outside the image, and where the point is NaN. */
+  /** False outside the image, in an empty one, and where the point is NaN. */
   readonly counts: F.Formula;
 }
 
@@ -28,7 +28,7 @@ function tapsAt(coordinate: F.Formula, last: F.Formula, { padding, margin }: Ret
   const fraction = F.sub(point, floor);
   return [F.sub(1, fraction), fraction].map((weight, side) => {
     const at = F.add(floor, side);
-    const counts = F.eq(at, padding === "border" ? at : confined(at));
+    const counts = F.and(F.eq(at, padding === "border" ? at : confined(at)), F.le(0, last));
     return { index: F.cast(F.select(counts, confined(at), 0), "int32"), weight, counts };
   });
 }
@@ -42,10 +42,19 @@ function asFloat(plan: PlanBuilder, dim: D.Dim): (of: (view: View) => F.Formula)
   return (of) => of(output);
 }
 
-function withChannelsLast(plan: PlanBuilder, image: View): View {
-  if (image.strides[1] === 1) return image;
-  const copy = plan.allocate(image.dtype, image.shape, { order: channelsLastOrder(image.shape.length) });
-  plan.copy(image, copy);
+/**
+ * The image as the gathers read it. A tap that does not count reads position 0, so even an empty axis gets one. With many
+ * channels, a gather is quicker if it can move all those of a sample at once.
+ */
+function gatherable(plan: PlanBuilder, image: View): View {
+  const { dtype, shape, strides } = image;
+  const movesChannels = strides[1] !== 1 && D.knownAtMost(plan.capabilities.lanes, shape[1]);
+  if (!movesChannels && shape.slice(2).every((size) => D.knownAtMost(1, size))) return image;
+  const room = shape.map((size, axis) => (axis < 2 ? size : D.max(size, 1)));
+  const copy = plan.allocate(dtype, room, {
+    order: movesChannels ? channelsLastOrder(shape.length) : D.axisOrder(image),
+  });
+  plan.copy(image, { ...copy, shape });
   return copy;
 }
 
@@ -59,9 +68,7 @@ const gridSample: Lowering = ({ op, plan, input, output, outputShape }) => {
   if (!isLinear) decline("its kernels sample only linearly, and without reflection");
   if (!isSmall) decline(`its kernels take up to 3 axes, of 1 to ${MAX_SIZE} entries`);
   for (const slot of [0, 1]) requireType(op.dtype(slot));
-  // A gather then moves all the channels of a sample at once.
-  const isDeep = D.knownAtMost(plan.capabilities.lanes, shape[1]);
-  const image = isDeep ? withChannelsLast(plan, input(0)) : input(0);
+  const image = gatherable(plan, input(0));
   const grid = input(1);
   const last = sizes.length + 1;
   const order = D.axisOrder(image);
@@ -75,7 +82,11 @@ const gridSample: Lowering = ({ op, plan, input, output, outputShape }) => {
     return tapsAt(of(along), lasts[axis](of), sampling).map(({ index }) => {
       const indices = plan.allocate("int32", along.shape);
       plan.add({ kind: "pointwise", formula: index, inputs: views, output: indices });
-      return { indices: D.broadcastLayout(indices, shape), extent: sizes[axis], stride: image.strides[axis + 2] };
+      return {
+        indices: D.broadcastLayout(indices, shape),
+        extent: image.shape[axis + 2],
+        stride: image.strides[axis + 2],
+      };
     });
   });
 
