@@ -48,7 +48,12 @@ const forNode = {
   // application's own.
   external: ["onnxruntime-common"],
   plugins: [vendoredCopies],
-  define: { BUNDLED_RE2: '"../re2.cjs"', BUNDLED_COMMAND: '"../tgc.js"', SOURCE_DIGEST: `"${sourceDigest()}"` },
+  define: {
+    BUNDLED_RE2: '"../re2.cjs"',
+    BUNDLED_WORKER: '"../worker.js"',
+    BUNDLED_COMMAND: '"../tgc.js"',
+    SOURCE_DIGEST: `"${sourceDigest()}"`,
+  },
   // Less text is parsed sooner. Names stay, for stack traces.
   minifySyntax: true,
   minifyWhitespace: true,
@@ -90,6 +95,7 @@ const library = await build({
     index: "src/index.ts",
     ort: "src/ort/index.ts",
     builder: "src/builder/index.ts",
+    worker: "src/worker.ts",
     register: "bin/register.ts",
     "register-hooks": "bin/register-hooks.ts",
     "plugin-hooks": "bin/plugin-hooks.ts",
@@ -139,7 +145,12 @@ const re2 = await build({ ...forNode, entryPoints: ["re2js"], outfile: "dist/re2
 // These import nothing from outside, so a page or a worker needs no bundler and no import map.
 const browser = await build({
   absWorkingDir: root,
-  entryPoints: { index: "src/index.ts", ort: "src/ort/index.ts", builder: "src/builder/index.ts" },
+  entryPoints: {
+    index: "src/index.ts",
+    ort: "src/ort/index.ts",
+    builder: "src/builder/index.ts",
+    worker: "src/worker.ts",
+  },
   outdir: "dist/browser",
   chunkNames: "chunks/[name]-[hash]",
   bundle: true,

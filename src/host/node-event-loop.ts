@@ -4,8 +4,8 @@
  */
 import type { MessagePort } from "node:worker_threads";
 
-/** A turn takes some microseconds, so one in this time costs a loop of short runs under one percent. */
-const MILLISECONDS_BETWEEN_TURNS = 4;
+/** A turn takes up to a tenth of a millisecond, so one in this time costs a loop of short runs about one percent. */
+const MILLISECONDS_BETWEEN_TURNS = 8;
 
 let lastTurn = Date.now();
 let turn: Promise<void> | undefined;

@@ -1,16 +1,17 @@
 import type { InferenceSession as Ort, Tensor as OrtTensor } from "onnxruntime-common";
 import { InputError, quote } from "../errors.ts";
 import { openSession } from "../runtime/open.ts";
-import type { Session } from "../runtime/session.ts";
+import type { Session, SessionRunOptions } from "../runtime/session.ts";
 import { choices } from "../suggest.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { withEmptyFeedsSized } from "./empty-feeds.ts";
 import { metadataOf } from "./metadata.ts";
 import { checkRunOptions, checkSessionOptions, compileOptionsOf, dataFolderOf, warnOf } from "./options.ts";
+import { type CreateOptions, openProxied, wantsWorker } from "./proxy.ts";
 import { copyOf, loadable, readExternalData } from "./sources.ts";
 import { fromOrt, toOrt, writeInto } from "./tensors.ts";
 
-type CreateOptions = Ort.SessionOptions;
+type OrtRunOptions = Ort.RunOptions & SessionRunOptions;
 
 /** Inherited fields count, but not those that every object has. */
 const fieldOf = <T>(object: Readonly<Record<string, T>>, name: string): T | undefined =>
@@ -23,8 +24,8 @@ export declare namespace InferenceSession {
   type FeedsType = Ort.FeedsType;
   type FetchesType = Ort.FetchesType;
   type ReturnType = Ort.ReturnType;
-  type SessionOptions = Ort.SessionOptions;
-  type RunOptions = Ort.RunOptions;
+  type SessionOptions = CreateOptions;
+  type RunOptions = OrtRunOptions;
   type ExecutionProviderConfig = Ort.ExecutionProviderConfig;
   type ExecutionProviderName = Ort.ExecutionProviderName;
   type ExecutionProviderOption = Ort.ExecutionProviderOption;
@@ -56,6 +57,11 @@ export class InferenceSession implements Ort {
     const how = compileOptionsOf(options);
     const sizes = Object.entries(options.freeDimensionOverrides ?? {});
     const isPath = typeof model === "string" || model instanceof URL;
+    if (wantsWorker(options)) {
+      const source = isPath ? model : copyOf(model, offset, length);
+      const createHere = async (local: CreateOptions) => (await InferenceSession.create(source, local)).session;
+      return new InferenceSession(await openProxied(source, options, createHere));
+    }
     const dataFolder = dataFolderOf(options);
     const { optimizedModelFilePath: path, graphOptimizationLevel } = options;
     const copy = path ? { path, isOptimised: graphOptimizationLevel !== "disabled" } : undefined;
@@ -96,16 +102,18 @@ export class InferenceSession implements Ort {
   }
 
   /** `fetches` names the outputs to give. One that is given as a tensor is written into that tensor. */
-  run(feeds: Ort.FeedsType, options?: Ort.RunOptions): Promise<Ort.ReturnType>;
-  run(feeds: Ort.FeedsType, fetches: Ort.FetchesType, options?: Ort.RunOptions): Promise<Ort.ReturnType>;
+  run(feeds: Ort.FeedsType, options?: OrtRunOptions): Promise<Ort.ReturnType>;
+  run(feeds: Ort.FeedsType, fetches: Ort.FetchesType, options?: OrtRunOptions): Promise<Ort.ReturnType>;
   async run(
     feeds: Ort.FeedsType,
-    fetches?: Ort.FetchesType | Ort.RunOptions,
-    options?: Ort.RunOptions,
+    fetches?: Ort.FetchesType | OrtRunOptions,
+    options?: OrtRunOptions,
   ): Promise<Ort.ReturnType> {
     if (typeof feeds !== "object" || feeds === null) throw new InputError("feeds must be an object of tensors by name");
     const wanted = fetches && this.fetched(fetches);
-    checkRunOptions(options ?? (wanted ? undefined : (fetches as Ort.RunOptions)) ?? {});
+    const runOptions = options ?? (wanted ? undefined : (fetches as OrtRunOptions)) ?? {};
+    checkRunOptions(runOptions);
+    const cancellation = runOptions.signal && { signal: runOptions.signal };
     const values = new Map<string, Tensor>();
     // As in onnxruntime-node, other feeds are passed over: a tokenizer may give more than the model takes.
     for (const { name, fact } of this.session.inputs) {
@@ -113,10 +121,10 @@ export class InferenceSession implements Ort {
       if (feed !== undefined) values.set(name, fromOrt(name, feed, fact.shape?.length === 0));
     }
     const sized = withEmptyFeedsSized(this.session.inputs, values);
-    const results = await this.session.run(values).catch((error: unknown) => {
+    const results = await this.session.run(values, cancellation).catch((error: unknown) => {
       // Only after a refusal, as a model that can run on the shapes as given may read them.
       if (!(sized && error instanceof InputError)) throw error;
-      return this.session.run(sized);
+      return this.session.run(sized, cancellation);
     });
     return Object.fromEntries(
       this.outputNames

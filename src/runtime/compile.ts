@@ -4,8 +4,10 @@ import type { CheckedPremises } from "../analysis/premises.ts";
 import { CpuBackend } from "../backends/cpu/backend.ts";
 import { createNativeDevice } from "../backends/cpu/native/device.ts";
 import { createWasmDevice } from "../backends/cpu/wasm/device.ts";
+import type { ModelSource } from "../formats/load.ts";
 import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
+import type { WorkerFactory } from "../host/channels.ts";
 import { keepAll } from "../host/host.ts";
 import { Interpreter } from "../interpreter/interpreter.ts";
 import { requireSupport } from "../lower/support.ts";
@@ -20,6 +22,8 @@ import { dataFilesOf } from "./files.ts";
 import { openSession } from "./open.ts";
 import { COMPILE_OPTIONS, type CompileOptions, type KernelEngine, type KernelOptions, settled } from "./options.ts";
 import type { Ports, Runnable, Session } from "./session.ts";
+import { compileInWorker } from "./worker/compile.ts";
+import type { WorkerOptions } from "./worker/open.ts";
 
 function shown(model: Model, { name, outlet, type }: Port): SessionPort {
   const fact = model.fact(outlet);
@@ -128,8 +132,21 @@ export function compileParts(source: Model, options: CompileOptions): Compiled {
   }
 }
 
-/** Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. */
-export async function compile(model: Model, options: CompileOptions = {}): Promise<Session> {
-  checkOptions("compile", options, COMPILE_OPTIONS);
-  return openSession(requireModel(model), options);
+/**
+ * Makes a model ready to run. One with operators that tgc cannot run is refused here, with all of them listed. With the
+ * option `worker`, it also takes what `load` does, and loads that in the worker.
+ */
+export function compile(model: Model, options?: CompileOptions & WorkerOptions): Promise<Session>;
+export function compile(
+  source: Model | ModelSource,
+  options: CompileOptions & { readonly worker: true | WorkerFactory },
+): Promise<Session>;
+export async function compile(
+  model: Model | ModelSource,
+  given: CompileOptions & WorkerOptions = {},
+): Promise<Session> {
+  checkOptions("compile", given, { ...COMPILE_OPTIONS, worker: "other" });
+  const { worker = false, ...options } = given;
+  if (worker !== false) return compileInWorker(model, worker, options);
+  return openSession(requireModel(model as Model), options);
 }

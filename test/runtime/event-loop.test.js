@@ -12,7 +12,7 @@ const negating = () => compile(buildModel({ x: [2] }, (g, { x }) => g.op("Neg", 
 const x = Tensor.from([1, 2]);
 
 /** Long enough for the next run to yield. */
-const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 6);
+const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
 
 /** A loop that never yields fails the test, and does not hang it. */
 async function runUntil(isOver, run) {

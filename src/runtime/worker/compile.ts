@@ -22,7 +22,7 @@ export async function compileInWorker(
   worker: NonNullable<WorkerOptions["worker"]>,
   options: CompileOptions,
 ): Promise<Session> {
-  const entry = "load and compile";
+  const entry = "compile a file";
   if (typeof source === "string" || source instanceof URL) {
     return openInWorker(worker, { entry, source: pathForWorker(source), options }, []);
   }

@@ -7,7 +7,7 @@ import type { KeptFeed, KeptOutput, PostedValue } from "./values.ts";
 /** Which of the library's entry points opens the session, and with what. */
 export type Opening =
   | { readonly entry: "compile"; readonly model: PostedData; readonly options: object }
-  | { readonly entry: "load and compile"; readonly source: string | Uint8Array | Blob; readonly options: object }
+  | { readonly entry: "compile a file"; readonly source: string | Uint8Array | Blob; readonly options: object }
   | { readonly entry: "ort"; readonly source: string | Uint8Array; readonly options: object };
 
 export interface OpenRequest {
