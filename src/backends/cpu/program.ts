@@ -2,6 +2,7 @@
  * An executable that is loaded on a device. The code that every run goes through avoids closures and new lists, which
  * allocate.
  */
+import { checkInterrupt, isInterruptible } from "../../interruption.ts";
 import type { Program, Watcher } from "../../plan/backend.ts";
 import type { PlanBuffer, View } from "../../plan/buffers.ts";
 import type { Lifetimes } from "../../plan/liveness.ts";
@@ -115,6 +116,7 @@ export class CpuProgram implements Program {
 
   run(first: number, end: number, watcher?: Watcher): void {
     if (watcher) this.runWatched(first, end, watcher);
+    else if (isInterruptible()) this.runInterruptibly(first, end);
     else this.runCommands(first, end);
   }
 
@@ -184,6 +186,10 @@ export class CpuProgram implements Program {
     const next = first + launcher.run(this.code, commands, end - first, segment.commands.scratchBytes);
     if (next < first || next >= end) return next;
     throw failureOf(segment.calls[next] as LaunchCall, { heap, sizeOf: sizes.of, addressOf: this.addressOf });
+  }
+
+  private runInterruptibly(first: number, end: number): void {
+    for (let index = first; index < end; index = this.runCommands(index, index + 1)) checkInterrupt();
   }
 
   private runWatched(first: number, end: number, watcher: Watcher): void {

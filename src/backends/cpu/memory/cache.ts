@@ -64,6 +64,10 @@ export class Cache {
     this.block = heap.allocate(layout.bytes);
   }
 
+  get isOnDevice(): boolean {
+    return this.home !== undefined;
+  }
+
   private get heap(): Heap {
     return present(this.home);
   }
@@ -163,7 +167,7 @@ export class Cache {
   }
 
   /** A row-major copy of some of the entries on the device. */
-  private entries(start: number, end: number): Uint8Array {
+  entries(start: number, end: number): Uint8Array {
     const { count, entryBytes } = this.runs();
     const bytes = new Uint8Array(count * (end - start) * entryBytes);
     this.copyOut(start, end, bytes, end - start);
@@ -204,8 +208,21 @@ export class CachedElements implements ElementSource {
   }
 
   bytes(): Uint8Array {
+    return this.inOwnType(this.cache.read(this.branch, this.length));
+  }
+
+  entriesAfter(earlier: ElementSource): { axis: number; bytes: Uint8Array } | undefined {
+    const { cache, length } = this;
+    if (!(earlier instanceof CachedElements && earlier.cache === cache && cache.isOnDevice)) return undefined;
+    if (!(earlier.areInCache && this.areInCache && earlier.length <= length)) return undefined;
+    // The entries of a type of under 8 bits may start in the middle of a byte.
+    if (DTYPES[cache.layout.dtype].bits < 8) return undefined;
+    return { axis: cache.layout.axis, bytes: this.inOwnType(cache.entries(earlier.length, length)) };
+  }
+
+  /** Converts elements from the type in which the cache holds them. */
+  private inOwnType(bytes: Uint8Array): Uint8Array {
     const { dtype, stored } = this.cache.layout;
-    const bytes = this.cache.read(this.branch, this.length);
     if (dtype === stored) return bytes;
     const shape = [(8 * bytes.length) / DTYPES[stored].bits];
     return tensorToBytes(new Tensor(dtype, shape, tensorFromBytes(stored, shape, bytes).storage));
