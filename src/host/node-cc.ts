@@ -4,6 +4,7 @@ import { delimiter, join, resolve } from "node:path";
 import { printable, quote, UnsupportedError } from "../errors.ts";
 import type { BuildHints } from "./host.ts";
 import { withTemporary } from "./node-cache.ts";
+import { cores } from "./node-cores.ts";
 
 const builtin = process.getBuiltinModule;
 
@@ -75,7 +76,7 @@ function compile(cc: Cc, folder: string, source: string, flags: readonly string[
 /** The bytes of a shared library of this source. */
 export function compileLibrary(cc: Cc, source: string, flags: readonly string[], hints: BuildHints): Uint8Array {
   const { maxUnits = 1, gccFlags = [] } = hints;
-  const units = fs.existsSync(SHELL) ? Math.min(maxUnits, builtin("node:os").availableParallelism()) : 1;
+  const units = fs.existsSync(SHELL) ? Math.min(maxUnits, cores()) : 1;
   return withTemporary((folder) => {
     fs.mkdirSync(folder);
     let complaint = compile(cc, folder, source, [...flags, ...gccFlags], units);

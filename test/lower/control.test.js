@@ -8,11 +8,8 @@ import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { choose, loop, scan } from "../support/control.js";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly } from "../support/native.js";
 import { watchedSession } from "../support/steps.js";
 import { seededTensor } from "../support/tensors.js";
-
-buildQuickly();
 
 const int = (value) => Tensor.scalar(value, "int64");
 const float = (value) => Tensor.scalar(value, "float32");

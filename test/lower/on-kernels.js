@@ -7,10 +7,8 @@ import { compile } from "../../src/runtime/compile.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, NATIVE_PERCENT } from "../support/native.js";
+import { NATIVE_PERCENT } from "../support/native.js";
 import { watchedSession } from "../support/steps.js";
-
-buildQuickly();
 
 export const settings = fc.record({
   engine: fc.oneof(

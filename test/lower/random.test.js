@@ -3,10 +3,7 @@ import { expect, test } from "vitest";
 import { Fact } from "../../src/graph/fact.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly } from "../support/native.js";
 import { watchedSession } from "../support/steps.js";
-
-buildQuickly();
 
 const COUNT = 40_003;
 const x = Tensor.scalar(0.3, "float32").broadcastTo([COUNT]).copy();

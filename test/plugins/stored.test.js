@@ -2,9 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { scratch } from "../bin/process.js";
-import { buildQuickly, hasCompiler } from "../support/native.js";
-
-buildQuickly();
+import { hasCompiler } from "../support/native.js";
 
 /** Without a plugin, the model's own function says that org.test.Scale negates. */
 const MODEL = {

@@ -6,9 +6,7 @@ import { describe, expect, test, vi } from "vitest";
 import { Fact } from "../../src/graph/fact.ts";
 import { node, ROOT, saved, scratch } from "../bin/process.js";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, hasCompiler } from "../support/native.js";
-
-buildQuickly();
+import { hasCompiler } from "../support/native.js";
 
 /** y0 is a cache. */
 const appending = () =>

@@ -16,10 +16,9 @@ import { range, sizeOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, ENGINES } from "../support/native.js";
+import { ENGINES } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
 
-buildQuickly();
 afterEach(() => vi.restoreAllMocks());
 
 /** Gives a function that tells how many elements have been uploaded since it was last called. Resizing a cache is no upload. */

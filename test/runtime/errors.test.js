@@ -4,11 +4,9 @@ import { Fact } from "../../src/graph/fact.ts";
 import { compile } from "../../src/runtime/compile.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, ENGINES } from "../support/native.js";
+import { ENGINES } from "../support/native.js";
 import { CONDITION, put, putIf, rawModel } from "../support/nesting.js";
 import { seededTensor } from "../support/tensors.js";
-
-buildQuickly();
 
 const table = seededTensor([5, 3]);
 const ints = (values, shape) => Tensor.from(values, shape, "int64");

@@ -6,9 +6,7 @@ import { Session } from "../../src/runtime/session.ts";
 import { tensorToBytes } from "../../src/tensor/bytes.ts";
 import { Weight } from "../../src/tensor/weight.ts";
 import { branching, feedsFor } from "../support/branches.js";
-import { buildQuickly, ENGINES } from "../support/native.js";
-
-buildQuickly();
+import { ENGINES } from "../support/native.js";
 
 const RUNS = [feedsFor(true), feedsFor(false), feedsFor(true, 50)];
 

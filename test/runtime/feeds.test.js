@@ -4,9 +4,7 @@ import { Fact } from "../../src/graph/fact.ts";
 import { compile } from "../../src/runtime/compile.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, ENGINES } from "../support/native.js";
-
-buildQuickly();
+import { ENGINES } from "../support/native.js";
 
 class SharingFloats extends Float32Array {
   slice(...range) {

@@ -3,10 +3,8 @@ import { describe, expect, test } from "vitest";
 import { compile } from "../../src/runtime/compile.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, ENGINES } from "../support/native.js";
+import { ENGINES } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
-
-buildQuickly();
 
 const x = seededTensor([2, 6, 7, 9]);
 const weights = (...shape) => seededTensor(shape, { seed: 3 });

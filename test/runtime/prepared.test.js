@@ -12,10 +12,9 @@ import { BIN, DIGITS, fixture, node, refusal, saved, scratch, tgcJson } from "..
 import { branching, feedsFor } from "../support/branches.js";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, hasCompiler } from "../support/native.js";
+import { hasCompiler } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
 
-buildQuickly();
 afterEach(() => vi.restoreAllMocks().unstubAllEnvs());
 
 const ON_WASM = { isa: ["wasm"], threads: 1 };

@@ -12,10 +12,8 @@ import { saved } from "../bin/process.js";
 import { branching, feedsFor } from "../support/branches.js";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, ENGINES, hasCompiler } from "../support/native.js";
+import { ENGINES, hasCompiler } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
-
-buildQuickly();
 
 beforeEach(() => {
   vi.stubEnv("TGC_PLAN_CACHE", "on");

@@ -5,9 +5,8 @@ import { Tensor } from "../../src/tensor/tensor.ts";
 import { node, ROOT, saved } from "../bin/process.js";
 import { loop } from "../support/control.js";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, hasCompiler } from "../support/native.js";
+import { hasCompiler } from "../support/native.js";
 
-buildQuickly();
 afterEach(() => vi.restoreAllMocks());
 
 const MIB = 2 ** 20;

@@ -16,10 +16,8 @@ import { branching, feedsFor } from "../support/branches.js";
 import { assertClose } from "../support/close.js";
 import { loop } from "../support/control.js";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, hasCompiler } from "../support/native.js";
+import { hasCompiler } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
-
-buildQuickly();
 
 vi.mock("../../src/formats/load.ts", { spy: true });
 

@@ -5,9 +5,7 @@ import { InferenceSession, Tensor as OrtTensor } from "../../src/ort/index.ts";
 import { compile } from "../../src/runtime/compile.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, ENGINES } from "../support/native.js";
-
-buildQuickly();
+import { ENGINES } from "../support/native.js";
 
 const KERNEL_ENGINES = ENGINES.filter((engine) => engine !== "reference");
 const SUBNORMAL = 2 ** -130;

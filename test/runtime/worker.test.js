@@ -12,10 +12,8 @@ import { env, InferenceSession, Tensor as OrtTensor } from "../../src/ort/index.
 import { DIGITS, node, ROOT, saved, scratch } from "../bin/process.js";
 import { loop } from "../support/control.js";
 import { buildModel } from "../support/graphs.js";
-import { buildQuickly, ENGINES } from "../support/native.js";
+import { ENGINES } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
-
-buildQuickly();
 
 async function open(source, options) {
   const session = await compile(source, { worker: true, ...options });

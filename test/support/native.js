@@ -1,5 +1,4 @@
 import { spawnSync } from "node:child_process";
-import { quickCompiler } from "../../scripts/quick-cc.mjs";
 
 const [program] = (process.env.CC?.trim() || "cc").split(/\s+/);
 
@@ -7,11 +6,6 @@ const [program] = (process.env.CC?.trim() || "cc").split(/\s+/);
 export const hasCompiler = process.platform !== "win32" && spawnSync(program, ["--version"]).status === 0;
 
 export const ENGINES = ["reference", "wasm", ...(hasCompiler ? ["native"] : [])];
-
-/** Makes the C builds of this test file quick. The files that do not call it try the compiler as users have it. */
-export function buildQuickly() {
-  if (hasCompiler && !process.env.CC?.includes("quick-cc")) process.env.CC = quickCompiler();
-}
 
 /** The share of random cases that run on the native engine. `.ci/run` raises it, and NATIVE=100 gives it all of them. */
 export const NATIVE_PERCENT = hasCompiler ? Number(process.env.NATIVE ?? 4) : 0;

@@ -9,12 +9,10 @@ import * as D from "../../../src/dims/index.ts";
 import { storageClass } from "../../../src/tensor/dtype.ts";
 import { forEachIndex, offsetOf, range, sizeOf, stridesOf } from "../../../src/tensor/shape.ts";
 import { Tensor } from "../../../src/tensor/tensor.ts";
-import { buildQuickly, hasCompiler, NATIVE_PERCENT } from "../../support/native.js";
+import { hasCompiler, NATIVE_PERCENT } from "../../support/native.js";
 
 /** As a float this is a NaN, so reading memory that nothing wrote shows in the result. */
 const JUNK = 0xff;
-
-buildQuickly();
 
 /** The host's own instructions, and AVX2, which most x86 machines have as their widest. */
 const REAL_FLAVOURS = hasCompiler ? [{}, { flavour: nativeFlavour("avx2") }] : [{}];

@@ -214,11 +214,18 @@ function bodyOf({ locals, body }: Kernel, routines: readonly Routine[]): string 
   return `{\n${declarations}\n${block(body, routines)}\nreturn 0;\n}\n`;
 }
 
+export interface CFunction {
+  readonly head: string;
+  readonly body: string;
+  /** The functions that it calls, by their places among all functions. */
+  readonly callees: readonly number[];
+}
+
 export interface SourceParts {
   readonly prelude: string;
   readonly usesMatrices: boolean;
   /** Each comes after those that it calls. */
-  readonly functions: readonly { readonly head: string; readonly body: string }[];
+  readonly functions: readonly CFunction[];
   /** The definition of `tgc_kernels`, the table of kernels. A kernel returns 1 if it fails. */
   readonly table: string;
 }
@@ -230,12 +237,18 @@ export function translateToParts(kernels: readonly Kernel[], lanes: number): Sou
   const names = new Map([...new Set(bodies)].map((body, i) => [body, `kernel${i}`]));
   const table = `int (*const tgc_kernels[])(${PARAMETERS}) = {${bodies.map((body) => `${names.get(body)}, `).join("")}0};\n`;
   const indices = ({ parameters }: Routine) => range(parameters).map((slot) => `intptr_t p${slot}`);
+  const calleesOf = ({ callees }: Kernel) => callees.map((callee) => routines.indexOf(callee));
   const functions = [
     ...routines.map((routine, i) => ({
       head: `int routine${i}(${indices(routine)})`,
       body: bodyOf(routine, routines),
+      callees: calleesOf(routine),
     })),
-    ...[...names].map(([body, name]) => ({ head: `int ${name}(${PARAMETERS})`, body })),
+    ...[...names].map(([body, name]) => ({
+      head: `int ${name}(${PARAMETERS})`,
+      body,
+      callees: calleesOf(kernels[bodies.indexOf(body)]),
+    })),
   ];
   const usesMatrices = functions.some(({ body }) => body.includes("multiply_matrices("));
   const preludes = [
