@@ -86,10 +86,21 @@ const commandInOnePiece = {
   },
 };
 
+/** An `import` of one of Node's modules loads all that it exports lazily, such as the streams of `node:fs`. */
+const lazyBuiltins = {
+  name: "lazy-builtins",
+  setup(bundler) {
+    bundler.onResolve({ filter: /^node:(fs|path|url)$/ }, ({ path }) => ({ path, namespace: "builtin" }));
+    bundler.onLoad({ filter: /./, namespace: "builtin" }, ({ path }) => ({
+      contents: `module.exports = process.getBuiltinModule("${path}");`,
+    }));
+  },
+};
+
 // The library's entry points share chunks, so there is one copy of each class. With --plugin, so does the command.
 const library = await build({
   ...forNode,
-  plugins: [vendoredCopies, commandInOnePiece],
+  plugins: [vendoredCopies, commandInOnePiece, lazyBuiltins],
   entryPoints: {
     tgc: "bin/tgc.ts",
     index: "src/index.ts",

@@ -3,22 +3,8 @@
  * first. This makes the second use the same `Tensor` and `env.wasm`.
  */
 import { env, Tensor } from "onnxruntime-common";
-import { requireFrom } from "../host/commonjs.ts";
+import { whenRequired } from "../host/commonjs.ts";
 import type { CommonCopy } from "./backend.ts";
-
-/** Undefined if there is no such build to be found, as in a browser or in an application's bundle. */
-function load(): { build: CommonCopy; tensorModule: { Tensor: unknown } } | undefined {
-  try {
-    const require = requireFrom(import.meta.url);
-    if (!require) return undefined;
-    const index = require.resolve("onnxruntime-common");
-    // The index's exports cannot be assigned, but they forward to those of this file.
-    const tensorModule = require(index.replace(/index\.js$/, "tensor.js")) as { Tensor: unknown };
-    return { build: require(index) as CommonCopy, tensorModule };
-  } catch {
-    return undefined;
-  }
-}
 
 /** For a library that took the class before tgc was loaded: each class then counts the other's tensors as its own. */
 function equate(Old: typeof Tensor): void {
@@ -30,13 +16,15 @@ function equate(Old: typeof Tensor): void {
   });
 }
 
-/** Returns the CommonJS build, if there is one. */
-export function joinCommonJsBuild(): CommonCopy | undefined {
-  const loaded = load();
-  if (!loaded || loaded.build.Tensor === Tensor) return loaded?.build;
-  const { build, tensorModule } = loaded;
-  equate(build.Tensor);
-  tensorModule.Tensor = Tensor;
-  Object.assign(build.env, { wasm: Object.assign(env.wasm, build.env.wasm) });
-  return build;
+/** `onJoined` is given the CommonJS build, once something has loaded it. */
+export function joinCommonJsBuild(onJoined: (build: CommonCopy) => void): void {
+  whenRequired("onnxruntime-common", import.meta.url, (exports, requireBeside) => {
+    const build = exports as CommonCopy;
+    if (build.Tensor === Tensor) return;
+    equate(build.Tensor);
+    // The entry point's exports cannot be assigned, but they forward to those of this file.
+    Object.assign(requireBeside("tensor.js") as object, { Tensor });
+    Object.assign(build.env, { wasm: Object.assign(env.wasm, build.env.wasm) });
+    onJoined(build);
+  });
 }

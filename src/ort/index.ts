@@ -13,6 +13,7 @@ const ort: Omit<typeof common, "InferenceSession"> & {
   listSupportedBackends: typeof listSupportedBackends;
 } = { ...common, InferenceSession, listSupportedBackends };
 
-for (const build of [common, joinCommonJsBuild()]) if (build) offerAsBackend(build, ort);
+offerAsBackend(common, ort);
+joinCommonJsBuild((build) => offerAsBackend(build, ort));
 
 export default ort;

@@ -62,6 +62,18 @@ test("both builds run models on tgc, and have its Tensor", () => {
   expect(seen).toMatchObject({ isOneModule: true, required: expected, imported: expected });
 });
 
+test("the CommonJS build is loaded only when it is required, and then has the backend too", () => {
+  const seen = observe(`
+    const { Tensor } = await import("tgc/ort");
+    const isLoaded = () => Object.keys(require.cache).some((path) => path.endsWith("tensor-impl.js"));
+    seen.loaded = [isLoaded()];
+    const common = require("onnxruntime-common");
+    seen.loaded.push(isLoaded());
+    seen.same = [common.Tensor === Tensor, common === require("onnxruntime-common")];
+    seen.names = (await common.InferenceSession.create(model, { executionProviders: ["wasm"] })).inputNames;`);
+  expect(seen).toEqual({ loaded: [false, true], same: [true, true], names: ["image"] });
+});
+
 test.each(["before", "after"])("an onnxruntime that is loaded %s tgc keeps its own sessions", (order) => {
   const steps = [
     // This is what onnxruntime-node does when it is loaded.
