@@ -3,17 +3,13 @@ import { type Dim, mul } from "../../dims/index.ts";
 import type { BufferRole, PlanBuffer, View } from "../../plan/buffers.ts";
 import type { Allowed } from "../../plan/selection-calls.ts";
 import { DTYPES, type DType, isFloat, isNarrow, storageClass } from "../../tensor/dtype.ts";
+import { isHalf } from "../../tensor/halves.ts";
 import type { Kernel } from "./ir/kernel.ts";
 
 /** Every buffer starts on this boundary, and this many bytes past its end may be read, so a tail can load a vector. */
 export const ALIGNMENT = 64;
 
 export const CACHE_LINE = 64;
-
-/** The floats that take two bytes in memory, and are converted in registers. */
-export type Half = "float16" | "bfloat16";
-
-export const isHalf = (dtype: DType): dtype is Half => dtype === "float16" || dtype === "bfloat16";
 
 /** Bytes that an element takes in memory, if it is stored as this type. For a view's elements, see `storedTypeOf`. */
 export const widthOf = (stored: DType): number => (isHalf(stored) ? 2 : storageClass(stored).BYTES_PER_ELEMENT);

@@ -22,7 +22,7 @@ import {
   streamsAlong,
 } from "../loops/lanes.ts";
 import { MAX } from "../loops/lines.ts";
-import { floats, raisedExp, UNDERFLOW } from "../loops/math.ts";
+import { floats, greaterMagnitude, raisedExp, UNDERFLOW } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import { transposeBlock } from "../loops/transpose.ts";
 import type { LaunchSize } from "../schedule.ts";
@@ -123,16 +123,14 @@ function greatestMagnitude(k: KernelBuilder, at: readonly Pointer[], keys: LoopA
   const some = { ...keys, extent: SKIPPED_TOGETHER };
   const [outer, inner] = keys.strides[0] === 1 ? [own, some] : [some, own];
   const corner = advance(k, at, keys, first);
-  // As integers, magnitudes keep their order, and NaN is the greatest.
-  const greater = (a: IrValue, b: IrValue) => a.bitcast("vi32").max(b.bitcast("vi32")).bitcast("vf32");
   const greatest = k.variable(floats(0));
   k.for(0, k.size(outer.extent), 1, (i) => {
     const [stream] = streamsAlong(k, advance(k, corner, outer, i), inner);
     forEachVector(k, inner.extent, k.size(inner.extent), (lanes) =>
-      k.set(greatest, greater(greatest, padded(k, apply("abs", asVector(read(k, stream, lanes))), lanes, 0))),
+      k.set(greatest, greaterMagnitude(greatest, padded(k, apply("abs", asVector(read(k, stream, lanes))), lanes, 0))),
     );
   });
-  return acrossLanes(k, greatest, greater);
+  return acrossLanes(k, greatest, greaterMagnitude);
 }
 
 /**

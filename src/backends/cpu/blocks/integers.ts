@@ -8,7 +8,7 @@ import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { apply, constant, type IrValue, shuffle } from "../ir/value.ts";
 import { acrossLanes } from "../loops/lanes.ts";
-import { floats, ROUNDER, smallInteger } from "../loops/math.ts";
+import { floats, greaterMagnitude, ROUNDER, smallInteger } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
 import { tileShape } from "../tiles/index.ts";
 import { type BlockFormat, PANEL, PanelReader } from "./panel.ts";
@@ -129,14 +129,12 @@ export const roundRow = routine(["row", "blocks", "into"], (k, given, format: Bl
 
   k.for(0, given.blocks, 1, (block) => {
     const values = new Pointer("float32", given.row).plus(block.mul(blockSize)).pin(k);
-    // As integers, magnitudes keep their order, and NaN is the greatest.
-    const greater = (a: IrValue, b: IrValue) => a.bitcast("vi32").max(b.bitcast("vi32")).bitcast("vf32");
     const magnitudes = k.variable(floats(0));
     k.for(0, blockSize, step, (i) => {
       const some = vectorsAt(values.plus(i).pin(k)).map((x) => apply("abs", x));
-      k.set(magnitudes, greater(magnitudes, some.reduce(greater)));
+      k.set(magnitudes, greaterMagnitude(magnitudes, some.reduce(greaterMagnitude)));
     });
-    const greatest = acrossLanes(k, magnitudes, greater);
+    const greatest = acrossLanes(k, magnitudes, greaterMagnitude);
     const factor = k.let(floats(127).div(greatest.max(NEGLIGIBLE)));
     const scale = k.let(
       greatest

@@ -2,8 +2,9 @@
 import * as D from "../../../dims/index.ts";
 import { isConstant, type View } from "../../../plan/buffers.ts";
 import type { Epilogue, MatmulSpec } from "../../../plan/kernel-calls.ts";
+import { isHalf } from "../../../tensor/halves.ts";
 import { range } from "../../../tensor/shape.ts";
-import { isHalf, storedTypeOf, widthOf } from "../contract.ts";
+import { storedTypeOf, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { type IrValue, lift } from "../ir/value.ts";
 import { advance, blockOf, coalesce, countOf, cursor, locate, splitLast, unravel } from "../loops/axes.ts";

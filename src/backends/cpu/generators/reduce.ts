@@ -2,8 +2,9 @@
 import * as D from "../../../dims/index.ts";
 import type { NormaliseSpec, ReduceSpec, SoftmaxSpec } from "../../../plan/kernel-calls.ts";
 import * as F from "../../../tensor/formula.ts";
+import { isHalf } from "../../../tensor/halves.ts";
 import { comparingWords } from "../attention/masks.ts";
-import { isHalf, storedTypeOf } from "../contract.ts";
+import { storedTypeOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, type IrValue } from "../ir/value.ts";
 import { computeFormula, emitFormula, NO_EPILOGUE } from "../loops/formula.ts";

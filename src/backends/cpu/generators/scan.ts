@@ -2,7 +2,8 @@
 import type { View } from "../../../plan/buffers.ts";
 import type { RankSpec, ScanSpec } from "../../../plan/kernel-calls.ts";
 import { integerRange, isFloat } from "../../../tensor/dtype.ts";
-import { isHalf, storedTypeOf } from "../contract.ts";
+import { isHalf } from "../../../tensor/halves.ts";
+import { storedTypeOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, constant, type IrValue, lift } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";

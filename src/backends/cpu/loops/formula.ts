@@ -199,8 +199,8 @@ function cast(k: KernelBuilder, x: LaneValues, source: Formula, to: DType, live:
           x.map((lane) => lane.convert("f32")),
         ),
   );
-  if (to === "float16") return math.toFloat16(k, float);
-  return to === "bfloat16" ? math.toBfloat16(float) : float;
+  if (to === "float16") return math.roundToFloat16(k, float);
+  return to === "bfloat16" ? math.roundToBfloat16(float) : float;
 }
 
 function emitPart(

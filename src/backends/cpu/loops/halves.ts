@@ -1,8 +1,8 @@
 /** The floats of two bytes, between their codes in memory and the float32 in which kernels compute. */
-import type { Half } from "../contract.ts";
+import type { Half } from "../../../tensor/halves.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { fromFloat16, type IrValue, toFloat16 } from "../ir/value.ts";
-import { toBfloat16 } from "./math.ts";
+import { roundToBfloat16 } from "./math.ts";
 
 /** The floats whose codes are in the low half of each lane. */
 export const decodeHalves = (dtype: Half, codes: IrValue): IrValue =>
@@ -13,5 +13,5 @@ export function encodeHalves(k: KernelBuilder, dtype: Half, floats: IrValue): Ir
   if (dtype === "float16") return toFloat16(floats);
   const x = k.let(floats);
   // A NaN may have no mantissa bit in its upper half.
-  return x.eq(x).select(toBfloat16(x).bitcast("vi32").shr(16), 0x7fc0);
+  return x.eq(x).select(roundToBfloat16(x).bitcast("vi32").shr(16), 0x7fc0);
 }

@@ -7,6 +7,10 @@ export const floats = (value: number): IrValue => constant(value, "vf32");
 export const MANTISSA_BITS = 23;
 const ONE_BITS = 0x3f800000;
 export const SIGN_BIT = -0x80000000;
+
+/** The greater of two floats without a sign, or NaN if either is. As integers they keep their order, and NaN is the greatest. */
+export const greaterMagnitude = (a: IrValue, b: IrValue): IrValue =>
+  a.bitcast("vi32").max(b.bitcast("vi32")).bitcast("vf32");
 const EXPONENT_BITS = 0x7f800000;
 
 /** ln 2 in two parts. The first has few enough bits that its product with an exponent is exact. */
@@ -219,7 +223,7 @@ export function wholePower(k: KernelBuilder, x: IrValue, n: number): IrValue {
 export const halfPower = (x: IrValue): IrValue => x.eq(-Infinity).select(floats(Infinity), apply("sqrt", x.add(0)));
 
 /** Adding 2^13 times a number's leading power of two leaves it 10 bits of mantissa. */
-export function toFloat16(k: KernelBuilder, x: IrValue): IrValue {
+export function roundToFloat16(k: KernelBuilder, x: IrValue): IrValue {
   const size = k.let(apply("abs", x));
   const binade = size.bitcast("vi32").and(EXPONENT_BITS).bitcast("vf32");
   const rounder = k.let(
@@ -233,7 +237,7 @@ export function toFloat16(k: KernelBuilder, x: IrValue): IrValue {
   return bits.or(x.bitcast("vi32").and(SIGN_BIT)).bitcast("vf32");
 }
 
-export function toBfloat16(x: IrValue): IrValue {
+export function roundToBfloat16(x: IrValue): IrValue {
   const bits = x.bitcast("vi32");
   const rounded = bits.add(bits.shr(16).and(1)).add(0x7fff).and(-0x10000);
   return x.eq(x).select(rounded.bitcast("vf32"), x);

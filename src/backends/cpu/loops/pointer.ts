@@ -1,6 +1,7 @@
 import type { View } from "../../../plan/buffers.ts";
 import { DTYPES, type DType, isFloat } from "../../../tensor/dtype.ts";
-import { byteOffsetOf, isHalf, storedTypeOf, widthOf } from "../contract.ts";
+import { isHalf } from "../../../tensor/halves.ts";
+import { byteOffsetOf, storedTypeOf, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import {
   type IrOperand,

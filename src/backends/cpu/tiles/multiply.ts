@@ -1,7 +1,8 @@
 /** The loops that run a tile along the rows of A and the panels of B. All products share this code. */
 import * as D from "../../../dims/index.ts";
+import { isHalf } from "../../../tensor/halves.ts";
 import { range } from "../../../tensor/shape.ts";
-import { CACHE_LINE, isHalf, widthOf } from "../contract.ts";
+import { CACHE_LINE, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { constant, type IrOperand, type IrValue, lift } from "../ir/value.ts";
