@@ -22,11 +22,11 @@ import type { Found, StoredModel } from "./stored/stored-model.ts";
 /** Either throws `NOT_STORED` where it would need the C compiler. */
 type NativeSide = StoredModel | CompiledModel;
 
-/** An entry without executables still says which variants have their kernels in the cache. */
-function openNative(opening: Opening, found: Found): Promise<NativeSide | undefined> {
+async function openNative(opening: Opening, found: Found): Promise<NativeSide | undefined> {
   const { variants } = found.entry;
   if (variants[0].executable) return openFound(found, "wasm", opening.options);
-  return compileSource(opening, "native", variants);
+  // An entry without executables says which variants have their kernels in the cache. Those may have been pruned since.
+  return host.compiler.isAvailable() ? compileSource(opening, "native", variants) : undefined;
 }
 
 async function findNative(opening: Opening): Promise<NativeSide | undefined> {

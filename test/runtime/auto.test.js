@@ -1,9 +1,10 @@
 /** The `auto` engine starts the built command, so these tests run programs on the built library. */
-import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { describe, expect, test, vi } from "vitest";
 import { Fact } from "../../src/graph/fact.ts";
+import { Tensor } from "../../src/tensor/tensor.ts";
 import { node, ROOT, saved, scratch } from "../bin/process.js";
 import { buildModel } from "../support/graphs.js";
 import { hasCompiler } from "../support/native.js";
@@ -96,6 +97,23 @@ describe.skipIf(!hasCompiler)("with a compiler", () => {
     writeFileSync(gate, "");
     await vi.waitUntil(() => litterIn(cache).length === 0, 30_000);
     expect(runProgram(program, path, cache, { CC: "no-such-compiler" })).toEqual([[-1, -1], "native"]);
+  });
+
+  test("a session changes over even if its computed weights are too large for the cache", async () => {
+    const table = Tensor.zeros([2 ** 23 + 1]);
+    table.data[7] = 3;
+    const model = buildModel({ i: Fact.tensor("int64", [1]) }, (g, { i }) => g.op("Gather", [g.op("Neg", [table]), i]));
+    const program = `
+      const session = await InferenceSession.create(path);
+      const seventh = async () => (await session.run({ i: new Tensor("int64", [7n]) })).y0.data[0];
+      const first = [await seventh(), session.engine];
+      await until(() => session.engine === "native");
+      print(...first, await seventh(), session.engine);
+    `;
+    const cache = scratch();
+    expect(runProgram(program, await saved(model), cache)).toEqual([-3, "wasm", -3, "native"]);
+    for (const name of readdirSync(join(cache, "tgc")))
+      expect(statSync(join(cache, "tgc", name)).size).toBeLessThan(1e6);
   });
 
   test("a build that fails leaves the session on wasm, and is not tried again", async () => {
