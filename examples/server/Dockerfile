@@ -5,8 +5,9 @@ FROM node:22-bookworm AS build
 WORKDIR /app
 COPY package*.json ./
 RUN npm install --omit=dev
+# List the model's data files here too, if they have other names.
 COPY model.onnx* ./
-RUN npx --no tgc prepare model.onnx -o prepared
+RUN npx --no -- tgc prepare model.onnx -o prepared
 
 # The image that is shipped has none.
 FROM node:22-bookworm-slim

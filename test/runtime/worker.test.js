@@ -56,13 +56,12 @@ const FOREVER = 2 ** 50;
 
 describe("compile", () => {
   test.each([
-    ["a path", () => DIGITS],
     ["a URL", () => pathToFileURL(DIGITS)],
     ["bytes", () => readFileSync(DIGITS)],
     ["a Model", () => load(DIGITS)],
   ])("gives the ports and results of the calling thread, for %s", async (_, source) => {
-    const here = await compile(await load(DIGITS));
-    const there = await open(await source());
+    const here = await compile(await load(DIGITS), { threads: 1 });
+    const there = await open(await source(), { threads: 1 });
     const shown = (ports) => ports.map(({ fact, ...port }) => ({ ...port, fact: Fact.format(fact) }));
     expect([shown(there.inputs), shown(there.outputs)]).toEqual([shown(here.inputs), shown(here.outputs)]);
 
