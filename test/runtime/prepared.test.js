@@ -57,6 +57,36 @@ test.each([false, true])("a copy of the folder has both branches (by data: %s)",
   expect(await outcome(copy, path, [feedsFor(false), feedsFor(true, 3)])).toEqual(SERVED);
 });
 
+test("a folder has the general plan behind a speculative one", async () => {
+  const cache = Fact.tensor("float32", [2, 2, "held", 8]);
+  const inputs = {
+    qkv: [2, 1, 64],
+    keys: cache,
+    values: cache,
+    ends: Fact.tensor("int32", [2]),
+    total: Fact.tensor("int32", []),
+  };
+  const model = buildModel(
+    inputs,
+    (g, { qkv, keys, values, ends, total }) => {
+      const operands = [qkv, undefined, undefined, keys, values, ends, total];
+      return g.ops("com.microsoft.GroupQueryAttention", operands, { num_heads: 4, kv_num_heads: 2 }, 3);
+    },
+    { opsets: [["com.microsoft", 1]] },
+  );
+  const path = await saved(model);
+  const folder = scratch();
+  expect((await prepare(path, folder, ON_WASM)).variants).toBe(2);
+  const feeds = (padding) => ({
+    qkv: seededTensor([2, 1, 64]),
+    keys: seededTensor([2, 2, 3, 8], { seed: 1 }),
+    values: seededTensor([2, 2, 3, 8], { seed: 2 }),
+    ends: Tensor.from([3, 3 - padding], [2], "int32"),
+    total: Tensor.scalar(4, "int32"),
+  });
+  expect(await outcome(folder, path, [feeds(0), feeds(1), feeds(0)])).toEqual(SERVED);
+});
+
 test("TGC_PREPARED serves a path or bytes by their contents, and a folder that is not named serves nothing", async () => {
   const [{ path, folder }, other] = [await preparedFor(scaled(1)), await preparedFor(scaled(2))];
   expect((await outcome(join(folder, "model.onnx"), path, [{ x }])).lowers).toBe(true);
