@@ -57,6 +57,20 @@ test.each([false, true])("a copy of the folder has both branches (by data: %s)",
   expect(await outcome(copy, path, [feedsFor(false), feedsFor(true, 3)])).toEqual(SERVED);
 });
 
+test("a folder has the plan for an empty cache whose batch is 0", async () => {
+  const inputs = { past: ["batch", "held", 4], x: ["batch", "count", 4] };
+  const path = await saved(buildModel(inputs, (g, { past, x }) => g.op("Concat", [past, x], { axis: 1 })));
+  const folder = scratch();
+  await prepare(path, folder, ON_WASM);
+  const x = seededTensor([2, 3, 4]);
+  expect(
+    await outcome(folder, path, [
+      { past: Tensor.zeros([0, 0, 4]), x },
+      { past: x, x },
+    ]),
+  ).toEqual(SERVED);
+});
+
 test("a folder has the general plan behind a speculative one", async () => {
   const cache = Fact.tensor("float32", [2, 2, "held", 8]);
   const inputs = {

@@ -4,6 +4,8 @@ import type { DType } from "../../tensor/dtype.ts";
 import type { Shape } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Value } from "../../tensor/value.ts";
+import type { SessionPort } from "../feeds.ts";
+import type { Ports } from "../session.ts";
 
 /** `value` is that of a switch. */
 type SampleInput =
@@ -26,6 +28,22 @@ export const sampleOf = (inputs: InputValues, mayAssume: boolean): Sample => ({
   inputs: inputs.map((value) => value && sampleInput(value)),
   mayAssume,
 });
+
+/**
+ * The first step of a generator, as transformers.js feeds it. That gives 0 for each dynamic axis of an empty cache, and
+ * for its batch too unless the axis is named `batch_size`. Undefined for a model that has no such cache.
+ */
+export function emptyCacheSample({ inputs, inputNames }: Ports): Sample | undefined {
+  const isCache = (name: string) => name.startsWith("past");
+  const hasEmptyBatch = ({ name, declaredShape: [batch] = [] }: SessionPort) =>
+    isCache(name) && typeof batch === "string" && batch !== "batch_size";
+  if (!inputs.some(hasEmptyBatch) || !inputs.every(({ fact }) => fact.dtype && fact.shape)) return undefined;
+  const feedOf = ({ name, fact: { dtype, shape = [] } }: SessionPort) => {
+    const sizes = shape.map((size) => (typeof size === "number" ? size : isCache(name) ? 0 : 1));
+    return inputNames.includes(name) ? Tensor.zeros([], dtype).broadcastTo(sizes) : undefined;
+  };
+  return sampleOf(inputs.map(feedOf), true);
+}
 
 function standIn(input: SampleInput): Value {
   if ("kind" in input) return input as Value;
