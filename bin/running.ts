@@ -9,7 +9,9 @@ export const engineOption = () =>
   new Option("--engine <name>", "what runs the model (default: wasm, or auto for a prepared folder)").choices(ENGINES);
 
 export const threadsOption = () =>
-  new Option("--threads <count>", "how many threads to use (default: one for each core)").argParser(parseCount);
+  new Option("--threads <count>", "how many threads to use (default: one for each core, up to 16)").argParser(
+    parseCount,
+  );
 
 export const subnormalsOption = () =>
   new Option("--flush-subnormals", "take subnormal floats for 0, as CPUs are slow on them");
