@@ -89,7 +89,7 @@ describe.skipIf(!hasCompiler)("with a compiler", () => {
     const [path, cache, folder] = [await appending(), scratch(), scratch()];
     const [CC, gate, log] = ["waiting-cc", "gate", "log"].map((name) => join(folder, name));
     const wait = `echo $PPID >> "${log}"\nwhile [ -d "${folder}" ] && [ ! -e "${gate}" ]; do sleep 0.05; done`;
-    writeFileSync(CC, `#!/bin/sh\n${wait}\nexec ${process.env.CC} "$@"\n`, { mode: 0o755 });
+    writeFileSync(CC, `#!/bin/sh\n${wait}\nexec ${process.env.CC || "cc"} "$@"\n`, { mode: 0o755 });
     const program = ONE_RUN(["cpu"]);
     for (const _ of [1, 2]) expect(runProgram(program, path, cache, { CC })).toEqual([[-1, -1], "wasm"]);
     await vi.waitUntil(() => existsSync(log), 30_000);

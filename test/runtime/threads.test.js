@@ -122,7 +122,7 @@ test("a worker that dies in the middle of its work fails that run, and no later 
     for (;;) await session.run({ x }).then(() => pause(1));
   };
   await expect(runForever()).rejects.toThrow("a worker thread has died");
-  const alone = await compile(layers(), { threads: 1 });
+  const alone = compileOn(layers(), 1);
   expect(await session.run({ x })).toEqual(await alone.run({ x }));
 });
 
