@@ -63,7 +63,7 @@ async function openOn(engine: EngineName, opening: Opening): Promise<OpenedModel
   if (engine === "auto" && canStore()) return AutoModel.open(opening);
   if (engine !== "reference") return PinnedModel.open(opening, engine === "auto" ? "wasm" : engine);
   const [model, { compileParts }] = await Promise.all([opening.source.load(), import("./compile.ts")]);
-  const { ports, runnable } = compileParts(model, { engine });
+  const { ports, runnable } = compileParts(model, { ...opening.options, engine });
   return { ...runnable, ports };
 }
 
