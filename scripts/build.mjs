@@ -139,6 +139,8 @@ const command = await build({
   footer: { js: "})" },
   define: { ...forNode.define, "import.meta.url": "scriptUrl" },
   supported: { "dynamic-import": false },
+  // With its bytecode this is over half of the package. A run with --plugin uses the library, whose names stay.
+  minifyIdentifiers: true,
 });
 
 // V8 would compile each function only when it is first called. It accepts bytecode only under the flags that saved it.
