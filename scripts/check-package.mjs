@@ -47,7 +47,9 @@ function checkInstall(name, spec) {
   writeFileSync(join(cwd, "all.mts"), entries.map((path) => `import "tgc${path.slice(1)}";`).join("\n"));
   const sources = ["all.mts", "import.mts", "require.cts"];
   run(cwd, join(root, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", ...sources);
-  run(cwd, "node", "all.mjs");
+  // Only a worker may import tgc/worker, which then waits for messages.
+  const importAll = JSON.stringify('import("./all.mjs").then(() => process.exit())');
+  run(cwd, "node", "--eval", `new worker_threads.Worker(${importAll}, { eval: true, execArgv: [] })`);
   for (const program of ["import.mjs", "require.cjs"]) assert.equal(run(cwd, "node", program), "1,10");
   assert.equal(run(cwd, "node", "--import", "tgc/register", "client/index.cjs"), "1,10");
 
