@@ -210,8 +210,9 @@ describe("on wasm, a stored plan", () => {
   test("is not made of a tensor that the caller has changed since compiling", async () => {
     const weight = seededTensor([40, 40]);
     const session = await compile(chain(weight), { threads: 1 });
-    await session.run({ x });
+    // The plan is stored at some time between the start of the first run and the release.
     weight.data[0]++;
+    await session.run({ x });
     session.release();
     weight.data[0]--;
     expect(await compilesOnWasm(chain(seededTensor([40, 40])), { x })).toBe(true);
