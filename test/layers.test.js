@@ -22,7 +22,7 @@ const ROWS = [
   ["src/lower", "src/backends/cpu"],
   ["src/runtime"],
   ["src/verify"],
-  ["src/lint", "src/grad", "src/standalone"],
+  ["src/lint", "src/grad", "src/standalone", "src/quantize"],
   ["src/tasks"],
   ["src/builder", "src/plugins"],
   ["src/report"],
