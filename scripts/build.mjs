@@ -1,10 +1,9 @@
 /** Builds the library, the command and the library for browsers into dist. */
+import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { setFlagsFromString } from "node:v8";
-import { Script } from "node:vm";
 import { build } from "esbuild";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
@@ -129,31 +128,25 @@ await build({
 });
 
 // The script that bin/tgc.ts starts. Its value is a function, which is handed what a script lacks.
-const main = join(root, "dist/command/main.js");
 const command = await build({
   ...forNode,
   entryPoints: ["bin/main.ts"],
-  outfile: main,
+  outfile: "dist/command/main.js",
   format: "cjs",
   banner: { js: '(function (require, scriptUrl) { "use strict";' },
   footer: { js: "})" },
   define: { ...forNode.define, "import.meta.url": "scriptUrl" },
   supported: { "dynamic-import": false },
-  // With its bytecode this is over half of the package. A run with --plugin uses the library, whose names stay.
+  // This keeps the package small. A run with --plugin uses the library, whose names stay.
   minifyIdentifiers: true,
 });
-
-// V8 would compile each function only when it is first called. It accepts bytecode only under the flags that saved it.
-setFlagsFromString("--no-lazy");
-const script = new Script(readFileSync(main, "utf8"));
-setFlagsFromString("--lazy");
-const bytecode = `dist/command/${process.version}-${process.platform}-${process.arch}.bytecode`;
-writeFileSync(join(root, bytecode), script.createCachedData());
 
 const vendor = await build({ ...forNode, plugins: [], entryPoints: VENDORED, outdir: "dist/vendor", format: "esm" });
 
 // The library and the command share one copy of RE2, and load it on demand. As a dependency it would take 0.9 MB.
 const re2 = await build({ ...forNode, entryPoints: ["re2js"], outfile: "dist/re2.cjs", format: "cjs" });
+
+execFileSync(process.execPath, [join(root, "scripts/bytecode.mjs")], { stdio: ["ignore", "ignore", "pipe"] });
 
 // These import nothing from outside, so a page or a worker needs no bundler and no import map.
 const browser = await build({
