@@ -1,5 +1,18 @@
+import { readdirSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
+
+const files = readdirSync(new URL("test", import.meta.url), { recursive: true })
+  .filter((path) => path.endsWith(".test.js"))
+  .map((path) => `test/${path.replaceAll("\\", "/")}`);
+
+/**
+ * Loading the sources takes longer than most files' tests, so files share a process. A file gets one of its own if it
+ * mocks, adds a plugin, or tests what belongs to the whole process, such as its threads and its onnxruntime backends.
+ */
+const needsOwnProcess = (path) =>
+  /^test\/(host|ort|plugins|runtime)\//.test(path) ||
+  /\bvi\.|addPlugin|onProgress/.test(readFileSync(new URL(path, import.meta.url), "utf8"));
 
 export default defineConfig({
   plugins: [
@@ -15,7 +28,13 @@ export default defineConfig({
       TGC_PLAN_CACHE: "off",
     },
     maxWorkers: "100%",
-    include: ["test/**/*.test.js"],
+    projects: [
+      {
+        extends: true,
+        test: { name: "shared", isolate: false, include: files.filter((path) => !needsOwnProcess(path)) },
+      },
+      { extends: true, test: { name: "alone", include: files.filter(needsOwnProcess) } },
+    ],
     setupFiles: ["test/support/setup.js"],
     testTimeout: 120_000,
   },
