@@ -99,6 +99,8 @@ export interface Definition {
    * elements; a norm of them; or a function that each runtime approximates in its own way.
    */
   readonly arithmetic?: "affine" | "sum" | "norm" | "approximate";
+  /** Its results grow with the number of elements that it takes in, as a sum does and a mean does not. */
+  readonly accumulates?: boolean;
   /** For an op that sums products of input 0 with weights: the terms in each sum, and the input that has the weights. */
   weightedSum?(op: OpContext): { readonly terms: Dim; readonly weights: number };
   /**

@@ -13,6 +13,7 @@ const axisOf = (op: OpContext) => op.axis(op.int("axis"), op.rank(0));
 const running = (type: string, fold: ReductionFold): Definition => ({
   type,
   sensitivity: "smooth",
+  accumulates: true,
   infer(op) {
     ifDetermined(() => axisOf(op));
     return [op.shape(0)];

@@ -145,6 +145,9 @@ const norm = (...parts: Parameters<typeof composed>): Definition => ({
 
 const exactOnIntegers = (dtype: DType) => (isFloat(dtype) ? workingFloat(dtype) : dtype);
 
+const sumOfMagnitudes: ComposeReduction = (graph, x, reduction) =>
+  reduce(graph, "ReduceSum", graph.op("Abs", [x]), reduction);
+
 const sumOfSquares: ComposeReduction = (graph, x, reduction) =>
   reduce(graph, "ReduceSum", graph.op("Mul", [x, x]), reduction);
 
@@ -190,8 +193,8 @@ const search = (type: string, beats: (a: Scalar, b: Scalar) => boolean): Definit
 });
 
 const DEFINITIONS: Definition[] = [
-  { ...folding("ReduceSum", SUM, (_, { dy }) => dy), arithmetic: "sum" },
-  folding("ReduceProd", PRODUCT, byOtherFactors),
+  { ...folding("ReduceSum", SUM, (_, { dy }) => dy), arithmetic: "sum", accumulates: true },
+  { ...folding("ReduceProd", PRODUCT, byOtherFactors), accumulates: true },
   { ...folding("ReduceMax", MAX, toWinners), picks: true, disputed: disputedExtreme },
   { ...folding("ReduceMin", MIN, toWinners), picks: true, disputed: disputedExtreme },
   {
@@ -203,8 +206,8 @@ const DEFINITIONS: Definition[] = [
     flops,
     gradient: spreading(evenly),
   },
-  norm("ReduceL1", exactOnIntegers, (graph, x, over) => reduce(graph, "ReduceSum", graph.op("Abs", [x]), over)),
-  norm("ReduceSumSquare", exactOnIntegers, sumOfSquares),
+  { ...norm("ReduceL1", exactOnIntegers, sumOfMagnitudes), accumulates: true },
+  { ...norm("ReduceSumSquare", exactOnIntegers, sumOfSquares), accumulates: true },
   norm("ReduceL2", workingFloat, (graph, x, over) => graph.op("Sqrt", [sumOfSquares(graph, x, over)])),
   {
     ...composed("ReduceLogSum", workingFloat, logSum),
