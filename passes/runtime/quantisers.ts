@@ -2,6 +2,7 @@
 import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
+import type { OpContext } from "../../src/ops/context.ts";
 import { castTo } from "../../src/ops/elementwise/operands.ts";
 import { granularityOf } from "../../src/ops/quantise/granularity.ts";
 import { definitionOf } from "../../src/ops/registry.ts";
@@ -80,10 +81,10 @@ const skipRequantising = rule({
 });
 
 /** Whether each element of a node's result is one of its first input, or the greatest of several. */
-function picksElements(node: Node, patch: Rewriter): boolean {
-  if (isOp(node.op, "MaxPool")) return !patch.read(node).wants(1);
+export function picksElements(node: Node, read: (node: Node) => OpContext): boolean {
+  if (isOp(node.op, "MaxPool")) return !read(node).wants(1);
   if (!isOp(node.op, "Resize")) return movesFirstInputOnly(node.op) && node.outputs.length === 1;
-  const op = patch.read(node);
+  const op = read(node);
   return op.string("mode") === "nearest" && op.string("coordinate_transformation_mode", "") !== "tf_crop_and_resize";
 }
 
@@ -100,7 +101,7 @@ const quantiseBeforeMoving = rule({
     const mover = patch.producer(node, 0);
     if (!mover || !gridOf(node, patch) || !patch.isReadOnce(node.input()) || !patch.isReadOnce(mover.output())) return;
     const isConcat = isOp(mover.op, "Concat");
-    if (!isConcat && !picksElements(mover, patch)) return;
+    if (!isConcat && !picksElements(mover, (picker) => patch.read(picker))) return;
     const isDequantised = (x: OutletId) => {
       const maker = patch.maker(x, "DequantizeLinear");
       return maker !== undefined && !patch.constantAt(maker.input()) && gridOf(maker, patch) !== undefined;

@@ -49,6 +49,30 @@ export function largestPerChannel(weight: Weight, axis: number | undefined): Flo
   return largest;
 }
 
+/**
+ * For each output channel of a matrix or a Conv's filter, the greatest magnitude of a weight or of the sum of a pair.
+ * On x86 without VNNI, onnxruntime adds the products of each pair of neighbours along the sum in 16 bits, which
+ * saturate. With scales from these magnitudes, a pair of bytes adds to within ±128, and 255 × 128 fits.
+ */
+export function largestPairPerChannel(filter: Filter): Float64Array {
+  const { weight } = filter;
+  const axis = outputAxisOf(filter);
+  const [outputs, inputs] = [weight.shape[axis], weight.shape[1 - axis]];
+  const taps = weight.size / outputs / inputs;
+  const [outputStride, inputStride] = axis === 0 ? [inputs * taps, taps] : [taps, outputs * taps];
+  const values = weight.tensor().numbers();
+  const largest = largestPerChannel(weight, axis);
+  // A convolution's sum runs over the input channels of one tap, and then over those of the next.
+  const offsetOf = (term: number) => (term % inputs) * inputStride + Math.floor(term / inputs);
+  for (let term = 0; term + 1 < inputs * taps; term += 2) {
+    const [first, second] = [offsetOf(term), offsetOf(term + 1)];
+    for (let output = 0, start = 0; output < outputs; output++, start += outputStride) {
+      largest[output] = Math.max(largest[output], Math.abs(values[start + first] + values[start + second]));
+    }
+  }
+  return largest;
+}
+
 /** The product of two such scales is still a normal float32, which runtimes need when they join scales. */
 export const LEAST_SCALE = 2 ** -60;
 
