@@ -1,5 +1,5 @@
 /** Models' files, with the sizes that reports give. */
-import { statSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
 import { parse } from "node:path";
 import { host } from "#host";
 import { countWeights } from "../passes/census.ts";
@@ -28,6 +28,15 @@ export function besideModel(path: string, suffix: string): string {
   const { name } = parse(path);
   if (!statSync(path).isFile()) throw new InputError(`${quote(path)} is not a plain file, so name the output with -o`);
   return host.beside(path, name + suffix);
+}
+
+/** The file beside a model for a changed copy of it. That is never the model itself. */
+export function defaultOutput(input: string, suffix: string): string {
+  const output = besideModel(input, suffix);
+  if (existsSync(output) && realpathSync(output) === realpathSync(input)) {
+    throw new InputError(`the default output ${quote(output)} is linked to the input; name the output with -o`);
+  }
+  return output;
 }
 
 export async function write(model: Model, path: string): Promise<ModelFile> {

@@ -12,6 +12,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["analyse", analyse],
   ["analyze", analyse],
   ["optimize", () => import("./commands/optimize.ts")],
+  ["quantize", () => import("./commands/quantize.ts")],
   ["lint", () => import("./commands/lint.ts")],
   ["verify", () => import("./commands/verify.ts")],
   ["run", () => import("./commands/run.ts")],

@@ -36,6 +36,12 @@ export function parseTolerance(text: string): number {
   throw new InvalidArgumentError("Give a number, 0 or more, such as 1e-4.");
 }
 
+export function parseCosine(text: string): number {
+  const value = Number(text);
+  if (value > 0 && value <= 1) return value;
+  throw new InvalidArgumentError("Give a number above 0 and at most 1, such as 0.99.");
+}
+
 /** `a,b` as two names, unless the model has one named "a,b". */
 export function parseNames(option: string, text: string, known: ReadonlySet<string>): string[] {
   const pieces = text.split(",");

@@ -1,4 +1,3 @@
-import { existsSync, realpathSync } from "node:fs";
 import { Option } from "commander";
 import { countWeights } from "../../passes/census.ts";
 import { type OptimizeReport, optimizeInPlace } from "../../passes/optimize.ts";
@@ -12,7 +11,7 @@ import { formatVerification, verificationData } from "../../src/report/verificat
 import type { Verification } from "../../src/verify/verify.ts";
 import { type ComparisonOptions, readComparison, withComparisonOptions } from "../comparison.ts";
 import { collectNames, MODEL_FIRST, modelCommand } from "../define.ts";
-import { besideModel, sourceOf, write, writeText } from "../files.ts";
+import { defaultOutput, sourceOf, write, writeText } from "../files.ts";
 import { type OpenModelOptions, openModel } from "../open-model.ts";
 import { answerNo, note, report } from "../terminal.ts";
 
@@ -23,14 +22,6 @@ interface OptimizeFlags extends OpenModelOptions, ComparisonOptions, Omit<RuleSe
   readonly listRules?: boolean;
   readonly check?: boolean;
   readonly verify?: boolean;
-}
-
-function defaultOutput(input: string): string {
-  const output = besideModel(input, ".opt.onnx");
-  if (existsSync(output) && realpathSync(output) === realpathSync(input)) {
-    throw new InputError(`the default output ${quote(output)} is linked to the input; name the output with -o`);
-  }
-  return output;
 }
 
 const selectionOf = ({ only, skip, exact, keepQuantization }: OptimizeFlags) => ({
@@ -64,7 +55,7 @@ async function optimizeFile(path: string, options: OptimizeFlags): Promise<void>
   if (options.output !== undefined) encoderFor(options.output);
   const source = await openModel(path, options);
   const input = sourceOf(source, path);
-  const target = options.check ? undefined : (options.output ?? defaultOutput(path));
+  const target = options.check ? undefined : (options.output ?? defaultOutput(path, ".opt.onnx"));
   const { model, report: outcome, verification } = await rewrite(source, options);
   const isWrong = verification?.same === false;
   const written = target === undefined || isWrong ? undefined : await write(model, target);

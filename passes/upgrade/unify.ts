@@ -5,14 +5,21 @@ import type { Model } from "../../src/graph/model.ts";
 import { graphsOf, isStructural } from "../../src/graph/op.ts";
 import { raiseOpsets } from "./raise.ts";
 
-/** The IR version that came with each standard opset, from the base one on. */
+/** The IR version that came with each standard opset. */
 const IR_VERSIONS = [
   { since: 25, irVersion: 13 },
   { since: 24, irVersion: 12 },
   { since: 23, irVersion: 11 },
+  { since: 21, irVersion: 10 },
+  { since: 19, irVersion: 9 },
+  { since: 15, irVersion: 8 },
 ];
 
-function inlineCalls(model: Model): void {
+/** The oldest IR version, from 7 on, in which a file may import this standard opset. */
+export const irVersionFor = (opset: number): number => IR_VERSIONS.find(({ since }) => since <= opset)?.irVersion ?? 7;
+
+/** Inlines every call of a local function. Its nodes keep the opsets of the function. */
+export function inlineCalls(model: Model): void {
   const analysis = new Analysis(model.functions);
   const findCalls = () =>
     graphsOf(model).flatMap((graph) =>
@@ -43,5 +50,5 @@ export function unifyOpsets(model: Model, baseOpsets: { readonly "": number }): 
     if (!isStructural(op)) opsets.set(domain, Math.max(version, opsets.get(domain) ?? base.get(domain) ?? 0));
   }
   raiseOpsets(model, opsets, "needed");
-  model.irVersion = IR_VERSIONS.find(({ since }) => since <= (opsets.get("") ?? 0))?.irVersion ?? 10;
+  model.irVersion = Math.max(irVersionFor(opsets.get("") ?? 0), 10);
 }

@@ -17,8 +17,12 @@ const RESULTS: Record<OutputComparison["status"], string> = {
 const ONLY_SHAPE = "random: only type and shape were compared";
 
 /** JSON has no infinity. */
-const figure = (value: number | undefined) =>
+export const figure = (value: number | undefined) =>
   value === undefined ? null : Number.isFinite(value) ? value : `${value}`;
+
+/** Rounded down, so that only the whole is 100%. */
+export const formatShare = (share: number | undefined): string =>
+  share === undefined ? "-" : `${Math.floor(1000 * share) / 10}%`;
 
 export const comparisonData = ({ maxError, cosine, top1, ...rest }: OutputComparison): object => ({
   ...rest,
@@ -40,7 +44,7 @@ function outputRow({ name, status, mismatch, maxError, cosine, top1 }: OutputCom
     printable(name),
     maxError === 0 ? "0" : (maxError?.toExponential(1) ?? "-"),
     cosine?.toFixed(6) ?? "-",
-    top1 === undefined ? "-" : `${Math.floor(1000 * top1) / 10}%`,
+    formatShare(top1),
     [mismatch ?? result, paint],
   ];
 }

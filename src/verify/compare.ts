@@ -82,7 +82,8 @@ function errorOf(expected: Scalar, actual: Scalar): number {
   return typeof expected === "string" || Number.isNaN(error) ? Number.POSITIVE_INFINITY : Math.abs(error);
 }
 
-function topOf(data: ArrayLike<number>, start: number, width: number): number {
+/** The place of the greatest element in a row. */
+export function topOf(data: ArrayLike<number>, start: number, width: number): number {
   let top = start;
   for (let at = start + 1; at < start + width; at++) if (data[at] > data[top]) top = at;
   return top;
@@ -124,7 +125,7 @@ function measure(expected: Tensor, actual: Tensor, tolerance: Tolerance, gap: Ga
 }
 
 /** The values inside another. A map's are its keys and its values, in the order of the keys. */
-function partsOf(value: Exclude<Value, Tensor>): readonly Value[] {
+export function partsOf(value: Exclude<Value, Tensor>): readonly Value[] {
   if (value.kind === "sequence") return value.items;
   if (value.kind === "optional") return value.value ? [value.value] : [];
   const keys = Array.from<Scalar>(value.keys.data);

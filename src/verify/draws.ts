@@ -2,11 +2,13 @@
 import { analyse } from "../analysis/index.ts";
 import { separateAxes } from "../analysis/inputs.ts";
 import * as D from "../dims/index.ts";
-import { InvalidModelError } from "../errors.ts";
+import { InputError, InvalidModelError, TgcError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import { initializerOp } from "../graph/op.ts";
+import { isFloat } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
 import { domainOf, switchValues } from "./domains.ts";
 import { type FeedMap, type InputDistribution, missingInputs, randomInputs, sizesOfFeeds } from "./inputs.ts";
@@ -154,6 +156,44 @@ export async function linkedSizes(source: Model, given: FeedMap): Promise<SizeAs
   const known = sizesOfFeeds(subject.model, given);
   const links = await findLinks(subject, subject.model, given, known).finally(() => subject.release());
   return links.length > 0 ? chooseSizes(subject.model, known, SIZES.distinct, links) : undefined;
+}
+
+/** A way to make up the inputs that a sample lacks. */
+export type Completion = (given: FeedMap, seed: number) => FeedMap;
+
+/**
+ * Ways to complete inputs like the `given` ones with ordinary values at a fair size: one for each setting of the switches
+ * at which the model runs and gives no NaN. Throws if there is none.
+ */
+export async function ordinaryCompletions(original: ComparedModel, given: FeedMap): Promise<Completion[]> {
+  const source = original.model;
+  const known = sizesOfFeeds(source, given);
+  const hasNaN = (value: Value) => value instanceof Tensor && isFloat(value.dtype) && value.numbers().includes(NaN);
+  const recipes = [SIZES.large, SIZES.distinct].flatMap((prefer) =>
+    [{ hasFullMasks: true }, ...SPARES].map((flavour) => ({ ...flavour, prefer })),
+  );
+  const completions: Completion[] = [];
+  let firstFailure: string | undefined;
+  for (const setting of switchSettings(source, given)) {
+    const model = withSetting(source, setting);
+    const links = await findLinks(original, model, new Map([...given, ...setting]), known);
+    for (const recipe of recipes) {
+      const flavour = { ...recipe, sizes: chooseSizes(model, known, recipe.prefer, links) };
+      const complete: Completion = (feeds, seed) => {
+        const fixed = new Map([...feeds, ...setting]);
+        return new Map([...fixed, ...randomInputs(source, fixed, seed, flavour)]);
+      };
+      const { outputs } = await original.run(complete(given, 0));
+      if (outputs instanceof TgcError || outputs.some(hasNaN)) {
+        firstFailure ??= outputs instanceof TgcError ? outputs.message : "an output holds NaN";
+        continue;
+      }
+      completions.push(complete);
+      break;
+    }
+  }
+  if (completions.length > 0) return completions;
+  throw new InputError(`made-up inputs do not suit the model: ${firstFailure}\n  give samples with --input`);
 }
 
 /** Inputs in which axes that only share a name differ in size, one name at a time. The other axes keep their `sizes`. */

@@ -11,6 +11,7 @@ import { inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { ifDetermined, OpContext } from "../ops/context.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { isRandom } from "../ops/traits.ts";
+import { isFloat } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
@@ -74,6 +75,8 @@ export class Workbench {
   /** The results of the nodes that read only constants. */
   readonly kept = new Map<Node, SlotValues>();
   keptElements = 0;
+  /** Whether kernels are fed float weights on each run. That is slower than packing them once, but holds no copy. */
+  feedsWeights = false;
   private readonly weights = new Map<Tensor, Weight>();
   private readonly calls = new Map<Node, Model | undefined>();
 
@@ -170,9 +173,10 @@ export class Evaluator extends Interpreter {
     if (!areTensors(inputs)) return undefined;
     const weights = node.inputs.map((source) => {
       const kept = source && this.bench.kept.get(graph.node(source.node))?.[source.slot];
-      return (
-        (source && graph.fact(source).constant) ?? (kept instanceof Tensor ? this.bench.weightOf(kept) : undefined)
-      );
+      const weight =
+        (source && graph.fact(source).constant) ?? (kept instanceof Tensor ? this.bench.weightOf(kept) : undefined);
+      const isFed = this.bench.feedsWeights && weight && isFloat(weight.dtype) && weight.size > MAX_VALUES;
+      return isFed ? undefined : weight;
     });
     return this.bench.kernels.run(graph, node, inputs, weights);
   }

@@ -1,7 +1,8 @@
 /** Makes the random ops of two models draw the same numbers, and tells which outputs still cannot be repeated. */
 import { Fact } from "../graph/fact.ts";
+import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { type Attribute, bodiesOf, isOp } from "../graph/op.ts";
+import { type Attribute, bodiesOf, graphsOf, isOp } from "../graph/op.ts";
 import { signatureOf } from "../ops/registry.ts";
 import { isRandom } from "../ops/traits.ts";
 import type { ComparisonDepth } from "./compare.ts";
@@ -49,6 +50,24 @@ export function shareSeeds(matching: Matching, isForSession: boolean): Compariso
     const fact = before.model.fact(before.model.outputs[slot].outlet);
     return Fact.symbolsOf(fact).every(({ kind }) => kind === "input") && (fact.shape || fact.items) ? "shape" : "type";
   });
+}
+
+/**
+ * Gives each random node that has no seed one that follows from its name, so that runs can be repeated, and so that
+ * models which share such a node draw the same numbers. Returns a function that takes the seeds away again.
+ */
+export function seedByName(model: Model): () => void {
+  const nodes = graphsOf(model).flatMap((graph) => graph.nodes);
+  const unseeded = nodes.filter(({ op }) => isRandom(op) && !op.attributes.has("seed"));
+  const ops = unseeded.map(({ op }) => op);
+  for (const node of unseeded) {
+    // A seed may be stored as a float32, which holds whole numbers up to 2^24.
+    const hash = [...node.label].reduce((sum, letter) => (31 * sum + letter.charCodeAt(0)) % (2 ** 24 - 3), 0);
+    node.op = { ...node.op, attributes: new Map(node.op.attributes).set("seed", seedFor(node, hash)) };
+  }
+  return () => {
+    for (const [index, node] of unseeded.entries()) node.op = ops[index];
+  };
 }
 
 const seedFor = ({ op }: Node, value: number): Attribute => ({

@@ -48,7 +48,7 @@ export class ComparedModel {
   readonly outline: GraphTree;
   /** What all its runs have cost, in the units of `Evaluator`. Unlike a time, it is the same on every machine. */
   work = 0;
-  private readonly ports: readonly SessionPort[];
+  readonly ports: readonly SessionPort[];
   private readonly pairings = new WeakMap<ComparedModel, Pairing>();
   private session?: Session;
 

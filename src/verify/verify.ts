@@ -7,6 +7,7 @@ import { checkOptions, type OptionTable } from "../options.ts";
 import type { Value } from "../tensor/value.ts";
 import type { Tolerance } from "./compare.ts";
 import { Comparison } from "./comparison.ts";
+import { checkThreshold, type ThresholdCheck, type ThresholdOptions } from "./fidelity/threshold.ts";
 import type { FeedMap } from "./inputs.ts";
 import { interfaceDifferences } from "./interface.ts";
 import type { Verification } from "./result.ts";
@@ -70,9 +71,16 @@ export function refuseInterface(original: Model, other: Model): Verification | u
   return { same: false, status: "different", interface: differences, outputs: [], runs: [], unproved: [] };
 }
 
-/** Whether `other` computes what `original` does. Throws if no run could be compared. */
-export async function verify(original: Model, other: Model, options: VerifyOptions = {}): Promise<Verification> {
-  checkOptions("verify", options, VERIFY_OPTIONS);
+/** Whether `other` computes what `original` does, or with `minCosine` nearly. Throws if no run could be compared. */
+export function verify(original: Model, other: Model, options: ThresholdOptions): Promise<ThresholdCheck>;
+export function verify(original: Model, other: Model, options?: VerifyOptions): Promise<Verification>;
+export async function verify(
+  original: Model,
+  other: Model,
+  options: ThresholdOptions | (VerifyOptions & { minCosine?: undefined }) = {},
+): Promise<Verification | ThresholdCheck> {
+  if (options?.minCosine !== undefined) return checkThreshold(original, other, options);
+  checkOptions("verify", options, { ...VERIFY_OPTIONS, minCosine: "number" });
   return (
     refuseInterface(requireModel(original), requireModel(other)) ??
     withSubjects([original, other], async (a, b) => (await compareSubjects(a, b, options)).verification)
