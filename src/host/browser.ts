@@ -95,6 +95,7 @@ export const host: Host = {
     throw new UnsupportedError("a browser cannot read a git repository: pass the old model as `against`");
   },
   enableRelaxedSimd() {},
+  unclearedMemory: (bytes) => new ArrayBuffer(bytes),
   heapLimit: () => Number.POSITIVE_INFINITY,
   cores: () => Math.min(navigator.hardwareConcurrency, MAX_CORES),
   canShareMemory: globalThis.crossOriginIsolated === true,

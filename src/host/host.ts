@@ -42,6 +42,8 @@ export interface Host {
   enableRelaxedSimd(): void;
   /** The bytes to which the JavaScript heap may grow. Infinite where the platform does not say. */
   heapLimit(): number;
+  /** New memory that may hold anything, for what will overwrite all of it. */
+  unclearedMemory(bytes: number): ArrayBuffer;
   /** How many cores to keep busy, unless the user asks for a number of threads. */
   cores(): number;
   /** Whether workers can share memory with this thread. A page has to be cross-origin isolated for that. */

@@ -41,6 +41,10 @@ export const host: Host = {
     process.getBuiltinModule("node:v8").setFlagsFromString("--experimental-wasm-relaxed-simd");
   },
   heapLimit: () => process.getBuiltinModule("node:v8").getHeapStatistics().heap_size_limit,
+  unclearedMemory(bytes) {
+    const { buffer } = Buffer.allocUnsafeSlow(bytes);
+    return buffer.byteLength === bytes ? buffer : new ArrayBuffer(bytes);
+  },
   cores,
   canShareMemory: true,
   canBlock: true,

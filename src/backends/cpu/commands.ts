@@ -13,8 +13,9 @@ const CHUNKS_PER_THREAD = 8;
 
 export const commandBytes = ({ args }: Launch<number>): number => WORD_BYTES * (COMMAND.headerWords + args.length);
 
-/** What a command's header is worked out from. All but `word` are indices of dims. */
+/** What a command's header is worked out from. All but `launch` and `word` are indices of dims. */
 interface Header {
+  readonly launch: Launch<number>;
   readonly word: number;
   readonly tasks: number;
   readonly scratchBytes: number;
@@ -30,6 +31,8 @@ export class CommandList {
   readonly bytes: Uint8Array;
   /** The most scratch memory that a task needs, at the latest sizes. */
   scratchBytes = 0;
+  /** The launches that are given no tasks. A change takes effect at the next `encode`. */
+  readonly skipped = new Set<Launch<number>>();
   private readonly halves: Int32Array;
   private readonly dims = new DimTable();
   private readonly buffers: PlanBuffer[] = [];
@@ -54,6 +57,7 @@ export class CommandList {
     for (const launch of launches) {
       const isShared = threads > 1;
       this.headers.push({
+        launch,
         word,
         tasks: dims.indexOf(launch.tasks),
         scratchBytes: dims.indexOf(launch.scratchBytes),
@@ -98,7 +102,8 @@ export class CommandList {
   private encodeHeaders(sizes: Float64Array): void {
     let scratchBytes = 0;
     for (const header of this.headers) {
-      const tasks = Math.max(sizes[header.tasks], 0);
+      const isSkipped = this.skipped.size > 0 && this.skipped.has(header.launch);
+      const tasks = isSkipped ? 0 : Math.max(sizes[header.tasks], 0);
       let work = sizes[header.flops];
       for (const bytes of header.writtenBytes) work += 4 * sizes[bytes];
       const chunks = work >= WORTH_SHARING ? this.threads * CHUNKS_PER_THREAD : 1;

@@ -1,5 +1,5 @@
 /** The types and constants that the CPU backend's generators, targets and loader share. */
-import { type Dim, mul } from "../../dims/index.ts";
+import { type Dim, equals, isDense, mul } from "../../dims/index.ts";
 import type { BufferRole, PlanBuffer, View } from "../../plan/buffers.ts";
 import type { Allowed } from "../../plan/selection-calls.ts";
 import { DTYPES, type DType, isFloat, isNarrow, storageClass } from "../../tensor/dtype.ts";
@@ -27,6 +27,10 @@ export function storageOf(dtype: DType, role: BufferRole): DType {
 /** The type in which a view's elements lie in memory. */
 export const storedTypeOf = ({ dtype, buffer }: View): DType =>
   isFloat(dtype) && isHalf(buffer.storage) ? buffer.storage : storageOf(dtype, "temporary");
+
+/** Whether a view is the whole of its buffer, in row-major order. */
+export const fillsBuffer = (view: View): boolean =>
+  isDense(view) && equals(mul(widthOf(view.buffer.storage), ...view.shape), view.buffer.bytes);
 
 /** The distance of a view's first element from the start of its buffer. */
 export const byteOffsetOf = (view: View): Dim => mul(view.offset, widthOf(storedTypeOf(view)));
@@ -71,6 +75,8 @@ export interface Launch<KernelName = Kernel> {
   readonly flops: Dim;
   /** The checks that the kernel makes. They are repeated on the host to explain a failure. */
   readonly checks?: readonly DataCheck[];
+  /** Whether all that it does is to fill one whole buffer with zero bytes. */
+  readonly clears?: boolean;
 }
 
 /** What a generator may assume of the machine. */
@@ -112,6 +118,12 @@ export interface LoadedCode {
   run(commands: number, count: number, scratch: number, stride: number): number;
 }
 
+/** Memory that JavaScript owns, and that kernels can reach at `address` for as long as it is held. */
+export interface HostArray {
+  readonly memory: ArrayBuffer;
+  readonly address: number;
+}
+
 /** One memory, and the code that works on it. Its threads come from a pool that all devices of its kind share. */
 export interface Device {
   readonly target: Target;
@@ -127,6 +139,11 @@ export interface Device {
    * the system need not find memory for them.
    */
   readIntoZeros(address: number, into: Uint8Array): void;
+  /**
+   * New memory for a result. With `any` contents, kernels must write all of it. It need not be aligned, but may be read
+   * past its end as any buffer may. Undefined if no such memory is to be had this time.
+   */
+  hostArray?(bytes: number, contents: "zeros" | "any"): HostArray | undefined;
   /** Maps a range of an open file at an address, permanently. Both start on a `PAGE`. Returns false if it cannot. */
   map?(address: number, descriptor: number, offset: number, length: number): boolean;
   /** Compiles kernels. A command refers to a kernel by its index in this list. */

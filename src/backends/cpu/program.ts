@@ -8,9 +8,9 @@ import type { PlanBuffer, View } from "../../plan/buffers.ts";
 import type { Lifetimes } from "../../plan/liveness.ts";
 import { type HostCall, isHostCall, type Transfer } from "../../plan/plan.ts";
 import { NO_SIZES, type Sizes } from "../../plan/sizes.ts";
-import type { DType } from "../../tensor/dtype.ts";
+import { type DType, storageClass } from "../../tensor/dtype.ts";
 import type { Shape } from "../../tensor/shape.ts";
-import type { Tensor } from "../../tensor/tensor.ts";
+import { Tensor } from "../../tensor/tensor.ts";
 import { CommandList, commandBytes } from "./commands.ts";
 import { ALIGNMENT, type LoadedCode, storedTypeOf, widthOf } from "./contract.ts";
 import type { Executable, LaunchCall } from "./executable.ts";
@@ -19,6 +19,7 @@ import type { Launcher } from "./launcher.ts";
 import { ArenaLayout } from "./memory/arena.ts";
 import type { CachePool, CachePools } from "./memory/cache-pools.ts";
 import type { ConstantStore } from "./memory/constants.ts";
+import { arrayFor, type DirectOutput, findDirectOutputs } from "./memory/direct-outputs.ts";
 import type { Heap, MemoryBlock } from "./memory/heap.ts";
 import { RepeatedInputs } from "./memory/repeated-inputs.ts";
 
@@ -53,12 +54,15 @@ class LoadedSegment {
   /** The sizes, and the version of the program's addresses, of the commands in the block. */
   writtenSizes?: Sizes;
   writtenVersion = -1;
+  readonly directOutputs: ReadonlyMap<HostCall, DirectOutput>;
 
   constructor(
     readonly calls: readonly (LaunchCall | HostCall)[],
     events: readonly PlanBuffer[],
+    directOutputs: readonly DirectOutput[],
     threads: number,
   ) {
+    this.directOutputs = new Map(directOutputs.map((output) => [output.download, output]));
     this.layout = new ArenaLayout(events.filter(({ role }) => role !== "cache"));
     this.commands = new CommandList(
       calls.filter((call): call is LaunchCall => !isHostCall(call)),
@@ -74,7 +78,7 @@ export class CpuProgram implements Program {
   private readonly segments: readonly LoadedSegment[];
   private readonly repeatedInputs: RepeatedInputs;
   private readonly inArenas = new Map<PlanBuffer, number>();
-  /** The addresses of caches and of repeated inputs, whose memory outlives a run. */
+  /** The addresses of caches, repeated inputs and direct outputs, whose memory outlives a run. */
   private readonly elsewhere = new Map<PlanBuffer, number>();
   /** Changes whenever an address does. */
   private version = 0;
@@ -91,7 +95,10 @@ export class CpuProgram implements Program {
     private readonly memory: SharedMemory,
   ) {
     const { heap } = memory;
-    this.segments = outline.segments.map(({ calls }, at) => new LoadedSegment(calls, events[at], heap.device.threads));
+    const direct = heap.device.hostArray ? findDirectOutputs(outline) : [];
+    this.segments = outline.segments.map(
+      ({ calls }, at) => new LoadedSegment(calls, events[at], direct[at] ?? [], heap.device.threads),
+    );
     this.repeatedInputs = new RepeatedInputs(outline, heap);
     this.segment = this.segments[0];
     this.generation = heap.generation;
@@ -107,11 +114,13 @@ export class CpuProgram implements Program {
     const segment = this.segments[index];
     this.segment = segment;
     this.sizes = sizes;
-    if (segment.sizes === sizes) return;
-    segment.sizes = undefined;
-    if (segment.layout.fit(sizes.of)) this.place(segment);
-    segment.sizes = sizes;
-    segment.views = [];
+    if (segment.sizes !== sizes) {
+      segment.sizes = undefined;
+      if (segment.layout.fit(sizes.of)) this.place(segment);
+      segment.sizes = sizes;
+      segment.views = [];
+    }
+    if (segment.directOutputs.size > 0) this.placeDirectOutputs(segment);
   }
 
   run(first: number, end: number, watcher?: Watcher): void {
@@ -135,8 +144,15 @@ export class CpuProgram implements Program {
   }
 
   download(call: number): Tensor {
-    const { view, cache } = this.segment.calls[call] as Transfer;
+    const transfer = this.segment.calls[call] as Transfer;
+    const { view, cache } = transfer;
     const { dtype, stored, shape, byteOffset } = this.viewAt(call);
+    const direct = this.segment.directOutputs.get(transfer);
+    if (direct?.array) {
+      const { memory } = direct.array;
+      direct.array = undefined;
+      return new Tensor(dtype, shape.slice(), new (storageClass(dtype))(memory));
+    }
     if (cache) return this.poolOf(view, cache.input).close(shape.slice());
     return this.memory.heap.read(this.addressOf(view.buffer) + byteOffset, dtype, shape.slice(), stored);
   }
@@ -199,6 +215,22 @@ export class CpuProgram implements Program {
       watcher.begin();
       index = this.runCommands(index, index + 1);
       watcher.end(launch, sizes.of(launch.tasks) > 0 ? sizes.of(launch.flops) : undefined);
+    }
+  }
+
+  /** Gives each direct output a new array for this run, or else its place in the arena. */
+  private placeDirectOutputs({ directOutputs, commands }: LoadedSegment): void {
+    for (const output of directOutputs.values()) {
+      const { buffer } = output.download.view;
+      output.array = arrayFor(output, this.memory.heap.device, this.sizes, commands.bytes.length);
+      if (output.array) {
+        this.elsewhere.set(buffer, output.array.address);
+        if (output.clearing) commands.skipped.add(output.clearing);
+        this.version++;
+      } else {
+        if (output.clearing) commands.skipped.delete(output.clearing);
+        if (this.elsewhere.delete(buffer)) this.version++;
+      }
     }
   }
 

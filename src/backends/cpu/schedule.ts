@@ -11,6 +11,7 @@ export interface LaunchSize {
   readonly scratchBytes?: D.Dim;
   readonly flops?: D.Dim;
   readonly checks?: readonly DataCheck[];
+  readonly clears?: boolean;
 }
 
 /**
@@ -139,7 +140,7 @@ export class Schedule {
 
   private build<Spec>(name: string, emit: Emitter<Spec>, spec: Spec): Launch {
     const k = new KernelBuilder(this.target);
-    const { tasks, scratchBytes = 0, flops = 0, checks } = emit(k, spec);
-    return { kernel: k.finish(name), args: k.args, tasks, scratchBytes, flops, checks };
+    const { tasks, scratchBytes = 0, flops = 0, checks, clears } = emit(k, spec);
+    return { kernel: k.finish(name), args: k.args, tasks, scratchBytes, flops, checks, clears };
   }
 }

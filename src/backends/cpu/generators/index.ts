@@ -11,7 +11,7 @@ import { gather, scatter } from "./gather.ts";
 import { integerConv, integerMatmul } from "./integer-products.ts";
 import { elementwise } from "./interleaved.ts";
 import { nonZero } from "./non-zero.ts";
-import { copy } from "./pointwise.ts";
+import { copyOrClear } from "./pointwise.ts";
 import { pool } from "./pool.ts";
 import { matmul } from "./product.ts";
 import { progression } from "./progression.ts";
@@ -32,7 +32,7 @@ type Generators = { readonly [Kind in GeneratedKind]: (s: Schedule, spec: Kernel
 
 const GENERATORS: Generators = {
   pointwise: elementwise,
-  copy: (s, { input, output }) => copy(s, input, output),
+  copy: (s, { input, output }) => copyOrClear(s, input, output),
   progression,
   random,
   matmul,

@@ -2,14 +2,14 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { PointwiseSpec } from "../../../plan/kernel-calls.ts";
-import { type DType, isFloat } from "../../../tensor/dtype.ts";
+import { type DType, isFloat, isNarrow } from "../../../tensor/dtype.ts";
 import { constant, type Formula, input, partsOf } from "../../../tensor/formula.ts";
 import { isHalf } from "../../../tensor/halves.ts";
-import { storedTypeOf, type Target, widthOf } from "../contract.ts";
+import { fillsBuffer, storedTypeOf, type Target, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
 import * as Axes from "../loops/axes.ts";
-import { emitFormulaRun } from "../loops/formula.ts";
+import { emitFormulaRun, supportsFormula } from "../loops/formula.ts";
 import { type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import { transposeBlock } from "../loops/transpose.ts";
@@ -187,7 +187,19 @@ export function widened(s: Schedule, view: View, isOn?: D.Dim): View {
   return { ...wide, shape, strides: wide.strides.map((stride, axis) => (strides[axis] === 0 ? 0 : stride)) };
 }
 
+const emitZeros = (k: KernelBuilder, output: View): LaunchSize => ({
+  ...emitPointwise(k, { formula: constant(0, output.dtype), inputs: [], output }),
+  clears: fillsBuffer(output),
+});
+
 export function fillWithZeros(s: Schedule, output: View): void {
-  if (!output.shape.includes(0))
-    s.launch("fill", emitPointwise, { formula: constant(0, output.dtype), inputs: [], output });
+  if (!output.shape.includes(0)) s.launch("fill", emitZeros, output);
+}
+
+/** A `copy` call. One that spreads a constant zero over a whole buffer, as the start of a sparse sum does, is a fill. */
+export function copyOrClear(s: Schedule, from: View, to: View): void {
+  const weight = s.weightIn(from.buffer);
+  const isZero = weight?.size === 1 && weight.dtype === to.dtype && weight.read().every((byte) => byte === 0);
+  if (isZero && !isNarrow(to.dtype) && fillsBuffer(to) && supportsFormula(constant(0, to.dtype))) fillWithZeros(s, to);
+  else copy(s, from, to);
 }

@@ -2,12 +2,11 @@
  * Keeps on the device an input that is fed in run after run, as an encoder's keys are to its decoder, or a loop's
  * captures to its body. That is safe only for a tensor with an identity, as any other may have been changed in between.
  */
-import * as D from "../../../dims/index.ts";
 import type { PlanBuffer } from "../../../plan/buffers.ts";
 import { callsOf, isHostCall } from "../../../plan/plan.ts";
 import { identityOf } from "../../../tensor/pinned.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
-import { widthOf } from "../contract.ts";
+import { fillsBuffer } from "../contract.ts";
 import { type Executable, launchAccesses } from "../executable.ts";
 import type { Heap, MemoryBlock } from "./heap.ts";
 
@@ -29,9 +28,7 @@ export class RepeatedInputs {
     for (const call of calls) {
       if (call.kind !== "upload") continue;
       const { view } = call;
-      const isWhole =
-        D.isDense(view) && D.equals(D.mul(widthOf(view.buffer.storage), ...view.shape), view.buffer.bytes);
-      if (view.buffer.role === "input" && isWhole) this.inputs.set(view.buffer, {});
+      if (view.buffer.role === "input" && fillsBuffer(view)) this.inputs.set(view.buffer, {});
     }
     for (const call of calls) {
       if (!isHostCall(call)) for (const buffer of launchAccesses(call).writes) this.inputs.delete(buffer);

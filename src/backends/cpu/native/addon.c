@@ -121,10 +121,14 @@ static Value call_read(Env env, Call call) { return transfer(env, call, 0); }
 static int is_zero(const char *bytes, size_t length) { return !bytes[0] && !memcmp(bytes, bytes + 1, length - 1); }
 
 /* A page fault costs several times the copy of a page, and less if many pages are asked for at once. */
-static void copy_to_new_pages(char *to, const char *from, size_t length) {
+static void populate(char *start, size_t length) {
 #ifdef MADV_POPULATE_WRITE
-  if (length >= LONG_RUN) madvise((void *)((uintptr_t)to & -(uintptr_t)BLOCK), length, MADV_POPULATE_WRITE);
+  if (length >= LONG_RUN) madvise((void *)((uintptr_t)start & -(uintptr_t)BLOCK), length, MADV_POPULATE_WRITE);
 #endif
+}
+
+static void copy_to_new_pages(char *to, const char *from, size_t length) {
+  populate(to, length);
   if (length) memcpy(to, from, length);
 }
 
@@ -141,6 +145,15 @@ static Value call_read_into_zeros(Env env, Call call) {
   }
   copy_to_new_pages(to + start, from + start, length - start);
   return 0;
+}
+
+static Value call_locate(Env env, Call call) {
+  Arguments given = arguments(env, call, 1);
+  size_t length = 0;
+  char *start = 0;
+  napi_get_typedarray_info(env, given.values[1], 0, &length, (void **)&start, 0, 0);
+  if (given.numbers[0]) populate(start, length);
+  return number(env, (intptr_t)start);
 }
 
 static Value call_map(Env env, Call call) {
@@ -227,6 +240,6 @@ static Value call_close(Env env, Call call) {
 Value napi_register_module_v1(Env env, Value exports) {
   Value function = 0;
 #define EXPORT(name) napi_create_function(env, #name, SIZE_MAX, call_##name, 0, &function), napi_set_named_property(env, exports, #name, function)
-  EXPORT(features), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(read_into_zeros), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
+  EXPORT(features), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(read_into_zeros), EXPORT(locate), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
   return exports;
 }

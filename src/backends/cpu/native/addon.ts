@@ -22,6 +22,8 @@ export interface Addon {
   write(address: number, bytes: Uint8Array): void;
   read(address: number, into: Uint8Array): void;
   read_into_zeros(address: number, into: Uint8Array): void;
+  /** The address of an array's first byte. With `populates`, the system finds memory for all its pages at once. */
+  locate(populates: 0 | 1, array: Uint8Array): number;
   map(address: number, descriptor: number, offset: number, length: number): number;
   load(device: number, path: string): number | string;
   /** Returns what `LoadedCode.run` does. */

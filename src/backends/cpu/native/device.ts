@@ -2,9 +2,9 @@ import { host } from "#host";
 import { UnsupportedError } from "../../../errors.ts";
 import { librarySource } from "../c/library.ts";
 import { C_FLAGS } from "../c/translate.ts";
-import type { Device } from "../contract.ts";
+import { ALIGNMENT, type Device, type HostArray } from "../contract.ts";
 import type { Kernel } from "../ir/kernel.ts";
-import { loadAddon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
+import { type Addon, loadAddon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
 import { type NativeTarget, nativeFlavour } from "./flavours.ts";
 
 /** Returns the path of the library. If the compiler refuses the newer flags, it does without them. */
@@ -18,6 +18,24 @@ function buildLibrary(kernels: readonly Kernel[], { target, flags, newerFlags = 
     if (newerFlags.length === 0 || !(error instanceof UnsupportedError)) throw error;
     return buildWith([]);
   }
+}
+
+/** No system's pages are smaller. */
+const LEAST_PAGE = 2 ** 12;
+
+function hostArray(addon: Addon, bytes: number, contents: "zeros" | "any"): HostArray | undefined {
+  let memory: ArrayBuffer;
+  try {
+    memory = contents === "zeros" ? new ArrayBuffer(bytes) : host.unclearedMemory(bytes);
+  } catch (error) {
+    if (error instanceof RangeError) return undefined;
+    throw error;
+  }
+  // Most pages of an array of zeros may never be written, and then they take no memory.
+  const address = addon.locate(contents === "zeros" ? 0 : 1, new Uint8Array(memory));
+  // The page after the array need not exist, so a read past its end must stay in its last page.
+  const restOfPage = LEAST_PAGE - 1 - ((address + bytes - 1) % LEAST_PAGE);
+  return restOfPage >= ALIGNMENT ? { memory, address } : undefined;
 }
 
 export interface NativeOptions {
@@ -54,6 +72,7 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
     write: (address, bytes) => device() && addon.write(address, bytes),
     read: (address, into) => device() && addon.read(address, into),
     readIntoZeros: (address, into) => device() && addon.read_into_zeros(address, into),
+    hostArray: (bytes, contents) => hostArray(addon, bytes, contents),
     map: (...stretch) => device() !== 0 && addon.map(...stretch) !== 0,
     build: (kernels) => ({ library: buildLibrary(kernels, chosen) }),
     load(code) {
