@@ -9,6 +9,7 @@ import { bodiesOf, isStructural } from "../graph/op.ts";
 import { type Guard, guardOf, isBoundBy } from "../plan/guards.ts";
 import { DTYPES } from "../tensor/dtype.ts";
 import { revealedBy } from "./revealed-symbols.ts";
+import { runningOrder } from "./running-order.ts";
 
 /** A lone symbol, and the axis of a tensor whose size gives its value. That size may be a dim that holds the symbol. */
 export interface SymbolOrigin {
@@ -81,7 +82,7 @@ export function survey(model: Model, outer: Iterable<string> = []): { roles: Nod
   }
 
   const roles = new Map<Node, NodeRole>();
-  for (const node of model.order()) {
+  for (const node of runningOrder(model)) {
     const outputs = node.outputs.filter(({ name }) => name !== undefined).map(({ fact }) => fact);
     const guards = guardsOf(node, bound);
     if (isStructural(node.op, "Input")) roles.set(node, { role: "given", guards, binds: [] });
