@@ -6,6 +6,7 @@ import { Session } from "../../src/runtime/session.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
+import { hasCompiler } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
 
 const WIDTH = 257;
@@ -52,7 +53,7 @@ async function expectRight(results, feeds) {
   expect([zeros.data[0], negativeZeros.data[0]]).toEqual([0, -0]);
 }
 
-test("kernels write large results into new arrays, which later runs leave alone", async () => {
+test.skipIf(!hasCompiler)("kernels write large results into new arrays, which later runs leave alone", async () => {
   const { session, device } = open();
   vi.spyOn(host, "unclearedMemory").mockImplementation((bytes) => new Uint8Array(bytes).fill(255).buffer);
   const arrays = vi.spyOn(device, "hostArray");
@@ -68,7 +69,7 @@ test("kernels write large results into new arrays, which later runs leave alone"
   expect(given.every((memory) => returned.includes(memory))).toBe(true);
 });
 
-test("a run that gets no arrays uses the arena, and clears its tables there", async () => {
+test.skipIf(!hasCompiler)("a run that gets no arrays uses the arena, and clears its tables there", async () => {
   const { session, device } = open();
   const feeds = [1, 2, 3, 4].map((seed) => feedsOf(ROWS, seed));
   const results = [await session.run(feeds[0])];
@@ -79,7 +80,7 @@ test("a run that gets no arrays uses the arena, and clears its tables there", as
   for (const [run, own] of feeds.entries()) await expectRight(results[run], own);
 });
 
-test("a run that fails leaves nothing behind in the next one's results", async () => {
+test.skipIf(!hasCompiler)("a run that fails leaves nothing behind in the next one's results", async () => {
   const { session } = open();
   const bad = { ...feedsOf(ROWS, 1), at: Tensor.from([7, ROWS], [2, 1], "int64") };
   await expect(session.run(bad)).rejects.toThrow(/index/);
