@@ -9,7 +9,7 @@ import type { Lifetimes } from "../../plan/liveness.ts";
 import { type HostCall, isHostCall, type Transfer } from "../../plan/plan.ts";
 import { NO_SIZES, type Sizes } from "../../plan/sizes.ts";
 import { type DType, storageClass } from "../../tensor/dtype.ts";
-import type { Shape } from "../../tensor/shape.ts";
+import { type Shape, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { CommandList, commandBytes } from "./commands.ts";
 import { ALIGNMENT, type LoadedCode, storedTypeOf, widthOf } from "./contract.ts";
@@ -151,7 +151,7 @@ export class CpuProgram implements Program {
     if (direct?.array) {
       const { memory } = direct.array;
       direct.array = undefined;
-      return new Tensor(dtype, shape.slice(), new (storageClass(dtype))(memory));
+      return new Tensor(dtype, shape.slice(), new (storageClass(dtype))(memory, 0, sizeOf(shape)));
     }
     if (cache) return this.poolOf(view, cache.input).close(shape.slice());
     return this.memory.heap.read(this.addressOf(view.buffer) + byteOffset, dtype, shape.slice(), stored);
