@@ -12,6 +12,7 @@ test.each([
   ["optimizeAndVerify", (options) => tgc.optimizeAndVerify(model, options), "sample", "samples"],
   ["verify", (options) => tgc.verify(model, model, options), "rtoll", "rtol"],
   ["verifyEngine", (options) => tgc.verifyEngine(model, "wasm", options), "seeds", "seed"],
+  ["quantize", (options) => tgc.quantize(model, options), "mincosine", "minCosine"],
   ["compile", (options) => tgc.compile(model, options), "thread", "threads"],
   ["lint", (options) => tgc.lint(model, options), "configs", "config"],
   ["grad", (options) => tgc.grad(model, options), "wtr", "wrt"],

@@ -37,6 +37,7 @@ test("each command is listed once, and its help has an example", () => {
   expect(names).toEqual([
     "analyse",
     "optimize",
+    "quantize",
     "lint",
     "verify",
     "run",
