@@ -85,6 +85,8 @@ export interface Target {
   readonly lanes: number;
   /** How many vector registers a loop can use for sums, leaving enough for the operands that it loads. */
   readonly accumulators: number;
+  /** How many steps of a tile's sum to write out in one turn of its loop. Such a loop prefetches nothing. */
+  readonly unrolledSteps?: number;
   /** The tile that multiplies bytes. */
   readonly integerTile: "bytePairs" | "byteQuads" | "signedQuads";
   /** Whether the IR's `dot4Small` and `dot2` are quick, and exact. Small weights then do better than with pairs. */

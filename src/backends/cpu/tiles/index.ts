@@ -1,6 +1,5 @@
 /** The tiles. A kernel's spec is plain data, so it names its tile. */
 import type { Target } from "../contract.ts";
-import { load } from "../ir/value.ts";
 import { BYTE_PAIRS } from "./pairs.ts";
 import { BYTE_QUADS, SIGNED_QUADS, SMALL_QUADS } from "./quads.ts";
 import { squareShape, type Tile, type TileShape } from "./tile.ts";
@@ -10,7 +9,7 @@ const FLOATS: Tile = {
   elementOfB: "float32",
   sums: "vf32",
   shape: squareShape,
-  loadA: (address) => load("f32", "f32", address),
+  loadA: (at) => at.load("f32"),
   loadB: (at) => at.load("vf32"),
   multiplyAdd: (a, b, sum) => a.fma(b, sum),
 };

@@ -58,7 +58,7 @@ const tiles = routine(
   [...OPERANDS, "rowTiles"],
   (k, given, { tile, widens, rows, vectors, streams }: TileKind & { vectors: number; streams: number }) => {
     const { starts, runs, runOffsets, run, step, count, sumsStride, pace } = given;
-    const { lanes } = k.target;
+    const { lanes, unrolledSteps = 1 } = k.target;
     const shape = tileShape(k.target, tile);
     const panelSize = k.let(runs.mul(run).mul(shape.columns));
     // Only the last panel can be narrower than usual.
@@ -98,16 +98,27 @@ const tiles = routine(
         panelAt(b)
           .plus(panelSize.mul(Math.floor(offset / shape.columns)))
           .plus(offset % shape.columns);
+
+      /** Adds one term to each total, and returns the vectors of B. */
+      function addTerms(ofA: readonly Pointer[], rowInB: number): IrValue[] {
+        const rowOfB = offsets.map((offset) => k.let(loadB(inB(offset).plus(pitch.mul(rowInB)))));
+        for (const [i, element] of ofA.entries()) {
+          const factor = k.let(loadA(element).splat());
+          for (const [v, total] of totals[i].entries()) k.set(total, multiplyAdd(factor, rowOfB[v], total));
+        }
+        return rowOfB;
+      }
+
       const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(firstRow.add(i))));
-      k.for(0, runs, 1, (outer) => {
-        const along = k.variable(new IndexTable(runOffsets).get(outer));
+
+      function stepByStep(runOffset: IrValue): void {
+        const along = k.variable(runOffset);
         const end = k.let(panelAt(b).plus(run.mul(pitch)).address);
         k.repeat(() => {
-          const rowOfB = offsets.map((offset) => k.let(loadB(inB(offset))));
-          for (const [i, start] of rowsOfA.entries()) {
-            const factor = k.let(loadA(start.add(along)).splat());
-            for (const [v, total] of totals[i].entries()) k.set(total, multiplyAdd(factor, rowOfB[v], total));
-          }
+          const rowOfB = addTerms(
+            rowsOfA.map((start) => floatsAt(start.add(along))),
+            0,
+          );
           if (copy) {
             for (const [v, vector] of rowOfB.entries()) floatsAt(copy).plus(offsets[v]).store(k, vector);
             k.set(copy, floatsAt(copy).plus(pitch).address);
@@ -120,7 +131,40 @@ const tiles = routine(
           k.set(along, floatsAt(along).plus(step).address);
           k.set(b, panelAt(b).plus(pitch).address);
         }, b.ne(end));
-      });
+      }
+
+      /**
+       * For a run of consecutive elements. The steps of one turn share their addresses, and differ by constant offsets.
+       * Each has its own test for the end, which also stops V8 from loading the operands of all before it uses any.
+       */
+      function unrolled(runOffset: IrValue): void {
+        const places = rowsOfA.map((start) => k.variable(start.add(runOffset)));
+        const left = k.variable(run);
+        function stepsFrom(first: number): void {
+          addTerms(
+            places.map((place) => floatsAt(place).plus(first)),
+            first,
+          );
+          if (first + 1 < unrolledSteps) k.if(lift(first + 1).lt(left), () => stepsFrom(first + 1));
+        }
+        k.repeat(() => {
+          stepsFrom(0);
+          for (const place of places) k.set(place, floatsAt(place).plus(unrolledSteps).address);
+          k.set(b, panelAt(b).plus(pitch.mul(unrolledSteps)).address);
+          k.set(left, left.sub(unrolledSteps));
+        }, lift(0).lt(left));
+        // The last turn may have moved past the end of the run.
+        k.set(b, panelAt(b).plus(left.mul(pitch)).address);
+      }
+
+      const forEachRun = (body: (runOffset: IrValue) => void) =>
+        k.for(0, runs, 1, (i) => body(new IndexTable(runOffsets).get(i)));
+      const mayUnroll = unrolledSteps > 1 && rows === shape.rows && hasWholePanels && !widens;
+      k.if(
+        mayUnroll ? step.eq(1) : lift(0, "bool"),
+        () => forEachRun(unrolled),
+        () => forEachRun(stepByStep),
+      );
       forEachTotal((total, place) => place.store(k, total));
     }
 

@@ -5,7 +5,7 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import * as F from "../../../tensor/formula.ts";
-import { apply, load } from "../ir/value.ts";
+import { apply } from "../ir/value.ts";
 import { type IntegerTile, squareShape } from "./tile.ts";
 
 export const BYTE_PAIRS: IntegerTile = {
@@ -13,7 +13,7 @@ export const BYTE_PAIRS: IntegerTile = {
   elementOfB: "int16",
   sums: "vi32",
   shape: squareShape,
-  loadA: (address) => load("i32", "i32", address),
+  loadA: (at) => at.as("int32").load("i32"),
   loadB: (at) => at.loadBytePairs(),
   multiplyAdd: (a, b, sum) => sum.add(apply("dot", a, b)),
   offsetOfA: 0,

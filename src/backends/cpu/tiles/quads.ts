@@ -5,7 +5,7 @@
 import type { View } from "../../../plan/buffers.ts";
 import * as F from "../../../tensor/formula.ts";
 import { pointwise } from "../generators/pointwise.ts";
-import { apply, load } from "../ir/value.ts";
+import { apply } from "../ir/value.ts";
 import type { Schedule } from "../schedule.ts";
 import { type IntegerTile, squareShape, type ZeroPoint } from "./tile.ts";
 
@@ -31,7 +31,7 @@ export const BYTE_QUADS: IntegerTile = {
   elementOfB: "int32",
   sums: "vi32",
   shape: squareShape,
-  loadA: (address) => load("i32", "i32", address),
+  loadA: (at) => at.as("int32").load("i32"),
   loadB: (at) => at.load("vi32"),
   multiplyAdd: (a, b, sum) => apply("dot4", sum, a, b),
   offsetOfA: 0,

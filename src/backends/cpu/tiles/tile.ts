@@ -21,7 +21,7 @@ export interface Tile {
   readonly elementOfB: DType;
   readonly sums: "vf32" | "vi32";
   shape(target: Target): TileShape;
-  loadA(address: IrValue): IrValue;
+  loadA(at: Pointer): IrValue;
   loadB(at: Pointer): IrValue;
   /** sum + a · b, in each lane. */
   multiplyAdd(a: IrValue, b: IrValue, sum: IrValue): IrValue;

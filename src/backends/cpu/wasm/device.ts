@@ -46,7 +46,12 @@ export function encodeKernels(kernels: readonly Kernel[], fusedMultiplyAdd: bool
   return encodeModule([...functions, chunkLoop()], pool.globals, shared);
 }
 
-export const WASM_TARGET: Target = { lanes: LANES, accumulators: ACCUMULATORS, integerTile: "bytePairs" };
+export const WASM_TARGET: Target = {
+  lanes: LANES,
+  accumulators: ACCUMULATORS,
+  integerTile: "bytePairs",
+  unrolledSteps: 8,
+};
 
 /** A module on the device's present memory. Only one on a shared memory has a job. */
 interface Instance {
