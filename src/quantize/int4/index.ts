@@ -65,7 +65,9 @@ function chooseGroups(
   });
   const groups = groupByMatrix(useful).filter(({ largest, ratios }) =>
     [...ratios.keys()]
-      .map((use) => unless(use, largest > LARGEST_WEIGHTS[use.dtype as ScaleType] && "a weight is infinite, or nearly so"))
+      .map((use) =>
+        unless(use, largest > LARGEST_WEIGHTS[use.dtype as ScaleType] && "a weight is infinite, or nearly so"),
+      )
       .every(Boolean),
   );
   return { groups, order: uses };
@@ -148,7 +150,8 @@ export const int4: Form<Int4Options> = {
     for (const { ratios } of groups) {
       const uses = [...ratios.keys()];
       const follower = uses.find((use) => !layers.has(use));
-      if (follower) notes.push(`${follower.node} and ${uses.find(isProduct)?.node} share one table, which is stored once`);
+      if (follower)
+        notes.push(`${follower.node} and ${uses.find(isProduct)?.node} share one table, which is stored once`);
     }
 
     return {

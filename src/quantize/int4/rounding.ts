@@ -40,10 +40,7 @@ const STEPS = Float64Array.of(15, 13.8, 14.2, 14.6, 15.35, 15.7, 16.1, 16.6);
 const LEAST_SCALES = { float32: 2 ** -149, float16: 2 ** -24 };
 
 /** The nearest code, for a value that is in steps above code 0 and lies within int32. */
-function nearestCode(steps: number): number {
-  const code = (steps + 0.5) | 0;
-  return code < 0 ? 0 : code > MAX_CODE ? MAX_CODE : code;
-}
+const nearestCode = (steps: number) => Math.max(0, Math.min((steps + 0.5) | 0, MAX_CODE));
 
 class Rounder implements Rounded {
   readonly codes: Uint8Array;
@@ -133,8 +130,7 @@ class Rounder implements Rounded {
       let target = value;
       if (feedback) for (let j = 0; j < place; j++) target += feedback[pairAt(i, j)] * errors[j];
       // What a neighbouring block feeds back may be any number of this block's steps.
-      const steps = target * inverse + zero;
-      const code = steps < 0 ? 0 : steps > MAX_CODE ? MAX_CODE : nearestCode(steps);
+      const code = nearestCode(Math.max(0, Math.min(target * inverse + zero, MAX_CODE)));
       errors[place] = value - (code - zero) * scale;
       codes[firstByte + (i >> 1)] |= code << ((i & 1) * 4);
     }

@@ -2,12 +2,13 @@
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { captureSlot, isOp } from "../../graph/op.ts";
+import { isOp } from "../../graph/op.ts";
 import { permOf } from "../../ops/layout/views.ts";
 import { movesInput } from "../../ops/traits.ts";
 import { DTYPES, type DType, isFloat } from "../../tensor/dtype.ts";
 import type { Site } from "../form.ts";
-import { ownersOf, sitesOf } from "../sites.ts";
+import { Scopes } from "../scopes.ts";
+import { sitesOf } from "../sites.ts";
 import { readNode } from "../weights.ts";
 import { Matrix } from "./matrix.ts";
 
@@ -47,22 +48,20 @@ function passesOn({ graph, node }: Site): boolean {
 const MIN_EMBEDDINGS = 16;
 
 export function findUses(model: Model): Uses {
-  const owners = ownersOf(model);
+  const scopes = new Scopes(model);
   const origins = new Map<Node, Origin>();
   const uses: Use[] = [];
   const others: Site[] = [];
   const readerCounts = new Map<Node, number>();
 
-  const originOf = (graph: Model, outlet: OutletId | undefined): Origin | undefined => {
-    const node = outlet && graph.node(outlet.node);
-    const slot = node && captureSlot(node.op);
-    const owner = owners.get(graph);
-    return owner && slot !== undefined ? originOf(owner.graph, owner.node.captures[slot]) : node && origins.get(node);
+  const originOf = (inner: Model, value: OutletId) => {
+    const { graph, outlet } = scopes.originOf(inner, value);
+    return origins.get(graph.node(outlet.node));
   };
 
   for (const site of sitesOf(model)) {
     const { graph, node } = site;
-    const operands = node.inputs.map((input) => originOf(graph, input));
+    const operands = node.inputs.map((input) => input && originOf(graph, input));
     const op = operands.some(Boolean) ? readNode(site) : undefined;
     const [first, second] = operands;
     if (op && first && passesOn(site)) {
@@ -71,7 +70,8 @@ export function findUses(model: Model): Uses {
       continue;
     }
     const constant = node.outputs.length === 1 ? node.outputs[0].fact.constant : undefined;
-    if (constant && constant.size > 0 && isWideFloat(constant.dtype)) origins.set(node, { ...site, isTransposed: false });
+    if (constant && constant.size > 0 && isWideFloat(constant.dtype))
+      origins.set(node, { ...site, isTransposed: false });
     for (const origin of operands) if (origin) readerCounts.set(origin.node, (readerCounts.get(origin.node) ?? 0) + 1);
     if (!op) continue;
 

@@ -1,12 +1,13 @@
 /** Writes a copy of a model in which some uses of matrices read their rounded forms. */
 import { Analysis, type Builder } from "../../analysis/index.ts";
 import { present } from "../../errors.ts";
-import { InletId, type OutletId } from "../../graph/ids.ts";
+import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import { NameBook } from "../../graph/naming.ts";
-import { captureOp, graphsOf, isOp } from "../../graph/op.ts";
+import { graphsOf, isOp } from "../../graph/op.ts";
 import type { Site } from "../form.ts";
-import { copyWithSites, ownersOf } from "../sites.ts";
+import { Scopes } from "../scopes.ts";
+import { copyWithSites } from "../sites.ts";
 import { readNode } from "../weights.ts";
 import type { Packing, Parts, Spelling } from "./spellings.ts";
 import type { Use } from "./uses.ts";
@@ -23,21 +24,9 @@ export function writeModel(original: Model, replacements: readonly Replacement[]
   const { model, find } = copyWithSites(original);
   if (replacements.length === 0) return model;
   for (const graph of graphsOf(model)) for (const [domain, opset] of spelling.imports) graph.opsets.set(domain, opset);
-  const owners = ownersOf(model);
+  const scopes = new Scopes(model);
   const names = new NameBook(model);
   const analysis = new Analysis([], { triesCases: false });
-
-  /** A value of the graph `home`, as one of that graph or of a body inside it. */
-  function seenFrom(graph: Model, home: Model, value: OutletId): OutletId {
-    if (graph === home) return value;
-    const owner = present(owners.get(graph));
-    const slot = owner.node.captures.length;
-    owner.graph.addEdge(seenFrom(owner.graph, home, value), InletId.capture(owner.node.id, slot));
-    const { name, fact } = home.outlet(value);
-    const [captured] = graph.addNode(present(name), captureOp(slot)).outputs;
-    captured.fact = fact;
-    return captured.id;
-  }
 
   for (const { packing, ratios } of replacements) {
     const uses = [...ratios.keys()];
@@ -50,7 +39,7 @@ export function writeModel(original: Model, replacements: readonly Replacement[]
     for (const [use, ratio] of ratios) {
       const site = find(use);
       const { graph, node } = site;
-      const [codes, scales, zeros] = stored.map((part) => seenFrom(graph, home, part));
+      const [codes, scales, zeros] = stored.map((outlet) => scopes.bringInto(graph, { graph: home, outlet }));
       const parts: Parts<OutletId> = [codes, scales, zeros];
       const g = analysis.builder(graph, () => node.label);
       const result =
