@@ -9,7 +9,7 @@ import type { Calibration, Form, Layer, Site } from "../form.ts";
 import { readNode } from "../weights.ts";
 import { Moments, weightingOf } from "./moments.ts";
 import { BLOCK_SIZES, blockingOf, type Rounded, roundMatrix, type ScaleType } from "./rounding.ts";
-import { MICROSOFT, type Packing, STANDARD } from "./spellings.ts";
+import { MICROSOFT, type Packing, type Spelling, STANDARD } from "./spellings.ts";
 import { type Group, groupByMatrix } from "./tied.ts";
 import { findUses, type Use } from "./uses.ts";
 import { type Replacement, writeModel } from "./write.ts";
@@ -100,13 +100,19 @@ async function measureInputs(model: Model, products: readonly Use[], calibration
 }
 
 /** The rounded matrix is kept once it has been computed: the search is slow, and the result a sixth of the weight. */
-function packingOf({ matrix, ratios }: Group, blockSize: number, moments: ReadonlyMap<Use, Moments>): Packing {
+function packingOf(
+  { matrix, ratios }: Group,
+  spelling: Spelling,
+  blockSize: number,
+  moments: ReadonlyMap<Use, Moments>,
+): Packing {
   const uses = [...ratios.keys()];
   const { depth, width } = matrix;
   const dtype = uses[0].dtype as ScaleType;
-  const blocking = blockingOf(depth, blockSize);
+  const isLookedUp = !uses.every(isProduct);
+  const blocking = spelling.blocking(blockingOf(depth, blockSize), isLookedUp);
   const inputs = [...new Set(uses.flatMap((use) => moments.get(use) ?? []))];
-  const floor = uses.every(isProduct) ? FLOORS.product : FLOORS.tied;
+  const floor = isLookedUp ? FLOORS.tied : FLOORS.product;
   let kept: Rounded | undefined;
   const rounded = () => (kept ??= roundMatrix(matrix, blocking, dtype, weightingOf(depth, inputs, floor)));
   return { ...blocking, depth, width, dtype, isMultiplied: uses.some(isProduct), rounded };
@@ -140,7 +146,8 @@ export const int4: Form<Int4Options> = {
     });
     const products = groups.flatMap(({ ratios }) => [...ratios.keys()].filter(isProduct));
     const moments = await measureInputs(model, products, calibration);
-    const packings = groups.map((group) => packingOf(group, blockSize, moments));
+    const spelling = standardOps ? STANDARD : MICROSOFT;
+    const packings = groups.map((group) => packingOf(group, spelling, blockSize, moments));
     const layers = new Map(groups.flatMap((group) => [...layersOf(group, blockSize)]));
 
     const notes = [...declined].map(([reason, [first, ...more]]) => {
@@ -164,7 +171,7 @@ export const int4: Form<Int4Options> = {
           const taken = [...ratios].filter(([use]) => isWhole || chosen.has(layers.get(use) as Layer));
           return taken.length > 0 ? [{ packing: packings[index], ratios: new Map(taken) }] : [];
         });
-        return writeModel(model, replacements, standardOps ? STANDARD : MICROSOFT);
+        return writeModel(model, replacements, spelling);
       },
     };
   },

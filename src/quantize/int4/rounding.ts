@@ -11,8 +11,9 @@ export interface Blocking {
   readonly blockSize: number;
   /** In a column. The last may reach beyond it. */
   readonly blocks: number;
-  /** Bytes of a column's codes, and of its zero points. */
+  /** Bytes of a column's codes. */
   readonly codeBytes: number;
+  /** Bytes of a column's zero points. With 0, every zero point is 8, and a scale may be negative. */
   readonly zeroBytes: number;
 }
 
@@ -33,6 +34,7 @@ export interface Rounded {
 }
 
 const MAX_CODE = 15;
+const MIDDLE_CODE = 8;
 
 /** Into how many steps the search tries cutting a block's range. More than 15 clips its extremes, for a finer step. */
 const STEPS = Float64Array.of(15, 13.8, 14.2, 14.6, 15.35, 15.7, 16.1, 16.6);
@@ -77,7 +79,7 @@ class Rounder implements Rounded {
         const block = start / blockSize;
         this.chooseGrid(values, origin, start, end);
         this.scales[column * blocks + block] = this.scale;
-        this.zeros[column * zeroBytes + (block >> 1)] |= this.zero << ((block & 1) * 4);
+        if (zeroBytes > 0) this.zeros[column * zeroBytes + (block >> 1)] |= this.zero << ((block & 1) * 4);
         this.roundBlock(values, origin, start, end, column * codeBytes);
       }
     }
@@ -93,12 +95,15 @@ class Rounder implements Rounded {
       if (value < low) low = value;
       if (value > high) high = value;
     }
+    // With a fixed zero point, the scale's sign puts the greater extreme on the side that has one code more.
+    const isFixed = this.blocking.zeroBytes === 0;
+    const range = isFixed ? (high > -low ? high : low) * (-MAX_CODE / MIDDLE_CODE) : high - low;
     let bestScale = 0;
-    let bestZero = 0;
+    let bestZero = MIDDLE_CODE;
     let bestGain = 0;
     for (let trial = 0; trial < STEPS.length && low < high; trial++) {
-      const inverse = STEPS[trial] / (high - low);
-      const zero = nearestCode((MAX_CODE - (low + high) * inverse) / 2);
+      const inverse = STEPS[trial] / range;
+      const zero = isFixed ? MIDDLE_CODE : nearestCode((MAX_CODE - (low + high) * inverse) / 2);
       let products = 0;
       let squares = 0;
       for (let i = start; i < end; i++) {
@@ -116,14 +121,14 @@ class Rounder implements Rounded {
         bestZero = zero;
       }
     }
-    this.scale = Math.max(Number(this.toScaleType(bestScale)), this.leastScale * Math.sign(bestScale));
+    this.scale = Number(this.toScaleType(bestScale)) || this.leastScale * Math.sign(bestScale);
     this.zero = bestZero;
   }
 
   private roundBlock(values: Float32Array, origin: number, start: number, end: number, firstByte: number): void {
     const { codes, errors, scale, zero } = this;
     const { feedback } = this.weighting;
-    const inverse = scale > 0 ? 1 / scale : 0;
+    const inverse = scale === 0 ? 0 : 1 / scale;
     for (let i = start; i < end; i++) {
       const value = values[origin + i];
       const place = i % SPAN;

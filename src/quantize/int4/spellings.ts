@@ -16,11 +16,14 @@ export interface Packing extends Blocking {
   rounded(): Rounded;
 }
 
-export type Parts<T> = readonly [codes: T, scales: T, zeros: T];
+/** The codes, the scales, and the zero points if there are any. */
+export type Parts<T> = readonly T[];
 
 export interface Spelling {
   /** The domains that it uses beside the standard one, each with its opset. */
   readonly imports: readonly (readonly [string, number])[];
+  /** How it stores a matrix, given the usual way. */
+  blocking(usual: Blocking, isLookedUp: boolean): Blocking;
   weights(packing: Packing): Parts<Weight>;
   /** x × matrix */
   multiply(g: Builder, x: OutletId, parts: Parts<OutletId>, packing: Packing): OutletId;
@@ -34,13 +37,16 @@ const INT8_ACCURACY = 4;
 export const MICROSOFT: Spelling = {
   imports: [["com.microsoft", 1]],
 
+  /** GatherBlockQuantized in onnxruntime 1.24 misreads the zero points of an odd number of blocks, and says nothing. */
+  blocking: (usual, isLookedUp) => (isLookedUp && usual.blocks % 2 === 1 ? { ...usual, zeroBytes: 0 } : usual),
+
   weights({ width, dtype, blockSize, blocks, codeBytes, zeroBytes, isMultiplied, rounded }) {
     const part = (type: "uint8" | ScaleType, shape: number[], name: keyof Rounded) =>
       Weight.ofRecipe(type, shape, () => new Tensor(type, shape, rounded()[name]));
     return [
       part("uint8", isMultiplied ? [width, blocks, blockSize / 2] : [width, codeBytes], "codes"),
       part(dtype, [width, blocks], "scales"),
-      part("uint8", [width, zeroBytes], "zeros"),
+      ...(zeroBytes > 0 ? [part("uint8", [width, zeroBytes], "zeros")] : []),
     ];
   },
 
@@ -72,6 +78,8 @@ function unpacked(bytes: Uint8Array, width: number, count: number): Tensor {
 
 export const STANDARD: Spelling = {
   imports: [],
+
+  blocking: (usual) => usual,
 
   /** onnxruntime fuses a dequantiser with a MatMul only if that reads it directly, so a product's parts are transposed. */
   weights({ depth, width, dtype, blocks, isMultiplied, rounded }) {

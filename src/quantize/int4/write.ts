@@ -9,7 +9,7 @@ import type { Site } from "../form.ts";
 import { Scopes } from "../scopes.ts";
 import { copyWithSites } from "../sites.ts";
 import { readNode } from "../weights.ts";
-import type { Packing, Parts, Spelling } from "./spellings.ts";
+import type { Packing, Spelling } from "./spellings.ts";
 import type { Use } from "./uses.ts";
 
 /** A rounded matrix, and the uses that are to read it, each with the factor by which its result is to be multiplied. */
@@ -39,8 +39,7 @@ export function writeModel(original: Model, replacements: readonly Replacement[]
     for (const [use, ratio] of ratios) {
       const site = find(use);
       const { graph, node } = site;
-      const [codes, scales, zeros] = stored.map((outlet) => scopes.bringInto(graph, { graph: home, outlet }));
-      const parts: Parts<OutletId> = [codes, scales, zeros];
+      const parts = stored.map((outlet) => scopes.bringInto(graph, { graph: home, outlet }));
       const g = analysis.builder(graph, () => node.label);
       const result =
         use.kind === "lookup"
