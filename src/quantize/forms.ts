@@ -3,6 +3,7 @@ import { InputError, quote, UnsupportedError } from "../errors.ts";
 import type { OptionTable } from "../options.ts";
 import { choices } from "../suggest.ts";
 import type { Form } from "./form.ts";
+import { int4 } from "./int4/index.ts";
 
 export const FORM_NAMES = ["float16", "int8-dynamic", "int8", "int4"] as const;
 
@@ -33,7 +34,7 @@ const OWNERS: Record<keyof FormOptions, readonly FormName[]> = {
   standardOps: ["int4"],
 };
 
-const FORMS: Partial<Record<FormName, Form<FormOptions>>> = {};
+const FORMS: Partial<Record<FormName, Form<FormOptions>>> = { int4 };
 
 const flagOf = (option: string) => `--${option.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 

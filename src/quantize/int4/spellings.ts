@@ -19,6 +19,9 @@ export interface Packing extends Blocking {
 /** The codes, the scales, and the zero points if there are any. */
 export type Parts<T> = readonly T[];
 
+/** Where a node is: in the main graph, in a body that holds its weights, or in a body that captures them. */
+export type Place = "main" | "body" | "capturing-body";
+
 export interface Spelling {
   /** The domains that it uses beside the standard one, each with its opset. */
   readonly imports: readonly (readonly [string, number])[];
@@ -26,7 +29,7 @@ export interface Spelling {
   blocking(usual: Blocking, isLookedUp: boolean): Blocking;
   weights(packing: Packing): Parts<Weight>;
   /** x × matrix */
-  multiply(g: Builder, x: OutletId, parts: Parts<OutletId>, packing: Packing): OutletId;
+  multiply(g: Builder, x: OutletId, parts: Parts<OutletId>, packing: Packing, place: Place): OutletId;
   /** The columns of the matrix at these indices, along a new last axis. */
   lookUp(g: Builder, indices: OutletId, parts: Parts<OutletId>, packing: Packing): OutletId;
 }
@@ -50,8 +53,10 @@ export const MICROSOFT: Spelling = {
     ];
   },
 
-  multiply(g, x, parts, { depth, width, blockSize }) {
-    const parameters = { K: depth, N: width, bits: 4, block_size: blockSize, accuracy_level: INT8_ACCURACY };
+  multiply(g, x, parts, { depth, width, blockSize }, place) {
+    // The integer kernel of onnxruntime 1.24 gives wrong sums if its weights are captured.
+    const level = place === "capturing-body" ? undefined : INT8_ACCURACY;
+    const parameters = { K: depth, N: width, bits: 4, block_size: blockSize, accuracy_level: level };
     return g.op("com.microsoft.MatMulNBits", [x, ...parts], parameters);
   },
 
@@ -94,8 +99,14 @@ export const STANDARD: Spelling = {
     ];
   },
 
-  multiply: (g, x, parts, { blockSize }) =>
-    g.op("MatMul", [x, g.op("DequantizeLinear", parts, { axis: 0, block_size: blockSize })]),
+  /**
+   * onnxruntime fuses the two nodes if the axis is written as 0. In a body that can go wrong: captured weights fail to
+   * load, and in 1.31 float16 gives zeros. There the same axis is written as -2.
+   */
+  multiply(g, x, parts, { blockSize, dtype }, place) {
+    const mayFuse = place === "main" || (place === "body" && dtype === "float32");
+    return g.op("MatMul", [x, g.op("DequantizeLinear", parts, { axis: mayFuse ? 0 : -2, block_size: blockSize })]);
+  },
 
   /** It gathers first, as onnxruntime would dequantise the whole table on every run. Gather takes no 4-bit type. */
   lookUp(g, indices, [codes, scales, zeros], { blockSize, isMultiplied }) {

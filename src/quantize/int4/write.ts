@@ -40,11 +40,12 @@ export function writeModel(original: Model, replacements: readonly Replacement[]
       const site = find(use);
       const { graph, node } = site;
       const parts = stored.map((outlet) => scopes.bringInto(graph, { graph: home, outlet }));
+      const place = graph === model ? "main" : graph === home ? "body" : "capturing-body";
       const g = analysis.builder(graph, () => node.label);
       const result =
         use.kind === "lookup"
           ? times(g, spelling.lookUp(g, node.input(1), parts, packing), ratio)
-          : product(g, site, (x) => times(g, spelling.multiply(g, x, parts, packing), ratio));
+          : product(g, site, (x) => times(g, spelling.multiply(g, x, parts, packing, place), ratio));
       g.replace(node, result).apply(names);
     }
   }
