@@ -41,6 +41,23 @@ describe.each([1, 2])("the memory of a wasm device with %d threads", (threads) =
     second.release();
     third.release();
   });
+
+  test("serves the next device after it has been dropped, until it is collected", () => {
+    vi.useFakeTimers();
+    try {
+      filled(12 * MIB, 7).release();
+      vi.runAllTimers();
+    } finally {
+      vi.useRealTimers();
+    }
+    // A weak reference holds its target until the present job ends.
+    const next = filled(1024, 1);
+    const grow = vi.spyOn(WebAssembly.Memory.prototype, "grow");
+    next.reserve(12 * MIB);
+    expect(grow).not.toHaveBeenCalled();
+    expect(valuesIn(next, 11 * MIB, 12 * MIB)).toEqual([0]);
+    next.release();
+  });
 });
 
 /** Runs a script with `open`, which gives a session on two threads, and gives what it has printed as JSON. */

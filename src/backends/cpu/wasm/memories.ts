@@ -1,7 +1,7 @@
 /**
  * The supply of WebAssembly memories. Only the garbage collector can free one, and V8 does not count a shared one as a
  * reason to run. So a memory that a device gives up is kept for a moment, for the next device that needs about as much.
- * If none comes, it is dropped, and the collector is prompted.
+ * If none comes, it is dropped, and the collector is prompted. Until that has freed it, a device can still take it.
  */
 import { UnsupportedError } from "../../../errors.ts";
 import { MAX_PAGES } from "./encoding.ts";
@@ -32,8 +32,14 @@ export interface Memory {
   used: number;
 }
 
-/** Each has the timer that drops it. */
-const spares = new Map<Memory, ReturnType<typeof setTimeout>>();
+/** A memory that no device uses. Only the timer that drops it keeps it alive. */
+interface Spare extends Omit<Memory, "wasm"> {
+  readonly wasm: WeakRef<WebAssembly.Memory>;
+  timer?: ReturnType<typeof setTimeout>;
+}
+
+const spares = new Set<Spare>();
+const whenCollected = new FinalizationRegistry<Spare>((spare) => spares.delete(spare));
 let droppedBytes = 0;
 
 /** A host may set aside the addresses for the whole maximum at once, and iOS has too few for 4 GB. */
@@ -53,14 +59,19 @@ function createMemory(isShared: boolean): Memory {
  * Takes the largest spare that `suits`, and erases what its last device left. A device that needs `bytes` gets none of
  * over twice that size, or else a small session could keep a large memory from being freed.
  */
-function takeSpare(bytes: number, suits: (spare: Memory) => boolean): Memory | undefined {
-  const candidates = [...spares.keys()].filter((spare) => spare.used <= 2 * bytes + MIB && suits(spare));
-  const [spare] = candidates.sort((a, b) => b.used - a.used);
-  if (!spare) return undefined;
-  clearTimeout(spares.get(spare));
-  spares.delete(spare);
-  new Uint8Array(spare.wasm.buffer).fill(0, 0, spare.used);
-  return spare;
+function takeSpare(bytes: number, suits: (spare: Spare) => boolean): Memory | undefined {
+  const candidates = [...spares].filter((spare) => spare.used <= 2 * bytes + MIB && suits(spare));
+  for (const spare of candidates.sort((a, b) => b.used - a.used)) {
+    clearTimeout(spare.timer);
+    spares.delete(spare);
+    whenCollected.unregister(spare);
+    const wasm = spare.wasm.deref();
+    if (!wasm) continue;
+    const { isShared, maximum, used } = spare;
+    new Uint8Array(wasm.buffer).fill(0, 0, used);
+    return { wasm, isShared, maximum, used };
+  }
+  return undefined;
 }
 
 /** A memory of at least one page, with nothing but zeros. */
@@ -120,14 +131,16 @@ function later(action: () => void, milliseconds: number): ReturnType<typeof setT
 /** No code may use the memory any more. */
 export function giveUp(memory: Memory): void {
   if (threadPool.hasStalledIn(memory.wasm)) return;
-  spares.set(
-    memory,
-    later(() => drop(memory), SPARE_MS),
-  );
+  const spare: Spare = { ...memory, wasm: new WeakRef(memory.wasm) };
+  spare.timer = later(() => drop(spare, memory), SPARE_MS);
+  spares.add(spare);
+  whenCollected.register(memory.wasm, spare, spare);
 }
 
-function drop(memory: Memory): void {
-  spares.delete(memory);
+function drop(spare: Spare, memory: Memory): void {
+  spare.timer = undefined;
+  // A new memory may be granted more than this one was.
+  if (memory.maximum < MAX_BYTES) spares.delete(spare);
   threadPool.letGoOf(memory.wasm);
   droppedBytes += memory.used;
   if (droppedBytes < WORTH_COLLECTING) return;
