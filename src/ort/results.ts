@@ -9,14 +9,14 @@ import { INSPECT, LazyTensor } from "../tensor/lazy.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 
 /** float16 is given as its bits, and 4-bit integers two to a byte. */
-function dataOf(tensor: Tensor): OrtTensor.DataType {
+function ortDataOf(tensor: Tensor): OrtTensor.DataType {
   if (!isNarrow(tensor.dtype)) return tensor.data as OrtTensor.DataType;
   const bytes = LazyTensor.sourceOf(tensor)?.bytes() ?? tensorToBytes(tensor);
   return tensor.dtype === "float16" ? new Uint16Array(bytes.buffer, bytes.byteOffset, tensor.size) : bytes;
 }
 
 export const ortTensorOf = (tensor: Tensor): OrtTensor =>
-  new OrtTensor(tensor.dtype as OrtTensor.Type, dataOf(tensor), [...tensor.shape]);
+  new OrtTensor(tensor.dtype as OrtTensor.Type, ortDataOf(tensor), [...tensor.shape]);
 
 /** What a lazy result holds: tgc's tensor until the caller touches the data, and the data from then on. */
 interface Contents {

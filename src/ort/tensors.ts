@@ -2,7 +2,7 @@
 import type { Tensor as OrtTensor } from "onnxruntime-common";
 import { InputError, quote, UnsupportedError } from "../errors.ts";
 import { tensorFromBytes, tensorToBytes } from "../tensor/bytes.ts";
-import { byteLengthOf, type Elements, isDType, isNarrow } from "../tensor/dtype.ts";
+import { byteLengthOf, type DType, type Elements, isDType, isNarrow } from "../tensor/dtype.ts";
 import { fixedBytes, LazyTensor } from "../tensor/lazy.ts";
 import { sameShape, sizeOf } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -40,8 +40,14 @@ export function fromOrt(name: string, feed: OrtTensor, isScalar: boolean): Tenso
 
 const ORT_TYPES = /^(float(16|32|64)|u?int(4|8|16|32|64)|bool|string)$/;
 
-/** An encoder-decoder gives the keys and values of its encoder once, and is then fed them for every token. */
-const mayBeAttentionCache = ({ dtype, rank, size }: Tensor) => rank === 4 && dtype === "float32" && size >= 2 ** 10;
+/**
+ * A lazy result that is fed again and again stays on the device, as an encoder's keys do while its decoder generates.
+ * It may be fed to any session, so every result is lazy, unless it is so small that a copy costs no more.
+ */
+const MIN_LAZY_SIZE = 2 ** 10;
+
+/** Whether a tensor and its bytes share their memory, so that going from one to the other costs nothing. */
+const hasPlainBytes = (dtype: DType) => !isNarrow(dtype) && dtype !== "bool" && dtype !== "string";
 
 export function toOrt(name: string, value: Value): OrtTensor {
   if (!(value instanceof Tensor) && value.kind === "optional" && value.value) return toOrt(name, value.value);
@@ -51,7 +57,7 @@ export function toOrt(name: string, value: Value): OrtTensor {
     );
   }
   if (LazyTensor.sourceOf(value)) return lazyOrtTensorOf(value);
-  if (!mayBeAttentionCache(value)) return ortTensorOf(value);
+  if (value.size < MIN_LAZY_SIZE || !hasPlainBytes(value.dtype)) return ortTensorOf(value);
   return lazyOrtTensorOf(new LazyTensor(value.dtype, value.shape, fixedBytes(tensorToBytes(value))));
 }
 

@@ -285,21 +285,23 @@ describe("through tgc/ort", () => {
     expect(second.data.slice(3, 9)).toEqual(Float32Array.of(1, -1, -1, -1, -1, -1));
   });
 
-  test("an encoder's keys are uploaded until they are seen twice, and again once they are touched", async () => {
-    const shape = [1, 4, 64, 8];
-    const encoder = await open(buildModel({ x: shape }, (g, { x }) => g.op("Neg", [x])));
-    const decoder = await open(buildModel({ keys: shape }, (g, { keys }) => g.op("ReduceSum", [keys])));
-    const encode = async (value) =>
-      (await encoder.run({ x: new OrtTensor("float32", new Float32Array(2048).fill(value), shape) })).y0;
-    const [keys, others] = [await encode(1), await encode(2)];
-    const uploads = countUploads();
-    const decode = async (keys) => [(await decoder.run({ keys })).y0.data[0], uploads()];
-    await decode(keys);
-    await decode(keys);
-    expect(await decode(keys)).toEqual([-2048, 0]);
-    expect(await decode(others)).toEqual([-4096, 2048]);
-    expect(await decode(keys)).toEqual([-2048, 2048]);
-    keys.data[0] = 9;
-    expect(await decode(keys)).toEqual([-2038, 2048]);
-  });
+  test.each([[[1, 4, 64, 8]], [[1, 64, 32]]])(
+    "an encoder's %j is uploaded until it is seen twice, and again once it is touched",
+    async (shape) => {
+      const encoder = await open(buildModel({ x: shape }, (g, { x }) => g.op("Neg", [x])));
+      const decoder = await open(buildModel({ keys: shape }, (g, { keys }) => g.op("ReduceSum", [keys])));
+      const encode = async (value) =>
+        (await encoder.run({ x: new OrtTensor("float32", new Float32Array(2048).fill(value), shape) })).y0;
+      const [keys, others] = [await encode(1), await encode(2)];
+      const uploads = countUploads();
+      const decode = async (keys) => [(await decoder.run({ keys })).y0.data[0], uploads()];
+      await decode(keys);
+      await decode(keys);
+      expect(await decode(keys)).toEqual([-2048, 0]);
+      expect(await decode(others)).toEqual([-4096, 2048]);
+      expect(await decode(keys)).toEqual([-2048, 2048]);
+      keys.data[0] = 9;
+      expect(await decode(keys)).toEqual([-2038, 2048]);
+    },
+  );
 });
