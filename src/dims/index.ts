@@ -36,4 +36,5 @@ export {
 } from "./layout.ts";
 export { parse } from "./parse.ts";
 export { add, commonFactor, exactDiv, exactSqrt, mul, neg, ofTerms, product, sub, sum } from "./polynomial.ts";
+export { restoreOperation, restoreSum } from "./restore.ts";
 export { APPLY, substitute } from "./substitute.ts";

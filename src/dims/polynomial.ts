@@ -5,7 +5,7 @@ import { checked, gcd } from "./integers.ts";
 
 const compareKeys = (a: { key: string }, b: { key: string }) => (a.key === b.key ? 0 : a.key < b.key ? -1 : 1);
 
-const compareAtoms = (a: Atom, b: Atom) =>
+export const compareAtoms = (a: Atom, b: Atom) =>
   Number(b.kind === "symbol") - Number(a.kind === "symbol") || compareKeys(a, b);
 
 /** Graded lexicographic order. Multiplication keeps it, so long division ends. */

@@ -5,7 +5,7 @@
 import { analyseForRunning, rewriteForRunning } from "../../passes/runtime/pipeline.ts";
 import { CheckedPremises } from "../analysis/premises.ts";
 import * as D from "../dims/index.ts";
-import { present, TgcError } from "../errors.ts";
+import { InputError, present, TgcError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -155,10 +155,15 @@ function lowerBody(body: Model, functions: Model["functions"], capabilities: Cap
   }
 }
 
+/** A tensor with 0 on several axes stands for nothing, as the empty cache of a generator's first step does. */
+const isPlaceholder = (value: Value | undefined) =>
+  value instanceof Tensor && value.shape.indexOf(0) !== value.shape.lastIndexOf(0);
+
 /** What a value's fact would be, had the model declared its type and rank and given each dynamic axis its own name. */
-function generalised(fact: Fact, value: Value, slot: number): Fact {
+function generalised(fact: Fact, value: Value, slot: number, keepsZeros: boolean): Fact {
   if (!(value instanceof Tensor)) return fact.kind === value.kind ? fact : { kind: value.kind };
-  const size = (extent: number, axis: number) => (fact.shape?.[axis] === extent ? extent : `input${slot}_${axis}`);
+  const size = (extent: number, axis: number) =>
+    fact.shape?.[axis] === extent || (keepsZeros && extent === 0) ? extent : `input${slot}_${axis}`;
   return Fact.tensor(value.dtype, value.shape.map(size));
 }
 
@@ -166,6 +171,7 @@ export class Variants {
   /** Whether the value of a switch may choose the variant. */
   readonly hasSwitches: boolean;
   private readonly declared: readonly Fact[];
+  private triesZeros = true;
   private readonly roots = new Map<string, { readonly facts: InputFacts; readonly variant: Variant }>();
 
   /**
@@ -205,12 +211,25 @@ export class Variants {
    * speculative if `mayAssume` is false.
    */
   planFor(inputs: InputValues, mayAssume = true): Plan {
+    try {
+      // Where a placeholder's zeros are constants, analysis knows that a Concat passes over it.
+      if (this.triesZeros && inputs.some(isPlaceholder)) return this.planWith(inputs, mayAssume, true);
+    } catch (error) {
+      // The feeds may be at fault, and not the model. A plan with symbols for the zeros tells which.
+      if (!(error instanceof TgcError) || error instanceof InputError) throw error;
+      this.triesZeros = false;
+    }
+    return this.planWith(inputs, mayAssume, false);
+  }
+
+  private planWith(inputs: InputValues, mayAssume: boolean, keepsZeros: boolean): Plan {
     const { declared } = this;
     const sizes = sizesFor(declared, inputs);
-    const facts = inputs.map((x, slot) => x && (sizes ? declared[slot] : generalised(declared[slot], x, slot)));
+    const factOf = (x: Value, slot: number) => generalised(declared[slot], x, slot, keepsZeros && isPlaceholder(x));
+    const facts = inputs.map((x, slot) => x && (sizes ? declared[slot] : factOf(x, slot)));
     const root = this.rootFor(facts, mayAssume);
     const plan = root.variant.planFor(sizes && !this.hasSwitches ? sizes : present(sizesFor(root.facts, inputs)));
-    return plan ?? present(mayAssume ? this.planFor(inputs, false) : undefined);
+    return plan ?? present(mayAssume ? this.planWith(inputs, false, keepsZeros) : undefined);
   }
 
   private declaredVariant(mayAssume = true): Variant | undefined {

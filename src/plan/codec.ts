@@ -26,7 +26,7 @@ type EncodedRow =
   | readonly ["number" | "bigint", string]
   | readonly ["weight" | "bytes", index: number]
   | readonly ["symbol", name: string, kind: D.SymbolKind]
-  | readonly ["operation", D.DimOperation, args: readonly EncodedItem[]]
+  | readonly ["operation", D.DimOperation, args: readonly EncodedItem[], low: EncodedItem, high: EncodedItem]
   | readonly ["sum", terms: readonly (readonly [coefficient: number, atoms: readonly EncodedItem[]])[]];
 
 class Encoder {
@@ -69,7 +69,10 @@ class Encoder {
   private dimRow(dim: D.SymbolicDim): EncodedRow {
     const atom = D.asAtom(dim);
     if (atom?.kind === "symbol") return ["symbol", atom.symbol.name, atom.symbol.kind];
-    if (atom) return ["operation", atom.kind, this.items(atom.args)];
+    if (atom) {
+      const [low, high] = this.items(atom.interval);
+      return ["operation", atom.kind, this.items(atom.args), low, high];
+    }
     return ["sum", D.structureOf(dim).map(({ coefficient, atoms }) => [coefficient, this.items(atoms.map(D.ofAtom))])];
   }
 }
@@ -87,7 +90,7 @@ export function encode(data: unknown): Encoded {
 export function decode({ text, weights }: Encoded, createModel?: CreateModel): unknown {
   const values: unknown[] = [];
   const read = (item: EncodedItem) => (Array.isArray(item) ? values[item[0]] : (item ?? undefined));
-  const dims = (items: readonly EncodedItem[]) => items.map(read) as D.Dim[];
+  const readAtom = (item: EncodedItem) => present(D.asAtom(read(item) as D.Dim));
   function valueOfRow(row: EncodedRow): unknown {
     switch (row[0]) {
       case "list":
@@ -112,9 +115,13 @@ export function decode({ text, weights }: Encoded, createModel?: CreateModel): u
       case "symbol":
         return row[2] === "input" ? D.symbol(row[1]) : D.fresh(row[2]);
       case "operation":
-        return D.APPLY[row[1]](dims(row[2]));
+        return D.restoreOperation(
+          row[1],
+          row[2].map(read) as D.Dim[],
+          [read(row[3]), read(row[4])] as [number, number],
+        );
       case "sum":
-        return D.sum(row[1].map(([coefficient, atoms]) => D.mul(coefficient, ...dims(atoms))));
+        return D.restoreSum(row[1].map(([coefficient, atoms]) => ({ coefficient, atoms: atoms.map(readAtom) })));
     }
   }
   for (const row of JSON.parse(text) as EncodedRow[]) values.push(valueOfRow(row));

@@ -21,7 +21,9 @@ function sharedSize(
   let shared = sizes[first];
   const doubtful: number[] = [];
   for (const [part, size] of sizes.entries()) {
-    if (isFilled[part] || op.assumeEqual(shared, size, complaint(part)))
+    // An empty part with a size of 0 is no reason to assume that the result is empty too.
+    const isPlaceholder = lengths[part] === 0 && size === 0;
+    if (isFilled[part] || (!isPlaceholder && op.assumeEqual(shared, size, complaint(part))))
       shared = op.equal(shared, size, complaint(part));
     else if (lengths[part] !== 0) doubtful.push(part);
     else if (D.knownDifferent(shared, size)) op.lapse(complaint(part)(D.format(shared), D.format(size)));

@@ -23,6 +23,9 @@ export interface Found {
   readonly isPrepared: boolean;
 }
 
+const haveSwitches = (variants: Entry["variants"]) =>
+  variants.some(({ inputs }) => inputs.some((input) => input?.fact.values));
+
 export class StoredModel {
   readonly ports: Ports;
   private readonly loader: Loader;
@@ -33,7 +36,7 @@ export class StoredModel {
 
   private constructor(readonly found: Found) {
     const { ports, variants } = found.entry;
-    const hasSwitches = variants.some(({ inputs }) => inputs.some((input) => input?.fact.values));
+    const hasSwitches = haveSwitches(variants);
     const programFor = (inputs: InputValues, mayAssume: boolean) => {
       const program = this.programOf(variantFor(variants, inputs, mayAssume)?.executable);
       if (!program) throw NOT_STORED;
@@ -61,9 +64,15 @@ export class StoredModel {
     return [...this.used.values()];
   }
 
-  /** Loads the first variant, with its weights. Returns false if its code is gone or does not load. */
+  /**
+   * Loads the first variant. Returns false if its code is gone or does not load. Where a switch chooses the variant and
+   * no run has chosen this one yet, its weights wait for a run that does.
+   */
   preload(): boolean {
-    return this.programOf(this.found.entry.variants[0]?.executable) !== undefined;
+    const { variants } = this.found.entry;
+    const { executable, sample } = variants[0] ?? {};
+    if (executable && !sample && haveSwitches(variants)) return this.loadCode(executable) !== undefined;
+    return this.programOf(executable) !== undefined;
   }
 
   /** Throws `NOT_STORED` if no variant serves these inputs. */
