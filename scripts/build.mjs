@@ -89,10 +89,18 @@ const commandInOnePiece = {
 const lazyBuiltins = {
   name: "lazy-builtins",
   setup(bundler) {
-    bundler.onResolve({ filter: /^node:(fs|path|url)$/ }, ({ path }) => ({ path, namespace: "builtin" }));
-    bundler.onLoad({ filter: /./, namespace: "builtin" }, ({ path }) => ({
-      contents: `module.exports = process.getBuiltinModule("${path}");`,
-    }));
+    bundler.onResolve({ filter: /^node:(fs|path|url)$/ }, ({ path, kind }) =>
+      kind === "import-statement" ? { path, namespace: "builtin" } : undefined,
+    );
+    bundler.onLoad({ filter: /./, namespace: "builtin" }, ({ path }) => {
+      // The bundler drops the exports that nothing imports.
+      const named = Object.keys(process.getBuiltinModule(path)).map(
+        (name) => `export const ${name} = /* @__PURE__ */ (() => builtin.${name})();`,
+      );
+      return {
+        contents: `const builtin = process.getBuiltinModule("${path}"); export default builtin; ${named.join("")}`,
+      };
+    });
   },
 };
 
