@@ -1,0 +1,71 @@
+/** Weights in bytes with a scale for each channel, and activations that are quantised as they come. */
+import { present } from "../../errors.ts";
+import type { Model } from "../../graph/model.ts";
+import type { Outlet } from "../../graph/node.ts";
+import { isOp } from "../../graph/op.ts";
+import type { Calibration, Form, Layer } from "../form.ts";
+import { readNode } from "../weights.ts";
+import { type Table, tablesOf } from "./tables.ts";
+import { type Operand, type Use, Uses } from "./uses.ts";
+import { writeDynamic } from "./write.ts";
+
+/** The first opset with DynamicQuantizeLinear, and the first in which Mul broadcasts. */
+const OPSETS = { products: 11, others: 7 };
+
+const subjectOf = (uses: readonly Use[]) =>
+  uses.length === 1 ? `${uses[0].node} stays` : `${uses.length} nodes, such as ${uses[0].node}, stay`;
+
+/** Adds to the table of each integer product the means of what it is multiplied by. */
+async function measureMeans(model: Model, uses: readonly Use[], tables: Map<Operand, Table>, calibration: Calibration) {
+  const readers = new Map<Outlet, { table: Table; axis: number }[]>();
+  for (const use of uses.filter(({ kind }) => kind === "product" || kind === "lstm")) {
+    const input = use.graph.outlet(use.node.input());
+    const isTransposed = isOp(use.node.op, "Gemm") && present(readNode(use)).flag("transA");
+    const reader = { table: present(tables.get(use.operands[0])), axis: isTransposed ? 0 : -1 };
+    readers.get(input)?.push(reader) ?? readers.set(input, [reader]);
+  }
+  if (readers.size === 0) return;
+  await calibration.watch(
+    model,
+    (graph, outlet) => readers.has(graph.outlet(outlet)),
+    (graph, outlet, value) => {
+      for (const { table, axis } of readers.get(graph.outlet(outlet)) ?? []) table.means.add(value, axis);
+    },
+  );
+}
+
+export const dynamicInt8: Form<object> = {
+  needsSamples: false,
+  opsetFor: (model) => (new Uses(model).all.some(({ kind }) => kind === "product") ? OPSETS.products : OPSETS.others),
+  async measure(model, isChosen, calibration) {
+    const found = new Uses(model);
+    const notes: string[] = [];
+    let uses = found.worthwhile(found.all.filter(isChosen));
+    const decline = (test: (use: Use) => boolean, reason: string) => {
+      const declined = new Set(uses.filter(test));
+      if (declined.size > 0) notes.push(`${subjectOf([...declined])} float32: ${reason}`);
+      uses = found.worthwhile(uses.filter((use) => !declined.has(use)));
+    };
+    const isConvolution = ({ kind }: Use) => kind === "convolution";
+    decline((use) => found.mustBeExact(use), "the weights are not learned ones, and a discontinuous op follows");
+    if (!uses.every(isConvolution)) {
+      decline(isConvolution, "a dynamically quantised convolution is slower than a float one; --to int8 takes them");
+    } else if (uses.length > 0) {
+      notes.push("the convolutions have 8-bit weights but compute in float32; --to int8 also makes them faster");
+    }
+    const tables = tablesOf(uses);
+    const tableOf = (operand: Operand) => present(tables.get(operand));
+    decline(({ operands }) => operands.some((operand) => !tableOf(operand).scales), "a weight is infinite");
+    // Made-up inputs still show much of the means, which biases and activations such as Relu set.
+    await measureMeans(model, uses, tables, calibration);
+
+    const counted = new Set<Table>();
+    const layers = uses.map((use) => {
+      const own = use.operands.map(tableOf).filter((table) => !counted.has(table) && counted.add(table));
+      return { ...use, savedBytes: own.reduce((bytes, table) => bytes + table.savedBytes, 0) };
+    });
+    const write = (lowered: ReadonlySet<Layer>) =>
+      writeDynamic(model, found.worthwhile(layers.filter((layer) => lowered.has(layer))), tables);
+    return { layers, notes, write };
+  },
+};

@@ -1,0 +1,67 @@
+/** The weights in bytes. Layers that read one weight with the same channels share one table. */
+import { channelCount, type Filter } from "../../../passes/fold/filters.ts";
+import { present } from "../../errors.ts";
+import type { Node } from "../../graph/node.ts";
+import type { Weight } from "../../tensor/weight.ts";
+import { InputMeans } from "../input-means.ts";
+import { largestPairPerChannel, largestPerChannel, outputAxisOf, scalesFor } from "../weights.ts";
+import { roundBalanced } from "./rounding.ts";
+import type { Operand, Use } from "./uses.ts";
+
+/** In a table with shorter rows, a scale for each would add a tenth to its size, so each column has one instead. */
+const MIN_ROW = 40;
+
+export class Table {
+  /** Undefined if the weight has an infinity. */
+  readonly scales?: Float32Array;
+  /** Of what the weight is multiplied by. */
+  readonly means: InputMeans;
+
+  constructor(
+    readonly matrix: Filter,
+    /** Whether an integer kernel multiplies by it. */
+    private readonly isMultiplied: boolean,
+  ) {
+    const largest = isMultiplied
+      ? largestPairPerChannel(matrix)
+      : largestPerChannel(matrix.weight, outputAxisOf(matrix));
+    const scales = scalesFor(largest);
+    this.scales = scales.every(Number.isFinite) ? scales : undefined;
+    this.means = new InputMeans(channelCount(matrix, "input"));
+  }
+
+  get savedBytes(): number {
+    return Math.max(3 * this.matrix.weight.size - present(this.scales).byteLength, 0);
+  }
+
+  /** As a matrix, laid out as the float weight is. */
+  bytes(): Weight {
+    return roundBalanced(this.matrix, present(this.scales), this.means.compensation(), this.isMultiplied);
+  }
+}
+
+const multiplies = ({ kind }: Use) => kind === "product" || kind === "lstm";
+
+export function tablesOf(uses: readonly Use[]): Map<Operand, Table> {
+  const groups = new Map<Node, Map<string, { use: Use; operand: Operand }[]>>();
+  for (const use of uses) {
+    for (const operand of use.operands) {
+      const { source, matrix } = operand;
+      const byChannels = groups.get(source.node) ?? new Map();
+      const key = `${matrix.rows} ${matrix.weight.shape}`;
+      byChannels.get(key)?.push({ use, operand }) ?? byChannels.set(key, [{ use, operand }]);
+      groups.set(source.node, byChannels);
+    }
+  }
+  const tables = new Map<Operand, Table>();
+  for (const group of [...groups.values()].flatMap((byChannels) => [...byChannels.values()])) {
+    const { matrix } = group[0].operand;
+    const hasShortRows = matrix.weight.shape[1] < MIN_ROW && group.every(({ use }) => use.kind === "lookup");
+    const table = new Table(
+      hasShortRows ? { ...matrix, rows: "input" } : matrix,
+      group.some(({ use }) => multiplies(use)),
+    );
+    for (const { operand } of group) tables.set(operand, table);
+  }
+  return tables;
+}

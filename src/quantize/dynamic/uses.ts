@@ -1,0 +1,159 @@
+/** Finds the layers that can take 8-bit weights, and says how each will use them. */
+import type { Filter } from "../../../passes/fold/filters.ts";
+import { Analysis } from "../../analysis/index.ts";
+import { isIrregular } from "../../analysis/roundoff.ts";
+import { Sensitivities } from "../../analysis/sensitivity.ts";
+import type { OutletId } from "../../graph/ids.ts";
+import type { Model } from "../../graph/model.ts";
+import type { Outlet } from "../../graph/node.ts";
+import { isOp, isStructural, storedValue } from "../../graph/op.ts";
+import type { OpContext } from "../../ops/context.ts";
+import { sizeOf } from "../../tensor/shape.ts";
+import type { Weight } from "../../tensor/weight.ts";
+import type { Site } from "../form.ts";
+import { type Located, Scopes } from "../scopes.ts";
+import { sitesOf } from "../sites.ts";
+import { readNode } from "../weights.ts";
+
+/** A smaller weight saves less than the nodes that it needs take. */
+const MIN_ELEMENTS = 512;
+
+/** A sum of more products of bytes could overflow 32 bits. */
+const MAX_TERMS = 2 ** 17;
+
+/** One weight of a layer. */
+export interface Operand {
+  readonly slot: number;
+  /** The initializer, which may lie outside the layer's graph. */
+  readonly source: Site;
+  readonly weight: Weight;
+  /** The weight as a matrix, with one scale for each of its output channels. */
+  readonly matrix: Filter;
+}
+
+export interface Use extends Site {
+  /**
+   * - `product`: a MatMul or a Gemm that multiplies bytes.
+   * - `lstm`: an LSTM that does.
+   * - `lookup`: a Gather that takes rows of bytes, and scales only those.
+   * - `stored`, `convolution`: the node computes in float32, on weights that are scaled back when the model is loaded.
+   */
+  readonly kind: "product" | "lstm" | "lookup" | "stored" | "convolution";
+  readonly operands: readonly Operand[];
+}
+
+/** The weight with the axes before `axis` as its rows, each of which has a scale. */
+const byRows = (weight: Weight, axis: number): Filter => ({
+  weight: weight.reshape([sizeOf(weight.shape.slice(0, axis)), sizeOf(weight.shape.slice(axis))]),
+  groups: 1,
+  rows: "output",
+});
+
+export class Uses {
+  readonly all: Use[] = [];
+  private readonly scopes: Scopes;
+  /** How many inputs of nodes, and outputs of graphs, read each initializer. */
+  private readonly readCounts = new Map<Outlet, number>();
+  private readonly sensitivities = new Map<Model, Sensitivities>();
+
+  constructor(model: Model) {
+    this.scopes = new Scopes(model);
+    const sites = sitesOf(model);
+    for (const site of sites) {
+      const use = this.useAt(site);
+      if (use) this.all.push(use);
+      const { graph, node } = site;
+      const returned = node.outputs.flatMap(({ id }) => (graph.isOutput(id) ? [id] : []));
+      const read = isMatrixTranspose(site) ? returned : [...node.inputs, ...returned];
+      for (const outlet of read) {
+        const origin = outlet && this.behindTransposes(graph, outlet).origin;
+        const key = origin?.graph.outlet(origin.outlet);
+        if (key) this.readCounts.set(key, (this.readCounts.get(key) ?? 0) + 1);
+      }
+    }
+  }
+
+  /** Those of these layers that gain something. A layer that computes in floats gains only if its float weights go. */
+  worthwhile(uses: readonly Use[]): Use[] {
+    const counts = new Map<Outlet, number>();
+    const keyOf = ({ source }: Operand) => source.node.outputs[0];
+    for (const key of uses.flatMap(({ operands }) => operands.map(keyOf))) counts.set(key, (counts.get(key) ?? 0) + 1);
+    const isFreed = (operand: Operand) => counts.get(keyOf(operand)) === this.readCounts.get(keyOf(operand));
+    return uses.filter(({ kind, operands }) => kind === "product" || kind === "lstm" || operands.some(isFreed));
+  }
+
+  /** Whether a layer has made-to-measure numbers, such as indices or a one-hot matrix, on which a later op may jump. */
+  mustBeExact({ graph, node, operands }: Use): boolean {
+    if (operands.some(({ weight }) => isIrregular(weight))) return false;
+    const known = this.sensitivities.get(graph) ?? new Sensitivities(graph, new Analysis());
+    this.sensitivities.set(graph, known);
+    return node.outputs.some(({ id }) => known.after(id) === "discontinuous");
+  }
+
+  private behindTransposes(graph: Model, outlet: OutletId): { origin: Located; isTransposed: boolean } {
+    let origin = this.scopes.originOf(graph, outlet);
+    for (let isTransposed = false; ; isTransposed = !isTransposed) {
+      const node = origin.graph.node(origin.outlet.node);
+      if (!isMatrixTranspose({ graph: origin.graph, node })) return { origin, isTransposed };
+      origin = this.scopes.originOf(origin.graph, node.input());
+    }
+  }
+
+  /** The float32 initializer of two or more axes at an input. */
+  private weightAt({ graph, node }: Site, slot: number) {
+    const input = node.inputs[slot];
+    if (!input) return undefined;
+    const { origin, isTransposed } = this.behindTransposes(graph, input);
+    const source = { graph: origin.graph, node: origin.graph.node(origin.outlet.node) };
+    const stored = isStructural(source.node.op, "Initializer") ? storedValue(source.node.op) : undefined;
+    const weight = stored?.sparse ? undefined : stored?.weight;
+    if (weight?.dtype !== "float32" || weight.shape.length < 2 || weight.size < MIN_ELEMENTS) return undefined;
+    return { slot, source, weight, isTransposed };
+  }
+
+  /** The weights at these inputs, with a scale for each index of the axes before `axis`, which may count from the end. */
+  private rowsAt(site: Site, slots: readonly number[], axis: number): Operand[] {
+    return slots.flatMap((slot) => {
+      const found = this.weightAt(site, slot);
+      const matrix = found && !found.isTransposed ? byRows(found.weight, axis) : undefined;
+      // A scale takes four bytes.
+      return found && matrix && matrix.weight.shape[1] > 2 ? [{ ...found, matrix }] : [];
+    });
+  }
+
+  private productAt(site: Site, op: OpContext): Operand | undefined {
+    const found = this.weightAt(site, 1);
+    if (found?.weight.shape.length !== 2) return undefined;
+    const isTransposed = found.isTransposed !== (isOp(site.node.op, "Gemm") && op.flag("transB"));
+    if (found.weight.shape[isTransposed ? 1 : 0] > MAX_TERMS) return undefined;
+    return { ...found, matrix: { weight: found.weight, groups: 1, rows: isTransposed ? "output" : "input" } };
+  }
+
+  private useAt(site: Site): Use | undefined {
+    const { node } = site;
+    const op = isStructural(node.op) ? undefined : readNode(site);
+    if (!op) return undefined;
+    const as = (kind: Use["kind"], operands: readonly Operand[]) =>
+      operands.length > 0 ? { ...site, kind, operands } : undefined;
+    if (isOp(node.op, "MatMul", "Gemm")) {
+      const operand = this.productAt(site, op);
+      return operand ? as("product", [operand]) : as("stored", this.rowsAt(site, [0, 1], -1));
+    }
+    if (isOp(node.op, "LSTM", "GRU", "RNN")) {
+      const operands = this.rowsAt(site, [1, 2], -1);
+      // DynamicQuantizeLSTM has no `layout`, and tgc has no kernel for it with `sequence_lens`.
+      const hasKernel = isOp(node.op, "LSTM") && !op.has("sequence_lens") && op.int("layout", 0) === 0;
+      return as(hasKernel && operands.length === 2 ? "lstm" : "stored", operands);
+    }
+    if (isOp(node.op, "Einsum")) return as("stored", this.rowsAt(site, [...node.inputs.keys()], -1));
+    if (isOp(node.op, "Conv", "ConvTranspose")) return as("convolution", this.rowsAt(site, [1], 1));
+    const table = isOp(node.op, "Gather") ? this.weightAt(site, 0) : undefined;
+    if (!table || table.isTransposed || op.axis(op.int("axis"), table.weight.shape.length) !== 0) return undefined;
+    return as("lookup", [{ ...table, matrix: byRows(table.weight, 1) }]);
+  }
+}
+
+function isMatrixTranspose(site: Site): boolean {
+  const op = isOp(site.node.op, "Transpose") ? readNode(site) : undefined;
+  return op?.fact(0).shape?.length === 2 && op.ints("perm", [1, 0])[0] === 1;
+}
