@@ -54,7 +54,7 @@ function sampleOf(weight: Weight): number[] {
 }
 
 /** Whether a constant holds the varied numbers that training leaves behind, as opposed to a mask, counts or a simple filter. */
-function isIrregular(weight: Weight): boolean {
+export function isIrregular(weight: Weight): boolean {
   if (!isFloat(weight.dtype)) return false;
   const sample = sampleOf(weight);
   const sizes = new Set(sample.filter((value) => !isRound(value)).map(Math.abs));

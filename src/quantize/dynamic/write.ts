@@ -119,10 +119,15 @@ class Writer {
     const { graph, outlet } = this.scopes.originOf(reader, input);
     const source = graph.outlet(outlet);
     if (!this.quantised.has(source)) {
-      const names = ["_uint8", "_scale", "_zero_point"].map((suffix) => this.names.derive(present(source.name), suffix));
+      const names = ["_uint8", "_scale", "_zero_point"].map((suffix) =>
+        this.names.derive(present(source.name), suffix),
+      );
       const op = makeOp("DynamicQuantizeLinear", {}, this.model.opsets.get(""));
       const { outputs } = graph.addNode(names[0], op, [outlet], names);
-      this.quantised.set(source, outputs.map(({ id }) => ({ graph, outlet: id })));
+      this.quantised.set(
+        source,
+        outputs.map(({ id }) => ({ graph, outlet: id })),
+      );
     }
     return present(this.quantised.get(source)).map((value) => this.scopes.bringInto(reader, value));
   }
