@@ -2,6 +2,8 @@
 import { InputError, quote, UnsupportedError } from "../errors.ts";
 import type { OptionTable } from "../options.ts";
 import { choices } from "../suggest.ts";
+import { dynamicInt8 } from "./dynamic/index.ts";
+import { float16 } from "./float16/index.ts";
 import type { Form } from "./form.ts";
 import { int4 } from "./int4/index.ts";
 
@@ -34,7 +36,7 @@ const OWNERS: Record<keyof FormOptions, readonly FormName[]> = {
   standardOps: ["int4"],
 };
 
-const FORMS: Partial<Record<FormName, Form<FormOptions>>> = { int4 };
+const FORMS: Partial<Record<FormName, Form<FormOptions>>> = { float16, "int8-dynamic": dynamicInt8, int4 };
 
 const flagOf = (option: string) => `--${option.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 

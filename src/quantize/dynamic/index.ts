@@ -2,9 +2,8 @@
 import { present } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Outlet } from "../../graph/node.ts";
-import { isOp } from "../../graph/op.ts";
+import { summedAxisOf } from "../balance.ts";
 import type { Calibration, Form, Layer } from "../form.ts";
-import { readNode } from "../weights.ts";
 import { type Table, tablesOf } from "./tables.ts";
 import { type Operand, type Use, Uses } from "./uses.ts";
 import { writeDynamic } from "./write.ts";
@@ -15,14 +14,15 @@ const OPSETS = { products: 11, others: 7 };
 const subjectOf = (uses: readonly Use[]) =>
   uses.length === 1 ? `${uses[0].node} stays` : `${uses.length} nodes, such as ${uses[0].node}, stay`;
 
-/** Adds to the table of each integer product the means of what it is multiplied by. */
+/** Adds to each table the means of what it is multiplied by. */
 async function measureMeans(model: Model, uses: readonly Use[], tables: Map<Operand, Table>, calibration: Calibration) {
   const readers = new Map<Outlet, { table: Table; axis: number }[]>();
-  for (const use of uses.filter(({ kind }) => kind === "product" || kind === "lstm")) {
+  for (const use of uses) {
     const input = use.graph.outlet(use.node.input());
-    const isTransposed = isOp(use.node.op, "Gemm") && present(readNode(use)).flag("transA");
-    const reader = { table: present(tables.get(use.operands[0])), axis: isTransposed ? 0 : -1 };
-    readers.get(input)?.push(reader) ?? readers.set(input, [reader]);
+    for (const operand of use.operands.filter(({ meetsInput }) => meetsInput)) {
+      const reader = { table: present(tables.get(operand)), axis: summedAxisOf(use) };
+      readers.get(input)?.push(reader) ?? readers.set(input, [reader]);
+    }
   }
   if (readers.size === 0) return;
   await calibration.watch(
@@ -53,6 +53,7 @@ export const dynamicInt8: Form<object> = {
     } else if (uses.length > 0) {
       notes.push("the convolutions have 8-bit weights but compute in float32; --to int8 also makes them faster");
     }
+    if (!uses.every((use) => found.isTiny(use))) uses = found.worthwhile(uses.filter((use) => !found.isTiny(use)));
     const tables = tablesOf(uses);
     const tableOf = (operand: Operand) => present(tables.get(operand));
     decline(({ operands }) => operands.some((operand) => !tableOf(operand).scales), "a weight is infinite");

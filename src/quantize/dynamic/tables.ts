@@ -2,14 +2,19 @@
 import { channelCount, type Filter } from "../../../passes/fold/filters.ts";
 import { present } from "../../errors.ts";
 import type { Node } from "../../graph/node.ts";
-import type { Weight } from "../../tensor/weight.ts";
-import { InputMeans } from "../input-means.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import { Weight } from "../../tensor/weight.ts";
+import { InputMeans, roundBalanced } from "../balance.ts";
 import { largestPairPerChannel, largestPerChannel, outputAxisOf, scalesFor } from "../weights.ts";
-import { roundBalanced } from "./rounding.ts";
 import type { Operand, Use } from "./uses.ts";
 
 /** In a table with shorter rows, a scale for each would add a tenth to its size, so each column has one instead. */
 const MIN_ROW = 40;
+
+const LIMIT = 127;
+
+/** What two neighbours along the sum may add up to, if no kernel is to saturate: see `largestPairPerChannel`. */
+const PAIR_LIMIT = 128;
 
 export class Table {
   /** Undefined if the weight has an infinity. */
@@ -34,9 +39,24 @@ export class Table {
     return Math.max(3 * this.matrix.weight.size - present(this.scales).byteLength, 0);
   }
 
-  /** As a matrix, laid out as the float weight is. */
   bytes(): Weight {
-    return roundBalanced(this.matrix, present(this.scales), this.means.compensation(), this.isMultiplied);
+    const { matrix, isMultiplied } = this;
+    const { shape, size } = matrix.weight;
+    const scales = present(this.scales);
+    const terms = size / scales.length;
+    const termStride = matrix.rows === "input" ? scales.length : 1;
+    return Weight.ofRecipe("int8", shape, () => {
+      const bytes = new Int8Array(size);
+      roundBalanced(matrix, this.means, (wanted, at, channel, term) => {
+        const neighbour = term ^ 1;
+        // A byte that is not yet rounded is 0.
+        const other = isMultiplied && neighbour < terms ? bytes[at + (neighbour - term) * termStride] : 0;
+        const nearest = Math.round(wanted / scales[channel]);
+        bytes[at] = Math.max(-LIMIT, -PAIR_LIMIT - other, Math.min(LIMIT, PAIR_LIMIT - other, nearest));
+        return bytes[at] * scales[channel];
+      });
+      return new Tensor("int8", shape, bytes);
+    });
   }
 }
 
@@ -48,7 +68,7 @@ export function tablesOf(uses: readonly Use[]): Map<Operand, Table> {
     for (const operand of use.operands) {
       const { source, matrix } = operand;
       const byChannels = groups.get(source.node) ?? new Map();
-      const key = `${matrix.rows} ${matrix.weight.shape}`;
+      const key = `${matrix.rows} ${matrix.groups} ${matrix.weight.shape}`;
       byChannels.get(key)?.push({ use, operand }) ?? byChannels.set(key, [{ use, operand }]);
       groups.set(source.node, byChannels);
     }

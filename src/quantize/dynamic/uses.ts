@@ -1,8 +1,10 @@
 /** Finds the layers that can take 8-bit weights, and says how each will use them. */
-import type { Filter } from "../../../passes/fold/filters.ts";
+import { countWeights } from "../../../passes/census.ts";
+import { channelCount, type Filter } from "../../../passes/fold/filters.ts";
 import { Analysis } from "../../analysis/index.ts";
 import { isIrregular } from "../../analysis/roundoff.ts";
 import { Sensitivities } from "../../analysis/sensitivity.ts";
+import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Outlet } from "../../graph/node.ts";
@@ -13,10 +15,19 @@ import type { Weight } from "../../tensor/weight.ts";
 import type { Site } from "../form.ts";
 import { type Located, Scopes } from "../scopes.ts";
 import { sitesOf } from "../sites.ts";
-import { readNode } from "../weights.ts";
+import { filterOf, readNode } from "../weights.ts";
 
-/** A smaller weight saves less than the nodes that it needs take. */
-const MIN_ELEMENTS = 512;
+/** A smaller weight saves little more than the nodes that scale it back take, and the optimiser would fold those. */
+const MIN_ELEMENTS = 384;
+
+/** A product with fewer terms in each sum is no layer, but something like a change of coordinates. */
+const MIN_TERMS = 8;
+
+/** With a side shorter than this, quantising the input takes as long as multiplying bytes saves. */
+const NARROW = 32;
+
+/** A narrow product that has under this share of a model's weights, such as a classifier's head, computes in floats. */
+const MINOR_SHARE = 0.1;
 
 /** A sum of more products of bytes could overflow 32 bits. */
 const MAX_TERMS = 2 ** 17;
@@ -27,8 +38,12 @@ export interface Operand {
   /** The initializer, which may lie outside the layer's graph. */
   readonly source: Site;
   readonly weight: Weight;
-  /** The weight as a matrix, with one scale for each of its output channels. */
+  /** Whether a Transpose lies between the initializer and the layer. */
+  readonly isTransposed: boolean;
+  /** The weight as a matrix or a filter, with one scale for each of its output channels. */
   readonly matrix: Filter;
+  /** Whether the matrix sums over the channels of the layer's first input. */
+  readonly meetsInput?: boolean;
 }
 
 export interface Use extends Site {
@@ -52,12 +67,14 @@ const byRows = (weight: Weight, axis: number): Filter => ({
 export class Uses {
   readonly all: Use[] = [];
   private readonly scopes: Scopes;
+  private readonly weightBytes: number;
   /** How many inputs of nodes, and outputs of graphs, read each initializer. */
   private readonly readCounts = new Map<Outlet, number>();
   private readonly sensitivities = new Map<Model, Sensitivities>();
 
   constructor(model: Model) {
     this.scopes = new Scopes(model);
+    this.weightBytes = countWeights(model).bytes;
     const sites = sitesOf(model);
     for (const site of sites) {
       const use = this.useAt(site);
@@ -71,6 +88,11 @@ export class Uses {
         if (key) this.readCounts.set(key, (this.readCounts.get(key) ?? 0) + 1);
       }
     }
+  }
+
+  /** Whether a layer is so small that it loses accuracy and saves nothing to speak of. */
+  isTiny({ operands: [{ weight }] }: Use): boolean {
+    return weight.size < MIN_ELEMENTS && weight.byteLength < MINOR_SHARE * this.weightBytes;
   }
 
   /** Those of these layers that gain something. A layer that computes in floats gains only if its float weights go. */
@@ -107,7 +129,7 @@ export class Uses {
     const source = { graph: origin.graph, node: origin.graph.node(origin.outlet.node) };
     const stored = isStructural(source.node.op, "Initializer") ? storedValue(source.node.op) : undefined;
     const weight = stored?.sparse ? undefined : stored?.weight;
-    if (weight?.dtype !== "float32" || weight.shape.length < 2 || weight.size < MIN_ELEMENTS) return undefined;
+    if (weight?.dtype !== "float32" || weight.shape.length < 2 || weight.size === 0) return undefined;
     return { slot, source, weight, isTransposed };
   }
 
@@ -117,7 +139,9 @@ export class Uses {
       const found = this.weightAt(site, slot);
       const matrix = found && !found.isTransposed ? byRows(found.weight, axis) : undefined;
       // A scale takes four bytes.
-      return found && matrix && matrix.weight.shape[1] > 2 ? [{ ...found, matrix }] : [];
+      return found && matrix && matrix.weight.size >= MIN_ELEMENTS && matrix.weight.shape[1] > 2
+        ? [{ ...found, matrix }]
+        : [];
     });
   }
 
@@ -125,8 +149,13 @@ export class Uses {
     const found = this.weightAt(site, 1);
     if (found?.weight.shape.length !== 2) return undefined;
     const isTransposed = found.isTransposed !== (isOp(site.node.op, "Gemm") && op.flag("transB"));
-    if (found.weight.shape[isTransposed ? 1 : 0] > MAX_TERMS) return undefined;
-    return { ...found, matrix: { weight: found.weight, groups: 1, rows: isTransposed ? "output" : "input" } };
+    const matrix: Filter = { weight: found.weight, groups: 1, rows: isTransposed ? "output" : "input" };
+    return channelCount(matrix, "input") < MIN_TERMS ? undefined : { ...found, matrix, meetsInput: true };
+  }
+
+  private kindOfProduct({ weight, matrix }: Operand): Use["kind"] {
+    const isMinor = Math.min(...weight.shape) < NARROW && weight.byteLength < MINOR_SHARE * this.weightBytes;
+    return (isMinor && weight.size >= MIN_ELEMENTS) || channelCount(matrix, "input") > MAX_TERMS ? "stored" : "product";
   }
 
   private useAt(site: Site): Use | undefined {
@@ -137,19 +166,22 @@ export class Uses {
       operands.length > 0 ? { ...site, kind, operands } : undefined;
     if (isOp(node.op, "MatMul", "Gemm")) {
       const operand = this.productAt(site, op);
-      return operand ? as("product", [operand]) : as("stored", this.rowsAt(site, [0, 1], -1));
+      return operand ? as(this.kindOfProduct(operand), [operand]) : as("stored", this.rowsAt(site, [0, 1], -1));
     }
     if (isOp(node.op, "LSTM", "GRU", "RNN")) {
-      const operands = this.rowsAt(site, [1, 2], -1);
+      const operands = this.rowsAt(site, [1, 2], -1).map((found) => ({ ...found, meetsInput: found.slot === 1 }));
       // DynamicQuantizeLSTM has no `layout`, and tgc has no kernel for it with `sequence_lens`.
       const hasKernel = isOp(node.op, "LSTM") && !op.has("sequence_lens") && op.int("layout", 0) === 0;
       return as(hasKernel && operands.length === 2 ? "lstm" : "stored", operands);
     }
     if (isOp(node.op, "Einsum")) return as("stored", this.rowsAt(site, [...node.inputs.keys()], -1));
-    if (isOp(node.op, "Conv", "ConvTranspose")) return as("convolution", this.rowsAt(site, [1], 1));
-    const table = isOp(node.op, "Gather") ? this.weightAt(site, 0) : undefined;
-    if (!table || table.isTransposed || op.axis(op.int("axis"), table.weight.shape.length) !== 0) return undefined;
-    return as("lookup", [{ ...table, matrix: byRows(table.weight, 1) }]);
+    if (isOp(node.op, "ConvTranspose")) return as("convolution", this.rowsAt(site, [1], 1));
+    if (isOp(node.op, "Conv")) {
+      const asFilter = (found: Operand) => ({ ...found, matrix: present(filterOf(site)), meetsInput: true });
+      return as("convolution", this.rowsAt(site, [1], 1).map(asFilter));
+    }
+    const isLookup = isOp(node.op, "Gather") && op.int("axis") === 0;
+    return isLookup ? as("lookup", this.rowsAt(site, [0], 1)) : undefined;
   }
 }
 

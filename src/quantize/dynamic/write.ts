@@ -8,7 +8,7 @@ import { graphsOf, isOp } from "../../graph/op.ts";
 import type { Parameters } from "../../ops/definition.ts";
 import { createOp } from "../../ops/registry.ts";
 import { makeOp } from "../../ops/spell.ts";
-import { range } from "../../tensor/shape.ts";
+import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
 import type { Site } from "../form.ts";
@@ -103,15 +103,17 @@ class Writer {
     );
   }
 
-  /** The scales of the rows, in a shape that broadcasts against the weight. */
-  private rowScales(reader: Model, operand: Operand): OutletId {
-    let rows = operand.matrix.weight.shape[0];
-    const shape = operand.weight.shape.map((extent) => {
-      const kept = rows > 1 ? extent : 1;
-      rows /= kept;
-      return kept;
-    });
-    return this.scales(reader, operand, shape);
+  /** The scales in a shape that broadcasts against the weight. */
+  private spreadScales(reader: Model, operand: Operand): OutletId {
+    const { rows, weight } = this.tableOf(operand).matrix;
+    const { shape } = operand.weight;
+    if (rows === "input") return this.scales(reader, operand, shape.slice(1));
+    const isRowAxis = (axis: number) => sizeOf(shape.slice(0, axis)) < weight.shape[0];
+    return this.scales(
+      reader,
+      operand,
+      shape.map((extent, axis) => (isRowAxis(axis) ? extent : 1)),
+    );
   }
 
   /** The bytes, the scale and the zero point of a tensor. All its readers share them, in whichever graph they are. */
@@ -168,10 +170,8 @@ class Writer {
     const { graph, node } = site;
     const take = (table: OutletId) => this.add(graph, node.label, "Gather", [table, node.input(1)]);
     const rows = take(this.bytes(graph, operand));
-    const scales =
-      this.tableOf(operand).matrix.rows === "output"
-        ? take(this.rowScales(graph, operand))
-        : this.scales(graph, operand, operand.weight.shape.slice(1));
+    const spread = this.spreadScales(graph, operand);
+    const scales = this.tableOf(operand).matrix.rows === "output" ? take(spread) : spread;
     const floats = this.add(graph, node.label, "Cast", [rows], { to: "float32" });
     this.replace(site, rows, this.add(graph, node.label, "Mul", [floats, scales]));
   }
@@ -180,9 +180,12 @@ class Writer {
   private writeStored({ graph, node }: Site, operand: Operand): void {
     const floats = this.shared(graph, operand, "_rounded", (home, name) => {
       const unscaled = this.add(home, name, "Cast", [this.bytes(home, operand)], { to: "float32" });
-      return this.add(home, name, "Mul", [unscaled, this.rowScales(home, operand)]);
+      return this.add(home, name, "Mul", [unscaled, this.spreadScales(home, operand)]);
     });
-    graph.addEdge(floats, InletId.of(node.id, operand.slot));
+    const oriented = operand.isTransposed
+      ? this.add(graph, node.label, "Transpose", [floats], { perm: [1, 0] })
+      : floats;
+    graph.addEdge(oriented, InletId.of(node.id, operand.slot));
   }
 
   private writeLstm({ graph, node }: Site, operands: readonly Operand[]): void {

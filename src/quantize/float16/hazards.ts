@@ -16,8 +16,9 @@ import { DTYPES, isInteger } from "../../tensor/dtype.ts";
 import { readNode } from "../weights.ts";
 import { type Arithmetic, arithmeticOf, isSingular, slotOf, termsOf } from "./arithmetic.ts";
 import { type FloatValue, type Flow, type Read, reach, readersOf, type Step, writersOf } from "./flow.ts";
-import { GREATEST_FLOAT16, greatestOf, LEAST_NORMAL_FLOAT16 } from "./ranges.ts";
+import { greatestOf, type Measurements } from "./measure.ts";
 import { movesValues, type Roles } from "./roles.ts";
+import { GREATEST_FLOAT16, LEAST_NORMAL_FLOAT16 } from "./weights.ts";
 
 /** Why a step stays float32. */
 export type Hazard =
@@ -65,12 +66,6 @@ const hasSubnormals = ({ weight }: Step) =>
     ?.tensor()
     .numbers()
     .some((x: number) => x !== 0 && Math.abs(x) < LEAST_NORMAL_FLOAT16) ?? false;
-
-export interface Measurements {
-  readonly ranges: ReadonlyMap<FloatValue, number>;
-  /** Made-up samples can show that a value does not fit, but never that it does. */
-  readonly isMadeUp: boolean;
-}
 
 class HazardSearch {
   readonly hazards = new Map<Step, Hazard>();

@@ -4,8 +4,8 @@ import type { Model } from "../../graph/model.ts";
 import type { Form, Layer, Quantiser, Site } from "../form.ts";
 import { type Flow, flowOf, type Step } from "./flow.ts";
 import { findHazards, type Hazard } from "./hazards.ts";
+import { type Measurements, measure } from "./measure.ts";
 import { type Precision, placeCasts } from "./placement.ts";
-import { measureRanges } from "./ranges.ts";
 import { isLarge, movesValues, Roles } from "./roles.ts";
 import { writeMixed } from "./write.ts";
 
@@ -20,6 +20,8 @@ const OLDEST_OPSET = 6;
 class MixedPrecision implements Quantiser {
   readonly layers: Layer[] = [];
   readonly notes: string[] = [];
+  private readonly roles: Roles;
+  private readonly hazards: ReadonlyMap<Step, Hazard>;
   private readonly layerAt = new Map<Step, Layer>();
   /** The nodes that the user has left out. */
   private readonly skipped: readonly Step[];
@@ -27,11 +29,13 @@ class MixedPrecision implements Quantiser {
   constructor(
     private readonly model: Model,
     private readonly flow: Flow,
-    private readonly roles: Roles,
-    private readonly hazards: ReadonlyMap<Step, Hazard>,
+    private readonly measured: Measurements,
     isChosen: (site: Site) => boolean,
     private readonly options: Float16Options,
   ) {
+    const roles = new Roles(flow);
+    this.roles = roles;
+    this.hazards = findHazards(flow, roles, measured);
     const nodes = flow.steps.filter((step) => step.kind === "node" && !roles.isConstant(step));
     const chosen = new Set(nodes.filter(({ site }) => isChosen(present(site))));
     this.skipped = nodes.filter((step) => !chosen.has(step));
@@ -63,7 +67,8 @@ class MixedPrecision implements Quantiser {
       const leads = this.layerAt.has(step) && (roles.isProduct(step) || movesValues(step)) && !hasSequence(step);
       return leads ? "float16" : undefined;
     };
-    return writeMixed(this.model, placeCasts(this.flow, required));
+    const layerWeights = this.flow.steps.map((step) => this.measured.layerWeights.get(step));
+    return writeMixed(this.model, placeCasts(this.flow, required), layerWeights);
   }
 
   private mayBeHalf(step: Step): boolean {
@@ -109,9 +114,6 @@ export const float16: Form<Float16Options> = {
   opsetFor: () => OLDEST_OPSET,
   async measure(model, isChosen, calibration, options) {
     const flow = flowOf(model);
-    const roles = new Roles(flow);
-    const ranges = await measureRanges(model, flow, calibration);
-    const hazards = findHazards(flow, roles, { ranges, isMadeUp: calibration.isMadeUp });
-    return new MixedPrecision(model, flow, roles, hazards, isChosen, options);
+    return new MixedPrecision(model, flow, await measure(model, flow, calibration), isChosen, options);
   },
 };

@@ -8,19 +8,13 @@ import type { Node, Outlet } from "../../graph/node.ts";
 import { type Attribute, graphsOf, initializerOp, isOp, storedValue } from "../../graph/op.ts";
 import { makeOp } from "../../ops/spell.ts";
 import { DTYPES } from "../../tensor/dtype.ts";
-import { fromHalves, toHalves } from "../../tensor/halves.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
 import type { Located } from "../scopes.ts";
 import { type FloatValue, type Flow, flowOf, type Read, type Step } from "./flow.ts";
 import type { Precision } from "./placement.ts";
 import { isLarge } from "./roles.ts";
-
-const rounded = (weight: Weight): Weight =>
-  Weight.ofRecipe("float16", weight.shape, () => {
-    const codes = toHalves((weight.tensor() as Tensor<"float32">).data, "float16");
-    return new Tensor("float16", weight.shape, fromHalves(codes, "float16"));
-  });
+import { type LayerWeight, roundToNearest } from "./weights.ts";
 
 /** A fact or a declared type, with float16 for the elements of its tensors. */
 const halved = <Type extends Fact | DeclaredType>(type: Type): Type =>
@@ -29,19 +23,22 @@ const halved = <Type extends Fact | DeclaredType>(type: Type): Type =>
 const halvedPort = (port: Port): Port => ({ ...port, type: port.type?.kind ? halved(port.type) : port.type });
 
 /** Changes what gives a node's results their type, where its inputs do not. */
-function retypeNode(node: Node): void {
+function retypeNode(node: Node, layerWeight: LayerWeight | undefined): void {
   const { op } = node;
   const set = (name: string, attribute: Attribute) => {
     node.op = { ...op, attributes: new Map(op.attributes).set(name, attribute) };
   };
   const stored = storedValue(op);
-  if (stored) node.op = initializerOp({ ...stored, storage: undefined, weight: rounded(stored.weight) });
+  if (stored) {
+    const weight = layerWeight?.rounded() ?? roundToNearest(stored.weight);
+    node.op = initializerOp({ ...stored, storage: undefined, weight });
+  }
   if (isOp(op, "Cast")) set("to", { kind: "int", value: DTYPES.float16.code });
   if (isOp(op, "SequenceEmpty")) set("dtype", { kind: "int", value: DTYPES.float16.code });
   if (isOp(op, "ConstantOfShape")) {
     const fill = op.attributes.get("value");
     const weight = fill?.kind === "tensor" ? fill.value.weight : Weight.of(Tensor.zeros([1]));
-    set("value", { kind: "tensor", value: { weight: rounded(weight) } });
+    set("value", { kind: "tensor", value: { weight: roundToNearest(weight) } });
   }
 }
 
@@ -59,6 +56,7 @@ class Converter {
   constructor(
     model: Model,
     private readonly isHalf: readonly boolean[],
+    private readonly layerWeights: readonly (LayerWeight | undefined)[],
   ) {
     this.flow = flowOf(model);
     this.names = new NameBook(model);
@@ -84,8 +82,8 @@ class Converter {
     return this.isHalf[index] ? "float16" : "float32";
   }
 
-  private retype({ site, writes }: Step): void {
-    if (site && writes.length > 0) retypeNode(site.node);
+  private retype({ index, site, writes }: Step): void {
+    if (site && writes.length > 0) retypeNode(site.node, this.layerWeights[index]);
     for (const value of writes) {
       const outlet = value.graph.outlet(value.outlet);
       const { given, declared } = outlet;
@@ -124,7 +122,7 @@ class Converter {
 
   private convertTo({ graph, outlet, writer }: FloatValue, to: Precision) {
     const name = this.names.derive(present(graph.outlet(outlet).name), `_to_${to}`);
-    if (writer.weight && !isLarge(writer)) return graph.addConstant(name, rounded(writer.weight));
+    if (writer.weight && !isLarge(writer)) return graph.addConstant(name, roundToNearest(writer.weight));
     const maker = graph.node(outlet.node);
     if (isOp(maker.op, "Cast") && graph.fact(maker.input()).dtype === "float16" && to === "float16")
       return maker.input();
@@ -145,9 +143,13 @@ class Converter {
   }
 }
 
-/** A copy of an analysed model, given whether each step of its flow is float16. Its facts are stale. */
-export function writeMixed(original: Model, isHalf: readonly boolean[]): Model {
+/** A copy of an analysed model, in mixed precision. The lists have an entry for each step. Its facts are stale. */
+export function writeMixed(
+  original: Model,
+  isHalf: readonly boolean[],
+  layerWeights: readonly (LayerWeight | undefined)[],
+): Model {
   const model = original.clone();
-  new Converter(model, isHalf).convert();
+  new Converter(model, isHalf, layerWeights).convert();
   return model;
 }
