@@ -11,3 +11,14 @@ export function onProgress(next: Listener | undefined): void {
 
 /** Cheap enough to call for each node. */
 export const progress: Listener = (activity, fraction) => listener?.(activity, fraction);
+
+/** Does synchronous work without its reports, which would flicker over that of the longer work that it is a step of. */
+export function quietly<T>(work: () => T): T {
+  const muted = listener;
+  listener = undefined;
+  try {
+    return work();
+  } finally {
+    listener = muted;
+  }
+}

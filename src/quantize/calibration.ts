@@ -4,7 +4,7 @@ import { within } from "../formats/within.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import type { SlotValues } from "../interpreter/interpreter.ts";
-import { progress } from "../progress.ts";
+import { progress, quietly } from "../progress.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Evaluator, Workbench } from "../verify/evaluator.ts";
@@ -54,7 +54,7 @@ export class TappedModel {
     const inputs = inputsOf(this.model, await sample.read());
     within(
       () => `sample ${quote(sample.name)}`,
-      () => new TappedEvaluator(this.bench, taps).run(this.model, inputs),
+      () => quietly(() => new TappedEvaluator(this.bench, taps).run(this.model, inputs)),
     );
   }
 

@@ -1,5 +1,6 @@
 /** Makes a quantised model meet a least cosine on every sample, by keeping some layers at the higher precision. */
 import type { Model } from "../graph/model.ts";
+import { quietly } from "../progress.ts";
 import type { Baseline, SampleDeviation } from "../verify/fidelity/baseline.ts";
 import type { Sample } from "../verify/fidelity/samples.ts";
 import type { Layer } from "./form.ts";
@@ -31,7 +32,11 @@ export async function meetGate(whole: Candidate, search: GateSearch): Promise<Ca
   const probes: Sample[] = [];
   let trials = 0;
   const onProbes = (lowered: ReadonlySet<Layer>) =>
-    baseline.compare(write(lowered), probes, `searching for layers to keep: trial ${++trials}`);
+    baseline.compare(
+      quietly(() => write(lowered)),
+      probes,
+      `searching for layers to keep: trial ${++trials}`,
+    );
   const scoreOf = async (lowered: ReadonlySet<Layer>) =>
     (await onProbes(lowered)).reduce((low, { score }) => Math.min(low, score), 1);
   const savesBytes = (some: readonly Layer[]) => some.some(({ savedBytes }) => savedBytes > 0);

@@ -2,35 +2,40 @@
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import { graphsOf, initializerOp, isStructural, storedValue } from "../graph/op.ts";
+import { progress, quietly } from "../progress.ts";
 import { Weight } from "../tensor/weight.ts";
 
 const MAX_HELD_BYTES = 2 ** 27;
 
-/** A smaller weight keeps its own elements, or costs little to compute. */
-const MIN_HELD_ELEMENTS = 4097;
+/** A weight up to this size keeps its own elements. */
+const MAX_SMALL_ELEMENTS = 4096;
 
-/** Makes the computed weights of a model keep their bytes once they are read, up to a limit on the total. */
+/** Computes the weights of a model that are recipes, and keeps their bytes, up to a limit on the total. */
 export function holdWeights(model: Model): void {
+  const computed = graphsOf(model)
+    .flatMap(({ nodes }) => nodes)
+    .flatMap((node) => {
+      const stored = isStructural(node.op, "Initializer") ? storedValue(node.op) : undefined;
+      if (!stored || stored.sparse || stored.weight.isStored) return [];
+      return stored.weight.dtype !== "string" && stored.weight.size > MAX_SMALL_ELEMENTS ? [{ node, stored }] : [];
+    });
   const held = new Map<object, Weight>();
   let room = MAX_HELD_BYTES;
-  for (const node of graphsOf(model).flatMap(({ nodes }) => nodes)) {
-    const stored = isStructural(node.op, "Initializer") ? storedValue(node.op) : undefined;
-    if (!stored || stored.sparse) continue;
+  for (const [index, { node, stored }] of computed.entries()) {
     const { weight } = stored;
-    if (weight.isStored || weight.dtype === "string" || weight.size < MIN_HELD_ELEMENTS) continue;
-    let holder = held.get(weight.contents);
-    if (!holder) {
-      if (weight.byteLength > room) continue;
+    if (!held.has(weight.contents) && weight.byteLength <= room) {
+      progress("computing weights", index / computed.length);
       room -= weight.byteLength;
-      let bytes: Uint8Array | undefined;
-      holder = Weight.ofBytes(weight.dtype, weight.shape, (offset, length) => {
-        bytes ??= weight.read();
-        return bytes.subarray(offset, offset + length);
-      });
-      held.set(weight.contents, holder);
+      held.set(weight.contents, inMemory(weight));
     }
-    const replacement = holder.reshape(weight.shape);
+    const replacement = held.get(weight.contents)?.reshape(weight.shape);
+    if (!replacement) continue;
     node.op = initializerOp({ ...stored, weight: replacement });
     node.outputs[0].fact = Fact.constant(replacement);
   }
+}
+
+function inMemory(weight: Weight): Weight {
+  const bytes = quietly(() => weight.read());
+  return Weight.ofBytes(weight.dtype, weight.shape, (offset, length) => bytes.subarray(offset, offset + length));
 }

@@ -198,6 +198,9 @@ export async function quantize(source: Model, options: QuantizeOptions): Promise
   checkOptions("quantize", options, QUANTIZE_OPTIONS);
   checkMinCosine(options.minCosine);
   const form = formFor(options.to, options);
+  if (options.random && !form.needsSamples) {
+    throw new InputError(`--random has no effect on ${options.to}, which needs no samples`);
+  }
   progress("checking the weights");
   refuseNaNWeights(requireModel(source));
   const baseline = new Baseline(source);

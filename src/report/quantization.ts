@@ -13,7 +13,11 @@ export interface Quantization {
   readonly report: QuantizeReport;
 }
 
-const MAX_LAYERS = 5;
+const MAX_LOSSY = 5;
+const MAX_KEPT = 20;
+
+/** Weights that keep more than this share of their bytes get a remark. */
+const LITTLE_SAVED = 0.9;
 
 export const quantizationData = ({ input, output, report }: Quantization): object => ({
   input,
@@ -57,13 +61,16 @@ function layerLines(title: string, layers: readonly LayerReport[], style: Style)
 }
 
 function verdictLines({ output, report }: Quantization, style: Style): string[] {
-  const { to, layers, outputs, minCosine, failure } = report;
+  const { to, layers, outputs, weightBytes, minCosine, failure } = report;
   if (failure !== undefined) {
     return [`${style.red(`A cosine of ${minCosine} cannot be met`)}: ${printable(failure)}.`, "No file was written."];
   }
   const lowered = layers.filter(({ kept }) => !kept).length;
   const count = lowered < layers.length ? `${lowered} of ${layers.length} layers` : plural(lowered, "layer");
   const lines = [`Quantised ${count} to ${to}.`];
+  if (weightBytes.after > LITTLE_SAVED * weightBytes.before) {
+    lines.push(style.yellow("Little is saved, as most of the weights belong to nodes that stay as they were."));
+  }
   if (minCosine !== undefined) lines.push(metLine(minCosine, style));
   else if (outputs.some(isPoor)) {
     lines.push(`${style.red("Much is lost.")} --min-cosine 0.99 finds the layers to keep at the higher precision.`);
@@ -75,11 +82,12 @@ export function formatQuantization(quantization: Quantization, style: Style): st
   const { report } = quantization;
   const lossy = report.layers.filter(({ kept, decibels = Infinity }) => !kept && decibels < Infinity);
   const kept = report.layers.filter((layer) => layer.kept);
+  const moreKept = kept.length > MAX_KEPT ? [`and ${kept.length - MAX_KEPT} more; --json lists them all`] : [];
   return [
     sizeLines(quantization, style),
     [...fidelityTable(report.outputs, style), basisLine(report)],
-    layerLines("Layers that lose the most", lossy.slice(0, MAX_LAYERS), style),
-    layerLines("Kept at the higher precision", kept, style),
+    layerLines("Layers that lose the most", lossy.slice(0, MAX_LOSSY), style),
+    [...layerLines("Kept at the higher precision", kept.slice(0, MAX_KEPT), style), ...moreKept],
     verdictLines(quantization, style),
   ]
     .filter((lines) => lines.length > 0)
