@@ -103,6 +103,8 @@ export interface Compiler {
    * compiler works, a library that another one has built serves.
    */
   build(source: string, flags: readonly string[], hints?: BuildHints): string;
+  /** Puts in the cache what `build` will want, while this thread does other work. It leaves failures for `build` to report. */
+  buildAhead(source: string, flags: readonly string[]): Promise<void>;
   /** Calls `open`, which loads the library at `path`. Throws instead if that came from `build` and has been damaged. */
   load<T>(path: string, open: () => T): T;
   /** The path that `build` would give without compiling, if the cache has such a library. */

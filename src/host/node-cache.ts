@@ -3,7 +3,7 @@
  * appears by a rename, is never written to afterwards, and may be deleted at any time.
  */
 import fs from "node:fs";
-import { basename, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { InputError, quote, UnsupportedError } from "../errors.ts";
 import { attempt } from "./node-files.ts";
 
@@ -115,14 +115,18 @@ function pruneIfDue(folder: string, written: number, limit: number): void {
   prune(folder, limit);
 }
 
+export const newTemporary = (): string => join(writableFolder(), `tgc-${builtin("node:crypto").randomUUID()}.tmp`);
+
+export const deleteTemporary = (path: string): void =>
+  ifPossible(() => fs.rmSync(path, { recursive: true, force: true }));
+
 /** Calls `work` with an unused path in the cache, and then deletes the file or folder that it has left there. */
 export function withTemporary<T>(work: (path: string) => T): T {
-  const folder = writableFolder();
-  const path = join(folder, `tgc-${builtin("node:crypto").randomUUID()}.tmp`);
+  const path = newTemporary();
   try {
-    return attempt("write", folder, () => work(path));
+    return attempt("write", dirname(path), () => work(path));
   } finally {
-    ifPossible(() => fs.rmSync(path, { recursive: true, force: true }));
+    deleteTemporary(path);
   }
 }
 

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import { delimiter, join, resolve } from "node:path";
 import { printable, quote, UnsupportedError } from "../errors.ts";
 import type { BuildHints } from "./host.ts";
-import { withTemporary } from "./node-cache.ts";
+import { deleteTemporary, newTemporary, withTemporary } from "./node-cache.ts";
 import { cores } from "./node-cores.ts";
 
 const builtin = process.getBuiltinModule;
@@ -53,20 +53,25 @@ done
 for process in $started; do wait $process || failed=1; done
 exit $failed`;
 
+const compilingArgs = (cc: Cc) => [...cc.args, "-fPIC", "-w", "-pipe"];
+const linkingArgs = (cc: Cc, folder: string) => [...compilingArgs(cc), ...LINKING, "-o", join(folder, "library.so")];
+const FROM_STDIN = ["-x", "c", "-"];
+
+/** If the compiler is killed, its own temporaries are then pruned with the folder. */
+const environmentIn = (folder: string) => ({ ...process.env, TMPDIR: folder });
+
 /** Returns what the compiler said if it failed, and otherwise undefined. It works in `folder`. */
 function compile(cc: Cc, folder: string, source: string, flags: readonly string[], units: number): string | undefined {
   function run(program: string, args: readonly string[], input = ""): string | undefined {
-    // If the compiler is killed, its own temporaries are then pruned with the folder.
-    const env = { ...process.env, TMPDIR: folder };
+    const env = environmentIn(folder);
     const { status, stderr, error } = builtin("node:child_process").spawnSync(program, args, { input, env });
     return status === 0 ? undefined : stderr?.toString().trim() || error?.message || "";
   }
-  const common = [...cc.args, "-fPIC", "-w", "-pipe"];
-  const linking = [...common, ...LINKING, "-o", join(folder, "library.so")];
-  if (units === 1) return run(cc.program, [...linking, "-x", "c", "-", ...flags], source);
+  const linking = linkingArgs(cc, folder);
+  if (units === 1) return run(cc.program, [...linking, ...FROM_STDIN, ...flags], source);
   fs.writeFileSync(join(folder, "source.c"), source);
   const numbers = Array.from({ length: units }, (_, unit) => unit);
-  const command = [cc.program, ...common, ...flags, `-DUNITS=${units}`];
+  const command = [cc.program, ...compilingArgs(cc), ...flags, `-DUNITS=${units}`];
   return (
     run(SHELL, ["-c", COMPILE_UNITS, "sh", folder, numbers.join(" "), ...command]) ??
     run(cc.program, [...linking, ...numbers.map((unit) => join(folder, `${unit}.o`)), ...flags])
@@ -87,4 +92,29 @@ export function compileLibrary(cc: Cc, source: string, flags: readonly string[],
     const heading = `${quote(cc.program)} could not build the kernels: name GCC or Clang in CC, ${USE_WASM}`;
     throw new UnsupportedError([heading, ...(complaint ?? "").split("\n").slice(0, 8).map(printable)].join("\n  "));
   });
+}
+
+/** As `compileLibrary` without hints, but this thread goes on meanwhile. Undefined if the compiler fails. */
+export async function compileLibraryAside(
+  cc: Cc,
+  source: string,
+  flags: readonly string[],
+): Promise<Uint8Array | undefined> {
+  const folder = newTemporary();
+  try {
+    fs.mkdirSync(folder);
+    // A pipe would be written only when the event loop turns.
+    fs.writeFileSync(join(folder, "source.c"), source);
+    const input = fs.openSync(join(folder, "source.c"), "r");
+    const status = await new Promise((resolve, reject) => {
+      const args = [...linkingArgs(cc, folder), ...FROM_STDIN, ...flags];
+      builtin("node:child_process")
+        .spawn(cc.program, args, { stdio: [input, "ignore", "ignore"], env: environmentIn(folder) })
+        .on("error", reject)
+        .on("exit", resolve);
+    }).finally(() => fs.closeSync(input));
+    return status === 0 ? fs.readFileSync(join(folder, "library.so")) : undefined;
+  } finally {
+    deleteTemporary(folder);
+  }
 }

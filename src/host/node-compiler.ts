@@ -3,7 +3,7 @@ import { basename } from "node:path";
 import { InputError, printable, quote, UnsupportedError } from "../errors.ts";
 import type { BuildHints, Compiler } from "./host.ts";
 import { findLibrary, isDamaged, type Library, recall, remember, storeLibrary } from "./node-cache.ts";
-import { compileLibrary, findCc, missingCc, USE_WASM } from "./node-cc.ts";
+import { type Cc, compileLibrary, compileLibraryAside, findCc, missingCc, USE_WASM } from "./node-cc.ts";
 
 /** The libraries that have been built of one source, the latest first. */
 type Builds = [compilerIdentity: string, libraryName: string][];
@@ -26,20 +26,41 @@ function buildsOf(key: string): Builds {
   return record ? JSON.parse(new TextDecoder().decode(record)) : [];
 }
 
+const ownLibrary = (builds: Builds, cc: Cc | undefined) =>
+  firstUndamaged(builds.filter(([identity]) => identity === cc?.identity));
+
+const othersBuilds = (builds: Builds, cc: Cc | undefined) => builds.filter(([identity]) => identity !== cc?.identity);
+
+function store(key: string, cc: Cc, bytes: Uint8Array): Library {
+  const library = storeLibrary(bytes);
+  const updated: Builds = [[cc.identity, basename(library.path)], ...othersBuilds(buildsOf(key), cc)];
+  remember(key, [Buffer.from(JSON.stringify(updated.slice(0, MAX_BUILDS)))], "builds");
+  return library;
+}
+
+async function buildAhead(source: string, flags: readonly string[]): Promise<void> {
+  const key = keyOf(source, flags);
+  try {
+    const cc = findCc();
+    if (!cc || ownLibrary(buildsOf(key), cc)) return;
+    const bytes = await compileLibraryAside(cc, source, flags);
+    if (bytes) store(key, cc, bytes);
+  } catch {
+    // `build` meets the same fault, and says what it is.
+  }
+}
+
 /** The present compiler's library is preferred. Where there is no compiler that works, that of any other serves. */
 function findOrBuild(source: string, flags: readonly string[], hints: BuildHints): Library {
   const key = keyOf(source, flags, hints);
   const builds = buildsOf(key);
   const cc = findCc();
-  const own = firstUndamaged(builds.filter(([identity]) => identity === cc?.identity));
+  const own = ownLibrary(builds, cc);
   if (own) return own;
-  const others = builds.filter(([identity]) => identity !== cc?.identity);
+  const others = othersBuilds(builds, cc);
   try {
     if (!cc) throw missingCc();
-    const library = storeLibrary(compileLibrary(cc, source, flags, hints));
-    const updated: Builds = [[cc.identity, basename(library.path)], ...others];
-    remember(key, [Buffer.from(JSON.stringify(updated.slice(0, MAX_BUILDS)))], "builds");
-    return library;
+    return store(key, cc, compileLibrary(cc, source, flags, hints));
   } catch (error) {
     const other = (error instanceof UnsupportedError || error instanceof InputError) && firstUndamaged(others);
     if (other) return other;
@@ -80,6 +101,7 @@ export const compiler: Compiler = {
     latest = findOrBuild(source, flags, hints);
     return latest.path;
   },
+  buildAhead,
   cached: (source, flags) => firstUndamaged(buildsOf(keyOf(source, flags)))?.path,
   remember,
   recall,

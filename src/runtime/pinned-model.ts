@@ -2,6 +2,7 @@
  * A model on one kernel engine. It runs stored executables while those serve, and else compiles the model, whose
  * variants then go into the cache.
  */
+import { buildAddonAhead } from "../backends/cpu/native/addon.ts";
 import { type Awaitable, andThen } from "../plan/backend.ts";
 import type { InputValues } from "../plan/sizes.ts";
 import type { Value } from "../tensor/value.ts";
@@ -20,7 +21,8 @@ export async function compileSource(
   engine: KernelEngine,
   only?: readonly StoredVariant[],
 ): Promise<CompiledModel> {
-  const [model, { CompiledModel }] = await Promise.all([source.load(), import("./compiled-model.ts")]);
+  const addon = engine === "native" ? buildAddonAhead() : undefined;
+  const [model, { CompiledModel }] = await Promise.all([source.load(), import("./compiled-model.ts"), addon]);
   return new CompiledModel(model, engine, options, only);
 }
 

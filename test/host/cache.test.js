@@ -174,3 +174,13 @@ describe.skipIf(!hasCompiler)("a library", () => {
     expect(files().filter((path) => path.endsWith(".tmp"))).toEqual([]);
   });
 });
+
+test.runIf(hasCompiler)("a library that is built ahead is in the cache, and a failure leaves nothing", async () => {
+  await compiler.buildAhead("no C", []);
+  expect(files()).toEqual([]);
+  const source = "int answer(void) { return 42; }";
+  await compiler.buildAhead(source, ["-O1"]);
+  expect(files()).toHaveLength(2);
+  const path = compiler.cached(source, ["-O1"]);
+  expect([compiler.build(source, ["-O1"]), files().length]).toEqual([path, 2]);
+});

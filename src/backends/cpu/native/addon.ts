@@ -68,6 +68,17 @@ export function loadAddon(path?: string): Addon {
   return loaded;
 }
 
+let building: Promise<void> | undefined;
+
+/** Starts the compiler at once, if `loadAddon` would need it. */
+export function buildAddonAhead(): Promise<void> | undefined {
+  if (loaded) return undefined;
+  building ??= host.compiler.buildAhead(SOURCE, FLAGS).finally(() => {
+    building = undefined;
+  });
+  return building;
+}
+
 /** Loads the addon if that needs no compiling. Returns whether it is loaded. */
 export function hasAddon(): boolean {
   const path = loaded ? undefined : host.compiler.cached(SOURCE, FLAGS);
