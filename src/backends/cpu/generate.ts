@@ -19,6 +19,7 @@ import { withHintsAdvanced } from "./hints.ts";
 import type { Kernel } from "./ir/kernel.ts";
 import { flatten, launchesIn, type Step, stepAccesses } from "./repeats.ts";
 import { Schedule } from "./schedule.ts";
+import { chainFinder, launchesOfChain } from "./strips.ts";
 
 type Generated = LaunchCall<Kernel>;
 
@@ -34,11 +35,13 @@ export class CodeGenerator {
 
   generate(plan: Plan): Executable<readonly Kernel[]> {
     this.generateConstants(plan);
+    const withChains = chainFinder(plan, this.schedule.target);
     const segments = plan.segments.map((segment) => ({
       ...segment,
-      calls: segment.calls.flatMap((call): (Step<Kernel> | HostCall)[] =>
-        isHostCall(call) ? [this.withSharedWeights(call)] : this.stepsOf(call),
-      ),
+      calls: withChains(segment.calls).flatMap((call): (Step<Kernel> | HostCall)[] => {
+        if (call.kind === "chain") return launchesOfChain(call, (conv) => this.launchesOf(conv));
+        return isHostCall(call) ? [this.withSharedWeights(call)] : this.stepsOf(call);
+      }),
     }));
     const sourceOf = (constant: PlanBuffer) => this.schedule.weightIn(constant) ?? this.makers.get(constant);
     const live = withoutDeadCalls<Step<Kernel>>({ ...plan, segments }, stepAccesses, sourceOf);

@@ -1,0 +1,58 @@
+/** Chains of cheap convolutions on large images run a strip of rows at a time, and give the same results. */
+import { expect, test } from "vitest";
+import { supportedSets } from "../../../src/backends/cpu/native/flavours.ts";
+import { Fact } from "../../../src/graph/fact.ts";
+import { assertClose } from "../../support/close.js";
+import { buildModel } from "../../support/graphs.js";
+import { hasCompiler } from "../../support/native.js";
+import { watchedSession } from "../../support/steps.js";
+import { seededTensor } from "../../support/tensors.js";
+
+const NARROW = 8;
+const WIDE = 32;
+const IMAGE = [NARROW, 151, 56];
+
+const layer = (g, x, shape, attributes) => {
+  const weights = [shape, shape.slice(0, 1)].map((own, seed) => seededTensor(own, { seed }));
+  return g.op("Conv", [x, ...weights], attributes);
+};
+const expand = (g, x, attributes) => g.op("Relu", [layer(g, x, [WIDE, NARROW, 1, 1], attributes)]);
+const filter = (g, x, attributes) => layer(g, x, [WIDE, 1, 3, 3], { group: WIDE, ...attributes });
+const project = (g, x) => layer(g, x, [NARROW, WIDE, 1, 1]);
+
+const HAS_WIDE_VECTORS = hasCompiler && supportedSets().includes("avx2");
+const SAME = { pads: [1, 1, 1, 1] };
+
+/** Each case has its graph, and whether that runs in strips. */
+const CASES = {
+  "a block with a residual": [(g, x) => g.op("Add", [project(g, filter(g, expand(g, x), SAME)), x]), true],
+  "a stride, with uneven padding": [(g, x) => filter(g, expand(g, x), { strides: [2, 2], pads: [0, 1, 1, 0] }), true],
+  "two windows, of which one is dilated": [
+    (g, x) => filter(g, filter(g, expand(g, x), SAME), { dilations: [2, 1] }),
+    true,
+  ],
+  "whole strips of padding": [
+    (g, x) => project(g, filter(g, expand(g, x, { pads: [0, 0, 1, 0] }), { pads: [90, 1, 90, 1] })),
+    true,
+  ],
+  "an image that is read twice": [
+    (g, x) => {
+      const wide = expand(g, x);
+      return g.op("Mul", [filter(g, wide, SAME), wide]);
+    },
+    false,
+  ],
+};
+
+test.skipIf(!hasCompiler).each(Object.keys(CASES))("%s", async (name) => {
+  const [graph, isCut] = CASES[name];
+  const model = buildModel({ x: Fact.tensor("float32", ["batch", ...IMAGE]) }, (g, { x }) => graph(g, x));
+  const feeds = { x: seededTensor([2, ...IMAGE]) };
+  const [whole, cut] = ["wasm", "native"].map((engine) => watchedSession(model, engine));
+  const [expected, actual] = [await whole.run(feeds), await cut.run(feeds)];
+  for (const output of cut.session.outputNames)
+    assertClose(actual[output], expected[output], { rtol: 1e-4, atol: 1e-4 });
+  const [few, many] = [whole, cut].map(({ steps }) => steps.filter((step) => step === "depthwise").length);
+  expect(many > few).toBe(isCut && HAS_WIDE_VECTORS);
+  for (const { session } of [whole, cut]) session.release();
+});
