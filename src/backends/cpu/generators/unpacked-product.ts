@@ -8,7 +8,7 @@ import * as D from "../../../dims/index.ts";
 import { isConstant, type View } from "../../../plan/buffers.ts";
 import type { MatmulSpec } from "../../../plan/kernel-calls.ts";
 import { forEachIndex, range, sizeOf } from "../../../tensor/shape.ts";
-import type { Target } from "../contract.ts";
+import { CACHE_LINE, type Target } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
 import { advance, blockOf, estimate, type LoopAxis, unravel } from "../loops/axes.ts";
@@ -16,6 +16,7 @@ import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { asVector, forEachVector, type Lanes, read, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
+import { usesPrefetchLists } from "../loops/prefetch.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { pointwise } from "./pointwise.ts";
 import { reduce } from "./reduce.ts";
@@ -94,6 +95,18 @@ export function unpackedBlock(target: Target, spec: MatmulSpec): RegisterBlock |
   return block.loadsPerSum <= MAX_LOADS_PER_SUM || n <= target.lanes ? block : undefined;
 }
 
+/**
+ * What one step of a sum prefetches for a later task, whose operand lies `distance` elements further on. `loads` are the
+ * offsets that the step reads. What this task reads anyway is left out, and so is what the next `step` prefetches.
+ */
+function linesAhead(loads: readonly D.Dim[], step: D.Dim, distance: D.Dim): D.Dim[] {
+  const loaded = new Set(loads.map(D.keyOf));
+  const isNew = (offset: D.Dim) => [step, distance].every((further) => !loaded.has(D.keyOf(D.add(offset, further))));
+  const lineOf = (offset: D.Dim) => D.keyOf(D.floorDiv(offset, CACHE_LINE / 4));
+  const lines = new Map(loads.filter(isNew).map((offset) => [lineOf(offset), D.add(offset, distance)]));
+  return [...lines.values()];
+}
+
 /** A task takes one register block's place on every axis but that of the lanes, for one block of the depth. */
 function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
   const { a, b, output, epilogue, laneAxis, counts, partStride } = spec;
@@ -118,6 +131,23 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
   const offsetOf = (view: number, index: readonly number[]) =>
     D.sum(index.map((i, axis) => D.mul(i, strides[view][axis])));
   const sums = new Pointer("float32", k.scratch);
+  // Tasks go through the blocks of the depth, or else along the first axis that has several of them.
+  const outer = range(laneAxis).find((axis) => grid[axis + 1] !== 1);
+  const nextTask = [0, 1].map((view) => {
+    if (parts !== 1) return D.mul(alongDepth.strides[view], DEPTH_BLOCK);
+    const isBatch = outer !== undefined && outer < axes.length - 2;
+    return isBatch ? D.mul(strides[view][outer], counts[outer]) : 0;
+  });
+  const ahead = nextTask.map((distance, view) => {
+    const vectors = along.strides[view] === 1 ? range(counts[laneAxis]) : [0];
+    const loads = rows.flatMap((index) => vectors.map((vector) => D.add(offsetOf(view, index), vector * lanes)));
+    return usesPrefetchLists(k.target) ? linesAhead(loads, alongDepth.strides[view], distance) : [];
+  });
+  const storesSums =
+    epilogue.formula.op === "input" &&
+    epilogue.inputs.length === 0 &&
+    output.strides[laneAxis] === 1 &&
+    D.mod(along.extent, lanes) === 0;
 
   k.for(0, k.size(D.ceilDiv(along.extent, width)), 1, (block) => {
     const [start, count] = blockOf(k, along.extent, width, block);
@@ -146,9 +176,18 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
           k.set(total, factor(0, index, vector).fma(factor(1, index, vector), total));
         }
       }
-      for (const [view, at] of pointers.entries())
+      for (const [view, at] of pointers.entries()) {
+        for (const offset of ahead[view]) k.prefetch(at.plus(k.size(offset)).address);
         k.set(addresses[view], at.plus(k.size(alongDepth.strides[view])).address);
+      }
     });
+    if (storesSums) {
+      for (const [row, index] of rows.entries()) {
+        const target = first[2].plus(k.size(offsetOf(2, index))).pin(k);
+        for (const [vector, total] of totals[row].entries()) target.plus(vector * lanes).store(k, total);
+      }
+      return;
+    }
     for (const [i, total] of totals.flat().entries()) sums.plus(i * lanes).store(k, total);
     k.for(0, rows.length, 1, (row) => {
       const index = unravel(k, row, counts.with(laneAxis, 1));
