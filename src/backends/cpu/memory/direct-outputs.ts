@@ -11,7 +11,7 @@ import { type Device, fillsBuffer, type HostArray, storedTypeOf, widthOf } from 
 import { type Executable, type LaunchCall, launchAccesses } from "../executable.ts";
 
 /** A smaller result is copied while it is still in the CPU's cache, which costs little. */
-const MIN_BYTES = 2 ** 18;
+const MIN_BYTES = 2 ** 17;
 
 /** New addresses make a run encode its commands again. A byte of those costs about as much as copying this many. */
 const ENCODING_COST = 4;

@@ -123,7 +123,12 @@ static int is_zero(const char *bytes, size_t length) { return !bytes[0] && !memc
 /* A page fault costs several times the copy of a page, and less if many pages are asked for at once. */
 static void populate(char *start, size_t length) {
 #ifdef MADV_POPULATE_WRITE
-  if (length >= LONG_RUN) madvise((void *)((uintptr_t)start & -(uintptr_t)BLOCK), length, MADV_POPULATE_WRITE);
+  if (length < LONG_RUN) return;
+  char *first = (char *)((uintptr_t)start & -(uintptr_t)BLOCK);
+  /* Memory that malloc has used before has its pages, and a page near the end tells whether this is such memory. */
+  unsigned char is_present = 0;
+  mincore(first + (length & -(size_t)BLOCK) - 2 * BLOCK, BLOCK, &is_present);
+  if (!(is_present & 1)) madvise(first, length, MADV_POPULATE_WRITE);
 #endif
 }
 
