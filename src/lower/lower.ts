@@ -16,6 +16,7 @@ import type { LowerInner } from "./control/inline.ts";
 import { findFusions } from "./fuse/fusions.ts";
 import { lastOf } from "./fuse/groups.ts";
 import { withMasksInlined } from "./inline-masks.ts";
+import { withTermsInlined } from "./inline-terms.ts";
 import { lowerLate } from "./late-sizes.ts";
 import { lowerGroup } from "./lower-group.ts";
 import { decline } from "./lowering.ts";
@@ -101,7 +102,7 @@ export function lower(model: Model, capabilities: Capabilities, lowerBody?: Lowe
   const presents = new Map(Array.from(caches, ([outlet, cache]) => [outlet, values.closeCache(cache)]));
   const outputs = model.outputs.map(({ outlet }) => presents.get(outlet) ?? values.onHost(outlet));
   const capacities = [...new Set(Array.from(caches.values(), ({ capacity }) => capacity))];
-  const segments = withMasksInlined(values.segments, plan);
+  const segments = withTermsInlined(withMasksInlined(values.segments, plan));
   const outline = { inputs, outputs, conditions: distinct(context.conditions), capacities, segments };
   return withoutDeadCalls<KernelCall>(outline, kernelAccesses, plan.sourceOf);
 }

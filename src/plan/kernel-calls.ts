@@ -123,6 +123,16 @@ export interface PoolSpec extends Sliding {
   readonly padsAfter: readonly Dim[];
   /** Whether an average counts padding. It never counts what lies beyond that. */
   readonly countPadding: boolean;
+  /** Only for an average, and set if its input holds bytes. */
+  readonly grid?: ByteGrid;
+  /** Only for an average. */
+  readonly epilogue?: Epilogue;
+}
+
+/** A byte x stands for the float32 (x - zero) · scale. `zero` is an integer. */
+export interface ByteGrid {
+  readonly zero: number;
+  readonly scale: number;
 }
 
 /** output = epilogue(weights(softmax(scores(queries × keys))) × values) */

@@ -77,3 +77,19 @@ test("a product with a large transposed A equals the reference", () => {
   const inputs = [fed(seededTensor([5, 260]), [1]), fed(seededTensor([5, 261], { seed: 2 }), [1])];
   return expectOnKernels({ engine: "wasm", symbolic: true }, "Gemm", inputs, { transA: 1 }, { tolerance: 1e-5 });
 });
+
+test.each([
+  ["their only reader", (sum) => [sum], 0],
+  ["one of two readers", (sum, terms) => [sum, terms], 1],
+])("a sum of products that is %s stores them only if it must", async (_, outputsOf, stores) => {
+  const model = buildModel({ a: ["n", 37], b: [37] }, (g, { a, b }) => {
+    const terms = g.op("Mul", [g.op("Abs", [a]), b]);
+    return outputsOf(g.op("ReduceSum", [terms, [0]]), terms);
+  });
+  const feeds = { a: seededTensor([9, 37]), b: seededTensor([37], { seed: 2 }) };
+  const { session, run, steps } = watchedSession(model, "wasm");
+  const actual = await run(feeds);
+  session.release();
+  assertClose(actual.y0, (await (await compile(model, { engine: "reference" })).run(feeds)).y0);
+  expect(steps.filter((step) => step === "pointwise")).toHaveLength(stores);
+});

@@ -86,6 +86,35 @@ test.each([
   }
 });
 
+test.each([
+  ["AveragePool", { kernel_shape: [3, 3], ...PADDED }],
+  ["AveragePool", { kernel_shape: [2, 3], strides: [2, 2], ceil_mode: 1, count_include_pad: 1, ...PADDED }],
+])("%s with %j reads and writes bytes, and gives what it gives on stored floats", async (type, parameters) => {
+  for (const [dtype, scale, zero] of [
+    ["uint8", 0.03, 200],
+    ["int8", -0.07, 9],
+    ["uint8", 1, 0],
+  ]) {
+    const x = seededBytes([2, 7, 6, 5], dtype);
+    const dequantised = (g, bytes) => layers(g, dtype).dq(bytes, scale, zero);
+    const pooled = (g, floats) => layers(g, dtype).q(g.op(type, [floats], parameters), 0.9 * scale, 100);
+    const { actual, wanted, launches } = await run(x, (g, inputs) => pooled(g, dequantised(g, inputs.x)));
+    expect(launches).toEqual([{ name: "pool", ops: ["DequantizeLinear", type, "QuantizeLinear"] }]);
+    const floats = await run(x, (g, inputs) => dequantised(g, inputs.x));
+    assertClose(actual, (await run(floats.actual, (g, inputs) => pooled(g, inputs.x))).actual, EXACT);
+    // The reference sums in float64, so a mean beside a tie may round the other way.
+    expect(actual.data.every((byte, i) => Math.abs(byte - wanted.data[i]) <= 1)).toBe(true);
+  }
+});
+
+test("GlobalAveragePool reads bytes", async () => {
+  const { actual, wanted, launches } = await run(seededBytes([2, 7, 4, 8], "uint8"), (g, { x }) =>
+    g.op("GlobalAveragePool", [layers(g, "uint8").dq(x, 1 / 32, 9)]),
+  );
+  assertClose(actual, wanted, EXACT);
+  expect(launches.map(({ name }) => name)).toEqual(["reduce"]);
+});
+
 test("a quantiser with a negative scale stays behind a MaxPool", async () => {
   const { actual, wanted } = await run(seededBytes([1, 2, 8], "uint8"), (g, { x }) => {
     const { q, dq } = layers(g, "uint8");

@@ -23,10 +23,10 @@ import { lateResize, RESIZES } from "./resample/resize.ts";
 import { SELECTIONS } from "./selections.ts";
 import { lateRange, PATTERNS } from "./source.ts";
 import { TRANSPOSED } from "./window/transposed.ts";
-import { CONVOLUTIONS, POOLS } from "./window/windows.ts";
+import { MAX_POOLS, WINDOW_SUMS } from "./window/windows.ts";
 
 /** These give a `Producer`. */
-const PRODUCERS = { ...PRODUCTS, ...CONVOLUTIONS, ...QUANTISED, ...TRANSPOSED, ...NORMALISATIONS };
+const PRODUCERS = { ...PRODUCTS, ...WINDOW_SUMS, ...QUANTISED, ...TRANSPOSED, ...NORMALISATIONS };
 
 /** The calls of these fail on an index or a length that is out of range. */
 const CHECKING = { ...INDEXING, ...RECURRENT, RoiAlign: roiAlign };
@@ -40,7 +40,7 @@ const OTHERS = {
   ...GRIDS,
   ...SCANS,
   ...REDUCTIONS,
-  ...POOLS,
+  ...MAX_POOLS,
   ...QUANTISERS,
   ...FEATURES,
   ...PREDICTORS,

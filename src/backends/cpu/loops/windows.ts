@@ -1,7 +1,7 @@
 /** A window that slides over a channels-last image, for a vector of channels and several output pixels at a time. */
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
-import type { Sliding } from "../../../plan/kernel-calls.ts";
+import type { ByteGrid, Sliding } from "../../../plan/kernel-calls.ts";
 import { type DType, isFloat } from "../../../tensor/dtype.ts";
 import { range, sizeOf } from "../../../tensor/shape.ts";
 import { widthOf } from "../contract.ts";
@@ -24,10 +24,10 @@ export interface WindowSpan {
 /**
  * How the taps that fall inside the input are combined. A weighted output channel sums over a `group` of neighbouring
  * input channels, and `group` divides the lane count. Weights lie as [group, ...window, C], and may be padded after C.
- * An input of bytes is converted to floats as it is loaded, less its `zero` point.
+ * An input of bytes is converted to floats as it is loaded, less its `zero` point, or as its `grid` says.
  */
 export type WindowFold =
-  | { readonly kind: "sum" | "max" }
+  | { readonly kind: "sum" | "max"; readonly grid?: ByteGrid }
   | { readonly kind: "weighted"; readonly weights: View; readonly group: number; readonly zero?: View };
 
 /** Stores one vector of folded channels. `streams` are the output and the views that go with it. */
@@ -61,6 +61,7 @@ interface WindowStep {
   readonly group: number;
   readonly input: DType;
   readonly hasZero: boolean;
+  readonly hasScale: boolean;
 }
 
 const columnsOf = ({ pixels, taps, shift }: WindowStep) => (pixels - 1) * shift + taps;
@@ -84,15 +85,18 @@ const foldStep = routine(
     "channels",
     "totals",
     "zero",
+    "scaleBits",
   ],
   (k, given, step: WindowStep) => {
     const { kind, pixels, taps, shift, group } = step;
     const vectorAt = (address: IrValue) => new Pointer("float32", address).load("vf32");
     const zero = step.hasZero ? k.let(given.zero.convert("f32").splat()) : undefined;
+    const scale = step.hasScale ? k.let(given.scaleBits.convert("i32").splat().bitcast("vf32")) : undefined;
     const inputAt = (address: IrValue) => {
       if (step.input === "float32") return vectorAt(address);
       const x = new Pointer(step.input, address).load("vi32").convert("vf32");
-      return zero ? x.sub(zero) : x;
+      const centred = zero ? x.sub(zero) : x;
+      return scale ? centred.mul(scale) : centred;
     };
     const lines = new IndexTable(given.lines);
     const masks = new IndexTable(given.masks);
@@ -151,8 +155,9 @@ function stepFor(
   const most = Math.min(MAX_PIXELS, REGISTERS - taps);
   const pixels = typeof extent === "number" ? evenPart(estimate(extent), most) : most;
   const group = fold.kind === "weighted" ? fold.group : 1;
-  const hasZero = fold.kind === "weighted" && fold.zero !== undefined;
-  return { kind: fold.kind, pixels, taps, shift: taps > 1 ? stride : 1, group, input, hasZero };
+  const hasScale = fold.kind !== "weighted" && fold.grid !== undefined;
+  const hasZero = hasScale || (fold.kind === "weighted" && fold.zero !== undefined);
+  return { kind: fold.kind, pixels, taps, shift: taps > 1 ? stride : 1, group, input, hasZero, hasScale };
 }
 
 /**
@@ -206,8 +211,12 @@ export function slideWindow(
     .pin(k);
   const packed = fold.kind === "weighted" ? fold.weights : undefined;
   const weights = packed ? Pointer.to(k, "read", packed).plus(firstChannel).address : 0;
+  const { zero: fixedZero = 0, scale = 0 } = (fold.kind !== "weighted" && fold.grid) || {};
+  const [scaleBits] = new Int32Array(Float32Array.of(scale).buffer);
   const zero =
-    fold.kind === "weighted" && fold.zero ? k.let(Pointer.to(k, "read", fold.zero).load("i32").convert("index")) : 0;
+    fold.kind === "weighted" && fold.zero
+      ? k.let(Pointer.to(k, "read", fold.zero).load("i32").convert("index"))
+      : fixedZero;
   const tapStride = k.size(packed?.strides.at(-1) ?? 0).mul(4);
   const origins = results.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));
   const corners = advance(k, advance(k, origins, axisOf(0), image), axisOf(1), firstChannel);
@@ -242,7 +251,11 @@ export function slideWindow(
     const tables = { lines: lines.address, lineCount, masks: masks.address, pieces };
     const columns = { input: source.address, columnStride: inputStep(last).mul(spacing) };
     const filter = { weights, tapStride, memberStride: tapStride.mul(sizeOf(window)) };
-    foldStep(k, { ...tables, ...columns, ...filter, channels: channelCount, totals: totals.address, zero }, step);
+    foldStep(
+      k,
+      { ...tables, ...columns, ...filter, channels: channelCount, totals: totals.address, zero, scaleBits },
+      step,
+    );
 
     k.for(first, end.min(first.add(step.pixels)), 1, (x) => {
       const streams = streamsAlong(k, advance(k, resultRows, axisOf(last + 2), x), axisOf(1));

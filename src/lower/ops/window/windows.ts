@@ -77,27 +77,34 @@ const convolution: Lowering = (site) => {
   };
 };
 
-const pooling =
-  (operation: "max" | "average"): Lowering =>
-  ({ op, plan, input, output }) => {
-    requireType(op.dtype(0), (dtype) => isSingle(dtype) || (operation === "max" && isByte(dtype)));
-    if (op.wants(1)) decline("its kernel does not give the indices");
-    const window = poolWindowOf(op);
-    const { kernel, strides, dilations } = window;
-    const result = output(plan.capabilities.imageOrder(op.rank(0)));
-    const counted = { padsAfter: countedPadsAfter(op, window), countPadding: op.flag("count_include_pad") };
-    plan.add({
-      kind: "pool",
-      ...cropped(input(0), window),
-      ...counted,
-      window: kernel,
-      strides,
-      dilations,
-      operation,
-      output: result,
-    });
-    return [result];
-  };
+/** What the calls of both kinds of pool have in common. */
+function poolOf({ op, input }: Site) {
+  const window = poolWindowOf(op);
+  const { kernel, strides, dilations } = window;
+  const counted = { padsAfter: countedPadsAfter(op, window), countPadding: op.flag("count_include_pad") };
+  return { kind: "pool", ...cropped(input(0), window), ...counted, window: kernel, strides, dilations } as const;
+}
 
-export const CONVOLUTIONS: Lowerings = { Conv: convolution };
-export const POOLS: Lowerings = { MaxPool: pooling("max"), AveragePool: pooling("average") };
+const maxPool: Lowering = (site) => {
+  const { op, plan, output } = site;
+  requireType(op.dtype(0), (dtype) => isSingle(dtype) || isByte(dtype));
+  if (op.wants(1)) decline("its kernel does not give the indices");
+  const pool = poolOf(site);
+  const result = output(plan.capabilities.imageOrder(op.rank(0)));
+  plan.add({ ...pool, operation: "max", output: result });
+  return [result];
+};
+
+const averagePool: Lowering = (site) => {
+  const { op, plan } = site;
+  requireType(op.dtype(0));
+  const pool = poolOf(site);
+  return {
+    uses: ["pool"],
+    order: plan.capabilities.imageOrder(op.rank(0)),
+    emit: (output, epilogue) => plan.add({ ...pool, operation: "average", output, epilogue }),
+  };
+};
+
+export const WINDOW_SUMS: Lowerings = { Conv: convolution, AveragePool: averagePool };
+export const MAX_POOLS: Lowerings = { MaxPool: maxPool };
