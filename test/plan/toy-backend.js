@@ -89,7 +89,8 @@ const KERNELS = {
     });
   },
   reduce(call, tensorOf) {
-    const x = tensorOf(call.input);
+    const terms = call.input.inputs?.map(tensorOf);
+    const x = terms ? evaluateFormula(call.input.formula, terms, terms[0].shape) : tensorOf(call.input);
     finish(call, tensorOf, (index) => REDUCTIONS[call.operation](line(x, call.axes, index)));
   },
   softmax(call, tensorOf) {
