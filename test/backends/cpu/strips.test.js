@@ -1,6 +1,6 @@
 /** Chains of cheap convolutions on large images run a strip of rows at a time, and give the same results. */
 import { expect, test } from "vitest";
-import { supportedSets } from "../../../src/backends/cpu/native/flavours.ts";
+import { nativeFlavour } from "../../../src/backends/cpu/native/flavours.ts";
 import { Fact } from "../../../src/graph/fact.ts";
 import { assertClose } from "../../support/close.js";
 import { buildModel } from "../../support/graphs.js";
@@ -20,7 +20,7 @@ const expand = (g, x, attributes) => g.op("Relu", [layer(g, x, [WIDE, NARROW, 1,
 const filter = (g, x, attributes) => layer(g, x, [WIDE, 1, 3, 3], { group: WIDE, ...attributes });
 const project = (g, x) => layer(g, x, [NARROW, WIDE, 1, 1]);
 
-const HAS_WIDE_VECTORS = hasCompiler && supportedSets().includes("avx2");
+const HAS_WIDE_VECTORS = hasCompiler && nativeFlavour().target.lanes > 4;
 const SAME = { pads: [1, 1, 1, 1] };
 
 /** Each case has its graph, and whether that runs in strips. */
