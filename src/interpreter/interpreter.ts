@@ -10,6 +10,7 @@ import type { OutletId } from "../graph/ids.ts";
 import type { LocalFunction, Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isStructural, storedValue } from "../graph/op.ts";
+import { evaluationOrder, liveNodes } from "../graph/order.ts";
 import { checkInterrupt } from "../interruption.ts";
 import { evaluateOutputs, isPrimitive } from "../ops/apply.ts";
 import { type BodyRun, type BodyRuns, EvalContext, type InferBody, type Surroundings } from "../ops/context.ts";
@@ -159,7 +160,9 @@ export class Interpreter {
   private orderOf(model: Model): NodeOrder {
     const known = this.orders.get(model);
     if (known) return known;
-    const order = model.order();
+    // A weight is read only when its first reader is next, or all of them would be in memory at once.
+    const needed = liveNodes(model);
+    const order = evaluationOrder(model, [...needed.filter(({ op }) => !isStructural(op, "Initializer")), ...needed]);
     const lastReader = new Map<OutletId, Node>();
     for (const node of order) for (const source of node.sources()) lastReader.set(source, node);
     for (const { outlet } of model.outputs) lastReader.delete(outlet);

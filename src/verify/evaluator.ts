@@ -48,6 +48,7 @@ const COMPOSITION_STEPS = 16;
 
 /** The most elements of results that are kept because no input changes them. */
 const MAX_KEPT = 2 ** 25;
+const MAX_KEPT_IF_FED = 2 ** 22;
 
 const elementsOf = (values: SlotValues) =>
   values.reduce((count, value) => count + (value instanceof Tensor ? value.size : 0), 0);
@@ -139,7 +140,7 @@ export class Evaluator extends Interpreter {
       makers.every((maker) => isStructural(maker.op, "Initializer") || bench.kept.has(maker))
     ) {
       const results = super.runNode(graph, node, inputs, captures);
-      if (bench.keptElements + elementsOf(results) > MAX_KEPT) return results;
+      if (bench.keptElements + elementsOf(results) > (bench.feedsWeights ? MAX_KEPT_IF_FED : MAX_KEPT)) return results;
       bench.keptElements += elementsOf(results);
       bench.kept.set(node, results);
       return results;

@@ -41,8 +41,16 @@ const STEPS = Float64Array.of(15, 13.8, 14.2, 14.6, 15.35, 15.7, 16.1, 16.6);
 
 const LEAST_SCALES = { float32: 2 ** -149, float16: 2 ** -24 };
 
-/** The nearest code, for a value that is in steps above code 0 and lies within int32. */
-const nearestCode = (steps: number) => Math.max(0, Math.min((steps + 0.5) | 0, MAX_CODE));
+/** Adding this to a double leaves no bits for its fraction. */
+const WHOLE = 1.5 * 2 ** 52;
+
+/** The nearest whole number within the bounds. With the functions of Math, the search takes three times as long. */
+function nearestWithin(value: number, least: number, greatest: number): number {
+  const whole = value + WHOLE - WHOLE;
+  if (whole < least) return least;
+  if (whole > greatest) return greatest;
+  return whole;
+}
 
 class Rounder implements Rounded {
   readonly codes: Uint8Array;
@@ -103,12 +111,12 @@ class Rounder implements Rounded {
     let bestGain = 0;
     for (let trial = 0; trial < STEPS.length && low < high; trial++) {
       const inverse = STEPS[trial] / range;
-      const zero = isFixed ? MIDDLE_CODE : nearestCode((MAX_CODE - (low + high) * inverse) / 2);
+      const zero = isFixed ? MIDDLE_CODE : nearestWithin((MAX_CODE - (low + high) * inverse) / 2, 0, MAX_CODE);
       let products = 0;
       let squares = 0;
       for (let i = start; i < end; i++) {
         const value = values[origin + i];
-        const level = nearestCode(value * inverse + zero) - zero;
+        const level = nearestWithin(value * inverse, -zero, MAX_CODE - zero);
         const weighted = importance[i] * level;
         products += weighted * value;
         squares += weighted * level;
@@ -134,8 +142,7 @@ class Rounder implements Rounded {
       const place = i % SPAN;
       let target = value;
       if (feedback) for (let j = 0; j < place; j++) target += feedback[pairAt(i, j)] * errors[j];
-      // What a neighbouring block feeds back may be any number of this block's steps.
-      const code = nearestCode(Math.max(0, Math.min(target * inverse + zero, MAX_CODE)));
+      const code = nearestWithin(target * inverse + zero, 0, MAX_CODE);
       errors[place] = value - (code - zero) * scale;
       codes[firstByte + (i >> 1)] |= code << ((i & 1) * 4);
     }
