@@ -71,6 +71,7 @@ export class SampleCalibration implements Calibration {
   constructor(
     private readonly samples: readonly Sample[],
     readonly isMadeUp: boolean,
+    readonly hasGivenInputs: boolean,
   ) {}
 
   get sampleCount(): number {

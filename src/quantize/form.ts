@@ -24,6 +24,8 @@ export interface Calibration {
   readonly sampleCount: number;
   /** Whether the samples are made up, so that they say little about real ranges. */
   readonly isMadeUp: boolean;
+  /** Whether some input is real. A generator's tokens may be, while its mask and its cache are made up. */
+  readonly hasGivenInputs: boolean;
   /** Runs a model on each sample, and shows the watcher the tensors that it wants, in bodies too. */
   watch(model: Model, wants: (graph: Model, outlet: OutletId) => boolean, watcher: Watcher): Promise<void>;
 }

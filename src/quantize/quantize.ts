@@ -138,6 +138,7 @@ async function quantizeAgainst(
   const calibration = new SampleCalibration(
     samples.all.filter((sample) => !heldOut.has(sample)),
     samples.isMadeUp,
+    samples.hasGivenInputs,
   );
   const quantiser = await form.measure(model, isChosen, calibration, pickOptions(options, FORM_OPTIONS));
   const { layers } = quantiser;

@@ -1,11 +1,11 @@
 /** Runs a model as it is written, one node at a time, so that each value can be watched or disturbed. */
 import { calledFunction } from "../analysis/functions.ts";
 import { Analysis, applicationOf } from "../analysis/index.ts";
-import { TgcError } from "../errors.ts";
+import { present, TgcError } from "../errors.ts";
 import { Fact, MAX_VALUES } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf, isStructural } from "../graph/op.ts";
+import { bodiesOf, isOp, isStructural } from "../graph/op.ts";
 import { Interpreter, type SlotValues } from "../interpreter/interpreter.ts";
 import { inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { ifDetermined, OpContext } from "../ops/context.ts";
@@ -50,6 +50,9 @@ const COMPOSITION_STEPS = 16;
 const MAX_KEPT = 2 ** 25;
 const MAX_KEPT_IF_FED = 2 ** 22;
 
+/** A kernel makes up to three copies of a matrix that it is fed, so one with more elements is fed in parts. */
+const MAX_FED = 2 ** 21;
+
 const elementsOf = (values: SlotValues) =>
   values.reduce((count, value) => count + (value instanceof Tensor ? value.size : 0), 0);
 
@@ -67,6 +70,23 @@ function arithmeticOf(node: Node, inputs: SlotValues): number {
   if (!applied) return 0;
   const { facts } = inferOutputs(definition, applied, () => []);
   return Number(ifDetermined(() => definition.flops?.(new OpContext(applied), facts))) || 0;
+}
+
+/** The product by a matrix of floats, joined from the products by a few of its columns at a time. */
+function inColumns(matrix: Tensor, multiply: (part: Tensor) => Tensor): Tensor {
+  const [depth, width] = matrix.shape;
+  const step = Math.ceil(MAX_FED / depth);
+  let whole: Tensor | undefined;
+  for (let first = 0; first < width; first += step) {
+    const count = Math.min(step, width - first);
+    const part = multiply(matrix.slice(1, first, count));
+    whole ??= Tensor.zeros(part.shape.with(-1, width), part.dtype);
+    const [from, to] = [part.numbers(), whole.numbers()];
+    for (let row = 0; row < part.size / count; row++) {
+      to.set(from.subarray(row * count, (row + 1) * count), row * width + first);
+    }
+  }
+  return present(whole);
 }
 
 /** What the runs of one model share. */
@@ -179,6 +199,11 @@ export class Evaluator extends Interpreter {
       const isFed = this.bench.feedsWeights && weight && isFloat(weight.dtype) && weight.size > MAX_VALUES;
       return isFed ? undefined : weight;
     });
-    return this.bench.kernels.run(graph, node, inputs, weights);
+    const { kernels, feedsWeights } = this.bench;
+    const [a, b] = inputs;
+    if (!(feedsWeights && isOp(node.op, "MatMul") && b?.rank === 2 && b.size > MAX_FED && isFloat(b.dtype))) {
+      return kernels.run(graph, node, inputs, weights);
+    }
+    return [inColumns(b, (part) => kernels.run(graph, node, [a, part], [weights[0], undefined])[0] as Tensor)];
   }
 }

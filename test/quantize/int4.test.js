@@ -310,6 +310,17 @@ describe("through quantize", () => {
     expect(fidelity(informed, original, trial)).toBeGreaterThan(fidelity(blind, original, trial) + 2);
   });
 
+  test("samples that lack an input are still used", async () => {
+    const original = buildModel({ x: ["rows", 80], other: [2] }, (g, { x, other }) => [
+      g.op("MatMul", [x, weight]),
+      g.op("Neg", [other]),
+    ]);
+    const sample = { x: correlated(2) };
+    const bytesWith = async (samples) => toOnnx((await quantize(original, { to: "int4", samples })).model);
+    expect(await bytesWith([sample])).toEqual(await bytesWith([{ ...sample, other: seededTensor([2]) }]));
+    expect(await bytesWith([sample])).not.toEqual(await bytesWith([]));
+  });
+
   test("the opset is raised only for standard ops, and the same input gives the same bytes", async () => {
     const original = buildModel({ x: ["rows", 80] }, (g, { x }) => g.op("MatMul", [x, weight]), { opset: 11 });
     const options = { to: "int4", blockSize: 16, samples: [{ x: correlated(2) }] };

@@ -76,7 +76,7 @@ function chooseGroups(
 /** The moments of each product's input. Products of the same input share them. */
 async function measureInputs(model: Model, products: readonly Use[], calibration: Calibration) {
   const byUse = new Map<Use, Moments>();
-  if (calibration.isMadeUp || products.length === 0) return byUse;
+  if (!calibration.hasGivenInputs || products.length === 0) return byUse;
   const watched = new Map<Model, Map<OutletId, { plain?: Moments; transposed?: Moments }>>();
   for (const use of products) {
     const { graph, node, matrix } = use;

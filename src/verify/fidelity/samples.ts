@@ -46,6 +46,8 @@ export class SampleSet {
   readonly notes = new Set<string>();
   /** Whether a value has been made up, for a whole sample or for an input that one lacks. */
   isMadeUp = false;
+  /** Whether the user has given samples, though they may lack some inputs. */
+  hasGivenInputs = false;
   /** By the types and shapes of the inputs that are given. */
   private readonly completions = new Map<string, Completion>();
 
@@ -66,7 +68,8 @@ export class SampleSet {
       set.add(`${index}`, async () => asMap(typeof sample === "function" ? await sample() : sample));
     }
     if (input.length > 0) set.addFiles(input);
-    if (set.all.length === 0) await set.makeUp();
+    set.hasGivenInputs = set.all.length > 0;
+    if (!set.hasGivenInputs) await set.makeUp();
     // This shows a fault in the samples before any long work, and whether they lack an input.
     await set.all[0].read();
     return set;
