@@ -59,7 +59,6 @@ export const command = modelCommand("quantize", "write a model at a lower precis
   .option("--only <nodes>", "quantise only these", collect)
   .optionsGroup("Form options:")
   .option("--convert-io", "float16: convert the inputs and outputs too")
-  .option("--reduce-range", "int8: keep weights within ±64, for x86 CPUs without VNNI")
   .option("--block-size <number>", "int4: how many weights share a scale (default: 32)", parseCount)
   .option("--standard-ops", "int4: write standard operators, in place of onnxruntime's own")
   .optionsGroup("Options:")
