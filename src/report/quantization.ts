@@ -42,13 +42,13 @@ function sizeLines({ input, output, report: { weightBytes } }: Quantization, sty
 }
 
 function basisLine({ samples: { calibrated, measured, kind } }: QuantizeReport): string {
-  const worst = measured > 1 ? " Cosine and decibels are those of the worst one." : "";
+  const worst = measured > 1 ? "\nCosine and decibels are those of the worst sample." : "";
   const samples = plural(measured, "sample");
   if (kind === "made-up") {
-    return `Measured on ${samples} with made-up inputs, which say little about real ones.${worst} Give samples with --input.`;
+    return `Measured on ${samples} with made-up inputs, which say little about real ones; give samples with --input.${worst}`;
   }
   if (kind === "calibration") {
-    return `Measured on the ${samples} that calibration saw, as there are too few to hold some out.${worst}`;
+    return `Measured on ${samples} that calibration saw, as there are too few to hold some out.${worst}`;
   }
   if (calibrated === 0) return `Measured on ${samples}, which the quantiser did not see.${worst}`;
   return `Calibrated on ${plural(calibrated, "sample")}, and measured on ${formatCount(measured)} held out.${worst}`;
@@ -56,8 +56,8 @@ function basisLine({ samples: { calibrated, measured, kind } }: QuantizeReport):
 
 function layerLines(title: string, layers: readonly LayerReport[], style: Style): string[] {
   if (layers.length === 0) return [];
-  const rows = layers.map(({ node, op, decibels }) => [printable(node), printable(op), formatDecibels(decibels)]);
-  return table([heading([title, "Op", "Decibels"], style), ...rows], "llr");
+  const rows = layers.map(({ node, op, decibels }) => [formatDecibels(decibels), printable(op), printable(node)]);
+  return [title, ...table([heading(["Decibels", "Op", "Node"], style), ...rows], "r")];
 }
 
 function verdictLines({ output, report }: Quantization, style: Style): string[] {
@@ -86,8 +86,8 @@ export function formatQuantization(quantization: Quantization, style: Style): st
   return [
     sizeLines(quantization, style),
     [...fidelityTable(report.outputs, style), basisLine(report)],
-    layerLines("Layers that lose the most", lossy.slice(0, MAX_LOSSY), style),
-    [...layerLines("Kept at the higher precision", kept.slice(0, MAX_KEPT), style), ...moreKept],
+    layerLines("Layers that lose the most:", lossy.slice(0, MAX_LOSSY), style),
+    [...layerLines("Kept at the higher precision:", kept.slice(0, MAX_KEPT), style), ...moreKept],
     verdictLines(quantization, style),
   ]
     .filter((lines) => lines.length > 0)
