@@ -132,8 +132,7 @@ export class Choice {
   }
 }
 
-/** Whether a node multiplies by a matrix of weights, or by filters. */
-function isProduct({ op, inputs }: Node, patch: Patch): boolean {
-  const ranks = inputs.map((source) => (source && patch.fact(source).constant?.shape.length) ?? 0);
-  return definitionOf(op)?.flops !== undefined && ranks.some((rank) => rank > 1);
+/** Whether a node multiplies by a matrix or by filters. A normalisation, whose weights are a vector, does not. */
+function isProduct({ op, inputs: [, weight] }: Node, patch: Patch): boolean {
+  return definitionOf(op)?.flops !== undefined && weight !== undefined && patch.fact(weight).shape?.length !== 1;
 }
