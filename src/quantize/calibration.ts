@@ -8,7 +8,7 @@ import { progress, quietly } from "../progress.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Evaluator, Workbench } from "../verify/evaluator.ts";
-import { boundMemory, inputsOf } from "../verify/fidelity/baseline.ts";
+import { forMeasuring, inputsOf } from "../verify/fidelity/baseline.ts";
 import type { Sample } from "../verify/fidelity/samples.ts";
 import { seedByName } from "../verify/randomness.ts";
 import type { Calibration, Watcher } from "./form.ts";
@@ -47,7 +47,7 @@ export class TappedModel {
 
   constructor(private readonly model: Model) {
     this.unseed = seedByName(model);
-    this.bench = boundMemory(new Workbench(model));
+    this.bench = forMeasuring(new Workbench(model));
   }
 
   async run(sample: Sample, taps: Taps): Promise<void> {

@@ -3,7 +3,7 @@ import { raiseOpsets } from "../../passes/upgrade/raise.ts";
 import { inlineCalls, irVersionFor } from "../../passes/upgrade/unify.ts";
 import { InputError, printable, quote, UnsupportedError } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
-import { graphsOf, isStructural, opName } from "../graph/op.ts";
+import { graphsOf, isStructural, opName, storedValue } from "../graph/op.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { isDequantiser } from "../ops/traits.ts";
 import { tensorFromBytes } from "../tensor/bytes.ts";
@@ -57,6 +57,17 @@ export function refuseQuantised(model: Model): void {
     `the model is already quantised: its node ${quote(node.label)} is a ${printable(opName(node.op))}\n` +
       "  quantise the float model that it was made from",
   );
+}
+
+/** The refusal of a model in which a form has found no layer. The notes may say why. */
+export function nothingToQuantise(model: Model, to: string, isRestricted: boolean, notes: readonly string[]): Error {
+  const isDone = sitesOf(model).some(({ node }) => storedValue(node.op)?.weight.dtype === to);
+  const reason = isRestricted
+    ? `${to} can take no layer among the chosen nodes`
+    : isDone
+      ? `the model is already in ${to}`
+      : `${to} can take no layer in the model`;
+  return new InputError([`there is nothing to quantise: ${reason}`, ...notes].join("\n  "));
 }
 
 /**

@@ -3,14 +3,14 @@ import { countWeights } from "../../passes/census.ts";
 import { refreshDeclarations } from "../../passes/declarations.ts";
 import { optimizeInPlace } from "../../passes/optimize.ts";
 import { analyseForRewriting } from "../analysis/index.ts";
-import { InputError } from "../errors.ts";
+import { InputError, quote, UnsupportedError } from "../errors.ts";
 import { type Model, requireModel } from "../graph/model.ts";
 import { opName } from "../graph/op.ts";
 import { checkOptions, type OptionTable, pickOptions } from "../options.ts";
 import { progress } from "../progress.ts";
 import { listNames } from "../suggest.ts";
 import { range } from "../tensor/shape.ts";
-import { Baseline, checkMinCosine } from "../verify/fidelity/baseline.ts";
+import { Baseline, checkMinCosine, type SampleDeviation } from "../verify/fidelity/baseline.ts";
 import type { Deviation, OutputFidelity } from "../verify/fidelity/figures.ts";
 import { SAMPLE_SOURCES, type Sample, SampleSet, type SampleSources } from "../verify/fidelity/samples.ts";
 import { SampleCalibration } from "./calibration.ts";
@@ -20,7 +20,7 @@ import { FORM_OPTIONS, type FormName, type FormOptions, formFor } from "./forms.
 import { type Candidate, meetGate } from "./gate.ts";
 import { holdWeights } from "./hold-weights.ts";
 import { measureLosses } from "./losses.ts";
-import { reachOpset, refuseNaNWeights, refuseQuantised } from "./prepare.ts";
+import { nothingToQuantise, reachOpset, refuseNaNWeights, refuseQuantised } from "./prepare.ts";
 
 export interface QuantizeOptions extends FormOptions, LayerChoice, SampleSources {
   readonly to: FormName;
@@ -120,6 +120,18 @@ function prepare(source: Model, form: Form<FormOptions>, options: QuantizeOption
   return { model: model.analyse(), isChosen: choice.isChosen, notes };
 }
 
+/** A model that loses much is still the user's to judge, but one that stops on a sample is not written. */
+function requireRuns(results: readonly SampleDeviation[]): void {
+  for (const { sample, error } of results) {
+    if (!error) continue;
+    throw new UnsupportedError(
+      `the quantised model fails on the sample ${quote(sample.name)}, on which the original runs: ${error.message}\n` +
+        "  keep the layers before that node as they are, with --min-cosine or --skip",
+      { cause: error },
+    );
+  }
+}
+
 async function quantizeAgainst(
   baseline: Baseline,
   source: Model,
@@ -143,11 +155,7 @@ async function quantizeAgainst(
   const quantiser = await form.measure(model, isChosen, calibration, pickOptions(options, FORM_OPTIONS));
   const { layers } = quantiser;
   notes.push(...quantiser.notes);
-  if (layers.length === 0) {
-    const scope = skip.length + only.length > 0 ? "among the chosen nodes" : "in the model";
-    const lines = [`there is nothing to quantise: ${to} can take no layer ${scope}`, ...notes];
-    throw new InputError(lines.join("\n  "));
-  }
+  if (layers.length === 0) throw nothingToQuantise(model, to, skip.length + only.length > 0, notes);
 
   const write = (lowered: ReadonlySet<Layer>) => {
     const written = quantiser.write(lowered).compact();
@@ -167,6 +175,7 @@ async function quantizeAgainst(
       : await meetGate(whole, { minCosine, baseline, layers, write, lossOf: (layer) => lossOf(losses.get(layer)) });
   const failure = typeof outcome === "string" ? outcome : undefined;
   const final = typeof outcome === "string" ? whole : outcome;
+  if (minCosine === undefined) requireRuns(final.results);
   analyseForRewriting(final.model);
   refreshDeclarations(final.model);
   final.model.analyse();

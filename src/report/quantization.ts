@@ -82,10 +82,12 @@ export function formatQuantization(quantization: Quantization, style: Style): st
   const { report } = quantization;
   const lossy = report.layers.filter(({ kept, decibels = Infinity }) => !kept && decibels < Infinity);
   const kept = report.layers.filter((layer) => layer.kept);
+  const isHeldOut = report.samples.kind === "held-out";
+  const searched = isHeldOut && kept.length > 0 ? ["The layers to keep were chosen on all the samples."] : [];
   const moreKept = kept.length > MAX_KEPT ? [`and ${kept.length - MAX_KEPT} more; --json lists them all`] : [];
   return [
     sizeLines(quantization, style),
-    [...fidelityTable(report.outputs, style), basisLine(report)],
+    [...fidelityTable(report.outputs, style), basisLine(report), ...searched],
     layerLines("Layers that lose the most:", lossy.slice(0, MAX_LOSSY), style),
     [...layerLines("Kept at the higher precision:", kept.slice(0, MAX_KEPT), style), ...moreKept],
     verdictLines(quantization, style),

@@ -98,6 +98,8 @@ export class Workbench {
   keptElements = 0;
   /** Whether kernels are fed float weights on each run. That is slower than packing them once, but holds no copy. */
   feedsWeights = false;
+  /** An elementwise node that reads more elements than this is compiled. */
+  leastKernelElements = KERNEL_WORK;
   private readonly weights = new Map<Tensor, Weight>();
   private readonly calls = new Map<Node, Model | undefined>();
 
@@ -177,7 +179,8 @@ export class Evaluator extends Interpreter {
     let compiled: SlotValues | undefined;
     try {
       arithmetic = arithmeticOf(node, inputs);
-      if (this.settings.mayUseKernels && arithmetic > KERNEL_WORK) compiled = this.onKernels(graph, node, inputs);
+      const least = definitionOf(node.op)?.formula ? this.bench.leastKernelElements : KERNEL_WORK;
+      if (this.settings.mayUseKernels && arithmetic > least) compiled = this.onKernels(graph, node, inputs);
     } catch (error) {
       // The interpreter has the last word on whether the node can run, and names it if it cannot.
       if (!(error instanceof TgcError)) throw error;

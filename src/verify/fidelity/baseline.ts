@@ -6,7 +6,7 @@ import type { Model } from "../../graph/model.ts";
 import { graphsOf } from "../../graph/op.ts";
 import type { SlotValues } from "../../interpreter/interpreter.ts";
 import { isRandom } from "../../ops/traits.ts";
-import { progress } from "../../progress.ts";
+import { progress, quietly } from "../../progress.ts";
 import { compileParts } from "../../runtime/compile.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
@@ -26,8 +26,12 @@ const MAX_PACKED_BYTES = 2 ** 27;
 /** The most elements of the original's outputs that are kept for the next comparison. */
 const MAX_CACHED_ELEMENTS = 2 ** 23;
 
-/** Makes the memory that runs on this workbench need independent of the size of its model. */
-export function boundMemory(bench: Workbench): Workbench {
+/** Samples tend to share their sizes, so a kernel for an elementwise node repays its compiling from this size on. */
+const LEAST_KERNEL_ELEMENTS = 2 ** 14;
+
+/** Suits a workbench to many runs, in memory that does not grow with the size of its model. */
+export function forMeasuring(bench: Workbench): Workbench {
+  bench.leastKernelElements = LEAST_KERNEL_ELEMENTS;
   bench.feedsWeights = countWeights(bench.model).bytes > MAX_PACKED_BYTES;
   return bench;
 }
@@ -48,7 +52,7 @@ const elementsOf = (value: Value): number =>
 function prepare(model: Model): ComparedModel {
   const subject = new ComparedModel(model);
   seedByName(subject.model);
-  boundMemory(subject.bench);
+  forMeasuring(subject.bench);
   return subject;
 }
 
@@ -85,6 +89,8 @@ export interface SampleDeviation {
   readonly outputs: readonly Deviation[];
   /** The lowest of their scores. */
   readonly score: number;
+  /** Why the model could not run, where the original did. */
+  readonly error?: TgcError;
 }
 
 export function checkMinCosine(minCosine: number | undefined): void {
@@ -105,20 +111,21 @@ export class Baseline {
   /** Runs a model on these samples. If it fails on one, that is a fault of every output. */
   async compare(other: Model, samples: readonly Sample[], activity: string): Promise<SampleDeviation[]> {
     progress(activity);
-    const runnable = open(other);
+    const runnable = quietly(() => open(other));
     try {
       const results: SampleDeviation[] = [];
       for (const sample of samples) {
         progress(activity, results.length / samples.length);
         const feeds = await sample.read();
         const expected = await this.outputsOn(sample, feeds);
-        const actual = await attempt(() => runnable.run(feeds));
+        const actual = await attempt(() => quietly(() => runnable.run(feeds)));
         const outputs = expected.map((value, slot) =>
           actual instanceof TgcError
             ? Object.assign(new Deviation(), { fault: `the run fails: ${actual.message}` })
             : new Deviation().add(value, actual[slot]),
         );
-        results.push({ sample, outputs, score: outputs.reduce((low, { score }) => Math.min(low, score), 1) });
+        const score = outputs.reduce((low, output) => Math.min(low, output.score), 1);
+        results.push({ sample, outputs, score, error: actual instanceof TgcError ? actual : undefined });
       }
       return results;
     } finally {
@@ -157,7 +164,7 @@ export class Baseline {
   private async outputsOn(sample: Sample, feeds: FeedMap): Promise<readonly Value[]> {
     let entry = this.cache.get(sample);
     if (!entry) {
-      const { outputs } = await this.original.run(feeds);
+      const { outputs } = await quietly(() => this.original.run(feeds));
       if (outputs instanceof TgcError) throw placed(outputs, `sample ${quote(sample.name)}`);
       entry = { outputs, elements: outputs.reduce((count, value) => count + elementsOf(value), 0) };
       this.cachedElements += entry.elements;
