@@ -3,6 +3,7 @@ import { present } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Outlet } from "../../graph/node.ts";
 import { summedAxisOf } from "../balance.ts";
+import { Exactness, WHY_EXACT } from "../exactness.ts";
 import type { Calibration, Form, Layer } from "../form.ts";
 import { type Table, tablesOf } from "./tables.ts";
 import { type Operand, type Use, Uses } from "./uses.ts";
@@ -47,7 +48,9 @@ export const dynamicInt8: Form<object> = {
       uses = found.worthwhile(uses.filter((use) => !declined.has(use)));
     };
     const isConvolution = ({ kind }: Use) => kind === "convolution";
-    decline((use) => found.mustBeExact(use), "the weights are not learned ones, and a discontinuous op follows");
+    const exactness = new Exactness();
+    const weightsOf = ({ operands }: Use) => operands.map(({ weight }) => weight);
+    decline((use) => exactness.isNeeded(use, weightsOf(use)), WHY_EXACT);
     if (!uses.every(isConvolution)) {
       decline(isConvolution, "a dynamically quantised convolution is slower than a float one; --to int8 takes them");
     } else if (uses.length > 0) {

@@ -1,9 +1,6 @@
 /** Finds the layers that can take 8-bit weights, and says how each will use them. */
 import { countWeights } from "../../../passes/census.ts";
 import { channelCount, type Filter } from "../../../passes/fold/filters.ts";
-import { Analysis } from "../../analysis/index.ts";
-import { isIrregular } from "../../analysis/roundoff.ts";
-import { Sensitivities } from "../../analysis/sensitivity.ts";
 import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
@@ -70,7 +67,6 @@ export class Uses {
   private readonly weightBytes: number;
   /** How many inputs of nodes, and outputs of graphs, read each initializer. */
   private readonly readCounts = new Map<Outlet, number>();
-  private readonly sensitivities = new Map<Model, Sensitivities>();
 
   constructor(model: Model) {
     this.scopes = new Scopes(model);
@@ -102,14 +98,6 @@ export class Uses {
     for (const key of uses.flatMap(({ operands }) => operands.map(keyOf))) counts.set(key, (counts.get(key) ?? 0) + 1);
     const isFreed = (operand: Operand) => counts.get(keyOf(operand)) === this.readCounts.get(keyOf(operand));
     return uses.filter(({ kind, operands }) => kind === "product" || kind === "lstm" || operands.some(isFreed));
-  }
-
-  /** Whether a layer has made-to-measure numbers, such as indices or a one-hot matrix, on which a later op may jump. */
-  mustBeExact({ graph, node, operands }: Use): boolean {
-    if (operands.some(({ weight }) => isIrregular(weight))) return false;
-    const known = this.sensitivities.get(graph) ?? new Sensitivities(graph, new Analysis());
-    this.sensitivities.set(graph, known);
-    return node.outputs.some(({ id }) => known.after(id) === "discontinuous");
   }
 
   private behindTransposes(graph: Model, outlet: OutletId): { origin: Located; isTransposed: boolean } {

@@ -3,19 +3,21 @@
  * choose how channels are rescaled, and once on the rescaled model to choose the ranges.
  */
 import { at } from "../../../passes/fold/affine.ts";
+import { MAX_SCALE } from "../../../passes/runtime/quantisers.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Outlet } from "../../graph/node.ts";
 import type { Form, Layer } from "../form.ts";
 import { sitesOf } from "../sites.ts";
 import { type Activation, measureActivations } from "./activations.ts";
 import { spreadOf } from "./factors.ts";
+import { flattenMatMuls } from "./flatten.ts";
 import { type Grid, gridFor } from "./grids.ts";
 import { isProduct, layersOf, type ProductLayer, type StaticLayer, type StoredWeight, termsOf } from "./layers.ts";
 import { type ByteWeight, type IntegerLayer, MAX_TERMS, roundBias, roundWeight } from "./parameters.ts";
 import { type Rounded, rescale } from "./rescale.ts";
 import { saturationOf } from "./saturation.ts";
 import { cheapLastConvolutions, Notes, takenNodes } from "./selection.ts";
-import type { Bounds } from "./statistics.ts";
+import { type Bounds, UNBOUNDED } from "./statistics.ts";
 import { type IntegerParameters, write } from "./write.ts";
 
 /** The first opset with a scale for each channel. */
@@ -43,15 +45,16 @@ function equalise(
   const saturations = new Map<Outlet, Bounds>();
   const rounded = new Map<Outlet, Rounded>();
   for (const [outlet, { graph, axis, isMadeInBytes, statistics }] of activations) {
-    const bounds = saturationOf(graph, outlet.id, statistics);
+    const bounds = isMadeInBytes ? saturationOf(graph, outlet.id, statistics) : UNBOUNDED;
     saturations.set(outlet, bounds);
-    if (axis === undefined || !statistics.isFinite || statistics.peak === 0) continue;
+    if (axis === undefined || !(statistics.isFinite && statistics.peak > 0 && statistics.peak <= MAX_SCALE)) continue;
     rounded.set(outlet, { axis, isMadeInBytes, spread: spreadOf(statistics, bounds, sampleCount) });
   }
   for (const [outlet, factors] of rescale(withOwnWeights(model, layers), rounded)) {
     const bounds = saturations.get(outlet);
     const divided = (ends: readonly number[]) => factors.map((factor, channel) => at(ends, channel) / factor);
-    if (bounds) saturations.set(outlet, { low: divided(bounds.low), high: divided(bounds.high) });
+    if (bounds && bounds !== UNBOUNDED)
+      saturations.set(outlet, { low: divided(bounds.low), high: divided(bounds.high) });
   }
   model.analyse();
   return saturations;
@@ -85,6 +88,9 @@ export const staticInt8: Form<object> = {
     const productsOf = (layers: readonly StaticLayer[]) =>
       layers.filter(isProduct).filter(({ product }) => termsOf(product) <= MAX_TERMS);
 
+    flattenMatMuls(productsOf(takenLayers()));
+    model.analyse();
+
     const candidates = productsOf(takenLayers());
     const unscaled = await measureActivations(model, candidates, calibration);
     const inFloats = cheapLastConvolutions(candidates, unscaled);
@@ -110,11 +116,7 @@ export const staticInt8: Form<object> = {
     });
 
     const measured = { model, grids, ...roundParameters(layers, integerLayers) };
-    const writeChosen = (chosen: ReadonlySet<Layer>) =>
-      write(
-        measured,
-        layers.filter((layer) => chosen.has(layer)),
-      );
-    return { layers, notes: notes.lines(), write: writeChosen };
+    const among = (chosen: ReadonlySet<Layer>) => layers.filter((layer) => chosen.has(layer));
+    return { layers, notes: notes.lines(), write: (chosen) => write(measured, among(chosen)) };
   },
 };

@@ -2,8 +2,9 @@
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
+import { isOp } from "../../graph/op.ts";
 import { Interpreter } from "../../interpreter/interpreter.ts";
-import { definitionOf } from "../../ops/registry.ts";
+import { broadcastsAllInputs } from "../../ops/traits.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { type Bounds, type Statistics, UNBOUNDED } from "./statistics.ts";
@@ -23,7 +24,7 @@ function responses(graph: Model, x: OutletId, probes: Tensor): Tensor[] {
     return constant?.size === 1 ? constant.tensor().reshape([]) : values.get(source);
   };
   const isFunction = (node: Node) =>
-    definitionOf(node.op)?.formula !== undefined &&
+    (broadcastsAllInputs(node.op) || isOp(node.op, "Clip")) &&
     graph.fact(node.output()).dtype === "float32" &&
     node.sources().every(valueAt);
   const readersOf = (outlet: OutletId) => graph.outlet(outlet).successors.map(({ node }) => graph.node(node));

@@ -5,6 +5,7 @@ import type { Node, Outlet } from "../../graph/node.ts";
 import { isOp } from "../../graph/op.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import type { Weight } from "../../tensor/weight.ts";
+import { Exactness, WHY_EXACT } from "../exactness.ts";
 import type { Site } from "../form.ts";
 import { sitesOf } from "../sites.ts";
 import { largestPerChannel } from "../weights.ts";
@@ -31,11 +32,12 @@ export class Notes {
 const isModest = (weight: Weight) => largestPerChannel(weight, undefined)[0] <= MAX_SCALE;
 
 /** Why a layer's weight cannot be stored as bytes. */
-function objectionTo({ stored: { weight }, product }: StaticLayer): string | undefined {
+function objectionTo(layer: StaticLayer, exactness: Exactness): string | undefined {
+  const { weight } = layer.stored;
+  const bias = layer.product?.bias;
   if (weight.dtype !== "float32") return `the weights are ${weight.dtype}, and int8 is made from float32`;
-  return isModest(weight) && (!product?.bias || isModest(product.bias.weight))
-    ? undefined
-    : "a weight is huge or infinite";
+  if (!isModest(weight) || (bias && !isModest(bias.weight))) return "a weight is huge or infinite";
+  return exactness.isNeeded(layer, [weight]) ? WHY_EXACT : undefined;
 }
 
 /** The chosen nodes whose weights can become bytes. */
@@ -45,9 +47,10 @@ export function takenNodes(model: Model, isChosen: (site: Site) => boolean, note
       notes.add(site, "not quantised, as recurrent layers are for --to int8-dynamic");
     }
   }
+  const exactness = new Exactness();
   const taken = new Set<Node>();
   for (const layer of layersOf(model, isChosen).filter(({ stored }) => isFloat(stored.weight.dtype))) {
-    const objection = objectionTo(layer);
+    const objection = objectionTo(layer, exactness);
     if (objection) notes.add(layer, `not quantised, as ${objection}`);
     else taken.add(layer.node);
   }
