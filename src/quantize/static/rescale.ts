@@ -1,6 +1,6 @@
 /** Rescales channels between layers where that lessens the noise of rounding. In floats, the model computes the same. */
-import { at } from "../../../passes/fold/affine.ts";
-import { scaleFilter } from "../../../passes/fold/filters.ts";
+import { times } from "../../../passes/fold/affine.ts";
+import { type Side, scaleFilter } from "../../../passes/fold/filters.ts";
 import { present } from "../../errors.ts";
 import { InletId, type OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
@@ -21,7 +21,7 @@ export interface Rounded {
   readonly isMadeInBytes: boolean;
 }
 
-/** A Mul costs a pass over its tensor in onnxruntime, so it must save this much noise: more than a typical layer adds. */
+/** A Mul costs a pass over its tensor in onnxruntime, so it must save this much noise, which a typical layer adds. */
 const NOISE_PER_MUL = 2e-4;
 /** The estimate is rough, so the noise must fall to this share. */
 const MAX_NOISE_LEFT = 0.8;
@@ -58,8 +58,8 @@ function factorsOf(graph: Model, group: ChannelGroup, rounded: ReadonlyMap<Outle
     const tensor = rounded.get(graph.outlet(member));
     if (!tensor) continue;
     if (tensor.axis !== axis) return undefined;
-    if (tensor.isMadeInBytes && (group.entries.has(member) || group.exits.get(member)?.some(givesBytes)))
-      return undefined;
+    const interruptsBytes = group.entries.has(member) || group.exits.get(member)?.some(givesBytes);
+    if (tensor.isMadeInBytes && interruptsBytes) return undefined;
     spreads.set(member, tensor.spread);
   }
   if (spreads.size === 0 || !group.sinks.every(({ node }) => spreads.has(node.input()))) return undefined;
@@ -110,29 +110,19 @@ function apply({ graph, group, factors }: Rescaling): boolean {
   };
 
   const filters = new Map<Node, Weight>();
-  for (const [layers, side, scale] of [
-    [group.sources, "output", inverses],
-    [group.sinks, "input", factors],
-  ] as const) {
-    for (const { node, product } of layers) {
-      const weight = filters.get(node) ?? constantAt(InletId.of(node.id, 1));
-      const scaled = scaleFilter({ ...product.filter, weight }, side, scale);
-      if (!scaled) return false;
-      filters.set(node, scaled);
-    }
-  }
+  const stage = ({ node, product }: ProductLayer, side: Side) => {
+    const weight = filters.get(node) ?? constantAt(InletId.of(node.id, 1));
+    const scaled = scaleFilter({ ...product.filter, weight }, side, side === "input" ? factors : inverses);
+    if (scaled) filters.set(node, scaled);
+    return scaled !== undefined;
+  };
+  if (!group.sources.every((layer) => stage(layer, "output"))) return false;
+  if (!group.sinks.every((layer) => stage(layer, "input"))) return false;
   for (const [node, weight] of filters) replace(InletId.of(node.id, 1), weight);
   for (const { inlet, axis } of group.parameters) {
     const weight = constantAt(inlet);
     const values = Array.from(weight.tensor().numbers());
-    replace(
-      inlet,
-      vectorAlong(
-        axis,
-        inverses.map((inverse, c) => at(values, c) * inverse),
-        weight.shape.length,
-      ),
-    );
+    replace(inlet, vectorAlong(axis, times(inverses, values), weight.shape.length));
   }
   for (const [member, axis] of group.members) {
     const exits = group.exits.get(member) ?? [];
@@ -154,8 +144,9 @@ export function rescale(
   for (const rescaling of chooseRescalings(layers, rounded)) {
     if (!apply(rescaling)) continue;
     const { graph, group, factors } = rescaling;
-    for (const member of group.members.keys())
+    for (const member of group.members.keys()) {
       if (!group.entries.has(member)) divided.set(graph.outlet(member), factors);
+    }
   }
   return divided;
 }

@@ -34,6 +34,14 @@ export interface Measured {
 /** In a layer with shorter sums, the scales of the bias would add much to the size, so the graph computes them. */
 const MIN_TERMS_FOR_STORED_SCALES = 256;
 
+interface RoundedForms {
+  readonly bytes: OutletId;
+  /** The bytes through a DequantizeLinear. */
+  readonly rounded: OutletId;
+  /** The same floats from plain arithmetic, which no runtime takes as a sign that it may quantise the reader. */
+  readonly plain: OutletId;
+}
+
 class Writer {
   readonly copy: ReturnType<typeof copyWithSites>;
   private readonly scopes: Scopes;
@@ -65,11 +73,8 @@ class Writer {
     return { graph: twin.graph, outlet: twin.node.output(outlet.slot) };
   }
 
-  /** Quantises an activation. Gives its bytes, their DequantizeLinear, and the same floats from plain arithmetic. */
-  private round(
-    { graph, outlet }: Located,
-    { scale, zero }: Grid,
-  ): { bytes: OutletId; rounded: OutletId; plain: OutletId } {
+  /** Quantises an activation. Compacting drops the forms that get no reader. */
+  private round({ graph, outlet }: Located, { scale, zero }: Grid): RoundedForms {
     const { name } = graph.outlet(outlet);
     const grid = [
       graph.addConstant(`${name}_scale`, Tensor.scalar(scale)),
@@ -119,15 +124,10 @@ class Writer {
       const home = this.locate(stored.origin);
       const { name } = home.graph.outlet(home.outlet);
       const { bytes, scales } = present(this.measured.weights.get(stored));
+      const scaleTensor = Tensor.from(scales, stored.axis === undefined ? [] : [scales.length]);
       parts = {
         bytes: { graph: home.graph, outlet: home.graph.addConstant(`${name}_quantized`, bytes) },
-        scales: {
-          graph: home.graph,
-          outlet: home.graph.addConstant(
-            `${name}_scale`,
-            Tensor.from(scales, stored.axis === undefined ? [] : undefined),
-          ),
-        },
+        scales: { graph: home.graph, outlet: home.graph.addConstant(`${name}_scale`, scaleTensor) },
       };
       this.stored.set(stored, parts);
     }
@@ -150,19 +150,12 @@ class Writer {
     const { bytes, scales } = this.bytesOf(graph, layer.stored);
     const { shape } = layer.stored.weight;
     const { name = node.label } = node.outputs[0];
-    const column = Tensor.from(
-      shape.map((size, axis) => (axis === 0 ? size : 1)),
-      undefined,
-      "int64",
-    );
+    const column = Tensor.from(BigInt64Array.from(shape, (size, axis) => BigInt(axis === 0 ? size : 1)));
     const table = this.add(graph, `${name}_scale_table`, "Reshape", [scales, column]);
     const rows = this.add(graph, `${name}_quantized`, "Gather", [bytes, node.input(1)]);
     const floats = this.add(graph, `${name}_unscaled`, "DequantizeLinear", [rows, Tensor.scalar(1)]);
-    const result = this.add(graph, name, "Mul", [
-      floats,
-      this.add(graph, `${name}_scales`, "Gather", [table, node.input(1)]),
-    ]);
-    graph.reroute(node.output(), result);
+    const rowScales = this.add(graph, `${name}_scales`, "Gather", [table, node.input(1)]);
+    graph.reroute(node.output(), this.add(graph, name, "Mul", [floats, rowScales]));
   }
 
   writeWeight(layer: StaticLayer): void {
