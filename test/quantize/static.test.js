@@ -154,7 +154,7 @@ describe("a residual network", () => {
     const rows = g.op("Flatten", [conv(g, sum, weights([4, 8, 1, 1], 3))]);
     return g.op("Softmax", [g.op("Gemm", [rows, weights([10, 100], 4), seededTensor([10])], { transB: 1 })]);
   });
-  const unseen = [seededTensor([3, 8, 6, 6])];
+  const unseen = [seededTensor([3, 8, 6, 6], { seed: 99 })];
 
   test("stays in bytes from layer to layer, and ends in floats", async () => {
     const { model, notes } = await inBytes(source, samplesOf(IMAGE));

@@ -57,10 +57,9 @@ function factorsOf(graph: Model, group: ChannelGroup, rounded: ReadonlyMap<Outle
   for (const [member, axis] of group.members) {
     const tensor = rounded.get(graph.outlet(member));
     if (!tensor) continue;
-    if (tensor.axis !== axis) return undefined;
     const interruptsBytes = group.entries.has(member) || group.exits.get(member)?.some(givesBytes);
     if (tensor.isMadeInBytes && interruptsBytes) return undefined;
-    spreads.set(member, tensor.spread);
+    if (tensor.axis === axis) spreads.set(member, tensor.spread);
   }
   if (spreads.size === 0 || !group.sinks.every(({ node }) => spreads.has(node.input()))) return undefined;
   const sinks = group.sinks.map(({ node, product }) => ({
