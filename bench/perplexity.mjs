@@ -100,6 +100,7 @@ const bar = await show("the q4 file", peer);
 const FORMS = {
   int4: {},
   "int4, with samples": { samples },
+  "int4, with samples of input_ids": { samples: samples.map(({ input_ids }) => ({ input_ids })) },
   "int4, with samples, standard ops": { samples, standardOps: true },
   "int4, with samples, blocks of 16": { samples, blockSize: 16 },
 };

@@ -248,6 +248,22 @@ test("products may use integers, and a table of an odd number of blocks has no z
   ]);
 });
 
+test("a weight that is stored as float16 and cast is rounded, and a Gemm's transposed input is measured", async () => {
+  const half = seededTensor([40, 30], { dtype: "float16" });
+  const original = buildModel({ x: [40, "rows"] }, (g, { x }) =>
+    g.op("Gemm", [x, g.op("Cast", [half], { to: 1 })], { transA: 1 }),
+  );
+  // Only the first channel is ever other than 0.
+  const x = mapped(seededTensor([40, 200]), (value, at) => (at < 200 ? value : 0));
+  const watch = async (model, _, watcher) => watcher(model, model.inputs[0].outlet, x);
+  const { layers, write } = await int4.measure(original, () => true, { hasGivenInputs: true, watch }, {});
+  const informed = write(new Set(layers)).compact().analyse();
+  expect(bytesOf(informed)).toBe(30 * (32 + 2 * 4 + 1));
+  expect(fidelity(informed, original, [x])).toBeGreaterThan(
+    fidelity((await rounded(original)).model, original, [x]) + 3,
+  );
+});
+
 test("a matrix that differs from a table in one element is not tied to it", async () => {
   const table = seededTensor([40, 32]);
   const nearly = mapped(table.transpose([1, 0]), (w, at) => (at === 1279 ? w * 0.9 : w));
@@ -277,8 +293,9 @@ test.each([
   ["float32 and float16, not float64", seededTensor([32, 4], { dtype: "float64" })],
   ["too narrow", seededTensor([2, 40])],
   ["not a matrix", seededTensor([2, 32, 4])],
-  ["infinite", mapped(seededTensor([32, 4]), (w, at) => (at === 9 ? Number.NEGATIVE_INFINITY : w))],
-  ["or nearly so", seededTensor([32, 4], { dtype: "float16", low: -65000, high: 65000 })],
+  ["not finite", mapped(seededTensor([32, 4]), (w, at) => (at === 9 ? Number.NaN : w))],
+  ["not finite", mapped(seededTensor([32, 4]), (w, at) => (at === 9 ? Number.NEGATIVE_INFINITY : w))],
+  ["near the limit", seededTensor([32, 4], { dtype: "float16", low: -65000, high: 65000 })],
 ])("a weight is declined with the note %j", async (reason, weight) => {
   const x = Fact.tensor(weight.dtype, [3, weight.shape.at(-2)]);
   const { layers, notes } = await rounded(buildModel({ x }, (g, inputs) => g.op("MatMul", [inputs.x, weight])));

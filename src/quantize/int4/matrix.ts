@@ -67,7 +67,7 @@ function rowReader(weight: Weight): (first: number, count: number) => Float32Arr
 }
 
 export interface Summary {
-  /** The greatest magnitude. */
+  /** The greatest magnitude. A NaN counts as infinite. */
   readonly largest: number;
   /** A hash of where the negative entries are. It is the same for a copy, and for a positive multiple. */
   readonly signs: number;
@@ -82,7 +82,7 @@ export function summarise(matrix: Matrix): Summary {
       const start = ((firstColumn + j) * matrix.depth + firstRow) | 0;
       for (let i = 0; i < rows; i++) {
         const size = Math.abs(values[j * rows + i]);
-        if (size > largest) largest = size;
+        if (!(size <= largest)) largest = Number.isNaN(size) ? Number.POSITIVE_INFINITY : size;
         const mixed = Math.imul(start + i + 1, 0x9e3779b1);
         signs = (signs + ((mixed ^ (mixed >>> 15)) & (bits[j * rows + i] >> 31))) | 0;
       }
@@ -96,8 +96,9 @@ const TOLERANCE = 2 ** -20;
 
 /** Whether `matrix` is `ratio` times another of its shape, as nearly as float32 can be. */
 export function isMultipleOf(matrix: Matrix, other: Matrix, ratio: number): boolean {
-  // Tiles of two matrices need not cover the same entries, so one is read whole. It is a table if either is.
-  if (matrix.isTransposed && !other.isTransposed && ratio !== 0) return isMultipleOf(other, matrix, 1 / ratio);
+  // Tiles of two matrices need not cover the same entries, so one is read whole: if possible,
+  // one that has its columns in a row, as the tiles do.
+  if (matrix.isTransposed && !other.isTransposed) return isMultipleOf(other, matrix, 1 / ratio);
   const whole = rowReader(other.weight)(0, other.weight.shape[0]);
   const [rowStride, columnStride] = other.isTransposed ? [1, other.depth] : [other.width, 1];
   const factor = other.factor * ratio;

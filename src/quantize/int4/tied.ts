@@ -27,7 +27,7 @@ export function groupByMatrix(uses: readonly Use[]): Group[] {
       const isSafe = ratio === 1 || (dtype === "float32" && Math.abs(Math.log2(ratio)) <= 16);
       if (isSafe && isMultipleOf(matrix, group.matrix, ratio)) return { group, ratio };
     }
-    const group = { matrix, largest, ratios: new Map() };
+    const group: Group = { matrix, largest, ratios: new Map() };
     groups.push(group);
     alike.set(key, [group, ...candidates].slice(0, MAX_COMPARED));
     return { group, ratio: 1 };

@@ -6,6 +6,7 @@ import { isOp } from "../../graph/op.ts";
 import { permOf } from "../../ops/layout/views.ts";
 import { movesInput } from "../../ops/traits.ts";
 import { DTYPES, type DType, isFloat } from "../../tensor/dtype.ts";
+import type { Weight } from "../../tensor/weight.ts";
 import type { Site } from "../form.ts";
 import { Scopes } from "../scopes.ts";
 import { sitesOf } from "../sites.ts";
@@ -22,23 +23,27 @@ export interface Use extends Site {
   readonly source: Node;
 }
 
+export const isProduct = ({ kind }: Use): boolean => kind === "product";
+
 export interface Uses {
   /** In the order in which they run. */
   readonly uses: readonly Use[];
-  /** Products by a constant that is not a matrix on the right. */
+  /** Products by a large constant that is not a matrix on the right. */
   readonly others: readonly Site[];
   /** For each constant, how many inputs of nodes read it, directly or by way of casts, transposes and captures. */
   readonly readerCounts: ReadonlyMap<Node, number>;
 }
 
 /** A constant, and whether a value that comes from it has been transposed. */
-interface Origin extends Site {
+interface Origin {
+  readonly node: Node;
+  readonly weight: Weight;
   readonly isTransposed: boolean;
 }
 
 const isWideFloat = (dtype: DType | undefined) => dtype !== undefined && isFloat(dtype) && DTYPES[dtype].bits >= 16;
 
-/** Whether a node gives a constant matrix on, at most transposed or in another float type. */
+/** Whether a node passes a constant on, at most transposed or in another float type. */
 function passesOn({ graph, node }: Site): boolean {
   if (!isOp(node.op, "Cast")) return isOp(node.op, "Identity", "Transpose");
   return isWideFloat(graph.fact(node.output()).dtype);
@@ -46,6 +51,9 @@ function passesOn({ graph, node }: Site): boolean {
 
 /** A table with fewer rows, such as one of token types, saves little, and every input meets its errors. */
 const MIN_EMBEDDINGS = 16;
+
+/** A smaller constant, such as the frequencies of rotary positions, is not worth a note. */
+const MIN_NOTED_WEIGHTS = 256;
 
 export function findUses(model: Model): Uses {
   const scopes = new Scopes(model);
@@ -70,23 +78,23 @@ export function findUses(model: Model): Uses {
       continue;
     }
     const constant = node.outputs.length === 1 ? node.outputs[0].fact.constant : undefined;
-    if (constant && constant.size > 0 && isWideFloat(constant.dtype))
-      origins.set(node, { ...site, isTransposed: false });
+    if (constant && constant.size > 0 && isWideFloat(constant.dtype)) {
+      origins.set(node, { node, weight: constant, isTransposed: false });
+    }
     for (const origin of operands) if (origin) readerCounts.set(origin.node, (readerCounts.get(origin.node) ?? 0) + 1);
     if (!op) continue;
 
     const useOf = (kind: Use["kind"], origin: Origin | undefined, isTurned: boolean, factor = 1): Use | undefined => {
-      const weight = origin?.node.outputs[0].fact.constant;
       const { dtype } = graph.fact(node.input(kind === "product" ? 1 : 0));
-      if (!origin || !dtype || weight?.shape.length !== 2) return undefined;
-      const matrix = new Matrix(weight, origin.isTransposed !== isTurned, factor);
+      if (!dtype || origin?.weight.shape.length !== 2) return undefined;
+      const matrix = new Matrix(origin.weight, origin.isTransposed !== isTurned, factor);
       return { ...site, kind, dtype, matrix, source: origin.node };
     };
     if (isOp(node.op, "MatMul", "Gemm")) {
       const isGemm = isOp(node.op, "Gemm");
       const use = useOf("product", second, isGemm && op.flag("transB"), isGemm ? op.float("alpha") : 1);
       if (use) uses.push(use);
-      else if (first || second) others.push(site);
+      else if (((first ?? second)?.weight.size ?? 0) >= MIN_NOTED_WEIGHTS) others.push(site);
     } else if (isOp(node.op, "Gather") && [0, -2].includes(op.int("axis"))) {
       const use = useOf("lookup", first, true);
       if (use && use.matrix.width >= MIN_EMBEDDINGS && !givesRotations(use)) uses.push(use);
