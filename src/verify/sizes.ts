@@ -206,8 +206,12 @@ function* pairs(axes: readonly D.Dim[]) {
 export function* maskLinks(model: Model, known: SizeAssignment): Generator<SizeCondition> {
   for (const port of model.inputs.filter((input) => domainOf(model, input).role === "lengths")) {
     const shape = model.fact(port.outlet).shape ?? [];
-    const others = freeAxes(model, known).filter((axis) => !shape.some((dim) => D.equals(dim, axis)));
-    for (const [a, b] of pairs(others)) yield link(shape.at(-1) ?? 1, D.add(a, b));
+    // The text may be given while the mask and the cache are not, so axes of known size take part.
+    const others = freeAxes(model, new Map()).filter((axis) => !shape.some((dim) => D.equals(dim, axis)));
+    for (const [a, b] of pairs(others)) {
+      const tie = link(shape.at(-1) ?? 1, D.add(a, b));
+      if (keysOf(tie).some((key) => !known.has(key))) yield tie;
+    }
   }
 }
 

@@ -172,5 +172,7 @@ test("made-up inputs suit GroupQueryAttention, with a cache that is read", async
   };
   const [sound, wrong] = pair(inputs, attend, { opsets: [["com.microsoft", 1]] });
   expect(new Set((await verify(sound, sound)).runs.map(({ reason }) => reason))).toEqual(new Set([undefined]));
+  const withText = await verify(sound, sound, { samples: [{ q: seededTensor([1, 5, 8]) }], minCosine: 0.99 });
+  expect(withText.same).toBe(true);
   expect((await verify(sound, wrong)).status).toBe("different");
 });
