@@ -145,8 +145,8 @@ async function quantizeAgainst(
   // Finding inputs that suit the model may have compiled kernels, which calibration does not use.
   baseline.release();
 
-  const heldOutCount = samples.isMadeUp ? 0 : Math.min(Math.floor(samples.all.length / HELD_OUT_SHARE), MAX_HELD_OUT);
-  const heldOut = new Set(spread(samples.all, heldOutCount));
+  const heldOutCount = Math.min(Math.floor(samples.all.length / HELD_OUT_SHARE), MAX_HELD_OUT);
+  const heldOut = new Set(samples.hasGivenInputs ? spread(samples.all, heldOutCount) : []);
   const calibration = new SampleCalibration(
     samples.all.filter((sample) => !heldOut.has(sample)),
     samples.isMadeUp,
@@ -206,7 +206,7 @@ export function quantize(source: Model, options: QuantizeOptions & { minCosine?:
 export function quantize(source: Model, options: QuantizeOptions): Promise<Quantized<Model | undefined>>;
 export async function quantize(source: Model, options: QuantizeOptions): Promise<Quantized<Model | undefined>> {
   checkOptions("quantize", options, QUANTIZE_OPTIONS);
-  checkMinCosine(options.minCosine);
+  checkMinCosine(options.minCosine, options);
   const form = formFor(options.to, options);
   if (options.random && !form.needsSamples) {
     throw new InputError(`--random has no effect on ${options.to}, which needs no samples`);

@@ -56,6 +56,7 @@ test.each([
   "docs/guides/lint.md",
   "docs/guides/optimizing.md",
   "docs/guides/plugins.md",
+  "docs/guides/quantizing.md",
   "docs/guides/servers.md",
 ])("the programs in %s print what their comments say", (page) => {
   const programs = blocks(page, "js");

@@ -107,6 +107,7 @@ describe("verify with minCosine", () => {
     const other = buildModel({ z: Fact.tensor("float32", ["n"]) }, (g, { z }) => g.op("Identity", [z]));
     expect((await check(identity, other, [1])).failure).toContain('the input "x" is missing');
     await expect(verify(relu, relu, { minCosine: 0.9, atol: 1 })).rejects.toThrow('has no option "atol"');
+    await expect(check(relu, relu)).rejects.toThrow("the list of samples is empty");
     for (const minCosine of [0, 99, NaN]) await expect(verify(relu, relu, { minCosine })).rejects.toThrow("above 0");
   });
 });

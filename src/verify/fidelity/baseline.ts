@@ -18,7 +18,7 @@ import { seedByName } from "../randomness.ts";
 import { isAlwaysEmpty } from "../reach.ts";
 import { attempt, ComparedModel } from "../subject.ts";
 import { Deviation, type OutputFidelity, summarise } from "./figures.ts";
-import type { Sample } from "./samples.ts";
+import type { Sample, SampleSources } from "./samples.ts";
 
 /** A model with more bytes of weights than this has them read on each run, and not held by its kernels. */
 const MAX_PACKED_BYTES = 2 ** 27;
@@ -93,9 +93,15 @@ export interface SampleDeviation {
   readonly error?: TgcError;
 }
 
-export function checkMinCosine(minCosine: number | undefined): void {
-  if (minCosine === undefined || (minCosine > 0 && minCosine <= 1)) return;
-  throw new InputError(`the least cosine must be above 0 and at most 1, such as 0.99, not ${minCosine}`);
+export function checkMinCosine(minCosine: number | undefined, { samples, input }: SampleSources): void {
+  if (minCosine === undefined) return;
+  if (!(minCosine > 0 && minCosine <= 1)) {
+    throw new InputError(`the least cosine must be above 0 and at most 1, such as 0.99, not ${minCosine}`);
+  }
+  // Such a list is often that of a folder in which nothing was found, and made-up inputs must not pass for it.
+  if ((samples || input) && !samples?.length && !input?.length) {
+    throw new InputError("the list of samples is empty; leave it out to check minCosine on made-up inputs");
+  }
 }
 
 export class Baseline {

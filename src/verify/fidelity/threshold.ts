@@ -29,7 +29,7 @@ export async function checkThreshold(
 ): Promise<ThresholdCheck> {
   checkOptions("verify with minCosine", options, { ...SAMPLE_SOURCES, minCosine: "number" });
   const { minCosine } = options;
-  checkMinCosine(minCosine);
+  checkMinCosine(minCosine, options);
   const differences = interfaceDifferences(requireModel(original), requireModel(other));
   if (differences.length > 0) {
     const failure = `the second model does not take and give the same: ${differences.join("; ")}`;
