@@ -15,6 +15,8 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["quantize", () => import("./commands/quantize.ts")],
   ["lint", () => import("./commands/lint.ts")],
   ["verify", () => import("./commands/verify.ts")],
+  ["diff", () => import("./commands/diff.ts")],
+  ["reduce", () => import("./commands/reduce.ts")],
   ["run", () => import("./commands/run.ts")],
   ["test", () => import("./commands/test.ts")],
   ["bench", () => import("./commands/bench.ts")],

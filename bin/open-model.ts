@@ -22,6 +22,8 @@ export interface OpenModelOptions {
   readonly json?: boolean;
   /** A size in `set` that the model lacks is no error, as in a copy that was saved with it fixed. */
   readonly sizesMayBeFixed?: boolean;
+  /** Leaves the weights inside a large file there, to be read on demand. */
+  readonly skims?: boolean;
 }
 
 const modelInFolder = (path: string) => (path === STANDARD_INPUT ? undefined : modelIn(host.resolve(path)));
@@ -36,8 +38,8 @@ export function preparedFolder(path: string, options: OpenModelOptions): string 
 }
 
 /** The model as its file has it, which may be in a prepared folder. `onFault` is as for `loadWith`. */
-export async function readModel(path: string, onFault?: OnFault): Promise<Model> {
-  if (path !== STANDARD_INPUT) return loadWith(modelInFolder(path) ?? path, { onFault });
+export async function readModel(path: string, onFault?: OnFault, skims?: boolean): Promise<Model> {
+  if (path !== STANDARD_INPUT) return loadWith(modelInFolder(path) ?? path, { onFault, skims });
   const bytes = await readStandardInput();
   return loadWith(bytes, { onFault }).catch((error: unknown) => {
     throw placed(error, "standard input");
@@ -75,6 +77,6 @@ export function parseModelOptions(model: Model, options: OpenModelOptions): Adap
 
 /** Without options the model stays as the file has it, and is not analysed. */
 export async function openModel(path: string, options: OpenModelOptions): Promise<Model> {
-  const model = await readModel(path);
+  const model = await readModel(path, undefined, options.skims);
   return adaptInPlace(model, { ...parseModelOptions(model, options), sizesMayBeFixed: options.sizesMayBeFixed });
 }

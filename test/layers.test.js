@@ -22,6 +22,7 @@ const ROWS = [
   ["src/lower", "src/backends/cpu"],
   ["src/runtime"],
   ["src/verify"],
+  ["src/surgery"],
   ["src/lint", "src/grad", "src/standalone", "src/quantize"],
   ["src/tasks"],
   ["src/builder", "src/plugins"],

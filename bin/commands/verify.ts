@@ -35,13 +35,13 @@ async function gate(path: string, otherPath: string | undefined, minCosine: numb
 
 async function compare(path: string, otherPath: string | undefined, options: VerifyFlags): Promise<Verification> {
   const { engine } = options;
-  if ((otherPath === undefined) === (engine === undefined)) {
-    throw new InputError("give either a second model, or --engine to compare an engine with the reference");
+  if (otherPath === undefined && engine === undefined) {
+    throw new InputError("give a second model, or --engine to compare an engine with the reference");
   }
   const model = await openModel(path, options);
   const comparison = await readComparison(model, options);
-  if (engine) return verifyEngine(model, engine, comparison);
-  return verify(model, await openOther(otherPath as string, options), comparison);
+  if (otherPath === undefined) return verifyEngine(model, engine as EngineName, comparison);
+  return verify(model, await openOther(otherPath, options), { ...comparison, engine });
 }
 
 export const command = withComparisonOptions(
@@ -50,14 +50,16 @@ export const command = withComparisonOptions(
     "model.onnx model.opt.onnx --input samples/ --atol 1e-3",
     "model.onnx model.int8.onnx --input samples/ --min-cosine 0.99",
     "model.onnx --engine wasm",
+    "model.onnx model.opt.onnx --engine onnxruntime",
   ]),
 )
   .usage("<model> [other] [options]")
   .argument("[other]", "the model to compare with it")
   .addOption(
-    new Option("--engine <name>", "compare this engine with the reference, on one model").choices(
-      ENGINES.filter((name) => name !== "reference" && name !== "auto"),
-    ),
+    new Option("--engine <name>", "run the other model on this engine, or else the one model").choices([
+      ...ENGINES.filter((name) => name !== "reference" && name !== "auto"),
+      "onnxruntime",
+    ]),
   )
   .addOption(
     new Option("--min-cosine <number>", "ask only for this cosine on each sample, as of a quantised model")

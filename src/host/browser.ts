@@ -107,4 +107,7 @@ export const host: Host = {
   get compiler(): never {
     throw new UnsupportedError("a browser has no native engine: use the wasm engine");
   },
+  get processes(): never {
+    throw new UnsupportedError("a browser cannot start other programs: use Node for this");
+  },
 };

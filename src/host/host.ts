@@ -1,4 +1,5 @@
 import type { Channel, WorkerChannel, WorkerFactory } from "./channels.ts";
+import type { Processes } from "./processes.ts";
 import type { Storage } from "./storage.ts";
 
 /** What tgc needs from the platform. Import the one at hand as `#host`. A file that cannot be used is an InputError. */
@@ -62,6 +63,7 @@ export interface Host {
   /** In Node, a promise that settles after a turn of the event loop, if the last such turn was a while ago. */
   yieldIfDue(): Promise<void> | undefined;
   readonly compiler: Compiler;
+  readonly processes: Processes;
   readonly storage?: Storage;
 }
 

@@ -1,13 +1,15 @@
-/** Files that are not to outlast the process, though Ctrl-C ends it. */
+/** Files and child processes that are not to outlast the process, though Ctrl-C ends it. */
 import fs from "node:fs";
 import { dirname, sep } from "node:path";
 
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
-const temporaries = new Set<string>();
+/** How to be rid of each. */
+const temporaries = new Map<string | object, () => void>();
 
+/** The newest first, so that a process ends before the folder that it works in is deleted. */
 function discardAll(): void {
-  for (const path of temporaries) discard(path);
+  for (const temporary of [...temporaries.keys()].reverse()) discard(temporary);
 }
 
 /** An application that handles the signal decides for itself whether to end. */
@@ -23,17 +25,23 @@ function watch(method: "on" | "off"): void {
   process[method]("exit", discardAll);
 }
 
+/** Calls `cleanUp` once: when `temporary` is discarded, or else when the process ends. */
+export function cleanUpAtExit(temporary: string | object, cleanUp: () => void): void {
+  if (temporaries.size === 0) watch("on");
+  temporaries.set(temporary, cleanUp);
+}
+
 /** An unused name in the folder of `path`. The caller discards it. */
 export function temporaryBeside(path: string): string {
   const temporary = `${dirname(path)}${sep}.tgc-${process.pid}-${Math.random().toString(36).slice(2)}.tmp`;
-  if (temporaries.size === 0) watch("on");
-  temporaries.add(temporary);
+  cleanUpAtExit(temporary, () => fs.rmSync(temporary, { force: true }));
   return temporary;
 }
 
-export function discard(temporary: string): void {
+export function discard(temporary: string | object): void {
+  const cleanUp = temporaries.get(temporary);
   temporaries.delete(temporary);
-  fs.rmSync(temporary, { force: true });
+  cleanUp?.();
   if (temporaries.size === 0) watch("off");
 }
 

@@ -9,6 +9,7 @@ import { yieldIfDue } from "./node-event-loop.ts";
 import { list, openFile, peek, readFile, settledVersion, stat } from "./node-files.ts";
 import { GitCommit } from "./node-git.ts";
 import { identityOf, realPath, safeToNormalize } from "./node-paths.ts";
+import { processes } from "./node-processes.ts";
 import { storage } from "./node-storage.ts";
 import { writeFiles } from "./node-writing.ts";
 
@@ -62,5 +63,6 @@ export const host: Host = {
   channelToParent,
   yieldIfDue,
   compiler,
+  processes,
   storage,
 };

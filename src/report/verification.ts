@@ -1,6 +1,6 @@
 /** The comparison of two models, or of two engines. */
 import { printable, quote } from "../errors.ts";
-import type { Culprit, OutputComparison, Run, Verification } from "../verify/result.ts";
+import type { Culprit, OutputComparison, Run, TensorPlace, Verification } from "../verify/result.ts";
 import { plural, type Style, type TableCell, table } from "./text.ts";
 
 const MAX_INPUTS = 6;
@@ -31,10 +31,15 @@ export const comparisonData = ({ maxError, cosine, top1, ...rest }: OutputCompar
   top1: figure(top1),
 });
 
+const culpritData = (culprit: Culprit): object =>
+  culprit.tensor === undefined
+    ? culprit
+    : { ...culprit, maxError: figure(culprit.maxError), cosine: figure(culprit.cosine) };
+
 export const verificationData = (verification: Verification): object => ({
   ...verification,
   outputs: verification.outputs.map(comparisonData),
-  culprit: verification.culprit ?? null,
+  culprit: verification.culprit ? culpritData(verification.culprit) : null,
 });
 
 function outputRow({ name, status, mismatch, maxError, cosine, top1 }: OutputComparison, style: Style): TableCell[] {
@@ -69,8 +74,9 @@ function skippedLines(runs: readonly Run[]): string[] {
 }
 
 function failureLines(run: Run, style: Style): string[] {
-  const { reason, sizesOnly, unequalAxes } = run;
-  const what = sizesOnly ? "The sizes differ" : reason ? "Only the original runs" : "The outputs differ";
+  const { reason, sizesOnly, unequalAxes, engine } = run;
+  const failure = engine === "onnxruntime" ? "onnxruntime fails" : "Only the original runs";
+  const what = sizesOnly ? "The sizes differ" : reason ? failure : "The outputs differ";
   const lines = [`${style.red(what)} with ${formatInputs(run)}`, ...(reason ? indented(reason) : [])];
   if (unequalAxes === undefined) return lines;
   return [...lines, `The axes named ${quote(unequalAxes)} differ in size there. If they never do, pass --tie-axes.`];
@@ -92,10 +98,22 @@ function unprovedLines({ unproved }: Verification, agreement: string, style: Sty
   ];
 }
 
-function culpritLine({ node: label, op, rule, number }: Culprit, style: Style): string {
-  const node = `node ${quote(label)} (${printable(op)})`;
-  if (!rule) return `The first to differ is ${node}.`;
-  return `The rule ${style.bold(rule)} is at fault, in patch ${number} at ${node}; --skip ${rule} avoids it.`;
+const nodeText = ({ node, op }: Culprit) => `node ${quote(node)} (${printable(op)})`;
+const tensorText = (place: TensorPlace) => `the tensor ${quote(place.tensor)} of ${nodeText(place)}`;
+
+function culpritLines(culprit: Culprit, style: Style): string[] {
+  const { rule, number, tensor, counterpart, mismatch, maxError, cosine } = culprit;
+  const node = nodeText(culprit);
+  if (rule)
+    return [`The rule ${style.bold(rule)} is at fault, in patch ${number} at ${node}; --skip ${rule} avoids it.`];
+  if (tensor === undefined) return [`The first to differ is ${node}.`];
+  const ours = tensorText({ ...culprit, tensor });
+  const theirs = counterpart ? tensorText(counterpart) : ours;
+  return [
+    `The first to differ is ${ours}:`,
+    `  ${mismatch ?? `largest error ${maxError?.toExponential(1)}, cosine ${cosine?.toFixed(6) ?? "-"}`}`,
+    ...(theirs === ours ? [] : [`  in the second model, it is ${theirs}`]),
+  ];
 }
 
 function verdictLines(verification: Verification, style: Style): string[] {
@@ -110,7 +128,7 @@ function verdictLines(verification: Verification, style: Style): string[] {
   }
   const failed = runs.find((run) => run.status === "different");
   const aloneLine = `${style.red("A patch changes its results")} on values made up at its inputs. No run reached it.`;
-  return [...(failed ? failureLines(failed, style) : [aloneLine]), ...(culprit ? [culpritLine(culprit, style)] : [])];
+  return [...(failed ? failureLines(failed, style) : [aloneLine]), ...(culprit ? culpritLines(culprit, style) : [])];
 }
 
 export function formatVerification(verification: Verification, style: Style): string {

@@ -7,27 +7,25 @@ import { joinBytes, lengthOf } from "../formats/bytes.ts";
 import { DataFileWriter } from "../formats/data-files.ts";
 import { load } from "../formats/load.ts";
 import { encodeModel } from "../formats/onnx/encode.ts";
+import type { OutletId } from "../graph/ids.ts";
 import { type Model, requireModel } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { isStructural, opName } from "../graph/op.ts";
 import { checkOptions, pickOptions } from "../options.ts";
+import type { Tolerance } from "./compare.ts";
 import { requireEngine } from "./engine.ts";
+import type { FeedMap } from "./inputs.ts";
+import { figuresOf, giving, placeOf } from "./parting.ts";
 import { checkPatches } from "./patches.ts";
-import { attempt, ComparedModel, type EngineName } from "./subject.ts";
+import type { Culprit } from "./result.ts";
+import { attempt, ComparedModel, canGive, type EngineName, withSubjects } from "./subject.ts";
 import { type RepeatableCheck, Trial } from "./trial.ts";
-import {
-  compareSubjects,
-  refuseInterface,
-  VERIFY_OPTIONS,
-  type Verification,
-  type VerifyOptions,
-  withSubjects,
-} from "./verify.ts";
+import { compareSubjects, refuseInterface, VERIFY_OPTIONS, type Verification, type VerifyOptions } from "./verify.ts";
 
 /** The longest array that Node 20 allows. */
 const MAX_BYTES = 2 ** 32;
 
-/** A number up to `last` at which `isWrong` holds, and not one before. It has to hold at `last`. */
+/** A number up to `last` at which `isWrong` holds, and not one before. It is taken to hold at `last`. */
 async function firstWrong(last: number, isWrong: (count: number) => Promise<boolean>): Promise<number> {
   let [right, wrong] = [-1, last];
   while (wrong - right > 1) {
@@ -86,16 +84,44 @@ export async function optimizeAndVerify(
   return { model, report, verification };
 }
 
-/** The graph up to a node of its order, with all that is still needed there as its outputs. */
-function upTo(source: Model, order: readonly Node[], last: number): Model {
-  const model = source.clone();
-  const done = new Set(order.slice(0, last + 1).map(({ id }) => id));
-  model.outputs = order
-    .slice(0, last + 1)
+/** The tensors that have been computed after a node of a graph's order, and are still needed there. */
+function liveAfter(model: Model, order: readonly Node[], last: number): OutletId[] {
+  const computed = order.slice(0, last + 1);
+  const done = new Set(computed.map(({ id }) => id));
+  return computed
     .flatMap(({ outputs }) => outputs)
-    .filter(({ id, successors }) => source.isOutput(id) || successors.some(({ node }) => !done.has(node)))
-    .map(({ id }, index) => ({ name: `live_${index}`, outlet: id }));
-  return model;
+    .filter(({ id, successors }) => model.isOutput(id) || successors.some(({ node }) => !done.has(node)))
+    .map(({ id }) => id);
+}
+
+/**
+ * The node with which the start of a model first goes wrong on an engine. Making every tensor an output would keep the
+ * engine from fusing nodes, and so hide the faults of its fusions.
+ */
+async function firstWrongNode(
+  model: Model,
+  engine: EngineName,
+  feeds: FeedMap,
+  tolerance: Tolerance,
+): Promise<Culprit | undefined> {
+  const order = model.order().filter(({ op }) => !isStructural(op));
+  let culprit: Culprit | undefined;
+  // Each wrong part is shorter than those before it, so the culprit that is set last is the answer.
+  await firstWrong(order.length, async (last) => {
+    const node = order[last];
+    const live = liveAfter(model, order, last).filter((outlet) => canGive(engine, model.fact(outlet)));
+    if (live.length === 0) return false;
+    const part = giving(model, live);
+    const judge = (a: ComparedModel, b: ComparedModel) => new Trial(a, feeds, tolerance).judge(b);
+    const { status, outputs } = await withSubjects([part, part], judge, engine);
+    if (status !== "different") return false;
+    const slot = outputs.findIndex((output, slot) => output.status === "different" && live[slot].node === node.id);
+    if (slot >= 0) culprit = { ...placeOf(model, live[slot]), ...figuresOf(outputs[slot].gap) };
+    // An engine that fails on the very first node may refuse the model as a whole, as for its IR version.
+    else culprit = last > 0 ? { node: node.label, op: opName(node.op) } : undefined;
+    return true;
+  });
+  return culprit;
 }
 
 /** Whether an engine computes what the reference does. A difference names the first node that shows it. */
@@ -111,14 +137,9 @@ export async function verifyEngine(
     [source, source],
     async (original, other) => {
       const { verification, failed } = await compareSubjects(original, other, options);
-      const order = original.model.order().filter(({ op }) => !isStructural(op));
-      if (!(failed instanceof Trial) || order.length === 0) return verification;
-      const index = await firstWrong(order.length - 1, async (last) => {
-        const part = upTo(original.model, order, last);
-        const judge = (a: ComparedModel, b: ComparedModel) => new Trial(a, failed.feeds, options).judge(b);
-        return (await withSubjects([part, part], judge, engine)).status === "different";
-      });
-      return { ...verification, culprit: { node: order[index].label, op: opName(order[index].op) } };
+      if (!(failed instanceof Trial)) return verification;
+      other.release();
+      return { ...verification, culprit: await firstWrongNode(original.model, engine, failed.feeds, options) };
     },
     engine,
   );

@@ -79,7 +79,8 @@ export class Comparison {
   async run({ feeds, purpose, unequalAxes }: Draw): Promise<Verdict["status"]> {
     progress(`verifying: run ${this.runs.length + 1}`);
     const trial = new Trial(this.original, feeds, this.tolerance);
-    const { outputs, ...verdict } = await trial.judge(this.other, this.evidence.watchers);
+    const { doubts, watchers } = this.evidence;
+    const { outputs, ...verdict } = await trial.judge(this.other, doubts.length > 0 ? watchers : []);
     const compared = [...outputs.keys()].filter((slot) => hasValues(outputs[slot].gap));
     const areEqual = outputs.every(({ gap }) => gap.maxError === 0);
     this.evidence.finishRun(compared, areEqual);
@@ -103,7 +104,7 @@ export class Comparison {
   get verification(): Verification {
     const { runs, failed } = this;
     if (!failed) this.requireProof();
-    const unproved = failed ? [] : this.other.engine ? this.unseenOutputs() : this.evidence.unproved;
+    const unproved = failed ? [] : [...this.evidence.unproved, ...(this.other.engine ? this.unseenOutputs() : [])];
     const status = failed ? "different" : unproved.length > 0 ? "unproved" : "same";
     const outputs = this.tallies.map(({ summary }) => summary);
     return { same: status === "same", status, interface: [], outputs, runs, unproved };

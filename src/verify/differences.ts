@@ -32,16 +32,20 @@ export interface Difference {
 }
 
 /** An attribute's value in a form that can be compared. Bodies are compared node by node, and so have none. */
+export function comparable({ kind, value }: Attribute): unknown {
+  if (kind === "graph" || kind === "graphs") return undefined;
+  if (kind === "tensor" || kind === "sparse_tensor") return value.weight;
+  return kind === "tensors" || kind === "sparse_tensors" ? value.map(({ weight }) => weight) : value;
+}
+
 function attributeValue(op: Op, name: string): unknown {
-  const attribute: Attribute | undefined = op.attributes.get(name);
-  if (attribute?.kind === "graph" || attribute?.kind === "graphs") return undefined;
-  if (attribute?.kind === "tensor" || attribute?.kind === "sparse_tensor") return attribute.value.weight;
-  if (attribute) return attribute.value;
+  const attribute = op.attributes.get(name);
+  if (attribute) return comparable(attribute);
   const spec = signatureOf(op)?.attributes.get(name);
   return spec?.kind === "float" && typeof spec.fallback === "number" ? Math.fround(spec.fallback) : spec?.fallback;
 }
 
-function isAlike(a: unknown, b: unknown): boolean {
+export function isAlike(a: unknown, b: unknown): boolean {
   if (a instanceof Weight && b instanceof Weight) return a.equals(b);
   if (typeof a !== "object" || typeof b !== "object" || a === null || b === null) return Object.is(a, b);
   const ours = Object.entries(a);
@@ -49,8 +53,11 @@ function isAlike(a: unknown, b: unknown): boolean {
   return ours.length === theirs.size && ours.every(([key, value]) => isAlike(value, theirs.get(key)));
 }
 
-function changedAttributes(a: Op, b: Op): ChangedAttribute[] {
-  return [...new Set([...a.attributes.keys(), ...b.attributes.keys()])]
+/** A default may change between two versions of an op, so those that both versions have are compared too. */
+export function changedAttributes(a: Op, b: Op): ChangedAttribute[] {
+  const specified = a.version === b.version ? [] : [...(signatureOf(a)?.attributes.keys() ?? [])];
+  const shared = specified.filter((name) => [a, b].every((op) => attributeValue(op, name) !== undefined));
+  return [...new Set([...a.attributes.keys(), ...b.attributes.keys(), ...shared])]
     .map((name) => ({ name, before: attributeValue(a, name), after: attributeValue(b, name) }))
     .filter(({ before, after }) => !isAlike(before, after));
 }

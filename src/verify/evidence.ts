@@ -43,6 +43,8 @@ export class Evidence {
     const differences = differencesOf(matching);
     this.hasOneDifference = differences.length === 1;
     this.doubts = differences
+      // A new node that cannot be watched is left to the changed node that reads it.
+      .filter(({ before }) => before || other.canBeWatched)
       .filter((difference) => this.nodesOf(difference).some(([node, { possible }]) => possible.has(node)))
       .map((difference) => {
         const node = difference.before;
@@ -53,7 +55,6 @@ export class Evidence {
     const watcher = (reach: Reach, { model }: ComparedModel) => {
       const interpreter = new Interpreter(model.functions);
       return (step: EvaluatedNode) => {
-        if (this.doubts.length === 0) return;
         reach.watch(step);
         const change = this.settings.get(step.node);
         if (!change || this.mattered.has(step.node) || !settingsMatter(change, step, interpreter)) return;

@@ -4,10 +4,14 @@
  * Constants are no nodes here; they are operands of the nodes that read them.
  */
 import { fingerprint } from "../../passes/clean/fingerprint.ts";
+import { applicationOf } from "../analysis/index.ts";
+import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
-import type { Model } from "../graph/model.ts";
+import type { Model, Port } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, captureSlot, isOp, isStructural, opName, storedValue } from "../graph/op.ts";
+import { OpContext } from "../ops/context.ts";
+import { constantOf } from "../ops/source/constants.ts";
 import type { Weight } from "../tensor/weight.ts";
 
 /** The graphs inside a node. A caller may count the body of a called function among them. */
@@ -20,25 +24,43 @@ export interface NodeOutput {
   readonly constant?: Weight;
 }
 
+/** The value of an initializer or a Constant. A Constant in a function has none if it takes its value from the call. */
+function weightOf(node: Node): Weight | undefined {
+  const { op, outputs } = node;
+  if (isStructural(op, "Initializer")) return storedValue(op)?.weight;
+  if (!isOp(op, "Constant")) return undefined;
+  if (outputs[0]?.fact.constant) return outputs[0].fact.constant;
+  const [attribute] = op.attributes.values();
+  const hasValue = /^((sparse_)?tensor|(int|float|string)s?)$/.test(attribute?.kind ?? "");
+  const applied = hasValue ? applicationOf(node, () => Fact.unknown) : undefined;
+  return applied && constantOf(new OpContext(applied));
+}
+
 /** All the graphs of a model, and where each node lies. */
 export class GraphTree {
-  /** The nodes that compute something which the outputs need, each after what it reads, and bodies after their node. */
+  /** The nodes that compute something, each after what it reads, and bodies after their node. */
   readonly nodes: Node[] = [];
+  /** The initializers and Constant nodes. */
+  readonly constants = new Map<Node, Weight>();
   private readonly graphs = new Map<Node, Model>();
   private readonly owners = new Map<Model, Node>();
   private readonly readers = new Map<Node, Node[]>();
 
+  /** By default it leaves out the nodes that no output needs. */
   constructor(
     readonly model: Model,
     private readonly inner: InnerGraphsOf = (_, { op }) => bodiesOf(op),
+    private readonly scope: "needed" | "all" = "needed",
   ) {
     this.add(model);
   }
 
   private add(graph: Model): void {
     for (const node of graph.nodes) this.graphs.set(node, graph);
-    for (const node of graph.order()) {
-      if (isStructural(node.op) || isOp(node.op, "Constant")) continue;
+    for (const node of graph.order(this.scope)) {
+      const weight = weightOf(node);
+      if (weight) this.constants.set(node, weight);
+      if (weight || isStructural(node.op)) continue;
       this.nodes.push(node);
       for (const source of this.sourcesOf(node)) {
         if (!source) continue;
@@ -74,8 +96,7 @@ export class GraphTree {
     const captured = captureSlot(node.op);
     const owner = this.owners.get(graph);
     if (owner && captured !== undefined) return this.source(this.graphOf(owner), owner.captures[captured]);
-    if (isStructural(node.op, "Initializer")) return { node, slot, constant: storedValue(node.op)?.weight };
-    return { node, slot, constant: isOp(node.op, "Constant") ? node.outputs[0].fact.constant : undefined };
+    return { node, slot, constant: this.constants.get(node) };
   }
 
   /** By input slot. An omitted input is `undefined`. */
@@ -85,7 +106,7 @@ export class GraphTree {
 }
 
 /** Items by key, in their order. */
-function grouped<T>(items: Iterable<T>, keyOf: (item: T) => string): Map<string, T[]> {
+export function grouped<T>(items: Iterable<T>, keyOf: (item: T) => string): Map<string, T[]> {
   const groups = new Map<string, T[]>();
   for (const item of items) {
     const key = keyOf(item);
@@ -96,18 +117,32 @@ function grouped<T>(items: Iterable<T>, keyOf: (item: T) => string): Map<string,
 }
 
 /** Something by which a node may be told from the other nodes of its op type. */
-type Mark = (node: Node, outline: GraphTree) => string;
+export type Mark = (node: Node, outline: GraphTree) => string;
 
-const byConstants: Mark = (node, outline) =>
+export const byConstants: Mark = (node, outline) =>
   `${outline.sourcesOf(node).map((source) => (source?.constant ? fingerprint(source.constant) : ""))}`;
 
-const byName: Mark = (node) => node.label;
-const byTensorName: Mark = (node) => node.outputs[0]?.name ?? "";
-const byTypeAlone: Mark = () => "";
+export const byName: Mark = (node) => node.label;
+export const byTensorName: Mark = (node) => node.outputs[0]?.name ?? "";
+export const byTypeAlone: Mark = () => "";
 
-/** The models must be analysed. */
+/** Pairs the inputs, or the outputs, of two graphs. */
+export type PortPairing = (ours: readonly Port[], theirs: readonly Port[]) => [Port, Port][];
+
+export const byPosition: PortPairing = (ours, theirs) =>
+  ours.slice(0, theirs.length).map((port, slot) => [port, theirs[slot]]);
+
+export interface MatchOptions {
+  /** For the ports of the top-level graph. The default is `byPosition`. */
+  readonly pairPorts?: PortPairing;
+  /** Marks that come before structure: two nodes that are alone in having one are a pair, wherever they stand. */
+  readonly anchors?: readonly Mark[];
+}
+
 export class Matching {
-  private readonly partners = new Map<Node, Node>();
+  protected readonly partners = new Map<Node, Node>();
+  /** By the first model's graph. */
+  readonly graphPairs = new Map<Model, Model>();
   /** The pairs, by the first model's node, whose makers and whose readers have yet to be looked at. */
   private readonly toMakers: Node[] = [];
   private readonly toReaders: Node[] = [];
@@ -115,8 +150,10 @@ export class Matching {
   constructor(
     readonly before: GraphTree,
     readonly after: GraphTree,
+    { pairPorts, anchors = [] }: MatchOptions = {},
   ) {
-    this.pairGraphs(before.model, after.model);
+    for (const mark of anchors) this.pairUnique(before.nodes, after.nodes, mark);
+    this.pairGraphs(before.model, after.model, pairPorts);
     this.spread();
     for (const mark of [byTensorName, byName, byConstants, byTypeAlone]) {
       this.pairUnique(before.nodes, after.nodes, mark);
@@ -129,7 +166,7 @@ export class Matching {
     return this.partners.get(node);
   }
 
-  private pair(a: Node, b: Node): void {
+  protected pair(a: Node, b: Node): void {
     if (this.partners.has(a) || this.partners.has(b) || opName(a.op) !== opName(b.op)) return;
     this.partners.set(a, b).set(b, a);
     this.toMakers.push(a);
@@ -141,12 +178,13 @@ export class Matching {
     this.pair(a.node, b.node);
   }
 
-  private pairGraphs(a: Model, b: Model): void {
-    for (const [slot, { outlet }] of a.inputs.slice(0, b.inputs.length).entries()) {
-      this.pair(a.node(outlet.node), b.node(b.inputs[slot].outlet.node));
+  private pairGraphs(a: Model, b: Model, pairPorts = byPosition): void {
+    this.graphPairs.set(a, b);
+    for (const [ours, theirs] of pairPorts(a.inputs, b.inputs)) {
+      this.pair(a.node(ours.outlet.node), b.node(theirs.outlet.node));
     }
-    for (const [slot, { outlet }] of a.outputs.slice(0, b.outputs.length).entries()) {
-      this.pairSources(this.before.source(a, outlet), this.after.source(b, b.outputs[slot].outlet));
+    for (const [ours, theirs] of pairPorts(a.outputs, b.outputs)) {
+      this.pairSources(this.before.source(a, ours.outlet), this.after.source(b, theirs.outlet));
     }
   }
 
@@ -165,7 +203,7 @@ export class Matching {
   }
 
   /** An input has one maker, while an output may have many readers. So makers come first, as they leave no choice. */
-  private spread(): void {
+  protected spread(): void {
     const { before, after } = this;
     while (this.toMakers.length + this.toReaders.length > 0) {
       const looksBack = this.toMakers.length > 0;

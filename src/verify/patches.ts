@@ -17,8 +17,8 @@ import { Excerpt } from "./excerpt.ts";
 import { GraphTree, Matching } from "./match.ts";
 import type { Culprit, Verification } from "./result.ts";
 import { chooseSizes, type SizeAssignment } from "./sizes.ts";
-import { attempt } from "./subject.ts";
-import { compareSubjects, type VerifyOptions, withSubjects } from "./verify.ts";
+import { attempt, withSubjects } from "./subject.ts";
+import { compareSubjects, type VerifyOptions } from "./verify.ts";
 
 interface Recorded extends Culprit {
   readonly excerpt: Excerpt;

@@ -7,6 +7,7 @@ import { signatureOf } from "../ops/registry.ts";
 import { isRandom } from "../ops/traits.ts";
 import type { ComparisonDepth } from "./compare.ts";
 import type { GraphTree, Matching } from "./match.ts";
+import type { EngineName } from "./subject.ts";
 
 function drawsNumbers(outline: GraphTree, node: Node): boolean {
   if (!isOp(node.op, "Dropout")) return isRandom(node.op);
@@ -31,14 +32,16 @@ export function randomOutputs(outline: GraphTree, counts: (node: Node) => boolea
 
 /**
  * Gives each pair of random nodes one seed, by changing their ops, so the models must be copies that have yet to run.
- * Returns, for each output, how much of it the two models are then sure to share.
+ * Returns, for each output, how much of it the two models are then sure to share. `engine` runs the second model.
+ * onnxruntime draws other numbers on each run whatever the seed, so nothing is shared with it.
  */
-export function shareSeeds(matching: Matching, isForSession: boolean): ComparisonDepth[] {
+export function shareSeeds(matching: Matching, engine: EngineName | undefined): ComparisonDepth[] {
   const { before } = matching;
   const shared = new Set<Node>();
   for (const [index, node] of before.nodes.entries()) {
     const partner = matching.partnerOf(node);
-    if (!partner || !drawsNumbers(before, node) || (isForSession && isInCall(before, node))) continue;
+    if (!partner || !drawsNumbers(before, node) || engine === "onnxruntime") continue;
+    if (engine && isInCall(before, node)) continue;
     const seed = node.op.attributes.get("seed") ?? seedFor(node, index);
     for (const own of [node, partner].filter(({ op }) => !op.attributes.has("seed"))) {
       own.op = { ...own.op, attributes: new Map(own.op.attributes).set("seed", seed) };

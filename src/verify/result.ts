@@ -24,10 +24,21 @@ export interface Run extends Omit<Verdict, "outputs"> {
   readonly unequalAxes?: string;
 }
 
-/** The node at which an engine first differs, or at which a rule made its wrong patch. */
-export interface Culprit {
+/** A tensor, and the node that gives it. */
+export interface TensorPlace {
   readonly node: string;
   readonly op: string;
+  readonly tensor: string;
+}
+
+/** The node at which a model or an engine first differs, or at which a rule made its wrong patch. */
+export interface Culprit extends Pick<OutputComparison, "mismatch" | "maxError" | "cosine"> {
+  readonly node: string;
+  readonly op: string;
+  /** The node's result that differs, which the figures are of. */
+  readonly tensor?: string;
+  /** What stands for that tensor in the second model. */
+  readonly counterpart?: TensorPlace;
   readonly rule?: string;
   /** The patch's number. */
   readonly number?: number;

@@ -1,8 +1,9 @@
 import { analyse } from "../analysis/index.ts";
-import { TgcError } from "../errors.ts";
+import { present, TgcError } from "../errors.ts";
+import type { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
-import { requireSupport } from "../lower/support.ts";
+import { requireSupport, unsupportedNodes } from "../lower/support.ts";
 import { compile } from "../runtime/compile.ts";
 import { arrangeFeeds, type SessionPort } from "../runtime/feeds.ts";
 import type { ENGINES } from "../runtime/options.ts";
@@ -12,9 +13,14 @@ import type { ComparisonDepth } from "./compare.ts";
 import { Evaluator, type RunSettings, Workbench } from "./evaluator.ts";
 import type { FeedMap } from "./inputs.ts";
 import { GraphTree, Matching } from "./match.ts";
+import { fitsOnnxruntime, OnnxruntimeSession, requireFittingPorts } from "./onnxruntime.ts";
 import { shareSeeds } from "./randomness.ts";
 
-export type EngineName = (typeof ENGINES)[number];
+export type EngineName = (typeof ENGINES)[number] | "onnxruntime";
+
+/** Whether a value can be an output of a model on this engine. */
+export const canGive = (engine: EngineName | undefined, fact: Fact): boolean =>
+  engine !== "onnxruntime" || fitsOnnxruntime(fact);
 
 /** Gives a fault of the model or its inputs in place of the result. A bug is still thrown. */
 export async function attempt<T>(action: () => T | Promise<T>): Promise<T | TgcError> {
@@ -50,7 +56,10 @@ export class ComparedModel {
   work = 0;
   readonly ports: readonly SessionPort[];
   private readonly pairings = new WeakMap<ComparedModel, Pairing>();
+  /** Whether tgc can run it node by node. Only a model for onnxruntime may have operators that tgc lacks. */
+  readonly canBeWatched: boolean;
   private session?: Session;
+  private readonly onnxruntime?: OnnxruntimeSession;
 
   /** With an engine, the whole model is compiled for that engine, as it would be for a user. */
   constructor(
@@ -59,7 +68,12 @@ export class ComparedModel {
   ) {
     this.model = source.clone().compact();
     analyse(this.model);
-    requireSupport(this.model);
+    if (engine === "onnxruntime") {
+      requireFittingPorts(this.model);
+      // It gets the unused nodes too, as it may refuse a model for those.
+      this.onnxruntime = new OnnxruntimeSession(source);
+    } else requireSupport(this.model);
+    this.canBeWatched = unsupportedNodes(this.model).length === 0;
     this.bench = new Workbench(this.model);
     this.outline = new GraphTree(this.model, this.bench.innerGraphs);
     this.ports = this.model.inputs.map(({ name, outlet }) => ({
@@ -74,22 +88,29 @@ export class ComparedModel {
     let pairing = this.pairings.get(other);
     if (!pairing) {
       const matching = new Matching(this.outline, other.outline);
-      pairing = { matching, depths: shareSeeds(matching, other.engine !== undefined) };
+      pairing = { matching, depths: shareSeeds(matching, other.engine) };
       this.pairings.set(other, pairing);
     }
     return pairing;
   }
 
   async run(feeds: FeedMap, settings: RunSettings = { mayUseKernels: true }): Promise<Outcome> {
-    const { engine, model } = this;
-    if (engine) return { outputs: await attempt(() => this.runSession(engine, feeds)), engine, referenceWork: 0 };
+    const { engine } = this;
+    if (!engine) return this.runNodes(feeds, settings);
+    // An engine shows no inner values, so a watcher gets a run of its own.
+    if (settings.watch && this.canBeWatched) await this.runNodes(feeds, { ...settings, mayUseKernels: true });
+    return { outputs: await attempt(() => this.runSession(engine, feeds)), engine, referenceWork: 0 };
+  }
+
+  private async runNodes(feeds: FeedMap, settings: RunSettings): Promise<Outcome> {
     const evaluator = new Evaluator(this.bench, settings);
-    const outputs = await attempt(() => evaluator.run(model, arrangeFeeds(this.ports, feeds)));
+    const outputs = await attempt(() => evaluator.run(this.model, arrangeFeeds(this.ports, feeds)));
     this.work += evaluator.work;
     return { outputs, engine: evaluator.usedKernels ? "wasm" : "reference", referenceWork: evaluator.referenceWork };
   }
 
   private async runSession(engine: EngineName, feeds: FeedMap): Promise<Value[]> {
+    if (engine === "onnxruntime") return present(this.onnxruntime).run(feeds);
     this.session ??= await compile(this.model, { engine });
     const results = await this.session.run(feeds);
     return this.session.outputNames.map((name) => results[name]);
@@ -98,6 +119,23 @@ export class ComparedModel {
   release(): void {
     this.session?.release();
     this.session = undefined;
+    this.onnxruntime?.release();
     this.bench.kernels.release();
+  }
+}
+
+/** Lends subjects of two models to `use`, and frees them afterwards. The second runs on `engine`, if there is one. */
+export async function withSubjects<T>(
+  models: readonly [Model, Model],
+  use: (original: ComparedModel, other: ComparedModel) => Promise<T>,
+  engine?: EngineName,
+): Promise<T> {
+  const original = new ComparedModel(models[0]);
+  const other = new ComparedModel(models[1], engine);
+  try {
+    return await use(original, other);
+  } finally {
+    original.release();
+    other.release();
   }
 }

@@ -52,7 +52,8 @@ export class Trial implements RepeatableCheck {
   /** A difference on kernels may be their own fault, so the reference settles it where that can be afforded. */
   async judge(other: ComparedModel, watchers: Watchers = []): Promise<Verdict> {
     this.depths = this.original.pairWith(other).depths;
-    if (other.engine) return this.judgeWith(false, other, watchers);
+    // tgc's own engines share their kernels with those that would stand in for the reference.
+    if (other.engine && other.engine !== "onnxruntime") return this.judgeWith(false, other, watchers);
     const verdict = await this.judgeWith(true, other, watchers);
     const isAffordable = (this.expected.get(true) as Outcome).referenceWork <= CONFIRMING_WORK;
     const isInDoubt = verdict.status === "different" && verdict.engine !== "reference";

@@ -7,12 +7,15 @@ import { checkOptions, type OptionTable } from "../options.ts";
 import type { Value } from "../tensor/value.ts";
 import type { Tolerance } from "./compare.ts";
 import { Comparison } from "./comparison.ts";
+import { requireEngine } from "./engine.ts";
 import { checkThreshold, type ThresholdCheck, type ThresholdOptions } from "./fidelity/threshold.ts";
 import type { FeedMap } from "./inputs.ts";
 import { interfaceDifferences } from "./interface.ts";
+import { firstParting } from "./parting.ts";
 import type { Verification } from "./result.ts";
 import { InputSearch } from "./search.ts";
-import { ComparedModel, type EngineName } from "./subject.ts";
+import { type ComparedModel, type EngineName, withSubjects } from "./subject.ts";
+import { Trial } from "./trial.ts";
 
 export type { Verification };
 
@@ -23,6 +26,11 @@ export interface VerifyOptions extends Tolerance {
   readonly seed?: number;
   /** Axes of the inputs with one name always have one size, so made-up inputs never give them two. */
   readonly tieAxes?: boolean;
+}
+
+interface TwoModelOptions extends VerifyOptions {
+  /** Runs the second model on this engine, as a user would. By default both run node by node. */
+  readonly engine?: EngineName;
 }
 
 export const VERIFY_OPTIONS: OptionTable<VerifyOptions> = {
@@ -48,22 +56,6 @@ export async function compareSubjects(
   return comparison;
 }
 
-/** Lends subjects of two models to `use`, and frees them afterwards. */
-export async function withSubjects<T>(
-  models: readonly [Model, Model],
-  use: (original: ComparedModel, other: ComparedModel) => Promise<T>,
-  engine?: EngineName,
-): Promise<T> {
-  const original = new ComparedModel(models[0]);
-  const other = new ComparedModel(models[1], engine);
-  try {
-    return await use(original, other);
-  } finally {
-    original.release();
-    other.release();
-  }
-}
-
 /** The verdict on two models that do not take and give the same. */
 export function refuseInterface(original: Model, other: Model): Verification | undefined {
   const differences = interfaceDifferences(original, other);
@@ -73,16 +65,24 @@ export function refuseInterface(original: Model, other: Model): Verification | u
 
 /** Whether `other` computes what `original` does, or with `minCosine` nearly. Throws if no run could be compared. */
 export function verify(original: Model, other: Model, options: ThresholdOptions): Promise<ThresholdCheck>;
-export function verify(original: Model, other: Model, options?: VerifyOptions): Promise<Verification>;
+export function verify(original: Model, other: Model, options?: TwoModelOptions): Promise<Verification>;
 export async function verify(
   original: Model,
   other: Model,
-  options: ThresholdOptions | (VerifyOptions & { minCosine?: undefined }) = {},
+  options: ThresholdOptions | (TwoModelOptions & { minCosine?: undefined }) = {},
 ): Promise<Verification | ThresholdCheck> {
   if (options?.minCosine !== undefined) return checkThreshold(original, other, options);
-  checkOptions("verify", options, { ...VERIFY_OPTIONS, minCosine: "number" });
-  return (
-    refuseInterface(requireModel(original), requireModel(other)) ??
-    withSubjects([original, other], async (a, b) => (await compareSubjects(a, b, options)).verification)
-  );
+  checkOptions("verify", options, { ...VERIFY_OPTIONS, engine: "string", minCosine: "number" });
+  const refusal = refuseInterface(requireModel(original), requireModel(other));
+  if (refusal) return refusal;
+  const { engine } = options;
+  if (engine !== undefined) await requireEngine({ engine });
+  const judge = async (a: ComparedModel, b: ComparedModel) => {
+    const { verification, failed, tolerance } = await compareSubjects(a, b, options);
+    const hasOtherValues = failed instanceof Trial && verification.outputs.some(({ status }) => status === "different");
+    if (!hasOtherValues) return verification;
+    b.release();
+    return { ...verification, culprit: await firstParting(a, b, failed.feeds, tolerance) };
+  };
+  return withSubjects([original, other], judge, engine);
 }

@@ -40,6 +40,8 @@ test("each command is listed once, and its help has an example", () => {
     "quantize",
     "lint",
     "verify",
+    "diff",
+    "reduce",
     "run",
     "test",
     "bench",
