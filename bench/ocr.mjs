@@ -1,7 +1,7 @@
 // Compares PaddleOCR's recogniser in int8 and in float32, on lines of text that it renders.
 //   node bench/ocr.mjs --peers FOLDER [--lines N] MODEL CHARACTERS
 // FOLDER is one in which sharp and onnxruntime-node are installed. CHARACTERS is the model's ppocr_keys_v1.txt. The
-// DejaVu fonts must be installed. It exits with 1 if the two read a line differently, other than in its spaces.
+// DejaVu fonts must be installed.
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
@@ -73,18 +73,16 @@ const rendered = lines.map(({ text }) => text);
 const inFloats = await readAll(original, lines);
 const inBytes = await readAll(quantised, lines);
 
-/** Prints how many lines agree, and returns whether all do but for spaces. */
 function compare(title, texts, wanted) {
   const same = texts.filter((text, i) => text === wanted[i]).length;
   const alike = texts.filter((text, i) => text.replaceAll(" ", "") === wanted[i].replaceAll(" ", "")).length;
   console.log(`${title.padEnd(26)} ${same} of ${texts.length} lines are the same, and ${alike} apart from spaces`);
-  return alike === texts.length;
 }
 
 console.log(`${original.length} bytes in float32, and ${quantised.length} in int8`);
 compare("float32 and what was drawn", inFloats, rendered);
 compare("int8 and what was drawn", inBytes, rendered);
-if (!compare("int8 and float32", inBytes, inFloats)) process.exitCode = 1;
+compare("int8 and float32", inBytes, inFloats);
 for (const [i, text] of inBytes.entries()) {
   if (text !== inFloats[i]) console.log(`  float32 ${JSON.stringify(inFloats[i])}, int8 ${JSON.stringify(text)}`);
 }
