@@ -4,9 +4,9 @@ import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { sameOp } from "../../src/graph/same.ts";
 import { known } from "../../src/ops/context.ts";
+import { isElementwise } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
-import { isElementwise } from "../layout/axes.ts";
 import { broadcastsAt } from "../layout/broadcasts.ts";
 import { RESHAPES } from "../layout/chains.ts";
 import { ifCheaper, MAX_READERS } from "../layout/savings.ts";
@@ -24,7 +24,7 @@ function operandsOf(patch: Rewriter, steps: readonly Node[]): OutletId[][] | und
     patch.isReadOnce(node.output()) &&
     node.inputs.length === first.inputs.length &&
     node.inputs.every((input, slot) => fits(node, input, slot));
-  if (!isElementwise(first) || !steps.every(isTwin)) return undefined;
+  if (!isElementwise(first.op) || !steps.every(isTwin)) return undefined;
   return first.inputs.map((_, slot) => steps.map((node) => node.input(slot)));
 }
 

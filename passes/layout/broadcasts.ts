@@ -3,12 +3,11 @@ import type { OutletId } from "../../src/graph/ids.ts";
 import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
 import { concrete } from "../../src/ops/context.ts";
-import { broadcastsAllInputs } from "../../src/ops/traits.ts";
+import { broadcastsAllInputs, isElementwise } from "../../src/ops/traits.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { range, sizeOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
-import { isElementwise } from "./axes.ts";
 import { RESHAPES, withoutLeadingOnes } from "./chains.ts";
 import { suitsGather } from "./parts.ts";
 import { ifCheaper } from "./savings.ts";
@@ -39,7 +38,7 @@ export function broadcastsAt(patch: Rewriter, node: Node, slot: number, x: Outle
   if (isOp(node.op, "MatMul")) return D.sameDims(patch.shape(x).slice(-2), patch.shape(node.input(slot)).slice(-2));
   if (isOp(node.op, "Expand")) return slot === 0;
   // Max, Min, Sum and Mean broadcast from opset 8 on.
-  return isElementwise(node) && node.op.version >= 8 && broadcastsAllInputs(node.op);
+  return isElementwise(node.op) && node.op.version >= 8 && broadcastsAllInputs(node.op);
 }
 
 export const broadcastImplicitly = rule({
@@ -48,7 +47,7 @@ export const broadcastImplicitly = rule({
   exact: true,
   on: "any",
   rewrite(node, patch) {
-    if (!isElementwise(node) && !isOp(node.op, "MatMul", "Expand")) return;
+    if (!isElementwise(node.op) && !isOp(node.op, "MatMul", "Expand")) return;
     for (const [slot, input] of node.inputs.entries()) {
       const x = input && unbroadcast(patch, input);
       if (!x || !broadcastsAt(patch, node, slot, x)) continue;

@@ -1,11 +1,16 @@
 /** A reduction can keep or drop its axes, so it needs no reshape to do either. */
+
 import * as D from "../../src/dims/index.ts";
 import { reducedShape, reductionOf } from "../../src/ops/reduce/reductions.ts";
+import { operatorsWhere } from "../../src/ops/registry.ts";
+import { isReduction } from "../../src/ops/traits.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
-import { REDUCTIONS, restated } from "./axes.ts";
+import { restated } from "./axes.ts";
 import { RESHAPES } from "./chains.ts";
 import { ifCheaper } from "./savings.ts";
+
+const REDUCTIONS = operatorsWhere(isReduction);
 
 export const absorbIntoKeepdims = rule({
   name: "absorb-into-keepdims",

@@ -10,9 +10,10 @@ import type { Node } from "../../src/graph/node.ts";
 import { isOp } from "../../src/graph/op.ts";
 import { ifDetermined, known } from "../../src/ops/context.ts";
 import { permOf } from "../../src/ops/layout/views.ts";
+import { marksQuantisation } from "../../src/ops/traits.ts";
 import { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
-import { isQuantisation, type Restatement, restated, restatementOf } from "./axes.ts";
+import { type Restatement, restated, restatementOf } from "./axes.ts";
 import { chainsTo, costOfSteps, RESHAPES, rearranged, shortened, stepOf, withoutLeadingOnes } from "./chains.ts";
 import { type LayoutFrame, reshapedFrame, transposedFrame } from "./frames.ts";
 import { ifCheaper, readersOf } from "./savings.ts";
@@ -123,7 +124,7 @@ function move(patch: Rewriter, region: Region, frame: LayoutFrame): Rewriter | u
     const steps = [{ shape: full }, known(frame.enter(full))];
     const isUnchanged = shape.length < Math.min(frame.rank, frame.newRank + 1) && broadcastsAlike(shape, steps);
     const result = inFrame.get(value) ?? (isUnchanged ? value : rearranged(patch, value, steps));
-    if (isNewOp(result) && isQuantisation(maker)) partsGroup = true;
+    if (isNewOp(result) && marksQuantisation(maker.op)) partsGroup = true;
     inFrame.set(value, result);
     return result;
   }

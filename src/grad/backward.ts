@@ -12,9 +12,11 @@ import { isStructural, type Op } from "../graph/op.ts";
 import { known } from "../ops/context.ts";
 import type { Backward } from "../ops/definition.ts";
 import { createOp } from "../ops/registry.ts";
+import { writeSizes } from "../ops/write-sizes.ts";
 import { range } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { type TensorAxis, writeSizes } from "./sizes.ts";
+
+type TensorAxis = readonly [tensor: OutletId, axis: number];
 
 export class BackwardBuilder extends Builder implements Backward {
   /** The node being differentiated. */
@@ -68,7 +70,12 @@ export class BackwardBuilder extends Builder implements Backward {
   }
 
   sizes(dims: readonly D.Dim[]): OutletId {
-    return writeSizes(this, dims, (dim) => this.axesByDim.get(D.keyOf(dim)));
+    return writeSizes(this, dims, (dim) => {
+      const found = this.axesByDim.get(D.keyOf(dim));
+      if (!found) return undefined;
+      const [tensor, axis] = found;
+      return this.op("Shape", [tensor], { start: axis, end: axis + 1 });
+    });
   }
 
   reshape(x: OutletId, shape: readonly D.Dim[]): OutletId {

@@ -9,6 +9,7 @@ import type { Formula } from "../tensor/formula.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import type { Weight } from "../tensor/weight.ts";
+import type { AxisMap, AxisParameter } from "./axes.ts";
 import type { BodyRuns, EvalContext, InferContext, OpContext } from "./context.ts";
 import type { SignatureRow } from "./signature.ts";
 
@@ -75,6 +76,15 @@ export interface Definition {
   readonly moves?: readonly number[] | "all";
   /** In place of `moves`, for an op that only rearranges under some attributes, or that reads a sequence. */
   mayMove?(op: OpContext): readonly number[] | undefined;
+  /** How the axes of its inputs pass to its outputs. A short form needs none. It may name slots that are left out. */
+  axes?(op: OpContext, outputs: readonly Fact[]): AxisMap;
+  /**
+   * For a node that works with the axes of input 0 in any order or grouping: the attributes and constant inputs that
+   * must then be restated. Its outputs have those axes too, but for any that it consumes. A formula needs none.
+   */
+  axisParameters?(op: OpContext): readonly AxisParameter[] | undefined;
+  /** It makes one value of all those along some axes, and has the attribute `keepdims`. */
+  readonly reduces?: boolean;
   /** Each result is one of the inputs' elements, its negation, or 0. So `x == max(x)` holds on every runtime. */
   readonly picks?: boolean;
   /** Its two operands may be swapped. Of 0 and -0, Min and Max may give whichever comes first. */

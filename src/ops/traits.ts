@@ -2,9 +2,13 @@
  * Reads the traits of operators. Code that needs to know a property of an op asks here, and keeps no list of op names,
  * so a new operator, or a plugin's, is treated as its definition says. An op without a definition has no traits.
  */
-import { opName } from "../graph/op.ts";
+
+import type { Fact } from "../graph/fact.ts";
+import { type Op, opName } from "../graph/op.ts";
+import type { AxisMap, AxisParameter } from "./axes.ts";
 import type { OpContext } from "./context.ts";
 import type { Definition, IndexInput } from "./definition.ts";
+import { impliedAxes } from "./implied-axes.ts";
 import { definitionOf, type OpIdentity } from "./registry.ts";
 
 /** Whether tgc or a plugin defines the op. */
@@ -46,6 +50,34 @@ export const isReshape = (op: OpIdentity): boolean =>
 export const isRelabelling = (op: OpIdentity): boolean =>
   isReshape(op) || ["Identity", "Transpose"].includes(opName(op));
 
+/**
+ * A node's axis map, given the facts of its outputs. Undefined where neither the definition nor its short form gives
+ * one. `AxisMaps` of `src/analysis` then looks into the composition.
+ */
+export function definedAxesOf(node: OpContext, outputs: readonly Fact[]): AxisMap | undefined {
+  const definition = definitionOf(node.applied.op);
+  const map = definition && (definition.axes?.(node, outputs) ?? impliedAxes(definition, node, outputs));
+  return map?.map(({ inputs, outputs, passage }) => ({
+    inputs: inputs.filter(({ slot }) => node.has(slot)),
+    outputs: outputs.filter(({ slot }) => node.wants(slot)),
+    passage,
+  }));
+}
+
+/** What must be restated for a node to work on its input's axes in another layout. Undefined where it cannot. */
+export function axisParametersOf(node: OpContext): readonly AxisParameter[] | undefined {
+  const definition = definitionOf(node.applied.op);
+  if (definition?.axisParameters) return definition.axisParameters(node);
+  return isElementwise(node.applied.op) ? [] : undefined;
+}
+
+/** Whether the op is a standard one with a formula. Before opset 7, an attribute says how operands are broadcast. */
+export const isElementwise = (op: Op): boolean =>
+  op.domain === "" && op.version >= 7 && definitionOf(op)?.formula !== undefined;
+
+/** Whether the op makes one value of all those along some axes, which it keeps or drops as `keepdims` says. */
+export const isReduction = (op: OpIdentity): boolean => definitionOf(op)?.reduces === true;
+
 /** The inputs of a node that hold indices. */
 export const indexInputsOf = (node: OpContext): readonly IndexInput[] =>
   definitionOf(node.applied.op)?.indexInputs?.(node) ?? [];
@@ -75,6 +107,9 @@ export function broadcastsAllInputs(op: OpIdentity): boolean {
   const definition = definitionOf(op);
   return definition?.formula !== undefined && definition.infer === undefined;
 }
+
+/** Whether the op is a QuantizeLinear or a DequantizeLinear, whose place tells a runtime what to compute in integers. */
+export const marksQuantisation = (op: OpIdentity): boolean => definitionOf(op)?.marksQuantisation === true;
 
 /** Whether the op turns quantised numbers into floats. */
 export const isDequantiser = (op: OpIdentity): boolean => definitionOf(op)?.dequantises === true;

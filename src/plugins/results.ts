@@ -125,6 +125,47 @@ function checkIndexInputs(result: unknown, call: PluginCall): unknown {
   return call.blame.fail(`it must return a list of { slot, sizes }, but returned ${describe(result)}`);
 }
 
+const isCount = (value: unknown): value is number => Number.isInteger(value) && Number(value) >= 0;
+
+const PASSAGES = ["each", "window", "shift", "resample", "scan", "regroup", "unread", "whole"];
+
+function checkAxisMap(result: unknown, { op, blame, rest }: PluginCall): unknown {
+  const checkEnds = (ends: unknown, side: string, facts: readonly (Fact | undefined)[]) => {
+    if (!Array.isArray(ends)) return blame.fail(`the ${side}s of a path must be a list, but are ${describe(ends)}`);
+    for (const end of ends) {
+      if (!isRecord(end) || !isCount(end.slot) || !isCount(end.axis)) {
+        blame.fail(`an ${side} of a path must be { slot, axis }, counted from 0, but is ${describe(end)}`);
+      } else if (end.axis >= (facts[end.slot]?.shape?.length ?? Number.POSITIVE_INFINITY)) {
+        blame.fail(`${side} ${end.slot} has no axis ${end.axis}`);
+      }
+    }
+  };
+  if (!Array.isArray(result)) return blame.fail(`it must return a list of paths, but returned ${describe(result)}`);
+  for (const path of result) {
+    if (!isRecord(path) || !isRecord(path.passage) || !PASSAGES.includes(String(path.passage.kind))) {
+      return blame.fail(`a path must be { inputs, outputs, passage: { kind } }, with a kind of ${PASSAGES.join(", ")}`);
+    }
+    checkEnds(path.inputs, "input", op.applied.inputs);
+    checkEnds(path.outputs, "output", rest[0] as readonly Fact[]);
+  }
+  return result;
+}
+
+function checkAxisParameters(result: unknown, { op, blame }: PluginCall): unknown {
+  const isAxis = (axis: unknown) => isCount(axis) && axis < op.rank(0);
+  const isList = (list: unknown) => Array.isArray(list) && list.length === op.rank(0);
+  const isParameter = (entry: unknown) => {
+    if (!isRecord(entry) || (typeof entry.name !== "string" && (entry.kind !== "tail" || entry.name))) return false;
+    if (entry.kind === "axes") return Array.isArray(entry.axes) && entry.axes.every(isAxis);
+    if (entry.kind === "entries") return Array.isArray(entry.lists) && entry.lists.every(isList);
+    return (entry.kind === "axis" || entry.kind === "tail") && isAxis(entry.axis);
+  };
+  if (result === undefined || (Array.isArray(result) && result.every(isParameter))) return result;
+  return blame.fail(
+    `it must return a list such as [{ kind: "axis", name: "axis", axis: 1 }], with axes counted from 0`,
+  );
+}
+
 export const RESULT_CHECKS: Partial<Record<keyof Definition, ResultCheck>> = {
   dtypes: perOutput("an element type", (dtype) => dtype === undefined || isDType(String(dtype))),
   infer: perOutput("a shape", isInferred),
@@ -134,5 +175,7 @@ export const RESULT_CHECKS: Partial<Record<keyof Definition, ResultCheck>> = {
   view: perOutput("a layout", (layout, call) => isRecord(layout) && isShape(layout.shape, call)),
   compose: perOutput("a value of the graph", isPromisedOutlet),
   indexInputs: checkIndexInputs,
+  axes: checkAxisMap,
+  axisParameters: checkAxisParameters,
   gradient: guardGradients,
 };

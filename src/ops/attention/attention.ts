@@ -2,10 +2,12 @@
  * Attention: softmax(softcap(q·kᵀ·scale) + bias)·v, where the bias is the sum of the masks. A query that the masks
  * let see no key gives zeros.
  */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { type DType, dtypeOfCode, isFloat } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { type AxisMap, batchAxes, firstAxisIfRank } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer, ComposerInput, Definition } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
@@ -143,4 +145,11 @@ function attend(op: OpContext, graph: Composer, ...inputs: OutletId[]): OutletId
   return [op.rank("Q") === 3 ? packHeads(graph, y) : y, keys, values, castTo(graph, shown, op.dtype("Q"))];
 }
 
-export const attentions: Definition[] = [{ type: "Attention", infer: outputShapes, compose: attend }];
+function attentionAxes(op: OpContext): AxisMap {
+  const inputs = { Q: 0, K: 0, V: 0, past_key: 0, past_value: 0, nonpad_kv_seqlen: 0 };
+  return batchAxes(op, { ...inputs, attn_mask: firstAxisIfRank(op, "attn_mask", 4) }, { broadcast: ["attn_mask"] });
+}
+
+export const attentions: Definition[] = [
+  { type: "Attention", axes: attentionAxes, infer: outputShapes, compose: attend },
+];

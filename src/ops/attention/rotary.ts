@@ -1,7 +1,9 @@
 /** RotaryEmbedding: turns each pair (a, b) of a head's first entries into (a·cos - b·sin, a·sin + b·cos). */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { labelled } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
@@ -47,6 +49,11 @@ function rotate(op: OpContext, graph: Composer, input: OutletId, ...tables: Outl
 export const rotations: Definition[] = [
   {
     type: "RotaryEmbedding",
+    axes(op) {
+      const x = op.rank("X") === 3 ? "bt" : "bht";
+      const tables = op.has("position_ids") ? "" : "bt";
+      return labelled([x, tables, tables, "bt"], [x]);
+    },
     infer(op) {
       rotationOf(op);
       return [op.shape("X")];

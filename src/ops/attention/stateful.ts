@@ -1,8 +1,10 @@
 /** The layers that carry a state of fixed size from token to token, in place of a cache that grows. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { EACH, labelled, SCAN } from "../axes.ts";
 import { concrete, type EvalContext, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
@@ -111,6 +113,8 @@ export function convolveCausally(op: OpContext, graph: Composer, input: OutletId
 export const statefulLayers: Definition[] = [
   {
     type: "LinearAttention",
+    axes: () =>
+      labelled(["bt", "bt", "bt", "b", "bt", "bt"], ["bt", "b"], { passage: (label) => (label === "t" ? SCAN : EACH) }),
     dtypes: (op) => [op.dtype("query"), op.dtype(op.has("past_state") ? "past_state" : "query")],
     infer(op) {
       const { batch, heads, sharedHeads, queries, keySize, valueSize } = linearSizes(op);
@@ -126,5 +130,10 @@ export const statefulLayers: Definition[] = [
       return D.mul(batch, queries, keySize, valueSize, D.add(D.mul(2, heads), D.mul(perShared, sharedHeads)));
     },
   },
-  { type: "CausalConvWithState", infer: convolvedShapes, compose: convolveCausally },
+  {
+    type: "CausalConvWithState",
+    axes: () => labelled(["b", "", "", "b"], ["b", "b"]),
+    infer: convolvedShapes,
+    compose: convolveCausally,
+  },
 ];

@@ -2,10 +2,12 @@
  * Activations. Each formula stays accurate when every step is rounded to float32. Those that the standard defines as
  * x·gate(x) give NaN at -∞, as that product does, so fusing the product into one op changes no value.
  */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { type DType, isFloat } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
+import { axisByAxis } from "../axes.ts";
 import type { OpContext } from "../context.ts";
 import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { rowsFromFirstOpset } from "../early.ts";
@@ -110,7 +112,15 @@ export const activations: Definition[] = [
     signatures: rowsFromFirstOpset("ThresholdedRelu"),
     formula: (op, x) => F.select(F.lt(op.float("alpha"), x), x, 0),
   },
-  { type: "Clip", picks: true, formula: clip, infer: (op) => [clippedShape(op)], gradient: clipGradient },
+  {
+    type: "Clip",
+    picks: true,
+    axes: (op) => axisByAxis(op),
+    axisParameters: () => [],
+    formula: clip,
+    infer: (op) => [clippedShape(op)],
+    gradient: clipGradient,
+  },
   { type: "Shrink", formula: shrink },
   { type: "Elu", sensitivity: "smooth", formula: (op, x) => exponentialUnit(x, op.float("alpha")) },
   {

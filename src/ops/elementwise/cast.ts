@@ -1,10 +1,13 @@
 /** Conversions between element types. */
+
 import { present } from "../../errors.ts";
 import { converterTo } from "../../tensor/convert.ts";
 import { DTYPES, type DType, dtypeOfCode, type Elements, isFloat, type Scalar } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
+import { range } from "../../tensor/shape.ts";
 import { exponentOf, SMALL_FLOATS } from "../../tensor/small-floats.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { axisByAxis, UNREAD } from "../axes.ts";
 import { type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { formatNumber, parseNumber } from "./number-text.ts";
@@ -67,6 +70,7 @@ function stepTowards(op: EvalContext, from: DType, to: DType): (x: Scalar) => Sc
 export const casts: Definition[] = [
   {
     type: "Cast",
+    axisParameters: () => [],
     dtypes: (op) => [castTarget(op)],
     formula(op, x) {
       const to = castTarget(op);
@@ -77,6 +81,11 @@ export const casts: Definition[] = [
   },
   {
     type: "CastLike",
+    axes(op) {
+      const like = range(op.fact(1).shape?.length ?? 0).map((axis) => ({ slot: 1, axis }));
+      return [...axisByAxis(op), { inputs: like, outputs: [], passage: UNREAD }];
+    },
+    axisParameters: () => [],
     dtypes: (op) => [op.dtype(1)],
     compose(op, graph, x) {
       const modes = { saturate: op.int("saturate", 1), round_mode: op.string("round_mode", "up") };

@@ -1,6 +1,9 @@
 /** Ops that read where indices say. */
-import { product } from "../../dims/index.ts";
+
+import { product, sameDims } from "../../dims/index.ts";
+import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { type AxisMap, labelled } from "../axes.ts";
 import type { EvalContext, OpContext } from "../context.ts";
 import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { copyRun, take } from "../layout/copy.ts";
@@ -12,6 +15,7 @@ import {
   indexedAxis,
   indexTuples,
   indicesAlongAxis,
+  sharedElementAxes,
   tupleOffsets,
   tupleSlicesShape,
 } from "./indices.ts";
@@ -34,9 +38,35 @@ function gatherGradient(op: OpContext, g: Backward, { inputs: [x, indices], dy }
   return [() => addedAt(g, x, g.op("Expand", [line, g.sizes(shape)]), g.reshape(dy, shape), axis)];
 }
 
+/** Labels for the axes of indices, which differ from those of the data. */
+const indexLabels = (count: number) => range(count).map((axis) => `index ${axis}`);
+
+function gatherAxes(op: OpContext): AxisMap {
+  const [data, indices] = [range(op.rank(0)), indexLabels(op.rank(1))];
+  const axis = indexedAxis(op);
+  return labelled([data, indices], [[...data.slice(0, axis), ...indices, ...data.slice(axis + 1)]]);
+}
+
+function tupleGatherAxes(op: OpContext): AxisMap {
+  const batchRank = op.int("batch_dims", 0);
+  const data = range(op.rank(0));
+  const isAligned = sameDims(op.shape(0).slice(0, batchRank), op.shape(1).slice(0, batchRank));
+  const batch = data.slice(0, batchRank).map((axis) => (isAligned ? axis : undefined));
+  const indices = [...batch, ...indexLabels(op.rank(1) - 1 - batchRank)];
+  return labelled([data, indices], [[...indices, ...data.slice(batchRank + indexTuples(op, batchRank).sizes.length)]]);
+}
+
+function elementGatherAxes(op: OpContext): AxisMap {
+  const shared = sharedElementAxes(op);
+  const indices = shared.with(indexedAxis(op), "index");
+  return labelled([shared, indices], [indices]);
+}
+
 export const gathers: Definition[] = [
   {
     type: "Gather",
+    axes: gatherAxes,
+    axisParameters: (op) => (op.rank(1) > 1 ? undefined : [{ kind: "axis", name: "axis", axis: indexedAxis(op) }]),
     indexInputs: (op) => [indicesAlongAxis(op)],
     gradient: gatherGradient,
     moves: [0],
@@ -55,6 +85,7 @@ export const gathers: Definition[] = [
   },
   {
     type: "GatherND",
+    axes: tupleGatherAxes,
     indexInputs: (op) => [indexTuples(op, op.int("batch_dims", 0))],
     moves: [0],
     infer: (op) => [tupleSlicesShape(op, op.int("batch_dims", 0))],
@@ -65,6 +96,7 @@ export const gathers: Definition[] = [
   },
   {
     type: "GatherElements",
+    axes: elementGatherAxes,
     indexInputs: (op) => [indicesAlongAxis(op)],
     gradient: (op, g, { inputs: [x, indices], dy }) => [() => addedAt(g, x, indices, dy, indexedAxis(op))],
     moves: [0],

@@ -5,6 +5,7 @@ import { dependsOnData } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { indexOutOfRange } from "../../tensor/indices.ts";
 import { forEachIndex, offsetOf, sizeOf, stridesOf } from "../../tensor/shape.ts";
+import type { AxisLabel } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Backward, IndexInput } from "../definition.ts";
 
@@ -58,6 +59,12 @@ export function checkElementIndices(op: OpContext): readonly D.Dim[] {
       op.atMost(dim, data[other], (a, b) => `axis ${other} is ${a} in indices, but only ${b} in data`);
   }
   return indices;
+}
+
+/** The labels of the axes that input 0 and such indices have in common: all but the indexed one, if their sizes agree. */
+export function sharedElementAxes(op: OpContext): AxisLabel[] {
+  const [data, indexed] = [op.shape(0), indexedAxis(op)];
+  return op.shape(1).map((size, axis) => (axis !== indexed && D.equals(size, data[axis]) ? axis : undefined));
 }
 
 /** Where in input 0 each element lies that such indices name. */

@@ -1,9 +1,11 @@
 /** Ops that write where indices say, into a copy. Where two updates meet and nothing combines them, the later stays. */
+
 import * as D from "../../dims/index.ts";
 import { converterTo } from "../../tensor/convert.ts";
 import { type DType, type Elements, isFloat, type Scalar } from "../../tensor/dtype.ts";
-import { sizeOf } from "../../tensor/shape.ts";
+import { range, sizeOf } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { labelled } from "../axes.ts";
 import { type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { copyRun } from "../layout/copy.ts";
@@ -13,6 +15,7 @@ import {
   indexedAxis,
   indexTuples,
   indicesAlongAxis,
+  sharedElementAxes,
   tupleOffsets,
   tupleSlicesShape,
 } from "./indices.ts";
@@ -88,6 +91,10 @@ const gatheringBy =
   };
 
 const elementScatter: Omit<Definition, "type"> = {
+  axes(op) {
+    const shared = sharedElementAxes(op);
+    return labelled([shared, shared, shared], [shared]);
+  },
   indexInputs: (op) => [indicesAlongAxis(op)],
   gradient: gatheringBy("GatherElements"),
   mayMove,
@@ -132,6 +139,12 @@ export const scatters: Definition[] = [
   { type: "ScatterElements", ...elementScatter },
   {
     type: "ScatterND",
+    axes(op) {
+      const width = indexTuples(op, 0).sizes.length;
+      const data = range(op.rank(0)).map((axis) => (axis < width ? undefined : axis));
+      const updates = [...range(op.rank(1) - 1).map(() => undefined), ...data.slice(width)];
+      return labelled([data, undefined, updates], [data]);
+    },
     indexInputs: (op) => [indexTuples(op, 0)],
     gradient: gatheringBy("GatherND"),
     mayMove,
@@ -143,6 +156,10 @@ export const scatters: Definition[] = [
   },
   {
     type: "TensorScatter",
+    axes(op) {
+      const kept = range(op.rank(0)).map((axis) => (axis === indexedAxis(op) ? undefined : axis));
+      return labelled([kept, kept, [0]], [kept]);
+    },
     infer: (op) => likeData(op, () => checkCacheUpdate(op)),
     evaluate: (op) => [updatedCache(op)],
   },

@@ -1,9 +1,11 @@
 /** Ops whose contents decide which elements they keep. */
+
 import * as D from "../../dims/index.ts";
 import { MAX_VALUES } from "../../graph/fact.ts";
 import type { Elements, Scalar } from "../../tensor/dtype.ts";
 import { range, sizeOf, stridesOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { wholeAlong } from "../axes.ts";
 import { type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { whenConstantNaN } from "../disputes.ts";
@@ -141,6 +143,7 @@ function top(op: EvalContext): Tensor[] {
 export const selections: Definition[] = [
   {
     type: "Compress",
+    axes: (op) => (op.has("axis") ? wholeAlong(op, [indexedAxis(op)]) : []),
     moves: [0],
     infer: (op) => [compressedShape(op)],
     evaluate: (op) => [compressed(op)],
@@ -165,6 +168,8 @@ export const selections: Definition[] = [
   },
   {
     type: "TopK",
+    axes: (op) => wholeAlong(op, [indexedAxis(op)]),
+    axisParameters: (op) => [{ kind: "axis", name: "axis", axis: indexedAxis(op) }],
     picks: true,
     countInputs: [1],
     shapeInputs: ["K"],

@@ -1,8 +1,10 @@
 /** Ops that lay tensors side by side. */
+
 import * as D from "../../dims/index.ts";
 import { type Complaint, dependsOnData } from "../../graph/fact.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { axisByAxis, EACH, labelled, WHOLE } from "../axes.ts";
 import { concrete, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { concatenate } from "./copy.ts";
@@ -81,6 +83,12 @@ export const joins: Definition[] = [
       return op.facts().some(({ shape }) => shape?.some((dim, i) => i !== axis && D.knownDifferent(dim, output[i])));
     },
     moves: "all",
+    axes(op) {
+      const [axes, joined] = [range(concatRank(op)), concatAxis(op)];
+      const parts = range(op.inputCount).map(() => axes);
+      return labelled(parts, [axes], { passage: (axis) => (axis === joined ? WHOLE : EACH) });
+    },
+    axisParameters: (op) => [{ kind: "axis", name: "axis", axis: concatAxis(op) }],
     infer(op) {
       const rank = concatRank(op);
       const parts = range(op.inputCount).map((slot) => op.fact(slot).shape ?? op.shape(slot, rank));
@@ -97,6 +105,8 @@ export const joins: Definition[] = [
     type: "Tile",
     countInputs: [1],
     shapeInputs: ["repeats"],
+    axes: (op) => axisByAxis(op, (axis) => (op.dims("repeats")[axis] === 1 ? EACH : WHOLE)),
+    axisParameters: (op) => [{ kind: "entries", name: "repeats", lists: [op.ints("repeats")], neutral: 1 }],
     gradient(op, g, { dy }) {
       const [shape, repeats] = [op.shape(0), op.dims("repeats")];
       if (repeats.some(dependsOnData)) return undefined;

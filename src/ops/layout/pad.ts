@@ -1,9 +1,11 @@
 /** Ops that add to the edges of a tensor, or crop them. */
+
 import * as D from "../../dims/index.ts";
 import { dependsOnData } from "../../graph/fact.ts";
 import type { Scalar } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { type AxisMap, type AxisParameter, axisByAxis, EACH, wholeAlong } from "../axes.ts";
 import { concrete, type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { take } from "./copy.ts";
@@ -83,9 +85,11 @@ function padded(op: EvalContext): Tensor {
   }, op.tensor(0));
 }
 
+const centredAxes = (op: OpContext) => op.axes(op.ints("axes", range(op.rank(0))), op.rank(0));
+
 function centredShape(op: OpContext): D.Dim[] {
   const shape = op.shape(0);
-  const axes = op.axes(op.ints("axes", range(shape.length)), shape.length);
+  const axes = centredAxes(op);
   const sizes = ifDetermined(() => op.dims("shape")) ?? axes.map(() => D.fresh("value"));
   if (sizes.length !== axes.length) op.fail(`shape has ${sizes.length} entries, for ${axes.length} axes`);
   return shape.map((dim, axis) => (axes.includes(axis) ? op.size(sizes[axes.indexOf(axis)]) : dim));
@@ -103,12 +107,29 @@ const centred = (op: EvalContext): Tensor =>
     );
   }, op.tensor(0));
 
+function paddedAxes(op: OpContext): AxisMap {
+  const { before, after } = padsOf(op);
+  return axisByAxis(op, (axis) =>
+    before[axis] === 0 && after[axis] === 0 ? EACH : { kind: "shift", start: D.neg(before[axis]), step: 1 },
+  );
+}
+
+function padParameters(op: OpContext): AxisParameter[] {
+  if (op.has("axes")) return [{ kind: "axes", name: "axes", axes: op.axes(op.ints("axes"), op.rank(0)) }];
+  const { before, after } = padsOf(op);
+  return [
+    { kind: "entries", name: op.version < 2 ? "paddings" : "pads", lists: [before, after].map(concrete), neutral: 0 },
+  ];
+}
+
 export const pads: Definition[] = [
   {
     type: "Pad",
     countInputs: [1],
     shapeInputs: ["pads", "axes"],
     moves: [0, 2],
+    axes: paddedAxes,
+    axisParameters: padParameters,
     infer: (op) => [paddedShape(op)],
     evaluate: (op) => [padded(op)],
     gradient(op, g, { dy }) {
@@ -117,5 +138,11 @@ export const pads: Definition[] = [
       return mode !== "constant" || undone.some(dependsOnData) ? undefined : [() => g.op("Pad", [dy, g.sizes(undone)])];
     },
   },
-  { type: "CenterCropPad", shapeInputs: ["shape"], infer: (op) => [centredShape(op)], evaluate: (op) => [centred(op)] },
+  {
+    type: "CenterCropPad",
+    shapeInputs: ["shape"],
+    axes: (op) => wholeAlong(op, centredAxes(op)),
+    infer: (op) => [centredShape(op)],
+    evaluate: (op) => [centred(op)],
+  },
 ];

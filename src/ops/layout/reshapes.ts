@@ -1,8 +1,12 @@
 /** Ops that keep the elements and their order. */
+
 import * as D from "../../dims/index.ts";
-import { dependsOnData } from "../../graph/fact.ts";
+import { dependsOnData, type Fact } from "../../graph/fact.ts";
+import { range } from "../../tensor/shape.ts";
+import { type AxisLabel, type AxisMap, labelled } from "../axes.ts";
 import { ifDetermined, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
+import { reshapedAxes } from "../implied-axes.ts";
 
 /** A dim that is 0 wherever a Reshape without `allowzero` fails for its count of elements, and otherwise 1. */
 function succeeds(input: D.Dims, entries: D.Dims): D.Dim {
@@ -95,6 +99,22 @@ function flattened(op: OpContext): D.Dim[] {
   return [D.product(shape.slice(0, axis)), D.product(shape.slice(axis))];
 }
 
+/** Numbers the axes that the op's `axes` does not list. Sizes alone would not tell one axis of size 1 from another. */
+function unlistedAxes(op: OpContext, rank: number): AxisLabel[] {
+  const listed = op.ints("axes").map((axis) => op.axis(axis, rank));
+  let next = 0;
+  return range(rank).map((axis) => (listed.includes(axis) ? undefined : next++));
+}
+
+function squeezedAxes(op: OpContext, [y]: readonly Fact[]): AxisMap {
+  const output = known(y.shape);
+  if (op.ints("axes", []).length === 0) return reshapedAxes(op.shape(0), output);
+  return labelled([unlistedAxes(op, op.rank(0))], [range(output.length)]);
+}
+
+const unsqueezedAxes = (op: OpContext, [y]: readonly Fact[]): AxisMap =>
+  labelled([range(op.rank(0))], [unlistedAxes(op, known(y.shape).length)]);
+
 export const reshapes: Definition[] = [
   {
     type: "Identity",
@@ -109,8 +129,9 @@ export const reshapes: Definition[] = [
     // Given an empty list, ONNX squeezes no axis.
     misleadsInference: (op, output) => op.has("axes") && op.ints("axes").length === 0 && output.length < op.rank(0),
     shapeInputs: ["axes"],
+    axes: squeezedAxes,
     reshape: squeezed,
   },
-  { type: "Unsqueeze", safeToSpeculate: true, shapeInputs: ["axes"], reshape: unsqueezed },
+  { type: "Unsqueeze", safeToSpeculate: true, shapeInputs: ["axes"], axes: unsqueezedAxes, reshape: unsqueezed },
   { type: "Flatten", safeToSpeculate: true, reshape: flattened },
 ];

@@ -1,7 +1,9 @@
 /** Ops that put the same elements in another order. */
+
 import * as D from "../../dims/index.ts";
-import { sizeOf } from "../../tensor/shape.ts";
+import { range, sizeOf } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { EACH, labelled, WHOLE, wholeAlong } from "../axes.ts";
 import { concrete, type EvalContext, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { copyRun } from "./copy.ts";
@@ -41,6 +43,7 @@ export function spaceToDepthOf(op: OpContext): BlockShuffle {
 const blockShuffle = (type: string, shuffleOf: (op: OpContext) => BlockShuffle): Definition => ({
   type,
   moves: [0],
+  axes: (op) => wholeAlong(op, [1, 2, 3]),
   infer: (op) => [shuffleOf(op).shape],
   gradient(op, g, { dy }) {
     const { split, perm } = shuffleOf(op);
@@ -85,6 +88,10 @@ export const shuffles: Definition[] = [
   blockShuffle("SpaceToDepth", spaceToDepthOf),
   {
     type: "ReverseSequence",
+    axes(op) {
+      const [axes, time] = [range(op.rank(0)), timeAxis(op)];
+      return labelled([axes, [1 - time]], [axes], { passage: (axis) => (axis === time ? WHOLE : EACH) });
+    },
     moves: [0],
     infer(op) {
       const [batch, shape] = [1 - timeAxis(op), op.shape(0)];

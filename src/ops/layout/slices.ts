@@ -107,6 +107,9 @@ export const slices: Definition[] = [
     // ONNX finds a backward walk to an open end empty.
     misleadsInference: (op) => op.ints("steps", []).some((step, i) => step < 0 && isOpenEnd(op.ints("ends")[i])),
     shapeInputs: ["starts", "ends", "axes", "steps"],
+    axisParameters: (op) => [
+      { kind: "axes", name: "axes", axes: op.axes(op.ints("axes", range(sliceRanges(op).length)), op.rank(0)) },
+    ],
     gradient(op, g, { dy }) {
       const ranges = sliceRanges(op);
       if (ranges.some(({ start, step }) => step !== 1 || dependsOnData(start))) return undefined;
@@ -126,6 +129,7 @@ export const slices: Definition[] = [
     countInputs: [1],
     misleadsInference: (op) => op.has(1) && op.shape(1)[0] === 0,
     shapeInputs: ["split"],
+    axisParameters: (op) => [{ kind: "axis", name: "axis", axis: splitOf(op).axis }],
     gradient: (op, g, { gradientOf }) => [
       () => g.op("Concat", range(op.outputCount).map(gradientOf), { axis: splitOf(op).axis }),
     ],

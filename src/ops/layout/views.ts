@@ -1,7 +1,9 @@
 /** Ops whose outputs are strided views of their input. */
+
 import * as D from "../../dims/index.ts";
 import { range } from "../../tensor/shape.ts";
-import type { OpContext } from "../context.ts";
+import { fromBack, labelled } from "../axes.ts";
+import { known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 
 /** Axis `i` of a Transpose's output is axis `perm[i]` of its input. */
@@ -28,6 +30,14 @@ export const views: Definition[] = [
     type: "Expand",
     countInputs: [1],
     shapeInputs: ["shape"],
+    // Strides do not show an axis of size 1 that stays so.
+    axes(op, [y]) {
+      const [input, output] = [op.shape(0), known(y.shape)];
+      const kept = fromBack(input.length).map((axis) =>
+        D.equals(known(input.at(axis)), known(output.at(axis))) ? axis : undefined,
+      );
+      return labelled([kept], [fromBack(output.length)]);
+    },
     gradient: (op, g, { dy }) => [() => g.sumTo(dy, op.shape(0))],
     view(op, input) {
       const target = op.dims("shape").map((dim) => op.size(dim));

@@ -1,8 +1,10 @@
 /** Attention, QAttention and MultiHeadAttention, which differ in how they come by queries, keys and values. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { axisSize, LOWEST_FLOAT32, packHeads, shapeOf } from "../attention/heads.ts";
+import { type AxisMap, batchAxes } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
@@ -196,9 +198,20 @@ const SHARED: Attributes = {
 const PACKED: Attributes = { ...SHARED, do_rotary: "int", past_present_share_buffer: "int" };
 const TYPES = { T: "float16 bfloat16 float32" };
 
+/** A mask of one axis may hold several runs of values, each with one for every sample. Only one run is a batch axis. */
+function samplesApart(op: OpContext, mask: string, inputs: Record<string, number>, outputs?: number[]): AxisMap {
+  const hasRuns = op.has(mask) && op.rank(mask) === 1 && !D.equals(op.shape(mask)[0], op.shape(0)[0]);
+  return hasRuns
+    ? []
+    : batchAxes(op, { ...inputs, [mask]: 0, attention_bias: 0 }, { broadcast: ["attention_bias"], outputs });
+}
+
+const packedAxes = (op: OpContext) => samplesApart(op, "mask_index", { input: 0, past: 1 }, [0, 1]);
+
 export const fusedAttentions = microsoft([
   {
     type: "Attention",
+    axes: packedAxes,
     ...signed(
       "input:T weights:T bias:T? mask_index:int32? past:T? attention_bias:T? past_sequence_length:int32?",
       "output:T present:T?",
@@ -209,6 +222,7 @@ export const fusedAttentions = microsoft([
   },
   {
     type: "QAttention",
+    axes: packedAxes,
     ...signed(
       `input:Q weight:QB bias:T input_scale:T weight_scale:T mask_index:int32?
        input_zero_point:Q? weight_zero_point:QB? past:T?`,
@@ -220,6 +234,7 @@ export const fusedAttentions = microsoft([
   },
   {
     type: "MultiHeadAttention",
+    axes: (op) => samplesApart(op, "key_padding_mask", { query: 0, key: 0, value: 0, past_key: 0, past_value: 0 }),
     ...signed(
       `query:T key:T? value:T? bias:T? key_padding_mask:int32? attention_bias:T? past_key:T? past_value:T?
        past_sequence_length:int32? cache_indirection:int32?`,

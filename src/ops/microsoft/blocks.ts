@@ -1,9 +1,11 @@
 /** Weights of a few bits, packed into bytes from the low bits up, with a scale for each block of them. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { leadingAxes } from "../axes.ts";
 import { concrete, type EvalContext, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { whenConstant } from "../disputes.ts";
@@ -167,6 +169,7 @@ const gatherBlocks: Composition = (op, g, data, given, scales, zeros) => {
 export const blockQuantised = microsoft([
   {
     type: "MatMulNBits",
+    axes: (op) => leadingAxes(op, op.rank(0) - 1),
     sensitivity: "smooth",
     weightedSum: (op) => ({ terms: op.int("K"), weights: 2 }),
     roundedBlock,

@@ -1,6 +1,8 @@
 /** MatMulBnb4: a product with weights in the 4-bit formats of bitsandbytes, where each field picks one of 16 levels. */
+
 import * as D from "../../dims/index.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { leadingAxes } from "../axes.ts";
 import type { EvalContext, OpContext } from "../context.ts";
 import { positive } from "../normalise/composed.ts";
 import { blockSizeOf, multiplyByColumns } from "./blocks.ts";
@@ -58,6 +60,7 @@ function multiply(op: EvalContext): Tensor {
 export const codebookProducts = microsoft([
   {
     type: "MatMulBnb4",
+    axes: (op) => leadingAxes(op, op.rank(0) - 1),
     // training_mode changes only how onnxruntime computes the product on a GPU.
     ...signed(
       "A:T B:uint8 absmax:T",

@@ -2,10 +2,12 @@
  * MoE and QMoE: a mixture of experts. A router picks k experts for each token, each expert is a network of two layers,
  * and the result is their weighted sum. An expert runs only on its own tokens, and quantised weights stay packed.
  */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { batchAxes } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
@@ -110,6 +112,8 @@ function mixture(type: string, signature: Pick<Definition, "signatures">, storag
   return {
     type,
     ...signature,
+    // The router has a row for each token, so it shares an axis only with an input that has its tokens on one axis.
+    axes: (op) => (op.rank(0) === 2 ? batchAxes(op, { input: 0, router_probs: 0, router_weights: 0 }) : []),
     infer(op) {
       layersOf(op, storage);
       return [op.shape(0)];

@@ -1,8 +1,10 @@
 /** GroupQueryAttention: attention over a cache, in which several query heads share one head of keys and values. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { axisSize, isWhollyMasked, shapeOf, softcapped } from "../attention/heads.ts";
+import { batchAxes, firstAxisIfRank } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { castTo } from "../elementwise/operands.ts";
@@ -167,6 +169,16 @@ export const mayAppend = (op: OpContext): boolean =>
 export const groupQueryAttentions = microsoft([
   {
     type: "GroupQueryAttention",
+    axes(op) {
+      // A prompt counts on from the first sample's position.
+      if (op.has("position_ids")) return [];
+      const inputs = { query: 0, key: 0, value: 0, past_key: 0, past_value: 0, attention_bias: 0 };
+      return batchAxes(
+        op,
+        { ...inputs, seqlens_k: firstAxisIfRank(op, "seqlens_k", 1) },
+        { broadcast: ["attention_bias"] },
+      );
+    },
     maskLengthsInput: 5,
     shapeInputs: ["total_sequence_length"],
     ...signed(

@@ -1,8 +1,10 @@
 /** Layer normalisation, joined with the sums that come before it in a transformer. */
+
 import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { axisSize } from "../attention/heads.ts";
+import { batchAxes } from "../axes.ts";
 import type { OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
@@ -95,6 +97,9 @@ const embedQuantised: Composition = (op, g, ids, segmentIds, ...rest) => {
   return [y, lengthsOf(g, ids, mask)];
 };
 
+const embeddedAxes = (op: OpContext) =>
+  batchAxes(op, { input_ids: 0, segment_ids: 0, mask: 0, position_ids: 0 }, { broadcast: ["position_ids"] });
+
 export const fusedNormalisations: Definition[] = [
   {
     // onnxruntime writes this one in the standard domain, though no opset has it.
@@ -118,6 +123,7 @@ export const fusedNormalisations: Definition[] = [
     },
     {
       type: "EmbedLayerNormalization",
+      axes: embeddedAxes,
       ...signed(
         `input_ids:int32 segment_ids:int32? word_embedding:T position_embedding:T segment_embedding:T?
          gamma:T beta:T mask:int32? position_ids:int32?`,
@@ -128,6 +134,7 @@ export const fusedNormalisations: Definition[] = [
     },
     {
       type: "QEmbedLayerNormalization",
+      axes: embeddedAxes,
       ...signed(
         `input_ids:int32 segment_ids:int32? word_embedding_quant:Q position_embedding_quant:Q segment_embedding:Q?
          gamma_quant:Q beta_quant:Q mask:int32? word_embedding_scale:float32 position_embedding_scale:float32

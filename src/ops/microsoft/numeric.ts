@@ -1,7 +1,9 @@
 /** Distances, inverses and alignments, which have no short spelling in standard ops. */
+
 import * as D from "../../dims/index.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { labelled, leadingAxes } from "../axes.ts";
 import type { EvalContext, OpContext } from "../context.ts";
 import { doubles } from "../product/multiply.ts";
 import { microsoft, signed } from "./domain.ts";
@@ -78,6 +80,7 @@ function warpingPath(op: EvalContext): Tensor {
 export const numericOps = microsoft([
   {
     type: "CDist",
+    axes: () => labelled(["ak", "bk"], ["ab"]),
     ...signed("A:T B:T", "C:T", { metric: ["string", "sqeuclidean"] }),
     infer(op) {
       isSquared(op);
@@ -90,6 +93,7 @@ export const numericOps = microsoft([
   },
   {
     type: "Inverse",
+    axes: (op) => leadingAxes(op, op.rank(0) - 2),
     ...signed("X:T", "Y:T"),
     infer(op) {
       const shape = op.shape(0);

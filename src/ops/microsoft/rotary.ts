@@ -1,9 +1,11 @@
 /** Rotary position embeddings, as the standard RotaryEmbedding. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { axisSize } from "../attention/heads.ts";
+import { batchAxes, firstAxisIfRank } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { type Attributes, type Composition, checkCount, countTo, microsoft, oneOf, signed, widened } from "./domain.ts";
@@ -94,9 +96,16 @@ const SHARED: Attributes = {
 
 export const fusedRotations = microsoft([
   // onnxruntime does not apply this op's scale, so the models that it runs have their factor in the tables.
-  { type: "RotaryEmbedding", ...signed(INPUTS, "output:T", SHARED), infer: (op) => [op.shape(0)], compose: rotate },
+  {
+    type: "RotaryEmbedding",
+    axes: (op) => batchAxes(op, { input: 0, position_ids: firstAxisIfRank(op, "position_ids", 2) }),
+    ...signed(INPUTS, "output:T", SHARED),
+    infer: (op) => [op.shape(0)],
+    compose: rotate,
+  },
   {
     type: "MRotaryEmbedding",
+    axes: (op) => batchAxes(op, { input: 0, position_ids: 1 }),
     ...signed(INPUTS, "output:T", { ...SHARED, mrope_section: "ints!", mrope_layout: ["int", 0] }),
     compose: widened(rotateMultimodal),
   },

@@ -1,9 +1,11 @@
 /** The layers of hybrid language models that carry a state of fixed size, and the gates around them. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import { shapeOf } from "../attention/heads.ts";
 import { convolveCausally } from "../attention/stateful.ts";
+import { batchAxes } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { positive } from "../normalise/composed.ts";
@@ -97,6 +99,7 @@ const TYPES = { T: "float16 bfloat16 float32", S: "float16 bfloat16 float32" };
 export const hybridLayers = microsoft([
   {
     type: "CausalConvWithState",
+    axes: (op) => batchAxes(op, { input: 0, past_state: 0 }),
     ...signed(
       "input:T weight:T bias:T? past_state:T?",
       "output:T present_state:T?",

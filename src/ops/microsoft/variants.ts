@@ -1,7 +1,9 @@
 /** Standard ops in another spelling: forms from before ONNX had them, and forms with the channels last. */
+
 import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import { axisSize, shapeOf } from "../attention/heads.ts";
+import { batchAxes, leadingAxes } from "../axes.ts";
 import { castTo } from "../elementwise/operands.ts";
 import { positive } from "../normalise/composed.ts";
 import {
@@ -209,11 +211,13 @@ export const standardVariants = microsoft([
   },
   {
     type: "GroupNorm",
+    axes: (op) => leadingAxes(op, 1),
     ...signed("X:T gamma:V beta:V", "Y:T", GROUPS),
     compose: widened(groupNormalise),
   },
   {
     type: "SkipGroupNorm",
+    axes: (op) => batchAxes(op, { X: 0, skip: 0 }),
     ...signed("X:T gamma:V beta:V skip:T bias:T?", "Y:T S:T?", GROUPS),
     compose: widened(skipGroupNormalise),
   },

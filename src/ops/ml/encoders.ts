@@ -1,8 +1,10 @@
 /** Ops that look categories up in a table. */
+
 import { quote } from "../../errors.ts";
 import { isFloat, type Scalar } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { axisByAxis } from "../axes.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { whenConstantNaN } from "../disputes.ts";
@@ -40,6 +42,7 @@ function mapper(type: string, parse: (op: OpContext) => LabelMapping[]): Definit
   return {
     type,
     domain,
+    axes: (op) => axisByAxis(op),
     dtypes: (op) => [chosen(op).values.dtype],
     infer: (op) => [op.shape(0)],
     evaluate(op) {
@@ -73,6 +76,7 @@ export const categoriesOf = oncePerOp((op) => {
 const oneHotEncoder: Definition = {
   type: "OneHotEncoder",
   domain,
+  axes: (op) => axisByAxis(op),
   infer(op) {
     const { keys } = categoriesOf(op);
     checkKeys(op, keys);

@@ -1,13 +1,15 @@
 /** Ops that select, join and rescale numeric features. */
+
 import * as D from "../../dims/index.ts";
 import { type Elements, isFloat, type Scalar } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
+import { labelled } from "../axes.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { mapRows } from "../reduce/rows.ts";
 import { numbersOf, oncePerOp, optionalList, requiredList } from "../tables.ts";
-import { domain, samplesOf } from "./scores.ts";
+import { domain, sampleAxes, samplesOf } from "./scores.ts";
 
 /** Input 0's shape, given that each list has one value, or one for each feature. */
 function perFeature(op: OpContext, ...lists: { readonly length: number }[]): readonly D.Dim[] {
@@ -28,6 +30,7 @@ export const scalingOf = oncePerOp((op) =>
 const scaler: Definition = {
   type: "Scaler",
   domain,
+  axes: sampleAxes,
   infer: (op) => [perFeature(op, ...scalingOf(op))],
   evaluate(op) {
     const [[offset, scale], x, y] = [scalingOf(op), op.tensor(0).numbers(), op.allocate()];
@@ -52,6 +55,7 @@ export const replacedOf = (op: OpContext): number | bigint =>
 const imputer: Definition = {
   type: "Imputer",
   domain,
+  axes: sampleAxes,
   infer(op) {
     const [imputed, dtype] = [imputedOf(op), op.dtype(0)];
     if (isFloat(imputed.dtype) !== isFloat(dtype)) op.fail(`it cannot impute ${imputed.dtype} values into ${dtype}`);
@@ -80,6 +84,7 @@ export const normOf = (op: OpContext): keyof typeof NORMS => op.choice("norm", [
 const normalizer: Definition = {
   type: "Normalizer",
   domain,
+  axes: sampleAxes,
   infer(op) {
     normOf(op);
     samplesOf(op);
@@ -105,6 +110,7 @@ const binarizer: Definition = {
 const extractor: Definition = {
   type: "ArrayFeatureExtractor",
   domain,
+  axes: sampleAxes,
   infer(op) {
     const shape = op.shape(0);
     if (shape.length === 0) op.fail("input X must have an axis of features");
@@ -132,6 +138,15 @@ export function widthsOf(op: OpContext): number[] {
 const vectorizer: Definition = {
   type: "FeatureVectorizer",
   domain,
+  axes(op) {
+    const slots = range(op.inputCount);
+    return slots.every((slot) => op.rank(slot) > 1)
+      ? labelled(
+          slots.map(() => "n"),
+          ["n"],
+        )
+      : [];
+  },
   mixedTypes: true,
   infer(op) {
     const samples = range(op.inputCount)

@@ -9,7 +9,7 @@ import type { EvalContext, OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { parseNumber } from "../elementwise/number-text.ts";
 import { checkKeys, oncePerOp, positionsOf, requiredList } from "../tables.ts";
-import { domain, labelsOf, samplesOf } from "./scores.ts";
+import { domain, labelsOf, sampleAxes, samplesOf } from "./scores.ts";
 
 function mapValue(op: EvalContext): Dictionary {
   const value = op.value(0);
@@ -22,6 +22,8 @@ const keysOf = oncePerOp(labelsOf);
 const zipMap: Definition = {
   type: "ZipMap",
   domain,
+  // The output is a list with a map for each sample.
+  axes: sampleAxes,
   infer(op) {
     const { dtype, size } = keysOf(op);
     const complaint = (labels: string, scores: string) => `it has ${labels} labels for ${scores} scores`;

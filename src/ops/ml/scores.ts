@@ -1,6 +1,8 @@
 /** What the predictors share: samples in, and transformed scores and class labels out. */
+
 import * as D from "../../dims/index.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { type AxisMap, leadingAxes } from "../axes.ts";
 import type { EvalContext, OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { whenConstant } from "../disputes.ts";
@@ -127,11 +129,15 @@ function predictAll(op: EvalContext, { predict, width, labels }: Predictor): Ten
   return [op.result(Array.from(classes, (position) => names[position])), op.result(scores, 1)];
 }
 
+/** For an op that takes each sample alone. A vector is one sample. */
+export const sampleAxes = (op: OpContext): AxisMap => leadingAxes(op, op.rank(0) - 1);
+
 export function predictor(type: string, parse: (op: OpContext) => Predictor): Definition {
   const modelOf = oncePerOp(parse);
   return {
     type,
     domain,
+    axes: sampleAxes,
     // onnxruntime scores some binary classifiers, and some transforms, against the specification.
     disputed: whenConstant,
     dtypes: (op) => [modelOf(op).labels?.dtype],

@@ -1,7 +1,9 @@
 /** Normalisations that are a few steps of other ops. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
+import { wholeAlong } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { whenConstant } from "../disputes.ts";
@@ -104,13 +106,21 @@ function localResponseShape(op: OpContext): readonly D.Dim[] {
 }
 
 export const composedNormalisations: Definition[] = [
-  { type: "GroupNormalization", infer: (op) => [groupedShape(op)], compose: byGroup },
+  {
+    type: "GroupNormalization",
+    axes: (op) => wholeAlong(op, range(op.rank(0)).slice(1)),
+    infer: (op) => [groupedShape(op)],
+    compose: byGroup,
+  },
   {
     ...inWorkingFloat("MeanVarianceNormalization", meanVariance),
     signatures: MEAN_VARIANCE_ROWS,
     // onnxruntime leaves out the epsilon, and so gives NaN where all values are equal.
     disputed: whenConstant,
   },
-  inWorkingFloat("LpNormalization", unitNorm),
+  {
+    ...inWorkingFloat("LpNormalization", unitNorm),
+    axisParameters: (op) => [{ kind: "axis", name: "axis", axis: op.axis(op.int("axis"), op.rank(0)) }],
+  },
   { ...inWorkingFloat("LRN", localResponse), infer: (op) => [localResponseShape(op)] },
 ];

@@ -1,10 +1,12 @@
 /** y = (x - mean) / √(variance + ε) · scale + bias, with the statistics taken over the last axes. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { dtypeOfCode, isFloat } from "../../tensor/dtype.ts";
 import * as F from "../../tensor/formula.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { type AxisMap, type AxisParameter, EACH, fromBack, inputsFromBack, labelled, WHOLE } from "../axes.ts";
 import type { EvalContext, OpContext } from "../context.ts";
 import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { rowsFromFirstOpset } from "../early.ts";
@@ -116,11 +118,27 @@ function gradient(op: OpContext, g: Backward, { inputs, dy, gradientOf }: Flow):
   return [ofInput, () => ofParameter(1, times(seed, n)), () => ofParameter(2, seed)];
 }
 
+function lastAxesMap(op: OpContext): AxisMap {
+  const [rank, { axes }] = [op.rank(0), normalisationOf(op)];
+  const outputs = range(op.outputCount).map(() => fromBack(rank));
+  const passage = (label: string | number) => (axes.includes(Number(label) + rank) ? WHOLE : EACH);
+  return labelled(inputsFromBack(op), outputs, { passage, broadcasts: [1, 2] });
+}
+
+/** A scale or a bias that reaches beyond the normalised axes ties the others to their places too. */
+function lastAxesParameters(op: OpContext): AxisParameter[] | undefined {
+  const { axes } = normalisationOf(op);
+  const reachesBeyond = [1, 2].some((slot) => op.has(slot) && op.rank(slot) > axes.length);
+  return reachesBeyond ? undefined : [{ kind: "tail", name: "axis", axis: axes[0] }];
+}
+
 const flops = (each: number) => (op: OpContext) => D.product([each, ...op.shape(0)]);
 
 export const standardisations: Definition[] = [
   {
     type: "LayerNormalization",
+    axes: lastAxesMap,
+    axisParameters: lastAxesParameters,
     sensitivity: "smooth",
     arithmetic: "approximate",
     // onnxruntime writes it at every opset, with the meaning that the standard gave it later.
@@ -133,6 +151,8 @@ export const standardisations: Definition[] = [
   },
   {
     type: "RMSNormalization",
+    axes: lastAxesMap,
+    axisParameters: lastAxesParameters,
     sensitivity: "smooth",
     arithmetic: "approximate",
     infer(op) {
@@ -145,6 +165,10 @@ export const standardisations: Definition[] = [
   },
   {
     type: "InstanceNormalization",
+    axes(op) {
+      const axes = range(op.rank(0));
+      return labelled([axes, [1], [1]], [axes], { passage: (axis) => (Number(axis) < 2 ? EACH : WHOLE) });
+    },
     sensitivity: "smooth",
     arithmetic: "approximate",
     infer(op) {

@@ -1,6 +1,8 @@
 /** Det, by Gaussian elimination with partial pivoting. */
+
 import * as D from "../../dims/index.ts";
 import { sizeOf } from "../../tensor/shape.ts";
+import { leadingAxes } from "../axes.ts";
 import type { Definition } from "../definition.ts";
 import { doubles } from "./multiply.ts";
 
@@ -25,6 +27,7 @@ function determinant(a: Float64Array, n: number): number {
 export const determinants: Definition[] = [
   {
     type: "Det",
+    axes: (op) => leadingAxes(op, op.rank(0) - 2),
     infer(op) {
       const shape = op.shape(0);
       if (shape.length < 2) op.fail(`the input must have 2 axes or more, not ${shape.length}`);

@@ -5,6 +5,7 @@ import { present } from "../../errors.ts";
 import { OutletId } from "../../graph/ids.ts";
 import { DTYPES, isFloat } from "../../tensor/dtype.ts";
 import { range, sizeOf } from "../../tensor/shape.ts";
+import { labelled, WHOLE } from "../axes.ts";
 import { known, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { equationOf } from "./equation.ts";
@@ -144,6 +145,14 @@ export const einsums: Definition[] = [
       });
     },
     sensitivity: "smooth",
+    axes(op) {
+      const { inputs, output } = equationOf(op);
+      const isDiagonal = (label: string) => inputs.some((labels) => labels.indexOf(label) < labels.lastIndexOf(label));
+      return labelled(inputs, [output], {
+        passage: (label) => (isDiagonal(String(label)) ? WHOLE : undefined),
+        broadcasts: "all",
+      });
+    },
     infer(op) {
       const { output, sizes } = equationOf(op);
       return [output.map((label) => present(sizes.get(label)))];

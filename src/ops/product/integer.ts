@@ -5,8 +5,8 @@ import { DTYPES, integerRange, isInteger } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { concrete, type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Composer, Definition, Parameters } from "../definition.ts";
-import { convFlops, convolve, convShape } from "../window/conv.ts";
-import { multiplyOperands, productFlops, productOf } from "./matmul.ts";
+import { convAxes, convFlops, convolve, convShape } from "../window/conv.ts";
+import { multiplyOperands, productAxes, productFlops, productOf } from "./matmul.ts";
 
 /** Given an operand's shape, the most that its zero point or scale may vary: never along an axis that is summed. */
 type QuantisationExtent = (operand: readonly D.Dim[]) => {
@@ -90,6 +90,13 @@ function requantise(op: OpContext, g: Composer, sums: OutletId, scale: OutletId,
   return [g.op("Cast", [g.op("Clip", [shifted, ...integerRange(dtype).map(Number)])], { to: DTYPES[dtype].code })];
 }
 
+/** Whether the zero point of a MatMulInteger's operand may differ along one of the product's axes that the operand has. */
+function variesAlong(op: OpContext, slot: number, axis: number): boolean {
+  const zero = op.has(slot + 2) ? op.shape(slot + 2) : [];
+  if (zero.every((size) => size === 1)) return false;
+  return zero.length > 1 || axis === op.rank(slot) - 2 + slot;
+}
+
 const CONV_ATTRIBUTES = ["dilations", "kernel_shape", "pads", "strides"];
 
 /** The attributes that every kind of convolution has. */
@@ -101,6 +108,9 @@ export function convParameters(op: OpContext): Parameters {
 export const integerProducts: Definition[] = [
   {
     type: "MatMulInteger",
+    // A zero point for each row or column runs along that axis too, in a way that depends on its rank.
+    axes: (op) =>
+      productAxes(op).filter(({ inputs }) => inputs.every(({ slot, axis }) => !variesAlong(op, slot, axis))),
     infer: checkedBy(MATMUL, (op) => productOf(op).shape),
     evaluate(op) {
       const [a, b] = centred(op, MATMUL);
@@ -110,6 +120,7 @@ export const integerProducts: Definition[] = [
   },
   {
     type: "ConvInteger",
+    axes: convAxes,
     infer: checkedBy(CONV, convShape),
     evaluate(op) {
       const [x, w] = centred(op, CONV);

@@ -1,9 +1,11 @@
 /** MatMul and Gemm. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { isInteger } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { type AxisMap, fromBack, labelled } from "../axes.ts";
 import type { EvalContext, Key, OpContext } from "../context.ts";
 import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { multiply } from "./multiply.ts";
@@ -30,6 +32,23 @@ export function productOf(op: OpContext, left: Key = 0, right: Key = 1): Product
   const k = innerSize(op, columns, rows);
   const batch = op.broadcast(a.slice(0, -2), b.slice(0, -2));
   return { batch, m, k, n, shape: [...batch, ...(a.length > 1 ? [m] : []), ...(b.length > 1 ? [n] : [])] };
+}
+
+/** The map of a product whose operands are inputs 0 and 1, as MatMul takes them. */
+export function productAxes(op: OpContext): AxisMap {
+  const { batch } = productOf(op);
+  const [hasRows, hasColumns] = [op.rank(0) > 1, op.rank(1) > 1];
+  const stacked = (slot: number) => fromBack(Math.max(op.rank(slot) - 2, 0));
+  const left = [...stacked(0), ...(hasRows ? "mk" : "k")];
+  const right = [...stacked(1), ...(hasColumns ? "kn" : "k")];
+  const result = [...fromBack(batch.length), ...(hasRows ? "m" : ""), ...(hasColumns ? "n" : "")];
+  return labelled([left, right], [result], { broadcasts: "all" });
+}
+
+function gemmAxes(op: OpContext): AxisMap {
+  const { transA, transB } = gemmOf(op);
+  const addend = op.has(2) ? "mn".slice(2 - op.rank(2)) : undefined;
+  return labelled([transA ? "km" : "mk", transB ? "nk" : "kn", addend], ["mn"], { broadcasts: [2] });
 }
 
 export const productFlops = ({ batch, m, k, n }: ProductShape): D.Dim => D.product([2, ...batch, m, k, n]);
@@ -105,6 +124,8 @@ function gemmGradient(op: OpContext, g: Backward, { inputs: [a, b], dy }: Flow):
 export const matrixProducts: Definition[] = [
   {
     type: "MatMul",
+    axes: productAxes,
+    axisParameters: (op) => (op.rank(1) === 2 ? [{ kind: "tail", axis: op.rank(0) - 1 }] : undefined),
     sensitivity: "smooth",
     weightedSum: (op) => ({ terms: productOf(op).k, weights: 1 }),
     infer: (op) => [productOf(op).shape],
@@ -114,6 +135,7 @@ export const matrixProducts: Definition[] = [
   },
   {
     type: "Gemm",
+    axes: gemmAxes,
     sensitivity: "smooth",
     weightedSum: (op) => ({ terms: gemmOf(op).k, weights: 1 }),
     infer: (op) => [gemmOf(op).shape],

@@ -1,7 +1,9 @@
 /** How scales and zero points are shared among the elements of a tensor. */
+
 import * as D from "../../dims/index.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
+import { type AxisMap, type AxisParameter, axisByAxis, EACH, labelled, WHOLE } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 import type { Composer } from "../definition.ts";
 import { withTrailingAxes } from "../elementwise/operands.ts";
@@ -23,6 +25,21 @@ export function granularityOf(op: OpContext): Granularity {
     return { per: "axis", axis: op.axis(axis, rank) };
   op.equal(scale[0], 1, (count) => `axis ${axis} is out of range, so there must be one scale, not ${count}`);
   return { per: "tensor" };
+}
+
+export function quantiserAxes(op: OpContext): AxisMap {
+  const [granularity, axes] = [granularityOf(op), range(op.rank(0))];
+  if (granularity.per === "tensor") return axisByAxis(op);
+  const { per, axis } = granularity;
+  const scales = per === "axis" ? [axis] : axes;
+  const passage = (label: string | number) => (per === "block" && label === axis ? WHOLE : EACH);
+  return labelled([axes, scales, scales], [axes], { passage });
+}
+
+export function quantiserParameters(op: OpContext): AxisParameter[] | undefined {
+  const granularity = granularityOf(op);
+  if (granularity.per === "block") return undefined;
+  return granularity.per === "axis" ? [{ kind: "axis", name: "axis", axis: granularity.axis }] : [];
 }
 
 /** Checks the scale and the zero point against the input. */

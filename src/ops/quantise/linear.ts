@@ -8,7 +8,7 @@ import { ifDetermined, type OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { outputTypeIn } from "../elementwise/cast.ts";
 import { castTo } from "../elementwise/operands.ts";
-import { checkGranularity, spread } from "./granularity.ts";
+import { checkGranularity, quantiserAxes, quantiserParameters, spread } from "./granularity.ts";
 
 const askedType = (op: OpContext) => (op.flag("output_dtype") ? outputTypeIn(op, "output_dtype") : undefined);
 
@@ -98,6 +98,8 @@ function quantiseDynamically(_: OpContext, graph: Composer, x: OutletId): Outlet
 export const quantisation: Definition[] = [
   {
     type: "QuantizeLinear",
+    axes: quantiserAxes,
+    axisParameters: quantiserParameters,
     marksQuantisation: true,
     sensitivity: "quantised",
     dtypes: (op) => [quantisedType(op)],
@@ -106,6 +108,8 @@ export const quantisation: Definition[] = [
   },
   {
     type: "DequantizeLinear",
+    axes: quantiserAxes,
+    axisParameters: quantiserParameters,
     dequantises: true,
     marksQuantisation: true,
     sensitivity: "smooth",

@@ -1,9 +1,11 @@
 /** Ops that draw random numbers. With a seed, each run draws the same ones, and each turn of a loop draws others. */
+
 import type * as D from "../../dims/index.ts";
 import { converterTo } from "../../tensor/convert.ts";
 import { type DType, isFloat } from "../../tensor/dtype.ts";
 import { sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { axisByAxis } from "../axes.ts";
 import { type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { outputTypeIn } from "../elementwise/cast.ts";
@@ -104,6 +106,7 @@ export const sampling: Definition[] = [
   sampler("Multinomial", sampledShape, categorical),
   {
     type: "Dropout",
+    axes: (op) => (isInferenceDropout(op) ? axisByAxis(op) : []),
     sensitivity: ["smooth"],
     random: true,
     infer: (op) => [op.shape(0), op.shape(0)],

@@ -6,7 +6,7 @@ import type { Definition } from "../definition.ts";
 import { doubles, multiplyDoubles } from "../product/multiply.ts";
 import { GRU, LSTM, type RecurrentCell, RNN } from "./cells.ts";
 import { evaluateRecurrence } from "./evaluate.ts";
-import { recurrenceOf } from "./recurrence.ts";
+import { recurrenceOf, recurrentAxes } from "./recurrence.ts";
 
 function evaluate(op: EvalContext, cell: RecurrentCell): (Tensor | undefined)[] {
   const [first, second, features] = op.tensor("X").shape;
@@ -28,6 +28,7 @@ const recurrent = (type: string, cell: RecurrentCell): Definition => ({
   sensitivity: "smooth",
   arithmetic: "approximate",
   countInputs: [4],
+  axes: recurrentAxes,
   infer(op) {
     const { outputShape, stateShape } = recurrenceOf(op);
     return [outputShape, stateShape, stateShape];

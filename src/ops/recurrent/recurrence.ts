@@ -1,5 +1,7 @@
 /** The sizes and settings that LSTM, GRU and RNN share. */
+
 import * as D from "../../dims/index.ts";
+import { type AxisMap, EACH, labelled, SCAN, WHOLE } from "../axes.ts";
 import type { OpContext } from "../context.ts";
 import { type Activation, activationsOf } from "./activations.ts";
 
@@ -26,6 +28,15 @@ export interface Recurrence {
   readonly batchFirst: boolean;
   readonly outputShape: readonly D.Dim[];
   readonly stateShape: readonly D.Dim[];
+}
+
+/** The map of a recurrent layer whose inputs start as those of LSTM do. */
+export function recurrentAxes(op: OpContext): AxisMap {
+  const [x, y, state] = op.flag("layout") ? ["bt", "bt", "b"] : ["tb", "t_b", "_b"];
+  const isCausal = !["reverse", "bidirectional"].includes(op.string("direction", "")) && !op.has("sequence_lens");
+  return labelled([x, "", "", "", "b", state, state], [y, state, state], {
+    passage: (label) => (label === "b" ? EACH : isCausal ? SCAN : WHOLE),
+  });
 }
 
 export function recurrenceOf(op: OpContext): Recurrence {

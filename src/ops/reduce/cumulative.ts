@@ -1,8 +1,10 @@
 /** Running totals along an axis. */
+
 import * as D from "../../dims/index.ts";
 import { converterTo } from "../../tensor/convert.ts";
 import type { Elements } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { axisByAxis, EACH, SCAN, WHOLE } from "../axes.ts";
 import { ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { accumulation, PRODUCT, type ReductionFold, SUM } from "./folds.ts";
@@ -14,6 +16,8 @@ const running = (type: string, fold: ReductionFold): Definition => ({
   type,
   sensitivity: "smooth",
   accumulates: true,
+  axes: (op) => axisByAxis(op, (axis) => (axis !== axisOf(op) ? EACH : op.flag("reverse") ? WHOLE : SCAN)),
+  axisParameters: (op) => [{ kind: "axis", name: "axis", axis: axisOf(op) }],
   infer(op) {
     ifDetermined(() => axisOf(op));
     return [op.shape(0)];

@@ -1,10 +1,12 @@
 /** Ops that make one value of all those along some axes. */
+
 import * as D from "../../dims/index.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { type DType, isFloat, type Scalar } from "../../tensor/dtype.ts";
 import { range } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { labelled, wholeAlong } from "../axes.ts";
 import { type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Backward, Composer, Definition } from "../definition.ts";
 import { whenConstant, whenConstantNaN } from "../disputes.ts";
@@ -219,4 +221,19 @@ const DEFINITIONS: Definition[] = [
   search("ArgMin", (a, b) => a < b),
 ];
 
-export const reductions = DEFINITIONS.map((definition) => ({ ...definition, misleadsInference: listsAxesOfScalar }));
+const COMMON: Omit<Definition, "type"> = {
+  reduces: true,
+  misleadsInference: listsAxesOfScalar,
+  axes(op) {
+    const { axes, keepDims } = reductionOf(op);
+    const all = range(op.rank(0));
+    return keepDims ? wholeAlong(op, axes) : labelled([all], [all.filter((axis) => !axes.includes(axis))]);
+  },
+  axisParameters(op) {
+    const { axes } = reductionOf(op);
+    if (axes.length === 0) return undefined;
+    return [op.has("axis") ? { kind: "axis", name: "axis", axis: axes[0] } : { kind: "axes", name: "axes", axes }];
+  },
+};
+
+export const reductions = DEFINITIONS.map((definition) => ({ ...definition, ...COMMON }));

@@ -1,6 +1,8 @@
 /** Ops that weigh each element against the greatest of its row. */
+
 import * as D from "../../dims/index.ts";
 import { range } from "../../tensor/shape.ts";
+import { type AxisParameter, wholeAlong } from "../axes.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { mapRows } from "./rows.ts";
@@ -42,8 +44,15 @@ function hardmax(row: Float64Array): void {
   row.fill(0)[first] = 1;
 }
 
+function rowParameters(op: OpContext): AxisParameter[] | undefined {
+  const [axis] = softmaxAxes(op);
+  return axis === undefined ? undefined : [{ kind: op.version >= 13 ? "axis" : "tail", name: "axis", axis }];
+}
+
 const rowwise = (type: string, change: (row: Float64Array) => void, flopsEach: number): Definition => ({
   type,
+  axes: (op) => wholeAlong(op, softmaxAxes(op)),
+  axisParameters: rowParameters,
   infer(op) {
     softmaxAxes(op);
     return [op.shape(0)];

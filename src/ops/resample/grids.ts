@@ -1,9 +1,11 @@
 /** GridSample and AffineGrid. A grid's points run from -1 to 1, and list the last axis first. */
+
 import * as D from "../../dims/index.ts";
 import type { Elements } from "../../tensor/dtype.ts";
-import { forEachIndex, offsetOf, sizeOf, stridesOf } from "../../tensor/shape.ts";
+import { forEachIndex, offsetOf, range, sizeOf, stridesOf } from "../../tensor/shape.ts";
 import { roundHalfEven } from "../../tensor/small-floats.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { labelled, leadingAxes } from "../axes.ts";
 import { type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { imageShape } from "../window/geometry.ts";
@@ -95,6 +97,10 @@ function affineGrid(op: EvalContext): Tensor {
 export const grids: Definition[] = [
   {
     type: "GridSample",
+    axes(op) {
+      const places = range(op.rank(0)).slice(2);
+      return labelled(["bc", ["b", ...places]], [["b", "c", ...places]]);
+    },
     sensitivity: ["smooth"],
     infer: (op) => [sampledShape(op)],
     evaluate: (op) => [gridSample(op)],
@@ -102,6 +108,7 @@ export const grids: Definition[] = [
   },
   {
     type: "AffineGrid",
+    axes: (op) => leadingAxes(op, 1),
     shapeInputs: ["size"],
     sensitivity: "smooth",
     infer: (op) => [gridShape(op)],

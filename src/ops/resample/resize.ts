@@ -1,10 +1,12 @@
 /** Resize and Upsample, as one pass along each axis that changes. */
+
 import * as D from "../../dims/index.ts";
 import type { Fact } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { allocate, type Elements } from "../../tensor/dtype.ts";
 import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { type AxisMap, type AxisParameter, axisByAxis, EACH, WHOLE } from "../axes.ts";
 import { concrete, type EvalContext, ifDetermined, known, type OpContext } from "../context.ts";
 import type { Backward, Definition, Flow, Gradients } from "../definition.ts";
 import { castTo, positionsBelow } from "../elementwise/operands.ts";
@@ -254,7 +256,26 @@ function misleadsInference(op: OpContext, output: readonly D.Dim[]): boolean {
   return op.shape(0).some((size, axis) => typeof size === "number" && Math.floor(size * scales[axis]) !== output[axis]);
 }
 
+function resampledAxes(op: OpContext): AxisMap {
+  const { output, scales, region } = resizeOf(op);
+  return axisByAxis(op, (axis) => {
+    const [start, end] = region?.[axis] ?? [0, 1];
+    if (start !== 0 || end !== 1) return WHOLE;
+    const size = op.shape(0)[axis];
+    const ratio = scales?.[axis] ?? (D.equals(size, output[axis]) ? 1 : size !== 0 && D.exactDiv(output[axis], size));
+    const scale = typeof ratio === "number" ? ratio : undefined;
+    return scale === 1 ? EACH : { kind: "resample", scale };
+  });
+}
+
+function targetParameters(op: OpContext): AxisParameter[] | undefined {
+  if (resizeOf(op).region || op.has("axes") || op.has("width_scale")) return undefined;
+  const name = isGiven(op, "sizes") ? "sizes" : "scales";
+  return [{ kind: "entries", name, lists: [op.floats(name)] }];
+}
+
 const resizing: Omit<Definition, "type"> = {
+  axes: resampledAxes,
   shapeInputs: ["scales", "sizes"],
   misleadsInference,
   sensitivity: ["smooth"],
@@ -266,6 +287,6 @@ const resizing: Omit<Definition, "type"> = {
 };
 
 export const resizes: Definition[] = [
-  { type: "Resize", ...resizing },
+  { type: "Resize", ...resizing, axisParameters: targetParameters },
   { type: "Upsample", withdrawn: { opset: 10, successor: "Resize" }, ...resizing },
 ];

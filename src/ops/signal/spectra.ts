@@ -1,7 +1,9 @@
 /** DFT and STFT. The last axis of a signal holds its real part, and may hold its imaginary part too. */
+
 import * as D from "../../dims/index.ts";
 import { sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { type AxisMap, EACH, labelled, type Passage, WHOLE, wholeAlong } from "../axes.ts";
 import { concrete, type EvalContext, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { asRows, fromRows } from "../reduce/rows.ts";
@@ -122,9 +124,26 @@ function flopsOf({ length }: Spectrum, count: D.Dim): D.Dim {
   return D.mul(5, count, length, Math.ceil(Math.log2(concrete([length])[0])));
 }
 
+function stftAxes(op: OpContext): AxisMap {
+  const frames = ifDetermined((): Passage => {
+    const [taps] = concrete([frameSpectrum(op).length]);
+    return {
+      kind: "window",
+      taps,
+      stride: op.int("frame_step"),
+      dilation: 1,
+      before: 0,
+      after: 0,
+      isTransposed: false,
+    };
+  });
+  return labelled(["bt"], ["bt"], { passage: (label) => (label === "b" ? EACH : (frames ?? WHOLE)) });
+}
+
 export const spectra: Definition[] = [
   {
     type: "DFT",
+    axes: (op) => wholeAlong(op, [signalAxis(op), op.rank(0) - 1]),
     shapeInputs: ["dft_length", "axis"],
     sensitivity: "smooth",
     infer: (op) => [dftShape(op)],
@@ -134,6 +153,7 @@ export const spectra: Definition[] = [
   },
   {
     type: "STFT",
+    axes: stftAxes,
     // ONNX takes the default of onesided for 0.
     misleadsInference: (op) => op.attribute("onesided", "int") === undefined,
     shapeInputs: ["frame_step", "frame_length"],

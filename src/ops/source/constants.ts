@@ -1,10 +1,13 @@
 /** Ops whose contents come from attributes and sizes. */
+
 import * as D from "../../dims/index.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { ScalarLike } from "../../tensor/convert.ts";
 import type { DType, Scalar } from "../../tensor/dtype.ts";
+import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
+import { labelled, UNREAD, WHOLE } from "../axes.ts";
 import { concrete, ifDetermined, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { type SignatureRow, standardRows } from "../signature.ts";
@@ -73,6 +76,11 @@ export const constants: Definition[] = [
   },
   {
     type: "Shape",
+    axes(op) {
+      const axes = range(op.rank(0));
+      const read = axes.slice(op.int("start", 0), op.int("end", axes.length));
+      return labelled([axes], [], { passage: (axis) => (read.includes(Number(axis)) ? WHOLE : UNREAD) });
+    },
     safeToSpeculate: true,
     sensitivity: "none",
     infer(op) {

@@ -1,8 +1,10 @@
 /** Ops whose elements follow from their positions: diagonals, triangles and one-hot codes. */
+
 import * as D from "../../dims/index.ts";
 import type { Elements, Scalar } from "../../tensor/dtype.ts";
-import { sizeOf } from "../../tensor/shape.ts";
+import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { type AxisLabel, labelled, leadingAxes } from "../axes.ts";
 import type { EvalContext, OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { outputTypeIn } from "../elementwise/cast.ts";
@@ -70,6 +72,10 @@ function triangle(op: EvalContext): Tensor {
 export const patterns: Definition[] = [
   {
     type: "OneHot",
+    axes(op) {
+      const axes: AxisLabel[] = range(op.rank(0));
+      return labelled([axes], [axes.toSpliced(oneHotAxis(op), 0, undefined)]);
+    },
     shapeInputs: ["depth"],
     infer: (op) => [oneHotShape(op)],
     evaluate: (op) => [oneHot(op)],
@@ -83,6 +89,7 @@ export const patterns: Definition[] = [
   },
   {
     type: "Trilu",
+    axes: (op) => leadingAxes(op, op.rank(0) - 2),
     gradient: (_, g, { inputs, dy }) => [() => g.again(inputs.with(0, dy))],
     infer(op) {
       if (op.has("k")) requireCount(op, "k", 1);

@@ -1,10 +1,13 @@
 /** Ops that join, split, clean and match text. */
+
 import * as D from "../../dims/index.ts";
 import { quote } from "../../errors.ts";
 import type { Shape } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { axisByAxis } from "../axes.ts";
 import type { OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
+import { broadcastAxes } from "../implied-axes.ts";
 import { oncePerOp } from "../tables.ts";
 import { compileMatcher } from "./regex.ts";
 
@@ -12,6 +15,7 @@ export const textsOf = (tensor: Tensor) => tensor.data as readonly string[];
 
 const concat: Definition = {
   type: "StringConcat",
+  axes: (op, [y]) => broadcastAxes(op, y),
   infer: (op) => [op.broadcast(op.shape(0), op.shape(1))],
   evaluate(op) {
     const [heads, tails] = op.tensors().map((tensor) => textsOf(tensor.broadcastTo(op.outputShape())));
@@ -84,6 +88,7 @@ const matcherOf = oncePerOp((op) => compileMatcher(op.string("pattern")));
 
 const fullMatch: Definition = {
   type: "RegexFullMatch",
+  axes: (op) => axisByAxis(op),
   infer(op) {
     matcherOf(op);
     return [op.shape(0)];

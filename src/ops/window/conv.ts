@@ -1,12 +1,22 @@
 /** Conv and ConvTranspose. */
+
 import * as D from "../../dims/index.ts";
 import type { Fact } from "../../graph/fact.ts";
 import { range, type Shape, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { type AxisMap, WHOLE } from "../axes.ts";
 import { concrete, type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { doubles, multiplyPanel, PANEL } from "../product/multiply.ts";
-import { hasSurplusEntries, imageShape, tapFinder, transposedWindowOf, type Window, windowOf } from "./geometry.ts";
+import {
+  hasSurplusEntries,
+  imageShape,
+  tapFinder,
+  transposedWindowOf,
+  type Window,
+  windowAxes,
+  windowOf,
+} from "./geometry.ts";
 import { convGradient, convTransposeGradient } from "./gradients.ts";
 import { misjudgesTransposed } from "./onnx-sizes.ts";
 
@@ -76,6 +86,8 @@ function convTransposeShape(op: OpContext): D.Dim[] {
   const [, [channels, filters]] = operandShapes(op);
   return outputShape(op, channels, D.mul(filters, groupsOf(op, "group", channels)), convTransposeWindowOf);
 }
+
+export const convAxes = (op: OpContext): AxisMap => windowAxes(convWindowOf(op), WHOLE);
 
 export const convFlops = (op: OpContext, [y]: readonly Fact[]): D.Dim =>
   D.product([2, ...known(y.shape), ...op.shape("W").slice(1)]);
@@ -161,6 +173,7 @@ export const convolutions: Definition[] = [
     misleadsInference: (op, output) => hasSurplusEntries(op, output.length - 2),
     sensitivity: "smooth",
     weightedSum: (op) => ({ terms: D.product(op.shape(1).slice(1)), weights: 1 }),
+    axes: convAxes,
     infer: (op) => [convShape(op)],
     evaluate: (op) => [op.result(convolve(op, op.tensor(0), op.tensor(1)))],
     flops: convFlops,
@@ -171,6 +184,7 @@ export const convolutions: Definition[] = [
     misleadsInference: (op, output) => hasSurplusEntries(op, output.length - 2) || misjudgesTransposed(op, output),
     sensitivity: "smooth",
     weightedSum: (op) => ({ terms: D.floorDiv(op.shape(1)[0], op.int("group")), weights: 1 }),
+    axes: (op) => windowAxes(convTransposeWindowOf(op), WHOLE, true),
     infer: (op) => [convTransposeShape(op)],
     evaluate: (op) => [op.result(convolveTransposed(op))],
     flops: (op) => convFlops(op, [op.fact(0)]),

@@ -1,7 +1,9 @@
 /** DeformConv: a convolution whose taps are moved by offsets and scaled by a mask. */
+
 import * as D from "../../dims/index.ts";
 import { forEachIndex, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { batchAxes } from "../axes.ts";
 import { concrete, type EvalContext, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { multiplyDoubles } from "../product/multiply.ts";
@@ -53,5 +55,11 @@ function deformConv(op: EvalContext): Tensor {
 }
 
 export const deformations: Definition[] = [
-  { type: "DeformConv", infer: (op) => [deformedShape(op)], evaluate: (op) => [deformConv(op)], flops: convFlops },
+  {
+    type: "DeformConv",
+    axes: (op) => batchAxes(op, { X: 0, offset: 0, mask: 0 }),
+    infer: (op) => [deformedShape(op)],
+    evaluate: (op) => [deformConv(op)],
+    flops: convFlops,
+  },
 ];

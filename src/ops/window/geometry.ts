@@ -1,5 +1,8 @@
 /** Where the windows of a convolution or a pool lie. */
+
 import * as D from "../../dims/index.ts";
+import { range } from "../../tensor/shape.ts";
+import { type AxisMap, EACH, labelled, type Passage } from "../axes.ts";
 import { concrete, type OpContext } from "../context.ts";
 
 /** On each spatial axis, tap `t` of window `o` lies at `o * stride + t * dilation - padBefore`. */
@@ -195,6 +198,21 @@ export function transposedWindowOf(op: OpContext, kernel: readonly number[], tar
     const total = Math.max(reach - stride, 0);
     return padEvenly(total, autoPad, op.size(D.sub(full, total)));
   });
+}
+
+/** How spatial axis `index` passes through the windows. */
+function windowPassage(window: Window, index: number, isTransposed: boolean): Passage {
+  const [taps, stride, dilation] = [window.kernel[index], window.strides[index], window.dilations[index]];
+  const [before, after] = [window.padsBefore[index], window.padsAfter[index]];
+  const isPointwise = !isTransposed && taps === 1 && stride === 1 && before === 0 && after === 0;
+  return isPointwise ? EACH : { kind: "window", taps, stride, dilation, before, after, isTransposed };
+}
+
+/** The map from input 0 to output 0 of a convolution or a pool. */
+export function windowAxes(window: Window, channels: Passage, isTransposed = false): AxisMap {
+  const axes = range(window.kernel.length + 2);
+  const passages = [EACH, channels, ...window.kernel.map((_, index) => windowPassage(window, index, isTransposed))];
+  return labelled([axes], [axes], { passage: (axis) => passages[Number(axis)] });
 }
 
 /** Writes where each tap of a window lies in a row-major plane, or -1 for one in the padding. */

@@ -1,13 +1,15 @@
 /** Pools, over windows and over whole planes. */
+
 import * as D from "../../dims/index.ts";
 import type { Fact } from "../../graph/fact.ts";
 import { DTYPES, integerRange, isInteger } from "../../tensor/dtype.ts";
 import { range, sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
+import { EACH, wholeAlong } from "../axes.ts";
 import { concrete, type EvalContext, known, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { whenConstant, whenConstantNaN } from "../disputes.ts";
-import { imageShape, padsToSame, poolWindowOf, tapFinder, type Window } from "./geometry.ts";
+import { imageShape, padsToSame, poolWindowOf, tapFinder, type Window, windowAxes } from "./geometry.ts";
 import { averagePoolGradient, lpPoolGradient, maxPoolGradient } from "./gradients.ts";
 import { misjudgesPool } from "./onnx-sizes.ts";
 
@@ -18,6 +20,9 @@ function pooledShape(op: OpContext): D.Dim[] {
   const { kernel, output } = poolWindowOf(op);
   return [...imageShape(op, kernel.length).slice(0, 2), ...output];
 }
+
+/** The indices of a MaxPool count through the whole input, so they are on no path. */
+const poolAxes = (op: OpContext) => windowAxes(poolWindowOf(op), EACH);
 
 const poolFlops = (op: OpContext, [y]: readonly Fact[]) => D.product([...known(y.shape), ...op.ints("kernel_shape")]);
 
@@ -122,10 +127,12 @@ const countsOverhang = (op: OpContext) =>
 /** The shape and the reduction of a pool over whole planes. */
 const globalShape = (op: OpContext) => [imageShape(op).map((size, axis) => (axis < 2 ? size : 1))];
 const overPlanes = (op: OpContext) => ({ axes: range(op.rank(0)).slice(2), keepdims: true });
+const globalAxes = (op: OpContext) => wholeAlong(op, overPlanes(op).axes);
 
 export const pools: Definition[] = [
   {
     type: "MaxPool",
+    axes: poolAxes,
     picks: true,
     misleadsInference: misjudgesPool,
     sensitivity: "smooth",
@@ -141,6 +148,7 @@ export const pools: Definition[] = [
   },
   {
     type: "AveragePool",
+    axes: poolAxes,
     misleadsInference: misjudgesPool,
     sensitivity: "smooth",
     arithmetic: "sum",
@@ -152,6 +160,7 @@ export const pools: Definition[] = [
   },
   {
     type: "LpPool",
+    axes: poolAxes,
     misleadsInference: misjudgesPool,
     sensitivity: "smooth",
     arithmetic: "norm",
@@ -163,12 +172,14 @@ export const pools: Definition[] = [
   },
   {
     type: "GlobalMaxPool",
+    axes: globalAxes,
     picks: true,
     infer: globalShape,
     compose: (op, g, x) => [g.op("ReduceMax", [x], overPlanes(op))],
   },
   {
     type: "GlobalAveragePool",
+    axes: globalAxes,
     sensitivity: "smooth",
     arithmetic: "sum",
     infer: globalShape,
@@ -176,6 +187,7 @@ export const pools: Definition[] = [
   },
   {
     type: "GlobalLpPool",
+    axes: globalAxes,
     infer: globalShape,
     compose(op, g, x) {
       const p = powerOf(op);

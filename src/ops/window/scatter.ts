@@ -1,8 +1,10 @@
 /** Ops that put windows back into an image: Col2Im and MaxUnpool. */
+
 import * as D from "../../dims/index.ts";
 import type { Elements } from "../../tensor/dtype.ts";
 import { forEachIndex, offsetOf, sizeOf, stridesOf } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { leadingAxes } from "../axes.ts";
 import { concrete, type EvalContext, type OpContext } from "../context.ts";
 import type { Definition } from "../definition.ts";
 import { imageShape, tapFinder, transposedWindowOf, windowOf } from "./geometry.ts";
@@ -102,6 +104,7 @@ function maxUnpool(op: EvalContext): Tensor {
 export const windowScatters: Definition[] = [
   {
     type: "Col2Im",
+    axes: (op) => leadingAxes(op, 1),
     shapeInputs: ["image_shape", "block_shape"],
     infer: (op) => [foldedShape(op)],
     evaluate: (op) => [col2im(op)],

@@ -1,15 +1,12 @@
 /**
- * Computes dims at run time, from the shapes of tensors. A gradient must get every size, so this writes each operation in
- * a form that holds for all values. The optimiser's `passes/shapes/planner.ts` searches for the cheapest form instead, and
- * may find none.
+ * Computes dims at run time. Gradients and streams must get every size, so this writes each operation in a form that
+ * holds for all values. The optimiser's `passes/shapes/planner.ts` searches for the cheapest form instead, and may find none.
  */
 import * as D from "../dims/index.ts";
 import type { OutletId } from "../graph/ids.ts";
-import { known } from "../ops/context.ts";
-import type { Composer } from "../ops/definition.ts";
 import { Tensor } from "../tensor/tensor.ts";
-
-export type TensorAxis = readonly [tensor: OutletId, axis: number];
+import { known } from "./context.ts";
+import type { Composer } from "./definition.ts";
 
 type EmitOperation = (graph: Composer, a: OutletId, b: OutletId) => OutletId;
 
@@ -22,20 +19,14 @@ const OPERATIONS: Record<Exclude<D.Atom["kind"], "symbol">, EmitOperation> = {
   broadcast: (g, a, b) => g.op("Where", [g.op("Equal", [a, 1]), b, a]),
 };
 
-/** An int64 vector of `dims`. A dim that no tensor has is put together from its parts. */
+/** An int64 vector of `dims`. `read` gives a dim as a vector of one entry; one that it lacks is put together from its parts. */
 export function writeSizes(
   graph: Composer,
   dims: readonly D.Dim[],
-  axisWithSize: (dim: D.Dim) => TensorAxis | undefined,
+  read: (dim: D.Dim) => OutletId | undefined,
 ): OutletId {
   const constant = (values: readonly number[]) => graph.constant(Tensor.from(values, [values.length], "int64"));
   const fold = (type: string, values: OutletId[]) => values.reduce((a, b) => graph.op(type, [a, b]));
-  const read = (dim: D.Dim) => {
-    const found = axisWithSize(dim);
-    if (!found) return undefined;
-    const [tensor, axis] = found;
-    return graph.op("Shape", [tensor], { start: axis, end: axis + 1 });
-  };
   const ofAtom = (atom: D.Atom): OutletId =>
     read(D.ofAtom(atom)) ??
     known(
