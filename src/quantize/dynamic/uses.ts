@@ -24,7 +24,7 @@ const MIN_TERMS = 8;
 const NARROW = 32;
 
 /** A narrow product that has under this share of a model's weights, such as a classifier's head, computes in floats. */
-const MINOR_SHARE = 0.1;
+const MINOR_SHARE = 0.5;
 
 /** A sum of more products of bytes could overflow 32 bits. */
 const MAX_TERMS = 2 ** 17;
