@@ -1,10 +1,8 @@
 /** Weights in bytes with a scale for each channel, and activations that are quantised as they come. */
 import { present } from "../../errors.ts";
-import type { Model } from "../../graph/model.ts";
-import type { Outlet } from "../../graph/node.ts";
-import { summedAxisOf } from "../balance.ts";
 import { Exactness, WHY_EXACT } from "../exactness.ts";
-import type { Calibration, Form, Layer } from "../form.ts";
+import type { Form, Layer } from "../form.ts";
+import { measureMeans } from "./means.ts";
 import { type Table, tablesOf } from "./tables.ts";
 import { type Operand, type Use, Uses } from "./uses.ts";
 import { writeDynamic } from "./write.ts";
@@ -14,26 +12,6 @@ const OPSETS = { products: 11, others: 7 };
 
 const subjectOf = (uses: readonly Use[]) =>
   uses.length === 1 ? `${uses[0].node} stays` : `${uses.length} nodes, such as ${uses[0].node}, stay`;
-
-/** Adds to each table the means of what it is multiplied by. */
-async function measureMeans(model: Model, uses: readonly Use[], tables: Map<Operand, Table>, calibration: Calibration) {
-  const readers = new Map<Outlet, { table: Table; axis: number }[]>();
-  for (const use of uses) {
-    const input = use.graph.outlet(use.node.input());
-    for (const operand of use.operands.filter(({ meetsInput }) => meetsInput)) {
-      const reader = { table: present(tables.get(operand)), axis: summedAxisOf(use) };
-      readers.get(input)?.push(reader) ?? readers.set(input, [reader]);
-    }
-  }
-  if (readers.size === 0) return;
-  await calibration.watch(
-    model,
-    (graph, outlet) => readers.has(graph.outlet(outlet)),
-    (graph, outlet, value) => {
-      for (const { table, axis } of readers.get(graph.outlet(outlet)) ?? []) table.means.add(value, axis);
-    },
-  );
-}
 
 export const dynamicInt8: Form<object> = {
   needsSamples: false,

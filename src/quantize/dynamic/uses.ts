@@ -39,8 +39,8 @@ export interface Operand {
   readonly isTransposed: boolean;
   /** The weight as a matrix or a filter, with one scale for each of its output channels. */
   readonly matrix: Filter;
-  /** Whether the matrix sums over the channels of the layer's first input. */
-  readonly meetsInput?: boolean;
+  /** What the matrix multiplies, where that is known: the layer's first input, or the state of a recurrent layer. */
+  readonly multiplies?: "input" | "state";
 }
 
 export interface Use extends Site {
@@ -138,7 +138,7 @@ export class Uses {
     if (found?.weight.shape.length !== 2) return undefined;
     const isTransposed = found.isTransposed !== (isOp(site.node.op, "Gemm") && op.flag("transB"));
     const matrix: Filter = { weight: found.weight, groups: 1, rows: isTransposed ? "output" : "input" };
-    return channelCount(matrix, "input") < MIN_TERMS ? undefined : { ...found, matrix, meetsInput: true };
+    return channelCount(matrix, "input") < MIN_TERMS ? undefined : { ...found, matrix, multiplies: "input" };
   }
 
   private kindOfProduct({ weight, matrix }: Operand): Use["kind"] {
@@ -157,7 +157,11 @@ export class Uses {
       return operand ? as(this.kindOfProduct(operand), [operand]) : as("stored", this.rowsAt(site, [0, 1], -1));
     }
     if (isOp(node.op, "LSTM", "GRU", "RNN")) {
-      const operands = this.rowsAt(site, [1, 2], -1).map((found) => ({ ...found, meetsInput: found.slot === 1 }));
+      const operands = this.rowsAt(site, [1, 2], -1).map((found): Operand => {
+        if (found.slot === 1) return { ...found, multiplies: "input" };
+        // Each direction has a state of its own.
+        return { ...found, multiplies: "state", matrix: { ...found.matrix, groups: found.weight.shape[0] } };
+      });
       // DynamicQuantizeLSTM has no `layout`, and tgc has no kernel for it with `sequence_lens`.
       const hasKernel = isOp(node.op, "LSTM") && !op.has("sequence_lens") && op.int("layout", 0) === 0;
       return as(hasKernel && operands.length === 2 ? "lstm" : "stored", operands);
@@ -165,7 +169,7 @@ export class Uses {
     if (isOp(node.op, "Einsum")) return as("stored", this.rowsAt(site, [...node.inputs.keys()], -1));
     if (isOp(node.op, "ConvTranspose")) return as("convolution", this.rowsAt(site, [1], 1));
     if (isOp(node.op, "Conv")) {
-      const asFilter = (found: Operand) => ({ ...found, matrix: present(filterOf(site)), meetsInput: true });
+      const asFilter = (found: Operand): Operand => ({ ...found, matrix: present(filterOf(site)), multiplies: "input" });
       return as("convolution", this.rowsAt(site, [1], 1).map(asFilter));
     }
     const isLookup = isOp(node.op, "Gather") && op.int("axis") === 0;

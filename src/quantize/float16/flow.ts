@@ -88,7 +88,7 @@ function inputTypesOf(site: Site): Read["takes"][] | undefined {
   const signature = readNode(site)?.applied.signature;
   const definition = definitionOf(node.op);
   // A seed gives other numbers in another type.
-  if (!signature || !definition || (definition.random && !isOp(node.op, "Dropout"))) return undefined;
+  if (!signature || !definition || definition.random) return undefined;
   const inputs = node.inputs.map((source) => source && graph.fact(source));
   const outputs = node.outputs.map(({ name, fact }) => (name === undefined ? undefined : fact));
   if (![...inputs, ...outputs].every((fact) => !fact || hasKnownType(fact))) return undefined;

@@ -48,13 +48,15 @@ interface Misfit {
    * them; or those that are still `positions`, as no activation has scaled them.
    */
   readonly spreadsBy: "moves" | "positions" | "arithmetic";
+  /** Whether real samples can show that the value fits after all. */
+  readonly isMeasurable?: boolean;
 }
 
 const REACH: readonly Misfit["spreadsBy"][] = ["moves", "positions", "arithmetic"];
 
 const MASK: Misfit = { hazard: "masks and large constants", spreadsBy: "arithmetic" };
 const POSITIONS: Misfit = { hazard: "sizes and positions", spreadsBy: "positions" };
-const GROWN: Misfit = { hazard: "squares, sums and exponentials", spreadsBy: "arithmetic" };
+const GROWN: Misfit = { hazard: "squares, sums and exponentials", spreadsBy: "arithmetic", isMeasurable: true };
 
 function misfitOfConstant(greatest: number): Misfit | undefined {
   if (greatest > GREATEST_FLOAT16 / HEADROOM.real) return MASK;
@@ -91,16 +93,19 @@ class HazardSearch {
 
   private followMisfits(): void {
     for (const value of this.maskInputs()) this.misfits.set(value, MASK);
-    // A step that is taken out and added again is visited again, which only a loop's state needs.
+    // A step that is added again after its visit gets another, which only the steps in a loop need.
     const pending = new Set(this.steps);
-    const reachOf = (misfit: Misfit | undefined) => (misfit ? REACH.indexOf(misfit.spreadsBy) : -1);
+    const reachOf = (misfit: Misfit | undefined) =>
+      misfit ? 2 * REACH.indexOf(misfit.spreadsBy) + (misfit.isMeasurable ? 0 : 1) : -1;
     for (const step of pending) {
       pending.delete(step);
       const inherited = this.inheritedBy(step);
       for (const value of step.writes) {
         const known = this.misfits.get(value);
-        const candidates = [known, ...inherited, this.madeBy(step, value), this.measuredIn(value)];
-        const widest = candidates.reduce((best, other) => (reachOf(other) > reachOf(best) ? other : best));
+        const candidates = [...inherited, ...this.madeBy(step, value), this.measuredIn(value)];
+        const widest = candidates
+          .filter((misfit) => !(misfit?.isMeasurable && this.isMeasuredSmall(value)))
+          .reduce((best, other) => (reachOf(other) > reachOf(best) ? other : best), known);
         if (!widest || widest === known) continue;
         this.misfits.set(value, widest);
         for (const { reader } of value.reads) pending.add(reader);
@@ -140,40 +145,42 @@ class HazardSearch {
   }
 
   /** How a result may fail to fit, though the step's operands do. */
-  private madeBy(step: Step, value: FloatValue): Misfit | undefined {
-    if (step.kind !== "node" || !step.site) return undefined;
+  private madeBy(step: Step, value: FloatValue): (Misfit | undefined)[] {
+    if (step.kind !== "node" || !step.site) return [];
     const { graph, node } = step.site;
-    if (isOp(node.op, "Range")) return POSITIONS;
+    if (isOp(node.op, "Range")) return [POSITIONS];
     if (isOp(node.op, "Cast")) {
       const { dtype = "int64", values } = graph.fact(node.input());
-      const isMask = !values && (this.measured.ranges.get(value) ?? Number.POSITIVE_INFINITY) <= 1;
-      return isInteger(dtype) && DTYPES[dtype].bits > 8 && !isMask ? POSITIONS : undefined;
+      const isZerosAndOnes = !values && (this.measured.ranges.get(value) ?? Number.POSITIVE_INFINITY) <= 1;
+      return isInteger(dtype) && DTYPES[dtype].bits > 8 && !isZerosAndOnes ? [POSITIONS] : [];
     }
     const op = isOp(node.op, "ConstantOfShape") ? readNode(step.site) : undefined;
-    if (op) return misfitOfConstant(greatestOf(fillValueOf(op)));
+    if (op) return [misfitOfConstant(greatestOf(fillValueOf(op)))];
     const attributes = [...node.op.attributes.values()];
     if (attributes.some(({ kind, value }) => kind === "float" && Math.abs(value) > GREATEST_FLOAT16)) {
-      return meaningOf(node)?.picks ? { ...MASK, spreadsBy: "moves" } : MASK;
+      // The bound of a Clip is not among its results, but the value of a Pad is.
+      return [meaningOf(node)?.picks ? { ...MASK, spreadsBy: "moves" } : MASK];
     }
     switch (this.arithmetic[step.index]) {
       case "exponential":
-        return GROWN;
+        return [GROWN, { hazard: GROWN.hazard, spreadsBy: "moves" }];
       case "reciprocal":
-        return { hazard: "divisors, roots and logarithms", spreadsBy: "moves" };
+        return [{ hazard: "divisors, roots and logarithms", spreadsBy: "moves" }];
       case "sum":
-        return termsOf(step) < Number.POSITIVE_INFINITY && this.isMeasuredSmall(value) ? undefined : GROWN;
+        return [{ ...GROWN, isMeasurable: termsOf(step) < Number.POSITIVE_INFINITY }];
       case "square":
-        return this.isMeasuredSmall(value) || this.arithmetic[step.reads[0]?.value.writer.index] === "periodic"
-          ? undefined
-          : GROWN;
+        return step.reads.some(({ value }) => this.arithmetic[value.writer.index] === "periodic") ? [] : [GROWN];
       default:
-        return undefined;
+        return [];
     }
   }
 
   private inheritedBy(step: Step): Misfit[] {
     const operands = step.reads.filter(({ takes }) => takes === "the step's type");
-    const misfits = operands.flatMap(({ value }) => this.misfits.get(value) ?? []);
+    // The boxes of a RoiAlign, say, decide where it reads, and not how great its results are.
+    const stated = step.site && meaningOf(step.site.node)?.sensitivity;
+    const isData = (read: Read) => !Array.isArray(stated) || stated[slotOf(read) ?? 0] !== undefined;
+    const misfits = operands.filter(isData).flatMap(({ value }) => this.misfits.get(value) ?? []);
     if (misfits.length === 0 || movesValues(step)) return misfits;
     if (this.endsMisfits(step)) return [];
     const isPosition = ({ value }: Read) => this.misfits.has(value) || this.roles.isConstant(value.writer);

@@ -11,7 +11,8 @@ import { DTYPES } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
 import type { Located } from "../scopes.ts";
-import { type FloatValue, type Flow, flowOf, type Read, type Step } from "./flow.ts";
+import { readNode } from "../weights.ts";
+import { type FloatValue, type Flow, flowOf, type Read, readersOf, type Step } from "./flow.ts";
 import type { Precision } from "./placement.ts";
 import { isLarge } from "./roles.ts";
 import { type LayerWeight, roundToNearest } from "./weights.ts";
@@ -40,6 +41,16 @@ function retypeNode(node: Node, layerWeight: LayerWeight | undefined): void {
     const weight = fill?.kind === "tensor" ? fill.value.weight : Weight.of(Tensor.zeros([1]));
     set("value", { kind: "tensor", value: { weight: roundToNearest(weight) } });
   }
+}
+
+/**
+ * Whether a step is a Transpose that moves axis 0 behind the other batch axes, for a MatMul. Onnxruntime 1.24 to 1.31
+ * crash as they load a float16 one, in their MatmulTransposeFusion, unless another node stands between the two.
+ */
+function transposesBatchesOfProduct(step: Step): boolean {
+  const perm = step.site && isOp(step.site.node.op, "Transpose") ? readNode(step.site)?.ints("perm", []) : undefined;
+  if (!perm || perm.length < 3 || !perm.slice(0, -2).every((axis, at) => axis === at + 1)) return false;
+  return readersOf(step).some(({ site }) => site && isOp(site.node.op, "MatMul"));
 }
 
 class Converter {
@@ -76,6 +87,7 @@ class Converter {
       graph.outputs = outputs;
     }
     for (const step of steps) this.skipIdleCast(step);
+    for (const step of halfSteps.filter(transposesBatchesOfProduct)) this.appendCopy(step.writes[0]);
   }
 
   private precisionOf({ index }: Step): Precision {
@@ -129,6 +141,15 @@ class Converter {
     const [cast] = graph.addNode(name, makeOp("Cast", { to }, this.opset), [outlet]).outputs;
     this.casts.add(cast);
     return cast.id;
+  }
+
+  /** A Concat of one input. Onnxruntime would remove an Identity or a Reshape. */
+  private appendCopy({ graph, outlet }: FloatValue): void {
+    const { name, successors } = graph.outlet(outlet);
+    const readers = [...successors];
+    const op = makeOp("Concat", { axis: 0 }, this.opset);
+    const copy = graph.addNode(this.names.derive(present(name), "_copy"), op, [outlet]).output();
+    for (const inlet of readers) graph.addEdge(copy, inlet);
   }
 
   /** A Cast to float16 that the model had, or that now is one, is idle if it reads float16. */
