@@ -5,7 +5,7 @@ import type { Node } from "../../graph/node.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
 import { InputMeans, roundBalanced } from "../balance.ts";
-import { largestPairPerChannel, largestPerChannel, outputAxisOf, scalesFor } from "../weights.ts";
+import { LEAST_SCALE, largestPairPerChannel, largestPerChannel, outputAxisOf, scalesFor } from "../weights.ts";
 import type { Operand, Use } from "./uses.ts";
 
 /** In a table with shorter rows, a scale for each would add a tenth to its size, so each column has one instead. */
@@ -17,7 +17,7 @@ const LIMIT = 127;
 const PAIR_LIMIT = 128;
 
 export class Table {
-  /** Undefined if the weight has an infinity. */
+  /** Undefined if the weight has an infinity, or is too small throughout for any scale. */
   readonly scales?: Float32Array;
   /** Of what the weight is multiplied by. */
   readonly means: InputMeans;
@@ -31,7 +31,8 @@ export class Table {
       ? largestPairPerChannel(matrix)
       : largestPerChannel(matrix.weight, outputAxisOf(matrix));
     const scales = scalesFor(largest);
-    this.scales = scales.every(Number.isFinite) ? scales : undefined;
+    const vanishes = scales.every((scale) => scale === LEAST_SCALE) && largest.some((size) => size > 0);
+    this.scales = scales.every(Number.isFinite) && !vanishes ? scales : undefined;
     this.means = new InputMeans(channelCount(matrix, "input"));
   }
 

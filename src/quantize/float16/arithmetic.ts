@@ -1,6 +1,7 @@
 /** What a step's arithmetic does to the size of its operands, as far as float16 is concerned. */
 import { formulaBySlot, meaningOf } from "../../analysis/roundoff.ts";
 import * as D from "../../dims/index.ts";
+import { isOp } from "../../graph/op.ts";
 import type { Formula } from "../../tensor/formula.ts";
 import type { Read, Step } from "./flow.ts";
 
@@ -68,7 +69,8 @@ export function arithmeticOf(step: Step): Arithmetic {
   const { graph, node } = step.site;
   const definition = meaningOf(node);
   if (definition?.accumulates) return definition.arithmetic === "norm" || termsOf(step) > SHORT_SUM ? "sum" : "other";
-  if (definition?.arithmetic === "approximate") return "bounded";
+  // LogSoftmax passes a mask on.
+  if (definition?.arithmetic === "approximate") return isOp(node.op, "LogSoftmax") ? "other" : "bounded";
   const formula = formulaBySlot(graph, node);
   return formula ? ofFormula(formula, step) : "other";
 }

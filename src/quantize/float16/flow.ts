@@ -222,6 +222,9 @@ export function flowOf(model: Model): Flow {
   return { steps, scopes };
 }
 
+export const hasSequence = ({ reads, writes }: Step): boolean =>
+  [...reads.map(({ value }) => value), ...writes].some(({ fact }) => fact.kind === "sequence");
+
 export const readersOf = ({ writes }: Step): Step[] => writes.flatMap(({ reads }) => reads.map(({ reader }) => reader));
 
 export const writersOf = ({ reads }: Step): Step[] => reads.map(({ value }) => value.writer);

@@ -15,9 +15,9 @@ import { fillValueOf } from "../../ops/source/constants.ts";
 import { DTYPES, isInteger } from "../../tensor/dtype.ts";
 import { readNode } from "../weights.ts";
 import { type Arithmetic, arithmeticOf, isSingular, slotOf, termsOf } from "./arithmetic.ts";
-import { type FloatValue, type Flow, type Read, reach, readersOf, type Step, writersOf } from "./flow.ts";
+import { type FloatValue, type Flow, hasSequence, type Read, reach, readersOf, type Step, writersOf } from "./flow.ts";
 import { greatestOf, type Measurements } from "./measure.ts";
-import { movesValues, type Roles } from "./roles.ts";
+import { isLarge, movesValues, type Roles } from "./roles.ts";
 import { GREATEST_FLOAT16, LEAST_NORMAL_FLOAT16 } from "./weights.ts";
 
 /** Why a step stays float32. */
@@ -216,7 +216,10 @@ class HazardSearch {
     if (arithmetic === "periodic") return "discontinuous";
     // A formula has its scalar constants written into it, so it says nothing of them.
     if (read.value.fact.constant?.size === 1 && meaningOf(site.node)?.formula) return "smooth";
-    if (movesValues(read.reader) && read.value.fact.kind === "sequence") return "smooth";
+    if (hasSequence(read.reader) && read.takes === "the step's type") return "smooth";
+    // An op that states nothing counts as discontinuous, but a mixture of experts, say, is not so in its weights.
+    const isUnstated = meaningOf(site.node)?.sensitivity === undefined;
+    if (isUnstated && isLarge(read.value.writer) && this.roles.isLearned(read.reader)) return "smooth";
     const known = this.sensitivities.get(site.graph) ?? new Sensitivities(site.graph, this.analysis);
     this.sensitivities.set(site.graph, known);
     return known.at(site.node, slot);

@@ -2,7 +2,8 @@
 import { present, quote } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Form, Layer, Quantiser, Site } from "../form.ts";
-import { type Flow, flowOf, type Step } from "./flow.ts";
+import { noteOtherFloats, stayFloat32 } from "../notes.ts";
+import { type Flow, flowOf, hasSequence, type Step } from "./flow.ts";
 import { findHazards, type Hazard } from "./hazards.ts";
 import { type Measurements, measure } from "./measure.ts";
 import { type Precision, placeCasts } from "./placement.ts";
@@ -53,6 +54,7 @@ class MixedPrecision implements Quantiser {
     }
     this.noteHazards([...chosen]);
     if (options.convertIo) this.notePorts();
+    this.notes.push(...noteOtherFloats(model));
   }
 
   write(layers: ReadonlySet<Layer>): Model {
@@ -82,10 +84,9 @@ class MixedPrecision implements Quantiser {
       if (hazard) groups.get(hazard)?.push(step) ?? groups.set(hazard, [step]);
     }
     for (const [hazard, steps] of groups) {
-      const example = steps.find((step) => this.roles.isProduct(step)) ?? steps[0];
-      const { node } = present(example.site);
-      const subject = steps.length === 1 ? `${node} stays` : `${steps.length} nodes, such as ${node}, stay`;
-      this.notes.push(`${subject} float32 because of ${hazard}`);
+      // A product is the example that tells the most.
+      const ordered = steps.toSorted((a, b) => Number(this.roles.isProduct(b)) - Number(this.roles.isProduct(a)));
+      this.notes.push(`${stayFloat32(ordered.map(({ site }) => present(site).node))} because of ${hazard}`);
     }
   }
 
@@ -101,9 +102,6 @@ class MixedPrecision implements Quantiser {
     }
   }
 }
-
-const hasSequence = ({ reads, writes }: Step) =>
-  [...reads.map(({ value }) => value), ...writes].some(({ fact }) => fact.kind === "sequence");
 
 /** A weight that the model returns, or that a Cast reads, is left to follow its other readers. */
 const isStoredAsHalf = ({ writes }: Step) =>

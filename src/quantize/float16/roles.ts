@@ -2,7 +2,7 @@
 import { isLearnedLayer, meaningOf } from "../../analysis/roundoff.ts";
 import { isOp } from "../../graph/op.ts";
 import { onlyMoves } from "../../ops/traits.ts";
-import { type Flow, reach, type Step, writersOf } from "./flow.ts";
+import { type Flow, hasSequence, reach, type Step, writersOf } from "./flow.ts";
 
 /** A weight of fewer elements is not worth a Cast: it is stored in the type of its readers. */
 export const LARGE_WEIGHT = 2048;
@@ -10,10 +10,11 @@ export const LARGE_WEIGHT = 2048;
 export const isLarge = ({ weight }: Step): boolean => (weight?.size ?? 0) >= LARGE_WEIGHT;
 
 /** Whether the step's results are elements of what it reads. */
-export const movesValues = ({ kind, site, reads, writes }: Step): boolean =>
-  kind !== "node" ||
-  (site !== undefined && onlyMoves(site.node.op)) ||
-  [...reads.map(({ value }) => value), ...writes].some(({ fact }) => fact.kind === "sequence");
+export const movesValues = (step: Step): boolean =>
+  step.kind !== "node" || hasSequence(step) || (step.site !== undefined && onlyMoves(step.site.node.op));
+
+const isLargeMatrix = (step: Step) =>
+  isLarge(step) && (step.weight?.shape.filter((extent) => extent > 1).length ?? 0) > 1;
 
 export class Roles {
   /** Weights, and the nodes that read nothing else, such as the Transpose of a tied embedding. */
@@ -40,10 +41,6 @@ export class Roles {
     return [...reach(behind(step), behind)];
   }
 
-  hasLargeWeight(step: Step): boolean {
-    return step.kind === "node" && !this.isConstant(step) && this.constantsOf(step).some(isLarge);
-  }
-
   /** A product, a convolution, a recurrent layer or an attention: the work that float16 makes faster. */
   isProduct(step: Step): boolean {
     const node = step.kind === "node" && !this.isConstant(step) ? step.site?.node : undefined;
@@ -51,17 +48,12 @@ export class Roles {
     if (!node || !definition || step.writes.length === 0) return false;
     if (definition.weightedSum || isOp(node.op, "Attention")) return true;
     const isCostly = definition.flops !== undefined || definition.compose !== undefined;
-    return (
-      isCostly && this.constantsOf(step).some(({ weight }) => weight && isLearnedMatrix(weight.shape, weight.size))
-    );
+    return isCostly && this.constantsOf(step).some(isLargeMatrix);
   }
 
   /** A product with trained weights. Rounding its operands moves its results by no more than rounding those would. */
   isLearned(step: Step): boolean {
     if (!step.site || !this.isProduct(step)) return false;
-    return this.hasLargeWeight(step) || isLearnedLayer(step.site.graph, step.site.node);
+    return this.constantsOf(step).some(isLargeMatrix) || isLearnedLayer(step.site.graph, step.site.node);
   }
 }
-
-const isLearnedMatrix = (shape: readonly number[], size: number) =>
-  size >= LARGE_WEIGHT && shape.filter((extent) => extent > 1).length > 1;
