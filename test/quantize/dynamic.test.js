@@ -39,16 +39,15 @@ describe("products", () => {
     expect(nodesOfType(model, "MatMulInteger").map(({ name }) => name)).toEqual(layers.map(({ node }) => node.name));
   });
 
-  test.each([
-    { transB: 1 },
-    { transA: 1, alpha: -0.5, beta: 2 },
-    { transA: 1, transB: 1, beta: 0 },
-  ])("Gemm with %o", async (attributes) => {
-    const a = attributes.transA ? x.transpose([1, 0]).copy() : x;
-    const b = small(attributes.transB ? [33, 41] : [41, 33]);
-    const source = buildModel({ a: a.shape }, (g, { a }) => g.op("Gemm", [a, b, seededTensor([33])], attributes));
-    expect(weightTypes((await expectClose(source, [a], { samples: [[a]] })).model)).toEqual(["int8"]);
-  });
+  test.each([{ transB: 1 }, { transA: 1, alpha: -0.5, beta: 2 }, { transA: 1, transB: 1, beta: 0 }])(
+    "Gemm with %o",
+    async (attributes) => {
+      const a = attributes.transA ? x.transpose([1, 0]).copy() : x;
+      const b = small(attributes.transB ? [33, 41] : [41, 33]);
+      const source = buildModel({ a: a.shape }, (g, { a }) => g.op("Gemm", [a, b, seededTensor([33])], attributes));
+      expect(weightTypes((await expectClose(source, [a], { samples: [[a]] })).model)).toEqual(["int8"]);
+    },
+  );
 
   test("no two neighbours along the sum can saturate 16 bits, even where they make up for other errors", async () => {
     const matrix = withValues(small([41, 64]), (value, at) => (at % 2 ? 0.2 - Math.abs(value) / 200 : value));
@@ -85,7 +84,9 @@ describe("products", () => {
   test("the branches of an If share a captured weight and a quantiser", async () => {
     const source = buildModel({ x: [5, 41], c: Fact.tensor("bool", []) }, (g, { x, c }) => {
       const plain = (inner, captured) => inner.op("MatMul", captured);
-      return choose(g, c, [x, g.constant(small([41, 32]))], plain, (inner, both) => inner.op("Abs", [plain(inner, both)]));
+      return choose(g, c, [x, g.constant(small([41, 32]))], plain, (inner, both) =>
+        inner.op("Abs", [plain(inner, both)]),
+      );
     });
     const { model } = await expectClose(source, [x, Tensor.scalar(false)]);
     expect([nodesOfType(model, "DynamicQuantizeLinear").length, ...weightTypes(model)]).toEqual([1, "int8"]);
@@ -169,7 +170,10 @@ test("convolutions are taken only where nothing else is, and still compute in fl
   });
   const all = await expectClose(source, [image]);
   expect([all.layers.length, all.notes]).toEqual([1, expect.stringContaining("--to int8 takes them")]);
-  const only = await expectClose(source, [image], { samples: [[image]], isChosen: ({ node }) => node.op.type !== "MatMul" });
+  const only = await expectClose(source, [image], {
+    samples: [[image]],
+    isChosen: ({ node }) => node.op.type !== "MatMul",
+  });
   expect(weightTypes(only.model)).toEqual(["int8", "int8", "float32"]);
   expect(opTypes(only.model)).not.toContain("DynamicQuantizeLinear");
 });

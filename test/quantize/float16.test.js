@@ -58,7 +58,9 @@ describe("Casts", () => {
   test("that the model has are reused", async () => {
     const inputs = { bytes: Fact.tensor("uint8", ROWS), halves: Fact.tensor("float16", ROWS) };
     const source = buildModel(inputs, (g, given) =>
-      Object.values(given).map((x) => g.op("Cast", [dense(g, g.op("Cast", [x], { to: "float32" }))], { to: "float16" })),
+      Object.values(given).map((x) =>
+        g.op("Cast", [dense(g, g.op("Cast", [x], { to: "float32" }))], { to: "float16" }),
+      ),
     );
     const { model } = await convert(source);
     expect(opTypes(model)).toEqual(["Cast", "MatMul", "MatMul"]);
@@ -89,7 +91,11 @@ describe("Casts", () => {
 
 describe("what stays float32", () => {
   const attend = (g, x, mask) => dense(g, g.op("Softmax", [g.op("Add", [dense(g, x), mask])]), 2);
-  const padded = (value) => Tensor.from(range(4 * WIDTH).map((at) => (at < WIDTH || at % 3 === 0 ? value : 0)), ROWS);
+  const padded = (value) =>
+    Tensor.from(
+      range(4 * WIDTH).map((at) => (at < WIDTH || at % 3 === 0 ? value : 0)),
+      ROWS,
+    );
 
   test.each([-1e9, -3.4028234e38])("a mask of %d, even where it covers a whole row", async (lowest) => {
     const source = buildModel({ x: ROWS, hidden: Fact.tensor("bool", ROWS) }, (g, { x, hidden }) =>
@@ -176,14 +182,19 @@ describe("what stays float32", () => {
 
   test("a square, unless real samples show that it fits", async () => {
     const source = between((g, x) => g.op("Mul", [x, x]));
-    const typeWith = async (isMadeUp) => typesOf((await convert(source, { samples: [[rows()]], isMadeUp })).model, "Mul");
+    const typeWith = async (isMadeUp) =>
+      typesOf((await convert(source, { samples: [[rows()]], isMadeUp })).model, "Mul");
     expect([await typeWith(true), await typeWith(false)]).toEqual([["float32"], ["float16"]]);
   });
 
   test.each([1e6, 1e-7])("a weight of size %d", async (size) => {
     const source = buildModel({ x: ROWS }, (g, { x }) => dense(g, dense(g, x), 2, size));
     const { model } = await expectClose(source, [rows()]);
-    expect(storedWeights(model).map(({ dtype }) => dtype).sort()).toEqual(["float16", "float32"]);
+    expect(
+      storedWeights(model)
+        .map(({ dtype }) => dtype)
+        .sort(),
+    ).toEqual(["float16", "float32"]);
   });
 
   test("random numbers", async () => {
@@ -209,7 +220,10 @@ describe("types that attributes and bodies carry", () => {
   test("ConstantOfShape and sequences follow their readers", async () => {
     const source = between((g, x) => {
       const filled = g.op("ConstantOfShape", [g.op("Shape", [x])], { value: Tensor.from([0.3]) });
-      const list = [x, filled].reduce((items, item) => g.op("SequenceInsert", [items, item]), g.op("SequenceEmpty", []));
+      const list = [x, filled].reduce(
+        (items, item) => g.op("SequenceInsert", [items, item]),
+        g.op("SequenceEmpty", []),
+      );
       return g.op("ConcatFromSequence", [list], { axis: 0 });
     });
     const { model } = await expectClose(source, [rows()]);
@@ -232,10 +246,14 @@ describe("types that attributes and bodies carry", () => {
     const source = buildModel({ x: ROWS }, (g, { x }) => {
       const state = [dense(g, x), g.constant(Tensor.from([4096]))];
       const trips = g.constant(Tensor.scalar(3, "int64"));
-      const [last, total] = loop(g, { trips, state, captures: [g.constant(weight(2))] }, (inner, [, on, h, sum], [w]) => {
-        const next = inner.op("Tanh", [inner.op("MatMul", [h, w])]);
-        return [on, next, inner.op("Add", [sum, 1])];
-      });
+      const [last, total] = loop(
+        g,
+        { trips, state, captures: [g.constant(weight(2))] },
+        (inner, [, on, h, sum], [w]) => {
+          const next = inner.op("Tanh", [inner.op("MatMul", [h, w])]);
+          return [on, next, inner.op("Add", [sum, 1])];
+        },
+      );
       return [dense(g, last, 3), total];
     });
     const { model, notes } = await expectClose(source, [rows()], { convertIo: true });
@@ -255,11 +273,19 @@ describe("types that attributes and bodies carry", () => {
 
 describe("weights", () => {
   test("are rounded so that their errors cancel on the mean input, and zeros stay zeros", async () => {
-    const pruned = Tensor.from(Array.from(seededTensor([4, 32, 3, 3]).numbers(), (x, at) => (at % 5 ? x : 0)), [4, 32, 3, 3]);
+    const pruned = Tensor.from(
+      Array.from(seededTensor([4, 32, 3, 3]).numbers(), (x, at) => (at % 5 ? x : 0)),
+      [4, 32, 3, 3],
+    );
     const source = buildModel({ x: [1, 64, 3, 3] }, (g, { x }) => g.op("Conv", [x, pruned], { group: 2 }));
-    const x = Tensor.from(range(576).map((at) => 1 + (Math.floor(at / 9) % 7)), [1, 64, 3, 3]);
+    const x = Tensor.from(
+      range(576).map((at) => 1 + (Math.floor(at / 9) % 7)),
+      [1, 64, 3, 3],
+    );
     async function biasWith(samples) {
-      const rounded = storedWeights((await convert(source, { samples })).model)[0].tensor().numbers();
+      const rounded = storedWeights((await convert(source, { samples })).model)[0]
+        .tensor()
+        .numbers();
       expect(rounded.filter((_, at) => at % 5 === 0).every((value) => value === 0)).toBe(true);
       const error = (at) => (rounded[at] - pruned.data[at]) * x.data[288 * Math.floor(at / 576) + (at % 288)];
       return Math.hypot(...range(4).map((m) => range(288).reduce((sum, k) => sum + error(288 * m + k), 0)));

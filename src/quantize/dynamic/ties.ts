@@ -22,7 +22,9 @@ function isTransposeOf(copy: Weight, table: Weight): boolean {
 /** Replaces each such copy by a Transpose of its table. Returns true if there was one: the uses are then stale. */
 export function tieCopies(model: Model, uses: readonly Use[]): boolean {
   const operandsOf = (wanted: Use["kind"]) =>
-    new Map(uses.flatMap(({ kind, operands: [first] }) => (kind === wanted ? [[first.source.node, first] as const] : [])));
+    new Map(
+      uses.flatMap(({ kind, operands: [first] }) => (kind === wanted ? [[first.source.node, first] as const] : [])),
+    );
   const tables = new Map<string, Operand[]>();
   for (const table of operandsOf("lookup").values()) {
     const key = `${table.weight.shape.toReversed()}`;
@@ -34,7 +36,9 @@ export function tieCopies(model: Model, uses: readonly Use[]): boolean {
     const { graph, node } = source;
     const isInScope = (table: Operand) => table.source.graph === model || table.source.graph === graph;
     const candidates = matrix.rows === "input" ? (tables.get(`${weight.shape}`) ?? []) : [];
-    const table = candidates.find((one) => one.source.node !== node && isInScope(one) && isTransposeOf(weight, one.weight));
+    const table = candidates.find(
+      (one) => one.source.node !== node && isInScope(one) && isTransposeOf(weight, one.weight),
+    );
     if (!table) continue;
     const input = scopes.bringInto(graph, { graph: table.source.graph, outlet: table.source.node.output() });
     const transpose = makeOp("Transpose", { perm: [1, 0] }, model.opsets.get(""));
