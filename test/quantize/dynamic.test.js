@@ -34,7 +34,7 @@ describe("products", () => {
       [1, 2].map((seed) => g.op("MatMul", [x, small([41, 32 + seed], seed)])),
     );
     const { model, layers } = await expectClose(source, [x]);
-    const pattern = ["MatMulInteger", "Cast", "Mul", "Mul"];
+    const pattern = ["MatMulInteger", "Mul", "Cast", "Mul"];
     expect(opTypes(model)).toEqual(["DynamicQuantizeLinear", ...pattern, ...pattern]);
     expect(nodesOfType(model, "MatMulInteger").map(({ name }) => name)).toEqual(layers.map(({ node }) => node.name));
   });
@@ -140,7 +140,7 @@ describe("embeddings", () => {
 });
 
 describe("recurrent layers", () => {
-  const x = seededTensor([4, 4, 12]);
+  const x = seededTensor([4, 4, 20]);
   const lengths = Tensor.from([4, 2, 3, 1], [4], "int32");
 
   test.each([
@@ -150,7 +150,7 @@ describe("recurrent layers", () => {
     ["GRU", 3, { linear_before_reset: 1 }, "GRU"],
     ["RNN", 1, {}, "RNN"],
   ])("%s of %d gates with %o", async (type, gates, attributes, written) => {
-    const weights = [small([2, 16 * gates, 12], 1), small([2, 16 * gates, 16], 2), small([2, 32 * gates], 3)];
+    const weights = [small([2, 16 * gates, 20], 1), small([2, 16 * gates, 16], 2), small([2, 32 * gates], 3)];
     const source = buildModel({ x: x.shape }, (g, { x }) =>
       g.ops(type, [x, ...weights], { direction: "bidirectional", hidden_size: 16, ...attributes }, 2),
     );

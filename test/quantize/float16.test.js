@@ -251,7 +251,7 @@ describe("types that attributes and bodies carry", () => {
         { trips, state, captures: [g.constant(weight(2))] },
         (inner, [, on, h, sum], [w]) => {
           const next = inner.op("Tanh", [inner.op("MatMul", [h, w])]);
-          return [on, next, inner.op("Add", [sum, 1])];
+          return [on, next, inner.op("Add", [sum, Tensor.scalar(1)])];
         },
       );
       return [dense(g, last, 3), total];
@@ -259,7 +259,7 @@ describe("types that attributes and bodies carry", () => {
     const { model, notes } = await expectClose(source, [rows()], { convertIo: true });
     const { outputs } = nodesOfType(model, "Loop")[0];
     expect(outputs.map(({ fact }) => fact.dtype)).toEqual(["float16", "float32"]);
-    expect(interpret(model, [rows().cast("float16")])[1].get()).toBeCloseTo(4100, -1);
+    expect(interpret(model, [rows().cast("float16")])[1].get()).toBe(4099);
     expect(notes).toContain("totals that a loop carries");
   });
 
