@@ -1,28 +1,33 @@
 /** Weights in bytes with a scale for each channel, and activations that are quantised as they come. */
 import { present } from "../../errors.ts";
+import type { Model } from "../../graph/model.ts";
 import { Exactness, WHY_EXACT } from "../exactness.ts";
-import type { Form, Layer } from "../form.ts";
+import type { Form, Layer, Site } from "../form.ts";
+import { noteOtherFloats, stayFloat32 } from "../notes.ts";
 import { measureMeans } from "./means.ts";
 import { type Table, tablesOf } from "./tables.ts";
+import { tieCopies } from "./ties.ts";
 import { type Operand, type Use, Uses } from "./uses.ts";
 import { writeDynamic } from "./write.ts";
 
 /** The first opset with DynamicQuantizeLinear, and the first in which Mul broadcasts. */
 const OPSETS = { products: 11, others: 7 };
 
-const subjectOf = (uses: readonly Use[]) =>
-  uses.length === 1 ? `${uses[0].node} stays` : `${uses.length} nodes, such as ${uses[0].node}, stay`;
+function findUses(model: Model, isChosen: (site: Site) => boolean): Uses {
+  const found = new Uses(model);
+  return tieCopies(model, found.all.filter(isChosen)) ? new Uses(model) : found;
+}
 
 export const dynamicInt8: Form<object> = {
   needsSamples: false,
   opsetFor: (model) => (new Uses(model).all.some(({ kind }) => kind === "product") ? OPSETS.products : OPSETS.others),
   async measure(model, isChosen, calibration) {
-    const found = new Uses(model);
-    const notes: string[] = [];
+    const found = findUses(model, isChosen);
+    const notes = noteOtherFloats(model);
     let uses = found.worthwhile(found.all.filter(isChosen));
     const decline = (test: (use: Use) => boolean, reason: string) => {
       const declined = new Set(uses.filter(test));
-      if (declined.size > 0) notes.push(`${subjectOf([...declined])} float32: ${reason}`);
+      if (declined.size > 0) notes.push(`${stayFloat32([...declined].map(({ node }) => node))}: ${reason}`);
       uses = found.worthwhile(uses.filter((use) => !declined.has(use)));
     };
     const isConvolution = ({ kind }: Use) => kind === "convolution";
@@ -37,7 +42,7 @@ export const dynamicInt8: Form<object> = {
     if (!uses.every((use) => found.isTiny(use))) uses = found.worthwhile(uses.filter((use) => !found.isTiny(use)));
     const tables = tablesOf(uses);
     const tableOf = (operand: Operand) => present(tables.get(operand));
-    decline(({ operands }) => operands.some((operand) => !tableOf(operand).scales), "a weight is infinite");
+    decline(({ operands }) => operands.some((operand) => !tableOf(operand).scales), "no scale fits the weights");
     // Made-up inputs still show much of the means, which biases and activations such as Relu set.
     await measureMeans(model, uses, tables, calibration);
 

@@ -1,6 +1,7 @@
 /** Finds the layers that can take 8-bit weights, and says how each will use them. */
 import { countWeights } from "../../../passes/census.ts";
 import { channelCount, type Filter } from "../../../passes/fold/filters.ts";
+import { SMALL } from "../../../passes/fold/growth.ts";
 import { present } from "../../errors.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
@@ -13,9 +14,6 @@ import type { Site } from "../form.ts";
 import { type Located, Scopes } from "../scopes.ts";
 import { sitesOf } from "../sites.ts";
 import { filterOf, readNode } from "../weights.ts";
-
-/** A smaller weight saves little more than the nodes that scale it back take, and the optimiser would fold those. */
-const MIN_ELEMENTS = 384;
 
 /** A product with fewer terms in each sum is no layer, but something like a change of coordinates. */
 const MIN_TERMS = 8;
@@ -54,6 +52,9 @@ export interface Use extends Site {
   readonly operands: readonly Operand[];
 }
 
+/** Whether bytes and their scales save so much that the optimiser would not fold them back into floats. */
+const savesEnough = (matrix: Filter) => 3 * matrix.weight.size - 4 * channelCount(matrix, "output") > SMALL;
+
 /** The weight with the axes before `axis` as its rows, each of which has a scale. */
 const byRows = (weight: Weight, axis: number): Filter => ({
   weight: weight.reshape([sizeOf(weight.shape.slice(0, axis)), sizeOf(weight.shape.slice(axis))]),
@@ -87,8 +88,8 @@ export class Uses {
   }
 
   /** Whether a layer is so small that it loses accuracy and saves nothing to speak of. */
-  isTiny({ operands: [{ weight }] }: Use): boolean {
-    return weight.size < MIN_ELEMENTS && weight.byteLength < MINOR_SHARE * this.weightBytes;
+  isTiny({ operands: [{ weight, matrix }] }: Use): boolean {
+    return !savesEnough(matrix) && weight.byteLength < MINOR_SHARE * this.weightBytes;
   }
 
   /** Those of these layers that gain something. A layer that computes in floats gains only if its float weights go. */
@@ -126,10 +127,7 @@ export class Uses {
     return slots.flatMap((slot) => {
       const found = this.weightAt(site, slot);
       const matrix = found && !found.isTransposed ? byRows(found.weight, axis) : undefined;
-      // A scale takes four bytes.
-      return found && matrix && matrix.weight.size >= MIN_ELEMENTS && matrix.weight.shape[1] > 2
-        ? [{ ...found, matrix }]
-        : [];
+      return found && matrix && savesEnough(matrix) ? [{ ...found, matrix }] : [];
     });
   }
 
@@ -143,7 +141,7 @@ export class Uses {
 
   private kindOfProduct({ weight, matrix }: Operand): Use["kind"] {
     const isMinor = Math.min(...weight.shape) < NARROW && weight.byteLength < MINOR_SHARE * this.weightBytes;
-    return (isMinor && weight.size >= MIN_ELEMENTS) || channelCount(matrix, "input") > MAX_TERMS ? "stored" : "product";
+    return (isMinor && savesEnough(matrix)) || channelCount(matrix, "input") > MAX_TERMS ? "stored" : "product";
   }
 
   private useAt(site: Site): Use | undefined {
@@ -169,7 +167,11 @@ export class Uses {
     if (isOp(node.op, "Einsum")) return as("stored", this.rowsAt(site, [...node.inputs.keys()], -1));
     if (isOp(node.op, "ConvTranspose")) return as("convolution", this.rowsAt(site, [1], 1));
     if (isOp(node.op, "Conv")) {
-      const asFilter = (found: Operand): Operand => ({ ...found, matrix: present(filterOf(site)), multiplies: "input" });
+      const asFilter = (found: Operand): Operand => ({
+        ...found,
+        matrix: present(filterOf(site)),
+        multiplies: "input",
+      });
       return as("convolution", this.rowsAt(site, [1], 1).map(asFilter));
     }
     const isLookup = isOp(node.op, "Gather") && op.int("axis") === 0;
