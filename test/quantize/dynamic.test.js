@@ -115,7 +115,7 @@ describe("embeddings", () => {
   const ids = Tensor.from([3, -1, 0, 49, 3, 7], [2, 3], "int64");
   const IDS = { ids: Fact.tensor("int64", ["n", 3]) };
 
-  test.each([[[50, 48]], [[50, 8]], [[50, 2, 24]], [[50, 2, 4]]])("a table of shape %j", async (shape) => {
+  test.each([[[50, 48]], [[100, 8]], [[50, 2, 24]], [[100, 2, 4]]])("a table of shape %j", async (shape) => {
     const source = buildModel(IDS, (g, { ids }) => g.op("Gather", [seededTensor(shape), ids]));
     expect(weightTypes((await expectClose(source, [ids])).model)).toEqual(["int8"]);
   });

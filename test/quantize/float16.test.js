@@ -259,7 +259,8 @@ describe("types that attributes and bodies carry", () => {
     const { model, notes } = await expectClose(source, [rows()], { convertIo: true });
     const { outputs } = nodesOfType(model, "Loop")[0];
     expect(outputs.map(({ fact }) => fact.dtype)).toEqual(["float16", "float32"]);
-    expect(interpret(model, [rows().cast("float16")])[1].get()).toBe(4099);
+    // The output rounds 4,099 once. A total in float16 would have stayed at 4,096.
+    expect(interpret(model, [rows().cast("float16")])[1].get()).toBe(4100);
     expect(notes).toContain("totals that a loop carries");
   });
 
