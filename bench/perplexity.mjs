@@ -1,4 +1,4 @@
-// Compares the int4 forms of a text generator with the q4 file beside it, on text that its float32 form writes.
+// Compares quantised forms of a text generator with the q4 file beside it, on text that its float32 form writes.
 //   node bench/perplexity.mjs [--peers FOLDER] [--texts N] [--tokens N] MODEL_FOLDER
 // MODEL_FOLDER has config.json, onnx/model.onnx and onnx/model_q4.onnx. With --peers, a folder in which onnxruntime-node
 // is installed, that runs the models, and otherwise tgc does. It exits with 1 if the q4 file beats a form.
@@ -98,6 +98,9 @@ async function show(name, bytes) {
 await show("float32", original);
 const bar = await show("the q4 file", peer);
 const FORMS = {
+  "float16, with samples": { to: "float16", samples },
+  "int8-dynamic": { to: "int8-dynamic" },
+  "int8-dynamic, with samples": { to: "int8-dynamic", samples },
   int4: {},
   "int4, with samples": { samples },
   "int4, with samples of input_ids": { samples: samples.map(({ input_ids }) => ({ input_ids })) },
