@@ -11,7 +11,7 @@ function adviceOn(message: string, command: Command, examples: readonly string[]
   return `${exampleText(command.name(), examples)}\n`;
 }
 
-const exampleText = (name: string, examples: readonly string[]) =>
+export const exampleText = (name: string, examples: readonly string[]) =>
   ["\nExamples:", ...examples.map((example) => `  tgc ${name} ${example}`)].join("\n");
 
 /** A command that reads one model, with the options that mean the same everywhere. `openModel` applies them. */

@@ -24,6 +24,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["compile", () => import("./commands/compile.ts")],
   ["grad", () => import("./commands/grad.ts")],
   ["convert", () => import("./commands/convert.ts")],
+  ["merge", () => import("./commands/merge.ts")],
   ["shim", () => import("./commands/shim.ts")],
 ]);
 

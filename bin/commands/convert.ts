@@ -1,22 +1,71 @@
+import { Option } from "commander";
+import { withOpset } from "../../passes/upgrade/with-opset.ts";
+import { InputError, quote } from "../../src/errors.ts";
+import { encoderFor } from "../../src/formats/save.ts";
+import type { Model } from "../../src/graph/model.ts";
 import { formatWritten } from "../../src/report/optimization.ts";
-import { modelCommand } from "../define.ts";
+import { listNames } from "../../src/suggest.ts";
+import { rename, renameableNames } from "../../src/surgery/edit/rename.ts";
+import { WEIGHT_PLACES, type WeightPlace, withWeights } from "../../src/surgery/edit/weights.ts";
+import { collect, modelCommand } from "../define.ts";
 import { sourceOf, write } from "../files.ts";
+import { parsePairs } from "../name-pairs.ts";
 import { type OpenModelOptions, openModel } from "../open-model.ts";
-import { report } from "../terminal.ts";
+import { parseCount } from "../specs.ts";
+import { note, report } from "../terminal.ts";
 
 interface ConvertFlags extends OpenModelOptions {
   readonly output: string;
+  readonly opset?: number;
+  readonly rename?: readonly string[];
+  readonly weights?: WeightPlace;
 }
 
-export const command = modelCommand("convert", "write a model as ONNX or as a JSON graph, losing nothing", [
+function inOpset(model: Model, opset: number): Model {
+  const result = withOpset(model, opset);
+  const keyOf = ({ domain, name, overload }: Model["functions"][number]) => JSON.stringify([domain, name, overload]);
+  const kept = new Set(result.functions.map(keyOf));
+  const inlined = model.functions.filter((local) => !kept.has(keyOf(local))).map(({ name }) => name);
+  if (inlined.length > 0) note(`these functions were inlined for opset ${opset}: ${listNames(inlined)}`);
+  return result;
+}
+
+function renamed(model: Model, texts: readonly string[]): Model {
+  const syntax = { option: "--rename", form: "OLD=NEW, as in input.1=image", left: renameableNames(model) };
+  const pairs = texts.flatMap((text) => parsePairs(text, syntax));
+  const names = new Map(pairs);
+  const twice = pairs.find(([old, name]) => names.get(old) !== name);
+  if (twice) throw new InputError(`--rename gives ${quote(twice[0])} two new names; keep one`);
+  return rename(model, names);
+}
+
+export const command = modelCommand("convert", "write a model in another format or opset, or with other names", [
   "model.onnx -o model.json",
   "model.onnx --outputs features -o backbone.onnx",
+  "model.onnx --opset 13 --rename input.1=image --weights embedded -o old.onnx",
 ])
   .requiredOption("-o, --output <file>", "an .onnx or .json file")
+  .option("--opset <number>", "write the model in this opset, older or newer", parseCount)
+  .option("--rename <old=new>", "rename an input, an output or an axis; may be repeated", collect)
+  .addOption(
+    new Option("--weights <place>", "keep the weights in a data file, or inside the model").choices(WEIGHT_PLACES),
+  )
   .action(async (path: string, options: ConvertFlags) => {
-    const model = await openModel(path, options);
+    encoderFor(options.output);
+    if (options.weights === "embedded" && /\.json$/i.test(options.output)) {
+      throw new InputError(
+        `a JSON graph such as ${quote(options.output)} cannot hold large weights; write an .onnx file`,
+      );
+    }
+    let model = await openModel(path, options);
     const input = sourceOf(model, path);
+    if (options.opset !== undefined) model = inOpset(model, options.opset);
+    if (options.rename) model = renamed(model, options.rename);
+    if (options.weights) model = withWeights(model, options.weights);
     const output = await write(model, options.output);
+    if (options.weights === "external" && output.dataFiles.length === 0) {
+      note("no data file was written, as no weight takes 1 KiB or more");
+    }
     report(
       options,
       () => ({ input, output }),

@@ -1,31 +1,19 @@
 /** Writes all the nodes of a model in one opset for each domain. */
 import { calledFunction, instantiate } from "../../src/analysis/functions.ts";
 import { Analysis } from "../../src/analysis/index.ts";
-import type { Model } from "../../src/graph/model.ts";
+import type { LocalFunction, Model } from "../../src/graph/model.ts";
 import { graphsOf, isStructural } from "../../src/graph/op.ts";
-import { raiseOpsets } from "./raise.ts";
+import { irVersionFor } from "./ir-version.ts";
+import { moveOpsets } from "./move.ts";
 
-/** The IR version that came with each standard opset. */
-const IR_VERSIONS = [
-  { since: 25, irVersion: 13 },
-  { since: 24, irVersion: 12 },
-  { since: 23, irVersion: 11 },
-  { since: 21, irVersion: 10 },
-  { since: 19, irVersion: 9 },
-  { since: 15, irVersion: 8 },
-];
-
-/** The oldest IR version, from 7 on, in which a file may import this standard opset. */
-export const irVersionFor = (opset: number): number => IR_VERSIONS.find(({ since }) => since <= opset)?.irVersion ?? 7;
-
-/** Inlines every call of a local function. Its nodes keep the opsets of the function. */
-export function inlineCalls(model: Model): void {
+/** Inlines every call of these local functions, and removes them. Their nodes keep the opsets of the function. */
+export function inlineCalls(model: Model, inlined: ReadonlySet<LocalFunction> = new Set(model.functions)): void {
   const analysis = new Analysis(model.functions);
   const findCalls = () =>
     graphsOf(model).flatMap((graph) =>
-      graph.order().flatMap((node) => {
+      graph.order("all").flatMap((node) => {
         const callee = calledFunction(model.functions, node.op);
-        return callee ? [{ graph, node, callee }] : [];
+        return callee && inlined.has(callee) ? [{ graph, node, callee }] : [];
       }),
     );
   // Another round is for the calls that the last one brought in.
@@ -37,7 +25,7 @@ export function inlineCalls(model: Model): void {
       patch.replaceAll(node, patch.inline(body, node.inputs)).apply();
     }
   }
-  model.functions = [];
+  model.functions = model.functions.filter((local) => !inlined.has(local));
 }
 
 /** Inlines functions, and raises each op of an analysed model to the newest opset among them, or to the base one. */
@@ -49,6 +37,6 @@ export function unifyOpsets(model: Model, baseOpsets: { readonly "": number }): 
     const { domain, version } = op;
     if (!isStructural(op)) opsets.set(domain, Math.max(version, opsets.get(domain) ?? base.get(domain) ?? 0));
   }
-  raiseOpsets(model, opsets, "needed");
+  moveOpsets(model, opsets, "needed");
   model.irVersion = Math.max(irVersionFor(opsets.get("") ?? 0), 10);
 }

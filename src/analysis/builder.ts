@@ -40,6 +40,17 @@ export class Builder extends Patch implements Composer {
     const { domain } = splitName(type);
     const version = this.model.opsets.get(domain);
     if (version === undefined) throw new UnsupportedError(`the model does not import the domain ${quote(domain)}`);
+    const { op, sources } = this.spell(type, inputs, parameters, version);
+    return this.add(op, sources, outputCount);
+  }
+
+  /** An op in an opset of its domain, and its inputs. Only the constants among those are staged. */
+  spell(
+    type: string,
+    inputs: readonly ComposerInput[],
+    parameters: Parameters,
+    version: number,
+  ): { op: Op; sources: (OutletId | undefined)[] } {
     const signature = signatureAt(type, version);
     const terms = [...inputs];
     const attributes: Record<string, Parameter> = {};
@@ -51,7 +62,7 @@ export class Builder extends Patch implements Composer {
     }
     const given = terms.slice(0, terms.findLastIndex((term) => term !== undefined) + 1);
     const sources = Array.from(given, (term, slot) => this.lift(term, () => this.slotType(signature, given, slot)));
-    return this.add(makeOp(type, attributes, version), sources, outputCount);
+    return { op: makeOp(type, attributes, version), sources };
   }
 
   /** Stages an op as it is. */

@@ -1,6 +1,6 @@
 /** Reverse-mode differentiation, as a transformation of the graph. */
 
-import { raiseOpsets } from "../../passes/upgrade/raise.ts";
+import { moveOpsets } from "../../passes/upgrade/move.ts";
 import { type Analysis, analyseForRewriting, applicationOf } from "../analysis/analysis.ts";
 import { InputError, quote, UnsupportedError } from "../errors.ts";
 import { Fact } from "../graph/fact.ts";
@@ -44,7 +44,7 @@ export function requireLeastOpset(model: Model): boolean {
   if (model.functions.length > 0) {
     throw new UnsupportedError(`a model with functions needs opset ${LEAST_OPSET} for gradients; optimise it first`);
   }
-  raiseOpsets(model, new Map([["", LEAST_OPSET]]), "all");
+  moveOpsets(model, new Map([["", LEAST_OPSET]]), "all");
   model.irVersion = Math.max(model.irVersion, 8);
   return true;
 }

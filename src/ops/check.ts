@@ -22,7 +22,7 @@ const failureOf =
   };
 
 /** A fact's type as signatures spell it, if all of it is known. */
-function typeName({ kind, dtype, element }: Fact): string | undefined {
+export function typeName({ kind, dtype, element }: Fact): string | undefined {
   if (kind === undefined || kind === "tensor") return dtype;
   const inner = element && typeName(element);
   if (kind === "map") return inner && dtype && `map(${dtype},${inner})`;

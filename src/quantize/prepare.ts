@@ -1,6 +1,7 @@
 /** What happens to a model before a form gets it: the refusals, and the move to an opset that the form can write. */
-import { raiseOpsets } from "../../passes/upgrade/raise.ts";
-import { inlineCalls, irVersionFor } from "../../passes/upgrade/unify.ts";
+import { irVersionFor } from "../../passes/upgrade/ir-version.ts";
+import { moveOpsets } from "../../passes/upgrade/move.ts";
+import { inlineCalls } from "../../passes/upgrade/unify.ts";
 import { InputError, printable, quote, UnsupportedError } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
 import { graphsOf, isStructural, opName, storedValue } from "../graph/op.ts";
@@ -84,7 +85,7 @@ export function reachOpset(model: Model, wanted: number): void {
     if (!isStructural(op)) opsets.set(op.domain, Math.max(op.version, opsets.get(op.domain) ?? 0));
   }
   const raiseTo = (target: number) => {
-    raiseOpsets(model, opsets.set("", target), "needed");
+    moveOpsets(model, opsets.set("", target), "needed");
     model.irVersion = Math.max(model.irVersion, irVersionFor(target));
   };
   const target = Math.max(wanted, opsets.get("") ?? 0, OLDEST_TARGET);

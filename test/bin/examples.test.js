@@ -36,6 +36,7 @@ test("the demo analyses, optimises and runs", () => {
 test.each([
   "README.md",
   "docs/reference/command.md",
+  "docs/guides/editing.md",
   "docs/guides/gradients.md",
   "docs/guides/lint.md",
   "docs/guides/optimizing.md",
@@ -50,6 +51,7 @@ test.each([
 test.each([
   "README.md",
   "docs/guides/builder.md",
+  "docs/guides/editing.md",
   "docs/guides/gradients.md",
   "docs/reference/library.md",
   "docs/guides/onnxruntime.md",

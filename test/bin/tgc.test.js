@@ -49,6 +49,7 @@ test("each command is listed once, and its help has an example", () => {
     "compile",
     "grad",
     "convert",
+    "merge",
     "shim",
   ]);
   for (const name of names) expect(tgc(name, "--help").stdout).toContain(`Examples:\n  tgc ${name} `);

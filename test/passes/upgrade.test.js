@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { raiseOpsets } from "../../passes/upgrade/raise.ts";
+import { moveOpsets } from "../../passes/upgrade/move.ts";
 import * as g from "../../src/builder/index.ts";
 import { Fact, Model, op, Tensor, toOnnx, UnsupportedError } from "../../src/index.ts";
 import { assertClose } from "../support/close.js";
@@ -68,7 +68,7 @@ test.each([
   expect(attempt).toThrow(`node "old" (${form[0]}) of opset ${form[1]} cannot be written in opset 21`);
 });
 
-const raise = (model) => raiseOpsets(model, new Map([["", 18]]), "all");
+const raise = (model) => moveOpsets(model, new Map([["", 18]]), "all");
 
 test.each([
   ...FORMS,

@@ -16,6 +16,9 @@ import { encode, tensorsIn } from "./wire.ts";
 /** The most bytes that protobuf's readers accept. */
 const MAX_MESSAGE = 2 ** 31 - 1;
 
+/** The most bytes of weights that go inside a model. A twentieth is left for the graph itself. */
+export const MAX_INSIDE = Math.floor(0.95 * MAX_MESSAGE);
+
 const isLarge = ({ weight }: TensorContents) => weight.byteLength >= LARGE;
 
 /** The most bytes that a weight can take inside the model: a typed integer may be a ten-byte varint. */
@@ -49,8 +52,7 @@ export function encodeModel(model: Model, dataFile?: DataFileWriter): BytesOrWei
   const belongsOutside = (contents: TensorContents) =>
     contents.storage ? contents.storage === "external" : hadExternalData && isLarge(contents);
   const inside = tensors.reduce((sum, contents) => sum + (belongsOutside(contents) ? 0 : inlineBound(contents)), 0);
-  // A twentieth is left for the graph itself.
-  const overflows = inside > 0.95 * MAX_MESSAGE;
+  const overflows = inside > MAX_INSIDE;
   for (const { tensor, ...contents } of tensors) {
     const mayLeave = contents.weight.byteLength > 0 && !operands.has(contents.weight);
     const isOutside = mayLeave && (belongsOutside(contents) || (overflows && isLarge(contents)));
