@@ -5,7 +5,7 @@ import { placed } from "../../formats/within.ts";
 import type { Model } from "../../graph/model.ts";
 import { graphsOf } from "../../graph/op.ts";
 import type { SlotValues } from "../../interpreter/interpreter.ts";
-import { isRandom } from "../../ops/traits.ts";
+import { isDequantiser, isRandom } from "../../ops/traits.ts";
 import { progress, quietly } from "../../progress.ts";
 import { compileParts } from "../../runtime/compile.ts";
 import { isFloat } from "../../tensor/dtype.ts";
@@ -23,6 +23,12 @@ import type { Sample, SampleSources } from "./samples.ts";
 /** A model with more bytes of weights than this has them read on each run, and not held by its kernels. */
 const MAX_PACKED_BYTES = 2 ** 27;
 
+/** A run node by node turns quantised weights into float32, which its kernels would then hold. */
+const dequantisedBytes = (model: Model) =>
+  graphsOf(model)
+    .flatMap((graph) => graph.nodes.filter(({ op }) => isDequantiser(op)).map((node) => graph.fact(node.input())))
+    .reduce((bytes, { constant }) => bytes + Float32Array.BYTES_PER_ELEMENT * (constant?.size ?? 0), 0);
+
 /** The most elements of the original's outputs that are kept for the next comparison. */
 const MAX_CACHED_ELEMENTS = 2 ** 23;
 
@@ -32,7 +38,7 @@ const LEAST_KERNEL_ELEMENTS = 2 ** 14;
 /** Suits a workbench to many runs, in memory that does not grow with the size of its model. */
 export function forMeasuring(bench: Workbench): Workbench {
   bench.leastKernelElements = LEAST_KERNEL_ELEMENTS;
-  bench.feedsWeights = countWeights(bench.model).bytes > MAX_PACKED_BYTES;
+  bench.feedsWeights = countWeights(bench.model).bytes + dequantisedBytes(bench.model) > MAX_PACKED_BYTES;
   return bench;
 }
 
