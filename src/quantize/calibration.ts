@@ -1,4 +1,5 @@
 /** Runs a model node by node on samples, so that each of its tensors can be seen. */
+import { countWeights } from "../../passes/census.ts";
 import { quote } from "../errors.ts";
 import { within } from "../formats/within.ts";
 import type { Model } from "../graph/model.ts";
@@ -12,6 +13,11 @@ import { forMeasuring, inputsOf } from "../verify/fidelity/baseline.ts";
 import type { Sample } from "../verify/fidelity/samples.ts";
 import { seedByName } from "../verify/randomness.ts";
 import type { Calibration, Watcher } from "./form.ts";
+
+const LARGE_WEIGHT_BYTES = 2 ** 24;
+
+/** The memory of released kernels is freed only once the event loop has been idle for a moment. */
+const FREEING_MS = 80;
 
 export interface Taps {
   /** Sees every tensor, in bodies too. */
@@ -43,11 +49,15 @@ class TappedEvaluator extends Evaluator {
 /** Runs one model on any number of samples. The model must not change until this is released. */
 export class TappedModel {
   private readonly bench: Workbench;
+  private readonly isLarge: boolean;
   private readonly unseed: () => void;
 
   constructor(private readonly model: Model) {
     this.unseed = seedByName(model);
     this.bench = forMeasuring(new Workbench(model));
+    this.isLarge = countWeights(model).bytes > LARGE_WEIGHT_BYTES;
+    // Nodes that are fed their weights share a kernel, and its working memory, with the others of their shape.
+    this.bench.feedsWeights ||= this.isLarge;
   }
 
   async run(sample: Sample, taps: Taps): Promise<void> {
@@ -58,9 +68,10 @@ export class TappedModel {
     );
   }
 
-  release(): void {
+  async release(): Promise<void> {
     this.bench.kernels.release();
     this.unseed();
+    if (this.isLarge) await new Promise((resume) => setTimeout(resume, FREEING_MS));
   }
 }
 
@@ -90,7 +101,7 @@ export class SampleCalibration implements Calibration {
         await tapped.run(sample, { watch });
       }
     } finally {
-      tapped.release();
+      await tapped.release();
     }
   };
 }
