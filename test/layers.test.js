@@ -27,6 +27,7 @@ const ROWS = [
   ["src/tasks"],
   ["src/builder", "src/plugins"],
   ["src/report"],
+  ["src/viewer"],
   ["src/index.ts", "src/ort"],
   ["src/worker.ts"],
   ["bin"],
