@@ -25,6 +25,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["grad", () => import("./commands/grad.ts")],
   ["convert", () => import("./commands/convert.ts")],
   ["merge", () => import("./commands/merge.ts")],
+  ["stream", () => import("./commands/stream.ts")],
   ["shim", () => import("./commands/shim.ts")],
 ]);
 

@@ -50,6 +50,7 @@ test("each command is listed once, and its help has an example", () => {
     "grad",
     "convert",
     "merge",
+    "stream",
     "shim",
   ]);
   for (const name of names) expect(tgc(name, "--help").stdout).toContain(`Examples:\n  tgc ${name} `);
