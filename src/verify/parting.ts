@@ -112,6 +112,8 @@ class PartingSearch {
         if (value instanceof Tensor) sizes.set(node.output(slot), value.size);
     };
     await original.run(this.feeds, { mayUseKernels: true, watch });
+    // Each run from here on has kernels of its own, with their own copies of the weights.
+    original.release();
     const batches: TensorPair[][] = [];
     let room = 0;
     for (const pair of [...this.pairs.values()].flat()) {

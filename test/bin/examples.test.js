@@ -51,6 +51,7 @@ test.each([
 test.each([
   "README.md",
   "docs/guides/builder.md",
+  "docs/guides/comparing.md",
   "docs/guides/editing.md",
   "docs/guides/gradients.md",
   "docs/reference/library.md",

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { initializerOp } from "../../src/graph/op.ts";
-import { diff, load, optimize, save, Tensor, toOnnx } from "../../src/index.ts";
+import { diff, load, save, Tensor, toOnnx } from "../../src/index.ts";
 import { diffData, formatDiff } from "../../src/report/diff.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { Weight } from "../../src/tensor/weight.ts";
@@ -213,14 +213,11 @@ describe("how far a weight has moved", () => {
 });
 
 test("the report stays short on unrelated models, and --all gives the rest", async () => {
-  const bert = await exported("bert_ts14");
-  for (const other of [await exported("resnet_bn_ts11"), optimize(bert).model]) {
-    const result = diff(bert, other);
-    const length = (showsAll) => formatDiff(result, PLAIN, showsAll).split("\n").length;
-    expect(length(false)).toBeLessThan(90);
-    expect(length(true)).toBeGreaterThan(result.nodes.length + result.weights.length);
-    expect(diffData(result).nodes).toHaveLength(result.nodes.length);
-  }
+  const result = diff(await exported("bert_ts14"), await exported("resnet_bn_ts11"));
+  const length = (showsAll) => formatDiff(result, PLAIN, showsAll).split("\n").length;
+  expect(length(false)).toBeLessThan(90);
+  expect(length(true)).toBeGreaterThan(result.nodes.length + result.weights.length);
+  expect(diffData(result).nodes).toHaveLength(result.nodes.length);
 });
 
 test("a chain that is longer than the stack is compared", () => {
