@@ -174,7 +174,17 @@ class Restater implements Composer {
 const hasReference = ({ op }: Application) => [...op.attributes.values()].some(({ kind }) => kind === "reference");
 
 function attempt(node: Node, graph: Builder, version: number, inputs: Inputs): Outputs {
-  const factOf = (outlet: OutletId) => graph.fact(present(inputs[node.inputs.indexOf(outlet)]));
+  const factOf = (outlet: OutletId) => {
+    const fact = graph.fact(present(inputs[node.inputs.indexOf(outlet)]));
+    // A node that contradicts its inputs, in a body that never runs on them, is written as for any sizes.
+    const isAtFault = graph.model.contradiction !== undefined && node.outputs[0]?.fact.kind === undefined;
+    return isAtFault && fact.shape && !fact.constant
+      ? Fact.tensor(
+          fact.dtype,
+          fact.shape.map(() => D.fresh("unknown")),
+        )
+      : fact;
+  };
   const applied = applicationOf(node, factOf) ?? refuse("tgc does not know this operator");
   const isRead = (slot: number) => !graph.model.has(node) || graph.model.isRead(node.output(slot));
   const results = node.outputs.map(({ fact }, slot) => (isRead(slot) ? fact : undefined));

@@ -2,7 +2,7 @@
 import * as D from "../../src/dims/index.ts";
 import { axisSize } from "../../src/ops/attention/heads.ts";
 import { ifDetermined, type OpContext } from "../../src/ops/context.ts";
-import { isGiven } from "../../src/ops/resample/resize.ts";
+import { isGiven, targetOf } from "../../src/ops/resample/resize.ts";
 import { DTYPES } from "../../src/tensor/dtype.ts";
 import { type Change, composed, numbersOf, type Old, type Rewrite, refuse } from "./rewrite.ts";
 
@@ -31,17 +31,19 @@ function upsampling({ op, graph, inputs: [x, given] }: Old) {
   return [graph.op("Resize", [x, undefined, scales], style)];
 }
 
-/** Whether a Resize is given sizes, or scales that are known to be whole. */
-export function hasWholeScales({ op, graph, inputs: [, , scales] }: Old): boolean {
-  if (!isGiven(op, "scales")) return op.string("keep_aspect_ratio_policy", "stretch") === "stretch";
-  return numbersOf(graph, scales)?.every(Number.isInteger) ?? false;
+/** Whether each size of a Resize's input, times its scale, is known to be a whole number. */
+export function hasWholeLengths({ op, graph, inputs: [, , given] }: Old): boolean {
+  const stretches = op.string("keep_aspect_ratio_policy", "stretch") === "stretch";
+  if (isGiven(op, "scales") ? numbersOf(graph, given)?.every(Number.isInteger) : stretches) return true;
+  const isWhole = (scale: number, size: D.Dim) => Number.isInteger(typeof size === "number" ? size * scale : scale);
+  return ifDetermined(() => targetOf(op).scales?.every((scale, axis) => isWhole(scale, op.shape(0)[axis]))) ?? false;
 }
 
 /** From opset 19 on, two modes of Resize use the output's length before it is rounded down. */
 export function refuseFractionalLength(old: Old): void {
   const mode = old.op.string("coordinate_transformation_mode");
   const readsLength = mode === "align_corners" || mode === "tf_crop_and_resize";
-  if (readsLength && !hasWholeScales(old)) refuse(`${mode} treats scales that are not whole differently`);
+  if (readsLength && !hasWholeLengths(old)) refuse(`${mode} treats lengths that are not whole differently`);
 }
 
 function resizing(old: Old) {

@@ -120,6 +120,9 @@ const CASES = [
   ["GridSample", [11], [IMAGE, GRID], { mode: "nearest", padding_mode: "border" }],
   ["GridSample", [13], [IMAGE, GRID], { padding_mode: "reflection", align_corners: 1 }],
   ["GridSample", [16], [wave(1, 2, 2, 3, 4), wave(1, 2, 1, 2, 3)]],
+  ["GridSample", [13], [IMAGE, GRID], { mode: "cubic", padding_mode: "reflection" }],
+  ["Resize", [13], [IMAGE, undefined, fixed([1, 1, 2, 0.5])], { mode: "linear", coordinate_transformation_mode: "align_corners" }],
+  ["Bernoulli", [13], [Tensor.from([0, 1, 1, 0])]],
   ["AffineGrid", [13], [wave(2, 2, 3), int64([2, 1, 3, 4])]],
   ["RoiAlign", [13], [IMAGE, Tensor.from([0, 0, 2, 3], [1, 4]), [0]], { coordinate_transformation_mode: "output_half_pixel" }],
   ["GroupNormalization", [18, 11], [IMAGE, fixed(wave(4)), fixed(wave(4))], { num_groups: 2 }],
@@ -145,6 +148,8 @@ const CASES = [
   ["TensorScatter", [13], [X, wave(2, 2, 4), int64([0, 2])], { mode: "circular" }],
   ["CastLike", [13], [scaled(X, 9), int8([0])]],
   ["Dropout", [11], [X, 0.25]],
+  ["Dropout", [9], [X], {}, { outputs: 2 }],
+  ["Max", [11], [Tensor.from([2n ** 63n + 1n, 1n], [2], "uint64"), fixed([5], [], "uint64"), fixed([2], [], "uint64")]],
   ["Constant", [11, 8], [], { value_ints: [1, 2] }],
   ["HannWindow", [13], [8]],
   ["DFT", [19, 13], [wave(2, 5, 3, 2), undefined, 1], { inverse: 1 }],
@@ -175,7 +180,6 @@ test.each([
   ["Resize", 13, [IMAGE, undefined, fixed([1, 1, 0.5, 0.5])], { mode: "linear", antialias: 1 }, "antialiasing"],
   ["Resize", 10, [IMAGE, undefined, fixed([1, 1, 2, 2])], { mode: "linear" }, "half_pixel coordinates"],
   ["Cast", 13, [X], { to: "float8_e5m2" }, "Cast cannot give float8_e5m2 there. It needs opset 19"],
-  ["GridSample", 13, [IMAGE, GRID], { mode: "cubic" }, "in cubic mode. It needs opset 16"],
   ["Dropout", 11, [X, 0.5, Tensor.scalar(1, "bool")], {}, "training mode"],
   ["BitwiseAnd", 13, [BIG, BIG], {}, "BitwiseAnd came in opset 18"],
 ])("%s is refused in opset %i (case %#)", (type, opset, inputs, parameters, reason) => {
@@ -251,6 +255,29 @@ describe("a whole model", () => {
     expect(["choice", "unread", "act"].map((name) => old.findNode(name).outputs[0].name)).toEqual(["r", "u", "y"]);
     expect(["axes", "spare"].map((name) => Boolean(old.findOutlet(name)))).toEqual([false, true]);
     expect(withOpset(old, 21).irVersion).toBe(10);
+  });
+
+  test("has a branch converted that cannot run on its sizes", async () => {
+    const outputs = ["a", "b", "c", "d"];
+    const split = { op: "Split", inputs: ["x"], outputs, attributes: { num_outputs: 4 } };
+    const attributes = {
+      then_branch: { nodes: [split], outputs: ["a"] },
+      else_branch: { nodes: [{ op: "Neg", inputs: ["x"], outputs: ["n"] }], outputs: ["n"] },
+    };
+    const model = await fromJson({
+      opsets: { "": 18 },
+      graph: {
+        inputs: [
+          { name: "x", type: "float32[5]" },
+          { name: "p", type: "bool[]" },
+        ],
+        nodes: [{ op: "If", inputs: ["p"], outputs: ["y"], attributes }],
+        outputs: ["y"],
+      },
+    });
+    const old = await converted(model, 11);
+    assertSame(model, old, [wave(5), Tensor.scalar(0, "bool")]);
+    expect(typesOf(old)).not.toContain("Split");
   });
 
   const withFunctions = (dtype = "float32") =>

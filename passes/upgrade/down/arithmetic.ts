@@ -79,9 +79,15 @@ const holdsIntegers = (op: OpContext) => isInteger(op.fact(0).dtype ?? "float32"
 function integerExtreme({ op, graph, inputs }: Old) {
   if (!holdsIntegers(op)) return undefined;
   const beats = op.applied.op.type === "Max" ? "Greater" : "Less";
-  const terms = inputs.map((x) => (DTYPES[op.dtype(0)].bits < 32 ? castTo(graph, x, "int32") : x));
-  const best = terms.reduce((a, b) => graph.op("Where", [graph.op(beats, [b, a]), b, a]));
-  return [castTo(graph, best, op.dtype(0))];
+  // onnxruntime has a Where only for the wide signed types. A uint64 passes through int64 unchanged.
+  const dtype = op.dtype(0);
+  const picked = DTYPES[dtype].bits < 32 || dtype === "int32" ? "int32" : "int64";
+  const compared = dtype === "uint64" ? dtype : picked;
+  const better = (a: OutletId, b: OutletId) => {
+    const isBeaten = graph.op(beats, [castTo(graph, b, compared), castTo(graph, a, compared)]);
+    return graph.op("Where", [isBeaten, castTo(graph, b, picked), castTo(graph, a, picked)]);
+  };
+  return [castTo(graph, inputs.reduce(better), dtype)];
 }
 
 function clipByExtremes({ op, graph, inputs: [x, low, high] }: Old) {
@@ -170,9 +176,11 @@ function olderQuantiser(old: Old) {
   return renamed(type, terms, parameters, version);
 }
 
-function inferenceDropout({ op, inputs: [x], respell }: Old) {
+/** Runtimes fill the mask of the older op in different ways, so it is made apart. */
+function inferenceDropout({ op, graph, inputs: [x], respell }: Old) {
   if (!isInferenceDropout(op)) refuse("it may be in training mode");
-  return respell({ seed: undefined, ratio: ifDetermined(() => op.float("ratio", 0.5)) }, [x]);
+  if (!op.wants(1)) return respell({ seed: undefined, ratio: ifDetermined(() => op.float("ratio", 0.5)) }, [x]);
+  return [x, graph.op("ConstantOfShape", [graph.op("Shape", [x])], { value: Tensor.from([true]) })];
 }
 
 const REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare"];

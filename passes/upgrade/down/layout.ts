@@ -53,7 +53,8 @@ function splitByCount({ op, graph, inputs: [x], respell }: Old) {
 }
 
 function splitByComputedSizes({ op, graph, inputs: [x, sizes] }: Old) {
-  if (ifDetermined(() => op.ints("split", []))) return undefined;
+  // A branch that never runs may come to a negative size, which no runtime would load as an attribute.
+  if (ifDetermined(() => op.ints("split", []).every((size) => size >= 0))) return undefined;
   let end = graph.constant(Tensor.from([0n]));
   return range(op.outputCount).map((slot) => {
     const start = end;

@@ -6,7 +6,7 @@ import { padsToSame, poolWindowOf } from "../../../src/ops/window/geometry.ts";
 import { range } from "../../../src/tensor/shape.ts";
 import { Tensor } from "../../../src/tensor/tensor.ts";
 import { type Change, type Old, refuse } from "../rewrite.ts";
-import { hasWholeScales, refuseFractionalLength } from "../upgrades.ts";
+import { hasWholeLengths, refuseFractionalLength } from "../upgrades.ts";
 import { boundPositions, entriesOf } from "./layout.ts";
 
 /** For each spatial axis of a pool: how far rounding up may reach beyond the input, and the most that a window can. */
@@ -57,7 +57,7 @@ function plainPool(old: Old) {
 function resizeBefore19(old: Old) {
   refuseFractionalLength(old);
   if (old.op.string("coordinate_transformation_mode") !== "half_pixel_symmetric") return undefined;
-  if (!hasWholeScales(old)) refuse("half_pixel_symmetric needs whole scales to be the same as half_pixel");
+  if (!hasWholeLengths(old)) refuse("half_pixel_symmetric needs whole lengths to be the same as half_pixel");
   return old.respell({ coordinate_transformation_mode: "half_pixel" });
 }
 

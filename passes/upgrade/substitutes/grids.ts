@@ -5,13 +5,16 @@ import { castTo, workingFloat } from "../../../src/ops/elementwise/operands.ts";
 import { samplingOf } from "../../../src/ops/resample/grids.ts";
 import { range } from "../../../src/tensor/shape.ts";
 import { Tensor } from "../../../src/tensor/tensor.ts";
-import { type Old, refuse } from "../rewrite.ts";
+import type { Old } from "../rewrite.ts";
 
 /** For each point, one entry of an axis that it reads, and the share of that entry in the result. */
 interface Tap {
   readonly index: OutletId;
   readonly weight: OutletId;
 }
+
+/** The cubic filter of a = -0.75 as polynomials in the distance, up to 1 and beyond it. The highest power comes first. */
+const CUBIC = { near: [1.25, -2.25, 0, 1], far: [-0.75, 3.75, -6, 3] };
 
 /** The taps along an axis of `size` entries, for points at `coordinates`, which run from -1 to 1. */
 function tapsAlong({ op, graph: g }: Old, coordinates: OutletId, size: OutletId): Tap[] {
@@ -20,30 +23,37 @@ function tapsAlong({ op, graph: g }: Old, coordinates: OutletId, size: OutletId)
   const last = g.op("Sub", [castTo(g, size, dtype), 1]);
   const span = g.op("Add", [last, 2 * margin]);
   const clamped = (x: OutletId) => g.op("Min", [g.op("Max", [x, 0]), last]);
-  // Reflection folds the coordinates back at -1 and 1, so it has a period of 4.
   const reflected = (x: OutletId) => {
-    const phase = g.op("Mod", [g.op("Abs", [g.op("Add", [x, 1])]), 4], { fmod: 1 });
-    return g.op("Sub", [1, g.op("Abs", [g.op("Sub", [phase, 2])])]);
+    // An axis of one entry may have no span. Clamping then brings every point to that entry.
+    const half = g.op("Max", [span, 1]);
+    const phase = g.op("Mod", [g.op("Abs", [g.op("Add", [x, margin])]), g.op("Mul", [half, 2])], { fmod: 1 });
+    return g.op("Sub", [g.op("Sub", [half, g.op("Abs", [g.op("Sub", [phase, half])])]), margin]);
   };
-  const unit = g.op("Div", [g.op("Add", [padding === "reflection" ? reflected(coordinates) : coordinates, 1]), 2]);
-  const placed = g.op("Sub", [g.op("Mul", [unit, span]), margin]);
-  const at = padding === "zeros" ? placed : clamped(placed);
+  const confined = (x: OutletId) => (padding === "zeros" ? x : clamped(padding === "border" ? x : reflected(x)));
   const tap = (position: OutletId, share?: OutletId): Tap => {
     const inside = clamped(position);
     const isInside = castTo(g, g.op("Equal", [inside, position]), dtype);
     return { index: castTo(g, inside, "int64"), weight: share ? g.op("Mul", [share, isInside]) : isInside };
   };
+  const placed = g.op("Sub", [g.op("Mul", [g.op("Div", [g.op("Add", [coordinates, 1]), 2]), span]), margin]);
+  // A cubic filter confines each of its taps, and the others confine the point.
+  const at = mode === "cubic" ? placed : confined(placed);
   if (mode === "nearest") return [tap(g.op("Round", [at]))];
   const floor = g.op("Floor", [at]);
   const fraction = g.op("Sub", [at, floor]);
-  return [tap(floor, g.op("Sub", [1, fraction])), tap(g.op("Add", [floor, 1]), fraction)];
+  if (mode !== "cubic") return [tap(floor, g.op("Sub", [1, fraction])), tap(g.op("Add", [floor, 1]), fraction)];
+  return [-1, 0, 1, 2].map((offset) => {
+    const distance = g.op("Abs", [g.op("Sub", [fraction, offset])]);
+    const [first, ...rest] = offset === 0 || offset === 1 ? CUBIC.near : CUBIC.far;
+    const step = (sum: OutletId | number, term: number) => g.op("Add", [g.op("Mul", [sum, distance]), term]);
+    return tap(confined(g.op("Add", [floor, offset])), rest.slice(1).reduce(step, step(first, rest[0])));
+  });
 }
 
 const shapePart = (g: Composer, x: OutletId, start: number, end: number) => g.op("Shape", [x], { start, end });
 
 export function gridSample(old: Old) {
   const { op, graph: g, inputs } = old;
-  if (samplingOf(op).mode === "cubic") refuse("it samples in cubic mode");
   const rank = op.rank(0);
   const dtype = workingFloat(op.dtype(0));
   const [image, grid] = inputs;
@@ -66,7 +76,7 @@ export function gridSample(old: Old) {
     const values = g.op("GatherElements", [planes, g.op("Expand", [index, everyChannel])], { axis: 2 });
     const share = castTo(g, weight, dtype);
     // An entry that has no share may be infinite.
-    return g.op("Where", [g.op("Greater", [share, 0]), g.op("Mul", [values, share]), 0]);
+    return g.op("Where", [g.op("Equal", [share, 0]), 0, g.op("Mul", [values, share])]);
   });
   const shape = g.op("Concat", [leading, shapePart(g, grid, 1, -1)], { axis: 0 });
   return [castTo(g, g.op("Reshape", [g.op("Sum", terms), shape]), op.dtype(0))];

@@ -89,7 +89,7 @@ const maxOpset: LintRule = {
   id: "max-opset",
   severity: "error",
   description: "The model's opset is newer than `maxOpset`.",
-  fix: "Export the model for an older opset.",
+  fix: "Convert the model with `tgc convert --opset`, or export it for an older opset.",
   needs: "structure",
   isAskedFor: ({ policy }) => policy.maxOpset !== undefined,
   *check({ model }, { policy: { maxOpset: limit } }) {
