@@ -11,6 +11,7 @@ const analyse = () => import("./commands/analyse.ts");
 const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ["analyse", analyse],
   ["analyze", analyse],
+  ["view", () => import("./commands/view.ts")],
   ["optimize", () => import("./commands/optimize.ts")],
   ["quantize", () => import("./commands/quantize.ts")],
   ["lint", () => import("./commands/lint.ts")],

@@ -5,7 +5,7 @@ import type { Fact } from "../src/graph/fact.ts";
 import { type Model, requireModel } from "../src/graph/model.ts";
 import { storedValue } from "../src/graph/op.ts";
 import { checkOptions, type OptionTable } from "../src/options.ts";
-import { Driver, type PatchRecord, type Refusal } from "../src/rewrite/driver.ts";
+import { Driver, type PatchListener, type PatchRecord, type Refusal } from "../src/rewrite/driver.ts";
 import type { Pass, Rule } from "../src/rewrite/rule.ts";
 import { countOps, countWeights } from "./census.ts";
 import { dropUnusedFunctions, importForFunctions } from "./control/imports.ts";
@@ -45,11 +45,11 @@ export interface OptimizeReport {
 }
 
 /** Rewrites a model in place: analyse, run the passes to a fixed point, compact, check, and analyse again. */
-export function rewrite(model: Model, passes: readonly Pass[], maxPatches?: number): Driver {
+export function rewrite(model: Model, passes: readonly Pass[], maxPatches?: number, onPatch?: PatchListener): Driver {
   const analysis = analyseForRewriting(model);
   const addedImports = importForFunctions(model);
   const dropUnusedImports = importForPlugins(model);
-  const driver = new Driver(model, analysis, maxPatches);
+  const driver = new Driver(model, analysis, maxPatches, onPatch);
   driver.toFixedPoint(passes);
   model.compact().checkEdges();
   dropUnusedImports();
@@ -81,14 +81,14 @@ export function optimize(source: Model, options: OptimizeOptions = {}): { model:
 }
 
 /** For a caller that has no more use for the model as it was. */
-export function optimizeInPlace(model: Model, options: OptimizeOptions): OptimizeReport {
+export function optimizeInPlace(model: Model, options: OptimizeOptions, onPatch?: PatchListener): OptimizeReport {
   const passes = selectPasses(options);
   const [before, bytesBefore] = [countOps(model), countWeights(model).bytes];
   if (options.freezeInitializers) freezeInitializers(model);
   const hasSetSizes = model.inputs.some(({ outlet }) => hasFixedSizes(model.outlet(outlet).given));
   if (options.tieAxes) tieAxes(model);
   const releases = [holdTraining(model), holdAnnotations(model)];
-  const { patches, refusals } = rewrite(model, passes, options.maxPatches);
+  const { patches, refusals } = rewrite(model, passes, options.maxPatches, onPatch);
   const notes = releases.flatMap((release) => release());
   refreshDeclarations(model, { hasSetSizes });
   // The facts so far assume nothing, and so have other symbols than the file's names for its axes.

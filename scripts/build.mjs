@@ -1,9 +1,10 @@
-/** Builds the library, the command and the library for browsers into dist. */
+/** Builds the library, the command, the library for browsers and the viewer into dist. */
 import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { gzipSync } from "node:zlib";
 import { build } from "esbuild";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
@@ -50,6 +51,7 @@ const forNode = {
   define: {
     BUNDLED_RE2: '"../re2.cjs"',
     BUNDLED_WORKER: '"../worker.js"',
+    BUNDLED_DIST: '"../"',
     BUNDLED_COMMAND: '"../tgc.js"',
     SOURCE_DIGEST: `"${sourceDigest()}"`,
   },
@@ -62,7 +64,7 @@ const forNode = {
   logLevel: "warning",
 };
 
-for (const folder of ["chunks", "command", "vendor", "browser"])
+for (const folder of ["chunks", "command", "vendor", "browser", "viewer"])
   rmSync(join(root, "dist", folder), { recursive: true, force: true });
 
 /**
@@ -114,6 +116,7 @@ const library = await build({
     ort: "src/ort/index.ts",
     builder: "src/builder/index.ts",
     worker: "src/worker.ts",
+    view: "src/viewer/index.ts",
     register: "bin/register.ts",
     "register-hooks": "bin/register-hooks.ts",
     "plugin-hooks": "bin/plugin-hooks.ts",
@@ -156,9 +159,20 @@ const re2 = await build({ ...forNode, entryPoints: ["re2js"], outfile: "dist/re2
 
 execFileSync(process.execPath, [join(root, "scripts/bytecode.mjs")], { stdio: ["ignore", "ignore", "pipe"] });
 
+const forBrowsers = {
+  loader,
+  absWorkingDir: root,
+  bundle: true,
+  platform: "browser",
+  target: "es2023",
+  minify: true,
+  metafile: true,
+  logLevel: "warning",
+};
+
 // These import nothing from outside, so a page or a worker needs no bundler and no import map.
 const browser = await build({
-  absWorkingDir: root,
+  ...forBrowsers,
   entryPoints: {
     index: "src/index.ts",
     ort: "src/ort/index.ts",
@@ -167,18 +181,41 @@ const browser = await build({
   },
   outdir: "dist/browser",
   chunkNames: "chunks/[name]-[hash]",
-  bundle: true,
   splitting: true,
   format: "esm",
-  loader,
-  platform: "browser",
-  target: "es2023",
-  minify: true,
-  metafile: true,
-  logLevel: "warning",
 });
 
-const inputs = [library, command, vendor, re2, browser].flatMap(({ metafile }) => Object.keys(metafile.inputs));
+/** src/viewer/html.ts puts the copy in dist/vendor before the layout worker's script, as the constant `graphviz`. */
+const graphvizFromPage = {
+  name: "graphviz-from-page",
+  setup(bundler) {
+    bundler.onResolve({ filter: new RegExp(`^${VENDORED.graphviz}$`) }, ({ path }) => ({ path, namespace: "page" }));
+    bundler.onLoad({ filter: /./, namespace: "page" }, () => ({ contents: "export const { Graphviz } = graphviz;" }));
+  },
+};
+
+// The parts of the viewer's page. They are plain scripts, as a page that is opened as a file cannot start a module worker.
+const viewer = await build({
+  ...forBrowsers,
+  plugins: [graphvizFromPage],
+  entryPoints: {
+    page: "src/viewer/page/main.ts",
+    style: "src/viewer/page/style.css",
+    layout: "src/viewer/page/layout-worker.ts",
+    inspector: "src/viewer/dropped/worker.ts",
+  },
+  outdir: "dist/viewer",
+  format: "iife",
+  banner: { js: '"use strict";' },
+  define: { "import.meta.url": "location.href" },
+});
+
+// This one holds most of the library, and every page carries it.
+const inspector = join(root, "dist/viewer/inspector.js");
+writeFileSync(`${inspector}.gz`, gzipSync(readFileSync(inspector)));
+rmSync(inspector);
+
+const inputs = [library, command, vendor, re2, browser, viewer].flatMap(({ metafile }) => Object.keys(metafile.inputs));
 const bundled = new Set(inputs.flatMap((file) => file.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []));
 const licences = [...bundled].sort().map((folder) => {
   const file = readdirSync(join(root, folder)).find((name) => /^licen[cs]e/i.test(name));

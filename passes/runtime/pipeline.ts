@@ -3,7 +3,7 @@ import { CheckedPremises } from "../../src/analysis/premises.ts";
 import type { Model } from "../../src/graph/model.ts";
 import { NEWEST_OPSET } from "../../src/ops/spell.ts";
 import { isDequantiser } from "../../src/ops/traits.ts";
-import { Driver } from "../../src/rewrite/driver.ts";
+import { Driver, type PatchListener } from "../../src/rewrite/driver.ts";
 import type { Pass, Rule } from "../../src/rewrite/rule.ts";
 import { removeDead } from "../clean/dead.ts";
 import { mergeEqual } from "../clean/equal.ts";
@@ -71,10 +71,15 @@ export function analyseForRunning(model: Model, premises = new CheckedPremises()
  * Rewrites an analysed model in place for running. New nodes are in the newest opset, so the result is not for saving.
  * Bodies stay as they are: each is rewritten when it is compiled, after its requirements have been taken.
  */
-export function rewriteForRunning(model: Model, premises = new CheckedPremises(), keepsCaches = false): void {
+export function rewriteForRunning(
+  model: Model,
+  premises = new CheckedPremises(),
+  keepsCaches = false,
+  onPatch?: PatchListener,
+): void {
   const passes = runtimePasses(premises, keepsCaches && premises.mayAssume ? [appendToCaches(premises)] : []);
   model.opsets.set("", NEWEST_OPSET).set("com.microsoft", 1);
-  const driver = new Driver(model, analysisOf(model, premises));
+  const driver = new Driver(model, analysisOf(model, premises), undefined, onPatch);
   driver.toFixedPoint(passes, { entersBodies: false });
   if (model.nodes.some(({ op }) => isDequantiser(op))) driver.toFixedPoint([OWN_DEQUANTISERS], { entersBodies: false });
   analyseForRunning(model.compact(), premises);

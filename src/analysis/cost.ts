@@ -172,8 +172,9 @@ class Meter {
   }
 }
 
-export const costOf = (model: Model): Cost =>
-  new Meter(new Analysis(model.functions, { premises: TRUSTED })).graph(model, false);
+/** A body needs the `functions` of the model that it lies in. */
+export const costOf = (model: Model, functions = model.functions): Cost =>
+  new Meter(new Analysis(functions, { premises: TRUSTED })).graph(model, false);
 
 /**
  * A copy of a model with its input symbols fixed and its facts inferred afresh. Sizes that no formula could follow are

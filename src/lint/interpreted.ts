@@ -7,15 +7,16 @@ import type { Node } from "../graph/node.ts";
 import { detachedBody } from "../lower/bodies.ts";
 import { lower } from "../lower/lower.ts";
 import { callsOf, nodeOf, type Plan } from "../plan/plan.ts";
+import type { PatchListener } from "../rewrite/driver.ts";
 
-/** One plan for every way that the model's Ifs can go, where a session would have a variant for each. */
-function wholePlan(model: Model): Plan {
-  rewriteForRunning(model, analyseForRunning(model));
+/** One plan for every way that the model's Ifs can go, where a session would have a variant for each. It changes the model. */
+export function wholePlan(model: Model, onPatch?: PatchListener): Plan {
+  rewriteForRunning(model, analyseForRunning(model), false, onPatch);
   // Both engines have the same kernels.
   return lower(model, cpuCapabilities(WASM_TARGET), (body) => {
     if (body.contradiction !== undefined) return undefined;
     const { graph, captures } = detachedBody(body, model.functions);
-    return { plan: wholePlan(graph), captures };
+    return { plan: wholePlan(graph, onPatch), captures };
   });
 }
 

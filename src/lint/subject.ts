@@ -46,6 +46,8 @@ export async function attempt<T>(action: () => T | Promise<T>): Promise<T | TgcE
 export interface ExamineOptions extends LoadOptions {
   /** Data files that are open already, by location. */
   readonly openFiles?: ReadonlyMap<string, FileRanges>;
+  /** For a `Model` that has stand-ins: the faults that were found when it was read. */
+  readonly readErrors?: readonly TgcError[];
 }
 
 function bytesOf(source: ModelSource | Model, model: Model, options: ExamineOptions): number {
@@ -63,7 +65,7 @@ function bytesOf(source: ModelSource | Model, model: Model, options: ExamineOpti
 const allGraphs = (model: Model) => [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf);
 
 export async function examine(source: ModelSource | Model, options: ExamineOptions = {}): Promise<Subject> {
-  let faults: KnownFault[] = [];
+  let faults = options.readErrors?.map(known) ?? [];
   const onFault = (error: TgcError) => faults.push(known(error));
   const model = await attempt(() =>
     source instanceof Model

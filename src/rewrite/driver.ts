@@ -41,6 +41,9 @@ export interface Refusal {
   readonly reason: string;
 }
 
+/** Is told of each patch once it has been applied. */
+export type PatchListener = (rule: string, effect: PatchEffect) => void;
+
 /** More patches than this for each node mean that rules undo each other. */
 const PATCHES_PER_NODE = 100;
 
@@ -62,6 +65,7 @@ export class Driver {
     private readonly analysis: Analysis,
     /** Stops after this many patches, which lets a search find the first wrong one. */
     private readonly limit = Number.POSITIVE_INFINITY,
+    private readonly onPatch?: PatchListener,
   ) {
     this.budget = PATCHES_PER_NODE * (inlinedSize(model, model.functions) + 200);
     this.vocabulary = new Vocabulary(model);
@@ -162,6 +166,7 @@ export class Driver {
       const [added, removed] = [work(effect.added), work(effect.removed)];
       const number = this.patches.length + 1;
       this.patches.push({ number, rule: rule.name, node: label, op: opName(node.op), added, removed });
+      this.onPatch?.(rule.name, effect);
       if (number > this.budget) {
         const names = new Set(this.patches.slice(-200).map((record) => record.rule));
         throw new InputError(`these rules keep undoing each other: ${[...names].sort().join(", ")}`);

@@ -54,6 +54,10 @@ export interface NodeData {
    * graph around it. `unreadable`: it stands in for a part of the file that could not be read.
    */
   readonly role: "op" | "input" | "weight" | "capture" | "unreadable";
+  /** The kind of work that its op does, such as "product", "window", "activation" or "layout". */
+  readonly family?: string;
+  /** The modules that it lies in, outermost first, where the exporter has noted them: ["model", "model.layers.0"]. */
+  readonly scope?: readonly string[];
   /** Tensors of the same graph, in the op's order. An omitted optional input is null. */
   readonly inputs: readonly (TensorId | null)[];
   /** What the op's specification calls each of the inputs, where tgc knows the op. */
@@ -72,7 +76,7 @@ export interface NodeData {
   readonly bytes?: FigureData;
   /** The `weight` question can be asked of it. So it can of an input that has a default. */
   readonly hasWeight?: true;
-  /** The values of a weight of a few elements, as text. A saved page has only those that give shapes, axes or indices. */
+  /** The values of a weight of a few elements, as text. A saved page has only those that decide shapes. */
   readonly preview?: string;
   /** How it contradicts its inputs. */
   readonly fault?: string;
@@ -204,6 +208,22 @@ export type Answer<Q extends Question> = ReturnType<Questions[Q]>;
 
 /** An answer on its way to the page, or why there is none. */
 export type Reply<T> = { readonly answer: T } | { readonly error: string };
+
+/** The questions whose answers a saved page holds. */
+export const RECORDED = ["graph", "findings", "kernels", "optimized", "diff"] as const satisfies readonly Question[];
+
+/** What a page carries beside its script: each is JSON, in the element whose id is `tgc-` and its name. */
+export interface Embedded {
+  /** A page with neither field waits for files. */
+  readonly source: {
+    readonly isServed?: true;
+    readonly recorded?: Readonly<Partial<Record<Question, Reply<unknown>>>>;
+  };
+  /** The script of the layout worker. */
+  readonly layout: string;
+  /** The script of the worker for dropped files, compressed with gzip, in base64. */
+  readonly inspector: string;
+}
 
 /** The page's connection to a model. A promise that it rejects has an `Error` whose message is fit to show. */
 export interface Source {

@@ -6,14 +6,14 @@ import type { Weight } from "../../tensor/weight.ts";
 import type { WeightDistance } from "./result.ts";
 
 /** Elements in a piece. It is a multiple of 8, so each piece starts on a byte whatever the type. */
-const PIECE = 2 ** 18;
+export const PIECE = 2 ** 18;
 
 /** A complex number is compared as its two parts. */
 const PARTS: Partial<Record<DType, DType>> = { complex64: "float32", complex128: "float64" };
 
-const countOf = ({ dtype, size }: Weight) => (PARTS[dtype] ? 2 * size : size);
+export const countOf = ({ dtype, size }: Weight) => (PARTS[dtype] ? 2 * size : size);
 
-function pieceReader(weight: Weight): (start: number, count: number) => Elements {
+export function pieceReader(weight: Weight): (start: number, count: number) => Elements {
   const dtype = PARTS[weight.dtype] ?? weight.dtype;
   const read = weight.reader();
   return (start, count) =>
