@@ -46,6 +46,7 @@ export type { Feeds, SessionPort } from "./runtime/feeds.ts";
 export type { CompileOptions } from "./runtime/options.ts";
 export type { Session, SessionRunOptions } from "./runtime/session.ts";
 export type { WorkerOptions } from "./runtime/worker/open.ts";
+export { type DynamicBatchOptions, type DynamicBatchReport, withDynamicBatch } from "./surgery/batch/dynamic-batch.ts";
 export { diff } from "./surgery/diff/diff.ts";
 export type { ModelDiff, NodeChange, WeightChange } from "./surgery/diff/result.ts";
 export { rename } from "./surgery/edit/rename.ts";

@@ -3,8 +3,11 @@ import { withOpset } from "../../passes/upgrade/with-opset.ts";
 import { InputError, quote } from "../../src/errors.ts";
 import { encoderFor } from "../../src/formats/save.ts";
 import type { Model } from "../../src/graph/model.ts";
+import { formatDynamicBatch } from "../../src/report/batch.ts";
 import { formatWritten } from "../../src/report/optimization.ts";
 import { listNames } from "../../src/suggest.ts";
+import { withDynamicBatch } from "../../src/surgery/batch/dynamic-batch.ts";
+import type { BatchAxes } from "../../src/surgery/batch/inputs.ts";
 import { rename, renameableNames } from "../../src/surgery/edit/rename.ts";
 import { WEIGHT_PLACES, type WeightPlace, withWeights } from "../../src/surgery/edit/weights.ts";
 import { collect, modelCommand } from "../define.ts";
@@ -16,6 +19,8 @@ import { note, report } from "../terminal.ts";
 
 interface ConvertFlags extends OpenModelOptions {
   readonly output: string;
+  readonly dynamicBatch?: string;
+  readonly batchAxis?: readonly string[];
   readonly opset?: number;
   readonly rename?: readonly string[];
   readonly weights?: WeightPlace;
@@ -39,12 +44,25 @@ function renamed(model: Model, texts: readonly string[]): Model {
   return rename(model, names);
 }
 
+function batchAxesOf(model: Model, texts: readonly string[] = []): BatchAxes {
+  const left = new Set(model.inputs.map(({ name }) => name));
+  const syntax = { option: "--batch-axis", form: "INPUT=AXIS or INPUT=none, as in state=1", left };
+  const axisOf = ([name, axis]: [string, string]) => {
+    if (axis === "none" || /^\d+$/.test(axis)) return [name, axis === "none" ? null : Number(axis)];
+    throw new InputError(`--batch-axis ${quote(`${name}=${axis}`)}: write ${syntax.form}`);
+  };
+  return Object.fromEntries(texts.flatMap((text) => parsePairs(text, syntax)).map(axisOf));
+}
+
 export const command = modelCommand("convert", "write a model in another format or opset, or with other names", [
   "model.onnx -o model.json",
   "model.onnx --outputs features -o backbone.onnx",
+  "model.onnx --dynamic-batch batch -o batched.onnx",
   "model.onnx --opset 13 --rename input.1=image --weights embedded -o old.onnx",
 ])
   .requiredOption("-o, --output <file>", "an .onnx or .json file")
+  .option("--dynamic-batch <name>", "repair a model whose batch is baked in, and give the batch this name")
+  .option("--batch-axis <input=axis>", "with --dynamic-batch: an input's batch axis, or none; may be repeated", collect)
   .option("--opset <number>", "write the model in this opset, older or newer", parseCount)
   .option("--rename <old=new>", "rename an input, an output or an axis; may be repeated", collect)
   .addOption(
@@ -57,8 +75,14 @@ export const command = modelCommand("convert", "write a model in another format 
         `a JSON graph such as ${quote(options.output)} cannot hold large weights; write an .onnx file`,
       );
     }
+    if (options.batchAxis && options.dynamicBatch === undefined)
+      throw new InputError("--batch-axis needs --dynamic-batch");
     let model = await openModel(path, options);
     const input = sourceOf(model, path);
+    const { dynamicBatch: name, batchAxis } = options;
+    const batched =
+      name === undefined ? undefined : await withDynamicBatch(model, name, { axes: batchAxesOf(model, batchAxis) });
+    model = batched?.model ?? model;
     if (options.opset !== undefined) model = inOpset(model, options.opset);
     if (options.rename) model = renamed(model, options.rename);
     if (options.weights) model = withWeights(model, options.weights);
@@ -68,7 +92,7 @@ export const command = modelCommand("convert", "write a model in another format 
     }
     report(
       options,
-      () => ({ input, output }),
-      () => formatWritten(output),
+      () => ({ input, output, batch: batched?.report }),
+      () => [...(batched ? formatDynamicBatch(batched.report) : []), formatWritten(output)].join("\n"),
     );
   });

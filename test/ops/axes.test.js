@@ -228,6 +228,7 @@ const CASES = [
       { transA: 1 },
     ],
   ],
+  ["com.microsoft.SkipSimplifiedLayerNormalization", "each each", (a, b, c) => [[[a, b, c], [b, c], [c]], {}, 4]],
   ["ai.onnx.ml.LinearRegressor", "each", (a) => [[[a, 2]], { coefficients: [1, 2] }]],
   ["ai.onnx.ml.Normalizer", "each", (a, b) => [[[a, b]], { norm: "L2" }]],
 ];

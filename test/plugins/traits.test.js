@@ -1,7 +1,7 @@
 /** A plugin's operator is treated by its traits, as a built-in one is. */
 import { expect, test } from "vitest";
 import { inputRequirements } from "../../src/analysis/requirements.ts";
-import { addPlugin, D, F, Fact, Model, op, opName, optimize } from "../../src/index.ts";
+import { addPlugin, D, F, Fact, Model, op, opName, optimize, withDynamicBatch } from "../../src/index.ts";
 import { domainOf } from "../../src/verify/domains.ts";
 
 const define = (type, inputs, meaning) => ({
@@ -18,6 +18,13 @@ const lookUp = {
   evaluate: (node) => [node.result(node.ints(1).map((index) => node.tensor(0).data.at(index)))],
 };
 
+const pathAlong = (axis) => ({ inputs: [{ slot: 0, axis }], outputs: [{ slot: 0, axis }], passage: { kind: "each" } });
+
+const negation = {
+  infer: (node) => [node.shape(0)],
+  evaluate: (node) => [node.result(node.tensor(0).data.map((x) => -x))],
+};
+
 addPlugin({
   name: "traits",
   operators: [
@@ -25,6 +32,13 @@ addPlugin({
     define("Hypot", "A:T B:T", { formula: hypot, commutes: "exactly" }),
     define("PlainHypot", "A:T B:T", { formula: hypot }),
     define("LookUp", "X:T I:int64", { ...lookUp, indexInputs: (node) => [{ slot: 1, sizes: node.shape(0) }] }),
+    define("Flip", "X:T", {
+      ...negation,
+      axes: (node) => node.shape(0).map((_, axis) => pathAlong(axis)),
+      axisParameters: () => [],
+    }),
+    define("PlainFlip", "X:T", negation),
+    define("BadFlip", "X:T", { ...negation, axes: () => [pathAlong(2)] }),
     define("BadLookUp", "X:T I:int64", { ...lookUp, indexInputs: () => [1] }),
   ],
 });
@@ -75,4 +89,16 @@ test("an input that holds indices has a range, in analysis and in verify", () =>
 test("index inputs in the wrong form are blamed on the plugin", () => {
   const model = lookingUp("org.traits.BadLookUp");
   expect(() => domainOf(model, model.inputs[1])).toThrow(/BadLookUp.*in indexInputs.*a list of \{ slot, sizes \}/s);
+});
+
+test("an axis map lets a batch through, and with axis parameters, Transposes cancel across the op", async () => {
+  const across = (type) =>
+    modelOf({ x: Fact.tensor("float32", [1, 3]) }, (add, x) =>
+      add("Transpose", add(`org.traits.${type}`, add("Transpose", x))),
+    );
+  const { report } = await withDynamicBatch(across("Flip"), "N");
+  expect(report.outputs).toEqual({ y: 0 });
+  expect([...optimize(across("Flip")).report.after.keys()]).toEqual(["org.traits.Flip"]);
+  await expect(withDynamicBatch(across("PlainFlip"), "N")).rejects.toThrow(/PlainFlip/);
+  await expect(withDynamicBatch(across("BadFlip"), "N")).rejects.toThrow(/BadFlip.*in axes.*input 0 has no axis 2/s);
 });

@@ -4,7 +4,7 @@ import type { OutletId } from "../../graph/ids.ts";
 import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { axisSize } from "../attention/heads.ts";
-import { batchAxes } from "../axes.ts";
+import { type AxisMap, batchAxes, fromBack, labelled } from "../axes.ts";
 import type { OpContext } from "../context.ts";
 import type { Composer, Definition } from "../definition.ts";
 import { castTo, workingFloat } from "../elementwise/operands.ts";
@@ -97,6 +97,15 @@ const embedQuantised: Composition = (op, g, ids, segmentIds, ...rest) => {
   return [y, lengthsOf(g, ids, mask)];
 };
 
+function skipAxes(op: OpContext): AxisMap {
+  const rows = (slot: number) => fromBack(op.rank(slot)).slice(0, -1);
+  return labelled(
+    [rows(0), rows(1)],
+    range(op.outputCount).map(() => rows(0)),
+    { broadcasts: [1] },
+  );
+}
+
 const embeddedAxes = (op: OpContext) =>
   batchAxes(op, { input_ids: 0, segment_ids: 0, mask: 0, position_ids: 0 }, { broadcast: ["position_ids"] });
 
@@ -118,6 +127,7 @@ export const fusedNormalisations: Definition[] = [
     },
     {
       type: "SkipSimplifiedLayerNormalization",
+      axes: skipAxes,
       ...signed("input:T skip:T gamma:T bias:T?", SKIP_OUTPUTS, EPSILON),
       compose: widened(skipSimplified),
     },

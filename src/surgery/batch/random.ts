@@ -1,0 +1,59 @@
+/** Gives each row random numbers of its own. */
+import { contextOf } from "../../analysis/node-context.ts";
+import * as D from "../../dims/index.ts";
+import type { Node } from "../../graph/node.ts";
+import { isOp } from "../../graph/op.ts";
+import { known } from "../../ops/context.ts";
+import type { Parameter } from "../../ops/definition.ts";
+import { isInferenceDropout } from "../../ops/random/sampling.ts";
+import { isRandom } from "../../ops/traits.ts";
+import { DTYPES } from "../../tensor/dtype.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import { refuse } from "./batching.ts";
+import type { BatchedGraph } from "./graph.ts";
+import { place } from "./place.ts";
+import { type Placement, withRows } from "./placement.ts";
+
+export const drawsNumbers = (graph: BatchedGraph, node: Node): boolean =>
+  isRandom(node.op) && !(isOp(node.op, "Dropout") && isInferenceDropout(contextOf(graph.model, node)));
+
+/** Where the batch is in numbers that are drawn whatever the inputs are. Undefined if all rows drew the same before. */
+function placementOfNoise({ batching: { baked } }: BatchedGraph, shape: D.Dims): Placement | undefined {
+  const inner = D.exactDiv(shape[0] ?? 1, baked);
+  return baked === 1 || inner === 1 ? { axis: 0, outer: 1, inner: known(inner) } : undefined;
+}
+
+export function drawForEachRow(graph: BatchedGraph, node: Node): void {
+  const [like, ...others] = node.inputs;
+  const shape = graph.shape(node.output());
+  const placement = (like && graph.placements.get(like)) ?? placementOfNoise(graph, shape);
+  if (others.some((other) => other && graph.placements.has(other))) refuse("its settings differ from row to row");
+  if (!placement) return;
+  if (isOp(node.op, "Multinomial") && placement.axis !== 0) refuse("it draws from all the rows of the batch at once");
+  if (like) {
+    graph.setInput(node, 0, place(graph, like, placement));
+    for (const { id } of node.outputs) graph.placements.set(id, placement);
+    return;
+  }
+  // The shape is an attribute, so only the op that takes it from a tensor can follow the batch.
+  const dtype = known(graph.fact(node.output()).dtype);
+  const sizes = withRows(shape, placement, graph.batching.rows);
+  const zeros = graph.repeat(
+    graph.constant(
+      Tensor.zeros(
+        sizes.map(() => 1),
+        "float32",
+      ),
+    ),
+    sizes.map(() => 1),
+    sizes,
+  );
+  const settings = [...node.op.attributes].flatMap(([name, { value }]) =>
+    name === "shape" ? [] : [[name, value as Parameter]],
+  );
+  const numbers = graph.op(`${node.op.type}Like`, [zeros], {
+    ...Object.fromEntries(settings),
+    dtype: DTYPES[dtype].code,
+  });
+  graph.replace(node, 0, graph.settle(numbers, shape, placement));
+}
