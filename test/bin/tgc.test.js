@@ -36,6 +36,7 @@ test("each command is listed once, and its help has an example", () => {
   const names = [...tgc("--help").stdout.matchAll(/^ {2}(\w+)\S* \[options\]/gm)].map(([, name]) => name);
   expect(names).toEqual([
     "analyse",
+    "view",
     "optimize",
     "quantize",
     "lint",
