@@ -1,0 +1,34 @@
+/** The families by which ops are coloured. */
+import type { NodeData } from "../../protocol.ts";
+
+export interface Family {
+  readonly label: string;
+  /** The name of its colour in the style sheet. */
+  readonly colour: string;
+}
+
+/** Each with the families of the protocol that it takes in. Those that say most about a model come first. */
+const TABLE: readonly (Family & { readonly members: readonly string[] })[] = [
+  { label: "Attention, recurrent", colour: "violet", members: ["attention", "recurrent"] },
+  { label: "Convolution, product", colour: "blue", members: ["product", "window", "ml"] },
+  { label: "Control flow, function", colour: "pink", members: ["control"] },
+  { label: "Normalisation", colour: "green", members: ["normalise"] },
+  { label: "Pooling, reduction", colour: "teal", members: ["pool", "reduce", "resample", "detect", "loss", "signal"] },
+  { label: "Activation", colour: "orange", members: ["activation"] },
+  { label: "Quantisation", colour: "brown", members: ["quantise"] },
+  { label: "Elementwise", colour: "yellow", members: ["elementwise", "formula"] },
+  { label: "Shape, index, other", colour: "grey", members: [] },
+];
+
+export const FAMILIES: readonly Family[] = TABLE;
+
+export function familyOf(node: NodeData): Family {
+  const name = node.bodies?.length ? "control" : (node.family ?? "");
+  return TABLE.find(({ members }) => members.includes(name)) ?? TABLE[TABLE.length - 1];
+}
+
+/** The op types among some nodes, with the most telling first. */
+export function tellingOps(nodes: readonly NodeData[]): string[] {
+  const rank = (node: NodeData) => FAMILIES.indexOf(familyOf(node));
+  return [...new Set(nodes.toSorted((a, b) => rank(a) - rank(b)).map(({ op }) => op))];
+}
