@@ -117,7 +117,10 @@ function hideCrowds(children: readonly Box[], edges: readonly Edge[]): void {
     const shortest = Math.min(...crowd.map(length));
     for (const edge of crowd) if (length(edge) > shortest) edge.isHidden = true;
   }
-  for (const crowd of outgoing.values()) thin(crowd, MAX_FAN_OUT);
+  for (const crowd of outgoing.values()) {
+    const inward = crowd.filter(({ to }) => !isGate(to));
+    thin(inward, MAX_FAN_OUT);
+  }
   for (const [to, crowd] of incoming) {
     const drawn = crowd.filter(({ isHidden }) => !isHidden);
     thin(drawn, to.kind === "ports" || isGate(to) ? MAX_FAN_OUT : MAX_FAN_IN);

@@ -1,0 +1,246 @@
+/** The picture of the graph. It lays out again when what is open changes, and follows the selection. */
+import { type Colouring, colouringOf } from "../colouring.ts";
+import { html, iconButton, messageOf, svg } from "../dom.ts";
+import { ancestorsOf, type Box } from "../graph/box.ts";
+import type { Edge } from "../graph/levels.ts";
+import { legendPanel } from "../panels/legend.ts";
+import type { Sizes } from "../sizes.ts";
+import type { State, View } from "../state.ts";
+import { Camera } from "./camera.ts";
+import { Captions } from "./captions.ts";
+import { Drawing } from "./drawing.ts";
+import { followGestures } from "./gestures.ts";
+import type { Point, Rectangle } from "./graphviz.ts";
+import { sceneOf } from "./scene.ts";
+
+const PAN_STEP = 80;
+const ZOOM_STEP = 1.25;
+const MAX_DESCRIBED = 12;
+
+const KEYS = "Arrow keys pan, plus and minus zoom, j and k step through the boxes, and Enter opens or closes one.";
+
+/** What a drawing depends on. */
+interface Subject {
+  readonly view: View;
+  readonly open: View["open"];
+  readonly sizes: Sizes;
+  readonly captions: Captions;
+}
+
+const topMiddle = ({ x, y, width }: Rectangle): Point => ({ x: x + width / 2, y });
+
+export class Canvas {
+  readonly element: HTMLElement;
+  readonly #layer = svg("g");
+  readonly #screen: SVGSVGElement;
+  readonly #camera: Camera;
+  readonly #status = html("p", { class: "status", role: "status" });
+  readonly #legend: ReturnType<typeof legendPanel>;
+  /** What was last sent to be laid out. */
+  #wanted?: Subject;
+  #shown?: Subject & { readonly drawing: Drawing };
+  #reveals = 0;
+
+  constructor(private readonly state: State) {
+    this.#screen = svg(
+      "svg",
+      {
+        class: "graph",
+        tabindex: 0,
+        role: "application",
+        "aria-label": `Graph. ${KEYS}`,
+        click: ({ target }) => target instanceof Element && !target.closest(".box, .gate, .edge") && state.select(),
+      },
+      this.#layer,
+    );
+    const camera = new Camera(this.#screen, this.#layer);
+    this.#camera = camera;
+    this.#legend = legendPanel(state);
+    const zoom = html(
+      "div",
+      { class: "zoom floating" },
+      iconButton("plus", "Zoom in", () => camera.zoom(ZOOM_STEP)),
+      iconButton("minus", "Zoom out", () => camera.zoom(1 / ZOOM_STEP)),
+      iconButton("fit", "Fit the whole graph", () => camera.fit()),
+      iconButton("fold", "Back to the overview", () => state.fold()),
+    );
+    this.element = html("div", { class: "canvas" }, this.#screen, this.#status, this.#legend.element, zoom);
+    followGestures(this.#screen, camera);
+    this.#screen.addEventListener("keydown", (event) => this.#onKey(event));
+    // On a phone, the details take room from the graph when they slide up.
+    new ResizeObserver(() => {
+      const drawn = this.#drawnSelection;
+      if (drawn && !drawn.isOpen) camera.keepInSight(drawn.area);
+    }).observe(this.element);
+    state.watch(() => this.#update());
+  }
+
+  focus(): void {
+    this.#screen.focus();
+  }
+
+  get #drawnSelection() {
+    const box = this.state.selectedBox;
+    return box && this.#shown?.drawing.boxes.get(box);
+  }
+
+  #setStatus(text: string, isBusy: boolean): void {
+    this.#status.textContent = text;
+    this.element.setAttribute("aria-busy", String(isBusy));
+  }
+
+  #update(): void {
+    const { view, sizes, side } = this.state;
+    const wanted = this.#wanted;
+    if (!view) {
+      const { error } = this.state.modelOf(side);
+      this.#wanted = undefined;
+      this.#shown = undefined;
+      this.#layer.replaceChildren();
+      this.#legend.show();
+      this.#setStatus(error ?? (side === "optimized" ? "Optimising…" : "Comparing…"), error === undefined);
+    } else if (wanted?.view !== view || wanted.open !== view.open || wanted.sizes !== sizes) {
+      const isSameText = wanted?.view === view && wanted.sizes === sizes;
+      const captions = isSameText ? wanted.captions : new Captions(view.outline.index, sizes);
+      void this.#draw({ view, open: view.open, sizes, captions });
+    } else if (this.#shown?.open === view.open && this.#shown.sizes === sizes) this.#decorate();
+  }
+
+  async #draw(subject: Subject): Promise<void> {
+    const { view, open, captions } = subject;
+    this.#wanted = subject;
+    this.#setStatus("Laying out…", true);
+    try {
+      const scene = await sceneOf(view.outline.root, open, captions);
+      if (this.#wanted !== subject) return;
+      const drawing = new Drawing(scene, {
+        press: (box) => this.#press(box),
+        follow: (box) => this.state.goTo(box.key),
+        describe: (edge) => describeEdge(edge, subject),
+      });
+      this.#replace({ ...subject, drawing });
+      this.#setStatus(scene.boxes.length === 0 ? "This graph has no nodes." : "", false);
+    } catch (error) {
+      if (this.#wanted === subject) this.#setStatus(messageOf(error), false);
+    }
+  }
+
+  /** Shows a new drawing, with the box that the user is attending to where it was on the screen. */
+  #replace(next: Subject & { readonly drawing: Drawing }): void {
+    const camera = this.#camera;
+    const before = this.#shown?.view === next.view ? this.#shown : undefined;
+    const anchor = before && this.#anchor(before.drawing, next.drawing, before.open !== next.open);
+    this.#shown = next;
+    this.#layer.replaceChildren(next.drawing.element);
+    camera.content = next.drawing.scene;
+    const was = anchor && before?.drawing.boxes.get(anchor);
+    const now = anchor && next.drawing.boxes.get(anchor);
+    if (was && now) {
+      // A heading may be far wider than the screen, and the box that it closes into must not leave the screen.
+      camera.put(topMiddle(now.area), camera.toScreen(topMiddle(was.area)));
+      if (was.isOpen && !now.isOpen) camera.keepInSight(now.area);
+    } else this.#showStart();
+    this.#decorate();
+  }
+
+  /** The box that has just been opened or closed, or else the one nearest to the middle of the screen. */
+  #anchor(before: Drawing, after: Drawing, wasToggled: boolean): Box | undefined {
+    const selected = this.state.selectedBox;
+    const isInBoth = (box: Box) => before.boxes.has(box) && after.boxes.has(box);
+    if (wasToggled && selected) return [selected, ...ancestorsOf(selected)].find(isInBoth);
+    const { middle } = this.#camera;
+    const distances = [...before.boxes].flatMap(([box, { area }]) => {
+      const { x, y } = this.#camera.toScreen(topMiddle(area));
+      return isInBoth(box) ? [{ box, distance: Math.hypot(x - middle.x, y - middle.y) }] : [];
+    });
+    return distances.sort((a, b) => a.distance - b.distance)[0]?.box;
+  }
+
+  #showStart(): void {
+    const closed = [...(this.#shown?.drawing.boxes.values() ?? [])].filter(({ isOpen }) => !isOpen);
+    this.#camera.start(closed.sort((a, b) => a.area.y - b.area.y)[0]?.area);
+  }
+
+  /** Puts on the colours and the selection. */
+  #decorate(): void {
+    if (!this.#shown) return;
+    const { drawing, view, captions } = this.#shown;
+    const closed = [...drawing.boxes].flatMap(([box, { isOpen }]) => (isOpen ? [] : box));
+    const colouring = colouringOf(this.state, view.outline, closed);
+    const selected = this.state.selectedBox;
+    paint(drawing, colouring, selected);
+    const words = new Set(drawing.element.textContent?.match(/\w+/g));
+    this.#legend.show(
+      colouring.legend,
+      captions.legend.filter(([short]) => words.has(short)),
+    );
+
+    const drawn = this.#drawnSelection;
+    this.#screen.setAttribute("aria-activedescendant", drawn?.element.id ?? "");
+    if (this.#reveals === this.state.reveals) return;
+    this.#reveals = this.state.reveals;
+    if (drawn) this.#camera.reveal(drawn.area);
+    else this.#showStart();
+  }
+
+  #press(box: Box): void {
+    if (box.children.length > 0) this.state.toggle(box);
+    else this.state.select(box.key);
+  }
+
+  #step(by: number): void {
+    const boxes = [...(this.#shown?.drawing.boxes.keys() ?? [])];
+    const selected = this.state.selectedBox;
+    const next = boxes[selected ? boxes.indexOf(selected) + by : 0];
+    if (next) this.state.goTo(next.key);
+  }
+
+  #onKey(event: KeyboardEvent): void {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const camera = this.#camera;
+    const page = 0.8 * this.#screen.clientHeight;
+    const press = () => this.state.selectedBox && this.#press(this.state.selectedBox);
+    const actions: Record<string, (() => void) | undefined> = {
+      ArrowLeft: () => camera.pan(PAN_STEP, 0),
+      ArrowRight: () => camera.pan(-PAN_STEP, 0),
+      ArrowUp: () => camera.pan(0, PAN_STEP),
+      ArrowDown: () => camera.pan(0, -PAN_STEP),
+      PageUp: () => camera.pan(0, page),
+      PageDown: () => camera.pan(0, -page),
+      Home: () => this.#showStart(),
+      "+": () => camera.zoom(ZOOM_STEP),
+      "=": () => camera.zoom(ZOOM_STEP),
+      "-": () => camera.zoom(1 / ZOOM_STEP),
+      "0": () => camera.fit(),
+      j: () => this.#step(1),
+      k: () => this.#step(-1),
+      Enter: press,
+      " ": press,
+      Escape: () => this.state.select(),
+    };
+    const action = actions[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  }
+}
+
+function describeEdge(edge: Edge, { captions, sizes }: Subject): string {
+  const lines = captions.tensorsOf(edge).map(({ name, fact }) => `${name}: ${sizes.fact(fact)}`);
+  return [...lines.slice(0, MAX_DESCRIBED), ...(lines.length > MAX_DESCRIBED ? ["…"] : [])].join("\n");
+}
+
+function paint(drawing: Drawing, colouring: Colouring, selected: Box | undefined): void {
+  for (const [box, { element, isOpen }] of drawing.boxes) {
+    const { colour = "", badge = "", strength = "" } = (isOpen && !box.node ? undefined : colouring.paint(box)) ?? {};
+    element.style.setProperty("--colour", colour);
+    element.style.setProperty("--strength", strength);
+    element.classList.toggle("selected", box === selected);
+    const label = element.querySelector(".badge");
+    if (label && label.textContent !== badge) label.textContent = badge;
+  }
+  for (const [{ from, to, links }, element] of drawing.edges) {
+    const ends = [from, to, ...links.flatMap((link) => [link.from, link.to])];
+    element.classList.toggle("selected", selected !== undefined && ends.includes(selected));
+  }
+}
