@@ -45,9 +45,19 @@ export function colouringOf(state: State, outline: Outline, shown: readonly Box[
     case "family":
       return byFamily(shown);
     case "flops":
-      return byHeat(shown, (box) => flopsOf(box, sizes), (amount) => formatAmount(amount, "FLOP"), `Arithmetic${at(sizes.description)}`);
+      return byHeat(
+        shown,
+        (box) => flopsOf(box, sizes),
+        (amount) => formatAmount(amount, "FLOP"),
+        `Arithmetic${at(sizes.description)}`,
+      );
     case "memory":
-      return byHeat(shown, (box) => bytesOf(box, outline.index, sizes), (amount) => formatAmount(amount, "B"), `Outputs and weights${at(sizes.description)}`);
+      return byHeat(
+        shown,
+        (box) => bytesOf(box, outline.index, sizes),
+        (amount) => formatAmount(amount, "B"),
+        `Outputs and weights${at(sizes.description)}`,
+      );
     case "time":
       return once(answers.get("timing", { sizes: timedAt.values }), "Compiling and measuring…", (timing) => {
         const kernelsIn = kernelFinder(timing.kernels);
@@ -63,7 +73,9 @@ export function colouringOf(state: State, outline: Outline, shown: readonly Box[
     case "optimize":
       return once(answers.get("optimized", {}), "Optimising…", ({ removed, added }) => {
         const status = side === "first" ? "removed" : "added";
-        const marks = (side === "first" ? removed : added).map(({ node, rule }): Mark => ({ node, status, badge: rule }));
+        const marks = (side === "first" ? removed : added).map(
+          ({ node, rule }): Mark => ({ node, status, badge: rule }),
+        );
         return byStatus(marks, outline, [[status, `${status === "removed" ? "Removed" : "Made"} by optimize`]], false);
       });
     case "diff":
@@ -73,7 +85,15 @@ export function colouringOf(state: State, outline: Outline, shown: readonly Box[
           return node === undefined ? [] : [{ node, status, badge: status }];
         });
         const own = side === "first" ? "removed" : "added";
-        return byStatus(marks, outline, [[own, `Only in the ${side} model`], ["changed", "Changed"]], true);
+        return byStatus(
+          marks,
+          outline,
+          [
+            [own, `Only in the ${side} model`],
+            ["changed", "Changed"],
+          ],
+          true,
+        );
       });
   }
 }
@@ -95,11 +115,18 @@ function byFamily(shown: readonly Box[]): Colouring {
       const family = familyIn(box);
       return family && { colour: colourNamed(family.colour), strength: box.node ? undefined : "9%" };
     },
-    legend: { swatches: FAMILIES.filter((family) => used.has(family)).map(({ colour, label }) => [colourNamed(colour), label]) },
+    legend: {
+      swatches: FAMILIES.filter((family) => used.has(family)).map(({ colour, label }) => [colourNamed(colour), label]),
+    },
   };
 }
 
-function byHeat(shown: readonly Box[], amountOf: (box: Box) => Amount, format: (amount: Amount) => string, note: string): Colouring {
+function byHeat(
+  shown: readonly Box[],
+  amountOf: (box: Box) => Amount,
+  format: (amount: Amount) => string,
+  note: string,
+): Colouring {
   const hottest = shown.reduce((most, box) => Math.max(most, amountOf(box).value), 0);
   return {
     paint(box) {
@@ -154,12 +181,19 @@ interface Mark {
 }
 
 /** With `countsWeights`, an op has changed if a weight that it reads is marked. */
-function byStatus(marks: readonly Mark[], { index }: Outline, labels: readonly (readonly [Status, string])[], countsWeights: boolean): Colouring {
+function byStatus(
+  marks: readonly Mark[],
+  { index }: Outline,
+  labels: readonly (readonly [Status, string])[],
+  countsWeights: boolean,
+): Colouring {
   const byNode = new Map(marks.map((mark) => [mark.node, mark]));
   function markOf(node: NodeData): Mark | undefined {
     const isMarked = (tensor: NodeData["inputs"][number]) => tensor && byNode.has(index.weight(tensor)?.id ?? "");
     const weightChanged = countsWeights && node.inputs.some(isMarked);
-    return byNode.get(node.id) ?? (weightChanged ? { node: node.id, status: "changed", badge: "weight changed" } : undefined);
+    return (
+      byNode.get(node.id) ?? (weightChanged ? { node: node.id, status: "changed", badge: "weight changed" } : undefined)
+    );
   }
   return {
     paint(box) {

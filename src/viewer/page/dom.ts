@@ -17,8 +17,11 @@ function fill<E extends Element>(element: E, attributes: Attributes, content: Co
   return element;
 }
 
-export const html = <T extends keyof HTMLElementTagNameMap>(tag: T, attributes: Attributes = {}, ...content: Content[]) =>
-  fill(document.createElement(tag), attributes, content);
+export const html = <T extends keyof HTMLElementTagNameMap>(
+  tag: T,
+  attributes: Attributes = {},
+  ...content: Content[]
+) => fill(document.createElement(tag), attributes, content);
 
 export const svg = <T extends keyof SVGElementTagNameMap>(tag: T, attributes: Attributes = {}, ...content: Content[]) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, content);
@@ -41,6 +44,7 @@ const ICONS = {
   fit: "M3.5 7.5v-4h4M12.5 3.5h4v4M16.5 12.5v4h-4M7.5 16.5h-4v-4",
   fold: "M6 3.5l4 4l4-4M6 16.5l4-4l4 4",
   close: "M5 5l10 10M15 5l-10 10",
+  compare: "M3 6.5h12M12 3.5l3 3l-3 3M17 13.5h-12M8 10.5l-3 3l3 3",
   up: "M5 12.5l5-5l5 5",
   logo: "M7 2.5h6v4h-6zM2 13.5h6v4h-6zM12 13.5h6v4h-6zM10 6.5v3.5M5 13.5v-3.5h10v3.5",
 };

@@ -91,7 +91,9 @@ export class Captions {
   #shape(fact: FactData): string {
     if (fact.kind && fact.kind !== "tensor") return fact.kind;
     if (!fact.shape) return "?";
-    const sizes = this.#short(fact.shape).map((text) => (/[ +*%/-]/.test(text) && fact.shape?.length !== 1 ? `(${text})` : text));
+    const sizes = this.#short(fact.shape).map((text) =>
+      /[ +*%/-]/.test(text) && fact.shape?.length !== 1 ? `(${text})` : text,
+    );
     return sizes.join(" × ") || "scalar";
   }
 
@@ -101,7 +103,9 @@ export class Captions {
       if (!weight) return [];
       const lead = node?.inputNames?.[slot] ?? `#${slot}`;
       const isShort = weight.preview !== undefined && weight.preview.length <= 24;
-      return [{ style: "weight", lead, text: isShort ? `= ${weight.preview}` : `⟨${this.#shape(weight.outputs[0].fact)}⟩` }];
+      return [
+        { style: "weight", lead, text: isShort ? `= ${weight.preview}` : `⟨${this.#shape(weight.outputs[0].fact)}⟩` },
+      ];
     });
     if (lines.length <= MAX_WEIGHTS) return lines;
     return [...lines.slice(0, MAX_WEIGHTS - 1), line("note", `and ${lines.length - MAX_WEIGHTS + 1} more`)];

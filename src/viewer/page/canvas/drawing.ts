@@ -72,7 +72,13 @@ export class Drawing {
       label ? texts(label.caption, label.x - label.caption.width / 2 + 6, label.y - label.caption.height / 2) : [],
     );
     return [
-      svg("g", { "aria-hidden": true }, edges.map((edge) => this.#edge(edge)), svg("g", { class: "labels" }, labels), drawnTags),
+      svg(
+        "g",
+        { "aria-hidden": true },
+        edges.map((edge) => this.#edge(edge)),
+        svg("g", { class: "labels" }, labels),
+        drawnTags,
+      ),
       ...boxes.map((box) => this.#box(box, origin)),
     ];
   }

@@ -47,7 +47,9 @@ export function followGestures(screen: SVGSVGElement, camera: Camera): void {
   }
 
   // The click that ends a drag selects nothing.
-  screen.addEventListener("click", (event) => isDragging && event.detail > 0 && event.stopPropagation(), { capture: true });
+  screen.addEventListener("click", (event) => isDragging && event.detail > 0 && event.stopPropagation(), {
+    capture: true,
+  });
 
   screen.addEventListener(
     "wheel",

@@ -118,12 +118,10 @@ function sectionTitle(boxes: readonly Box[], index: ModelIndex): string {
   const scopes = boxes.filter(({ kind }) => kind === "scope").map(({ title }) => title);
   if (scopes.length > 1) return `${scopes[0]} … ${scopes.at(-1)}`;
   const ops = boxes.flatMap(opsIn);
-  const weightScopes = ops
-    .flatMap(readsOf)
-    .flatMap((tensor): Scope[] => {
-      const name = index.weight(tensor)?.name ?? "";
-      return /\.(weight|bias)$/.test(name) ? [splitName(name).slice(0, -1)] : [];
-    });
+  const weightScopes = ops.flatMap(readsOf).flatMap((tensor): Scope[] => {
+    const name = index.weight(tensor)?.name ?? "";
+    return /\.(weight|bias)$/.test(name) ? [splitName(name).slice(0, -1)] : [];
+  });
   const module = commonScope(weightScopes)?.slice(-2).join(".");
   const types = tellingOps(ops);
   const more = types.length > 2 ? ` +${formatCount(types.length - 2)}` : "";

@@ -24,7 +24,8 @@ export class Outline {
     const { index } = this;
     const results = new Set(graph.outputs.map(({ tensor }) => tensor));
     const liesInReaders = ({ outputs }: NodeData) =>
-      outputs.length > 0 && outputs.every(({ id }) => index.weight(id) && index.readers(id).length > 0 && !results.has(id));
+      outputs.length > 0 &&
+      outputs.every(({ id }) => index.weight(id) && index.readers(id).length > 0 && !results.has(id));
     const boxes = new Map(graph.nodes.filter((node) => !liesInReaders(node)).map((node) => [node, this.#box(node)]));
     const outputs = graph.outputs.map(({ name, tensor }, slot) => {
       const box: Box = { key: `output ${path}${slot}`, kind: "output", title: name, tensor, children: [] };

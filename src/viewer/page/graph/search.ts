@@ -35,7 +35,8 @@ export function search({ index, boxes, root }: Outline, query: string): Hit[] {
     else if (role !== "capture") consider(id, role, names, op === "Constant" && whole === "constant" ? op : "");
   }
   for (const box of boxes.values()) {
-    if (!box.node && box !== root && box.kind !== "section") consider(box.key, KINDS[box.kind] ?? box.kind, [box.title]);
+    if (!box.node && box !== root && box.kind !== "section")
+      consider(box.key, KINDS[box.kind] ?? box.kind, [box.title]);
   }
   return hits.sort((a, b) => a.rank - b.rank);
 }

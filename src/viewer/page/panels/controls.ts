@@ -1,0 +1,94 @@
+/** The controls over the graph: which model, which colours, and the sizes of the symbols. */
+import type { Side } from "../../protocol.ts";
+import { button, html, refill } from "../dom.ts";
+import type { ColourBy, State } from "../state.ts";
+
+const COLOUR_LABELS: Readonly<Record<ColourBy, string>> = {
+  family: "Op family",
+  flops: "FLOPs",
+  memory: "Memory",
+  time: "Measured time",
+  kernel: "Kernel",
+  optimize: "Optimize's changes",
+  diff: "Differences",
+};
+
+function sideSwitch(state: State): HTMLElement {
+  const isPair = state.secondFile !== undefined;
+  const sides: [Side, string][] = [["first", isPair ? "First" : "Original"]];
+  if (isPair) sides.push(["second", "Second"]);
+  sides.push(["optimized", "Optimised"]);
+  const buttons = sides.map(([side, label]) => button(label, () => state.show(side)));
+  state.watch(() => {
+    for (const [at, [side]] of sides.entries()) buttons[at].setAttribute("aria-pressed", String(side === state.side));
+  });
+  return html("div", { class: "switch floating", role: "group", "aria-label": "Model" }, buttons);
+}
+
+function colourChoice(state: State): HTMLElement {
+  const select = html("select", {
+    "aria-label": "Colour by",
+    change: () => state.colour(state.colourChoices[select.selectedIndex]),
+  });
+  let side: Side | undefined;
+  state.watch(() => {
+    if (side !== state.side)
+      refill(
+        select,
+        state.colourChoices.map((value) => html("option", { value }, COLOUR_LABELS[value])),
+      );
+    side = state.side;
+    select.value = state.colourBy;
+  });
+  return html("label", { class: "colour floating" }, html("span", {}, "Colour"), select);
+}
+
+/** An empty field leaves its symbol in the shapes. */
+function sizeFields(state: State): HTMLElement {
+  function read(): void {
+    const filled = fields.filter(({ value, validity }) => value !== "" && validity.valid);
+    state.setSizes(new Map(filled.map((field) => [field.name, field.valueAsNumber])));
+  }
+  const { symbols } = state.model;
+  const fields = symbols.map(({ name, usual }) =>
+    html("input", {
+      type: "number",
+      name,
+      min: 0,
+      max: 2 ** 31,
+      step: 1,
+      inputmode: "numeric",
+      placeholder: usual,
+      input: read,
+    }),
+  );
+  state.watch(() => {
+    for (const field of fields) {
+      if (field !== document.activeElement) field.value = String(state.sizes.set.get(field.name) ?? "");
+    }
+  });
+  return html(
+    "details",
+    { class: "sizes floating" },
+    html("summary", {}, "Sizes"),
+    html(
+      "div",
+      { class: "floating" },
+      symbols.map(({ name }, at) => html("label", {}, html("span", {}, name), fields[at])),
+      html(
+        "p",
+        { class: "remark" },
+        "Shapes and costs follow as you type. An empty field stays a symbol, and costs take the value in grey.",
+      ),
+    ),
+  );
+}
+
+export const controls = (state: State): HTMLElement =>
+  html(
+    "div",
+    { class: "controls" },
+    sideSwitch(state),
+    colourChoice(state),
+    state.model.symbols.length > 0 && sizeFields(state),
+  );
