@@ -82,7 +82,7 @@ function show(state: State, isGiven: boolean): void {
   fileName.textContent = state.secondFile === undefined ? file : `${file} → ${state.secondFile}`;
   document.title = `${fileName.textContent} · tgc`;
   followAddress(state, signal);
-  const canvas = new Canvas(state);
+  const canvas = new Canvas(state, signal);
   const search = searchBox(state, () => canvas.focus());
   canvas.element.prepend(controls(state));
   refill(main, canvas.element, sidePanel(state));
@@ -100,7 +100,6 @@ function show(state: State, isGiven: boolean): void {
     search.field.select();
   }
   addEventListener("keydown", focusSearch, { signal });
-  canvas.focus();
 }
 
 function open(connect: () => Promise<Source>, isGiven: boolean): void {

@@ -10,6 +10,7 @@ export interface Amount {
 
 export class Sizes {
   readonly #shown = new Map<string, Size | null>();
+  #complete?: Sizes;
 
   /** Shapes keep the symbols that are not in `set`, and costs take those at their usual values. */
   constructor(
@@ -35,15 +36,23 @@ export class Sizes {
     return this.#shown.get(size) ?? null;
   }
 
-  #costs?: Sizes;
+  /** The sizes with every symbol set. */
+  get #forCosts(): Sizes {
+    this.#complete ??= new Sizes(this.symbols, new Map(Object.entries(this.values)));
+    return this.#complete;
+  }
+
+  /** The elements of a tensor, with each unknown size taken as 1. */
+  elements({ shape = [] }: FactData): number {
+    return shape.reduce<number>((product, size) => product * (Number(this.#forCosts.size(size)) || 1), 1);
+  }
 
   total(figures: readonly (FigureData | undefined)[]): Amount {
-    this.#costs ??= new Sizes(this.symbols, new Map(Object.entries(this.values)));
     let value = 0;
     let isLowerBound = false;
     for (const figure of figures) {
       if (!figure) continue;
-      const part = this.#costs.size(figure.value);
+      const part = this.#forCosts.size(figure.value);
       if (typeof part === "number" && part >= 0) value += part;
       if (typeof part !== "number" || part < 0 || figure.isLowerBound) isLowerBound = true;
     }

@@ -7,6 +7,9 @@ import { Sizes } from "./sizes.ts";
 
 export type ColourBy = "family" | "flops" | "memory" | "time" | "kernel" | "optimize" | "diff";
 
+const MAX_BYTES_AHEAD = 50e6;
+const MAX_NODES_AHEAD = 1500;
+
 /** One of the models, as far as it has been opened. */
 export interface View {
   readonly outline: Outline;
@@ -54,6 +57,19 @@ export class State {
   /** Ends all watching, so that a late answer about this model changes nothing. */
   close(): void {
     this.#listeners.length = 0;
+  }
+
+  /** Asks the slow questions that the details will need, unless the model is so large that they would hold others up. */
+  askAhead(): void {
+    if (this.answers.peek("findings", {})) return;
+    const isRecorded = this.source.lacks("weight") !== undefined;
+    if (!isRecorded && this.model.weightBytes > MAX_BYTES_AHEAD) return;
+    this.answers.get("findings", {});
+    if (isRecorded || this.model.graph.nodes.length <= MAX_NODES_AHEAD) {
+      this.answers.get("optimized", {});
+      this.answers.get("kernels", {});
+    }
+    this.notify();
   }
 
   modelOf(side: Side): Asked<ModelData> {

@@ -41,7 +41,11 @@ export class Canvas {
   #shown?: Subject & { readonly drawing: Drawing };
   #reveals = 0;
 
-  constructor(private readonly state: State) {
+  /** The signal ends its listening to the page's keys. */
+  constructor(
+    private readonly state: State,
+    signal: AbortSignal,
+  ) {
     this.#screen = svg(
       "svg",
       {
@@ -66,7 +70,7 @@ export class Canvas {
     );
     this.element = html("div", { class: "canvas" }, this.#screen, this.#status, this.#legend.element, zoom);
     followGestures(this.#screen, camera);
-    this.#screen.addEventListener("keydown", (event) => this.#onKey(event));
+    addEventListener("keydown", (event) => this.#onKey(event), { signal });
     // On a phone, the details take room from the graph when they slide up.
     new ResizeObserver(() => {
       const drawn = this.#drawnSelection;
@@ -120,6 +124,7 @@ export class Canvas {
       });
       this.#replace({ ...subject, drawing });
       this.#setStatus(scene.boxes.length === 0 ? "This graph has no nodes." : "", false);
+      this.state.askAhead();
     } catch (error) {
       if (this.#wanted === subject) this.#setStatus(messageOf(error), false);
     }
@@ -169,7 +174,9 @@ export class Canvas {
     const colouring = colouringOf(this.state, view.outline, closed);
     const selected = this.state.selectedBox;
     paint(drawing, colouring, selected);
-    const words = new Set(drawing.element.textContent?.match(/\w+/g));
+    const words = new Set(
+      [...drawing.element.querySelectorAll("text")].flatMap(({ textContent }) => textContent?.match(/\w+/g) ?? []),
+    );
     this.#legend.show(
       colouring.legend,
       captions.legend.filter(([short]) => words.has(short)),
@@ -196,6 +203,7 @@ export class Canvas {
   }
 
   #onKey(event: KeyboardEvent): void {
+    if (event.target !== this.#screen && event.target !== document.body) return;
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const camera = this.#camera;
     const page = 0.8 * this.#screen.clientHeight;

@@ -94,7 +94,7 @@ export class Captions {
     const sizes = this.#short(fact.shape).map((text) =>
       /[ +*%/-]/.test(text) && fact.shape?.length !== 1 ? `(${text})` : text,
     );
-    return sizes.join(" × ") || "scalar";
+    return sizes.join("×") || "scalar";
   }
 
   #weights({ node }: Box): Line[] {
@@ -140,10 +140,10 @@ export class Captions {
     return caption([line("tag", `${kind === "entry" ? "from" : "to"} ${nameOf(far)}`)], 0, { x: 9, y: 3 });
   }
 
-  /** The tensors of an edge, those with the most axes first. */
+  /** The tensors of an edge, the largest first. */
   tensorsOf({ links }: Edge): TensorData[] {
     const tensors = [...new Set(links.map(({ tensor }) => tensor))].flatMap((id) => this.index.tensors.get(id) ?? []);
-    return tensors.sort((a, b) => (b.fact.shape?.length ?? 0) - (a.fact.shape?.length ?? 0));
+    return tensors.sort((a, b) => this.sizes.elements(b.fact) - this.sizes.elements(a.fact));
   }
 
   /** Undefined where a box at one of the ends, or the line outside the group, shows the shape already. */

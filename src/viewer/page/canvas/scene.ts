@@ -87,7 +87,7 @@ export async function sceneOf(box: Box, open: ReadonlySet<Box>, captions: Captio
     const isMinor = tensors.every(({ fact }) => fact.values || fact.isConstant);
     const fromPort = edge.exit && children[from].inside?.gates.get(edge.exit);
     const toPort = edge.entry && children[to].inside?.gates.get(edge.entry);
-    return { from, to, fromPort, toPort, label, isMinor, weight: isMinor ? 1 : 4 };
+    return { from, to, fromPort, toPort, label, isMinor, weight: isMinor ? 1 : 12 };
   });
   const layout = drawn.length === 0 && shapes.length > MAX_ROW ? grid(shapes) : await layOut(shapes, arrows);
 

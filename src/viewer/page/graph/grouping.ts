@@ -89,13 +89,16 @@ function foldLevel(boxes: readonly Box[], index: ModelIndex): readonly Box[] {
     if (box.node && run?.[0].node) run.push(box);
     else runs.push([box]);
   }
-  const count = runs.reduce((sum, run) => sum + (run.length < MIN_RUN ? run.length : 1), 0);
-  if (count > MAX_LEVEL || runs.length < MIN_RUN) return sections(boxes, index);
-  return runs.flatMap((run) => (run.length < MIN_RUN ? run : [section(run, index)]));
+  const parts = runs.flatMap((run) => (run.length < MIN_RUN ? run.map((box) => [box]) : partsOf(run)));
+  if (parts.length > MAX_LEVEL) return sections(boxes, index);
+  return parts.map((part) => (part.length === 1 ? part[0] : section(part, index)));
 }
 
-function sections(boxes: readonly Box[], index: ModelIndex): readonly Box[] {
-  if (boxes.length <= MAX_LEVEL) return boxes;
+const sections = (boxes: readonly Box[], index: ModelIndex): readonly Box[] =>
+  boxes.length <= MAX_LEVEL ? boxes : partsOf(boxes).map((part) => section(part, index));
+
+function partsOf(boxes: readonly Box[]): (readonly Box[])[] {
+  if (boxes.length <= MAX_LEVEL) return [boxes];
   const spans = new Map<TensorId, Span>();
   for (const [place, box] of boxes.entries()) {
     for (const { node } of membersOf(box)) {
@@ -106,7 +109,7 @@ function sections(boxes: readonly Box[], index: ModelIndex): readonly Box[] {
       for (const { id } of node?.outputs ?? []) spans.set(id, [place, place]);
     }
   }
-  return cutIntoSections(boxes, spans.values()).map((part) => section(part, index));
+  return cutIntoSections(boxes, spans.values());
 }
 
 function section(boxes: readonly Box[], index: ModelIndex): Box {
@@ -122,7 +125,9 @@ function sectionTitle(boxes: readonly Box[], index: ModelIndex): string {
     const name = index.weight(tensor)?.name ?? "";
     return /\.(weight|bias)$/.test(name) ? [splitName(name).slice(0, -1)] : [];
   });
-  const module = commonScope(weightScopes)?.slice(-2).join(".");
+  // The weights of one layer may serve only a small part of the section.
+  const spansLayers = new Set(weightScopes.map(String)).size > 1;
+  const module = spansLayers && commonScope(weightScopes)?.slice(-2).join(".");
   const types = tellingOps(ops);
   const more = types.length > 2 ? ` +${formatCount(types.length - 2)}` : "";
   return module || types.slice(0, 2).join(", ") + more;

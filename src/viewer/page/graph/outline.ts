@@ -77,7 +77,9 @@ export class Outline {
     const total = sizeOf(this.root);
     let shown = this.root.children;
     for (;;) {
-      const [largest] = shown.filter(({ kind }) => kind === "scope").sort((a, b) => sizeOf(b) - sizeOf(a));
+      const [largest] = shown
+        .filter(({ kind }) => kind === "scope" || kind === "section")
+        .sort((a, b) => sizeOf(b) - sizeOf(a));
       if (!largest) return open;
       const isNeeded = shown.length < MIN_OVERVIEW || sizeOf(largest) > 0.75 * total;
       if (!isNeeded || shown.length + largest.children.length > 1.5 * MAX_LEVEL) return open;

@@ -15,6 +15,7 @@ import {
   list,
   note,
   once,
+  onRequest,
   opCounts,
   rows,
   type Sheet,
@@ -90,7 +91,13 @@ export function modelSheet(state: State): Sheet {
   const { outline } = view;
   const { model } = outline;
   const ops = opsIn(outline.root);
-  const optimized = side !== "second" && answers.peek("optimized", {});
+  const asked = answers.peek("optimized", {});
+  const optimized =
+    asked &&
+    section(
+      "Optimize",
+      once(asked, "Optimising…", (value) => optimisation(state, value)),
+    );
   const findings = () =>
     once(
       answers.get("findings", {}),
@@ -113,14 +120,11 @@ export function modelSheet(state: State): Sheet {
         "Differences",
         once(answers.get("diff", {}), "Comparing…", (diff) => difference(state, diff)),
       ),
-    optimized &&
-      section(
-        "Optimize",
-        once(optimized, "Optimising…", (value) => optimisation(state, value)),
-      ),
+    side === "optimized" && optimized,
     section("Inputs", ports(state, outline, "input")),
     section("Outputs", ports(state, outline, "output")),
-    side === "first" && section("Findings", findings()),
+    side === "first" && section("Findings", onRequest(state, "findings", "Check the model with lint", findings)),
+    side === "first" && optimized,
     section("Ops", opCounts("ops", ops)),
     section("Properties", rows(model.properties.map(({ name, text }) => [name, text]))),
   ];

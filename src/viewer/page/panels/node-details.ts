@@ -18,6 +18,7 @@ import {
   nodeLink,
   note,
   once,
+  onRequest,
   opCounts,
   rows,
   type Sheet,
@@ -111,22 +112,13 @@ class Details {
     const { state } = this;
     if (state.side !== "first") return undefined;
     const ids = new Set(nodes.map(({ id }) => id));
-    const own = state.answers.peek("findings", {})?.value?.filter(({ node }) => node !== undefined && ids.has(node));
     const where = (id?: string) => id !== this.key && idLink(state, id, "first");
-    return section(
-      "Findings",
-      list(`findings ${this.key}`, own ?? [], (one) => finding(one, where(one.node)), 3),
-    );
-  }
-
-  /** Content that takes a while to work out, so it waits for the user to ask. */
-  #onRequest(question: "kernels" | "optimized", label: string, content: () => Content): Content {
-    const { state } = this;
-    if (state.answers.peek(question, {})) return content();
-    return button(label, () => {
-      state.answers.get(question, {});
-      state.notify();
-    });
+    const content = () =>
+      once(state.answers.get("findings", {}), "Checking the model…", (all) => {
+        const own = all.filter(({ node }) => node !== undefined && ids.has(node));
+        return list(`findings ${this.key}`, own, (one) => finding(one, where(one.node)), 3);
+      });
+    return section("Findings", onRequest(state, "findings", "Check the model with lint", content));
   }
 
   #kernel(node: NodeData): Content {
@@ -143,7 +135,7 @@ class Details {
         const own = kernels.filter(({ nodes }) => nodes.includes(node.id));
         return own.length > 0 ? own.map(describe) : note("It needs no kernel of its own.");
       });
-    return section("Kernel", this.#onRequest("kernels", "What does it fuse with?", content));
+    return section("Kernel", onRequest(state, "kernels", "What does it fuse with?", content));
   }
 
   #fate(node: NodeData): Content {
@@ -164,7 +156,7 @@ class Details {
             : link(state, pair[0], "Show it before", "first"),
         );
       });
-    return section("Optimize", this.#onRequest("optimized", "What does optimize do to it?", content));
+    return section("Optimize", onRequest(state, "optimized", "What does optimize do to it?", content));
   }
 
   #difference(node: NodeData): Content {

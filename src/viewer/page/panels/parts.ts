@@ -76,13 +76,30 @@ export function once<T>({ value, error }: Asked<T>, waiting: string, contentOf: 
   return error === undefined ? note(waiting, "waiting") : note(error);
 }
 
+/** Content whose answer takes a while. If that has not been asked for, a button stands in its place. */
+export function onRequest(
+  state: State,
+  question: "findings" | "kernels" | "optimized",
+  label: string,
+  content: () => Content,
+): Content {
+  if (state.answers.peek(question, {})) return content();
+  return button(label, () => {
+    state.answers.get(question, {});
+    state.notify();
+  });
+}
+
+/** Shows what stands between backticks as code. */
+const withCode = (text: string): Content => text.split("`").map((part, at) => (at % 2 === 1 ? code(part) : part));
+
 export const finding = ({ rule, severity, message, fix }: FindingData, where?: Content) =>
   html(
     "div",
     { class: "finding", "data-severity": severity },
     html("p", {}, html("span", { class: "severity" }, severity), " ", code(rule)),
     html("p", {}, message),
-    note(fix),
+    note(withCode(fix)),
     where,
   );
 
