@@ -247,6 +247,14 @@ describe("a stream gives what the original does", () => {
     });
   });
 
+  test("where zeros that are shaped like the first frame are put in front", async () => {
+    const model = over((g, x) => {
+      const zeros = g.op("ConstantOfShape", [g.op("Shape", [g.op("Slice", [x, [0], [1], [2]])])]);
+      return g.op("Sub", [x, g.op("Concat", [zeros, g.op("Slice", [x, [0], [-1], [2]])], { axis: 2 })]);
+    });
+    expect((await expectSameStream(model, 3, 10)).outputs.y0.delay).toBe(0);
+  });
+
   test("in an old opset", async () => {
     const model = over(
       (g, x) => g.op("Upsample", [g.op("Pad", [x], { pads: [0, 0, 2, 0, 0, 1], value: 3 }), floats(1, 1, 2)]),

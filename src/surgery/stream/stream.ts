@@ -88,11 +88,11 @@ function refuseChunk(source: Model, { along, chunk }: StreamOptions, { node }: C
   );
 }
 
-function notesOn({ step, choosy }: Walk): string[] {
-  if (!choosy) return [];
+function notesOn({ step, lengthDependent }: Walk): string[] {
+  if (!lengthDependent) return [];
   const { symbol, multiple } = step.timeline;
   return [
-    `what ${choosy} gives depends on the length of the whole signal, ` +
+    `what ${lengthDependent} gives depends on the length of the whole signal, ` +
       `so the stream is sure to match the original only where ${quote(symbol)} is a multiple of ${multiple}`,
   ];
 }

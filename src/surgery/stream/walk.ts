@@ -45,7 +45,7 @@ export class Walk {
   readonly inputs: StreamedPort[];
   readonly outputs: Required<StreamedPort>[];
   /** The node whose first frames depend on the length of the signal, if there is one. */
-  choosy?: Node;
+  lengthDependent?: Node;
   private readonly signals = new Map<OutletId, Signal>();
   private readonly stills = new Map<OutletId, OutletId>();
   private readonly obstacles = new Map<OutletId, Obstacle>();
@@ -126,7 +126,7 @@ export class Walk {
       const obstacle = obstacleAt(node, error);
       for (const { id } of node.outputs) this.obstacles.set(id, obstacle);
     }
-    if (step.timeline.multiple !== multiple) this.choosy ??= node;
+    if (step.timeline.multiple !== multiple) this.lengthDependent ??= node;
   }
 
   private add(node: Node): void {
