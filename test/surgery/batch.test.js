@@ -309,6 +309,14 @@ test("an input that is fixed at one row beside a dynamic batch gets the batch to
   expect((await batched(source)).report.inputs).toEqual({ x: 1, h: 1 });
 });
 
+test("two axes with one name may still differ in size", async () => {
+  const build = (g, { x, y }) => [x, y].map((tokens) => reshape(g, tokens, 1, -1, 2, 2));
+  const source = buildModel({ x: [1, "T", 4], y: [1, "T", 4] }, build);
+  for (const { outlet } of source.inputs) source.outlet(outlet).given = undefined;
+  const { model } = await withDynamicBatch(source, "N");
+  expect(interpret(model, [w(2, 3, 4), w(2, 5, 4)]).map(({ shape }) => shape[1])).toEqual([3, 5]);
+});
+
 test("a batch that is dynamic already only gets the name", async () => {
   const source = buildModel({ x: ["batch", 2, 3] }, (g, { x }) =>
     g.op("Reshape", [g.op("Relu", [x]), g.op("Shape", [x])]),

@@ -125,7 +125,7 @@ const bakedAxis: LintRule = {
   id: "baked-axis",
   severity: "warning",
   description: "An input's axis is declared dynamic, but a Reshape or a weight works at only one size of it.",
-  fix: "Compute the Reshape's target from its input's shape, or use 0 or -1 there. Or else declare the axis as fixed.",
+  fix: "`tgc convert --dynamic-batch NAME` repairs a batch. For another axis, use 0 or -1 in the Reshape's target, or declare it as fixed.",
   *check({ model, reached }) {
     const declared = new Set(model.inputs.filter(({ type }) => type?.shape).map(({ outlet }) => outlet));
     const inputOf = new Map(

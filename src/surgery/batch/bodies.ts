@@ -2,7 +2,6 @@
 
 import { calledFunction } from "../../analysis/functions.ts";
 import { Analysis } from "../../analysis/index.ts";
-import { TRUSTED } from "../../analysis/premises.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
@@ -194,7 +193,7 @@ export function throughBodies(step: Step, follow: Follow): void {
 export function throughCall(graph: BatchedGraph, node: Node, follow: Follow): void {
   const { root } = graph.batching;
   const callee = present(calledFunction(root.functions, node.op));
-  const { body } = known(new Analysis(root.functions, { premises: TRUSTED }).expand(node, (x) => graph.fact(x)));
+  const { body } = known(new Analysis(root.functions).expand(node, (x) => graph.fact(x)));
   if (!body.opsets.has("")) body.opsets.set("", graph.opset);
   const inputs = node.inputs.map((source) => source && graph.placements.get(source));
   const inner = placeInputs(new BatchedGraph(body, graph.batching), inputs);

@@ -8,7 +8,7 @@ import { dropUnusedFunctions } from "../../../passes/control/imports.ts";
 import { declareOutputs } from "../../../passes/declarations.ts";
 import { rewrite } from "../../../passes/optimize.ts";
 import { AxisMaps } from "../../analysis/axis-maps.ts";
-import { setSymbols } from "../../analysis/index.ts";
+import { analyseForRewriting, setSymbols } from "../../analysis/index.ts";
 import * as D from "../../dims/index.ts";
 import { InputError, quote, UnsupportedError } from "../../errors.ts";
 import { dimName, typeOfFact } from "../../graph/declared.ts";
@@ -91,6 +91,8 @@ function outputPlacement(graph: BatchedGraph, outlet: OutletId): Placement | und
 
 /** Changes the model in place, and gives the placement in each output. */
 function repair(model: Model, name: string, { baked, inputs }: Omit<BatchPorts, "outputs">): BatchPorts["outputs"] {
+  // A repair reads a size from any tensor that has it, so two sizes may count as one only if they are proved equal.
+  analyseForRewriting(model);
   const graph = new BatchedGraph(model, { root: model, baked, rows: D.symbol(name), maps: new AxisMaps(model) });
   model.inputs = model.inputs.map((port) => {
     const axis = inputs.get(port.name);

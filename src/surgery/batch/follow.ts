@@ -135,7 +135,11 @@ export function followBatch(graph: BatchedGraph, finish: () => void): void {
     for (const { id } of node.outputs) if (model.isRead(id)) graph.learnSizes(id);
   }
   graph.current = undefined;
-  finish();
+  try {
+    finish();
+  } catch (error) {
+    throw asRefusal(error);
+  }
   dropUnread(graph, kept);
   declareRows(graph);
 }
