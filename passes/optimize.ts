@@ -7,7 +7,7 @@ import { storedValue } from "../src/graph/op.ts";
 import { checkOptions, type OptionTable } from "../src/options.ts";
 import { Driver, type PatchListener, type PatchRecord, type Refusal } from "../src/rewrite/driver.ts";
 import type { Pass, Rule } from "../src/rewrite/rule.ts";
-import { countOps, countWeights } from "./census.ts";
+import { countOps, countWeights, tallyOps } from "./census.ts";
 import { dropUnusedFunctions, importForFunctions } from "./control/imports.ts";
 import { refreshDeclarations } from "./declarations.ts";
 import { importForPlugins } from "./plugin-imports.ts";
@@ -34,6 +34,8 @@ export interface OptimizeReport {
   /** Nodes by op type, through bodies and function calls. Constants are data, and do not count. */
   readonly before: ReadonlyMap<string, number>;
   readonly after: ReadonlyMap<string, number>;
+  /** For each rule that fired, what it changed in those counts. */
+  readonly opChanges: ReadonlyMap<string, ReadonlyMap<string, number>>;
   /** Whether a file of the model would hold other ops, or fewer bytes of weights. A patch may change neither. */
   readonly improved: boolean;
   /** The rules that were tried. */
@@ -69,7 +71,7 @@ function adviseOnDefaults(model: Model): string[] {
     held.length === 1 ? `the initializer ${name} is` : `${held.length} initializers, such as ${name}, are`;
   return [
     `${subject} also among the inputs, and what a caller may override cannot be folded; ` +
-      "if no caller does, --freeze-initializers makes such inputs constants",
+      "if no caller does, tgc optimize --freeze-initializers (freezeInitializers in the library) makes them constants",
   ];
 }
 
@@ -88,7 +90,11 @@ export function optimizeInPlace(model: Model, options: OptimizeOptions, onPatch?
   const hasSetSizes = model.inputs.some(({ outlet }) => hasFixedSizes(model.outlet(outlet).given));
   if (options.tieAxes) tieAxes(model);
   const releases = [holdTraining(model), holdAnnotations(model)];
-  const { patches, refusals } = rewrite(model, passes, options.maxPatches, onPatch);
+  const tally = tallyOps(model);
+  const { patches, refusals } = rewrite(model, passes, options.maxPatches, (rule, effect) => {
+    tally.onPatch(rule, effect);
+    onPatch?.(rule, effect);
+  });
   const notes = releases.flatMap((release) => release());
   refreshDeclarations(model, { hasSetSizes });
   // The facts so far assume nothing, and so have other symbols than the file's names for its axes.
@@ -97,5 +103,14 @@ export function optimizeInPlace(model: Model, options: OptimizeOptions, onPatch?
   const hasSameOps = before.size === after.size && [...before].every(([type, count]) => after.get(type) === count);
   const improved = !hasSameOps || countWeights(model).bytes < bytesBefore;
   notes.push(...adviseOnDefaults(model));
-  return { before, after, improved, rules: rulesOf(passes), patches, refusals: [...refusals.values()], notes };
+  return {
+    before,
+    after,
+    opChanges: tally.byRule,
+    improved,
+    rules: rulesOf(passes),
+    patches,
+    refusals: [...refusals.values()],
+    notes,
+  };
 }

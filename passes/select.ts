@@ -50,7 +50,7 @@ export function selectPasses(selection: RuleSelection): Pass[] {
   for (const name of only ?? []) {
     if (skip.includes(name)) throw new InputError(`the rule ${quote(name)} is both chosen and skipped; keep one`);
     if (exact && !known.get(name)?.exact) {
-      throw new InputError(`the rule ${quote(name)} may change how floats round, so it cannot run with --exact`);
+      throw new InputError(`the rule ${quote(name)} may change how floats round, so it is not among the exact rules`);
     }
   }
   const isWanted = (rule: Rule) =>

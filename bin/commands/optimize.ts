@@ -64,8 +64,8 @@ async function optimizeFile(path: string, options: OptimizeFlags): Promise<void>
   const verdict = written ? formatWritten(written) : isWrong ? "No file was written." : answer;
   if (options.report) {
     const { optimizationPage } = await import("../../src/report/optimization-page.ts");
-    const caption = isWrong ? "Verification failed, so no model was written." : verdict;
-    await writeText(options.report, await optimizationPage(result, source, model, caption));
+    const page = await optimizationPage(result, source, model, { verdict, verification, samples: options.input });
+    await writeText(options.report, page);
   }
   outcome.notes.forEach(note);
   report(

@@ -143,13 +143,17 @@ function conflicts(a: Fact, b: Fact): boolean {
   return !!x && !!y && (x.length !== y.length || x.some((dim, axis) => D.knownDifferent(dim, y[axis])));
 }
 
-function format(fact: Fact): string {
+/** `formatDim` is given each size that is known. */
+export function formatFact(fact: Fact, formatDim: (dim: D.Dim) => string): string {
+  const element = () => formatFact(fact.element ?? unknown, formatDim);
   if (fact.kind === undefined && !fact.dtype && !fact.shape) return "?";
-  if (fact.kind === "map") return `map(${fact.dtype ?? "?"}, ${format(fact.element ?? unknown)})`;
-  if (fact.kind === "sequence" || fact.kind === "optional") return `${fact.kind}(${format(fact.element ?? unknown)})`;
-  const dims = fact.shape?.map((dim) => (isOpen(dim) ? "?" : D.format(dim))).join(", ");
+  if (fact.kind === "map") return `map(${fact.dtype ?? "?"}, ${element()})`;
+  if (fact.kind === "sequence" || fact.kind === "optional") return `${fact.kind}(${element()})`;
+  const dims = fact.shape?.map((dim) => (isOpen(dim) ? "?" : formatDim(dim))).join(", ");
   return `${fact.dtype ?? "?"}[${dims ?? "…"}]`;
 }
+
+const format = (fact: Fact): string => formatFact(fact, D.format);
 
 export const Fact = {
   unknown,

@@ -104,6 +104,7 @@ export const host: Host = {
   startSessionWorker,
   channelToParent,
   yieldIfDue: () => undefined,
+  withinTime: (_, task) => task(),
   get compiler(): never {
     throw new UnsupportedError("a browser has no native engine: use the wasm engine");
   },

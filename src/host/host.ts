@@ -62,6 +62,8 @@ export interface Host {
   channelToParent(): Channel;
   /** In Node, a promise that settles after a turn of the event loop, if the last such turn was a while ago. */
   yieldIfDue(): Promise<void> | undefined;
+  /** The result of a task, or undefined if it was stopped for taking too long. A browser cannot stop one. */
+  withinTime<T>(milliseconds: number, task: () => T): T | undefined;
   readonly compiler: Compiler;
   readonly processes: Processes;
   readonly storage?: Storage;

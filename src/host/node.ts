@@ -62,6 +62,14 @@ export const host: Host = {
   startSessionWorker,
   channelToParent,
   yieldIfDue,
+  withinTime(timeout, task) {
+    try {
+      return process.getBuiltinModule("node:vm").runInNewContext("task()", { task }, { timeout });
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code === "ERR_SCRIPT_EXECUTION_TIMEOUT") return undefined;
+      throw error;
+    }
+  },
   compiler,
   processes,
   storage,

@@ -6,7 +6,6 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { captureSlot, isOp, isStructural, opName, storedValue } from "../graph/op.ts";
 import { didYouMean } from "../suggest.ts";
-import { describeFact } from "./facts.ts";
 import { formatCount } from "./text.ts";
 
 /** The body of an If, a Loop or a Scan. */
@@ -22,7 +21,7 @@ export interface Box {
   /** The node's name, then those of its tensors. */
   readonly names: readonly string[];
   /** The constants that it reads. Boxes of their own would crowd out the rest. */
-  readonly constants: readonly string[];
+  readonly constants: readonly Fact[];
   readonly cluster?: Cluster;
   /** The node that it shows. The box of an output has none. */
   readonly node?: Node;
@@ -63,7 +62,7 @@ function addGraph(diagram: Diagram, model: Model, captures: readonly ArrowSource
 
   function add(kind: Box["kind"], title: string, names: string[], outlets: readonly OutletId[], node?: Node): Box {
     const sources = outlets.map(sourceOf);
-    const constants = sources.filter(({ box }) => !box).map(({ fact }) => describeFact(fact));
+    const constants = sources.filter(({ box }) => !box).map(({ fact }) => fact);
     const to = { kind, title, names, constants, cluster, node };
     diagram.boxes.push(to);
     for (const { box: from, fact } of sources) if (from) diagram.arrows.push({ from, to, fact });
@@ -106,16 +105,16 @@ export function diagramOf(model: Model): Diagram {
 /** As many boxes as can be taken in at once. */
 const NEIGHBOURHOOD = 24;
 
-function findBox({ boxes }: Diagram, name: string): Box {
+function findBox({ boxes }: Diagram, name: string, hint: string): Box {
   const found = boxes.find(({ names }) => names[0] === name) ?? boxes.find(({ names }) => names.includes(name));
   if (found) return found;
-  const advice = didYouMean(name, new Set(boxes.flatMap(({ names }) => names))) || "; --facts lists them";
+  const advice = didYouMean(name, new Set(boxes.flatMap(({ names }) => names))) || hint;
   throw new InputError(`the graph has no node, input or computed tensor named ${quote(name)}${advice}`);
 }
 
-/** The boxes nearest to a node, which a tensor's name may stand for. */
-export function neighbourhood(diagram: Diagram, name: string): Diagram {
-  const focus = findBox(diagram, name);
+/** The boxes nearest to a node, which a tensor's name may stand for. `hint` ends the error for an unknown name. */
+export function neighbourhood(diagram: Diagram, name: string, hint = ""): Diagram {
+  const focus = findBox(diagram, name, hint);
   const arrowsAt = new Map(diagram.boxes.map((box): [Box, Arrow[]] => [box, []]));
   for (const arrow of diagram.arrows) for (const end of [arrow.from, arrow.to]) arrowsAt.get(end)?.push(arrow);
   const near = new Set([focus]);
@@ -147,7 +146,10 @@ export function neighbourhood(diagram: Diagram, name: string): Diagram {
   return part;
 }
 
-/** What layout takes time for: each box, and each row of boxes that each arrow passes. */
+/** With this many arrows side by side, each takes twice as long to place. Found by timing exported models. */
+const CROWDED = 100;
+
+/** What layout takes time for: each box, and each row of boxes that each arrow passes, the more so in a crowded row. */
 export function extentOf({ boxes, arrows }: Diagram): number {
   const places = new Map(boxes.map((box, place) => [box, place]));
   const rows = new Map<Box, number>();
@@ -155,5 +157,16 @@ export function extentOf({ boxes, arrows }: Diagram): number {
   for (const { from, to } of arrows.toSorted((a, b) => (places.get(a.to) ?? 0) - (places.get(b.to) ?? 0))) {
     rows.set(to, Math.max(rowOf(to), rowOf(from) + 1));
   }
-  return arrows.reduce((sum, { from, to }) => sum + rowOf(to) - rowOf(from), boxes.length);
+  const startsLessEnds = new Int32Array(boxes.length);
+  for (const { from, to } of arrows) {
+    startsLessEnds[rowOf(from)]++;
+    startsLessEnds[rowOf(to)]--;
+  }
+  let extent = boxes.length;
+  let passing = 0;
+  for (const change of startsLessEnds) {
+    passing += change;
+    extent += passing * (1 + passing / CROWDED);
+  }
+  return extent;
 }

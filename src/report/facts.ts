@@ -1,7 +1,7 @@
 /** The facts of an analysed model, tensor by tensor. */
 import * as D from "../dims/index.ts";
 import { printable } from "../errors.ts";
-import { Fact, isOpen, type ValueKind } from "../graph/fact.ts";
+import { Fact, formatFact, isOpen, type ValueKind } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -54,11 +54,12 @@ export function factsByName(model: Model, nodes?: Listing["nodes"]): Map<string,
 }
 
 /** The type and shape, then the contents of a few integers. */
-export function describeFact(fact: Fact): string {
+export function describeFact(fact: Fact, formatDim = D.format): string {
+  const type = formatFact(fact, formatDim);
   const values = Fact.valuesOf(fact);
-  if (!values || values.length > MAX_SHOWN_VALUES || values.every(isOpen)) return Fact.format(fact);
-  const list = values.map((dim) => (isOpen(dim) ? "?" : D.format(dim))).join(", ");
-  return `${Fact.format(fact)} = ${fact.shape?.length === 0 ? list : `[${list}]`}`;
+  if (!values || values.length > MAX_SHOWN_VALUES || values.every(isOpen)) return type;
+  const list = values.map((dim) => (isOpen(dim) ? "?" : formatDim(dim))).join(", ");
+  return `${type} = ${fact.shape?.length === 0 ? list : `[${list}]`}`;
 }
 
 function nodeLines(model: Model, node: Node, style: Style, listing: Listing): string[] {

@@ -9,7 +9,7 @@ import { type Finding, SEVERITIES, type Severity } from "../lint/rule.ts";
 import { LINT_RULES } from "../lint/rules/index.ts";
 import { choices } from "../suggest.ts";
 import { formatJson } from "./json.ts";
-import { plural, type Style } from "./text.ts";
+import { PLAIN, plural, type Style } from "./text.ts";
 
 const countOf = (findings: readonly Finding[], severity: Severity): number =>
   findings.filter((finding) => finding.severity === severity).length;
@@ -127,8 +127,6 @@ export const FINDING_FORMATS = { text, json, sarif, github } satisfies Record<
   string,
   (report: LintReport, style: Style) => string
 >;
-
-const PLAIN: Style = { bold: String, dim: String, red: String, green: String, yellow: String };
 
 /** A report as `tgc lint --format` prints it, without colours. */
 export function formatLintReport(report: LintReport, format: keyof typeof FINDING_FORMATS = "text"): string {

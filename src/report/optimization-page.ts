@@ -1,23 +1,26 @@
 /** One page on a model before and after `optimize`. */
+import { remainingChange } from "../../passes/census.ts";
 import type { OptimizeReport } from "../../passes/optimize.ts";
 import { openings } from "../analysis/open.ts";
 import { quote } from "../errors.ts";
 import type { Model } from "../graph/model.ts";
+import type { Verification } from "../verify/result.ts";
 import { diagramOf } from "./diagram.ts";
 import { type Amount, type AxisSizes, type Hotspot, type Hotspots, hotspotsOf, usualSizes } from "./hotspots.ts";
-import { type Content, Markup, markup } from "./markup.ts";
+import { type Content, markup } from "./markup.ts";
 import type { Optimization } from "./optimization.ts";
-import { bar, card, page, pageTable } from "./page.ts";
+import { bar, card, page, pageTable, scrollingPicture } from "./page.ts";
 import { svgOf } from "./picture.ts";
 import { firings, kindOf } from "./rules.ts";
 import { summarise } from "./summary.ts";
 import { byFrequency, formatBytes, formatCount, plural, total } from "./text.ts";
+import { verificationCard } from "./verification.ts";
 
 const MAX_HOTSPOTS = 8;
 const MAX_LISTED = 200;
 
-/** A larger picture is too much to take in beside another. */
-const MAX_EXTENT = 1500;
+/** Up to this extent, a picture takes about a second. */
+const MAX_EXTENT = 6000;
 
 const formatFlops = new Intl.NumberFormat("en", { notation: "engineering", maximumSignificantDigits: 3 });
 const PREFIXES = ["", " k", " M", " G", " T", " P"];
@@ -71,7 +74,7 @@ function opsTable({ before, after }: OptimizeReport): Content {
     const bars = [bar(old / most, "old"), bar(current / most)];
     return [type, formatCount(old), formatCount(current), change(old, current), bars];
   });
-  return pageTable(["Op", "Before", "After", "Change", ""], "lrrrb", rows);
+  return pageTable(["Op", "Before", "After", "Change", ""], "wrrrb", rows);
 }
 
 function list(items: readonly Content[]): Content {
@@ -79,24 +82,24 @@ function list(items: readonly Content[]): Content {
   return markup`<ul>${items.slice(0, MAX_LISTED).map((item) => markup`<li>${item}`)}${rest}</ul>`;
 }
 
+const formatChanges = (changes: ReadonlyMap<string, number> = new Map()): string =>
+  [...changes]
+    .sort(([, a], [, b]) => a - b)
+    .map(([type, count]) => `${count < 0 ? "−" : "+"}${formatCount(Math.abs(count))}\u00a0${type}`)
+    .join(", ") || "none";
+
+const CLEAN_UP = "Nodes that nothing read are dropped. An Identity is written where an output needs a name of its own.";
+
+/** The changes in ops add up to those of `opsTable`. */
 function rulesTable(report: OptimizeReport): Content {
-  const rows = firings(report).map(({ rule, nodes }) => {
-    const net = new Map<string, number>();
-    for (const { added, removed } of report.patches.filter((patch) => patch.rule === rule.name)) {
-      for (const type of added) net.set(type, (net.get(type) ?? 0) + 1);
-      for (const type of removed) net.set(type, (net.get(type) ?? 0) - 1);
-    }
-    const effects = [...net]
-      .filter(([type, count]) => count !== 0 && type !== "Constant")
-      .sort(([, a], [, b]) => a - b)
-      .map(([type, count]) => `${count < 0 ? "−" : "+"}${formatCount(Math.abs(count))}\u00a0${type}`);
-    return [
-      markup`<b>${rule.name}</b><small>${kindOf(rule)}</small>`,
-      formatCount(nodes.length),
-      markup`<code>${rule.equation}</code><details><summary>Where</summary>${list(nodes)}</details>`,
-      effects.join(", ") || (net.get("Constant") ? "only constants" : "none"),
-    ];
-  });
+  const rows: Content[][] = firings(report).map(({ rule, nodes }) => [
+    markup`<b>${rule.name}</b><small>${kindOf(rule)}</small>`,
+    formatCount(nodes.length),
+    markup`<code>${rule.equation}</code><details><summary>Where</summary>${list(nodes)}</details>`,
+    formatChanges(report.opChanges.get(rule.name)),
+  ]);
+  const rest = remainingChange(report.before, report.after, report.opChanges.values());
+  if (rest.size > 0) rows.push(["Outside the rules", "", CLEAN_UP, formatChanges(rest)]);
   return rows.length > 0 ? pageTable(["Rule", "Times", "Equation", "Change in ops"], "wrll", rows) : "No rule fired.";
 }
 
@@ -133,17 +136,33 @@ function remains(model: Model, { after, notes, refusals }: OptimizeReport): Cont
 
 async function picture(title: string, model: Model): Promise<Content> {
   const svg = await svgOf(diagramOf(model), MAX_EXTENT);
-  const advice = markup`<p class="soft">The graph is too large for this page. To draw a part of it, run
-<code>tgc analyse MODEL --graph part.svg --around NODE</code>.</p>`;
-  return card(title, svg === undefined ? advice : markup`<div class="picture">${new Markup(svg)}</div>`);
+  const advice = markup`<p class="soft">The graph is too large for this page. To explore it, run
+<code>tgc view MODEL</code>.</p>`;
+  return card(title, svg === undefined ? advice : scrollingPicture(svg));
 }
 
-/** `verdict` says what became of the optimised model. */
+export interface Outcome {
+  /** What became of the optimised model. */
+  readonly verdict: string;
+  readonly verification?: Verification;
+  /** Where the verification's samples came from, if it had any. */
+  readonly samples?: readonly string[];
+}
+
+function verificationLine({ verification, samples }: Outcome): Content {
+  if (!verification) return markup`<p class="soft">The outputs were not compared. <code>--verify</code> does that.</p>`;
+  const runs = plural(verification.runs.filter(({ status }) => status !== "skipped").length, "run");
+  const inputs = samples ? `the samples of ${samples.map(quote).join(", ")}` : "made-up inputs";
+  return verification.same
+    ? markup`<p class="better">Verification passed: the outputs agree in ${runs}, with ${inputs}.</p>`
+    : markup`<p class="worse">Verification failed, with ${inputs}.</p>`;
+}
+
 export async function optimizationPage(
   optimization: Optimization,
   original: Model,
   optimised: Model,
-  verdict: string,
+  outcome: Outcome,
 ): Promise<string> {
   const { input, report } = optimization;
   const source = original.clone().analyse();
@@ -152,12 +171,14 @@ export async function optimizationPage(
   const after = hotspotsOf(optimised, sizes);
   const section = (title: string, ...cards: Content[]) => markup`<h2>${title}</h2>\n<div class="grid">${cards}</div>\n`;
   return page(`Optimising ${input.path}`, [
-    markup`<p class="soft">${verdict}</p>`,
+    markup`<p class="soft">${outcome.verdict}</p>`,
+    verificationLine(outcome),
     tiles(optimization, before, after),
     assumptions(
       sizes,
       [before, after].some(({ flops, peakBytes }) => flops.isLowerBound || peakBytes.isLowerBound),
     ),
+    outcome.verification && section("Verification", verificationCard(outcome.verification)),
     section("Before and after", card(undefined, opsTable(report))),
     section("What each rule did", card(undefined, rulesTable(report))),
     section(

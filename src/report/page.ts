@@ -15,13 +15,21 @@ summary { cursor: pointer } .better { color: light-dark(#067647, #47cd89) } .wor
 .tiles { grid-template-columns: repeat(auto-fit, minmax(11rem, 1fr)); margin: 1.5rem 0 .8rem }
 .tiles b { display: block; font-size: 1.6rem }
 .card { padding: 1rem 1.2rem; border: 1px solid var(--line); border-radius: 10px; background: var(--card); overflow-x: auto }
-table { width: 100%; border-collapse: collapse; font-size: .92em }
+table { width: 100%; border-collapse: collapse; font-size: .92em } table + table { margin-top: 1rem }
 th { font-weight: 500; text-align: left } th, td { padding: .3rem .5rem; vertical-align: top }
 td { border-top: 1px solid var(--line) } .r { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
-.b { width: 24%; vertical-align: middle } .w { white-space: nowrap }
+.b { width: 24%; vertical-align: middle } .w { white-space: nowrap } .l { min-width: 9rem }
 .bar { height: 7px; margin: 2px 0; border-radius: 4px; background: var(--bar) } .bar.old { background: var(--old) }
-.picture { max-height: 48rem; overflow: auto; background: #fff; border-radius: 6px }
-.picture svg { display: block; margin: auto; max-width: 100%; height: auto }
+.picture { position: relative; max-height: min(48rem, 75vh); overflow: auto; background: #fff; border-radius: 6px }
+.picture svg { display: block; margin: auto } .card:has(.picture) { grid-column: 1 / -1 }
+.start { position: absolute; top: 0; width: 100%; height: 1px; scroll-initial-target: nearest }
+@media (max-width: 40rem) {
+  body { padding: 1.25rem .75rem 3rem } h1 { font-size: 1.25rem } .card { padding: .75rem } .b { display: none }
+  .tiles { grid-template-columns: 1fr 1fr; gap: .6rem } .tiles b { font-size: 1.25rem } th, td { padding: .3rem }
+  /* A row with two columns of prose puts each on a line of its own. */
+  tr:has(.l + .l) { display: grid; grid-template-columns: 1fr auto }
+  tr:has(.l + .l) .l { grid-column: 1 / -1; border: 0; padding-top: 0 }
+}
 `);
 
 export const page = (title: string, body: Content): string =>
@@ -48,4 +56,12 @@ export function pageTable(heads: readonly string[], kinds: string, rows: readonl
   const head = heads.map((text, column) => markup`<th class="${kinds[column]}">${text}`);
   const cells = (row: readonly Content[]) => row.map((cell, column) => markup`<td class="${kinds[column]}">${cell}`);
   return markup`<table><tr>${head}\n${rows.map((row) => markup`<tr>${cells(row)}\n`)}</table>`;
+}
+
+/** An SVG from Graphviz at its own size. It scrolls, and opens at its first box, as a wide one has empty corners. */
+export function scrollingPicture(svg: string): Markup {
+  const width = /width="(\d+)pt"/.exec(svg)?.[1] ?? 0;
+  const x = /class="node">.*? d="M([\d.]+)/s.exec(svg)?.[1] ?? 0;
+  const start = markup`<div class="start" style="left: clamp(0pt, ${x}pt - 65%, ${width}pt - 100%)"></div>`;
+  return markup`<div class="picture" tabindex="0">${start}${new Markup(svg)}</div>`;
 }

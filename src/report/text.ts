@@ -5,6 +5,8 @@ type Paint = (text: string) => string;
 /** How a report marks text. The caller knows whether it is writing to a terminal. */
 export type Style = Readonly<Record<"bold" | "dim" | "red" | "green" | "yellow", Paint>>;
 
+export const PLAIN: Style = { bold: String, dim: String, red: String, green: String, yellow: String };
+
 /** A cell is painted after it is measured, as colour codes take no room. */
 export type TableCell = string | readonly [text: string, paint: Paint];
 

@@ -1,7 +1,9 @@
 /** The comparison of two models, or of two engines. */
 import { printable, quote } from "../errors.ts";
 import type { Culprit, OutputComparison, Run, TensorPlace, Verification } from "../verify/result.ts";
-import { plural, type Style, type TableCell, table } from "./text.ts";
+import { type Content, markup } from "./markup.ts";
+import { card, pageTable } from "./page.ts";
+import { PLAIN, plural, type Style, type TableCell, table } from "./text.ts";
 
 const MAX_INPUTS = 6;
 const MAX_UNPROVED = 5;
@@ -142,4 +144,22 @@ export function formatVerification(verification: Verification, style: Style): st
   const hasFigures = runs.some(({ reason }) => reason === undefined);
   const rows = hasFigures ? [...comparisonTable(outputs, style), ""] : [];
   return [...rows, ...skippedLines(runs), ...verdictLines(verification, style)].join("\n");
+}
+
+/** A verification for a web page: its verdict, each output's error, and the inputs of each run. */
+export function verificationCard(verification: Verification): Content {
+  const { outputs, interface: differences, runs } = verification;
+  const lines = differences.length > 0 ? differences : verdictLines(verification, PLAIN);
+  const outputRows = outputs.map((output) => {
+    const [name, error, , , result] = outputRow(output, PLAIN).map((cell) =>
+      typeof cell === "string" ? cell : cell[0],
+    );
+    return [name, error, result];
+  });
+  const runRows = runs.map((run) => [markup`${formatInputs(run)}<small>${run.reason}</small>`, run.status]);
+  return card(undefined, [
+    lines.map((line) => markup`<p>${line}</p>`),
+    outputRows.length > 0 && pageTable(["Output", "Largest error", "Result"], "lrw", outputRows),
+    runRows.length > 0 && pageTable(["Inputs of each run", "Result"], "lr", runRows),
+  ]);
 }

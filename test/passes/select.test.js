@@ -25,7 +25,7 @@ test.each([
   [{ skip: ["drop-Ngg"] }, 'did you mean "drop-Neg"'],
   [{ only: ["fold"] }, "--list-rules"],
   [{ only: ["drop-Abs"], skip: ["drop-Abs"] }, "both chosen and skipped"],
-  [{ only: ["drop-Sin"], exact: true }, "cannot run with --exact"],
+  [{ only: ["drop-Sin"], exact: true }, "not among the exact rules"],
 ])("%j is refused", (options, message) => {
   expect(() => optimize(source, { passes, ...options })).toThrow(message);
 });

@@ -1,6 +1,8 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { host } from "#host";
+import { remainingChange } from "../../passes/census.ts";
 import * as D from "../../src/dims/index.ts";
 import { Fact, load, optimize, Tensor, toDot, toSvg } from "../../src/index.ts";
 import { diagramOf, neighbourhood } from "../../src/report/diagram.ts";
@@ -13,7 +15,8 @@ const decoded = (text) =>
   text.replace(/&(#?\w+);/g, (_, name) =>
     name[0] === "#" ? String.fromCodePoint(name.slice(1)) : { amp: "&", lt: "<", gt: ">", quot: '"' }[name],
   );
-const within = (tag, svg) => Array.from(svg.matchAll(`<${tag}\\b[^>]*>([^<]*)<`), ([, text]) => decoded(text).trim());
+const within = (tag, svg) =>
+  Array.from(svg.matchAll(`<${tag}\\b[^>]*>([^<]*)(?=<)`), ([, text]) => decoded(text).trim());
 
 /** Each Add reads the input, so the edges grow long. */
 const ladder = (length) =>
@@ -76,7 +79,7 @@ test("what XML cannot hold is replaced, and a long name is whole under the point
 
 test("a large graph is refused as a whole, but drawn in part or as DOT", async () => {
   const model = ladder(1000);
-  await expect(toSvg(model)).rejects.toThrow(/1,002 nodes.*--around/);
+  await expect(toSvg(model)).rejects.toThrow(/1,002 nodes.*the option `around`, or use toDot$/);
   expect(toDot(model).match(/ -> /g)).toHaveLength(2001);
   const { label } = model.order()[500];
   const { boxes, arrows } = neighbourhood(diagramOf(model.analyse()), label);
@@ -86,6 +89,66 @@ test("a large graph is refused as a whole, but drawn in part or as DOT", async (
     true,
   );
   expect(within("title", await toSvg(model, { around: label }))).toContain(label);
+});
+
+test("a graph of crowded rows is refused, though it has few nodes and short edges", async () => {
+  const model = buildModel({ x: [2] }, (g, { x }) => Array.from({ length: 1200 }, () => g.op("Neg", [x])));
+  await expect(toSvg(model)).rejects.toThrow("would take too long");
+});
+
+test("a task that never ends is stopped, as a layout that the estimate misjudged would be", () => {
+  expect(host.withinTime(60_000, () => "done")).toBe("done");
+  expect(
+    host.withinTime(1, () => {
+      for (;;);
+    }),
+  ).toBeUndefined();
+});
+
+test("the library's refusal of an unknown name advises no flag", () => {
+  expect(() => toDot(ladder(1), { around: "nowhere at all" })).toThrow(/named "nowhere at all"$/);
+});
+
+test("no two boxes of a transformer show one name", async () => {
+  const model = await load(fixture("exports/bert_ts14/model.onnx"));
+  const shown = Array.from(toDot(model).matchAll(/color="#667085">([^<]*)</g), ([, name]) => name);
+  expect(shown.length).toBeGreaterThan(300);
+  expect(new Set(shown).size).toBe(shown.length);
+  expect(Math.max(...shown.map(({ length }) => length))).toBeLessThan(56);
+});
+
+test("a shape keeps its numbers, and its long sizes are in the legend", async () => {
+  const [n, width] = [0, 1].map((axis) => D.symbol(`p2o.DynamicDimension.${axis}`));
+  const model = buildModel({ x: Fact.tensor("float32", [n, 3, 48, width]) }, (g, { x }) =>
+    g.op("Flatten", [g.op("Concat", [x, g.op("Neg", [x])], { axis: 3 })], { axis: 4 }),
+  );
+  expect(within("text", await toSvg(model))).toEqual(
+    expect.arrayContaining([
+      "float32[PDD0, 3, 48, PDD1]",
+      "float32[PDD0, 3, 48, 2*PDD1]",
+      "float32[288*PDD0*PDD1, 1]",
+      "PDD1 = `p2o.DynamicDimension.1`",
+    ]),
+  );
+});
+
+test.each([
+  ["local_functions_ts17", "inline-functions", {}, {}],
+  ["script_if_loop_ts13", "remove-identity", { Identity: -2 }, { Identity: 1 }],
+])("the rules' changes in ops add up to the op table of %s", async (name, rule, change, rest) => {
+  const { before, after, opChanges } = optimize(await load(fixture(`exports/${name}/model.onnx`))).report;
+  expect(Object.fromEntries(opChanges.get(rule))).toEqual(change);
+  expect(Object.fromEntries(remainingChange(before, after, opChanges.values()))).toEqual(rest);
+});
+
+test("the report accounts for nodes that no rule took, and says that verification passed", async () => {
+  const path = join(scratch(), "report.html");
+  const model = buildModel({ x: [4] }, (g, { x }) => g.op("Identity", [g.op("Identity", [x])]));
+  tgcJson("optimize", await saved(model), "--verify", "--report", path);
+  const page = readFileSync(path, "utf8");
+  expect(within("td", page).filter((text) => /^[−+]\d/.test(text))).toEqual(["−2\u00a0Identity", "+1\u00a0Identity"]);
+  expect(page).toMatch(/Verification passed: the outputs agree in \d+ runs?, with made-up inputs/);
+  expect(within("td", page)).toContain('"x": float32[4]');
 });
 
 test("the command refuses what it cannot draw, and writes nothing", () => {
