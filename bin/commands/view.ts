@@ -63,6 +63,8 @@ export const command = modelCommand(
         (style) => `${url}\n${style.dim("Press Ctrl-C to stop.")}`,
       );
       if (open) openBrowser(url);
+      // The first answer is made while the browser starts.
+      await inspector?.ask("graph", {});
     } else {
       await writeText(output, await savedPage(inspector));
       report(

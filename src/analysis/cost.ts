@@ -72,12 +72,6 @@ function greatest(figures: readonly Figure[]): Figure {
   return { value: value ?? peaks[0], isLowerBound: isCut || figures.some(({ isLowerBound }) => isLowerBound) };
 }
 
-function bytesOf({ items, dtype, shape }: Fact): Figure {
-  if (items) return items.map(bytesOf).reduce(plus, NOTHING);
-  if (!dtype || !shape || dtype === "string") return UNKNOWN;
-  return figure(() => D.ceilDiv(D.product([DTYPES[dtype].bits, ...shape]), 8));
-}
-
 function primitiveFlops(definition: Definition, op: InferContext, outputs: readonly Fact[]): D.Dim {
   if (definition.flops) return definition.flops(op, outputs);
   if (!definition.formula) return 0;
@@ -88,6 +82,9 @@ function primitiveFlops(definition: Definition, op: InferContext, outputs: reado
 type NodeWork = Pick<NodeCost, "flops" | "innerBytes">;
 
 class Meter {
+  /** By the bits and the shape. Layers repeat, so most tensors share theirs with others. */
+  private readonly bytes = new Map<string, Figure>();
+
   constructor(private readonly analysis: Analysis) {}
 
   /** The inputs and outputs of an inner graph are counted by the graph around it. */
@@ -110,7 +107,7 @@ class Meter {
       varying.add(node);
       for (const { id, name, fact } of node.outputs) {
         if (name === undefined || (isInner && (isFed(node) || results.has(id)))) continue;
-        const bytes = bytesOf(fact);
+        const bytes = this.bytesOf(fact);
         alive.set(id, bytes);
         held = plus(held, bytes);
       }
@@ -125,9 +122,19 @@ class Meter {
     return { flops, peakBytes: greatest(steps), nodes };
   }
 
+  private bytesOf({ items, dtype, shape }: Fact): Figure {
+    if (items) return items.map((item) => this.bytesOf(item)).reduce(plus, NOTHING);
+    if (!dtype || !shape || dtype === "string") return UNKNOWN;
+    const factors = [DTYPES[dtype].bits, ...shape];
+    const key = JSON.stringify(factors.map(D.keyOf));
+    const bytes = this.bytes.get(key) ?? figure(() => D.ceilDiv(D.product(factors), 8));
+    this.bytes.set(key, bytes);
+    return bytes;
+  }
+
   private node(model: Model, node: Node): NodeCost {
     const produced = node.outputs.filter(({ name }) => name !== undefined);
-    const bytes = produced.map(({ fact }) => bytesOf(fact)).reduce(plus, NOTHING);
+    const bytes = produced.map(({ fact }) => this.bytesOf(fact)).reduce(plus, NOTHING);
     const isFree = isStructural(node.op) || produced.every(({ fact }) => fact.constant ?? fact.values);
     try {
       return { bytes, ...(isFree ? { flops: NOTHING, innerBytes: NOTHING } : this.work(model, node)) };

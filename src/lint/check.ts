@@ -47,9 +47,9 @@ function obstacleTo({ needs, isAskedFor }: LintRule, { faults, hasStructure }: S
   return isAskedFor && serious.find(({ kind }) => kind === "file");
 }
 
-export function check(subject: Subject, config: FileConfig, against?: Subject): RuleResult[] {
+export function check(subject: Subject, config: FileConfig, against?: Subject, rules = LINT_RULES): RuleResult[] {
   const setting = { policy: config.policy, against };
-  return LINT_RULES.flatMap((rule): RuleResult[] => {
+  return rules.flatMap((rule): RuleResult[] => {
     const severity = severityOf(rule, config);
     if (!severity) return [];
     const obstacle = obstacleTo(rule, subject);

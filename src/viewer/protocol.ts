@@ -118,7 +118,7 @@ export interface FindingData {
   readonly node?: NodeId;
 }
 
-/** Nodes that run as one kernel, or one node that the interpreter runs. A node in no kernel costs nothing in a run. */
+/** Nodes that run as one kernel, or one node that the interpreter runs. Views and what follows from the sizes are in none. */
 export interface KernelData {
   /** As in "matmul", "attention" or "interpret". */
   readonly kind: string;

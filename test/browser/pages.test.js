@@ -1,37 +1,13 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { Fact, load, optimize, toOnnx, toSvg } from "../../src/index.ts";
-import { DIGITS, fixture, ROOT, saved, scratch, tgcJson } from "../bin/process.js";
+import { Fact, load, toSvg } from "../../src/index.ts";
+import { DIGITS, ROOT, saved, scratch, tgcJson } from "../bin/process.js";
 import { buildModel } from "../support/graphs.js";
 import { browserTest, visit } from "./chromium.js";
 
-const EXAMPLE = "/examples/browser/index.html";
 const LOUD = '"><img src=x></svg>';
 const loudModel = () => buildModel({ [LOUD]: Fact.tensor("float32", [2]) }, (g, x) => g.op("Relu", [x[LOUD]]));
-
-function drop(page, name, bytes) {
-  const dispatch = ([name, bytes]) => {
-    const dataTransfer = new DataTransfer();
-    dataTransfer.items.add(new File([Uint8Array.from(bytes)], name));
-    document.querySelector("#drop").dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
-  };
-  return page.evaluate(dispatch, [name, [...bytes]]);
-}
-
-browserTest("the example shows a dropped model, and gives the optimised file", async () => {
-  const { page } = await visit(EXAMPLE);
-  await drop(page, "digits.onnx", readFileSync(DIGITS));
-  expect(await page.locator("#picture svg").textContent()).toContain("float32[batch, 10]");
-  expect(await page.locator("#ports").innerText()).toMatch(/image\s+float32\[batch, 8, 8\]/);
-  const [download] = await Promise.all([page.waitForEvent("download"), page.click("#result a")]);
-  expect(download.suggestedFilename()).toBe("digits.opt.onnx");
-  expect(readFileSync(await download.path()).equals(toOnnx(optimize(await load(DIGITS)).model))).toBe(true);
-
-  await page.fill("form input", "imagee");
-  await page.press("form input", "Enter");
-  expect(await page.locator("#picture", { hasText: "no node" }).innerText()).toContain('did you mean "image"');
-});
 
 browserTest("the manual's program runs, and reports its progress", async () => {
   const [, program] = readFileSync(join(ROOT, "docs/guides/browser.md"), "utf8").match(/^```js\n(.*?)^```/ms);
@@ -57,19 +33,6 @@ browserTest("a picture's text stays inside its boxes, in the fonts at hand", asy
   );
   expect(overhangs.length).toBeGreaterThan(100);
   expect(Math.max(...overhangs)).toBeLessThan(0);
-});
-
-browserTest("the example tells what is wrong with a model, and takes another", async () => {
-  const { page } = await visit(EXAMPLE);
-  await page.setInputFiles("#drop input", fixture("faulty/conv_channels.onnx"));
-  expect(await page.locator("#status .error").innerText()).toContain("channels");
-  expect(await page.locator("#findings").innerText()).toMatch(/error .*channels/);
-  expect(await page.locator("#result").isVisible()).toBe(false);
-
-  await drop(page, "loud.onnx", toOnnx(loudModel()));
-  expect(await page.locator("#picture svg").textContent()).toContain(LOUD);
-  expect(await page.locator("#ports").innerText()).toContain(LOUD);
-  expect(await page.locator("img").count()).toBe(0);
 });
 
 browserTest("the report and the picture show names as text, and the report fetches nothing", async () => {

@@ -14,13 +14,17 @@ import { attributesOf, previewOf, shortened } from "./attributes.ts";
 import { familyOf } from "./families.ts";
 import { idIn, type Tree, type TreeGraph, type TreeNode } from "./tree.ts";
 
-const sizeOf = (dim: D.Dim): Size => (typeof dim === "number" ? dim : D.format(dim));
+const texts = new WeakMap<D.SymbolicDim, string | null>();
 
-const sizesOf = (dims: D.Dims | undefined) =>
-  dims?.map((dim) => (D.symbolsOf(dim).every(({ kind }) => kind === "input") ? sizeOf(dim) : null));
+/** Null where the inputs' sizes do not decide it. Many tensors share one dim, so each is formatted once. */
+function sizeOf(dim: D.Dim): Size | null {
+  if (typeof dim === "number") return dim;
+  if (!texts.has(dim)) texts.set(dim, D.symbolsOf(dim).every(({ kind }) => kind === "input") ? D.format(dim) : null);
+  return texts.get(dim) ?? null;
+}
 
 export const figureData = ({ value, isLowerBound }: Figure): FigureData => ({
-  value: sizeOf(value),
+  value: sizeOf(value) ?? 0,
   isLowerBound: isLowerBound || undefined,
 });
 
@@ -28,8 +32,8 @@ function factData({ kind, dtype, shape, values, constant, element }: Fact, shows
   return {
     kind,
     dtype,
-    shape: sizesOf(shape),
-    values: showsValues ? sizesOf(values) : undefined,
+    shape: shape?.map(sizeOf),
+    values: showsValues ? values?.map(sizeOf) : undefined,
     isConstant: constant && true,
     element: element && factData(element, false),
   };

@@ -4,8 +4,9 @@ import type { BytesOrWeight } from "../../formats/bytes.ts";
 import { DataFileWriter } from "../../formats/data-files.ts";
 import { encodeModel } from "../../formats/onnx/encode.ts";
 import type { FileProperties } from "../../formats/onnx/notes.ts";
-import { check, findingsOf } from "../../lint/check.ts";
+import { check, findingsOf, type RuleResult } from "../../lint/check.ts";
 import { configFor, type FileConfig } from "../../lint/configs.ts";
+import { LINT_RULES } from "../../lint/rules/index.ts";
 import { examine } from "../../lint/subject.ts";
 import type { Answer, Arguments, FindingData, Question, Reply, Side } from "../protocol.ts";
 import { diffData } from "./diff.ts";
@@ -52,6 +53,9 @@ export async function replyTo<T>(work: () => T | Promise<T>): Promise<Reply<T>> 
     return { error: messageOf(error) };
   }
 }
+
+/** Gives the event loop a turn, in which the quick questions that have come meanwhile are answered. */
+const pause = () => new Promise((resolve) => setTimeout(resolve, 1));
 
 function once<T>(make: () => T): () => T {
   let made: T | undefined;
@@ -112,12 +116,9 @@ export class Inspector {
     }),
   );
 
-  /**
-   * Slow work is done one piece at a time, so that none disturbs a timing. Before each piece, the event loop gets a turn,
-   * in which the quick questions that have come meanwhile are answered.
-   */
+  /** Slow work is done one piece at a time, so that none disturbs a timing. */
   private inTurn<T>(work: () => T | Promise<T>): Promise<T> {
-    const result = this.queue.then(() => new Promise((resolve) => setTimeout(resolve, 5))).then(work);
+    const result = this.queue.then(pause).then(work);
     this.queue = result.catch(() => {});
     return result;
   }
@@ -135,8 +136,13 @@ export class Inspector {
     const config = (await this.options.lintConfig?.()) ?? configFor({}, "");
     const examined = await examine(model, { readErrors });
     const subject = { ...examined, bytes: origin?.bytes ?? examined.bytes };
+    const results: RuleResult[] = [];
+    for (const rule of LINT_RULES) {
+      await pause();
+      results.push(...check(subject, config, undefined, [rule]));
+    }
     const locate = this.first.locator();
-    return findingsOf("", check(subject, config)).map(({ rule, severity, message, fix, node, tensor }) => ({
+    return findingsOf("", results).map(({ rule, severity, message, fix, node, tensor }) => ({
       rule,
       severity,
       message: this.showsWeights ? message : message.replace(QUOTED_VALUE, "a value"),
