@@ -61,6 +61,7 @@ test.each([
   "docs/guides/plugins.md",
   "docs/guides/quantizing.md",
   "docs/guides/servers.md",
+  "docs/guides/viewing.md",
 ])("the programs in %s print what their comments say", (page) => {
   const programs = blocks(page, "js");
   expect(programs).not.toEqual([]);

@@ -15,8 +15,8 @@ async function connected(url) {
   const { page } = await visit();
   await page.goto(url);
   const entryPoints = [join(ROOT, "src/viewer/connect/index.ts")];
-  const { outputFiles } = buildSync({ entryPoints, bundle: true, globalName: "globalThis.connect", write: false });
-  await page.evaluate(outputFiles[0].text);
+  const { outputFiles } = buildSync({ entryPoints, bundle: true, globalName: "bundled", write: false });
+  await page.evaluate(`${outputFiles[0].text}; void (globalThis.connect = bundled)`);
   return page;
 }
 
