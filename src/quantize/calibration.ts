@@ -1,5 +1,4 @@
 /** Runs a model node by node on samples, so that each of its tensors can be seen. */
-import { countWeights } from "../../passes/census.ts";
 import { quote } from "../errors.ts";
 import { within } from "../formats/within.ts";
 import type { Model } from "../graph/model.ts";
@@ -13,11 +12,6 @@ import { forMeasuring, inputsOf } from "../verify/fidelity/baseline.ts";
 import type { Sample } from "../verify/fidelity/samples.ts";
 import { seedByName } from "../verify/randomness.ts";
 import type { Calibration, Watcher } from "./form.ts";
-
-const LARGE_WEIGHT_BYTES = 2 ** 24;
-
-/** The memory of released kernels is freed only once the event loop has been idle for a moment. */
-const FREEING_MS = 80;
 
 export interface Taps {
   /** Sees every tensor, in bodies too. */
@@ -49,15 +43,11 @@ class TappedEvaluator extends Evaluator {
 /** Runs one model on any number of samples. The model must not change until this is released. */
 export class TappedModel {
   private readonly bench: Workbench;
-  private readonly isLarge: boolean;
   private readonly unseed: () => void;
 
   constructor(private readonly model: Model) {
     this.unseed = seedByName(model);
     this.bench = forMeasuring(new Workbench(model));
-    this.isLarge = countWeights(model).bytes > LARGE_WEIGHT_BYTES;
-    // Nodes that are fed their weights share a kernel, and its working memory, with the others of their shape.
-    this.bench.feedsWeights ||= this.isLarge;
   }
 
   async run(sample: Sample, taps: Taps): Promise<void> {
@@ -68,10 +58,9 @@ export class TappedModel {
     );
   }
 
-  async release(): Promise<void> {
+  release(): void {
     this.bench.kernels.release();
     this.unseed();
-    if (this.isLarge) await new Promise((resume) => setTimeout(resume, FREEING_MS));
   }
 }
 
@@ -101,7 +90,7 @@ export class SampleCalibration implements Calibration {
         await tapped.run(sample, { watch });
       }
     } finally {
-      await tapped.release();
+      tapped.release();
     }
   };
 }

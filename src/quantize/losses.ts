@@ -88,14 +88,15 @@ export async function measureLosses(
         const { recording, deferred } = await record(float, sample, pending);
         // The layers that have been measured stay float, or their errors would reach the others.
         const quantised = pending === layers ? first : new TappedModel(write(new Set(pending)));
-        await replay(quantised, sample, recording, deviations).finally(async () => {
-          if (quantised !== first) await quantised.release();
+        await replay(quantised, sample, recording, deviations).finally(() => {
+          if (quantised !== first) quantised.release();
         });
         pending = [...deferred];
       }
     }
   } finally {
-    await Promise.all([float.release(), first.release()]);
+    float.release();
+    first.release();
   }
   return deviations;
 }

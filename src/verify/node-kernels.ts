@@ -74,14 +74,22 @@ function graphOf({ node, facts }: NodeSpecialisation): Model {
   return model;
 }
 
+function createHost() {
+  // One node is too little work to share among threads.
+  const backend = new CpuBackend(createWasmDevice({ threads: 1 }));
+  return { backend, engine: new Engine(backend) };
+}
+
 export class NodeKernels {
-  private engine?: Engine;
+  private host?: ReturnType<typeof createHost>;
   private readonly compiled = new Map<string, { form: NodeSpecialisation; runner: Runner }[]>();
 
   run(graph: Model, node: Node, inputs: Tensors, weights: Weights): (Value | undefined)[] {
     const form = formOf(graph, node, inputs, weights);
     const fed = inputs.filter((tensor, slot) => tensor && !form.facts[slot]?.constant);
     const results = withoutWaiting(this.runnerFor(form).run(fed));
+    // Each node would otherwise keep an arena, and all of them together would hold every tensor of the model.
+    this.host?.backend.loader.freeWorkMemory();
     return node.outputs.map(({ name }) => (name === undefined ? undefined : results.shift()));
   }
 
@@ -90,19 +98,18 @@ export class NodeKernels {
     const similar = this.compiled.get(key) ?? [];
     const known = similar.find((entry) => isSameForm(entry.form, form));
     if (known) return known.runner;
-    // One node is too little work to share among threads.
-    this.engine ??= new Engine(new CpuBackend(createWasmDevice({ threads: 1 })));
+    this.host ??= createHost();
     const model = graphOf(form);
     // These kernels stand in for the reference, which rounds no input to 8 bits.
-    const capabilities = { ...this.engine.backend.capabilities, keepsPrecision: true };
-    const runner = this.engine.runnerFor(new Variants(model, capabilities));
+    const capabilities = { ...this.host.backend.capabilities, keepsPrecision: true };
+    const runner = this.host.engine.runnerFor(new Variants(model, capabilities));
     this.compiled.set(key, [...similar, { form, runner }]);
     return runner;
   }
 
   release(): void {
-    this.engine?.backend.release();
-    this.engine = undefined;
+    this.host?.backend.release();
+    this.host = undefined;
     this.compiled.clear();
   }
 }

@@ -38,12 +38,17 @@ export class Loader {
     this.device.release();
   }
 
+  /** Frees the arenas and caches of all programs, so that the next one to run can use their memory. */
+  freeWorkMemory(): void {
+    this.caches.clear();
+    this.heap.freeWorkBlocks();
+  }
+
   /** Leaves the memory as empty as a new device's. See `OutOfMemoryError`. */
   private makeRoom(): boolean {
     // The failed run may have changed the state, and a second attempt would change it twice.
     if (this.constants.holdsState) return false;
-    this.caches.clear();
-    this.heap.freeWorkBlocks();
+    this.freeWorkMemory();
     // The first executable's constants lie as in a new device. Later ones may not be needed, and lie among the gaps.
     if (this.loads > 1) this.constants.evict();
     return true;

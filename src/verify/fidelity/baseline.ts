@@ -21,7 +21,7 @@ import { Deviation, type OutputFidelity, summarise } from "./figures.ts";
 import type { Sample, SampleSources } from "./samples.ts";
 
 /** A model with more bytes of weights than this has them read on each run, and not held by its kernels. */
-const MAX_PACKED_BYTES = 2 ** 27;
+const MAX_PACKED_BYTES = 2 ** 24;
 
 /** A run node by node turns quantised weights into float32, which its kernels would then hold. */
 const dequantisedBytes = (model: Model) =>
