@@ -7,6 +7,7 @@ import { concatAxis } from "../../src/ops/layout/joins.ts";
 import type { Rewriter } from "../../src/rewrite/rewriter.ts";
 import { rule } from "../../src/rewrite/rule.ts";
 import { range } from "../../src/tensor/shape.ts";
+import { separatesBatchTranspose } from "../clean/batch-transposes.ts";
 import { type AxisPart, endOf, partOf, sliced, suitsGather } from "./parts.ts";
 import { ifCheaper } from "./savings.ts";
 
@@ -21,7 +22,9 @@ export const skipConcat = rule({
   exact: true,
   on: ["Concat"],
   rewrite(node, patch) {
-    if (node.inputs.length === 1) return patch.replace(node, node.input());
+    if (node.inputs.length === 1) {
+      return separatesBatchTranspose(patch.model, node) ? undefined : patch.replace(node, node.input());
+    }
     const axis = axisOf(patch, node);
     const filled = node.sources().filter((input) => patch.fact(input).shape?.[axis] !== 0);
     if (filled.length === node.inputs.length) return;

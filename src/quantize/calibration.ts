@@ -7,7 +7,7 @@ import type { SlotValues } from "../interpreter/interpreter.ts";
 import { progress, quietly } from "../progress.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
-import { Evaluator, Workbench } from "../verify/evaluator.ts";
+import { type EvaluatedNode, Evaluator, Workbench } from "../verify/evaluator.ts";
 import { forMeasuring, inputsOf } from "../verify/fidelity/baseline.ts";
 import type { Sample } from "../verify/fidelity/samples.ts";
 import { seedByName } from "../verify/randomness.ts";
@@ -17,7 +17,7 @@ export interface Taps {
   /** Sees every tensor, in bodies too. */
   readonly watch?: Watcher;
   /** Gives the values with which the run goes on, in place of a node's results. */
-  readonly replace?: (node: Node, results: SlotValues) => SlotValues;
+  readonly replace?: (step: EvaluatedNode) => SlotValues;
 }
 
 class TappedEvaluator extends Evaluator {
@@ -36,7 +36,7 @@ class TappedEvaluator extends Evaluator {
 
   override runNode(graph: Model, node: Node, inputs: SlotValues, captures?: readonly Value[]): SlotValues {
     const results = super.runNode(graph, node, inputs, captures);
-    return this.taps.replace?.(node, results) ?? results;
+    return this.taps.replace?.({ graph, node, inputs, results }) ?? results;
   }
 }
 

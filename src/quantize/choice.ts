@@ -2,7 +2,6 @@
  * `skip` and `only`. Their patterns name nodes of the user's model, but layers are nodes of the optimised one. A node that
  * takes another's place inherits its notes, so the patterns that a node matches are filed under its notes.
  */
-import { selectPasses } from "../../passes/select.ts";
 import { calledFunction } from "../analysis/functions.ts";
 import { InputError, quote } from "../errors.ts";
 import type { Notes } from "../graph/declared.ts";
@@ -10,10 +9,10 @@ import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
 import { bodiesOf, graphsOf, isStructural, opName } from "../graph/op.ts";
 import type { Patch } from "../graph/patch.ts";
-import { definitionOf } from "../ops/registry.ts";
-import type { Pass, Rule } from "../rewrite/rule.ts";
+import type { Pass } from "../rewrite/rule.ts";
 import { didYouMean } from "../suggest.ts";
 import type { Site } from "./form.ts";
+import { mergedLayers, productsReplacedBy, supervisedPasses } from "./merged-layers.ts";
 
 export interface LayerChoice {
   /** Leaves these nodes as they are: each a node's name, a glob of names, or an op type. */
@@ -26,6 +25,8 @@ interface Pattern {
   readonly option: keyof LayerChoice;
   readonly text: string;
   readonly glob: RegExp;
+  /** If the text names a layer of the report, the names of the other nodes that are merged into that layer. */
+  readonly absorbed?: ReadonlySet<string>;
 }
 
 /** Slashes in names are no boundaries, so `*` stands for any text at all, and `?` for any one character. */
@@ -36,7 +37,8 @@ function globOf(text: string): RegExp {
 
 const namesOf = ({ label, op }: Node) => [label, opName(op), op.type];
 
-const matches = ({ glob }: Pattern, node: Node) => namesOf(node).some((name) => glob.test(name));
+const matches = ({ glob, absorbed }: Pattern, node: Node) =>
+  absorbed?.has(node.label) || namesOf(node).some((name) => glob.test(name));
 
 const workOf = (graph: Model) =>
   graphsOf(graph)
@@ -55,10 +57,13 @@ export class Choice {
     private readonly model: Model,
     choice: LayerChoice,
   ) {
+    const labels = new Set(workOf(model).map(({ label }) => label));
+    let merged: ReturnType<typeof mergedLayers> | undefined;
     this.patterns = (["skip", "only"] as const).flatMap((option) =>
       (choice[option] ?? []).map((text) => {
         if (typeof text !== "string") throw new InputError(`the option ${option} of quantize must hold strings`);
-        return { option, text, glob: globOf(text) };
+        if (labels.has(text)) merged ??= mergedLayers(model);
+        return { option, text, glob: globOf(text), absorbed: merged?.get(text) };
       }),
     );
     if (choice.only?.length === 0) throw new InputError("the option only of quantize names no node");
@@ -70,8 +75,7 @@ export class Choice {
 
   /** The optimiser's passes, changed so that each node can still be told to be chosen or not. */
   get passes(): Pass[] | undefined {
-    if (this.patterns.length === 0) return undefined;
-    return selectPasses({}).map((pass) => ({ ...pass, rules: pass.rules.map((rule) => this.respecting(rule)) }));
+    return this.patterns.length > 0 ? supervisedPasses((patch, node) => this.allows(patch, node)) : undefined;
   }
 
   /** Call this once the model is optimised. Throws if a pattern has matched no node, before or now. */
@@ -115,24 +119,10 @@ export class Choice {
     }
   }
 
-  /** The rule, but it merges no chosen layer with one that is not, and it marks the nodes of a call as the call is. */
-  private respecting(rule: Rule): Rule {
-    return {
-      ...rule,
-      rewrite: (node, rewriter) => {
-        const patch = rule.rewrite(node, rewriter);
-        if (!patch) return undefined;
-        const { added, removed } = patch.forecast();
-        const ofCall = calledFunction(this.model.functions, node.op) && node.notes && this.matched.get(node.notes);
-        if (ofCall) for (const inner of added) this.mark(inner, ofCall);
-        const choices = removed.filter((old) => isProduct(old, patch)).map((old) => this.isChosen({ node: old }));
-        return added.some((one) => isProduct(one, patch)) && new Set(choices).size > 1 ? undefined : patch;
-      },
-    };
+  /** Refuses to merge a chosen layer with one that is not. It also marks the nodes of an inlined call as the call is. */
+  private allows(patch: Patch, node: Node): boolean {
+    const ofCall = calledFunction(this.model.functions, node.op) && node.notes && this.matched.get(node.notes);
+    if (ofCall) for (const inner of patch.forecast().added) this.mark(inner, ofCall);
+    return new Set(productsReplacedBy(patch).map((old) => this.isChosen({ node: old }))).size <= 1;
   }
-}
-
-/** Whether a node multiplies by a matrix or by filters. A normalisation, whose weights are a vector, does not. */
-function isProduct({ op, inputs: [, weight] }: Node, patch: Patch): boolean {
-  return definitionOf(op)?.flops !== undefined && weight !== undefined && patch.fact(weight).shape?.length !== 1;
 }

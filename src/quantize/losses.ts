@@ -1,6 +1,7 @@
 /**
  * How much each layer loses by itself. The float model and the quantised one run on the same sample, and after each layer
  * the quantised one goes on with the float model's value. So no layer is blamed for the error of those before it.
+ * It also takes the float model's decisions, such as the order of a TopK, so that later layers get the same rows.
  */
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
@@ -9,6 +10,8 @@ import { progress } from "../progress.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { sameShape } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
+import type { Value } from "../tensor/value.ts";
+import type { EvaluatedNode } from "../verify/evaluator.ts";
 import { Deviation } from "../verify/fidelity/figures.ts";
 import type { Sample } from "../verify/fidelity/samples.ts";
 import { TappedModel } from "./calibration.ts";
@@ -20,8 +23,14 @@ const MAX_HELD_ELEMENTS = 2 ** 25;
 /** A layer in a loop is measured on its first turns. */
 const MAX_TURNS = 4;
 
-/** By tensor name, the values that layers gave, in the order in which they gave them. */
-type Recording = Map<string, { layer: Layer; value: Tensor }[]>;
+/** By tensor name, the values that layers and decisions gave, in the order in which they gave them. */
+type Recording = Map<string, { layer?: Layer; value: Tensor }[]>;
+
+const isFloats = (value: Value | undefined) => value instanceof Tensor && isFloat(value.dtype);
+
+/** Whether a node has turned floats into indices, counts or truths, which the least error could change. */
+const isDecision = (inputs: SlotValues, results: SlotValues) =>
+  inputs.some(isFloats) && results.some((value) => value instanceof Tensor && !isFloats(value));
 
 /** Records the outputs of as many layers as there is room for, and returns the layers that did not fit. */
 async function record(
@@ -31,19 +40,18 @@ async function record(
 ): Promise<{ recording: Recording; deferred: Set<Layer> }> {
   const byNode = new Map(layers.map((layer) => [layer.node, layer]));
   const recording: Recording = new Map();
-  const turns = new Map<Layer, number>();
+  const turns = new Map<Node, number>();
   const deferred = new Set<Layer>();
   let room = MAX_HELD_ELEMENTS;
-  const replace = (node: Node, results: SlotValues) => {
+  const replace = ({ node, inputs, results }: EvaluatedNode) => {
     const layer = byNode.get(node);
-    if (!layer) return results;
-    const turn = turns.get(layer) ?? 0;
-    if (room <= 0 && turn === 0) deferred.add(layer);
-    if (room <= 0 || turn >= MAX_TURNS) return results;
-    turns.set(layer, turn + 1);
+    const turn = turns.get(node) ?? 0;
+    if (layer && room <= 0 && turn === 0) deferred.add(layer);
+    if (room <= 0 || turn >= MAX_TURNS || !(layer || isDecision(inputs, results))) return results;
+    turns.set(node, turn + 1);
     for (const [slot, { name }] of node.outputs.entries()) {
       const value = results[slot];
-      if (name === undefined || !(value instanceof Tensor) || !isFloat(value.dtype)) continue;
+      if (name === undefined || !(value instanceof Tensor)) continue;
       recording.set(name, [...(recording.get(name) ?? []), { layer, value }]);
       room -= value.size;
     }
@@ -55,13 +63,15 @@ async function record(
 
 /** Runs the quantised model, compares each recorded value with its namesake, and puts it in that one's place. */
 function replay(quantised: TappedModel, sample: Sample, recording: Recording, deviations: Map<Layer, Deviation>) {
-  const replace = (node: Node, results: SlotValues) =>
+  const replace = ({ node, results }: EvaluatedNode) =>
     results.map((result, slot) => {
       const recorded = recording.get(node.outputs[slot]?.name ?? "")?.shift();
-      if (!recorded || !(result instanceof Tensor) || !isFloat(result.dtype)) return result;
+      if (!recorded || !(result instanceof Tensor) || isFloats(result) !== isFloats(recorded.value)) return result;
       const { layer, value } = recorded;
-      if (!sameShape(value.shape, result.shape)) return result;
-      deviations.set(layer, (deviations.get(layer) ?? new Deviation()).add(value, result));
+      if (layer) {
+        if (!sameShape(value.shape, result.shape)) return result;
+        deviations.set(layer, (deviations.get(layer) ?? new Deviation()).add(value, result));
+      }
       return value.dtype === result.dtype ? value : value.cast(result.dtype);
     });
   return quantised.run(sample, { replace });

@@ -177,7 +177,11 @@ export function chooseSizes(
   links: readonly SizeCondition[] = [],
 ): SizeAssignment {
   const problem = problemOf(model, known, prefer);
-  const sizes = solve(problem, [...links, ...conditionsOf([model], 0)], wishesOf(branchesOf(model)));
+  const needs = [...links, ...conditionsOf([model], 0)];
+  const wishes = wishesOf(branchesOf(model));
+  // Only the last symbol of a condition can get a size beyond the candidates, as the mask of a long text must.
+  const reversed = { known, candidates: new Map([...problem.candidates].reverse()) };
+  const sizes = solve(problem, needs, wishes) ?? solve(reversed, needs, wishes);
   return sizes ?? new Map([...known, ...[...problem.candidates].map(([key, [size]]) => [key, size] as const)]);
 }
 

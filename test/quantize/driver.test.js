@@ -78,6 +78,36 @@ describe("the result", () => {
   });
 });
 
+describe("rows that the data select", () => {
+  // The scores are exactly 0 in float32, so any rounding changes which rows pass.
+  const filters = noise([WIDTH, WIDTH, 1], 0);
+  const x = noise([1, WIDTH, 64], 1);
+  const samples = [{ x, exact: runOp("Conv", [x, filters])[0] }];
+  const source = buildModel({ x: x.shape, exact: x.shape }, (g, inputs) => {
+    const features = g.op("Conv", [inputs.x, filters]);
+    const scores = g.op("Reshape", [g.op("Gather", [g.op("Sub", [features, inputs.exact]), [0]], { axis: 1 }), [64]]);
+    const rows = g.op("Transpose", [g.op("Reshape", [inputs.x, [WIDTH, 64]])]);
+    const kept = g.op("Compress", [rows, g.op("Less", [scores, 1e-4])], { axis: 0 });
+    return [g.op("MatMul", [kept, noise([WIDTH, WIDTH], 2)]), g.op("Conv", [features, filters])];
+  });
+
+  test("leave each layer its own loss, and an output whose length changes its figures", async () => {
+    const { report } = await quantize(source, { to: "int8", samples });
+    expect(report.layers.map(({ decibels }) => decibels > 25)).toEqual([true, true, true]);
+    expect(report.outputs[0].fault).toMatch(/in place of float32\[64, 32\]/);
+    expect(report.outputs[0].cosine).toBeLessThan(1);
+  });
+});
+
+test("int8 gives steps to a narrow channel that has huge weights", async () => {
+  const deviations = [0.001, 1, 3];
+  const source = buildModel({ x: [64, 3] }, (g, { x }) =>
+    g.op("Gemm", [g.op("Div", [x, Tensor.from(deviations)]), noise([3, 4], 0)]),
+  );
+  const samples = [{ x: noise([64, 3], 1, (x, at) => x * deviations[at % 3]) }];
+  expect((await quantize(source, { to: "int8", samples })).report.outputs[0].decibels).toBeGreaterThan(30);
+});
+
 test("a model that no longer runs is not returned", async () => {
   // The index is 0 as long as the product is exact.
   const weight = noise([WIDTH, WIDTH], 0);
@@ -112,6 +142,16 @@ describe("samples", () => {
     await expect(quantize(network(), { to: "int8" })).rejects.toThrow(/none is given for "x".*--random/s);
     await expect(quantize(network(), { to: "int8", samples: [...samplesOf(1), {}] })).rejects.toThrow('sample "1"');
     expect((await quantize(network(), { to: "int8", random: true })).report.samples.kind).toBe("made-up");
+  });
+
+  test("the mask and the cache of a long text are made up to fit it", async () => {
+    const inputs = { x: ["text", WIDTH], mask: ["total", 1], past: ["past", WIDTH] };
+    const decoder = buildModel(inputs, (g, { x, mask, past }) => {
+      const keys = g.op("Concat", [past, g.op("MatMul", [x, noise([WIDTH, WIDTH], 0)])], { axis: 0 });
+      return g.op("Concat", [keys, mask], { axis: 1 });
+    });
+    const { report } = await quantize(decoder, { to: "int4", samples: [{ x: noise([1100, WIDTH], 1) }] });
+    expect(report.outputs[0].decibels).toBeGreaterThan(15);
   });
 
   test("calibration sees the tensors of a loop's body on each turn, and a copy has their nodes", async () => {
@@ -174,6 +214,29 @@ describe("skip and only", () => {
     const source = named(buildModel({ x: [4, WIDTH] }, build), ["q", "k", "v"]);
     const { report } = await quantize(source, { ...DYNAMIC, skip: ["k"] });
     expect(report.outputs.map(({ decibels }) => decibels > 100)).toEqual([false, true, false]);
+  });
+
+  test("the name of a merged layer in the report stands for all of it", async () => {
+    const product = (g, x, seed) => g.op("MatMul", [x, noise([WIDTH, WIDTH], seed)]);
+    const build = (g, { x, y }) => [...range(4).map((seed) => product(g, x, seed)), product(g, y, 9)];
+    const source = named(buildModel({ x: [4, WIDTH], y: [4, WIDTH] }, build), ["a", "b", "c", "d", "other"]);
+    const options = { to: "int8-dynamic" };
+    const [merged, ...rest] = namesIn(await quantize(source, options));
+    expect(rest).toEqual(["other"]);
+    expect(namesIn(await quantize(source, { ...options, skip: [merged] }))).toEqual(["other"]);
+    const { report } = await quantize(source, { ...options, only: [merged] });
+    expect(report.outputs.map(({ decibels }) => decibels > 100)).toEqual([false, false, false, false, true]);
+  });
+
+  test("an output layer that int4 leaves out keeps the table of which it has a copy", async () => {
+    const table = noise([40, WIDTH], 0);
+    const source = buildModel({ ids: Fact.tensor("int64", [4]) }, (g, { ids }) => {
+      const hidden = g.op("Sin", [g.op("MatMul", [g.op("Gather", [table, ids]), noise([WIDTH, WIDTH], 1)])]);
+      return g.op("MatMul", [hidden, table.transpose([1, 0]).copy()]);
+    });
+    named(source, ["body", "head"]);
+    expect(namesIn(await quantize(source, { to: "int4" }))).toEqual(["body", "head"]);
+    expect(namesIn(await quantize(source, { to: "int4", skip: ["head"] }))).toEqual(["body"]);
   });
 
   test("a node is matched by the op that it had before it was fused", async () => {

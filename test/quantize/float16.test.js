@@ -86,6 +86,7 @@ describe("Casts", () => {
     );
     const { model } = await expectClose(source, [seededTensor([2, 3, WIDTH])]);
     expect(opTypes(model)).toEqual(["Cast", "MatMul", "Transpose", "Concat", "MatMul", "Cast"]);
+    expect(opTypes(optimize(model).model)).toEqual(opTypes(model));
   });
 });
 

@@ -3,15 +3,15 @@ import { countWeights } from "../../../passes/census.ts";
 import { channelCount, type Filter } from "../../../passes/fold/filters.ts";
 import { SMALL } from "../../../passes/fold/growth.ts";
 import { present } from "../../errors.ts";
-import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Outlet } from "../../graph/node.ts";
 import { isOp, isStructural, storedValue } from "../../graph/op.ts";
 import type { OpContext } from "../../ops/context.ts";
 import { sizeOf } from "../../tensor/shape.ts";
 import type { Weight } from "../../tensor/weight.ts";
+import { behindTransposes, isLookup, isMatrixTranspose } from "../constants.ts";
 import type { Site } from "../form.ts";
-import { type Located, Scopes } from "../scopes.ts";
+import { Scopes } from "../scopes.ts";
 import { sitesOf } from "../sites.ts";
 import { filterOf, readNode } from "../weights.ts";
 
@@ -80,7 +80,7 @@ export class Uses {
       const returned = node.outputs.flatMap(({ id }) => (graph.isOutput(id) ? [id] : []));
       const read = isMatrixTranspose(site) ? returned : [...node.inputs, ...returned];
       for (const outlet of read) {
-        const origin = outlet && this.behindTransposes(graph, outlet).origin;
+        const origin = outlet && behindTransposes(this.scopes, graph, outlet).origin;
         const key = origin?.graph.outlet(origin.outlet);
         if (key) this.readCounts.set(key, (this.readCounts.get(key) ?? 0) + 1);
       }
@@ -101,20 +101,11 @@ export class Uses {
     return uses.filter(({ kind, operands }) => kind === "product" || kind === "lstm" || operands.some(isFreed));
   }
 
-  private behindTransposes(graph: Model, outlet: OutletId): { origin: Located; isTransposed: boolean } {
-    let origin = this.scopes.originOf(graph, outlet);
-    for (let isTransposed = false; ; isTransposed = !isTransposed) {
-      const node = origin.graph.node(origin.outlet.node);
-      if (!isMatrixTranspose({ graph: origin.graph, node })) return { origin, isTransposed };
-      origin = this.scopes.originOf(origin.graph, node.input());
-    }
-  }
-
   /** The float32 initializer of two or more axes at an input. */
   private weightAt({ graph, node }: Site, slot: number) {
     const input = node.inputs[slot];
     if (!input) return undefined;
-    const { origin, isTransposed } = this.behindTransposes(graph, input);
+    const { origin, isTransposed } = behindTransposes(this.scopes, graph, input);
     const source = { graph: origin.graph, node: origin.graph.node(origin.outlet.node) };
     const stored = isStructural(source.node.op, "Initializer") ? storedValue(source.node.op) : undefined;
     const weight = stored?.sparse ? undefined : stored?.weight;
@@ -174,12 +165,6 @@ export class Uses {
       });
       return as("convolution", this.rowsAt(site, [1], 1).map(asFilter));
     }
-    const isLookup = isOp(node.op, "Gather") && op.int("axis") === 0;
-    return isLookup ? as("lookup", this.rowsAt(site, [0], 1)) : undefined;
+    return isLookup(site) ? as("lookup", this.rowsAt(site, [0], 1)) : undefined;
   }
-}
-
-function isMatrixTranspose(site: Site): boolean {
-  const op = isOp(site.node.op, "Transpose") ? readNode(site) : undefined;
-  return op?.fact(0).shape?.length === 2 && op.ints("perm", [1, 0])[0] === 1;
 }

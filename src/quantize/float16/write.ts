@@ -1,4 +1,5 @@
 /** Changes the types in a model, and adds the Casts between steps of different precisions. */
+import { separateBatchTransposes } from "../../../passes/clean/batch-transposes.ts";
 import { present } from "../../errors.ts";
 import type { DeclaredType } from "../../graph/declared.ts";
 import type { Fact } from "../../graph/fact.ts";
@@ -11,8 +12,7 @@ import { DTYPES } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
 import type { Located } from "../scopes.ts";
-import { readNode } from "../weights.ts";
-import { type FloatValue, type Flow, flowOf, type Read, readersOf, type Step } from "./flow.ts";
+import { type FloatValue, type Flow, flowOf, type Read, type Step } from "./flow.ts";
 import type { Precision } from "./placement.ts";
 import { isLarge } from "./roles.ts";
 import { type LayerWeight, roundToNearest } from "./weights.ts";
@@ -43,16 +43,6 @@ function retypeNode(node: Node, layerWeight: LayerWeight | undefined): void {
   }
 }
 
-/**
- * Whether a step is a Transpose that moves axis 0 behind the other batch axes, for a MatMul. Onnxruntime 1.24 to 1.31
- * crash as they load a float16 one, in their MatmulTransposeFusion, unless another node stands between the two.
- */
-function transposesBatchesOfProduct(step: Step): boolean {
-  const perm = step.site && isOp(step.site.node.op, "Transpose") ? readNode(step.site)?.ints("perm", []) : undefined;
-  if (!perm || perm.length < 3 || !perm.slice(0, -2).every((axis, at) => axis === at + 1)) return false;
-  return readersOf(step).some(({ site }) => site && isOp(site.node.op, "MatMul"));
-}
-
 class Converter {
   private readonly flow: Flow;
   private readonly names: NameBook;
@@ -65,7 +55,7 @@ class Converter {
   private readonly outputs: Map<Model, Port[]>;
 
   constructor(
-    model: Model,
+    private readonly model: Model,
     private readonly isHalf: readonly boolean[],
     private readonly layerWeights: readonly (LayerWeight | undefined)[],
   ) {
@@ -77,8 +67,7 @@ class Converter {
 
   convert(): void {
     const { steps } = this.flow;
-    const halfSteps = steps.filter(({ index }) => this.isHalf[index]);
-    for (const step of halfSteps) this.retype(step);
+    for (const step of steps) if (this.isHalf[step.index]) this.retype(step);
     for (const read of steps.flatMap(({ reads }) => reads)) this.connect(read);
     for (const [graph, outputs] of this.outputs) {
       graph.inputs = graph.inputs.map((port) =>
@@ -87,7 +76,7 @@ class Converter {
       graph.outputs = outputs;
     }
     for (const step of steps) this.skipIdleCast(step);
-    for (const step of halfSteps.filter(transposesBatchesOfProduct)) this.appendCopy(step.writes[0]);
+    separateBatchTransposes(this.model, (outlet) => this.halfOutlets.has(outlet) || outlet.fact.dtype === "float16");
   }
 
   private precisionOf({ index }: Step): Precision {
@@ -141,15 +130,6 @@ class Converter {
     const [cast] = graph.addNode(name, makeOp("Cast", { to }, this.opset), [outlet]).outputs;
     this.casts.add(cast);
     return cast.id;
-  }
-
-  /** A Concat of one input. Onnxruntime would remove an Identity or a Reshape. */
-  private appendCopy({ graph, outlet }: FloatValue): void {
-    const { name, successors } = graph.outlet(outlet);
-    const readers = [...successors];
-    const op = makeOp("Concat", { axis: 0 }, this.opset);
-    const copy = graph.addNode(this.names.derive(present(name), "_copy"), op, [outlet]).output();
-    for (const inlet of readers) graph.addEdge(copy, inlet);
   }
 
   /** A Cast to float16 that the model had, or that now is one, is idle if it reads float16. */

@@ -55,9 +55,15 @@ export function selectMatrices(model: Model, isChosen: (site: Site) => boolean, 
   }
 
   const groups: Group[] = [];
-  for (const group of groupByMatrix(gaining)) {
-    const members = [...group.ratios.keys()];
-    if (group.largest <= LARGEST_WEIGHTS[members[0].dtype as ScaleType]) groups.push(group);
+  // A table and the output layer that has a copy of it are one layer, so leaving out the product leaves out both.
+  const leftOut = new Set(gaining.every(isProduct) ? [] : uses.filter((use) => isProduct(use) && !isChosen(use)));
+  for (const group of groupByMatrix([...gaining, ...leftOut])) {
+    const all = [...group.ratios];
+    const ratios = new Map(all.filter(([use]) => !leftOut.has(use)));
+    const members = [...ratios.keys()];
+    if (ratios.size < all.length && !members.some(isProduct)) {
+      for (const use of members) decline(use, "its table is tied to a product that is not chosen");
+    } else if (group.largest <= LARGEST_WEIGHTS[members[0].dtype as ScaleType]) groups.push({ ...group, ratios });
     else for (const use of members) decline(use, "a weight is not finite, or is near the limit of its type");
   }
 

@@ -19,16 +19,35 @@ export interface Spread {
 /** A channel's peak is expected to grow by up to this many times as much as the last half of a run made it grow. */
 const CAUTION = 3;
 
-/** A channel that was narrow on a few samples may not be on others, so each is widened towards the widest. */
-export function spreadOf(statistics: Statistics, bounds: Bounds, sampleCount: number): Spread {
+/** A channel whose weights are over this many times the typical ones is widened less, in proportion. */
+const MAX_GAIN = 8;
+
+/** For each input channel of a filter, the root of the sum of the squares of its weights. */
+function gainsOf(filter: Filter): Float64Array {
+  const squares = new Float64Array(channelCount(filter, "input"));
+  forEachPair(filter, (_output, channel, _most, sum) => {
+    squares[channel] += sum;
+  });
+  return squares.map(Math.sqrt);
+}
+
+/**
+ * A channel that was narrow on a few samples may not be on others, so each is widened towards the widest. But if the
+ * `reader` has huge weights for it, as after a division by a small deviation has been folded in, it is narrow by design.
+ */
+export function spreadOf(statistics: Statistics, bounds: Bounds, sampleCount: number, reader?: Filter): Spread {
   const { count, squares, uncertainty } = statistics;
   const growth = (1 - Math.min(uncertainty, 0.99)) ** -CAUTION;
   // A channel that was silent gets this share of the typical one's range.
   const floor = 0.05 + 0.1 / sampleCount;
+  const gains = reader && gainsOf(reader);
   const widened = (ends: Float64Array) => {
-    const typical = ends.reduce((sum, end) => sum + end, 0) / ends.length;
+    const typical = sumOf(ends) / ends.length;
+    // The mean gain, in which each channel counts by its range.
+    const gain = gains ? sumOf(ends, (end, c) => end * gains[c]) / sumOf(ends) : 0;
+    const share = (c: number) => (gains && gain > 0 ? Math.min(1, (MAX_GAIN * gain) / gains[c]) : 1);
     const widest = ends.reduce((most, end) => Math.max(most, Math.abs(end)), 0);
-    return ends.map((end) => Math.max(-widest, Math.min(widest, growth * (end + floor * typical))));
+    return ends.map((end, c) => Math.max(-widest, Math.min(widest, growth * (end + floor * share(c) * typical))));
   };
   const least = widened(statistics.least.map((end) => Math.max(end, bounds.low[0])));
   const greatest = widened(statistics.greatest.map((end) => Math.min(end, bounds.high[0])));

@@ -44,11 +44,14 @@ function equalise(
 ): Map<Outlet, Bounds> {
   const saturations = new Map<Outlet, Bounds>();
   const rounded = new Map<Outlet, Rounded>();
+  const readers = new Map(layers.map(({ graph, node, product }) => [graph.outlet(node.input()), product]));
   for (const [outlet, { graph, axis, isMadeInBytes, statistics }] of activations) {
     const bounds = isMadeInBytes ? saturationOf(graph, outlet.id, statistics) : UNBOUNDED;
     saturations.set(outlet, bounds);
     if (axis === undefined || !(statistics.isFinite && statistics.peak > 0 && statistics.peak <= MAX_SCALE)) continue;
-    rounded.set(outlet, { axis, isMadeInBytes, spread: spreadOf(statistics, bounds, sampleCount) });
+    const reader = readers.get(outlet);
+    const spread = spreadOf(statistics, bounds, sampleCount, reader?.axis === axis ? reader.filter : undefined);
+    rounded.set(outlet, { axis, isMadeInBytes, spread });
   }
   for (const [outlet, factors] of rescale(withOwnWeights(model, layers), rounded)) {
     const bounds = saturations.get(outlet);

@@ -6,10 +6,8 @@ import type { OutletId } from "../../graph/ids.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node, Outlet } from "../../graph/node.ts";
 import { isOp } from "../../graph/op.ts";
-import { ifDetermined } from "../../ops/context.ts";
-import { indexedAxis } from "../../ops/index/indices.ts";
-import { permOf } from "../../ops/layout/views.ts";
 import type { Weight } from "../../tensor/weight.ts";
+import { behindTransposes, isLookup } from "../constants.ts";
 import type { Layer, Site } from "../form.ts";
 import { type Located, Scopes } from "../scopes.ts";
 import { sitesOf } from "../sites.ts";
@@ -79,26 +77,18 @@ function biasOf(site: Site, filter: Filter): Bias | undefined {
   return weight?.size === channels && weight.shape.at(-1) === channels ? { node, slot, weight } : undefined;
 }
 
-/** The matrix that a value is the transpose of, if that is a constant. */
-function beforeTranspose(scopes: Scopes, { graph, outlet }: Located): Located | undefined {
-  const node = graph.node(outlet.node);
-  const op = isOp(node.op, "Transpose") ? readNode({ graph, node }) : undefined;
-  const isTurned = op && graph.fact(node.input()).constant && `${permOf(op)}` === "1,0";
-  return isTurned ? scopes.originOf(graph, node.input()) : undefined;
-}
-
 type Use = Pick<StaticLayer, "slot" | "isTransposed" | "product"> & StoredWeight;
 
 function productUse(site: Site, scopes: Scopes): Use | undefined {
   const { graph, node } = site;
   if (!isOp(node.op, "Conv", "ConvTranspose", "Gemm", "MatMul") || graph.fact(node.input()).constant) return undefined;
   const read = scopes.originOf(graph, node.input(1));
-  const turned = isOp(node.op, "MatMul") ? beforeTranspose(scopes, read) : undefined;
-  const matrix = turned?.graph.fact(turned.outlet).constant;
+  const { origin, isTransposed } = behindTransposes(scopes, graph, node.input(1));
+  const matrix = isTransposed && isOp(node.op, "MatMul") ? origin.graph.fact(origin.outlet).constant : undefined;
   const filter: Filter | undefined = matrix?.size ? { weight: matrix, groups: 1, rows: "output" } : filterOf(site);
   if (!filter) return undefined;
   const { weight } = filter;
-  const use = { slot: 1, isTransposed: !!turned, weight, axis: outputAxisOf(filter), origin: turned ?? read };
+  const use = { slot: 1, isTransposed: !!matrix, weight, axis: outputAxisOf(filter), origin: matrix ? origin : read };
   if (isOp(node.op, "Gemm") && readNode(site)?.flag("transA")) return use;
   return { ...use, product: { filter, axis: 1 - weight.shape.length, bias: biasOf(site, filter) } };
 }
@@ -111,7 +101,7 @@ function otherUse(site: Site, scopes: Scopes): Use | undefined {
   const weight = op && slot >= 0 ? graph.fact(node.input(slot)).constant : undefined;
   if (!op || !weight || weight.shape.length < 2) return undefined;
   const isTable = isOp(node.op, "Gather");
-  if (isTable && (slot !== 0 || ifDetermined(() => indexedAxis(op)) !== 0)) return undefined;
+  if (isTable && (slot !== 0 || !isLookup(site))) return undefined;
   const axis = isTable ? 0 : weight.shape.length - 2 + slot;
   if (weight.size < Math.max(MIN_ELEMENTS, MIN_ELEMENTS_PER_SCALE * weight.shape[axis])) return undefined;
   return { slot, isTransposed: false, weight, axis, origin: scopes.originOf(graph, node.input(slot)) };

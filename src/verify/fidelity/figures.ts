@@ -1,5 +1,6 @@
 /** How close the outputs of a less precise model are to those of its original. */
 import { type DType, isByte, isFloat } from "../../tensor/dtype.ts";
+import { range } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { describeValue, type Value } from "../../tensor/value.ts";
 import { partsOf, topOf } from "../compare.ts";
@@ -31,6 +32,16 @@ const isQuantity = (dtype: DType) => isFloat(dtype) || isByte(dtype);
 const outlineOf = (value: Value) =>
   value instanceof Tensor && isFloat(value.dtype) ? `float[${value.shape}]` : describeValue(value);
 
+/** If two tensors differ only in the length of one axis, as lists of detections do, the entries that both have. */
+function commonStart(expected: Value, actual: Value): [Tensor, Tensor] | undefined {
+  if (!(expected instanceof Tensor && actual instanceof Tensor) || expected.rank !== actual.rank) return undefined;
+  const axes = range(expected.rank).filter((axis) => expected.shape[axis] !== actual.shape[axis]);
+  if (axes.length !== 1) return undefined;
+  const [axis] = axes;
+  const count = Math.min(expected.shape[axis], actual.shape[axis]);
+  return [expected.slice(axis, 0, count), actual.slice(axis, 0, count)];
+}
+
 /** Sums over the elements of a value and of its approximation. */
 export class Deviation {
   fault?: string;
@@ -50,6 +61,8 @@ export class Deviation {
     for (const [want, got] of pairs) {
       if (outlineOf(want) !== outlineOf(got)) {
         this.fault ??= `${describeValue(got)} in place of ${describeValue(want)}`;
+        const common = commonStart(want, got);
+        if (common) pairs.push(common);
       } else if (want instanceof Tensor || got instanceof Tensor) {
         const tensors = [want, got] as [Tensor, Tensor];
         if (isQuantity(tensors[0].dtype)) this.addNumbers(...tensors);

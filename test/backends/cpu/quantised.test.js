@@ -6,6 +6,7 @@ import { FEATURES } from "../../../src/backends/cpu/native/addon.ts";
 import { createNativeDevice } from "../../../src/backends/cpu/native/device.ts";
 import { ARM, nativeFlavour, X86 } from "../../../src/backends/cpu/native/flavours.ts";
 import { integerTileFor } from "../../../src/backends/cpu/tiles/choice.ts";
+import { sliceLayout } from "../../../src/dims/index.ts";
 import { Tensor } from "../../../src/tensor/tensor.ts";
 import { hasCompiler } from "../../support/native.js";
 import { createArmDevice, MISSING_FOR_ARM, runOnArm } from "./emulated.js";
@@ -57,11 +58,19 @@ const filled = (value, shape, dtype) => Tensor.scalar(value, dtype).broadcastTo(
 const greatestTerms = (bench, weight) =>
   productCase(bench, { sizes: [9, 301, 3], a: filled(255, [9, 301], "uint8"), b: filled(weight, [301, 3], "int8") });
 
+/** A product in which each pair of terms has the greatest sum that 16 bits must hold, of either sign. */
+function greatestPairs(bench) {
+  const pairs = Tensor.from([127, -128, 127, 1, 0, -128], [1, 2, 3], "int8");
+  const b = pairs.broadcastTo([20, 2, 3]).copy().reshape([40, 3]);
+  return productCase(bench, { sizes: [9, 40, 3], a: filled(255, [9, 40], "uint8"), b });
+}
+
 /** A native case takes a build, so each instruction set gets one build with a case of each kind. */
 function checkInstructionSet(style) {
   const bench = new Bench({ ...style, layout: "channels-last" });
   assertExact(bench, [
     ...[-128, 127, 65, 64, -64].map((weight) => greatestTerms(bench, weight)),
+    greatestPairs(bench),
     productCase(bench, { sizes: [55, 77, 70], types: ["int8", "uint8"], weightZero: 3, weightForm: "small" }),
     convCase(bench, { sizes: [1, 24, 50, 3], length: 20, dilation: 2 }),
   ]);
@@ -146,15 +155,22 @@ describe.runIf(hostHas("avx512vnni"))("AMX", () => {
     checkProduct(withAmx()));
 });
 
-test("only weights within 64 of the middle of their range take the tile that adds in 16 bits", () => {
+describe("the tile that adds in 16 bits", () => {
   const { schedule } = new Bench({ target: { hasSmallDot: true } });
-  const tileFor = ([dtype, last]) => {
+  const isTaken = (view, axis) => integerTileFor(schedule, view, axis) === "smallQuads";
+
+  test.each(["int8", "uint8"])("takes %s weights whose pairs add up to within 128", (dtype) => {
     const middle = dtype === "uint8" ? 128 : 0;
-    const values = [...new Array(70_000).fill(middle), middle + last];
-    return integerTileFor(schedule, schedule.constant(Tensor.from(values, [values.length], dtype)));
-  };
-  for (const dtype of ["int8", "uint8"]) {
-    const tiles = [-128, -65, -64, 64, 65, 127].map((last) => tileFor([dtype, last]));
-    expect(tiles).toEqual(["bytePairs", "bytePairs", "smallQuads", "smallQuads", "bytePairs", "bytePairs"]);
-  }
+    const takes = (pair) => {
+      const values = [0, 0, ...pair, -128].map((value) => value + middle);
+      return isTaken(schedule.constant(Tensor.from(values, [5], dtype)), 0);
+    };
+    expect(takes([127, 1]) && takes([-128, 0]) && takes([127, -128])).toBe(true);
+    expect(takes([127, 2]) || takes([-128, -1]) || takes([65, 64])).toBe(false);
+  });
+
+  test("pairs the weights of a view, and not those of its buffer", () => {
+    const view = schedule.constant(Tensor.from([0, 100, 100, 0, 0, -100, -100, 0], [2, 4], "int8"));
+    expect([isTaken(view, 0), isTaken(view, 1), isTaken(sliceLayout(view, 1, 1, 2), 1)]).toEqual([true, true, false]);
+  });
 });

@@ -95,7 +95,7 @@ function integerProduct(s: Schedule, name: string, spec: IntegerProduct): void {
 
 export function integerMatmul(s: Schedule, spec: IntegerMatmulSpec): void {
   const { output, epilogue } = spec;
-  const tile = integerTileFor(s, spec.b);
+  const tile = integerTileFor(s, spec.b, spec.b.shape.length - 2);
   const terms = INTEGER_TILES[tile].termsOfA(s, spec.a, simplified(s, spec.inputZero));
   const summed = { axis: spec.a.shape.length - 1, groups: 1 };
   const elements =
@@ -127,7 +127,7 @@ function packedImage(s: Schedule, spec: IntegerConvSpec, tile: IntegerTileName):
 
 export function integerConv(s: Schedule, spec: IntegerConvSpec): void {
   const { output, groups } = spec;
-  const tile = integerTileFor(s, spec.weights);
+  const tile = integerTileFor(s, spec.weights, 1);
   if (suitsFloats(spec, tile)) {
     convInFloats(s, { ...spec, inputZero: simplified(s, spec.inputZero) === 0 ? undefined : spec.inputZero });
     return;

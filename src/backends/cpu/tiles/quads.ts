@@ -38,10 +38,10 @@ export const BYTE_QUADS: IntegerTile = {
   termsOfA: (s, x, zero) => ({ formula: unsigned(x), inputs: [x], zero: unsignedZeroPoint(s, x, zero) }),
 };
 
-/** The greatest size of a weight for `SMALL_QUADS`: 2 · 255 · 64 is just under 2^15. */
-export const MAX_SMALL_WEIGHT = 64;
+/** How far from 0 two paired weights may add up for `SMALL_QUADS`: 255 · 128 is just under 2^15. */
+export const MAX_SMALL_PAIR = 128;
 
-/** For AVX2 and relaxed SIMD, which add two products in 16 bits. It is exact only for small weights. */
+/** For AVX2 and relaxed SIMD, which add two products in 16 bits. It is exact only for weights whose pairs have small sums. */
 export const SMALL_QUADS: IntegerTile = {
   ...BYTE_QUADS,
   multiplyAdd: (a, b, sum) => apply("dot4Small", sum, a, b),
