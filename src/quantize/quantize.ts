@@ -14,6 +14,7 @@ import { Baseline, checkMinCosine, type SampleDeviation } from "../verify/fideli
 import type { Deviation, OutputFidelity } from "../verify/fidelity/figures.ts";
 import { SAMPLE_SOURCES, type Sample, SampleSet, type SampleSources } from "../verify/fidelity/samples.ts";
 import { SampleCalibration } from "./calibration.ts";
+import { checkSamples } from "./check-samples.ts";
 import { Choice, type LayerChoice } from "./choice.ts";
 import type { Form, Layer } from "./form.ts";
 import { FORM_OPTIONS, type FormName, type FormOptions, formFor } from "./forms.ts";
@@ -142,6 +143,7 @@ async function quantizeAgainst(
   const { model, isChosen, notes } = prepare(source, form, options);
   const refusal = form.needsSamples && !random ? refusalToMakeUp(to) : undefined;
   const samples = await SampleSet.open(baseline.original, options, refusal);
+  await checkSamples(baseline.original, samples.all);
   // Finding inputs that suit the model may have compiled kernels, which calibration does not use.
   baseline.release();
 

@@ -144,6 +144,15 @@ describe("samples", () => {
     expect((await quantize(network(), { to: "int8", random: true })).report.samples.kind).toBe("made-up");
   });
 
+  test("one with a NaN is refused, unless the model takes that for missing data", async () => {
+    const samples = [...samplesOf(1), { x: noise([4, WIDTH], 1, (x, at) => (at === 5 ? NaN : x)) }];
+    await expect(quantize(network(), { to: "int8", samples })).rejects.toThrow('sample "1": the input "x" holds NaN');
+    const filling = buildModel({ x: [4, WIDTH] }, (g, { x }) =>
+      g.op("MatMul", [g.op("Where", [g.op("IsNaN", [x]), 0, x]), noise([WIDTH, WIDTH], 0)]),
+    );
+    expect((await quantize(filling, { to: "int8", samples })).report.outputs[0].decibels).toBeGreaterThan(30);
+  });
+
   test("the mask and the cache of a long text are made up to fit it", async () => {
     const inputs = { x: ["text", WIDTH], mask: ["total", 1], past: ["past", WIDTH] };
     const decoder = buildModel(inputs, (g, { x, mask, past }) => {
