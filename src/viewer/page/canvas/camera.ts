@@ -84,7 +84,7 @@ export class Camera {
 
   /** Brings an area into view at a readable size. Of one that is too tall, it shows the top. */
   reveal(area: Rectangle): void {
-    if (this.scale >= READABLE_SCALE && this.#shows(area)) return;
+    if (this.scale >= READABLE_SCALE && this.shows(area)) return;
     const frame = this.#frame;
     const scale = clamp(this.scale, 1, 1.5);
     const x = area.x + Math.min(area.width, frame.width / scale) / 2;
@@ -104,7 +104,7 @@ export class Camera {
     });
   }
 
-  #shows(area: Rectangle): boolean {
+  shows(area: Rectangle): boolean {
     const frame = this.#frame;
     const { x, y } = this.toScreen(area);
     const right = x + area.width * this.scale;

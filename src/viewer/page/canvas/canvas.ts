@@ -1,7 +1,7 @@
 /** The picture of the graph. It lays out again when what is open changes, and follows the selection. */
 import { type Colouring, colouringOf } from "../colouring.ts";
 import { html, iconButton, messageOf, svg } from "../dom.ts";
-import { ancestorsOf, type Box } from "../graph/box.ts";
+import { ancestorsOf, type Box, closedIn } from "../graph/box.ts";
 import type { Edge } from "../graph/levels.ts";
 import { legendPanel } from "../panels/legend.ts";
 import type { Sizes } from "../sizes.ts";
@@ -11,7 +11,7 @@ import { Captions } from "./captions.ts";
 import { Drawing } from "./drawing.ts";
 import { followGestures } from "./gestures.ts";
 import type { Point, Rectangle } from "./graphviz.ts";
-import { sceneOf } from "./scene.ts";
+import { type Staging, sceneOf } from "./scene.ts";
 
 const PAN_STEP = 80;
 const ZOOM_STEP = 1.25;
@@ -19,12 +19,10 @@ const MAX_DESCRIBED = 12;
 
 const KEYS = "Arrow keys pan, plus and minus zoom, j and k step through the boxes, and Enter opens or closes one.";
 
-/** What a drawing depends on. */
-interface Subject {
+/** What is to be drawn. */
+interface Subject extends Staging {
   readonly view: View;
-  readonly open: View["open"];
   readonly sizes: Sizes;
-  readonly captions: Captions;
 }
 
 const topMiddle = ({ x, y, width }: Rectangle): Point => ({ x: x + width / 2, y });
@@ -39,6 +37,7 @@ export class Canvas {
   /** What was last sent to be laid out. */
   #wanted?: Subject;
   #shown?: Subject & { readonly drawing: Drawing };
+  #colouring?: Colouring;
   #reveals = 0;
 
   /** The signal ends its listening to the page's keys. */
@@ -103,19 +102,25 @@ export class Canvas {
       this.#layer.replaceChildren();
       this.#legend.show();
       this.#setStatus(error ?? (side === "optimized" ? "Optimising…" : "Comparing…"), error === undefined);
-    } else if (wanted?.view !== view || wanted.open !== view.open || wanted.sizes !== sizes) {
-      const isSameText = wanted?.view === view && wanted.sizes === sizes;
-      const captions = isSameText ? wanted.captions : new Captions(view.outline.index, sizes);
-      void this.#draw({ view, open: view.open, sizes, captions });
-    } else if (this.#shown?.open === view.open && this.#shown.sizes === sizes) this.#decorate();
+      return;
+    }
+    const { open, outline } = view;
+    const closed = closedIn(outline.root, open);
+    const colouring = colouringOf(this.state, outline, closed);
+    const badges = new Map(closed.map((box) => [box, colouring.paint(box)?.badge]));
+    this.#colouring = colouring;
+    const hasSameFacts = wanted?.view === view && wanted.sizes === sizes;
+    if (!hasSameFacts || wanted.open !== open || closed.some((box) => wanted.badges.get(box) !== badges.get(box))) {
+      const captions = hasSameFacts ? wanted.captions : new Captions(outline.index, sizes);
+      void this.#draw({ view, open, sizes, captions, badges });
+    } else if (this.#shown?.badges === wanted.badges) this.#decorate();
   }
 
   async #draw(subject: Subject): Promise<void> {
-    const { view, open, captions } = subject;
     this.#wanted = subject;
     this.#setStatus("Laying out…", true);
     try {
-      const scene = await sceneOf(view.outline.root, open, captions);
+      const scene = await sceneOf(subject.view.outline.root, subject);
       if (this.#wanted !== subject) return;
       const drawing = new Drawing(scene, {
         press: (box) => this.#press(box),
@@ -141,24 +146,30 @@ export class Canvas {
     const was = anchor && before?.drawing.boxes.get(anchor);
     const now = anchor && next.drawing.boxes.get(anchor);
     if (was && now) {
-      // A heading may be far wider than the screen, and the box that it closes into must not leave the screen.
       camera.put(topMiddle(now.area), camera.toScreen(topMiddle(was.area)));
-      if (was.isOpen && !now.isOpen) camera.keepInSight(now.area);
+      // An open box may be far wider than the screen. Its title must not leave it, nor the box that it closes into.
+      const { width, height } = now.isOpen ? { width: 0, height: 0 } : now.area;
+      if (was.isOpen !== now.isOpen) camera.keepInSight({ ...now.area, width, height });
     } else this.#showStart();
     this.#decorate();
   }
 
-  /** The box that has just been opened or closed, or else the one nearest to the middle of the screen. */
+  /** The selected box, which may have just been opened or closed, or else the one nearest to the middle of the screen. */
   #anchor(before: Drawing, after: Drawing, wasToggled: boolean): Box | undefined {
     const selected = this.state.selectedBox;
     const isInBoth = (box: Box) => before.boxes.has(box) && after.boxes.has(box);
-    if (wasToggled && selected) return [selected, ...ancestorsOf(selected)].find(isInBoth);
+    if (selected && (wasToggled || this.#isInSight(before.boxes.get(selected)?.area)))
+      return [selected, ...ancestorsOf(selected)].find(isInBoth);
     const { middle } = this.#camera;
     const distances = [...before.boxes].flatMap(([box, { area }]) => {
       const { x, y } = this.#camera.toScreen(topMiddle(area));
       return isInBoth(box) ? [{ box, distance: Math.hypot(x - middle.x, y - middle.y) }] : [];
     });
     return distances.sort((a, b) => a.distance - b.distance)[0]?.box;
+  }
+
+  #isInSight(area: Rectangle | undefined): boolean {
+    return area !== undefined && this.#camera.shows(area);
   }
 
   #showStart(): void {
@@ -168,10 +179,9 @@ export class Canvas {
 
   /** Puts on the colours and the selection. */
   #decorate(): void {
-    if (!this.#shown) return;
-    const { drawing, view, captions } = this.#shown;
-    const closed = [...drawing.boxes].flatMap(([box, { isOpen }]) => (isOpen ? [] : box));
-    const colouring = colouringOf(this.state, view.outline, closed);
+    const colouring = this.#colouring;
+    if (!this.#shown || !colouring) return;
+    const { drawing, captions } = this.#shown;
     const selected = this.state.selectedBox;
     paint(drawing, colouring, selected);
     const words = new Set(
@@ -240,12 +250,10 @@ function describeEdge(edge: Edge, { captions, sizes }: Subject): string {
 
 function paint(drawing: Drawing, colouring: Colouring, selected: Box | undefined): void {
   for (const [box, { element, isOpen }] of drawing.boxes) {
-    const { colour = "", badge = "", strength = "" } = (isOpen && !box.node ? undefined : colouring.paint(box)) ?? {};
+    const { colour = "", strength = "" } = (isOpen && !box.node ? undefined : colouring.paint(box)) ?? {};
     element.style.setProperty("--colour", colour);
     element.style.setProperty("--strength", strength);
     element.classList.toggle("selected", box === selected);
-    const label = element.querySelector(".badge");
-    if (label && label.textContent !== badge) label.textContent = badge;
   }
   for (const [{ from, to, links }, element] of drawing.edges) {
     const ends = [from, to, ...links.flatMap((link) => [link.from, link.to])];

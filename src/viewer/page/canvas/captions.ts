@@ -14,6 +14,7 @@ const STYLES = {
   note: { font: "11px", height: 15 },
   weight: { font: "11px", height: 15 },
   tag: { font: "11px", height: 15 },
+  badge: { font: "600 11px", height: 16 },
 };
 
 export interface Line {
@@ -117,16 +118,17 @@ export class Captions {
       return [...(shortName ? [line("note", shortName)] : []), ...this.#weights(box)];
     }
     if (kind === "ports") return [line("note", plural(membersOf(box).length, membersOf(box)[0].kind))];
-    if (!node && !tensor) return [line("note", plural(opsIn(box).length, "op"))];
+    if (!node && !tensor) return [line("note", (shortName ? `${shortName} · ` : "") + plural(opsIn(box).length, "op"))];
     const fact = (tensor ? this.index.tensors.get(tensor) : node?.outputs[0])?.fact ?? {};
     return [{ style: "note", lead: fact.dtype, text: this.#shape(fact) }];
   }
 
   /** A closed box. It names the boxes at the other ends of its `hidden` edges. */
-  ofBox(box: Box, hidden: readonly Edge[]): Caption {
+  ofBox(box: Box, hidden: readonly Edge[], badge: string | undefined): Caption {
     const sources = hidden.filter(({ to }) => to === box).map(({ from }) => from);
     const targets = hidden.filter(({ from }) => from === box).map(({ to }) => to);
     const lines = [line("title", box.title), ...this.#notes(box), ...tagLine("←", sources), ...tagLine("→", targets)];
+    if (badge !== undefined) lines.push(line("badge", badge));
     return caption(lines, box.children.length > 0 ? SIGN_WIDTH : 0);
   }
 
@@ -153,7 +155,8 @@ export class Captions {
     if (from.kind === "input" || from.kind === "capture" || to.kind === "output") return undefined;
     const [main, ...others] = this.tensorsOf(edge);
     if (!main) return undefined;
-    const { values, shape } = main.fact;
+    const { values, shape, isConstant } = main.fact;
+    if (isConstant && !values && this.sizes.elements(main.fact) === 1) return undefined;
     const listed = values && values.length <= MAX_VALUES && this.#short(values).join(", ");
     const text = listed ? `= ${shape?.length === 0 ? listed : `[${listed}]`}` : this.#shape(main.fact);
     const more = others.length > 0 ? `  +${others.length}` : "";

@@ -123,7 +123,6 @@ export class Drawing {
       ...texts(caption, PADDING.x + (canOpen ? SIGN_WIDTH - 3 : 0), PADDING.y),
     );
     if (canOpen) element.append(svg("path", { class: "sign", d: sign, transform: translation({ x: 10, y: 15 }) }));
-    element.append(svg("text", { class: "badge", x: width - 4, y: -4 }));
 
     // The heading covers the lines that pass under it, so it is drawn last.
     const floor = inside && svg("rect", { class: "floor", width, height, rx });

@@ -57,14 +57,23 @@ function grid(shapes: readonly Shape[]): Layout {
 /** A straight piece of a route, as a cubic curve. */
 const straightTo = (from: Point, to: Point) => [from, to, to];
 
-export async function sceneOf(box: Box, open: ReadonlySet<Box>, captions: Captions): Promise<Scene> {
+/** What a scene depends on. */
+export interface Staging {
+  readonly open: ReadonlySet<Box>;
+  readonly captions: Captions;
+  /** The line that the colouring adds to a closed box. */
+  readonly badges: ReadonlyMap<Box, string | undefined>;
+}
+
+export async function sceneOf(box: Box, staging: Staging): Promise<Scene> {
+  const { open, captions, badges } = staging;
   const level = levelOf(box);
   const hidden = level.edges.filter(({ isHidden }) => isHidden);
   const drawn = level.edges.filter(({ isHidden }) => !isHidden);
   const children = await Promise.all(
     box.children.map(async (child) => {
-      const inside = open.has(child) ? await sceneOf(child, open, captions) : undefined;
-      const caption = inside ? captions.ofFrame(child) : captions.ofBox(child, hidden);
+      const inside = open.has(child) ? await sceneOf(child, staging) : undefined;
+      const caption = inside ? captions.ofFrame(child) : captions.ofBox(child, hidden, badges.get(child));
       const { width, height } = inside ?? caption;
       return { box: child, caption, inside, width, height, ports: inside && [...inside.gates.values()] };
     }),

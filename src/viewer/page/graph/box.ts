@@ -11,10 +11,10 @@ export interface Link {
 export interface Box {
   /** Unique in its outline. A node's is its id. */
   readonly key: string;
-  /** The last four are groups. `ports` holds many inputs or many outputs. */
-  readonly kind: NodeData["role"] | "output" | "scope" | "section" | "ports" | "body";
+  /** The last five are groups. `side` works out sizes or constants, and `ports` holds many inputs or outputs. */
+  readonly kind: NodeData["role"] | "output" | "scope" | "section" | "side" | "ports" | "body";
   readonly title: string;
-  /** An op's name, without what the groups around it already say. */
+  /** An op's name, without what the groups around it already say, or a section's number. */
   shortName?: string;
   readonly node?: NodeData;
   /** What an output gives out. */
@@ -44,6 +44,10 @@ export const membersOf = (box: Box): Box[] =>
 
 /** A box and all that is in it. */
 export const descendantsOf = (box: Box): Box[] => [box, ...box.children.flatMap(descendantsOf)];
+
+/** The closed boxes that can be seen in an open one. */
+export const closedIn = (box: Box, open: ReadonlySet<Box>): Box[] =>
+  box.children.flatMap((child) => (open.has(child) ? closedIn(child, open) : child));
 
 export const opsIn = (box: Box): NodeData[] =>
   descendantsOf(box).flatMap(({ node }) => (node?.role === "op" ? [node] : []));

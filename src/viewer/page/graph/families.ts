@@ -1,5 +1,6 @@
 /** The families by which ops are coloured. */
 import type { NodeData } from "../../protocol.ts";
+import { append } from "./model-index.ts";
 
 export interface Family {
   readonly label: string;
@@ -27,8 +28,10 @@ export function familyOf(node: NodeData): Family {
   return TABLE.find(({ members }) => members.includes(name)) ?? TABLE[TABLE.length - 1];
 }
 
-/** The op types among some nodes, with the most telling first. */
+/** The op types among some nodes, with the most telling first, and within a family the most frequent. */
 export function tellingOps(nodes: readonly NodeData[]): string[] {
-  const rank = (node: NodeData) => FAMILIES.indexOf(familyOf(node));
-  return [...new Set(nodes.toSorted((a, b) => rank(a) - rank(b)).map(({ op }) => op))];
+  const byOp = new Map<string, NodeData[]>();
+  for (const node of nodes) append(byOp, node.op, node);
+  const rank = ([node]: readonly NodeData[]) => FAMILIES.indexOf(familyOf(node));
+  return [...byOp].sort(([, a], [, b]) => rank(a) - rank(b) || b.length - a.length).map(([op]) => op);
 }

@@ -1,11 +1,12 @@
 /** Folds the boxes of one graph into groups, so that no level has more than can be taken in or laid out quickly. */
-import { formatCount } from "../../../report/text.ts";
+
 import type { TensorId } from "../../protocol.ts";
 import { adopt, type Box, membersOf, opsIn } from "./box.ts";
 import { tellingOps } from "./families.ts";
 import { append, type ModelIndex, readsOf } from "./model-index.ts";
 import { commonScope, ownScope, type Scope, scopesOf, splitName } from "./scopes.ts";
 import { cutIntoSections, type Span } from "./sections.ts";
+import { sideComputations } from "./side-computations.ts";
 
 /** A graph or a group with no more boxes than this is not folded further. */
 export const MAX_LEVEL = 48;
@@ -53,7 +54,8 @@ export function groupOps(ops: readonly Box[], index: ModelIndex): readonly Box[]
     const byName = new Map<string | undefined, Box[]>();
     for (const box of members) append(byName, scopeOf(box)[depth], box);
     const boxes = [...byName].flatMap(([name, inside]) => {
-      if (name === undefined || inside.length < MIN_GROUP) return named(inside, depth);
+      if (name === undefined) return foldSideComputations(named(inside, depth), index);
+      if (inside.length < MIN_GROUP) return named(inside, depth);
       // A chain of scopes that hold only each other is one group.
       const shared = sharedDepth(inside);
       const box = group("scope", scopeOf(inside[0]).slice(depth, shared).join("/"), level(inside, shared));
@@ -61,7 +63,8 @@ export function groupOps(ops: readonly Box[], index: ModelIndex): readonly Box[]
       places.set(box, places.get(inside[inside.length >> 1]) ?? 0);
       return [box];
     });
-    boxes.sort((a, b) => (places.get(a) ?? 0) - (places.get(b) ?? 0));
+    const placeOf = (box: Box) => places.get(box.kind === "side" ? box.children[box.children.length - 1] : box) ?? 0;
+    boxes.sort((a, b) => placeOf(a) - placeOf(b));
     return boxes.length > MAX_LEVEL ? foldLevel(boxes, index) : boxes;
   }
 
@@ -81,12 +84,30 @@ function named(ops: readonly Box[], depth: number): readonly Box[] {
   return ops;
 }
 
+function foldSideComputations(ops: readonly Box[], index: ModelIndex): Box[] {
+  const boxes = new Map(ops.flatMap((box) => (box.node ? [[box.node, box]] : [])));
+  const folded: Box[] = [];
+  for (const nodes of sideComputations([...boxes.keys()], index).values()) {
+    if (nodes.length < MIN_GROUP || nodes.length > MAX_LEVEL) continue;
+    const isConstant = nodes.every(({ outputs }) => outputs[0].fact.isConstant);
+    folded.push(
+      group(
+        "side",
+        isConstant ? "Constants" : "Sizes",
+        nodes.flatMap((node) => boxes.get(node) ?? []),
+      ),
+    );
+    for (const node of nodes) boxes.delete(node);
+  }
+  return [...boxes.values(), ...folded];
+}
+
 /** Keeps the named groups in sight if it can, by folding only the ops between them. */
 function foldLevel(boxes: readonly Box[], index: ModelIndex): readonly Box[] {
   const runs: Box[][] = [];
   for (const box of boxes) {
     const run = runs.at(-1);
-    if (box.node && run?.[0].node) run.push(box);
+    if (run && box.kind !== "scope" && run[0].kind !== "scope") run.push(box);
     else runs.push([box]);
   }
   const parts = runs.flatMap((run) => (run.length < MIN_RUN ? run.map((box) => [box]) : partsOf(run)));
@@ -129,6 +150,6 @@ function sectionTitle(boxes: readonly Box[], index: ModelIndex): string {
   const spansLayers = new Set(weightScopes.map(String)).size > 1;
   const module = spansLayers && commonScope(weightScopes)?.slice(-2).join(".");
   const types = tellingOps(ops);
-  const more = types.length > 2 ? ` +${formatCount(types.length - 2)}` : "";
+  const more = types.length > 2 ? ", …" : "";
   return module || types.slice(0, 2).join(", ") + more;
 }

@@ -47,7 +47,7 @@ const levels = new WeakMap<Box, Level>();
 const shares = new WeakMap<Box, Share>();
 
 /** Whether links from outside go on to boxes within. Those to a node with bodies end at the node. */
-const hasGates = ({ kind }: Box) => kind === "scope" || kind === "section";
+const hasGates = ({ kind }: Box) => kind === "scope" || kind === "section" || kind === "side";
 
 export function levelOf(box: Box): Level {
   let level = levels.get(box);

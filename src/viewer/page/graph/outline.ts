@@ -18,6 +18,8 @@ export class Outline {
     this.index = new ModelIndex(model);
     this.root = adopt({ key: "model", kind: "body", title: model.file, ...this.#contents(model.graph, "") });
     this.boxes = new Map(descendantsOf(this.root).map((box) => [box.key, box]));
+    const sections = [...this.boxes.values()].filter(({ kind }) => kind === "section");
+    for (const [place, section] of sections.entries()) section.shortName = `section ${place + 1}`;
   }
 
   #contents(graph: GraphData, path: string): Pick<Box, "children" | "links"> {
@@ -73,7 +75,7 @@ export class Outline {
   /** The boxes that start open: enough for an overview that says something, and the branches of each If. */
   firstOpen(): Set<Box> {
     const open = new Set([...this.boxes.values()].filter(({ kind }) => kind === "body"));
-    const sizeOf = (box: Box) => membersOf(box).length;
+    const sizeOf = (box: Box) => membersOf(box).filter(({ kind }) => kind === "op").length;
     const total = sizeOf(this.root);
     let shown = this.root.children;
     for (;;) {
@@ -81,7 +83,7 @@ export class Outline {
         .filter(({ kind }) => kind === "scope" || kind === "section")
         .sort((a, b) => sizeOf(b) - sizeOf(a));
       if (!largest) return open;
-      const isNeeded = shown.length < MIN_OVERVIEW || sizeOf(largest) > 0.75 * total;
+      const isNeeded = shown.length < MIN_OVERVIEW || sizeOf(largest) > 0.6 * total;
       if (!isNeeded || shown.length + largest.children.length > 1.5 * MAX_LEVEL) return open;
       open.add(largest);
       shown = shown.flatMap((box) => (box === largest ? box.children : [box]));

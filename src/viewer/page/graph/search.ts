@@ -35,7 +35,7 @@ export function search({ index, boxes, root }: Outline, query: string): Hit[] {
     else if (role !== "capture") consider(id, role, names, op === "Constant" && whole === "constant" ? op : "");
   }
   for (const box of boxes.values()) {
-    if (!box.node && box !== root && box.kind !== "section")
+    if (!box.node && box !== root && box.kind !== "section" && box.kind !== "side")
       consider(box.key, KINDS[box.kind] ?? box.kind, [box.title]);
   }
   return hits.sort((a, b) => a.rank - b.rank);

@@ -9,6 +9,7 @@ import type { Outline } from "../graph/outline.ts";
 import { formatAmount, formatTime } from "../sizes.ts";
 import type { State } from "../state.ts";
 import {
+  breakable,
   changeRows,
   code,
   finding,
@@ -43,7 +44,7 @@ class Details {
     return html(
       "div",
       { class: "tensor" },
-      html("p", {}, lead && html("span", { class: "slot" }, lead), name),
+      html("p", {}, lead && html("span", { class: "slot" }, lead), breakable(name)),
       html("p", {}, code(sizes.fact(fact) + (values === undefined ? "" : ` = ${values}`))),
       links,
     );
@@ -186,11 +187,13 @@ class Details {
       ...(node.outer ? [{ id: node.outer, lead: "outside" }] : []),
     ];
     const weights = readsOf(node).flatMap((tensor) => this.outline.index.weight(tensor) ?? []);
+    const findings = this.#findings([node, ...weights]);
+    const areFindingsKnown = state.answers.peek("findings", {})?.value !== undefined;
     const content = [
       this.#place(box),
       node.fault !== undefined && html("p", { class: "fault" }, node.fault),
       node.notes?.map((text) => note(text)),
-      this.#findings([node, ...weights]),
+      areFindingsKnown && findings,
       node.hasWeight && section("Values", weightDetails(state, node)),
       section("Attributes", rows(node.attributes.map(({ name, text }) => [name, code(text)]))),
       section(
@@ -205,6 +208,7 @@ class Details {
       isOp && state.side === "first" && this.#kernel(node),
       state.side !== "second" && (isOp || node.role === "weight") && this.#fate(node),
       state.side !== "optimized" && state.secondFile !== undefined && this.#difference(node),
+      !areFindingsKnown && findings,
     ];
     return { title: isOp ? node.op : node.role[0].toUpperCase() + node.role.slice(1), subtitle: node.name, content };
   }

@@ -3,6 +3,7 @@ import { byFrequency, formatCount } from "../../../report/text.ts";
 import type { ChangeData, FindingData, NodeData, Side } from "../../protocol.ts";
 import type { Asked } from "../answers.ts";
 import { button, type Content, html, nodesOf } from "../dom.ts";
+import { commonScope } from "../graph/scopes.ts";
 import type { State } from "../state.ts";
 
 /** The heading and the content of the side panel. */
@@ -62,8 +63,17 @@ export function list<T>(name: string, items: readonly T[], itemOf: (item: T) => 
 export const link = (state: State, key: string, text: Content, side?: Side) =>
   button(text, () => state.goTo(key, side), "link");
 
-export const nodeLink = (state: State, node: NodeData, side?: Side) =>
-  link(state, node.id, [html("b", {}, node.role === "op" ? node.op : node.role), ` ${node.name}`], side);
+/** Lets a long name break into lines where its parts end. */
+export const breakable = (name: string): Content => name.split(/(?<=[/._])/).map((part) => [part, html("wbr")]);
+
+/** It leaves out the scopes that the node shares with the selected one. */
+export function nodeLink(state: State, { id, role, op, name }: NodeData, side?: Side): Content {
+  const near = state.selectedBox?.node?.name.split("/") ?? [];
+  const parts = name.split("/");
+  const shared = commonScope([near, parts.slice(0, -1)])?.length ?? 0;
+  const short = shared > 1 ? `…/${parts.slice(shared).join("/")}` : name;
+  return link(state, id, [html("b", {}, role === "op" ? op : role), " ", breakable(short)], side);
+}
 
 /** A link to a node of any of the models. */
 export function idLink(state: State, id: string | undefined, side: Side): Content {

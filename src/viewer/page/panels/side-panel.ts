@@ -3,6 +3,7 @@ import { html, iconButton, refill } from "../dom.ts";
 import type { State } from "../state.ts";
 import { modelSheet } from "./model-details.ts";
 import { selectionSheet } from "./node-details.ts";
+import { breakable } from "./parts.ts";
 
 export function sidePanel(state: State): HTMLElement {
   const heading = html("div", { class: "heading", "aria-live": "polite", click: () => slide() });
@@ -25,7 +26,7 @@ export function sidePanel(state: State): HTMLElement {
     refill(body, content);
     closer.hidden = !selection;
     if (heading.textContent !== title + (subtitle ?? ""))
-      refill(heading, html("h2", {}, title), html("p", {}, subtitle));
+      refill(heading, html("h2", {}, title), html("p", {}, breakable(subtitle ?? "")));
 
     const next = `${state.side} ${state.selected}`;
     body.scrollTop = next === subject ? scrolled : 0;

@@ -6,6 +6,7 @@ import type { State } from "../state.ts";
 import { code, once, rows } from "./parts.ts";
 
 const HEIGHT = 64;
+const MAX_VALUES = 8;
 
 const figure = (value: number) => String(Number.isInteger(value) ? value : Number(value.toPrecision(4)));
 
@@ -43,7 +44,11 @@ export const weightDetails = (state: State, node: NodeData): Content =>
         ["Deviation", range && figure(range.deviation)],
         ["Zeros", zeros > 0 && `${formatCount(zeros)} (${figure((100 * zeros) / elements)}%)`],
         ["Not finite", nonFinite > 0 && html("span", { class: "bad" }, formatCount(nonFinite))],
-        ["Values", first.length > 0 && code(first.join(", ") + (elements > first.length ? ", …" : ""))],
+        [
+          "Values",
+          first.length > 0 &&
+            code(first.slice(0, MAX_VALUES).join(", ") + (elements > Math.min(first.length, MAX_VALUES) ? ", …" : "")),
+        ],
       ]),
     ];
   });
