@@ -84,7 +84,7 @@ browserTest("a transformer opens as an overview, and search brings a hit into vi
   await expectReadableHit(page, "/model/encoder/layer.2/attention/self/Softmax");
   await shows(page, "aside", "float32[batch, 4, sequence, sequence]");
 
-  await page.getByText("Sizes", { exact: true }).first().click();
+  await page.click(".sizes summary");
   await page.fill("input[name=sequence]", "7");
   await shows(page, "aside", "float32[batch, 4, 7, 7]");
   await shows(page, ".labels", "batch×4×7×7");
@@ -116,7 +116,7 @@ browserTest("the demo has details, colours, a before and an after, and a downloa
   await shows(page, ".box.selected", /\d [µm]s/);
 
   await page.locator("aside").getByRole("button", { name: "BatchNormalization" }).first().click();
-  await shows(page, "aside section", /Removed by the rule .*batch/);
+  await shows(page, "aside section", /Removed by the rule fold-affine-up/);
   await page.goBack();
   await page.getByRole("button", { name: "Range and histogram" }).first().click();
   await shows(page, "aside dl", /Elements\s*144/);
@@ -197,7 +197,7 @@ browserTest("chosen files may be faulty, lack their data, be chosen again, or be
   mkdirSync(join(folder, "weights"), { recursive: true });
   writeFileSync(join(folder, "weights", "model.onnx.data"), new Float32Array(12).fill(0.25));
   await choose(folder, "folder");
-  await page.locator(".notice").waitFor({ state: "detached" });
+  await page.locator(".notice.warning").waitFor({ state: "detached" });
   await drawn(page);
   await find(page, "fc_weight");
   await shows(page, "aside dl", "0.25 to 0.25");

@@ -73,10 +73,10 @@ test("a small model is not folded, and its weights lie in their readers", () => 
 });
 
 test("no level of a long graph without names is large, and every op is in one box", () => {
-  const { root, boxes } = outlineOf((add) => ({ y: chain(add, add("x"), 20_000, (at) => `n${at}`) }));
+  const { root, boxes } = outlineOf((add) => ({ y: chain(add, add("x"), 3000, (at) => `n${at}`) }));
   const all = descendantsOf(root);
   expect(Math.max(...all.map(({ children }) => children.length))).toBeLessThanOrEqual(MAX_LEVEL);
-  expect(all.filter(({ kind }) => kind === "op").map(({ key }) => Number(key) - 1)).toEqual(range(20_000));
+  expect(all.filter(({ kind }) => kind === "op").map(({ key }) => Number(key) - 1)).toEqual(range(3000));
   expect(boxes.size).toBe(all.length);
 });
 

@@ -37,7 +37,9 @@ function apply(state: State, fields: URLSearchParams): boolean {
   state.colour(state.colourChoices.find((choice) => choice === fields.get("colour")) ?? usual);
   const { view } = state;
   if (!view) return false;
-  const key = fields.get("id") ?? keysNamed(view.outline, fields.get("node"))[0];
+  const id = fields.get("id") ?? undefined;
+  const named = keysNamed(view.outline, fields.get("node"));
+  const key = fields.has("node") ? (named.find((candidate) => candidate === id) ?? named[0]) : id;
   if (key !== undefined && view.outline.boxOf(key)) state.goTo(key);
   else state.select();
   return true;

@@ -201,8 +201,13 @@ function byStatus(
       if (own) return { colour: STATUS_COLOURS[own.status], strength: "24%", badge: own.badge };
       const inside = opsIn(box).flatMap((node) => markOf(node) ?? []);
       if (inside.length === 0) return undefined;
-      const status = inside.every((mark) => mark.status === inside[0].status) ? inside[0].status : "changed";
-      return { colour: STATUS_COLOURS[status], strength: "9%", badge: `${formatCount(inside.length)} ${status}` };
+      const isMixed = inside.some((mark) => mark.status !== inside[0].status);
+      const status = isMixed ? "changed" : inside[0].status;
+      return {
+        colour: STATUS_COLOURS[status],
+        strength: "9%",
+        badge: `${formatCount(inside.length)} ${isMixed ? "differ" : status}`,
+      };
     },
     legend: { swatches: labels.map(([status, label]) => [STATUS_COLOURS[status], label]) },
   };

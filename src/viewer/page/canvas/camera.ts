@@ -68,17 +68,17 @@ export class Camera {
     this.put({ x: width / 2, y: height / 2 }, this.middle, Math.min(this.#fittingScale, 1.2));
   }
 
-  /** Shows all of the drawing if it is readable so, and otherwise its top, with `first` in sight. */
-  start(first: Rectangle | undefined): void {
+  /** Shows all of the drawing if it is readable so, and otherwise its top, around `x` if it is too wide. */
+  start(x: number): void {
     if (this.#fittingScale >= READABLE_SCALE) {
       this.fit();
       return;
     }
     const scale = clamp(this.#frame.width / this.content.width, READABLE_SCALE, 1);
     const isTooWide = this.content.width * scale > this.#frame.width;
-    const x = first && isTooWide ? first.x + first.width / 2 : this.content.width / 2;
+
     const half = this.#frame.width / scale / 2;
-    const within = isTooWide ? clamp(x, half, this.content.width - half) : x;
+    const within = isTooWide ? clamp(x, half, this.content.width - half) : this.content.width / 2;
     this.put({ x: within, y: 0 }, { x: this.middle.x, y: INSET.top - 12 }, scale);
   }
 

@@ -17,6 +17,9 @@ const PAN_STEP = 80;
 const ZOOM_STEP = 1.25;
 const MAX_DESCRIBED = 12;
 
+/** A graph that is wider than the screen starts centred on this many of its topmost boxes. */
+const FIRST_BOXES = 7;
+
 const KEYS = "Arrow keys pan, plus and minus zoom, j and k step through the boxes, and Enter opens or closes one.";
 
 /** What is to be drawn. */
@@ -174,7 +177,11 @@ export class Canvas {
 
   #showStart(): void {
     const closed = [...(this.#shown?.drawing.boxes.values() ?? [])].filter(({ isOpen }) => !isOpen);
-    this.#camera.start(closed.sort((a, b) => a.area.y - b.area.y)[0]?.area);
+    const topmost = closed
+      .map(({ area }) => topMiddle(area))
+      .sort((a, b) => a.y - b.y)
+      .slice(0, FIRST_BOXES);
+    this.#camera.start(topmost.map(({ x }) => x).sort((a, b) => a - b)[topmost.length >> 1] ?? 0);
   }
 
   /** Puts on the colours and the selection. */

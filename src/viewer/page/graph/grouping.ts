@@ -65,7 +65,10 @@ export function groupOps(ops: readonly Box[], index: ModelIndex): readonly Box[]
     });
     const placeOf = (box: Box) => places.get(box.kind === "side" ? box.children[box.children.length - 1] : box) ?? 0;
     boxes.sort((a, b) => placeOf(a) - placeOf(b));
-    return boxes.length > MAX_LEVEL ? foldLevel(boxes, index) : boxes;
+    // Where named groups do most of the work, they should not be lost among the ops between them.
+    const inGroups = boxes.filter(({ kind }) => kind === "scope").flatMap(membersOf).length;
+    const limit = inGroups > members.length / 2 ? MAX_LEVEL / 2 : MAX_LEVEL;
+    return boxes.length > limit ? foldLevel(boxes, index) : boxes;
   }
 
   const depth = sharedDepth(ops);
@@ -93,7 +96,7 @@ function foldSideComputations(ops: readonly Box[], index: ModelIndex): Box[] {
     folded.push(
       group(
         "side",
-        isConstant ? "Constants" : "Sizes",
+        isConstant ? "Constants" : "Size arithmetic",
         nodes.flatMap((node) => boxes.get(node) ?? []),
       ),
     );
@@ -148,7 +151,8 @@ function sectionTitle(boxes: readonly Box[], index: ModelIndex): string {
   });
   // The weights of one layer may serve only a small part of the section.
   const spansLayers = new Set(weightScopes.map(String)).size > 1;
-  const module = spansLayers && commonScope(weightScopes)?.slice(-2).join(".");
+  const module =
+    spansLayers && ops.every((node) => ownScope(node).length === 0) && commonScope(weightScopes)?.slice(-2).join(".");
   const types = tellingOps(ops);
   const more = types.length > 2 ? ", …" : "";
   return module || types.slice(0, 2).join(", ") + more;

@@ -42,6 +42,7 @@ interface Share {
 /** With more edges than this out of one box, only the shortest are drawn. */
 const MAX_FAN_OUT = 5;
 const MAX_FAN_IN = 10;
+const MAX_AT_PORTS = 2;
 
 const levels = new WeakMap<Box, Level>();
 const shares = new WeakMap<Box, Share>();
@@ -117,13 +118,13 @@ function hideCrowds(children: readonly Box[], edges: readonly Edge[]): void {
     const shortest = Math.min(...crowd.map(length));
     for (const edge of crowd) if (length(edge) > shortest) edge.isHidden = true;
   }
-  for (const crowd of outgoing.values()) {
+  for (const [from, crowd] of outgoing) {
     const inward = crowd.filter(({ to }) => !isGate(to));
-    thin(inward, MAX_FAN_OUT);
+    thin(inward, boxAt(from).kind === "ports" ? MAX_AT_PORTS : MAX_FAN_OUT);
   }
   for (const [to, crowd] of incoming) {
     const drawn = crowd.filter(({ isHidden }) => !isHidden);
-    thin(drawn, to.kind === "ports" || isGate(to) ? MAX_FAN_OUT : MAX_FAN_IN);
+    thin(drawn, boxAt(to).kind === "ports" ? MAX_AT_PORTS : MAX_FAN_IN);
   }
 }
 
