@@ -125,7 +125,7 @@ browserTest("the demo has details, colours, a before and an after, and a downloa
   await page.getByRole("button", { name: "Optimised", exact: true }).click();
   await shows(page, "aside", /93 ops before, and \d+ after/);
   expect(await page.locator(".box", { hasText: "BatchNormalization" }).count()).toBe(0);
-  await find(page, "stem.1/BatchNorm");
+  await find(page, "batchnormalization");
   await expectReadableHit(page, "BatchNormalization");
 
   const [download] = await Promise.all([
@@ -186,7 +186,12 @@ browserTest("chosen files may be faulty, lack their data, be chosen again, or be
   await choose(fixture("faulty/pointer_file.onnx"));
   await shows(page, ".notice.error", /Git LFS/);
 
-  await choose(fixture("faulty/conv_channels.onnx"));
+  function drop(bytes) {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([Uint8Array.from(bytes)], "dropped.onnx"));
+    document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+  }
+  await page.evaluate(drop, [...readFileSync(fixture("faulty/conv_channels.onnx"))]);
   await page.locator("aside .fault").getByRole("button", { name: "stem_conv" }).click();
   await shows(page, ".box.faulty.selected", "Conv");
   expect(await page.locator(".notice.error").count()).toBe(0);

@@ -89,13 +89,12 @@ export class Captions {
     return this.sizes.texts(sizes).map((text) => this.#abbreviations.short(text));
   }
 
-  #shape(fact: FactData): string {
-    if (fact.kind && fact.kind !== "tensor") return fact.kind;
-    if (!fact.shape) return "?";
-    const sizes = this.#short(fact.shape).map((text) =>
-      /[ +*%/-]/.test(text) && fact.shape?.length !== 1 ? `(${text})` : text,
-    );
-    return sizes.join("×") || "scalar";
+  #shape({ kind, shape }: FactData): string {
+    if (kind && kind !== "tensor") return kind;
+    if (!shape) return "?";
+    const sizes = this.#short(shape);
+    if (sizes.length <= 1) return sizes.length === 0 ? "scalar" : `[${sizes[0]}]`;
+    return sizes.map((text) => (/[ +*%/-]/.test(text) ? `(${text})` : text)).join("×");
   }
 
   #weights({ node }: Box): Line[] {
@@ -105,7 +104,11 @@ export class Captions {
       const lead = node?.inputNames?.[slot] ?? `#${slot}`;
       const isShort = weight.preview !== undefined && weight.preview.length <= 24;
       return [
-        { style: "weight", lead, text: isShort ? `= ${weight.preview}` : `⟨${this.#shape(weight.outputs[0].fact)}⟩` },
+        {
+          style: "weight",
+          lead,
+          text: isShort ? `= ${weight.preview}` : `⟨${this.#shape(weight.outputs[0].fact).replace(/^\[|\]$/g, "")}⟩`,
+        },
       ];
     });
     if (lines.length <= MAX_WEIGHTS) return lines;

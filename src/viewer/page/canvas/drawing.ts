@@ -1,6 +1,6 @@
 /** A scene as SVG. Colours and the selection are put on afterwards, as they change without a new layout. */
 import { svg } from "../dom.ts";
-import type { Box } from "../graph/box.ts";
+import { type Box, descendantsOf } from "../graph/box.ts";
 import type { Edge } from "../graph/levels.ts";
 import { type Caption, lineHeight, PADDING, SIGN_WIDTH } from "./captions.ts";
 import type { Point, Rectangle } from "./graphviz.ts";
@@ -87,7 +87,7 @@ export class Drawing {
     const d = `M${pair(points[0])}C${points.slice(1).map(pair).join(" ")}`;
     const element = svg(
       "g",
-      { class: isMinor ? "edge minor" : "edge" },
+      { class: isMinor ? "edge minor" : "edge", click: () => this.actions.follow(edge.links[0].from) },
       svg("title", {}, this.actions.describe(edge)),
       svg("path", { class: "reach", d }),
       svg("path", { class: "line", d }),
@@ -101,10 +101,13 @@ export class Drawing {
     const area = { x: origin.x + x, y: origin.y + y, width, height };
     const canOpen = box.children.length > 0;
     const isPort = ["input", "output", "capture", "ports"].includes(box.kind);
+    const isFaulty = (inside ? [box] : descendantsOf(box)).some(
+      ({ node }) => node?.fault || node?.role === "unreadable",
+    );
     const rx = isPort && !inside ? 14 : 7;
     const element = svg("g", {
       id: `box-${this.boxes.size}`,
-      class: `box ${box.kind}${inside ? " open" : ""}${canOpen ? " group" : ""}${box.node?.fault ? " faulty" : ""}`,
+      class: `box ${box.kind}${inside ? " open" : ""}${canOpen ? " group" : ""}${isFaulty ? " faulty" : ""}`,
       role: "button",
       "aria-label": [box.title, box.node?.name === box.title ? "" : box.node?.name].join(" ").trim(),
       "aria-expanded": canOpen && String(inside !== undefined),

@@ -1,6 +1,6 @@
 /** A model as a tree of boxes. */
 import type { GraphData, ModelData, NodeData, NodeId, TensorId } from "../../protocol.ts";
-import { adopt, type Box, descendantsOf, type Link, membersOf } from "./box.ts";
+import { adopt, ancestorsOf, type Box, descendantsOf, type Link, membersOf } from "./box.ts";
 import { groupOps, groupPorts, MAX_LEVEL } from "./grouping.ts";
 import { append, ModelIndex, readsOf } from "./model-index.ts";
 
@@ -19,6 +19,8 @@ export class Outline {
     this.root = adopt({ key: "model", kind: "body", title: model.file, ...this.#contents(model.graph, "") });
     this.boxes = new Map(descendantsOf(this.root).map((box) => [box.key, box]));
     const sections = [...this.boxes.values()].filter(({ kind }) => kind === "section");
+    // The sections of one level get consecutive numbers.
+    sections.sort((a, b) => ancestorsOf(a).length - ancestorsOf(b).length);
     for (const [place, section] of sections.entries()) section.shortName = `section ${place + 1}`;
   }
 

@@ -10,18 +10,19 @@ const WINDOW = 100;
 
 const SIDE_NAMES: Readonly<Record<Side, string>> = { first: "original", optimized: "optimised", second: "second" };
 
-/** The hits in the model in sight, and then those of names that only the other models have. */
+/** The hits in the model in sight, and those of names that only the other models have. */
 function hitsOf(state: State, query: string): (Hit & { readonly side: Side })[] {
   const sides = new Set<Side>([state.side, "first"]);
   if (state.answers.peek("optimized", {})) sides.add("optimized");
   if (state.secondFile !== undefined) sides.add("second");
   const seen = new Set<string>();
-  return [...sides].flatMap((side) => {
+  const all = [...sides].flatMap((side) => {
     const outline = state.viewOf(side)?.outline;
     const hits = (outline ? search(outline, query) : []).filter(({ name }) => !seen.has(name));
     for (const { name } of hits) seen.add(name);
     return hits.map((hit) => ({ ...hit, side }));
   });
+  return all.sort((a, b) => a.rank - b.rank);
 }
 
 function marked(name: string, query: string): Content {
