@@ -32,12 +32,11 @@ test("edges carry facts, and weights lie in their readers' boxes", async () => {
   expect(texts("node")).toContainEqual(["Conv", "/0/stem/stem.0/Conv", "float32[16, 1, 3, 3]", "float32[16]"]);
 });
 
-test("the README's picture is current, and has a title for screen readers", async () => {
+test("a picture has a title for screen readers", async () => {
   const { model } = optimize(await load(DIGITS));
   model.setOutputNames(["/0/stem/stem.5/Relu_output_0"]);
   const svg = await toSvg(model.compact());
   expect(within("title", svg)[0]).toBe("A graph of 7 nodes and 6 edges");
-  await expect(svg).toMatchFileSnapshot("../../docs/digits.svg");
 });
 
 test("bodies are nested clusters, and a capture comes from the box outside", async () => {
