@@ -115,6 +115,13 @@ test("a kernel lists its nodes, even the steps of a pattern that was replaced, a
   expect(await refusal("timing", { sizes: { m: 1 } })).toContain('no input has a size named "m"');
 });
 
+test("a generator can be timed at the sizes that it starts from", async () => {
+  const { ask } = await inspect(exported("gpt2_kv_ts17"));
+  const sizes = Object.fromEntries((await ask("graph")).model.symbols.map(({ name, usual }) => [name, usual]));
+  expect(sizes.total_sequence).toBe(sizes.past_sequence + sizes.sequence);
+  expect((await ask("timing", { sizes })).kernels.map(({ kind }) => kind)).toContain("attention");
+});
+
 test("a weight's figures are those of plain loops", () => {
   const of = (values, dtype) => weightData(Weight.of(Tensor.from(values, [values.length], dtype)));
   const { range, ...counts } = of([-2, 0, 0, 1, 6, Number.NaN, Number.POSITIVE_INFINITY], "float32");

@@ -3,6 +3,7 @@ import { noteAsWritten } from "../../../passes/runtime/provenance.ts";
 import { costOf } from "../../analysis/cost.ts";
 import * as D from "../../dims/index.ts";
 import { InputError, present, quote } from "../../errors.ts";
+import { placed } from "../../formats/within.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { graphsOf, isOp, isStructural } from "../../graph/op.ts";
@@ -17,6 +18,7 @@ import { Session } from "../../runtime/session.ts";
 import { randomInputs } from "../../verify/inputs.ts";
 import type { SizeAssignment } from "../../verify/sizes.ts";
 import type { KernelData, NodeId, Timing } from "../protocol.ts";
+import { usualSizes } from "./usual-sizes.ts";
 import type { ViewedModel } from "./viewed-model.ts";
 
 /** Runs are timed until one of these is reached. As much time again goes to warming up. */
@@ -98,6 +100,8 @@ export class Kernels {
         milliseconds: profiles[at].milliseconds,
       }));
       return { engine: session.engine, milliseconds, kernels: kernels.filter(({ nodes }) => nodes.length > 0) };
+    } catch (error) {
+      throw placed(error, "the model does not run on made-up inputs of these sizes");
     } finally {
       session.release();
     }
@@ -114,7 +118,7 @@ export class Kernels {
       }
       known.set(key, size);
     }
-    const sizes = this.viewed.sizes(known);
+    const sizes = usualSizes(model, known);
     if (D.evaluate(costOf(model).peakBytes.value, sizes) <= MAX_ACTIVATION_BYTES) return sizes;
     throw new InputError(
       `at these sizes, a run may need over ${formatBytes(MAX_ACTIVATION_BYTES)}: choose smaller ones`,

@@ -8,14 +8,11 @@ import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { summarise } from "../../report/summary.ts";
 import { diagnoseInPlace, type ModelFault } from "../../tasks/diagnose.ts";
-import { chooseSizes, maskLinks, type SizeAssignment } from "../../verify/sizes.ts";
 import type { ModelData, NodeId } from "../protocol.ts";
 import { shortened } from "./attributes.ts";
 import { figureData, GraphDescriber } from "./graph.ts";
 import { markNodes, Tree } from "./tree.ts";
-
-/** A symbol that does not count samples starts from the first of these that the model allows. */
-const USUAL_SIZES = [128, 32, 8];
+import { usualSizes } from "./usual-sizes.ts";
 
 function propertiesOf(model: Model): ModelData["properties"] {
   const { name, producer, irVersion, opsets, domain, modelVersion, doc, metadata } = summarise(model);
@@ -105,19 +102,6 @@ export class ViewedModel {
     return new Map(symbols.flatMap(({ kind, name, key }) => (kind === "input" ? [[name, key] as const] : [])));
   }
 
-  /** A size for each symbol, by key, at which the model can run if there is such. Those that are `known` stay. */
-  sizes(known: SizeAssignment = new Map()): SizeAssignment {
-    // A mask covers the cache and the new tokens together, which no node's requirement says.
-    const [mask] = maskLinks(this.model, known);
-    let sizes = known;
-    for (const usual of USUAL_SIZES) {
-      sizes = chooseSizes(this.model, known, (_, isBatch) => (isBatch ? 1 : usual), mask && [mask]);
-      // The search falls back on the smallest sizes.
-      if (![...sizes].some(([key, size]) => !known.has(key) && size > 1 && size < usual)) break;
-    }
-    return sizes;
-  }
-
   /** Finds a node by its name, or else by that of a tensor that it gives. The outermost wins. */
   locator(): (node?: string | null, tensor?: string | null) => NodeId | undefined {
     const entries = [...this.tree.nodes.values()].reverse();
@@ -131,7 +115,7 @@ export class ViewedModel {
   data(showsWeights: boolean): ModelData {
     const { file, model, tree, faultyNodes } = this;
     const cost = costOf(model);
-    const sizes = this.sizes();
+    const sizes = usualSizes(model);
     return {
       file,
       graph: new GraphDescriber(tree, faultyNodes, showsWeights).graph(tree.root, cost),
