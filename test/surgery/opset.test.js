@@ -188,6 +188,15 @@ test.each([
   expect(attempt).toThrow(reason);
 });
 
+test.each(["float32", "float16"])(
+  "a seeded Bernoulli of %s keeps its draws, where they are close to the chances",
+  (dtype) => {
+    const [drawing, feeds] = oneNode("RandomUniformLike", [Tensor.zeros([64], dtype)], { seed: 3 });
+    const [model, chances] = oneNode("Bernoulli", interpret(drawing, feeds), { seed: 3 });
+    assertSame(model, withOpset(model, 13), chances);
+  },
+);
+
 test("a refusal names every node in the way, and the model stays as it was", () => {
   const facts = { x: Fact.tensor("int32", [2]) };
   const model = buildModel(facts, (g, { x }) => g.op("BitwiseOr", [g.op("BitwiseAnd", [g.op("Abs", [x]), x]), x]));

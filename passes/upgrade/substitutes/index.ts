@@ -126,9 +126,11 @@ function centreCropPad({ op, graph: g, inputs: [x, sizes] }: Old) {
   return [g.op("Pad", [x, g.op("Concat", [before, g.op("Sub", [growth, before])], { axis: 0 }), undefined, axes])];
 }
 
+/** The draws are float64: rounded to a narrower type, they would hit a small chance too often or never. */
 function bernoulli({ op, graph: g, inputs: [chances] }: Old) {
-  const draws = g.op("RandomUniformLike", [chances], { seed: op.attribute("seed", "float") });
-  return [g.op("Cast", [g.op("Less", [draws, chances])], { to: op.int("dtype", DTYPES[op.dtype(0)].code) })];
+  const wide = castTo(g, chances, "float64");
+  const draws = g.op("RandomUniformLike", [wide], { seed: op.attribute("seed", "float") });
+  return [g.op("Cast", [g.op("Less", [draws, wide])], { to: op.int("dtype", DTYPES[op.dtype(0)].code) })];
 }
 
 /** Each sample's update is written from that sample's own start on. */
