@@ -159,6 +159,34 @@ test("functions are compared, with their parameters by position", async () => {
   ]);
 });
 
+test("a graph that is the default of a function's attribute is compared", async () => {
+  const base = await small(
+    {},
+    {
+      functions: [
+        { domain: "f", name: "F", opsets: { "": 17 }, inputs: ["p"], outputs: ["r"], nodes: [node("Neg", ["p"], "r")] },
+      ],
+    },
+  );
+  const withDefault = (type) => {
+    const fallback = type && { kind: "graph", value: buildModel({ x: [2] }, (g, { x }) => g.op(type, [x])) };
+    const functions = [{ ...base.functions[0], attributes: new Map([["body", fallback]]) }];
+    return Object.assign(base.clone(), { functions });
+  };
+  const verdicts = ["Abs", "Neg", undefined].map((type) => diff(withDefault("Abs"), withDefault(type)).same);
+  expect(verdicts).toEqual([true, false, false]);
+});
+
+test("an output without a name is a difference where it makes a Split cut more parts", async () => {
+  const [halves, thirds] = await Promise.all(
+    [
+      ["y", "b"],
+      ["y", "b", ""],
+    ].map((outputs) => small({ nodes: [{ ...node("Split", ["x"], "y"), outputs }] })),
+  );
+  expect(linesOf(diff(halves, thirds))).toEqual(["changed y_node, outputs: [0, 1] → [0, 1] of 3"]);
+});
+
 test("a layer that is added among its like is not taken for new weights in all the others", () => {
   const stack = (seeds) =>
     buildModel({ x: [2, 4] }, (g, { x }) =>

@@ -9,6 +9,7 @@ import { describeWeight } from "./describe.ts";
 import { distanceBetween } from "./distance.ts";
 import { diffGraphs, fullOpName, type GraphDiff, type WeightPair } from "./graph-diff.ts";
 import {
+  defaultGraphs,
   describeFunction,
   interfaceChanges,
   metadataChanges,
@@ -45,6 +46,15 @@ function diffFunctions(a: Model, b: Model): { changes: Change[]; bodies: GraphDi
     const body = diffGraphs(before.body, after.body, byPosition, [what]);
     bodies.push(body);
     const own = [...signatureChanges(before, after), ...body.outputs];
+    for (const attribute of before.attributes.keys()) {
+      const place = `default of attribute ${attribute}`;
+      const others = defaultGraphs(after, attribute);
+      for (const [index, graph] of defaultGraphs(before, attribute).slice(0, others.length).entries()) {
+        const fallback = diffGraphs(graph, others[index], byPosition, [what, place]);
+        bodies.push(fallback);
+        own.push(...fallback.outputs.map((change) => ({ ...change, what: `${place}, ${change.what}` })));
+      }
+    }
     return own.map((change) => ({ ...change, what: `${what}, ${change.what}` }));
   });
   return { changes, bodies };

@@ -4,6 +4,7 @@ import { quote } from "../../errors.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { isStructural, type Op, opName, storedValue } from "../../graph/op.ts";
+import { signatureOf } from "../../ops/registry.ts";
 import { range } from "../../tensor/shape.ts";
 import type { Weight } from "../../tensor/weight.ts";
 import { changedAttributes } from "../../verify/differences.ts";
@@ -49,8 +50,12 @@ function bodyName(owner: Node, body: Model): string {
   return [...owner.op.attributes].find(([, { value }]) => holds(value))?.[0] ?? "body";
 }
 
-const producedSlots = ({ outputs }: Node) =>
-  `[${outputs.flatMap(({ name, id }) => (name === undefined ? [] : id.slot)).join(", ")}]`;
+/** Where an op takes any number of outputs, those that are left out at the end count: a Split makes a part for each. */
+function producedSlots({ op, outputs }: Node): string {
+  const slots = `[${outputs.flatMap(({ name, id }) => (name === undefined ? [] : id.slot)).join(", ")}]`;
+  const isCounted = outputs.at(-1)?.name === undefined && signatureOf(op)?.outputs.at(-1)?.variadic;
+  return isCounted ? `${slots} of ${outputs.length}` : slots;
+}
 
 const bodyNames = ({ op }: Node) =>
   [...op.attributes]

@@ -95,13 +95,24 @@ export const storageChanges = (a: Model, b: Model): Change[] => changesBetween(s
 export const describeFunction = ({ body }: LocalFunction): string =>
   `(${body.inputs.map(({ name }) => name).join(", ")}) → (${body.outputs.map(({ name }) => name).join(", ")})`;
 
+/** The graphs that an attribute of a function has as its default. */
+export function defaultGraphs(local: LocalFunction, name: string): readonly Model[] {
+  const fallback = local.attributes.get(name);
+  return fallback?.kind === "graph" ? [fallback.value] : fallback?.kind === "graphs" ? fallback.value : [];
+}
+
+const describePorts = ({ inputs, outputs }: Model) =>
+  `a graph of ${inputs.length} inputs and ${outputs.length} outputs`;
+
 /** Of two functions of one name. Their parameters go by position, so only the number of those matters. */
 export function signatureChanges(a: LocalFunction, b: LocalFunction): Change[] {
   const attributes = [...new Set([...a.attributes.keys(), ...b.attributes.keys()])].flatMap((name) => {
     const [before, after] = [a, b].map((local) => {
       const fallback = local.attributes.get(name);
       const value = fallback && comparable(fallback);
-      return local.attributes.has(name) ? { value, text: describeAttribute(value) ?? "no default" } : undefined;
+      const text =
+        describeAttribute(value) ?? (defaultGraphs(local, name).map(describePorts).join(", ") || "no default");
+      return local.attributes.has(name) ? { value, text } : undefined;
     });
     return isAlike(before, after) ? [] : [{ what: `attribute ${name}`, before: before?.text, after: after?.text }];
   });
