@@ -6,7 +6,7 @@ import type { Model } from "../../src/graph/model.ts";
 import { formatDynamicBatch } from "../../src/report/batch.ts";
 import { formatWritten } from "../../src/report/optimization.ts";
 import { listNames } from "../../src/suggest.ts";
-import { withDynamicBatch } from "../../src/surgery/batch/dynamic-batch.ts";
+import { type DynamicBatchReport, withDynamicBatch } from "../../src/surgery/batch/dynamic-batch.ts";
 import type { BatchAxes } from "../../src/surgery/batch/inputs.ts";
 import { rename, renameableNames } from "../../src/surgery/edit/rename.ts";
 import { WEIGHT_PLACES, type WeightPlace, withWeights } from "../../src/surgery/edit/weights.ts";
@@ -35,13 +35,19 @@ function inOpset(model: Model, opset: number): Model {
   return result;
 }
 
-function renamed(model: Model, texts: readonly string[]): Model {
+function newNames(model: Model, texts: readonly string[]): Map<string, string> {
   const syntax = { option: "--rename", form: "OLD=NEW, as in input.1=image", left: renameableNames(model) };
   const pairs = texts.flatMap((text) => parsePairs(text, syntax));
   const names = new Map(pairs);
   const twice = pairs.find(([old, name]) => names.get(old) !== name);
   if (twice) throw new InputError(`--rename gives ${quote(twice[0])} two new names; keep one`);
-  return rename(model, names);
+  return names;
+}
+
+function withNewNames(batch: DynamicBatchReport, names: ReadonlyMap<string, string> | undefined): DynamicBatchReport {
+  const renamed = (axes: BatchAxes) =>
+    Object.fromEntries(Object.entries(axes).map(([name, axis]) => [names?.get(name) ?? name, axis]));
+  return { ...batch, inputs: renamed(batch.inputs), outputs: renamed(batch.outputs) };
 }
 
 function batchAxesOf(model: Model, texts: readonly string[] = []): BatchAxes {
@@ -84,7 +90,9 @@ export const command = modelCommand("convert", "write a model in another format 
       name === undefined ? undefined : await withDynamicBatch(model, name, { axes: batchAxesOf(model, batchAxis) });
     model = batched?.model ?? model;
     if (options.opset !== undefined) model = inOpset(model, options.opset);
-    if (options.rename) model = renamed(model, options.rename);
+    const names = options.rename && newNames(model, options.rename);
+    if (names) model = rename(model, names);
+    const batch = batched && withNewNames(batched.report, names);
     if (options.weights) model = withWeights(model, options.weights);
     const output = await write(model, options.output);
     if (options.weights === "external" && output.dataFiles.length === 0) {
@@ -92,7 +100,7 @@ export const command = modelCommand("convert", "write a model in another format 
     }
     report(
       options,
-      () => ({ input, output, batch: batched?.report }),
-      () => [...(batched ? formatDynamicBatch(batched.report) : []), formatWritten(output)].join("\n"),
+      () => ({ input, output, batch }),
+      () => [...(batch ? formatDynamicBatch(batch) : []), formatWritten(output)].join("\n"),
     );
   });
