@@ -1,3 +1,4 @@
+import { requireUnprotected } from "../../src/host/node-protection.ts";
 import { formatWritten } from "../../src/report/optimization.ts";
 import { formatStreamed } from "../../src/report/stream.ts";
 import { stream } from "../../src/surgery/stream/stream.ts";
@@ -23,6 +24,8 @@ export const command = modelCommand("stream", "write a model that takes a signal
   .action(async (path: string, options: StreamFlags) => {
     const { along, chunk } = options;
     const source = await openModel(path, options);
+    // The result does not stand in for its source, which cannot be had back from it.
+    requireUnprotected(options.output);
     const input = sourceOf(source, path);
     const streamed = stream(source, { along, chunk });
     const { model, outputs, states, notes } = streamed;

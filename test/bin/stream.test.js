@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { load } from "../../src/index.ts";
-import { fixture, refusal, scratch, tgcJson } from "./process.js";
+import { fixture, refusal, saved, scratch, tgcJson } from "./process.js";
 
 const MODEL = fixture("filter/model.json");
 
@@ -12,6 +12,12 @@ test("it writes a model that takes chunks, with the other sizes set", async () =
   const model = (await load(path)).analyse();
   expect(model.inputs.map(({ name }) => name)).toEqual(["x", ...report.states]);
   expect(model.fact(model.findOutlet("y")).shape).toEqual([2, 1, 4]);
+});
+
+test("it does not write over the original", async () => {
+  const path = await saved(await load(MODEL));
+  const flags = ["--set", "batch=1", "--along", "T", "--chunk", "4", "-o", path];
+  expect(refusal("stream", path, ...flags)).toContain("name another output");
 });
 
 test("it says which size is still to be set", () => {

@@ -1,7 +1,19 @@
 import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { adapt, Fact, InputError, load, merge, save, Tensor, toOnnx, withOpset, withWeights } from "../../src/index.ts";
+import {
+  adapt,
+  Fact,
+  InputError,
+  load,
+  merge,
+  save,
+  stream,
+  Tensor,
+  toOnnx,
+  withOpset,
+  withWeights,
+} from "../../src/index.ts";
 import { DIGITS, refusal, scratch, tgcJson } from "../bin/process.js";
 import { assertClose } from "../support/close.js";
 import { buildModel } from "../support/graphs.js";
@@ -131,4 +143,11 @@ test("the command joins two halves whose data files have one name, and overwrite
     (await run(await load(output.path), { image })).probabilities,
     (await run(whole, { image })).probabilities,
   );
+});
+
+test("a streamed model is refused, as its states and delays would not hold in the result", () => {
+  const whole = buildModel({ x: ["T"] }, (g, { x }) => g.op("CumSum", [x, 0]));
+  const { model } = stream(whole, { along: "T", chunk: 2 });
+  expect(() => merge(model, model, { connect: { y0: "x" } })).toThrow("the first model takes chunks");
+  expect(() => merge(whole, model, { connect: { y0: "x" } })).toThrow("the second model takes chunks");
 });

@@ -14,6 +14,7 @@ import { type Model, requireModel } from "../../graph/model.ts";
 import { checkOptions } from "../../options.ts";
 import { listNames } from "../../suggest.ts";
 import { allGraphs, deepCopy, renameTensors } from "../edit/names.ts";
+import { isStreamed } from "../stream/manifest.ts";
 import { settleAxes, settleFunctions, settleNodes, settleTensors } from "./clashes.ts";
 import { type Connection, fitJoints, guarded, type JointEnds, jointsOf } from "./joints.ts";
 
@@ -165,6 +166,11 @@ export function merge(first: Model, second: Model, options: MergeOptions): Merge
   const wanted = jointsOf(first, second, connectionsOf(options ?? {}, models));
   const trained = models.findIndex(({ properties }) => properties.notes?.training);
   if (trained >= 0) throw new UnsupportedError(`${SIDES[trained]} has training steps; export it for inference`);
+  // Two streams would share their states, which have the same names, and the stated delays would no longer hold.
+  const streamed = models.findIndex(isStreamed);
+  if (streamed >= 0) {
+    throw new UnsupportedError(`${SIDES[streamed]} takes chunks; merge the original models, and stream the result`);
+  }
   const notes: string[] = [];
   const [a, b] = inCommonOpsets(models, notes);
   const joints = fitJoints(a, b, wanted, notes);

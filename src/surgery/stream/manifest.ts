@@ -80,6 +80,8 @@ function parseManifest(model: Model, outputsText: string, signalText: string): M
   };
 }
 
+export const isStreamed = ({ properties }: Model): boolean => new Map(properties.notes?.metadata).has(OUTPUTS_KEY);
+
 export function readManifest(model: Model): Manifest {
   const metadata = new Map(model.properties.notes?.metadata);
   const outputs = metadata.get(OUTPUTS_KEY);
