@@ -112,6 +112,27 @@ const LAYERS = {
     const part = () => (d.below(3) ? [d.weight([...d.shape(x).slice(0, 2), 1 + d.below(3)])] : []);
     return g.op("Concat", [...part(), x, ...part()], { axis: 2 });
   },
+  /** Puts frames that are computed from the signal's own start around it. */
+  opening(d, g, x) {
+    const [start, count] = [d.below(3), 1 + d.below(4)];
+    const cut = d.pick(
+      () => g.op("Slice", [x, [start], [start + count], [2], [d.pick(1, 2)]]),
+      () => g.op("Slice", [x, [start + count], [start], [2], [-1]]),
+      () => g.op("Gather", [x, [count, start]], { axis: 2 }),
+    )();
+    const part = d.pick(
+      () => cut,
+      () => g.op("Tile", [g.op("Cos", [cut]), [1, 1, 2]]),
+    )();
+    const rest = d.pick(...Object.values(SHAPE_KEEPING))(d, g, x);
+    return g.op("Concat", d.pick([part, rest], [part, rest], [rest, part], [part, rest, cut]), { axis: 2 });
+  },
+  split(d, g, x) {
+    const [before, after] = [1 + d.below(3), 1 + d.below(2)];
+    const sizes = g.op("Concat", [[before], g.op("Sub", [lengthOf(g, x), before + after]), [after]], { axis: 0 });
+    const [first, middle] = g.ops("Split", [x, sizes], { axis: 2 }, 3);
+    return d.below(2) ? middle : g.op("Concat", [g.op("Neg", [first]), middle], { axis: 2 });
+  },
   resize(d, g, x) {
     const settings = {
       mode: d.pick("nearest", "nearest", "linear", "linear", "cubic"),

@@ -24,6 +24,11 @@ const gru = (g, x, rest = [], parameters = {}) =>
     2,
   );
 
+function emphasised(g, x, first) {
+  const earlier = g.op("Mul", [g.op("Slice", [x, [0], [-1], [2]]), 0.97]);
+  return g.op("Concat", [first, g.op("Sub", [g.op("Slice", [x, [1], [END], [2]]), earlier])], { axis: 2 });
+}
+
 /** Runs steps as a caller without the library does. `states` may start from other values than zeros. */
 function runSteps(model, chunks, states = {}) {
   const held = new Map(Object.entries(states));
@@ -63,6 +68,20 @@ describe("the result", () => {
     const chunks = [1, 2, 3, 4].map((seed) => seededTensor([1, 2, 4], { seed }));
     const lastAfter = (count) => runSteps(model, chunks, { state_0: Tensor.from([count], [1], "int64") }).at(-1);
     assertClose(lastAfter(2 ** 40), lastAfter(10), { rtol: 0, atol: 0 });
+  });
+
+  test.each([6, 7])("frames by Gather as well after 2^40 chunks as after ten, with indices of type %i", (to) => {
+    const framed = over((g, x) => {
+      const starts = g.op("Range", [0, g.op("Sub", [g.op("Squeeze", [lengthOf(g, x), [0]]), 4]), 2]);
+      const indices = g.op("Add", [g.op("Unsqueeze", [starts, [1]]), [0, 1, 2, 3, 4]]);
+      return g.op("Gather", [x, g.op("Cast", [indices], { to })], { axis: 2 });
+    });
+    const { model } = stream(framed, { along: "T", chunk: 6 });
+    const chunks = [1, 2, 3, 4].map((seed) => seededTensor([1, 2, 6], { seed }));
+    const lastAfter = (count) => runSteps(model, chunks, { state_0: Tensor.from([count], [1], "int64") }).at(-1);
+    // In the second, the last chunk straddles 2^31.
+    for (const count of [2 ** 40, Math.floor(2 ** 31 / 6) - 3])
+      assertClose(lastAfter(count), lastAfter(10), { rtol: 0, atol: 0 });
   });
 
   test("of a causal model has no counter and no mask", () => {
@@ -112,6 +131,36 @@ test.each([
   ],
   ["repeated frames", 0, (g, x) => g.op("Resize", [x, undefined, floats(1, 1, 3)])],
   ["interpolation", 2, (g, x) => g.op("Resize", [x, undefined, floats(1, 1, 4)], { mode: "linear" })],
+  ["pre-emphasis", 0, (g, x) => emphasised(g, x, g.op("Slice", [x, [0], [1], [2]]))],
+  [
+    "pre-emphasis with an index",
+    0,
+    (g, x) => emphasised(g, x, g.op("Unsqueeze", [g.op("Gather", [x, 0], { axis: 2 }), [2]])),
+  ],
+  [
+    "a first frame that is repeated",
+    6,
+    (g, x) =>
+      conv(g, g.op("Concat", [g.op("Expand", [g.op("Slice", [x, [0], [1], [2]]), [1, 2, 6]]), x], { axis: 2 }), 7),
+  ],
+  [
+    "a start that is mirrored by a Slice",
+    4,
+    (g, x) => g.op("Concat", [g.op("Slice", [x, [5], [0], [2], [-1]]), x], { axis: 2 }),
+  ],
+  [
+    "a centred STFT",
+    1,
+    (g, x) => g.op("STFT", [g.op("Reshape", [pad(g, x, 4, 4, "reflect"), [2, -1, 1]]), 4, weight(8)]),
+  ],
+  [
+    "a Conv whose weight is normalised",
+    1,
+    (g, x) => {
+      const norm = g.op("ReduceL2", [weight(2, 2, 3), [1, 2]]);
+      return g.op("Conv", [x, g.op("Mul", [g.op("Div", [weight(2, 2, 3), norm]), weight(2, 1, 1)])], { pads: [1, 1] });
+    },
+  ],
   ["two paths", 3, (g, x) => g.op("Add", [conv(g, x, 3, { pads: [1, 1] }), conv(g, x, 7, { pads: [3, 3] })])],
 ])("the delay of %s is %i", async (_, delay, build) => {
   const { outputs, length } = await expectSameStream(over(build), 4, 23);
@@ -297,6 +346,9 @@ describe("a refusal", () => {
     ["Pad", "with the end of the signal", (g, x) => pad(g, x, 1, 1, "wrap")],
     ["Concat", "one whole signal after another", (g, x) => g.op("Concat", [x, x], { axis: 2 })],
     ["Gather", "steady pace", (g, x) => g.op("Gather", [x, 0], { axis: 2 })],
+    ["Slice", "does not grow", (g, x) => g.op("Sub", [x, g.op("Slice", [x, [0], [1], [2]])])],
+    ["Gather", "steady pace", (g, x) => g.op("Concat", [g.op("Gather", [x, [-1]], { axis: 2 }), x], { axis: 2 })],
+    ["Split", "fixed number of parts", (g, x) => g.ops("Split", [x], { axis: 2, num_outputs: 2 }, 2)[0]],
     ["Tile", "repeats the whole signal", (g, x) => g.op("Tile", [x, [1, 1, 2]])],
     ["Reshape", "fixed number of parts", (g, x) => g.op("Reshape", [x, [1, 4, -1]])],
     ["Conv", "merged time", (g, x) => g.op("Conv", [g.op("Reshape", [x, [1, 1, -1]]), weight(1, 1, 2)])],

@@ -18,6 +18,13 @@ export interface Extent {
   readonly shape: Shape;
 }
 
+/** A tensor of a fixed size that is computed from the first frames of a signal. */
+export interface Opening {
+  readonly tensor: OutletId;
+  /** The first chunk in which it has its value. */
+  readonly readyChunk: number;
+}
+
 export interface Site {
   readonly node: Node;
   /** The node's attributes and the facts of its inputs, for the whole signal. */
@@ -33,6 +40,8 @@ export interface Site {
   signal(slot: number): Signal;
   /** An input that has none, and is the same in every step. Undefined if it is left out. */
   still(slot: number): OutletId | undefined;
+  /** The input, if it is an opening. */
+  opening(slot: number): Opening | undefined;
   /** An output, which must have a time axis. */
   extent(slot?: number): Extent;
   /** Adds the node again, on other inputs. With another op, it has only its first output. */

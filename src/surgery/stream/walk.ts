@@ -8,15 +8,16 @@ import { Fact } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import type { Model, Port } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { isStructural } from "../../graph/op.ts";
+import { isOp, isStructural } from "../../graph/op.ts";
 import { concrete, isUndetermined, known } from "../../ops/context.ts";
 import { isRandom } from "../../ops/traits.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { rampOf } from "./ops/framing.ts";
 import { NEEDS_WHOLE_SIGNAL, streamNode } from "./ops/index.ts";
+import { openingsOf } from "./ops/openings.ts";
 import { INTO_BODY } from "./ops/scans.ts";
 import { confirmed, type Signal } from "./signal.ts";
-import type { Extent, Result, Site } from "./site.ts";
+import type { Extent, Opening, Result, Site } from "./site.ts";
 import type { Step } from "./step.ts";
 import { ChunkMisfit, refuse } from "./timeline.ts";
 
@@ -35,6 +36,8 @@ function obstacleAt(node: Node, error: unknown): Obstacle {
   return new Obstacle(`cannot stream ${node}: ${reason}\n  ${CUT_ADVICE}`, { node: node.label });
 }
 
+const isSize = ({ outputs }: Node) => outputs.every(({ fact }) => fact.constant ?? fact.values ?? fact.ratios);
+
 export interface StreamedPort {
   readonly port: Port;
   /** Absent for an input without a time axis. */
@@ -49,6 +52,8 @@ export class Walk {
   private readonly signals = new Map<OutletId, Signal>();
   private readonly stills = new Map<OutletId, OutletId>();
   private readonly obstacles = new Map<OutletId, Obstacle>();
+  /** Each also has an obstacle, which holds for every reader but a Concat and the nodes that make further openings. */
+  private readonly openings = new Map<OutletId, Opening>();
   /** The tensors that come from an input without a time axis, and have the same value in every step. */
   private readonly fed = new Set<OutletId>();
   private readonly maps: AxisMaps;
@@ -126,7 +131,30 @@ export class Walk {
       const obstacle = obstacleAt(node, error);
       for (const { id } of node.outputs) this.obstacles.set(id, obstacle);
     }
+    if (node.outputs.some(({ id }) => this.obstacles.has(id))) this.addOpenings(node);
     if (step.timeline.multiple !== multiple) this.lengthDependent ??= node;
+  }
+
+  /** Finds the openings among the outputs of a node that is in the way. */
+  private addOpenings(node: Node): void {
+    if (isSize(node) || isRandom(node.op) || node.unsupported !== undefined || node.captures.length > 0) return;
+    try {
+      const readsSignal = node.sources().some((outlet) => this.signals.has(outlet));
+      const openings = readsSignal ? openingsOf(this.siteOf(node, false)) : this.computedOpenings(node);
+      for (const [slot, opening] of openings.entries()) if (opening) this.openings.set(node.output(slot), opening);
+    } catch (error) {
+      // The node's obstacle stays, with the reason that was found first.
+      obstacleAt(node, error);
+    }
+  }
+
+  /** Whatever is computed from openings and no signal is an opening too. */
+  private computedOpenings(node: Node): Opening[] {
+    const read = node.sources().flatMap((outlet) => this.openings.get(outlet) ?? []);
+    if (read.length === 0) return [];
+    const readyChunk = read.reduce((last, opening) => Math.max(last, opening.readyChunk), 0);
+    const inputs = node.inputs.map((outlet) => outlet && (this.openings.get(outlet)?.tensor ?? this.still(outlet)));
+    return this.step.graph.copy(node, inputs, []).map((tensor) => ({ tensor, readyChunk }));
   }
 
   private add(node: Node): void {
@@ -134,10 +162,12 @@ export class Walk {
     const sources = node.sources();
     const blocked = sources.filter((outlet) => this.obstacles.has(outlet) && !source.fact(outlet).constant);
     // Arithmetic on sizes is not done in the step. Its readers take what they need from the facts.
-    const isSize = node.outputs.every(({ fact }) => fact.constant ?? fact.values ?? fact.ratios);
-    if (blocked.length > 0 && isSize)
+    if (blocked.length > 0 && isSize(node))
       refuse("it computes with the length of the signal, which is known only at its end");
-    for (const outlet of blocked) if (!source.fact(outlet).values) throw this.obstacles.get(outlet);
+    for (const outlet of blocked) {
+      const isUsable = source.fact(outlet).values || (isOp(node.op, "Concat") && this.openings.has(outlet));
+      if (!isUsable) throw this.obstacles.get(outlet);
+    }
     if (isRandom(node.op)) refuse("it would draw other numbers in a stream");
     const isFed = sources.some((outlet) => this.fed.has(outlet));
     const readsSignal = sources.some((outlet) => this.signals.has(outlet));
@@ -194,6 +224,7 @@ export class Walk {
         if (timed.includes(slot)) refuse(`its input ${slot} changes with time`);
         return outlet && this.still(outlet);
       },
+      opening: (slot) => this.openings.get(node.input(slot)),
       extent: (slot = 0) => this.extentOf(node.output(slot)),
       copy: (inputs, op) => (op ? step.graph.add(op, inputs) : step.graph.copy(node, inputs, this.captures(node))),
     };
@@ -210,7 +241,8 @@ export class Walk {
     if (copy) return copy;
     const { constant, values, dtype, shape } = this.source.fact(outlet);
     if (constant) return step.graph.constant(constant);
-    const numbers = present(values).map((dim) => step.timeline.fixed(dim));
+    if (!values) throw present(this.obstacles.get(outlet));
+    const numbers = values.map((dim) => step.timeline.fixed(dim));
     return step.graph.constant(Tensor.from(numbers, concrete(known(shape)), dtype));
   }
 

@@ -12,7 +12,8 @@ import { windowsOver } from "./windows.ts";
 
 const PICKS_ANYWHERE = "its indices do not move along the signal at a steady pace";
 
-function boundsOf(op: OpContext, slot: number): [low: number, high: number] | undefined {
+/** The least and the greatest element of a constant input. */
+export function boundsOf(op: OpContext, slot: number): [low: number, high: number] | undefined {
   const numbers = op.fact(slot).constant?.tensor().numbers();
   if (!numbers) return undefined;
   let [low, high] = [numbers[0], numbers[0]];

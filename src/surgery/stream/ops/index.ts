@@ -5,7 +5,7 @@ import type { Site, StreamOp } from "../site.ts";
 import { refuse } from "../timeline.ts";
 import { eachFrame } from "./frames.ts";
 import { gather } from "./framing.ts";
-import { blockShuffle, concat, pad, repeat, reshape, slice } from "./layout.ts";
+import { blockShuffle, concat, pad, repeat, reshape, slice, split } from "./layout.ts";
 import { resize } from "./resize.ts";
 import { INTO_BODY, recurrent, runningTotal, scan } from "./scans.ts";
 import { counted, filled, repeatedFrame } from "./sources.ts";
@@ -23,6 +23,7 @@ const SOURCES = new Map<string, StreamOp>([
 const REWRITTEN = new Map<string, StreamOp>([
   ["Pad", pad],
   ["Slice", slice],
+  ["Split", split],
   ["Concat", concat],
   ["Gather", gather],
   ["Expand", repeat],

@@ -3,6 +3,7 @@ import * as D from "../../../dims/index.ts";
 import { gcd } from "../../../dims/integers.ts";
 import { present } from "../../../errors.ts";
 import type { OutletId } from "../../../graph/ids.ts";
+import { known } from "../../../ops/context.ts";
 import { concatAxis } from "../../../ops/layout/joins.ts";
 import { padsOf } from "../../../ops/layout/pad.ts";
 import { type SliceRange, sliceRanges } from "../../../ops/layout/slices.ts";
@@ -52,7 +53,7 @@ export const pad: StreamOp = (site) => {
 /** An end before the first entry, for a backward walk. */
 const BEFORE_FIRST = -Number.MAX_SAFE_INTEGER;
 
-function sliced(step: Step, x: OutletId, ranges: readonly SliceRange[]): OutletId {
+export function sliced(step: Step, x: OutletId, ranges: readonly SliceRange[]): OutletId {
   if (ranges.length === 0) return x;
   const fixed = (dim: D.Dim) => step.timeline.fixed(dim);
   const ends = ranges.map(({ start, count, step: stride }) => fixed(D.add(start, D.mul(count, stride))));
@@ -84,6 +85,26 @@ export const slice: StreamOp = (site) => {
   return [{ tensor: stride === 1 ? tensor : sliced(step, tensor, [picked]), delay }];
 };
 
+/** Where along time each output of a Split lies. Undefined if it splits another axis. */
+export function splitParts({ node, op, signal }: Site): { start: D.Dim; count: D.Dim }[] | undefined {
+  const { axis } = signal(0);
+  if (op.axis(op.int("axis"), op.rank(0)) !== axis) return undefined;
+  const counts = node.outputs.map(({ fact }) => known(fact.shape)[axis]);
+  return counts.map((count, part) => ({ start: D.sum(counts.slice(0, part)), count }));
+}
+
+/** Along time, the first part that grows is the signal from a fixed frame on. */
+export const split: StreamOp = (site) => {
+  const { step } = site;
+  const { timeline } = step;
+  const parts = splitParts(site);
+  if (!parts) return eachFrame(site);
+  const growing = parts.filter(({ count }) => timeline.grows(count));
+  if (growing.length > 1) refuse("it cuts the whole signal into a fixed number of parts");
+  const { tensor, delay } = delayed(step, soleSignal(site));
+  return parts.map((part) => (part === growing[0] ? { tensor, delay: delay + timeline.fixed(part.start) } : undefined));
+};
+
 /** For each of a step's frames that lies outside the signal, the frame of the other parts that stands there. */
 function framesAround(step: Step, signal: Signal, parts: OutletId, before: number): OutletId {
   const { axis, frames, delay, length } = signal;
@@ -94,7 +115,7 @@ function framesAround(step: Step, signal: Signal, parts: OutletId, before: numbe
   return step.pick(parts, axis, step.op("Add", [step.op("Add", [step.min(indices, 0), pastEnd]), before]));
 }
 
-/** Along time, a Concat pads one signal with frames that are known beforehand. */
+/** Along time, a Concat pads one signal with frames that are known beforehand, or that come from an opening. */
 export const concat: StreamOp = (site) => {
   const { op, step, timed } = site;
   const [slot] = timed;
@@ -107,9 +128,10 @@ export const concat: StreamOp = (site) => {
   if (others.length === 0) return [given];
   const before = others.reduce((sum, part) => sum + (part < slot ? sizeAt(part) : 0), 0);
   const ends = { start: before > 0, end: others.some((part) => part > slot) };
-  const least = site.earliest + before;
+  const waits = others.map((part) => (site.opening(part)?.readyChunk ?? Number.NEGATIVE_INFINITY) * given.frames);
+  const least = waits.reduce((most, wait) => Math.max(most, wait), site.earliest) + before;
   const signal = ends.end ? confirmed(step, given, least) : delayed(step, given, least);
-  const pieces = others.map((part) => present(site.still(part)));
+  const pieces = others.map((part) => site.opening(part)?.tensor ?? present(site.still(part)));
   const parts = pieces.length === 1 ? pieces[0] : step.op("Concat", pieces, { axis });
   return [shifted(masked(step, signal, framesAround(step, signal, parts, before), ends), -before)];
 };
