@@ -30,15 +30,16 @@ export function separatesBatchTranspose(graph: Model, concat: Node): boolean {
   return hasHalves(copy) && transposesBatches(graph.node(concat.input().node)) && isMultiplied(graph, copy);
 }
 
-/** The Transposes of such pairs, in bodies too. A caller whose facts are stale says which outlets are float16. */
-export const exposedBatchTransposes = (model: Model, isHalf = hasHalves): { graph: Model; node: Node }[] =>
+/** The Transposes of such pairs, in bodies too. */
+const exposedBatchTransposes = (model: Model, isHalf: (outlet: Outlet) => boolean): { graph: Model; node: Node }[] =>
   graphsOf(model).flatMap((graph) =>
     graph.nodes
       .filter((node) => transposesBatches(node) && isHalf(node.outputs[0]) && isMultiplied(graph, node.outputs[0]))
       .map((node) => ({ graph, node })),
   );
 
-export function separateBatchTransposes(model: Model, isHalf = hasHalves): void {
+/** Puts a Concat into each such pair. `isHalf` tells which outlets are float16, as the facts may be stale. */
+export function separateBatchTransposes(model: Model, isHalf: (outlet: Outlet) => boolean): void {
   let names: NameBook | undefined;
   for (const { graph, node } of exposedBatchTransposes(model, isHalf)) {
     const [{ id, name, successors, fact }] = node.outputs;

@@ -72,14 +72,14 @@ function arithmeticOf(node: Node, inputs: SlotValues): number {
   return Number(ifDetermined(() => definition.flops?.(new OpContext(applied), facts))) || 0;
 }
 
-/** The product by a matrix of floats, joined from the products by a few of its columns at a time. */
-function inColumns(matrix: Tensor, multiply: (part: Tensor) => Tensor): Tensor {
+/** A float result with a column for each of a large matrix's, computed a few at a time. `cut` takes those of a matrix. */
+function inColumns(matrix: Tensor, compute: (cut: (whole: Tensor) => Tensor) => Tensor): Tensor {
   const [depth, width] = matrix.shape;
   const step = Math.ceil(MAX_FED / depth);
   let whole: Tensor | undefined;
   for (let first = 0; first < width; first += step) {
     const count = Math.min(step, width - first);
-    const part = multiply(matrix.slice(1, first, count));
+    const part = compute((operand) => operand.slice(1, first, count));
     whole ??= Tensor.zeros(part.shape.with(-1, width), part.dtype);
     const [from, to] = [part.numbers(), whole.numbers()];
     for (let row = 0; row < part.size / count; row++) {
@@ -161,7 +161,7 @@ export class Evaluator extends Interpreter {
       node.op.deterministic &&
       makers.every((maker) => isStructural(maker.op, "Initializer") || bench.kept.has(maker))
     ) {
-      const results = super.runNode(graph, node, inputs, captures);
+      const results = this.dequantiseInParts(graph, node, inputs) ?? super.runNode(graph, node, inputs, captures);
       if (bench.keptElements + elementsOf(results) > (bench.feedsWeights ? MAX_KEPT_IF_FED : MAX_KEPT)) return results;
       bench.keptElements += elementsOf(results);
       bench.kept.set(node, results);
@@ -172,6 +172,17 @@ export class Evaluator extends Interpreter {
     const noise = isSize ? undefined : this.settings.noise;
     const results = this.compute(graph, node, noise?.onInputs(graph, node, inputs) ?? inputs, captures);
     return noise?.onResults(node, results) ?? results;
+  }
+
+  /** Dequantising in blocks makes several temporaries of the result's size, so a large matrix is done in parts. */
+  private dequantiseInParts(graph: Model, node: Node, inputs: SlotValues): SlotValues | undefined {
+    if (!isOp(node.op, "DequantizeLinear") || !areTensors(inputs)) return undefined;
+    const matrix = present(inputs[0]);
+    const hasItsColumns = (operand?: Tensor) =>
+      !operand || (operand.rank === 2 && operand.shape[1] === matrix.shape[1]);
+    if (matrix.size <= MAX_FED || !inputs.every(hasItsColumns)) return undefined;
+    const partsOf = (cut: (whole: Tensor) => Tensor) => inputs.map((operand) => operand && cut(operand));
+    return [inColumns(matrix, (cut) => super.runNode(graph, node, partsOf(cut))[0] as Tensor)];
   }
 
   private compute(graph: Model, node: Node, inputs: SlotValues, captures: readonly Value[]): SlotValues {
@@ -207,6 +218,6 @@ export class Evaluator extends Interpreter {
     if (!(feedsWeights && isOp(node.op, "MatMul") && b?.rank === 2 && b.size > MAX_FED && isFloat(b.dtype))) {
       return kernels.run(graph, node, inputs, weights);
     }
-    return [inColumns(b, (part) => kernels.run(graph, node, [a, part], [weights[0], undefined])[0] as Tensor)];
+    return [inColumns(b, (cut) => kernels.run(graph, node, [a, cut(b)], [weights[0], undefined])[0] as Tensor)];
   }
 }

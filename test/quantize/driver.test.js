@@ -99,6 +99,18 @@ describe("rows that the data select", () => {
   });
 });
 
+test("a matrix that is dequantised in parts is measured as a small one is", async () => {
+  const weight = noise([64, 128], 0)
+    .reshape([64, 1, 128])
+    .broadcastTo([64, 257, 128])
+    .copy()
+    .reshape([64, 257 * 128]);
+  const samples = [{ x: noise([1, 64], 1) }];
+  const source = buildModel({ x: [1, 64] }, (g, { x }) => g.op("MatMul", [x, weight]));
+  const { report } = await quantize(source, { to: "int4", standardOps: true, samples });
+  expect(Math.abs(report.layers[0].decibels - report.outputs[0].decibels)).toBeLessThan(1);
+});
+
 test("int8 gives steps to a narrow channel that has huge weights", async () => {
   const deviations = [0.001, 1, 3];
   const source = buildModel({ x: [64, 3] }, (g, { x }) =>
