@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { openStream, stream, Tensor } from "../../src/index.ts";
+import { openStream, rename, stream, Tensor } from "../../src/index.ts";
 import { buildModel } from "../support/graphs.js";
 
 const signal = (...values) => Tensor.from(values, [1, 1, values.length], "float32");
@@ -64,4 +64,16 @@ test("it refuses a model that has not been streamed, or whose metadata no longer
   const { model } = stream(sums, { along: "T", chunk: 2 });
   model.outputs = model.outputs.slice(1);
   await expect(openStream(model)).rejects.toThrow('it names "y0", which the model does not have');
+});
+
+test("each output keeps its own delay when two swap their names", async () => {
+  const whole = buildModel({ x: ["T"] }, (g, { x }) => [
+    g.op("Neg", [x]),
+    g.op("Slice", [x, [1], [Number.MAX_SAFE_INTEGER]]),
+  ]);
+  const { model } = stream(whole, { along: "T", chunk: 2 });
+  const swapped = await openStream(rename(model, { x: "signal", y0: "y1", y1: "y0" }), { engine: "reference" });
+  const { y0, y1 } = await swapped.push({ signal: Tensor.from([1, 2, 3, 4]) });
+  swapped.release();
+  expect([y0.data.join(), y1.data.join()]).toEqual(["2,3,4", "-1,-2,-3,-4"]);
 });

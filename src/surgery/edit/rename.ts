@@ -7,6 +7,7 @@ import { dimName } from "../../graph/declared.ts";
 import { type Model, requireModel } from "../../graph/model.ts";
 import { Names } from "../../graph/names.ts";
 import { choices } from "../../suggest.ts";
+import { isStreamed, renameInManifest } from "../stream/manifest.ts";
 import {
   axisNames,
   axisNamesIn,
@@ -71,6 +72,7 @@ function renamePorts(model: Model, wanted: Renaming): void {
     }
     owners.set(name, old);
   }
+  if (isStreamed(model)) renameInManifest(model, wanted);
   renameTensors(model, withRoomMade(only(wanted, ports), tensorNames(model), ports));
 }
 

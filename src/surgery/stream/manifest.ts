@@ -96,3 +96,18 @@ export function readManifest(model: Model): Manifest {
     throw new InputError(`the metadata ${OUTPUTS_KEY} is damaged: ${why}; convert the original again`, { cause });
   }
 }
+
+/** Makes a streamed model's metadata follow a renaming of its ports. It is called while they have their old names. */
+export function renameInManifest(model: Model, renaming: ReadonlyMap<string, string>): void {
+  const manifest = readManifest(model);
+  const renamed = (name: string) => renaming.get(name) ?? name;
+  const rekeyed = <T>(ports: ReadonlyMap<string, T>) =>
+    new Map([...ports].map(([name, value]) => [renamed(name), value]));
+  const { inputs, outputs, lengthState } = manifest;
+  writeManifest(model, {
+    ...manifest,
+    inputs: rekeyed(inputs),
+    outputs: rekeyed(outputs),
+    lengthState: lengthState && renamed(lengthState),
+  });
+}
