@@ -95,6 +95,7 @@ browserTest("a transformer opens as an overview, and search brings a hit into vi
   await drawn(page);
   await expectReadableHit(page, "layer.2/attention/self/Softmax");
   await shows(page, "aside", "float32[batch, 4, 7, 7]");
+  await page.selectOption("select", "memory");
   await find(page, "Tanh");
   await expectReadableHit(page, "/model/pooler/activation/Tanh");
   expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(PHONE.width);
@@ -180,6 +181,13 @@ browserTest("bodies open in place on a phone, and the view moves by mouse, touch
   expect(await box(page, "then_branch").getAttribute("aria-expanded")).toBe("false");
 });
 
+browserTest("a function opens in place, and its nodes name the call that has their kernels", async () => {
+  const page = await view(fixture("exports/local_functions_ts17/model.onnx"), DESKTOP);
+  await find(page, "Softmax_80");
+  await expectReadableHit(page, "Softmax_80");
+  await shows(page, "aside section", /credited to its call, .*Block/);
+});
+
 browserTest("chosen files may be faulty, lack their data, be chosen again, or be compared", async () => {
   const page = await view(undefined, DESKTOP);
   const choose = (path, field = "files") => page.setInputFiles(`input[name=${field}]`, path);
@@ -208,7 +216,8 @@ browserTest("chosen files may be faulty, lack their data, be chosen again, or be
   await shows(page, "aside dl", "0.25 to 0.25");
 
   const loud = '"><img src=x></svg>';
-  const modelWith = (op) => buildModel({ [loud]: Fact.tensor("float32", [2]) }, (g, x) => g.op(op, [x[loud]]));
+  const modelWith = (op, size = 2) =>
+    buildModel({ [loud]: Fact.tensor("float32", [size]) }, (g, x) => g.op(op, [x[loud]]));
   const path = await saved(modelWith("Relu"));
   await choose(path);
   await shows(page, ".box", "Relu");
@@ -220,8 +229,11 @@ browserTest("chosen files may be faulty, lack their data, be chosen again, or be
   await shows(page, ".box", loud);
   expect(await page.locator("img").count()).toBe(0);
 
-  await choose(await saved(modelWith("Erf")), "second");
+  await choose(await saved(modelWith("Erf", "length")), "second");
   await shows(page, ".box", /Tanh.*(removed|changed)/);
   await page.getByRole("button", { name: "Second", exact: true }).click();
   await shows(page, ".box", /Erf.*(added|changed)/);
+  await page.click(".sizes summary");
+  await page.fill("input[name=length]", "5");
+  await shows(page, ".box.output", "[5]");
 });

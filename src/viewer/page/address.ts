@@ -28,10 +28,11 @@ const currentFields = () => new URLSearchParams(location.hash.slice(1));
 function apply(state: State, fields: URLSearchParams): boolean {
   const sides: Side[] = state.secondFile === undefined ? ["optimized"] : ["optimized", "second"];
   state.show(sides.find((side) => side === fields.get("model")) ?? "first");
-  const sizes = state.model.symbols.flatMap(({ name }) => {
-    const text = fields.get(SIZE_PREFIX + name) ?? "";
-    return /^\d{1,15}$/.test(text) ? [[name, Number(text)] as const] : [];
-  });
+  const sizes = [...fields].flatMap(([key, text]) =>
+    key.startsWith(SIZE_PREFIX) && /^\d{1,15}$/.test(text)
+      ? [[key.slice(SIZE_PREFIX.length), Number(text)] as const]
+      : [],
+  );
   state.setSizes(new Map(sizes));
   const usual = state.colourChoices.includes("diff") ? "diff" : "family";
   state.colour(state.colourChoices.find((choice) => choice === fields.get("colour")) ?? usual);

@@ -5,7 +5,7 @@ import type { Asked } from "./answers.ts";
 import { bytesOf, flopsOf } from "./costs.ts";
 import { type Box, opsIn } from "./graph/box.ts";
 import { FAMILIES, familyOf } from "./graph/families.ts";
-import { append } from "./graph/model-index.ts";
+import { append, isCall } from "./graph/model-index.ts";
 import type { Outline } from "./graph/outline.ts";
 import { type Amount, formatAmount, formatTime } from "./sizes.ts";
 import type { State } from "./state.ts";
@@ -69,7 +69,7 @@ export function colouringOf(state: State, outline: Outline, shown: readonly Box[
         return byHeat(shown, time, ({ value }) => formatTime(value), note);
       });
     case "kernel":
-      return once(answers.get("kernels", {}), "Finding the kernels…", byKernel);
+      return once(answers.get("kernels", {}), "Finding the kernels…", (kernels) => byKernel(kernels, outline));
     case "optimize":
       return once(answers.get("optimized", {}), "Optimising…", ({ removed, added }) => {
         const status = side === "first" ? "removed" : "added";
@@ -151,12 +151,13 @@ function kernelFinder<K extends KernelData>(kernels: readonly K[]): (box: Box) =
   return (box) => [...new Set(opsIn(box).flatMap(({ id }) => byNode.get(id) ?? []))];
 }
 
-function byKernel(kernels: readonly KernelData[]): Colouring {
+function byKernel(kernels: readonly KernelData[], { index }: Outline): Colouring {
   const kernelsIn = kernelFinder(kernels);
   const numbers = new Map(kernels.map((kernel, place) => [kernel, place + 1]));
   const fused = kernels.filter(({ nodes }) => nodes.length > 1);
   const colours = new Map(fused.map((kernel, place) => [kernel, KERNEL_COLOURS[place % KERNEL_COLOURS.length]]));
   const alone = colourNamed("grey");
+  const calls = [...index.nodes.values()].some(isCall) ? " Those inside a function are credited to its call." : "";
   return {
     paint(box) {
       const own = kernelsIn(box);
@@ -169,7 +170,7 @@ function byKernel(kernels: readonly KernelData[]): Colouring {
         [KERNEL_COLOURS[0], "Fused with those of the same number"],
         [alone, "A kernel of its own"],
       ],
-      note: `${plural(kernels.length, "kernel")}. An op without a number costs nothing in a run.`,
+      note: `${plural(kernels.length, "kernel")}.${calls} ${calls ? "Any other" : "An"} op without a number costs nothing in a run.`,
     },
   };
 }

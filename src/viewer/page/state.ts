@@ -23,7 +23,6 @@ export class State {
   readonly secondFile?: string;
   side: Side = "first";
   colourBy: ColourBy;
-  sizes: Sizes;
   /** The sizes at which times were last asked for. */
   timedAt?: Sizes;
   /** The id of a node, or the key of a box that has none. */
@@ -31,6 +30,8 @@ export class State {
   /** Counts the requests to bring the selection into view. */
   reveals = 0;
   readonly #views = new Map<ModelData, View>();
+  #set: ReadonlyMap<string, number> = new Map();
+  readonly #sizes = new Map<ModelData, Sizes>();
   readonly #listeners: (() => void)[] = [];
 
   constructor(
@@ -40,7 +41,7 @@ export class State {
     this.answers = new Answers(source, () => this.notify());
     this.model = model;
     this.secondFile = secondFile;
-    this.sizes = new Sizes(model.symbols);
+
     this.colourBy = secondFile === undefined ? "family" : "diff";
   }
 
@@ -90,6 +91,14 @@ export class State {
 
   get view(): View | undefined {
     return this.viewOf(this.side);
+  }
+
+  /** For the model in sight, whose symbols may not be the first model's. */
+  get sizes(): Sizes {
+    const model = this.modelOf(this.side).value ?? this.model;
+    const sizes = this.#sizes.get(model) ?? new Sizes(model.symbols, this.#set);
+    this.#sizes.set(model, sizes);
+    return sizes;
   }
 
   get selectedBox(): Box | undefined {
@@ -175,7 +184,8 @@ export class State {
   }
 
   setSizes(set: ReadonlyMap<string, number>): void {
-    this.sizes = new Sizes(this.model.symbols, set);
+    this.#set = set;
+    this.#sizes.clear();
     this.notify();
   }
 }

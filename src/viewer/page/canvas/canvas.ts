@@ -11,16 +11,13 @@ import { Captions } from "./captions.ts";
 import { Drawing } from "./drawing.ts";
 import { followGestures } from "./gestures.ts";
 import type { Point, Rectangle } from "./graphviz.ts";
+import { followKeys, KEY_HELP, ZOOM_STEP } from "./keys.ts";
 import { type Staging, sceneOf } from "./scene.ts";
 
-const PAN_STEP = 80;
-const ZOOM_STEP = 1.25;
 const MAX_DESCRIBED = 12;
 
 /** A graph that is wider than the screen starts centred on this many of its topmost boxes. */
 const FIRST_BOXES = 7;
-
-const KEYS = "Arrow keys pan, plus and minus zoom, j and k step through the boxes, and Enter opens or closes one.";
 
 /** What is to be drawn. */
 interface Subject extends Staging {
@@ -54,7 +51,7 @@ export class Canvas {
         class: "graph",
         tabindex: 0,
         role: "application",
-        "aria-label": `Graph. ${KEYS}`,
+        "aria-label": `Graph. ${KEY_HELP}`,
         click: ({ target }) => target instanceof Element && !target.closest(".box, .gate, .edge") && state.select(),
       },
       this.#layer,
@@ -72,7 +69,13 @@ export class Canvas {
     );
     this.element = html("div", { class: "canvas" }, this.#screen, this.#status, this.#legend.element, zoom);
     followGestures(this.#screen, camera);
-    addEventListener("keydown", (event) => this.#onKey(event), { signal });
+    const commands = {
+      step: (by: number) => this.#step(by),
+      press: () => state.selectedBox && this.#press(state.selectedBox),
+      clear: () => state.select(),
+      home: () => this.#showStart(),
+    };
+    followKeys(this.#screen, camera, commands, signal);
     // On a phone, the details take room from the graph when they slide up.
     new ResizeObserver(() => {
       const drawn = this.#drawnSelection;
@@ -161,18 +164,15 @@ export class Canvas {
   #anchor(before: Drawing, after: Drawing, wasToggled: boolean): Box | undefined {
     const selected = this.state.selectedBox;
     const isInBoth = (box: Box) => before.boxes.has(box) && after.boxes.has(box);
-    if (selected && (wasToggled || this.#isInSight(before.boxes.get(selected)?.area)))
-      return [selected, ...ancestorsOf(selected)].find(isInBoth);
+    const area = selected && before.boxes.get(selected)?.area;
+    const isInSight = area !== undefined && this.#camera.shows(area);
+    if (selected && (wasToggled || isInSight)) return [selected, ...ancestorsOf(selected)].find(isInBoth);
     const { middle } = this.#camera;
     const distances = [...before.boxes].flatMap(([box, { area }]) => {
       const { x, y } = this.#camera.toScreen(topMiddle(area));
       return isInBoth(box) ? [{ box, distance: Math.hypot(x - middle.x, y - middle.y) }] : [];
     });
     return distances.sort((a, b) => a.distance - b.distance)[0]?.box;
-  }
-
-  #isInSight(area: Rectangle | undefined): boolean {
-    return area !== undefined && this.#camera.shows(area);
   }
 
   #showStart(): void {
@@ -217,36 +217,6 @@ export class Canvas {
     const selected = this.state.selectedBox;
     const next = boxes[selected ? boxes.indexOf(selected) + by : 0];
     if (next) this.state.goTo(next.key);
-  }
-
-  #onKey(event: KeyboardEvent): void {
-    if (event.target !== this.#screen && event.target !== document.body) return;
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    const camera = this.#camera;
-    const page = 0.8 * this.#screen.clientHeight;
-    const press = () => this.state.selectedBox && this.#press(this.state.selectedBox);
-    const actions: Record<string, (() => void) | undefined> = {
-      ArrowLeft: () => camera.pan(PAN_STEP, 0),
-      ArrowRight: () => camera.pan(-PAN_STEP, 0),
-      ArrowUp: () => camera.pan(0, PAN_STEP),
-      ArrowDown: () => camera.pan(0, -PAN_STEP),
-      PageUp: () => camera.pan(0, page),
-      PageDown: () => camera.pan(0, -page),
-      Home: () => this.#showStart(),
-      "+": () => camera.zoom(ZOOM_STEP),
-      "=": () => camera.zoom(ZOOM_STEP),
-      "-": () => camera.zoom(1 / ZOOM_STEP),
-      "0": () => camera.fit(),
-      j: () => this.#step(1),
-      k: () => this.#step(-1),
-      Enter: press,
-      " ": press,
-      Escape: () => this.state.select(),
-    };
-    const action = actions[event.key];
-    if (!action) return;
-    event.preventDefault();
-    action();
   }
 }
 

@@ -13,11 +13,15 @@ export const readsOf = (node: NodeData): TensorId[] => [
   ...(node.captures ?? []),
 ];
 
+/** The inputs of a function stand for tensors of its caller, unlike those of other bodies. */
+export const isCall = ({ bodies = [] }: NodeData): boolean =>
+  bodies.some(({ nodes }) => nodes.some(({ role, outer }) => role === "input" && outer !== undefined));
+
 export class ModelIndex {
   readonly nodes = new Map<NodeId, NodeData>();
   readonly tensors = new Map<TensorId, TensorData>();
   /** The node whose body holds each node that is in one. */
-  readonly owners = new Map<NodeData, NodeData>();
+  readonly #owners = new Map<NodeData, NodeData>();
   readonly #producers = new Map<TensorId, NodeData>();
   readonly #readers = new Map<TensorId, NodeData[]>();
 
@@ -28,7 +32,7 @@ export class ModelIndex {
   #add(graph: GraphData, owner?: NodeData): void {
     for (const node of graph.nodes) {
       this.nodes.set(node.id, node);
-      if (owner) this.owners.set(node, owner);
+      if (owner) this.#owners.set(node, owner);
       for (const output of node.outputs) {
         this.tensors.set(output.id, output);
         this.#producers.set(output.id, node);
@@ -47,6 +51,13 @@ export class ModelIndex {
     let node = this.producer(tensor);
     while (node?.outer) node = this.producer(node.outer);
     return node;
+  }
+
+  /** The outermost call of a function that a node is in. */
+  callAround(node: NodeData): NodeData | undefined {
+    let call: NodeData | undefined;
+    for (let owner = this.#owners.get(node); owner; owner = this.#owners.get(owner)) if (isCall(owner)) call = owner;
+    return call;
   }
 
   readers(tensor: TensorId): readonly NodeData[] {

@@ -1,6 +1,7 @@
 /** The controls over the graph: which model, which colours, and the sizes of the symbols. */
 import type { Side } from "../../protocol.ts";
 import { button, html, refill } from "../dom.ts";
+import type { Sizes } from "../sizes.ts";
 import type { ColourBy, State } from "../state.ts";
 
 const COLOUR_LABELS: Readonly<Record<ColourBy, string>> = {
@@ -44,51 +45,44 @@ function colourChoice(state: State): HTMLElement {
 }
 
 /** An empty field leaves its symbol in the shapes. */
-function sizeFields(state: State): HTMLElement {
-  function read(): void {
-    const filled = fields.filter(({ value, validity }) => value !== "" && validity.valid);
-    state.setSizes(new Map(filled.map((field) => [field.name, field.valueAsNumber])));
+function sizeField(state: State, { name, usual }: Sizes["symbols"][number]): HTMLInputElement {
+  function input(): void {
+    const set = new Map(state.sizes.set);
+    if (field.value !== "" && field.validity.valid) set.set(name, field.valueAsNumber);
+    else set.delete(name);
+    state.setSizes(set);
   }
-  const { symbols } = state.model;
-  const fields = symbols.map(({ name, usual }) =>
-    html("input", {
-      type: "number",
-      name,
-      min: 0,
-      max: 2 ** 31,
-      step: 1,
-      inputmode: "numeric",
-      placeholder: usual,
-      input: read,
-    }),
-  );
-  state.watch(() => {
-    for (const field of fields) {
-      if (field !== document.activeElement) field.value = String(state.sizes.set.get(field.name) ?? "");
-    }
+  const field = html("input", {
+    type: "number",
+    name,
+    min: 0,
+    max: 2 ** 31,
+    inputmode: "numeric",
+    placeholder: usual,
+    input,
   });
-  return html(
-    "details",
-    { class: "sizes floating" },
-    html("summary", {}, "Sizes"),
-    html(
-      "div",
-      { class: "floating" },
-      symbols.map(({ name }, at) => html("label", {}, html("span", {}, name), fields[at])),
-      html(
-        "p",
-        { class: "remark" },
-        "Shapes and costs follow as you type. An empty field stays a symbol, and costs take the value in grey.",
-      ),
-    ),
-  );
+  return field;
+}
+
+function sizeFields(state: State): HTMLElement {
+  const form = html("div", { class: "floating" });
+  const element = html("details", { class: "sizes floating" }, html("summary", {}, "Sizes"), form);
+  const help = "Shapes and costs follow as you type. An empty field stays a symbol, and costs take the value in grey.";
+  let shown: Sizes["symbols"] | undefined;
+  let fields: HTMLInputElement[] = [];
+  state.watch(() => {
+    const { symbols, set } = state.sizes;
+    if (shown !== symbols) {
+      shown = symbols;
+      fields = symbols.map((symbol) => sizeField(state, symbol));
+      const labels = fields.map((field) => html("label", {}, html("span", {}, field.name), field));
+      refill(form, labels, html("p", { class: "remark" }, help));
+      element.hidden = symbols.length === 0;
+    }
+    for (const field of fields) if (field !== document.activeElement) field.value = String(set.get(field.name) ?? "");
+  });
+  return element;
 }
 
 export const controls = (state: State): HTMLElement =>
-  html(
-    "div",
-    { class: "controls" },
-    sideSwitch(state),
-    colourChoice(state),
-    state.model.symbols.length > 0 && sizeFields(state),
-  );
+  html("div", { class: "controls" }, sideSwitch(state), colourChoice(state), sizeFields(state));

@@ -3,17 +3,22 @@ import type { Legend } from "../colouring.ts";
 import { button, html, refill } from "../dom.ts";
 import type { State } from "../state.ts";
 
+const ROOMY_WIDTH = 1000;
+
 export function legendPanel(state: State) {
   const body = html("div");
   const element = html("details", { class: "legend floating" }, html("summary", {}, "Legend"), body);
   let colourBy: string | undefined;
+  let selected: string | undefined;
 
   function show(legend?: Legend, abbreviations: readonly (readonly [short: string, full: string])[] = []): void {
     element.hidden = !legend;
     if (!legend) return;
-    // The families' colours need no key to be useful, and on a small screen it would cover the graph.
-    if (colourBy !== state.colourBy) element.open = state.colourBy !== "family" || innerWidth >= 1000;
-    colourBy = state.colourBy;
+    // On a small screen it covers the graph, so it opens for colours that need a key, and makes way for a selection.
+    const hasRoom = innerWidth >= ROOMY_WIDTH;
+    if (colourBy !== state.colourBy) element.open = hasRoom || state.colourBy !== "family";
+    if (!hasRoom && selected !== state.selected) element.open = false;
+    ({ colourBy, selected } = state);
     const { swatches = [], hottest, note, isWaiting } = legend;
     const canMeasure = colourBy === "time" && !isWaiting && state.source.lacks("timing") === undefined;
     refill(

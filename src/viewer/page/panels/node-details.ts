@@ -134,7 +134,11 @@ class Details {
     const content = () =>
       once(state.answers.get("kernels", {}), "Finding the kernels…", (kernels) => {
         const own = kernels.filter(({ nodes }) => nodes.includes(node.id));
-        return own.length > 0 ? own.map(describe) : note("It needs no kernel of its own.");
+        if (own.length > 0) return own.map(describe);
+        const call = this.outline.index.callAround(node);
+        return call
+          ? note(["The kernels inside a function are credited to its call, ", nodeLink(state, call), "."])
+          : note("It needs no kernel of its own.");
       });
     return section("Kernel", onRequest(state, "kernels", "What does it fuse with?", content));
   }
