@@ -2,8 +2,9 @@
 import { existsSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { delimiter, extname, join } from "node:path";
-import { afterAll, onTestFinished, test } from "vitest";
+import { onTestFinished, test } from "vitest";
 import { ROOT } from "../bin/process.js";
+import { openBrowser } from "../support/browser.js";
 
 const executablePath = (process.env.PATH ?? "")
   .split(delimiter)
@@ -17,9 +18,6 @@ export const browserTest = test.skipIf(!executablePath);
 export const ISOLATED = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
 
 const TYPES = { ".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml" };
-
-let browser;
-afterAll(() => browser?.close(), 60_000);
 
 /** `files` adds contents by path, or functions that answer for themselves. Every answer has the `headers`. */
 async function serve(files, headers) {
@@ -40,8 +38,7 @@ async function serve(files, headers) {
 
 /** A page that lasts as long as the test. `inPage` calls a function there, with the library and its argument. */
 export async function visit(path = "/blank.html", { files = {}, headers = {} } = {}) {
-  const { chromium } = await import("playwright-core");
-  browser ??= await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+  const browser = await openBrowser(executablePath);
   const origin = await serve({ "/blank.html": "<!doctype html><title>blank</title>", ...files }, headers);
   const page = await browser.newPage();
   onTestFinished(() => page.close());
