@@ -195,7 +195,7 @@ test("a question that makes no sense gets a message, and no message advises a fl
   expect(await refusal("weight", { side: "first", node: "99" })).toContain("no node");
   expect(await refusal("diff")).toBe("there is no second model");
   const advised = new InputError(
-    'node "a --b" fails\n  inputs may not suit the model: choose sizes with --set, or --input',
+    'node "a; b --c" fails\n  inputs may not suit the model: choose sizes with --set, or --input',
   );
-  expect(messageOf(advised)).toBe('node "a --b" fails\n  inputs may not suit the model');
+  expect(messageOf(advised)).toBe('node "a; b --c" fails\n  inputs may not suit the model');
 });

@@ -31,15 +31,15 @@ export interface LazyFile {
 
 type Answerers = { readonly [Q in Question]: (args: Arguments<Q>) => Answer<Q> | Promise<Answer<Q>> };
 
-/** A clause that advises a flag of the command, up to the end of its line. Quoted names are not searched. */
-const FLAG_ADVICE = /(?:[:;] |\n\s*)[^:;"\n]* --[a-z][^"\n]*/g;
+/** A quoted name, which is captured to be kept, or a clause that advises a flag of the command. */
+const FLAG_ADVICE = /("(?:[^"\\]|\\.)*")|(?:[:;] |\n\s*)[^:;"\n]* --[a-z][^"\n]*/g;
 
 /** Where a finding gives an element of a weight. */
 const QUOTED_VALUE = /(?<=" holds )-?\d[\d.e+-]*/g;
 
 /** Why something failed, in words that suit a page. */
 export function messageOf(error: unknown): string {
-  if (error instanceof TgcError || error instanceof PluginError) return error.message.replace(FLAG_ADVICE, "");
+  if (error instanceof TgcError || error instanceof PluginError) return error.message.replace(FLAG_ADVICE, "$1");
   if (error instanceof RangeError && /alloc|memory|invalid .*length/i.test(error.message)) {
     return "this needs more memory than tgc can get";
   }
