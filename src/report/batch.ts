@@ -14,7 +14,7 @@ export function formatDynamicBatch({ baked, inputs, outputs, unchecked }: Dynami
     ...describe("input", inputs),
     ...describe("output", outputs),
     unchecked === undefined
-      ? "Rows give the same apart and together."
-      : `Rows could not be run apart and together: ${printable(unchecked.split("\n")[0])}`,
+      ? "Checked: made-up rows give the same results apart and together."
+      : `Not checked by running rows apart and together: ${printable(unchecked.split("\n")[0])}`,
   ];
 }

@@ -363,6 +363,68 @@ test("each row draws random numbers of its own", async () => {
   expect(new Set(noise.data).size).toBe(6);
 });
 
+test("each row draws its own numbers in functions that are given no rows", async () => {
+  const local = (name, node) => ({
+    name,
+    domain: "local",
+    inputs: ["omitted"],
+    outputs: ["noise"],
+    opsets: { "ai.onnx": 17, local: 1 },
+    nodes: [{ ...node, inputs: [], outputs: ["noise"] }],
+  });
+  const graph = {
+    version: 1,
+    opsets: { "ai.onnx": 17, local: 1 },
+    functions: [
+      local("Inner", { op: "RandomNormal", attributes: { shape: [1, 3] } }),
+      local("Outer", { op: "Inner", domain: "local" }),
+    ],
+    graph: {
+      inputs: [{ name: "x", type: "float32[1, 3]" }],
+      outputs: [{ name: "y" }],
+      nodes: [
+        { op: "Outer", domain: "local", inputs: [], outputs: ["r"] },
+        { op: "Add", inputs: ["x", "r"], outputs: ["y"] },
+      ],
+    },
+  };
+  const { model, report } = await withDynamicBatch(await load(new TextEncoder().encode(JSON.stringify(graph))), "N");
+  expect(new Set(interpret(model, [Tensor.zeros([2, 3], "float32")])[0].data).size).toBe(6);
+  expect(report.unchecked).toMatch(/is random/);
+});
+
+describe("a batch that only looks dynamic is repaired, though a run on a few rows shows no fault", () => {
+  test.each([
+    ["a random output", (g, { x }) => reshape(g, g.op("RandomNormalLike", [x]), 1, -1)],
+    ["a Slice of the first rows", (g, { x }) => g.op("Slice", [x, [0], [4], [0]])],
+    [
+      "a branch that is seldom taken",
+      (g, { x, gain }) =>
+        choose(
+          g,
+          g.op("Less", [gain, g.op("Cast", [-1000], { to: 1 })]),
+          [x],
+          (inner, [y]) => reshape(inner, y, 1, -1),
+          (inner, [y]) => inner.op("Relu", [y]),
+        ),
+    ],
+  ])("%s", async (_, build) => {
+    const { model } = await withDynamicBatch(buildModel({ x: ["batch", 3], gain: [] }, build), "N");
+    expect(interpret(model, [w(6, 3), Tensor.from([-2000], [], "float32")])[0].shape).toEqual([6, 3]);
+  });
+});
+
+test("an input whose size equals the batch's by chance is shared", async () => {
+  const source = buildModel({ x: [3, 3], bias: [3] }, (g, { x, bias }) => g.op("Add", [x, bias]));
+  expect((await batched(source, { rows: 3 })).report.inputs).toEqual({ x: 0, bias: null });
+});
+
+test("a Squeeze without axes keeps the axis of a single row", async () => {
+  const source = buildModel({ x: [2, 1, 3] }, (g, { x }) => g.op("Squeeze", [x]));
+  const { model } = await batched(source, { rows: 2 });
+  expect(interpret(model, [w(1, 1, 3)])[0].shape).toEqual([1, 3]);
+});
+
 const MIXING = [
   ["Softmax", 1, (g, { x }) => g.op("Softmax", [reshape(g, x, 1, 3)], { axis: 0 }), /needs the whole of axis 0/],
   ["ReduceMean", 1, (g, { x }) => g.op("Sub", [x, g.op("ReduceMean", [x])]), /mixes the rows/],

@@ -5,7 +5,7 @@ import { Analysis } from "../../analysis/index.ts";
 import * as D from "../../dims/index.ts";
 import { present } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
-import type { OutletId } from "../../graph/ids.ts";
+import { InletId, type OutletId } from "../../graph/ids.ts";
 import { Names } from "../../graph/names.ts";
 import type { Node } from "../../graph/node.ts";
 import { captureOp, captureSlot, isOp } from "../../graph/op.ts";
@@ -196,7 +196,18 @@ export function throughCall(graph: BatchedGraph, node: Node, follow: Follow): vo
   const { body } = known(new Analysis(root.functions).expand(node, (x) => graph.fact(x)));
   if (!body.opsets.has("")) body.opsets.set("", graph.opset);
   const inputs = node.inputs.map((source) => source && graph.placements.get(source));
-  const inner = placeInputs(new BatchedGraph(body, graph.batching), inputs);
+  const passRows = () => {
+    const slot = body.inputs.length;
+    for (const omitted of range(slot).slice(node.inputs.length))
+      graph.model.addEdge(undefined, InletId.of(node.id, omitted));
+    graph.setInput(node, slot, graph.sizes([graph.batching.rows]));
+    return body.addInput("rows", Fact.tensor("int64", [1]));
+  };
+  // A function that is given no rows, but draws random numbers for each, takes their number as a further input.
+  const inner = placeInputs(
+    new BatchedGraph(body, graph.batching, inputs.some(Boolean) ? undefined : passRows),
+    inputs,
+  );
   follow(inner, () => {});
   const given = node.outputs.filter(({ name }) => name !== undefined);
   for (const [index, placement] of outputPlacements(inner).entries()) {

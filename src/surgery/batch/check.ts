@@ -108,6 +108,7 @@ async function compare(
   const runs = [
     [a, [[b], []]],
     [b, [[], [c, a]]],
+    [c, [[], []]],
   ] as const;
   for (const [own, neighbours] of runs) {
     together.neighbours = neighbours;
@@ -122,7 +123,14 @@ async function compare(
   return { status: "same" };
 }
 
-/** The check is skipped where the baked model cannot be run on made-up inputs. */
+/** What a comparison without a difference is worth: it says nothing of the values of a random output. */
+function agreement({ model, outline }: Apart): RowCheck {
+  const random = model.outputs[randomOutputs(outline).indexOf(true)];
+  if (!random) return { status: "same" };
+  return { status: "skipped", reason: `the output ${quote(random.name)} is random, so its values cannot be compared` };
+}
+
+/** The check counts as skipped where the baked model cannot be run on made-up inputs, or has a random output. */
 export async function checkRows(baked: Model, batched: Model, ports: BatchPorts): Promise<RowCheck> {
   const apart = await attempt(() => new Apart(baked));
   if (apart instanceof TgcError) return { status: "skipped", reason: apart.message };
@@ -133,7 +141,8 @@ export async function checkRows(baked: Model, batched: Model, ports: BatchPorts)
     for (const sizes of sizesToTry(apart.model)) {
       const result = await attempt(() => compare(apart, together, ports, sizes));
       if (result instanceof TgcError) return { status: "skipped", reason: result.message };
-      if (result.status !== "skipped") return result;
+      if (result.status === "same") return agreement(apart);
+      if (result.status === "different") return result;
       skipped ??= result;
     }
     return present(skipped);

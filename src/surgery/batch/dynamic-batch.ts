@@ -40,7 +40,7 @@ export interface DynamicBatchReport {
   /** By name, the axis that has the batch, or `null` for a value that all rows share. Inputs with defaults are left out. */
   readonly inputs: BatchAxes;
   readonly outputs: BatchAxes;
-  /** Why rows could not be run apart and together, as they otherwise have been. */
+  /** Why the result could not be checked by running rows apart and together. Undefined if it passed that check. */
   readonly unchecked?: string;
 }
 
@@ -123,6 +123,19 @@ function onlyRenamed(source: Model, dims: readonly D.Dim[], name: string): Model
   return rename(source, new Map(symbols.map((symbol) => [symbol.name, name]))).analyse();
 }
 
+/**
+ * Whether a run on a few rows can show that a model takes any number. It cannot for a branch that it does not take, nor
+ * where the size of an output stops growing with the batch, as after a Slice of the first 8 rows.
+ */
+function isShownByRunning(model: Model, name: string, { outputs }: BatchPorts): boolean {
+  const grows = ({ outlet }: Port, slot: number) => {
+    const size = model.fact(outlet).shape?.[outputs[slot]?.axis ?? -1];
+    return size === undefined || D.exactDiv(size, D.symbol(name)) !== undefined;
+  };
+  const graphs = [model, ...model.functions.map(({ body }) => body)].flatMap((graph) => graphsOf(graph));
+  return model.outputs.every(grows) && !graphs.some(({ nodes }) => nodes.some(({ op }) => isOp(op, "If")));
+}
+
 /** A model that takes any number of rows, along axes called `name`. The argument stays as it was. */
 export async function withDynamicBatch(
   source: Model,
@@ -150,7 +163,10 @@ export async function withDynamicBatch(
   const ports = { baked: size, inputs, outputs: repair(repaired, name, { baked: size, inputs }) };
   // A model that takes any batch already is left as its author wrote it.
   const untouched = size === 1 ? onlyRenamed(source, dims, name) : undefined;
-  const wasDynamic = untouched && (await checkRows(baked, untouched, ports)).status === "same";
+  const wasDynamic =
+    untouched &&
+    isShownByRunning(untouched, name, ports) &&
+    (await checkRows(baked, untouched, ports)).status === "same";
   const check = wasDynamic ? undefined : await checkRows(baked, repaired, ports);
   if (check?.status === "different") {
     throw new UnsupportedError(`the batch cannot be made dynamic: run apart and together, ${check.reason}`);

@@ -6,9 +6,9 @@ import { contextOf } from "../../analysis/node-context.ts";
 import { InvalidModelError, UnsupportedError } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { Node } from "../../graph/node.ts";
-import { bodiesOf, graphsOf, isOp, isStructural } from "../../graph/op.ts";
+import { bodiesOf, isOp, isStructural } from "../../graph/op.ts";
 import { isUndetermined } from "../../ops/context.ts";
-import { isRandom, movedInputsOfNode } from "../../ops/traits.ts";
+import { movedInputsOfNode } from "../../ops/traits.ts";
 import { refuse } from "./batching.ts";
 import { throughBodies, throughCall } from "./bodies.ts";
 import { alongCopies } from "./copies.ts";
@@ -18,7 +18,7 @@ import type { BatchedGraph } from "./graph.ts";
 import { onNewAxis } from "./lift.ts";
 import { alongOtherAxis, alongOwnAxis, operandsWithBatch } from "./paths.ts";
 import { nameOf } from "./place.ts";
-import { drawForEachRow, drawsNumbers } from "./random.ts";
+import { drawForEachRow, drawsInside, drawsNumbers } from "./random.ts";
 import { throughReshape } from "./reshapes.ts";
 import { throughRowIndices } from "./row-indices.ts";
 import { throughSequence } from "./sequences.ts";
@@ -70,11 +70,9 @@ const PASSINGS: readonly Passing[] = [
 ];
 
 function pass(graph: BatchedGraph, node: Node, costs: Costs): void {
-  const drawsInside = bodiesOf(node.op).some((body) =>
-    graphsOf(body).some(({ nodes }) => nodes.some(({ op }) => isRandom(op))),
-  );
-  const isReached = drawsInside || node.sources().some((source) => graph.placements.has(source));
-  if (calledFunction(graph.batching.root.functions, node.op)) {
+  const { functions } = graph.batching.root;
+  const isReached = node.sources().some((source) => graph.placements.has(source)) || drawsInside(functions, node);
+  if (calledFunction(functions, node.op)) {
     if (isReached) throughCall(graph, node, followBatch);
   } else if (drawsNumbers(graph, node)) drawForEachRow(graph, node);
   else if (!isReached) return;

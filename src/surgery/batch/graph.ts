@@ -46,7 +46,7 @@ export class BatchedGraph implements Composer {
   private readonly readers = new Map<string, () => OutletId>();
   private readonly sizesRead = new Map<string, OutletId>();
 
-  /** `readRows` gives the number of rows to a body, from the graph around it. */
+  /** `readRows` gives the number of rows to a body or a function, from the graph around it. */
   constructor(
     readonly model: Model,
     readonly batching: Batching,

@@ -128,6 +128,9 @@ export function findBatchAxes(model: Model, given: BatchAxes): Map<Port, number>
     if (found !== undefined) return found;
     if (typeof size !== "number" && shape.some((dim) => D.equals(dim, size)))
       return shape.findIndex((dim) => D.equals(dim, size));
+    // A size may equal the batch's by chance, as that of a bias for 3 channels does in a batch of 3.
+    const runsWithOther = (axis: number) => classes.classOf(leader.outlet, axis) === classes.classOf(outlet, 0);
+    if (size !== 1 && typeof size === "number" && range(shapeOf(leader).length).some(runsWithOther)) return undefined;
     const isNameless = typeof shape[0] !== "number" && !(type?.shape && dimName(type.shape[0]));
     const isAlike = D.equals(shape[0], size) || (typeof size !== "number" && isNameless);
     // A vector that some node needs whole is a setting, such as a size or a sample rate.

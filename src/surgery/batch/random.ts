@@ -1,8 +1,10 @@
 /** Gives each row random numbers of its own. */
+import { calledFunction } from "../../analysis/functions.ts";
 import { contextOf } from "../../analysis/node-context.ts";
 import * as D from "../../dims/index.ts";
+import type { LocalFunction } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { isOp } from "../../graph/op.ts";
+import { bodiesOf, isOp } from "../../graph/op.ts";
 import { known } from "../../ops/context.ts";
 import type { Parameter } from "../../ops/definition.ts";
 import { isInferenceDropout } from "../../ops/random/sampling.ts";
@@ -16,6 +18,20 @@ import { type Placement, withRows } from "./placement.ts";
 
 export const drawsNumbers = (graph: BatchedGraph, node: Node): boolean =>
   isRandom(node.op) && !(isOp(node.op, "Dropout") && isInferenceDropout(contextOf(graph.model, node)));
+
+/** Whether a random op stands, at any depth, in the bodies of a node or in the function that it calls. */
+export function drawsInside(functions: readonly LocalFunction[], node: Node): boolean {
+  const graphsIn = ({ op }: Node) => {
+    const callee = calledFunction(functions, op);
+    return callee ? [callee.body, ...bodiesOf(op)] : bodiesOf(op);
+  };
+  const graphs = new Set(graphsIn(node));
+  for (const { nodes } of graphs) {
+    if (nodes.some(({ op }) => isRandom(op))) return true;
+    for (const inner of nodes.flatMap(graphsIn)) graphs.add(inner);
+  }
+  return false;
+}
 
 /** Where the batch is in numbers that are drawn whatever the inputs are. Undefined if all rows drew the same before. */
 function placementOfNoise({ batching: { baked } }: BatchedGraph, shape: D.Dims): Placement | undefined {
@@ -38,16 +54,8 @@ export function drawForEachRow(graph: BatchedGraph, node: Node): void {
   // The shape is an attribute, so only the op that takes it from a tensor can follow the batch.
   const dtype = known(graph.fact(node.output()).dtype);
   const sizes = withRows(shape, placement, graph.batching.rows);
-  const zeros = graph.repeat(
-    graph.constant(
-      Tensor.zeros(
-        sizes.map(() => 1),
-        "float32",
-      ),
-    ),
-    sizes.map(() => 1),
-    sizes,
-  );
+  const ones = sizes.map(() => 1);
+  const zeros = graph.repeat(graph.constant(Tensor.zeros(ones, "float32")), ones, sizes);
   const settings = [...node.op.attributes].flatMap(([name, { value }]) =>
     name === "shape" ? [] : [[name, value as Parameter]],
   );
