@@ -206,6 +206,8 @@ browserTest("chosen files may be faulty, lack their data, be chosen again, or be
 
   await choose(fixture("faulty/external_data_missing.onnx"));
   await shows(page, ".notice.warning", "model.onnx.data");
+  await page.keyboard.press("Escape");
+  await shows(page, ".tiles", "unknown parameters");
   const folder = join(scratch(), "export");
   mkdirSync(join(folder, "weights"), { recursive: true });
   writeFileSync(join(folder, "weights", "model.onnx.data"), new Float32Array(12).fill(0.25));

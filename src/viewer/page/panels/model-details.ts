@@ -24,9 +24,11 @@ import {
 } from "./parts.ts";
 
 function figures({ sizes }: State, model: ModelData): Content {
+  // The weights in a missing data file are not counted.
+  const isLowerBound = model.missingFiles.length > 0;
   const tiles = [
-    ["parameters", formatAmount({ value: model.parameters, isLowerBound: false }, "").trim()],
-    ["of weights", formatAmount({ value: model.weightBytes, isLowerBound: false }, "B")],
+    ["parameters", formatAmount({ value: model.parameters, isLowerBound }, "").trim()],
+    ["of weights", formatAmount({ value: model.weightBytes, isLowerBound }, "B")],
     ["in a run", formatAmount(sizes.total([model.flops]), "FLOP")],
     ["of activations at peak", formatAmount(sizes.total([model.peakBytes]), "B")],
   ];
