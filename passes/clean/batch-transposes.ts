@@ -1,5 +1,5 @@
 /**
- * onnxruntime 1.24 to 1.31 crash as they load a float16 Transpose of batch axes that a MatMul reads, in their
+ * onnxruntime 1.26 to 1.31 crash as they load a float16 Transpose of batch axes that a MatMul reads, in their
  * MatmulTransposeFusion. A Concat of one input between the two avoids that. They would remove an Identity or a Reshape.
  */
 import { present } from "../../src/errors.ts";

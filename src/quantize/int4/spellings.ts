@@ -40,7 +40,7 @@ const INT8_ACCURACY = 4;
 export const MICROSOFT: Spelling = {
   imports: [["com.microsoft", 1]],
 
-  /** GatherBlockQuantized in onnxruntime 1.24 misreads the zero points of an odd number of blocks, and says nothing. */
+  /** GatherBlockQuantized in onnxruntime 1.26 misreads the zero points of an odd number of blocks, and says nothing. */
   blocking: (usual, isLookedUp) => (isLookedUp && usual.blocks % 2 === 1 ? { ...usual, zeroBytes: 0 } : usual),
 
   weights({ width, dtype, blockSize, blocks, codeBytes, zeroBytes, isMultiplied, rounded }) {
@@ -54,7 +54,7 @@ export const MICROSOFT: Spelling = {
   },
 
   multiply(g, x, parts, { depth, width, blockSize }, place) {
-    // The integer kernel of onnxruntime 1.24 gives wrong sums if its weights are captured.
+    // The integer kernel of onnxruntime 1.26 gives wrong sums if its weights are captured.
     const level = place === "capturing-body" ? undefined : INT8_ACCURACY;
     const parameters = { K: depth, N: width, bits: 4, block_size: blockSize, accuracy_level: level };
     return g.op("com.microsoft.MatMulNBits", [x, ...parts], parameters);
