@@ -1,7 +1,7 @@
 import { calledFunction, checkCalls } from "../src/analysis/functions.ts";
 import type { Model } from "../src/graph/model.ts";
 import type { Node } from "../src/graph/node.ts";
-import { bodiesOf, graphsOf, isOp, isStructural, opName } from "../src/graph/op.ts";
+import { allGraphs, bodiesOf, isOp, isStructural, opName } from "../src/graph/op.ts";
 import type { PatchListener } from "../src/rewrite/driver.ts";
 
 /** ONNX gives a tensor one name, so each further public name, and each captured output, costs an Identity. */
@@ -81,9 +81,7 @@ export function remainingChange(
 /** Initializers and tensor attributes, in bodies and functions too. */
 export function countWeights(model: Model): { tensors: number; elements: number; bytes: number } {
   const count = { tensors: 0, elements: 0, bytes: 0 };
-  for (const { op } of [model, ...model.functions.map(({ body }) => body)]
-    .flatMap(graphsOf)
-    .flatMap(({ nodes }) => nodes)) {
+  for (const { op } of allGraphs(model).flatMap(({ nodes }) => nodes)) {
     for (const { kind, value } of op.attributes.values()) {
       if (kind !== "tensor" && kind !== "sparse_tensor") continue;
       const parts = value.sparse ? [value.sparse.values, value.sparse.indices] : [value];

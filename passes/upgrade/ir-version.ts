@@ -1,7 +1,7 @@
 /** Which IR version a file needs. Runtimes refuse a newer one than they know, whatever the opset. */
 import type { DeclaredType } from "../../src/graph/declared.ts";
 import type { LocalFunction, Model } from "../../src/graph/model.ts";
-import { graphsOf } from "../../src/graph/op.ts";
+import { allGraphs } from "../../src/graph/op.ts";
 import { DTYPES, type DType } from "../../src/tensor/dtype.ts";
 
 /** Pairs of a number and the IR version that came with it, the newest first. */
@@ -49,7 +49,7 @@ export function leastIrVersion(model: Model): number {
   const needs = new Set([...model.opsets].map(([domain, opset]) => versionIn(OPSETS.get(domain), opset)));
   for (const local of model.functions) needs.add(irVersionOfFunction(local));
   if (model.properties.notes?.training) needs.add(7);
-  for (const graph of [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf)) {
+  for (const graph of allGraphs(model)) {
     for (const { type } of [...graph.inputs, ...graph.outputs]) needs.add(versionOfType(type));
     for (const { op, outputs } of graph.nodes) {
       for (const { declared } of outputs) needs.add(versionOfType(declared?.type));

@@ -4,6 +4,7 @@
  * proved. A guess that cannot be proved is dropped.
  */
 import * as D from "../dims/index.ts";
+import { lcm } from "../dims/integers.ts";
 import type { Condition } from "../graph/fact.ts";
 import { ifDetermined } from "../ops/context.ts";
 import { range } from "../tensor/shape.ts";
@@ -56,9 +57,6 @@ export function anySize(least: number, most = Number.POSITIVE_INFINITY): D.Dim {
   const extra = D.fresh("data");
   return D.add(least, Number.isFinite(most) ? D.min(extra, most - least) : extra);
 }
-
-const gcd = (a: number, b: number): number => (b === 0 ? a : gcd(b, a % b));
-const lcm = (a: number, b: number): number => (a / gcd(a, b)) * b;
 
 /** A step in the symbol after which the divisions in a dim repeat their rounding. */
 function periodOf(dim: D.Dim, key: string): number {

@@ -5,7 +5,7 @@ import { Fact } from "../graph/fact.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { bodiesOf, graphsOf, isOp, isStructural, storedValue } from "../graph/op.ts";
+import { allGraphs, bodiesOf, isOp, isStructural, storedValue } from "../graph/op.ts";
 import { formulaOf, isPrimitive } from "../ops/apply.ts";
 import { InferContext, ifDetermined, known } from "../ops/context.ts";
 import type { Definition } from "../ops/definition.ts";
@@ -209,7 +209,7 @@ export function atSizes(model: Model, sizes: ReadonlyMap<string, number>): Model
 
 /** The stored floats but for scalars, and quantised weights: integers of up to 8 bits, in 2 or more axes. */
 export function countParameters(model: Model): number {
-  const graphs = [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf);
+  const graphs = allGraphs(model);
   let count = 0;
   for (const { op } of graphs.flatMap(({ nodes }) => nodes)) {
     for (const { kind, value } of op.attributes.values()) {

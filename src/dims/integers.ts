@@ -15,3 +15,5 @@ export function floorRemainder(a: number, b: number): number {
 }
 
 export const gcd = (a: number, b: number): number => (b === 0 ? Math.abs(a) : gcd(b, a % b));
+
+export const lcm = (a: number, b: number): number => (a / gcd(a, b)) * b;

@@ -130,6 +130,10 @@ export const graphsOf = (model: Model): Model[] => [
   ...model.nodes.flatMap(({ op }) => bodiesOf(op)).flatMap(graphsOf),
 ];
 
+/** The main graph, the functions, and the bodies in them. */
+export const allGraphs = (model: Model): Model[] =>
+  [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf);
+
 /** The op with each body replaced. An op without bodies is returned as it is. */
 export function mapBodies(op: Op, change: (body: Model) => Model): Op {
   if (bodiesOf(op).length === 0) return op;

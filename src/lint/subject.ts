@@ -7,7 +7,7 @@ import { type LoadOptions, loadWith, type ModelSource } from "../formats/load.ts
 import type { FileProperties } from "../formats/onnx/notes.ts";
 import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { graphsOf, isStructural } from "../graph/op.ts";
+import { allGraphs, isStructural } from "../graph/op.ts";
 import { breakCycles } from "../graph/order.ts";
 import type { FileRanges } from "../host/host.ts";
 import type { KnownFault } from "./breach.ts";
@@ -61,8 +61,6 @@ function bytesOf(source: ModelSource | Model, model: Model, options: ExamineOpti
   const data = [...given.map(({ byteLength }) => byteLength), ...[...openFiles.values()].map(({ size }) => size)];
   return data.reduce((total, size) => total + size, own);
 }
-
-const allGraphs = (model: Model) => [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf);
 
 export async function examine(source: ModelSource | Model, options: ExamineOptions = {}): Promise<Subject> {
   let faults = options.readErrors?.map(known) ?? [];

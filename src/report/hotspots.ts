@@ -3,7 +3,7 @@ import { atSizes, costOf, type Figure } from "../analysis/cost.ts";
 import * as D from "../dims/index.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
-import { graphsOf, isOp, isStructural, opName } from "../graph/op.ts";
+import { allGraphs, isOp, isStructural, opName } from "../graph/op.ts";
 import { chooseSizes } from "../verify/sizes.ts";
 
 export interface Hotspot {
@@ -43,7 +43,7 @@ export function usualSizes(model: Model): AxisSizes {
 const ranked = (spots: Hotspot[]) => spots.filter(({ amount }) => amount > 0).sort((a, b) => b.amount - a.amount);
 
 function weightsOf(model: Model): Hotspot[] {
-  const graphs = [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf);
+  const graphs = allGraphs(model);
   return graphs
     .flatMap(({ nodes }) => nodes)
     .flatMap(({ op, label }) =>

@@ -1,6 +1,6 @@
 /** The names that a rule may use. One that means nothing is an error, as the rule would otherwise never fire. */
 import type { Model } from "../graph/model.ts";
-import { type AttributeKind, type AttributeValues, graphsOf, opName } from "../graph/op.ts";
+import { type AttributeKind, type AttributeValues, allGraphs, opName } from "../graph/op.ts";
 import { type Key, OpContext } from "../ops/context.ts";
 import { checkParameterName, hasParameter, noSuchOperator, versionsOf } from "../ops/mistakes.ts";
 import { OLD_FORMS } from "../ops/old-forms.ts";
@@ -29,7 +29,7 @@ export class Vocabulary {
   private readonly names = new Set([...OPERATOR_NAMES, ...OWN_NAMES]);
 
   constructor(model: Model) {
-    for (const graph of [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf)) {
+    for (const graph of allGraphs(model)) {
       for (const { op } of graph.nodes) this.names.add(opName(op));
     }
   }

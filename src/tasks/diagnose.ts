@@ -6,7 +6,7 @@ import { type FaultKind, InvalidModelError, type TgcError } from "../errors.ts";
 import { LOAD_OPTIONS, type LoadOptions, loadWith, type ModelSource } from "../formats/load.ts";
 import { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { graphsOf } from "../graph/op.ts";
+import { allGraphs } from "../graph/op.ts";
 import { breakCycles } from "../graph/order.ts";
 import { checkOptions } from "../options.ts";
 
@@ -45,7 +45,7 @@ function withoutRepeats(errors: readonly TgcError[]): TgcError[] {
 /** Changes the model itself. `readErrors` are those that `loadWith` passed to its `onFault`. */
 export function diagnoseInPlace(model: Model, readErrors: readonly TgcError[], options: AdaptOptions): Diagnosis {
   const structural = readErrors.filter(({ fault }) => !fault.isLapse);
-  for (const graph of [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf)) {
+  for (const graph of allGraphs(model)) {
     breakCycles(graph, (error) => structural.push(error));
   }
   const isChanged = changeInterface(model, options);

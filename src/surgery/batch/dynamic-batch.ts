@@ -15,7 +15,7 @@ import { dimName, typeOfFact } from "../../graph/declared.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { OutletId } from "../../graph/ids.ts";
 import { type Model, type Port, requireModel } from "../../graph/model.ts";
-import { graphsOf, isOp } from "../../graph/op.ts";
+import { allGraphs, graphsOf, isOp } from "../../graph/op.ts";
 import { ifDetermined } from "../../ops/context.ts";
 import { checkOptions } from "../../options.ts";
 import { missingInputs } from "../../verify/inputs.ts";
@@ -132,7 +132,7 @@ function isShownByRunning(model: Model, name: string, { outputs }: BatchPorts): 
     const size = model.fact(outlet).shape?.[outputs[slot]?.axis ?? -1];
     return size === undefined || D.exactDiv(size, D.symbol(name)) !== undefined;
   };
-  const graphs = [model, ...model.functions.map(({ body }) => body)].flatMap((graph) => graphsOf(graph));
+  const graphs = allGraphs(model);
   return model.outputs.every(grows) && !graphs.some(({ nodes }) => nodes.some(({ op }) => isOp(op, "If")));
 }
 

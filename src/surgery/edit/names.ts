@@ -6,7 +6,7 @@ import { annotationsOf, withLiveAnnotations } from "../../formats/onnx/reference
 import { type Declaration, type DeclaredType, dimName } from "../../graph/declared.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { Model } from "../../graph/model.ts";
-import { graphsOf, isStructural } from "../../graph/op.ts";
+import { allGraphs, graphsOf, isStructural } from "../../graph/op.ts";
 
 export type Renaming = ReadonlyMap<string, string>;
 
@@ -70,10 +70,6 @@ function namesInType(type: DeclaredType | undefined): string[] {
 /** The names of the axes in these declarations, and those within their formulas. */
 export const axisNamesIn = (declarations: readonly (Declaration | undefined)[]): string[] =>
   declarations.flatMap((declaration) => namesInType(declaration?.type));
-
-/** The main graph, the functions, and the bodies in them. */
-export const allGraphs = (model: Model): Model[] =>
-  [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf);
 
 export const axisNames = (model: Model): string[] =>
   allGraphs(model).flatMap(({ inputs, outputs, nodes }) =>

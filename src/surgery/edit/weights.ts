@@ -4,9 +4,9 @@ import { LARGE } from "../../formats/data-files.ts";
 import { MAX_INSIDE } from "../../formats/onnx/encode.ts";
 import type { FileProperties, FileTensor } from "../../formats/onnx/notes.ts";
 import { type Model, requireModel } from "../../graph/model.ts";
-import type { Attribute } from "../../graph/op.ts";
+import { type Attribute, allGraphs } from "../../graph/op.ts";
 import { choices } from "../../suggest.ts";
-import { allGraphs, deepCopy } from "./names.ts";
+import { deepCopy } from "./names.ts";
 
 export const WEIGHT_PLACES = ["external", "embedded"] as const;
 

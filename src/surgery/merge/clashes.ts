@@ -6,17 +6,8 @@ import { quote } from "../../errors.ts";
 import { dimName } from "../../graph/declared.ts";
 import type { Model } from "../../graph/model.ts";
 import { Names } from "../../graph/names.ts";
-import { graphsOf, isStructural } from "../../graph/op.ts";
-import {
-  allGraphs,
-  axisNames,
-  axisNamesIn,
-  isFormula,
-  portNames,
-  renameAxes,
-  renameTensors,
-  tensorNames,
-} from "../edit/names.ts";
+import { allGraphs, graphsOf, isStructural } from "../../graph/op.ts";
+import { axisNames, axisNamesIn, isFormula, portNames, renameAxes, renameTensors, tensorNames } from "../edit/names.ts";
 import type { JointEnds } from "./joints.ts";
 
 /** Hands out names that none of the lists has. */

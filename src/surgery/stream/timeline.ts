@@ -3,7 +3,7 @@
  * repeats, so one period tells all that there is to know of it.
  */
 import * as D from "../../dims/index.ts";
-import { gcd } from "../../dims/integers.ts";
+import { gcd, lcm } from "../../dims/integers.ts";
 import { UnsupportedError } from "../../errors.ts";
 import { type Condition, conditionKey, type Requirement } from "../../graph/fact.ts";
 import { range } from "../../tensor/shape.ts";
@@ -36,8 +36,6 @@ export function wholeFrames(top: number, bottom: number): number {
   if (top % bottom !== 0) throw new ChunkMisfit(bottom / gcd(top, bottom));
   return top / bottom;
 }
-
-const lcm = (a: number, b: number) => (a / gcd(a, b)) * b;
 
 /** NaN where the model does not run at that length. */
 export const sizeAt = (dim: D.Dim, length: number): number => D.evaluate(dim, { get: () => length });

@@ -6,7 +6,7 @@ import { InputError, InvalidModelError, quote, TgcError } from "../../errors.ts"
 import type { Notes } from "../../graph/declared.ts";
 import type { Model } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
-import { graphsOf } from "../../graph/op.ts";
+import { allGraphs } from "../../graph/op.ts";
 import type { NodeId } from "../protocol.ts";
 
 /** Nested calls can multiply a model's size, so only this many nodes of functions are listed. */
@@ -38,7 +38,7 @@ export interface TreeGraph {
  */
 export function markNodes(model: Model): void {
   model.functions = model.functions.map((local) => ({ ...local, body: local.body.clone() }));
-  for (const graph of [model, ...model.functions.map(({ body }) => body)].flatMap(graphsOf)) {
+  for (const graph of allGraphs(model)) {
     for (const node of graph.nodes) node.notes = { ...node.notes };
   }
 }
