@@ -19,7 +19,7 @@ import type { Launcher } from "./launcher.ts";
 import { ArenaLayout } from "./memory/arena.ts";
 import type { CachePool, CachePools } from "./memory/cache-pools.ts";
 import type { ConstantStore } from "./memory/constants.ts";
-import { arrayFor, type DirectOutput, findDirectOutputs } from "./memory/direct-outputs.ts";
+import { type DirectOutput, findDirectOutputs, renewArrays } from "./memory/direct-outputs.ts";
 import type { Heap, MemoryBlock } from "./memory/heap.ts";
 import { RepeatedInputs } from "./memory/repeated-inputs.ts";
 
@@ -220,9 +220,9 @@ export class CpuProgram implements Program {
 
   /** Gives each direct output a new array for this run, or else its place in the arena. */
   private placeDirectOutputs({ directOutputs, commands }: LoadedSegment): void {
+    renewArrays(directOutputs, this.memory.heap.device, this.sizes, commands.bytes.length);
     for (const output of directOutputs.values()) {
       const { buffer } = output.download.view;
-      output.array = arrayFor(output, this.memory.heap.device, this.sizes, commands.bytes.length);
       if (output.array) {
         this.elsewhere.set(buffer, output.array.address);
         if (output.clearing) commands.skipped.add(output.clearing);

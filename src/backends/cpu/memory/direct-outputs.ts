@@ -67,16 +67,26 @@ function canLieOnHost({ view }: Transfer): boolean {
   return (role === "output" || role === "temporary") && mayBeLarge && needsNoConversion && fillsBuffer(view);
 }
 
-/** A new array for an output. Undefined if the output should stay in the arena in this run. */
-export function arrayFor(
-  output: DirectOutput,
+/** The size of an output's array in this run, or 0 if the output should stay in the arena. */
+function arrayBytes({ download }: DirectOutput, sizes: Sizes, commandBytes: number): number {
+  const { buffer, dtype } = download.view;
+  const bytes = sizes.of(buffer.bytes);
+  const isWorthIt = bytes >= Math.max(MIN_BYTES, ENCODING_COST * commandBytes);
+  return isWorthIt && bytes <= MAX_ELEMENTS * widthOf(dtype) ? bytes : 0;
+}
+
+/** Sets each output's `array` to a new one, or to none if the output should stay in the arena in this run. */
+export function renewArrays(
+  outputs: ReadonlyMap<HostCall, DirectOutput>,
   device: Device,
   sizes: Sizes,
   commandBytes: number,
-): HostArray | undefined {
-  const { buffer, dtype } = output.download.view;
-  const bytes = sizes.of(buffer.bytes);
-  const isWorthIt = bytes >= Math.max(MIN_BYTES, ENCODING_COST * commandBytes);
-  if (!isWorthIt || bytes > MAX_ELEMENTS * widthOf(dtype)) return undefined;
-  return device.hostArray?.(bytes, output.clearing ? "zeros" : "any");
+): void {
+  let total = 0;
+  for (const output of outputs.values()) total += arrayBytes(output, sizes, commandBytes);
+  device.expectHostArrays?.(total);
+  for (const output of outputs.values()) {
+    const bytes = arrayBytes(output, sizes, commandBytes);
+    output.array = bytes > 0 ? device.hostArray?.(bytes, output.clearing ? "zeros" : "any") : undefined;
+  }
 }

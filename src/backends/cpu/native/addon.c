@@ -21,10 +21,12 @@ int napi_create_string_utf8(Env, const char *, size_t, Value *);
 int napi_create_function(Env, const char *, size_t, Value (*)(Env, Call), void *, Value *);
 int napi_set_named_property(Env, Value, const char *, Value);
 int napi_strict_equals(Env, Value, Value, bool *);
+int napi_new_instance(Env, Value, size_t, const Value *, Value *);
+int napi_adjust_external_memory(Env, int64_t, int64_t *);
 int napi_add_env_cleanup_hook(Env, void (*)(void *), void *);
 int napi_remove_env_cleanup_hook(Env, void (*)(void *), void *);
 
-enum { HUGE_PAGE = 1 << 21, BLOCK = 1 << 12, LONG_RUN = 1 << 18, JUMPS_BETWEEN_CHECKS = 256 };
+enum { HUGE_PAGE = 1 << 21, BLOCK = 1 << 12, LONG_RUN = 1 << 18, JUMPS_BETWEEN_CHECKS = 256, MAX_HELD_BLOCKS = 16 };
 
 typedef struct Library { void *handle; struct Library *next; } Library;
 
@@ -120,15 +122,18 @@ static Value call_read(Env env, Call call) { return transfer(env, call, 0); }
 
 static int is_zero(const char *bytes, size_t length) { return !bytes[0] && !memcmp(bytes, bytes + 1, length - 1); }
 
+/* Whether the system has found memory for the page at an address, as it has where malloc gives out what was freed. */
+static int is_present(char *address) {
+  unsigned char flags = 0;
+  mincore((void *)((uintptr_t)address & -(uintptr_t)BLOCK), BLOCK, (void *)&flags);
+  return flags & 1;
+}
+
 /* A page fault costs several times the copy of a page, and less if many pages are asked for at once. */
 static void populate(char *start, size_t length) {
 #ifdef MADV_POPULATE_WRITE
-  if (length < LONG_RUN) return;
-  char *first = (char *)((uintptr_t)start & -(uintptr_t)BLOCK);
-  /* Memory that malloc has used before has its pages, and a page near the end tells whether this is such memory. */
-  unsigned char is_present = 0;
-  mincore(first + (length & -(size_t)BLOCK) - 2 * BLOCK, BLOCK, &is_present);
-  if (!(is_present & 1)) madvise(first, length, MADV_POPULATE_WRITE);
+  if (length < LONG_RUN || is_present(start + length - 2 * BLOCK)) return;
+  madvise((void *)((uintptr_t)start & -(uintptr_t)BLOCK), length, MADV_POPULATE_WRITE);
 #endif
 }
 
@@ -159,6 +164,29 @@ static Value call_locate(Env env, Call call) {
   napi_get_typedarray_info(env, given.values[1], 0, &length, (void **)&start, 0, 0);
   if (given.numbers[0]) populate(start, length);
   return number(env, (intptr_t)start);
+}
+
+/*
+ * calloc has to clear memory that has been used before, while new pages are zeros already and take no room until they
+ * are written. So the freed blocks that are large enough are held while the buffer is made.
+ */
+static Value call_zeros(Env env, Call call) {
+  Arguments given = arguments(env, call, 1);
+  size_t length = given.numbers[0];
+  char *held[MAX_HELD_BLOCKS];
+  int count = 0;
+  while (count < MAX_HELD_BLOCKS && (held[count] = malloc(length)))
+    if (!is_present(held[count++] + length / 2)) break;
+  Value buffer = 0;
+  napi_new_instance(env, given.values[1], 1, given.values, &buffer);
+  while (count) free(held[--count]);
+  return buffer;
+}
+
+static Value call_report_memory(Env env, Call call) {
+  int64_t total;
+  napi_adjust_external_memory(env, arguments(env, call, 1).numbers[0], &total);
+  return 0;
 }
 
 static Value call_map(Env env, Call call) {
@@ -245,6 +273,6 @@ static Value call_close(Env env, Call call) {
 Value napi_register_module_v1(Env env, Value exports) {
   Value function = 0;
 #define EXPORT(name) napi_create_function(env, #name, SIZE_MAX, call_##name, 0, &function), napi_set_named_property(env, exports, #name, function)
-  EXPORT(features), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(read_into_zeros), EXPORT(locate), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
+  EXPORT(features), EXPORT(open), EXPORT(reserve), EXPORT(write), EXPORT(read), EXPORT(read_into_zeros), EXPORT(locate), EXPORT(zeros), EXPORT(report_memory), EXPORT(map), EXPORT(load), EXPORT(run), EXPORT(close);
   return exports;
 }

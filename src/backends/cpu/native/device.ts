@@ -2,10 +2,11 @@ import { host } from "#host";
 import { UnsupportedError } from "../../../errors.ts";
 import { librarySource } from "../c/library.ts";
 import { C_FLAGS } from "../c/translate.ts";
-import { ALIGNMENT, type Device, type HostArray } from "../contract.ts";
+import type { Device } from "../contract.ts";
 import type { Kernel } from "../ir/kernel.ts";
-import { type Addon, loadAddon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
+import { loadAddon, MAX_THREADS, STATE_BYTES } from "./addon.ts";
 import { type NativeTarget, nativeFlavour } from "./flavours.ts";
+import { NativeHostArrays } from "./host-arrays.ts";
 
 /** Returns the path of the library. If the compiler refuses the newer flags, it does without them. */
 function buildLibrary(kernels: readonly Kernel[], { target, flags, newerFlags = [] }: NativeTarget): string {
@@ -18,24 +19,6 @@ function buildLibrary(kernels: readonly Kernel[], { target, flags, newerFlags = 
     if (newerFlags.length === 0 || !(error instanceof UnsupportedError)) throw error;
     return buildWith([]);
   }
-}
-
-/** No system's pages are smaller. */
-const LEAST_PAGE = 2 ** 12;
-
-function hostArray(addon: Addon, bytes: number, contents: "zeros" | "any"): HostArray | undefined {
-  let memory: ArrayBuffer;
-  try {
-    memory = contents === "zeros" ? new ArrayBuffer(bytes) : host.unclearedMemory(bytes);
-  } catch (error) {
-    if (error instanceof RangeError) return undefined;
-    throw error;
-  }
-  // Most pages of an array of zeros may never be written, and then they take no memory.
-  const address = addon.locate(contents === "zeros" ? 0 : 1, new Uint8Array(memory));
-  // The page after the array need not exist, so a read past its end must stay in its last page.
-  const restOfPage = LEAST_PAGE - 1 - ((address + bytes - 1) % LEAST_PAGE);
-  return restOfPage >= ALIGNMENT ? { memory, address } : undefined;
 }
 
 export interface NativeOptions {
@@ -55,6 +38,7 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
   let state = addon.open(threads, host.cores(), flushSubnormals ? 1 : 0);
   if (state === 0) throw new UnsupportedError("the system would not set aside memory for the native engine");
   const origin = state + STATE_BYTES;
+  const hostArrays = new NativeHostArrays(addon);
   // After `release`, any access would crash the process.
   const device = () => {
     if (state === 0) throw new Error("the native device has been released");
@@ -72,7 +56,8 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
     write: (address, bytes) => device() && addon.write(address, bytes),
     read: (address, into) => device() && addon.read(address, into),
     readIntoZeros: (address, into) => device() && addon.read_into_zeros(address, into),
-    hostArray: (bytes, contents) => hostArray(addon, bytes, contents),
+    expectHostArrays: (bytes) => hostArrays.expect(bytes),
+    hostArray: (bytes, contents) => hostArrays.allocate(bytes, contents),
     map: (...stretch) => device() !== 0 && addon.map(...stretch) !== 0,
     build: (kernels) => ({ library: buildLibrary(kernels, chosen) }),
     load(code) {
@@ -89,6 +74,7 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
     release() {
       if (state !== 0) addon.close(state);
       state = 0;
+      hostArrays.release();
     },
   };
 }

@@ -1,0 +1,64 @@
+/**
+ * Arrays of JavaScript's that kernels write their results into.
+ *
+ * V8 collects its whole heap each time that its count of memory outside the heap has risen by 64 MiB. Where one run's
+ * results are larger than that, as the gradients of all weights are, every run would pay for a collection. So the
+ * arrays of several runs are reported to V8 in advance, which causes one collection, and each array is taken off that
+ * credit as V8 counts it. V8's count is never too low, and the garbage that waits is limited by the credit.
+ */
+import { host } from "#host";
+import { ALIGNMENT, type HostArray } from "../contract.ts";
+import type { Addon } from "./addon.ts";
+
+/** No system's pages are smaller. */
+const LEAST_PAGE = 2 ** 12;
+
+/** glibc maps new pages for a block of this size, unless a freed block is large enough. */
+const ALWAYS_MAPPED = 32 * 2 ** 20;
+
+const BYTES_PER_COLLECTION = 64 * 2 ** 20;
+const MAX_CREDIT = 6 * BYTES_PER_COLLECTION;
+
+export class NativeHostArrays {
+  /** The bytes that have been reported to V8, and not yet allocated. */
+  private credit = 0;
+
+  constructor(private readonly addon: Pick<Addon, "locate" | "zeros" | "report_memory">) {}
+
+  /** As `Device.expectHostArrays`. */
+  expect(bytes: number): void {
+    const runs = Math.floor(MAX_CREDIT / bytes);
+    if (bytes >= BYTES_PER_COLLECTION && bytes > this.credit && runs > 1) this.setCredit(runs * bytes);
+  }
+
+  /** As `Device.hostArray`. */
+  allocate(bytes: number, contents: "zeros" | "any"): HostArray | undefined {
+    let memory: ArrayBuffer;
+    try {
+      memory = contents === "zeros" ? this.zeros(bytes) : host.unclearedMemory(bytes);
+    } catch (error) {
+      if (error instanceof RangeError) return undefined;
+      throw error;
+    }
+    // V8 measures the rise from the lowest count, so the credit must not go down before the array is counted.
+    this.setCredit(Math.max(this.credit - bytes, 0));
+    // Most pages of an array of zeros may never be written, and then they take no memory.
+    const address = this.addon.locate(contents === "zeros" ? 0 : 1, new Uint8Array(memory));
+    // The page after the array need not exist, so a read past its end must stay in its last page.
+    const restOfPage = LEAST_PAGE - 1 - ((address + bytes - 1) % LEAST_PAGE);
+    return restOfPage >= ALIGNMENT ? { memory, address } : undefined;
+  }
+
+  release(): void {
+    this.setCredit(0);
+  }
+
+  private zeros(bytes: number): ArrayBuffer {
+    return bytes < ALWAYS_MAPPED ? new ArrayBuffer(bytes) : this.addon.zeros(bytes, ArrayBuffer);
+  }
+
+  private setCredit(bytes: number): void {
+    if (bytes !== this.credit) this.addon.report_memory(bytes - this.credit);
+    this.credit = bytes;
+  }
+}
