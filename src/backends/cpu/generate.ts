@@ -19,7 +19,7 @@ import { withHintsAdvanced } from "./hints.ts";
 import type { Kernel } from "./ir/kernel.ts";
 import { flatten, launchesIn, type Step, stepAccesses } from "./repeats.ts";
 import { Schedule } from "./schedule.ts";
-import { chainFinder, launchesOfChain } from "./strips.ts";
+import { chainFinder, launchesInStrips } from "./strips.ts";
 
 type Generated = LaunchCall<Kernel>;
 
@@ -39,7 +39,8 @@ export class CodeGenerator {
     const segments = plan.segments.map((segment) => ({
       ...segment,
       calls: withChains(segment.calls).flatMap((call): (Step<Kernel> | HostCall)[] => {
-        if (call.kind === "chain") return launchesOfChain(call, (conv) => this.launchesOf(conv));
+        if (call.kind === "chain" || call.kind === "phases")
+          return launchesInStrips(call, (conv) => this.launchesOf(conv));
         return isHostCall(call) ? [this.withSharedWeights(call)] : this.stepsOf(call);
       }),
     }));

@@ -1,6 +1,6 @@
 /**
  * Runs a chain of cheap convolutions on a strip of rows at a time. The images between them, such as the wide ones of a
- * MobileNet block, then never exist whole, and their strips stay in the L2 cache.
+ * MobileNet block, are then read while they are in the L2 cache, and never exist whole unless other calls need them.
  */
 import * as D from "../../dims/index.ts";
 import { accessesOf, kernelAccesses, type Location } from "../../plan/accesses.ts";
@@ -11,12 +11,20 @@ import type { Argument, Launch, Target } from "./contract.ts";
 
 export type ConvCall = Extract<KernelCall, { kind: "conv" }>;
 
-/** Each convolution reads the output of the one before it, which nothing else reads. */
+/** Each convolution reads the output of the one before it. */
 export interface Chain {
   readonly kind: "chain";
   readonly convs: readonly ConvCall[];
+  /** For each output but the last, whether other calls need it too, so that its strips are written in their places. */
+  readonly keeps: readonly boolean[];
   /** The rows of the last output that one strip has. */
   readonly height: number;
+}
+
+/** Convolutions that fill alternate rows or pixels of one image, as the phases of a ConvTranspose do. */
+export interface Phases {
+  readonly kind: "phases";
+  readonly convs: readonly ConvCall[];
 }
 
 const ROW_AXIS = 2;
@@ -58,7 +66,7 @@ function heightsOf(convs: readonly ConvCall[], height: number): number[] {
 }
 
 /** The chain of these convolutions, with the tallest strips that fit the cache, unless those overlap too much. */
-function chainOf(convs: readonly ConvCall[]): Chain | undefined {
+function chainOf(convs: readonly ConvCall[], keeps: readonly boolean[]): Chain | undefined {
   const rows = rowsOf(convs[convs.length - 1].output);
   const elementsFor = (height: number) =>
     heightsOf(convs, height)
@@ -70,17 +78,57 @@ function chainOf(convs: readonly ConvCall[]): Chain | undefined {
   const height = Math.ceil(rows / Math.ceil(rows / tallest));
   const [own, withNext] = [height, 2 * height].map((count) => heightsOf(convs, count)[0]);
   const advance = withNext - own;
-  return own <= (1 + MAX_OVERLAP) * advance ? { kind: "chain", convs, height } : undefined;
+  const chain: Chain = { kind: "chain", convs, keeps, height };
+  return own <= (1 + MAX_OVERLAP) * advance && writesKeptImages(chain) ? chain : undefined;
 }
 
+/** A convolution with a stride may not read every row of its input, and the strips then leave those rows out. */
+function writesKeptImages(chain: Chain): boolean {
+  const { convs, keeps } = chain;
+  const written = convs.map(() => 0);
+  for (const strips of allStripsOf(chain)) {
+    for (const [i, { firstOutput, outputs }] of strips.entries()) {
+      if (firstOutput <= written[i]) written[i] = Math.max(written[i], firstOutput + outputs);
+    }
+  }
+  return keeps.every((isKept, i) => !isKept || written[i] === rowsOf(convs[i].output));
+}
+
+/** The strips take turns, so no convolution may touch another's output, except to read it as its input. */
+function areApart(convs: readonly ConvCall[]): boolean {
+  const outputs = new Set(convs.map(({ output }) => output.buffer));
+  const operands = convs.flatMap(({ weights, epilogue }) => [weights, ...(epilogue?.inputs ?? [])]);
+  return outputs.size === convs.length && [convs[0].input, ...operands].every(({ buffer }) => !outputs.has(buffer));
+}
+
+/** The rows of a strip of each phase. Half of the room is left for the epilogues' operands. */
+const phaseHeight = (convs: readonly ConvCall[]) =>
+  Math.ceil(STRIP_ELEMENTS / 2 / convs.reduce((sum, { output }) => sum + elementsPerRow(output), 0));
+
+/** Each phase by itself would bring most of a large image into the cache, to write a part of it. */
+function phasesOf(convs: readonly ConvCall[]): Phases | undefined {
+  const [{ output }] = convs;
+  const isPhase = (conv: ConvCall) =>
+    conv.output.buffer === output.buffer &&
+    D.sameDims(conv.output.strides, output.strides) &&
+    !kernelAccesses(conv).reads.includes(output.buffer);
+  const rows = rowsOf(output);
+  const isLarge = D.knownAtMost(LARGE_IMAGE, D.mul(rows, output.strides[ROW_AXIS]));
+  const isSpread = output.strides[1] === 1 && output.strides[3] !== output.shape[1] && elementsPerRow(output) > 0;
+  const fits = isLarge && isSpread && rows * convs.length <= MAX_STRIPS * phaseHeight(convs);
+  return fits && convs.every(isPhase) ? { kind: "phases", convs } : undefined;
+}
+
+type Call = KernelCall | HostCall;
+
 /**
- * Gives a function that puts a chain in the place of its calls. Several threads have a cache each, and would wait for
+ * Gives a function that puts a chain, or phases, in the place of its calls. Several threads have a cache each, and would wait for
  * each other at every strip. With four lanes, sums are slow enough for memory to keep up.
  */
 export function chainFinder(
   plan: Plan,
   { hasOneThread, lanes }: Target,
-): (calls: readonly (KernelCall | HostCall)[]) => readonly (KernelCall | HostCall | Chain)[] {
+): (calls: readonly Call[]) => readonly (Call | Chain | Phases)[] {
   if (!hasOneThread || lanes <= 4) return (calls) => calls;
   const uses = new Map<Location, number>();
   for (const call of callsOf(plan)) {
@@ -88,25 +136,30 @@ export function chainFinder(
     for (const location of [...reads, ...writes]) uses.set(location, (uses.get(location) ?? 0) + 1);
   }
 
+  const isKept = ({ output: { buffer } }: ConvCall) => buffer.role !== "temporary" || uses.get(buffer) !== 2;
+
   function extended(convs: readonly ConvCall[], next: ConvCall): Chain | undefined {
     const { output } = convs[convs.length - 1];
-    const { buffer } = output;
-    const isPassedOn = next.input.buffer === buffer && D.sameLayout(next.input, output);
-    const isPrivate = buffer.role === "temporary" && uses.get(buffer) === 2;
-    const isLarge = rowsOf(output) * elementsPerRow(output) >= LARGE_IMAGE && D.isDense(output, CHANNELS_LAST);
-    if (!isPassedOn || !isPrivate || !isLarge) return undefined;
-    // The first strips of the result are written before the last strips of the operands are read.
-    const writesOperand = convs.some((conv) => kernelAccesses(conv).reads.includes(next.output.buffer));
-    return writesOperand ? undefined : chainOf([...convs, next]);
+    const isPassedOn = next.input.buffer === output.buffer && D.sameLayout(next.input, output);
+    const isLarge = rowsOf(output) * elementsPerRow(output) >= LARGE_IMAGE && output.strides[1] === 1;
+    // A convolution whose own image need not exist whole gains more from starting a chain.
+    const startsAfresh = isKept(convs[convs.length - 1]) && !isKept(next);
+    const longer = [...convs, next];
+    return isPassedOn && isLarge && !startsAfresh && areApart(longer) ? chainOf(longer, convs.map(isKept)) : undefined;
+  }
+
+  function joined(last: Call | Chain | Phases, next: ConvCall): Chain | Phases | undefined {
+    if (last.kind === "chain") return extended(last.convs, next);
+    if (last.kind === "phases") return phasesOf([...last.convs, next]);
+    return isCheap(last) ? (extended([last], next) ?? phasesOf([last, next])) : undefined;
   }
 
   return (calls) => {
-    const found: (KernelCall | HostCall | Chain)[] = [];
+    const found: (Call | Chain | Phases)[] = [];
     for (const call of calls) {
       const last = found.at(-1);
-      const convs = last?.kind === "chain" ? last.convs : last && isCheap(last) ? [last] : undefined;
-      const chain = convs && isCheap(call) && extended(convs, call);
-      if (chain) found[found.length - 1] = chain;
+      const group = last && isCheap(call) && joined(last, call);
+      if (group) found[found.length - 1] = group;
       else found.push(call);
     }
     return found;
@@ -132,6 +185,12 @@ function stripsOf(convs: readonly ConvCall[], first: number, count: number): Str
   return strips.reverse();
 }
 
+function allStripsOf({ convs, height }: Chain): Strip<number>[][] {
+  const rows = rowsOf(convs[convs.length - 1].output);
+  const firstRows = range(Math.ceil(rows / height)).map((number) => number * height);
+  return firstRows.map((first) => stripsOf(convs, first, Math.min(height, rows - first)));
+}
+
 /** A convolution's launches, for one strip. A temporary buffer whose size depends on the strip is replaced. */
 function placed<L extends Launch>(launches: readonly L[], symbols: Strip<D.Dim>, strip: Strip<number>): L[] {
   const values = new Map(PLACES.map((place) => [D.asSymbol(symbols[place])?.key, strip[place]]));
@@ -154,11 +213,13 @@ function placed<L extends Launch>(launches: readonly L[], symbols: Strip<D.Dim>,
   }));
 }
 
-/** The launches of all strips. Each convolution is generated once, for a strip whose place is symbolic. */
-export function launchesOfChain<L extends Launch>({ convs, height }: Chain, launchesOf: (conv: ConvCall) => L[]): L[] {
+/** The launches of each strip. Each convolution is generated once, for a strip whose place is symbolic. */
+function launchesByStrip<L extends Launch>(chain: Chain, launchesOf: (conv: ConvCall) => L[]): L[][] {
+  const { convs, keeps, height } = chain;
   const symbols = Object.fromEntries(PLACES.map((place) => [place, D.fresh("unknown") as D.Dim])) as Strip<D.Dim>;
   const heights = heightsOf(convs, height);
   const between = convs.slice(0, -1).map(({ output }, i) => {
+    if (keeps[i]) return undefined;
     const allocation = { role: "temporary", storage: output.buffer.storage, order: CHANNELS_LAST } as const;
     return newView(output.dtype, output.shape.with(ROW_AXIS, heights[i]), allocation);
   });
@@ -170,16 +231,21 @@ export function launchesOfChain<L extends Launch>({ convs, height }: Chain, laun
     const ofOutput = (view: View) => D.sliceLayout(view, ROW_AXIS, firstOutput, outputs);
     return launchesOf({
       ...conv,
-      input: D.sliceLayout(between[i - 1] ?? conv.input, ROW_AXIS, i === 0 ? symbols.firstInput : 0, inputs),
+      input: D.sliceLayout(between[i - 1] ?? conv.input, ROW_AXIS, between[i - 1] ? 0 : symbols.firstInput, inputs),
       output: between[i] ? D.sliceLayout(between[i], ROW_AXIS, 0, outputs) : ofOutput(conv.output),
       padsBefore: keepsRows ? conv.padsBefore : conv.padsBefore.with(0, symbols.pad),
       epilogue: epilogue && { ...epilogue, inputs: epilogue.inputs.map(ofOutput) },
     });
   });
-  const rows = rowsOf(convs[convs.length - 1].output);
-  return range(Math.ceil(rows / height)).flatMap((number) => {
-    const first = number * height;
-    const strips = stripsOf(convs, first, Math.min(height, rows - first));
-    return strips.flatMap((strip, i) => placed(generic[i], symbols, strip));
-  });
+  return allStripsOf(chain).map((strips) => strips.flatMap((strip, i) => placed(generic[i], symbols, strip)));
+}
+
+export function launchesInStrips<L extends Launch>(group: Chain | Phases, launchesOf: (conv: ConvCall) => L[]): L[] {
+  if (group.kind === "chain") return launchesByStrip(group, launchesOf).flat();
+  const height = phaseHeight(group.convs);
+  const phases = group.convs.map((conv) =>
+    launchesByStrip({ kind: "chain", convs: [conv], keeps: [], height }, launchesOf),
+  );
+  const count = Math.max(...phases.map(({ length }) => length));
+  return range(count).flatMap((strip) => phases.flatMap((strips) => strips[strip] ?? []));
 }

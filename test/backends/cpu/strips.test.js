@@ -20,6 +20,12 @@ const expand = (g, x, attributes) => g.op("Relu", [layer(g, x, [WIDE, NARROW, 1,
 const filter = (g, x, attributes) => layer(g, x, [WIDE, 1, 3, 3], { group: WIDE, ...attributes });
 const project = (g, x) => layer(g, x, [NARROW, WIDE, 1, 1]);
 
+function stridedLessMeans(g, x, pads) {
+  const wide = expand(g, x);
+  const filtered = filter(g, wide, { strides: [2, 2], pads });
+  return [filtered, wide].reduce((rest, image) => g.op("Sub", [rest, g.op("GlobalAveragePool", [image])]), filtered);
+}
+
 const HAS_WIDE_VECTORS = hasCompiler && nativeFlavour().target.lanes > 4;
 const SAME = { pads: [1, 1, 1, 1] };
 
@@ -41,6 +47,28 @@ const CASES = {
       return g.op("Mul", [filter(g, wide, SAME), wide]);
     },
     false,
+  ],
+  "images that a later call reads too": [
+    (g, x) => {
+      const wide = expand(g, x);
+      const filtered = filter(g, wide, SAME);
+      return g.op("Sum", [expand(g, project(g, filtered)), filtered, wide]);
+    },
+    true,
+  ],
+  "such an image before a stride": [(g, x) => stridedLessMeans(g, x, [1, 0, 1, 0]), true],
+  "such an image, whose last row the next window never reaches": [
+    (g, x) => stridedLessMeans(g, x, [1, 0, 0, 0]),
+    false,
+  ],
+  "the phases of a ConvTranspose, which differ in their heights": [
+    (g, x) => {
+      const wide = expand(g, x);
+      const weights = seededTensor([WIDE, 1, 3, 3]);
+      const spread = g.op("ConvTranspose", [wide, weights], { group: WIDE, strides: [2, 2], pads: [1, 0, 1, 1] });
+      return [project(g, g.op("Relu", [spread])), g.op("ReduceMax", [wide])];
+    },
+    true,
   ],
 };
 

@@ -157,6 +157,13 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
       const left = k.let(count.sub(vector * lanes));
       return { start: k.size(vector * lanes), count: D.mod(along.extent, lanes) === 0 ? undefined : left };
     });
+    const placeOfRow = (index: readonly number[]) => first[2].plus(k.size(offsetOf(2, index))).pin(k);
+    // The gradient of a weight goes to memory that is in no cache, and its lines can arrive during the sum.
+    if (storesSums && parts === 1 && usesPrefetchLists(k.target)) {
+      for (const place of rows.map(placeOfRow)) {
+        for (let offset = 0; offset < width; offset += CACHE_LINE / 4) k.prefetch(place.plus(offset).address);
+      }
+    }
     const totals = rows.map(() => vectors.map(() => k.variable(floats(0))));
     const addresses = advance(k, first.slice(0, 2), alongDepth, firstTerm).map(({ address }) => k.variable(address));
     const pointers = addresses.map((address, view) => new Pointer(first[view].dtype, address));
@@ -183,7 +190,7 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
     });
     if (storesSums) {
       for (const [row, index] of rows.entries()) {
-        const target = first[2].plus(k.size(offsetOf(2, index))).pin(k);
+        const target = placeOfRow(index);
         for (const [vector, total] of totals[row].entries()) target.plus(vector * lanes).store(k, total);
       }
       return;
