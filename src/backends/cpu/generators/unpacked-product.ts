@@ -33,6 +33,8 @@ const MAX_TINY_RESULT = 8;
 /** A register block that loads more vectors than this for each multiplication is slower than the packed product. */
 const MAX_LOADS_PER_SUM = 0.75;
 
+const MAX_PACE = 6 * CACHE_LINE;
+
 /** The sums that stay in registers: `counts[axis]` entries along each axis, and whole vectors along that of the lanes. */
 interface RegisterBlock {
   readonly laneAxis: number;
@@ -107,6 +109,17 @@ function linesAhead(loads: readonly D.Dim[], step: D.Dim, distance: D.Dim): D.Di
   return [...lines.values()];
 }
 
+/**
+ * A block of the depth is summed in several `turns`, one for each register block, and they share the prefetching of the
+ * next. Gives the bytes of each operand that one step then takes: none if its rows lie far apart.
+ */
+function pacesOf({ strides }: LoopAxis, turns: D.Dim): number[] {
+  return strides.map((stride) => {
+    const pace = typeof stride === "number" && typeof turns === "number" ? Math.ceil((4 * stride) / turns) : 0;
+    return pace > 0 && pace <= MAX_PACE ? pace : 0;
+  });
+}
+
 /** A task takes one register block's place on every axis but that of the lanes, for one block of the depth. */
 function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
   const { a, b, output, epilogue, laneAxis, counts, partStride } = spec;
@@ -131,13 +144,15 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
   const offsetOf = (view: number, index: readonly number[]) =>
     D.sum(index.map((i, axis) => D.mul(i, strides[view][axis])));
   const sums = new Pointer("float32", k.scratch);
-  // Tasks go through the blocks of the depth, or else along the first axis that has several of them.
+  // Without blocks of the depth, tasks go along the first axis that has several of them.
   const outer = range(laneAxis).find((axis) => grid[axis + 1] !== 1);
-  const nextTask = [0, 1].map((view) => {
-    if (parts !== 1) return D.mul(alongDepth.strides[view], DEPTH_BLOCK);
-    const isBatch = outer !== undefined && outer < axes.length - 2;
-    return isBatch ? D.mul(strides[view][outer], counts[outer]) : 0;
-  });
+  const isBatch = parts === 1 && outer !== undefined && outer < axes.length - 2;
+  const nextTask = [0, 1].map((view) => (isBatch ? D.mul(strides[view][outer], counts[outer]) : 0));
+  const laneBlocks = D.ceilDiv(along.extent, width);
+  const paces =
+    parts !== 1 && usesPrefetchLists(k.target) ? pacesOf(alongDepth, D.mul(grid[axes.length - 1], laneBlocks)) : [];
+  const matrices = axes.slice(0, -2).reduce((at, axis, i) => advance(k, at, axis, place[i].mul(counts[i])), origins);
+  const nextBlocks = paces.length > 0 ? advance(k, matrices.slice(0, 2), alongDepth, firstTerm.add(DEPTH_BLOCK)) : [];
   const ahead = nextTask.map((distance, view) => {
     const vectors = along.strides[view] === 1 ? range(counts[laneAxis]) : [0];
     const loads = rows.flatMap((index) => vectors.map((vector) => D.add(offsetOf(view, index), vector * lanes)));
@@ -149,7 +164,7 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
     output.strides[laneAxis] === 1 &&
     D.mod(along.extent, lanes) === 0;
 
-  k.for(0, k.size(D.ceilDiv(along.extent, width)), 1, (block) => {
+  k.for(0, k.size(laneBlocks), 1, (block) => {
     const [start, count] = blockOf(k, along.extent, width, block);
     const first = advance(k, corners, along, start);
     const vectors = range(counts[laneAxis]).map((vector): Lanes => {
@@ -167,7 +182,13 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
     const totals = rows.map(() => vectors.map(() => k.variable(floats(0))));
     const addresses = advance(k, first.slice(0, 2), alongDepth, firstTerm).map(({ address }) => k.variable(address));
     const pointers = addresses.map((address, view) => new Pointer(first[view].dtype, address));
+    const turn = place[axes.length - 2].mul(k.size(laneBlocks)).add(block);
+    const later = paces.map((pace, view) => k.variable(nextBlocks[view].address.add(turn.mul(DEPTH_BLOCK * pace))));
     k.for(0, terms, 1, () => {
+      for (const [view, pace] of paces.entries()) {
+        for (let offset = 0; offset < pace; offset += CACHE_LINE) k.prefetch(later[view].add(offset));
+        k.set(later[view], later[view].add(pace));
+      }
       const operands = streamsAlong(k, pointers, along);
       const loaded = new Map<string, IrValue>();
       const factor = (view: number, index: readonly number[], vector: number) => {
@@ -216,6 +237,25 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
   };
 }
 
+/** The same product as Bᵀ × Aᵀ, whose result is seen transposed. */
+function transposed({ a, b, output, epilogue = NO_EPILOGUE }: MatmulSpec): MatmulSpec {
+  const turned = (view: View) =>
+    D.permuteLayout(view, range(a.shape.length).toSpliced(-2, 2, a.shape.length - 1, a.shape.length - 2));
+  return {
+    a: turned(b),
+    b: turned(a),
+    output: turned(output),
+    epilogue: { ...epilogue, inputs: epilogue.inputs.map(turned) },
+  };
+}
+
+/** The instructions that one term of a whole matrix takes: its multiplications, and its loads. */
+function costOfTerm(target: Target, spec: MatmulSpec): number {
+  const { shape } = spec.output;
+  const [m, n] = shape.slice(-2).map(estimate);
+  return m * Math.ceil(n / target.lanes) * (1 + bestBlock(target, spec, shape.length - 1).loadsPerSum);
+}
+
 export function unpackedProduct(s: Schedule, spec: MatmulSpec, { laneAxis, counts }: RegisterBlock): void {
   const { a, b, output, epilogue = NO_EPILOGUE } = spec;
   const { shape } = output;
@@ -223,6 +263,12 @@ export function unpackedProduct(s: Schedule, spec: MatmulSpec, { laneAxis, count
   const product = { a, b, laneAxis, counts };
   if (laneAxis !== shape.length - 1 || D.knownAtMost(depth, DEPTH_BLOCK)) {
     s.launch("matmul", emitUnpacked, { ...product, output, epilogue });
+    return;
+  }
+  // The sum of the parts copies the result anyway, so lanes may follow either of its sides.
+  const other = transposed(spec);
+  if (a.strides.at(-2) === 1 && costOfTerm(s.target, other) < costOfTerm(s.target, spec)) {
+    unpackedProduct(s, other, bestBlock(s.target, other, laneAxis));
     return;
   }
   const parts = s.allocate("float32", [D.ceilDiv(depth, DEPTH_BLOCK), ...shape]);
