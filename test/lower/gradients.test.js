@@ -27,6 +27,7 @@ test.each([
   ["wasm", [2, 8, 18, 17]],
   ["wasm", ["n", 8, "h", "w"]],
   [KERNEL_ENGINES.at(-1), ["n", 8, 18, 17]],
+  [KERNEL_ENGINES.at(-1), [2, 8, "h", "w"]],
 ])("on %s, the weights of an inverted residual block on %j get the reference's gradients", async (engine, x) => {
   const forward = buildModel({ x, wide: [20, 8, 1, 1], each: [20, 1, 3, 3] }, (g, inputs) => {
     const hidden = g.op("Relu", [g.op("Conv", [inputs.x, inputs.wide])]);
@@ -76,6 +77,12 @@ test.each(["constant", "reflect", "edge"])(
 test("a product with a large transposed A equals the reference", () => {
   const inputs = [fed(seededTensor([5, 260]), [1]), fed(seededTensor([5, 261], { seed: 2 }), [1])];
   return expectOnKernels({ engine: "wasm", symbolic: true }, "Gemm", inputs, { transA: 1 }, { tolerance: 1e-5 });
+});
+
+test.each(KERNEL_ENGINES)("on %s, a long sum whose lanes follow the result's rows equals the reference", (engine) => {
+  const [a, b] = [48, 5].map((side, seed) => fed(seededTensor([600, side], { seed }), [1]));
+  const inputs = [a, b, seededTensor([48, 5], { seed: 3 })];
+  return expectOnKernels({ engine, symbolic: false }, "Gemm", inputs, { transA: 1, beta: 2 }, { tolerance: 1e-4 });
 });
 
 test.each([

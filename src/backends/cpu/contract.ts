@@ -146,8 +146,8 @@ export interface Device {
    * past its end as any buffer may. Undefined if no such memory is to be had this time.
    */
   hostArray?(bytes: number, contents: "zeros" | "any"): HostArray | undefined;
-  /** Announces the total size of the host arrays that a run is about to ask for. */
-  expectHostArrays?(bytes: number): void;
+  /** Announces how many host arrays a run is about to ask for, and their total size. */
+  expectHostArrays?(count: number, bytes: number): void;
   /** Maps a range of an open file at an address, permanently. Both start on a `PAGE`. Returns false if it cannot. */
   map?(address: number, descriptor: number, offset: number, length: number): boolean;
   /** Compiles kernels. A command refers to a kernel by its index in this list. */

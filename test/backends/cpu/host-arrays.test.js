@@ -13,35 +13,37 @@ function reporting() {
     zeros: (bytes) => new ArrayBuffer(bytes),
     report_memory: (change) => reports.push(change / MIB),
   });
-  const run = (...sizes) => {
-    arrays.expect(MIB * sizes.reduce((sum, size) => sum + size));
-    for (const size of sizes) expect(arrays.allocate(size * MIB, "any").memory.byteLength).toBe(size * MIB);
+  const run = (count, size) => {
+    arrays.expect(count, count * size * MIB);
+    for (let made = 0; made < count; made++) arrays.allocate(size * MIB, "any");
   };
   return { arrays, reports, run };
 }
 
-test("large results are reported for several runs at once, and the reports add up to nothing", () => {
+const repeated = (count, change) => new Array(count).fill(change);
+
+test("many large results are reported for several runs at once, and the reports add up to nothing", () => {
   const { arrays, reports, run } = reporting();
-  for (let count = 0; count < 4; count++) run(50, 60);
+  for (let count = 0; count < 4; count++) run(10, 11);
   arrays.release();
-  expect(reports).toEqual([330, -50, -60, -50, -60, -50, -60, 330, -50, -60, -220]);
+  expect(reports).toEqual([330, ...repeated(30, -11), 330, ...repeated(10, -11), -220]);
 });
 
 test("runs of other sizes never take more than was reported", () => {
   const { reports, run } = reporting();
-  run(150);
-  run(100);
-  run(40);
-  run(40);
-  run(40);
-  expect(reports).toEqual([300, -150, -100, -40, -10]);
+  run(8, 1);
+  run(3, 50);
+  run(1, 50);
+  expect(reports).toEqual([128, ...repeated(8, -1), -50, -50, -20]);
 });
 
-test("nothing is reported for small results, or for those of which two would pass the limit", () => {
+test.each([
+  ["few results", 2, 50],
+  ["small results", 10, 0.5],
+  ["results of which two runs' would pass the limit", 10, 20],
+])("nothing is reported for %s", (_, count, size) => {
   const { arrays, reports, run } = reporting();
-  run(30, 30);
-  run(100, 100);
-  arrays.expect(0);
+  run(count, size);
   arrays.release();
   expect(reports).toEqual([]);
 });

@@ -16,7 +16,7 @@ import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { asVector, forEachVector, type Lanes, read, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";
-import { usesPrefetchLists } from "../loops/prefetch.ts";
+import { prefetchInSteps, type Stretch, usesPrefetchLists } from "../loops/prefetch.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { pointwise } from "./pointwise.ts";
 import { reduce } from "./reduce.ts";
@@ -32,8 +32,6 @@ const MAX_TINY_RESULT = 8;
 
 /** A register block that loads more vectors than this for each multiplication is slower than the packed product. */
 const MAX_LOADS_PER_SUM = 0.75;
-
-const MAX_PACE = 6 * CACHE_LINE;
 
 /** The sums that stay in registers: `counts[axis]` entries along each axis, and whole vectors along that of the lanes. */
 interface RegisterBlock {
@@ -97,29 +95,6 @@ export function unpackedBlock(target: Target, spec: MatmulSpec): RegisterBlock |
   return block.loadsPerSum <= MAX_LOADS_PER_SUM || n <= target.lanes ? block : undefined;
 }
 
-/**
- * What one step of a sum prefetches for a later task, whose operand lies `distance` elements further on. `loads` are the
- * offsets that the step reads. What this task reads anyway is left out, and so is what the next `step` prefetches.
- */
-function linesAhead(loads: readonly D.Dim[], step: D.Dim, distance: D.Dim): D.Dim[] {
-  const loaded = new Set(loads.map(D.keyOf));
-  const isNew = (offset: D.Dim) => [step, distance].every((further) => !loaded.has(D.keyOf(D.add(offset, further))));
-  const lineOf = (offset: D.Dim) => D.keyOf(D.floorDiv(offset, CACHE_LINE / 4));
-  const lines = new Map(loads.filter(isNew).map((offset) => [lineOf(offset), D.add(offset, distance)]));
-  return [...lines.values()];
-}
-
-/**
- * A block of the depth is summed in several `turns`, one for each register block, and they share the prefetching of the
- * next. Gives the bytes of each operand that one step then takes: none if its rows lie far apart.
- */
-function pacesOf({ strides }: LoopAxis, turns: D.Dim): number[] {
-  return strides.map((stride) => {
-    const pace = typeof stride === "number" && typeof turns === "number" ? Math.ceil((4 * stride) / turns) : 0;
-    return pace > 0 && pace <= MAX_PACE ? pace : 0;
-  });
-}
-
 /** A task takes one register block's place on every axis but that of the lanes, for one block of the depth. */
 function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
   const { a, b, output, epilogue, laneAxis, counts, partStride } = spec;
@@ -144,20 +119,37 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
   const offsetOf = (view: number, index: readonly number[]) =>
     D.sum(index.map((i, axis) => D.mul(i, strides[view][axis])));
   const sums = new Pointer("float32", k.scratch);
-  // Without blocks of the depth, tasks go along the first axis that has several of them.
-  const outer = range(laneAxis).find((axis) => grid[axis + 1] !== 1);
-  const isBatch = parts === 1 && outer !== undefined && outer < axes.length - 2;
-  const nextTask = [0, 1].map((view) => (isBatch ? D.mul(strides[view][outer], counts[outer]) : 0));
   const laneBlocks = D.ceilDiv(along.extent, width);
-  const paces =
-    parts !== 1 && usesPrefetchLists(k.target) ? pacesOf(alongDepth, D.mul(grid[axes.length - 1], laneBlocks)) : [];
-  const matrices = axes.slice(0, -2).reduce((at, axis, i) => advance(k, at, axis, place[i].mul(counts[i])), origins);
-  const nextBlocks = paces.length > 0 ? advance(k, matrices.slice(0, 2), alongDepth, firstTerm.add(DEPTH_BLOCK)) : [];
-  const ahead = nextTask.map((distance, view) => {
-    const vectors = along.strides[view] === 1 ? range(counts[laneAxis]) : [0];
-    const loads = rows.flatMap((index) => vectors.map((vector) => D.add(offsetOf(view, index), vector * lanes)));
-    return usesPrefetchLists(k.target) ? linesAhead(loads, alongDepth.strides[view], distance) : [];
-  });
+
+  /**
+   * The operands of the next block of the depth, or else of the next entry of a batch. The tasks that come in between
+   * share the prefetching of them.
+   */
+  function nextOperands(): { stretches: Stretch[]; sharers: D.Dim; sharer: IrValue } | undefined {
+    const rowAxis = axes.length - 2;
+    const moving =
+      parts !== 1 ? rowAxis - 1 : range(Math.min(laneAxis, rowAxis)).findLast((axis) => grid[axis + 1] !== 1);
+    if (moving === undefined || !usesPrefetchLists(k.target)) return undefined;
+    const shared = axes
+      .slice(0, moving + 1)
+      .reduce((at, axis, i) => advance(k, at, axis, place[i].mul(counts[i])), origins);
+    const stretches = alongDepth.strides.map((step, view): Stretch => {
+      if (parts !== 1) {
+        return {
+          first: shared[view].plus(firstTerm.add(DEPTH_BLOCK).mul(k.size(step))),
+          count: D.mul(step, DEPTH_BLOCK),
+        };
+      }
+      // Entries may overlap, as windows do. What is new then starts after the last line that this one reads.
+      const lastLine = offsetOf(view, rows[rows.length - 1]);
+      const count = D.mul(strides[view][moving], counts[moving]);
+      return { first: shared[view].plus(k.size(D.max(D.add(lastLine, D.mul(depth, step)), count))), count };
+    });
+    const sharers = D.product(grid.slice(moving + 2));
+    return { stretches, sharers, sharer: unravel(k, k.task, [D.product(grid.slice(0, moving + 2)), sharers])[1] };
+  }
+
+  const next = nextOperands();
   const storesSums =
     epilogue.formula.op === "input" &&
     epilogue.inputs.length === 0 &&
@@ -182,13 +174,15 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
     const totals = rows.map(() => vectors.map(() => k.variable(floats(0))));
     const addresses = advance(k, first.slice(0, 2), alongDepth, firstTerm).map(({ address }) => k.variable(address));
     const pointers = addresses.map((address, view) => new Pointer(first[view].dtype, address));
-    const turn = place[axes.length - 2].mul(k.size(laneBlocks)).add(block);
-    const later = paces.map((pace, view) => k.variable(nextBlocks[view].address.add(turn.mul(DEPTH_BLOCK * pace))));
+    const prefetches = next?.stretches.map((stretch) =>
+      prefetchInSteps(k, stretch, {
+        part: next.sharer.mul(k.size(laneBlocks)).add(block),
+        parts: D.mul(next.sharers, laneBlocks),
+        steps: parts === 1 ? depth : DEPTH_BLOCK,
+      }),
+    );
     k.for(0, terms, 1, () => {
-      for (const [view, pace] of paces.entries()) {
-        for (let offset = 0; offset < pace; offset += CACHE_LINE) k.prefetch(later[view].add(offset));
-        k.set(later[view], later[view].add(pace));
-      }
+      for (const prefetch of prefetches ?? []) prefetch();
       const operands = streamsAlong(k, pointers, along);
       const loaded = new Map<string, IrValue>();
       const factor = (view: number, index: readonly number[], vector: number) => {
@@ -205,7 +199,6 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
         }
       }
       for (const [view, at] of pointers.entries()) {
-        for (const offset of ahead[view]) k.prefetch(at.plus(k.size(offset)).address);
         k.set(addresses[view], at.plus(k.size(alongDepth.strides[view])).address);
       }
     });
@@ -239,8 +232,8 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
 
 /** The same product as Bᵀ × Aᵀ, whose result is seen transposed. */
 function transposed({ a, b, output, epilogue = NO_EPILOGUE }: MatmulSpec): MatmulSpec {
-  const turned = (view: View) =>
-    D.permuteLayout(view, range(a.shape.length).toSpliced(-2, 2, a.shape.length - 1, a.shape.length - 2));
+  const rank = a.shape.length;
+  const turned = (view: View) => D.permuteLayout(view, [...range(rank - 2), rank - 1, rank - 2]);
   return {
     a: turned(b),
     b: turned(a),

@@ -1,8 +1,8 @@
 /**
- * A list of cache lines that will soon be needed. A tile prefetches one in each step of its sum. Asking for them all at
- * once would stall it for as long as the misses themselves do.
+ * Prefetching of the cache lines that will soon be needed, a few in each step of a sum. Asking for them all at once
+ * would stall it for as long as the misses themselves do.
  */
-import type * as D from "../../../dims/index.ts";
+import * as D from "../../../dims/index.ts";
 import { CACHE_LINE, type Target, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
@@ -21,6 +21,32 @@ export const usesPrefetchLists = ({ lanes }: Target): boolean => lanes > 4;
 
 export const isOutOfCache = (k: KernelBuilder, bytes: D.Dim): IrValue => lift(OUT_OF_CACHE).le(k.size(bytes));
 
+/** Consecutive elements. */
+export interface Stretch {
+  readonly first: Pointer;
+  readonly count: D.Dim;
+}
+
+/** A stretch that would take more bytes than these in one step has gaps that nothing reads. */
+const MAX_PACE = 8 * CACHE_LINE;
+
+/** Gives the code for one of `steps` steps, which together prefetch one of `parts` equal parts of a stretch, in order. */
+export function prefetchInSteps(
+  k: KernelBuilder,
+  { first, count }: Stretch,
+  { part, parts, steps }: { part: IrValue; parts: D.Dim; steps: D.Dim },
+): () => void {
+  const pace = D.ceilDiv(D.mul(count, widthOf(first.dtype)), D.max(D.mul(parts, steps), 1));
+  const bytes = k.let(k.size(pace));
+  const at = k.variable(first.address.add(part.mul(k.size(steps)).mul(bytes)));
+  return () => {
+    if (typeof pace !== "number") {
+      k.for(0, bytes.le(MAX_PACE).select(bytes, 0), CACHE_LINE, (offset) => k.prefetch(at.add(offset)));
+    } else if (pace <= MAX_PACE) for (let offset = 0; offset < pace; offset += CACHE_LINE) k.prefetch(at.add(offset));
+    k.set(at, at.add(bytes));
+  };
+}
+
 /** Writes the addresses of the first `lines` cache lines of each of `runs` runs, which lie `stride` bytes apart. */
 const listLines = routine(["to", "first", "runs", "stride", "lines"], (k, { to, first, runs, stride, lines }) =>
   k.for(0, runs, 1, (run) => {
@@ -30,6 +56,7 @@ const listLines = routine(["to", "first", "runs", "stride", "lines"], (k, { to, 
   }),
 );
 
+/** Lines that lie anywhere. A tile prefetches one in each step. */
 export class PrefetchList {
   static readonly BYTES = MAX_LINES * ENTRY;
 

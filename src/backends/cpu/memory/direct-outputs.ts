@@ -82,9 +82,14 @@ export function renewArrays(
   sizes: Sizes,
   commandBytes: number,
 ): void {
+  let count = 0;
   let total = 0;
-  for (const output of outputs.values()) total += arrayBytes(output, sizes, commandBytes);
-  device.expectHostArrays?.(total);
+  for (const output of outputs.values()) {
+    const bytes = arrayBytes(output, sizes, commandBytes);
+    if (bytes > 0) count++;
+    total += bytes;
+  }
+  device.expectHostArrays?.(count, total);
   for (const output of outputs.values()) {
     const bytes = arrayBytes(output, sizes, commandBytes);
     output.array = bytes > 0 ? device.hostArray?.(bytes, output.clearing ? "zeros" : "any") : undefined;

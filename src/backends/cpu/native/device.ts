@@ -56,7 +56,7 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
     write: (address, bytes) => device() && addon.write(address, bytes),
     read: (address, into) => device() && addon.read(address, into),
     readIntoZeros: (address, into) => device() && addon.read_into_zeros(address, into),
-    expectHostArrays: (bytes) => hostArrays.expect(bytes),
+    expectHostArrays: (count, bytes) => hostArrays.expect(count, bytes),
     hostArray: (bytes, contents) => hostArrays.allocate(bytes, contents),
     map: (...stretch) => device() !== 0 && addon.map(...stretch) !== 0,
     build: (kernels) => ({ library: buildLibrary(kernels, chosen) }),

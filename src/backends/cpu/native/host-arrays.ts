@@ -1,10 +1,11 @@
 /**
  * Arrays of JavaScript's that kernels write their results into.
  *
- * V8 collects its whole heap each time that its count of memory outside the heap has risen by 64 MiB. Where one run's
- * results are larger than that, as the gradients of all weights are, every run would pay for a collection. So the
- * arrays of several runs are reported to V8 in advance, which causes one collection, and each array is taken off that
- * credit as V8 counts it. V8's count is never too low, and the garbage that waits is limited by the credit.
+ * V8 collects its whole heap whenever its count of memory outside the heap has risen by some tens of MiB. Many large
+ * results, such as the gradients of all weights, outlive the minor collections that they cause, so a full one would
+ * follow nearly every run. Their arrays are therefore reported to V8 for several runs in advance, which causes one
+ * collection, and each is taken off that credit as V8 counts it. V8's count is never too low, and the credit limits the
+ * garbage that waits.
  */
 import { host } from "#host";
 import { ALIGNMENT, type HostArray } from "../contract.ts";
@@ -16,8 +17,13 @@ const LEAST_PAGE = 2 ** 12;
 /** glibc maps new pages for a block of this size, unless a freed block is large enough. */
 const ALWAYS_MAPPED = 32 * 2 ** 20;
 
-const BYTES_PER_COLLECTION = 64 * 2 ** 20;
-const MAX_CREDIT = 6 * BYTES_PER_COLLECTION;
+/** Runs with fewer arrays or bytes than these get no credit: it would save little time, and let more garbage wait. */
+const MANY_ARRAYS = 8;
+const MANY_BYTES = 8 * 2 ** 20;
+
+/** The most that one credit covers. */
+const MAX_RUNS = 16;
+const MAX_CREDIT = 384 * 2 ** 20;
 
 export class NativeHostArrays {
   /** The bytes that have been reported to V8, and not yet allocated. */
@@ -26,9 +32,10 @@ export class NativeHostArrays {
   constructor(private readonly addon: Pick<Addon, "locate" | "zeros" | "report_memory">) {}
 
   /** As `Device.expectHostArrays`. */
-  expect(bytes: number): void {
-    const runs = Math.floor(MAX_CREDIT / bytes);
-    if (bytes >= BYTES_PER_COLLECTION && bytes > this.credit && runs > 1) this.setCredit(runs * bytes);
+  expect(count: number, bytes: number): void {
+    if (count < MANY_ARRAYS || bytes < MANY_BYTES || bytes <= this.credit) return;
+    const runs = Math.min(Math.floor(MAX_CREDIT / bytes), MAX_RUNS);
+    if (runs > 1) this.setCredit(runs * bytes);
   }
 
   /** As `Device.hostArray`. */
