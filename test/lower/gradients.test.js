@@ -100,3 +100,21 @@ test.each([
   assertClose(actual.y0, (await (await compile(model, { engine: "reference" })).run(feeds)).y0);
   expect(steps.filter((step) => step === "pointwise")).toHaveLength(stores);
 });
+
+test.each([
+  ["only formulas read", false, 1],
+  ["is also a result", true, 2],
+])("a scaled value that %s is stored only if it must be", async (_, isResult, passes) => {
+  const model = buildModel({ x: ["n", 37], w: [37, 37] }, (g, { x, w }) => {
+    const scaled = g.op("Div", [x, 3]);
+    const product = g.op("MatMul", [g.op("Sub", [scaled, x]), w]);
+    return [g.op("Sub", [scaled, product]), ...(isResult ? [scaled] : [])];
+  });
+  const feeds = { x: seededTensor([9, 37]), w: seededTensor([37, 37], { seed: 2 }) };
+  const { session, run, steps } = watchedSession(model, "wasm");
+  const actual = await run(feeds);
+  session.release();
+  const expected = await (await compile(model, { engine: "reference" })).run(feeds);
+  for (const name of Object.keys(expected)) assertClose(actual[name], expected[name], { rtol: 1e-4, atol: 1e-4 });
+  expect(steps.filter((step) => step === "pointwise")).toHaveLength(passes);
+});
