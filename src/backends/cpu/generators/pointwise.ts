@@ -5,6 +5,7 @@ import type { PointwiseSpec } from "../../../plan/kernel-calls.ts";
 import { type DType, isFloat, isNarrow } from "../../../tensor/dtype.ts";
 import { constant, type Formula, input, partsOf } from "../../../tensor/formula.ts";
 import { isHalf } from "../../../tensor/halves.ts";
+import { range } from "../../../tensor/shape.ts";
 import { fillsBuffer, storedTypeOf, type Target, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
@@ -12,7 +13,7 @@ import * as Axes from "../loops/axes.ts";
 import { emitFormulaRun, supportsFormula } from "../loops/formula.ts";
 import { type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";
-import { transposeBlock } from "../loops/transpose.ts";
+import { interleaved, transposeBlock } from "../loops/transpose.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 
 /** A transposed input is read in strips of this many cache lines, which stay in L1 from one row to the next. */
@@ -165,9 +166,48 @@ function copyBlock(k: KernelBuilder, block: RowBlock): void {
   } else forEachRow(k, block, (...run) => emitCopyRun(k, ...run));
 }
 
-const emitCopy = (k: KernelBuilder, views: readonly View[]): LaunchSize => ({
-  tasks: forEachBlock(k, views, (block) => copyBlock(k, block), isFloat(views[0].dtype) ? LANE_COST : undefined),
-});
+const MAX_INTERLEAVED = 4;
+
+/** The axis of a few planes, such as the colours of an image, whose elements a copy of words puts side by side. */
+function interleavedAxis([to, from]: readonly View[]): number | undefined {
+  const [along, across] = D.axisOrder(to)
+    .filter((axis) => to.shape[axis] !== 1)
+    .slice(-2);
+  if (across === undefined || to.dtype !== "float32" || from.dtype !== "float32") return undefined;
+  const count = to.shape[across];
+  const isFew = typeof count === "number" && count > 1 && count <= MAX_INTERLEAVED;
+  return isFew && to.strides[across] === 1 && to.strides[along] === count && from.strides[along] === 1
+    ? across
+    : undefined;
+}
+
+/** Loads a vector from each plane along `axis`, and shuffles them into as many whole vectors of the output. */
+function interleavePlanes(k: KernelBuilder, views: readonly View[], axis: number): D.Dim {
+  const { lanes } = k.target;
+  const planes = range(Number(views[0].shape[axis]));
+  const planeStride = k.size(views[1].strides[axis]);
+  const firstPlanes = views.map((view) => D.sliceLayout(view, axis, 0, 1));
+  return forEachRun(k, firstPlanes, ([{ first: to }, { first: from }], _, count) => {
+    const sources = planes.map((plane) => from.plus(planeStride.mul(plane)).pin(k));
+    const whole = k.let(count.and(-lanes));
+    k.for(0, whole, lanes, (i) => {
+      const target = to.plus(i.mul(planes.length)).pin(k);
+      const vectors = sources.map((source) => k.let(source.plus(i).load("vf32")));
+      for (const [part, vector] of interleaved(k, vectors).entries()) target.plus(part * lanes).store(k, vector);
+    });
+    k.for(whole, count, 1, (i) => {
+      const target = to.plus(i.mul(planes.length)).pin(k);
+      for (const [plane, source] of sources.entries()) target.plus(plane).store(k, source.plus(i).load("f32"));
+    });
+  });
+}
+
+function emitCopy(k: KernelBuilder, views: readonly View[]): LaunchSize {
+  const axis = interleavedAxis(views);
+  if (axis !== undefined) return { tasks: interleavePlanes(k, views, axis) };
+  const work = isFloat(views[0].dtype) ? LANE_COST : undefined;
+  return { tasks: forEachBlock(k, views, (block) => copyBlock(k, block), work) };
+}
 
 /** Copies elements between views of one shape, which hold floats or have one width. */
 export function copy(s: Schedule, from: View, to: View, isOn?: D.Dim): void {

@@ -180,7 +180,9 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
   const [firstColumn, count] = blockOf(k, outputs, width, columnBlock);
   const vectors = k.let(count.add(lanes - 1).and(-lanes));
   const images = Pointer.to(k, "read", input);
-  const isTrained = k.let(Pointer.to(k, "read", plan.isTrained).load("i32").ne(0));
+  // An image whose size is not fixed may turn out to be tiny.
+  const isWorthIt = lift(1).lt(k.size(D.product(places.slice(1))));
+  const usesTransforms = k.let(Pointer.to(k, "read", plan.isTrained).load("i32").ne(0).and(isWorthIt));
   const origins = results.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));
   const corners = advance(k, origins, axisOf(1), firstColumn);
   const combineInPlace = (matrix: number[][], runs: Runs, size: IrOperand) => combine(k, matrix, runs, runs, size);
@@ -199,7 +201,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
   }
 
   /**
-   * Computes the doubtful outputs of a patch again as plain sums, by rows and panels. If the weights are not trained,
+   * Computes the doubtful outputs of a patch again as plain sums, by rows and panels. If the transforms are not used,
    * all are doubtful.
    */
   function convolveDirectly(place: IrValue[], patch: MeasuredPatch, rows: IrValue): void {
@@ -214,7 +216,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
       const b = Pointer.to(k, "read", weights).plus(firstColumn.add(column).mul(9 * channels));
       k.for(0, rows, 1, (y) => {
         const isWanted = k.variable(constant(1, "bool"));
-        k.if(isTrained, () => k.set(isWanted, isDoubtful(k, patch, [y, y.add(1)], [column, end])));
+        k.if(usesTransforms, () => k.set(isWanted, isDoubtful(k, patch, [y, y.add(1)], [column, end])));
         const rowOfA = (x: IrValue) => pixels.plus(y.mul(n).add(x).mul(channels));
         const to = patch.outputs.plus(y.mul(n * width).add(column));
         k.if(isWanted, () =>
@@ -261,7 +263,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
   }
 
   k.for(0, channels, lanes, (channel) => zeros.plus(channel).store(k, floats(0)));
-  k.if(isTrained, () => {
+  k.if(usesTransforms, () => {
     transformPatches();
     multiplyCells();
   });
@@ -281,7 +283,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
       noise,
     };
     const needsPlainSums = k.variable(constant(1, "bool"));
-    k.if(isTrained, () => {
+    k.if(usesTransforms, () => {
       measureNoise(k, { sums: patch.address, stride: width, count: vectors, noise: noise.address }, n);
       k.for(0, n, 1, (x) => combineInPlace(transforms.output, [patch.plus(x.mul(width)), n * width], vectors));
       k.for(0, side, 1, (y) => combineInPlace(transforms.output, [rowAt(y), width], vectors));

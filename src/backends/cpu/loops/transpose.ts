@@ -28,6 +28,23 @@ function transposed(k: KernelBuilder, square: readonly IrValue[]): readonly IrVa
   return vectors;
 }
 
+/** The elements of some vectors in turns: the first of each, then the second of each, and so on. */
+export function interleaved(k: KernelBuilder, vectors: readonly IrValue[]): IrValue[] {
+  const { lanes } = k.target;
+  const count = vectors.length;
+  return range(count).map((part) => {
+    const places = range(lanes).map((lane) => part * lanes + lane);
+    // Each shuffle fills in the lanes of one more vector. The first also places those of vector 0.
+    return vectors.reduce((merged, vector, source) => {
+      const picks = places.map((place, lane) => {
+        const element = Math.floor(place / count);
+        return place % count === source ? lanes + element : source === 1 ? element : lane;
+      });
+      return k.let(shuffle(merged, vector, picks));
+    });
+  });
+}
+
 const OPERANDS = ["to", "toStride", "from", "fromStride", "rows", "columns"] as const;
 
 /** to[row * toStride + column] = from[column * fromStride + row], for floats that are stored as the given types. */
