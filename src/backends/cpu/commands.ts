@@ -35,7 +35,10 @@ export class CommandList {
   readonly skipped = new Set<Launch<number>>();
   private readonly halves: Int32Array;
   private readonly dims = new DimTable();
-  private readonly buffers: PlanBuffer[] = [];
+  /** For each buffer, its entry in `addresses` and the words that point into it. */
+  private readonly buffers = new Map<PlanBuffer, { readonly entry: number; readonly words: number[] }>();
+  /** The values of the dims, at the latest sizes. */
+  private sizes?: Float64Array;
   /** Entry 0 stays 0, for the words that are not addresses. */
   private readonly addresses: Float64Array;
   private readonly dimOfWord: Int32Array;
@@ -52,7 +55,6 @@ export class CommandList {
     this.halves = new Int32Array(this.bytes.buffer);
     this.dimOfWord = new Int32Array(this.bytes.length / WORD_BYTES).fill(dims.indexOf(0));
     this.addressOfWord = new Int32Array(this.dimOfWord.length);
-    const places = new Map<PlanBuffer, number>();
     let word = 0;
     for (const launch of launches) {
       const isShared = threads > 1;
@@ -69,21 +71,24 @@ export class CommandList {
       word += COMMAND.headerWords;
       for (const arg of launch.args) {
         if (arg.kind !== "size") {
-          if (!places.has(arg.buffer)) places.set(arg.buffer, this.buffers.push(arg.buffer));
-          this.addressOfWord[word] = places.get(arg.buffer) as number;
+          const uses = this.buffers.get(arg.buffer) ?? { entry: this.buffers.size + 1, words: [] };
+          this.buffers.set(arg.buffer, uses);
+          uses.words.push(word);
+          this.addressOfWord[word] = uses.entry;
         }
         const dim = arg.kind === "size" ? arg.value : arg.byteOffset;
         if (typeof dim !== "number") this.symbolicWords.push(word);
         this.dimOfWord[word++] = dims.indexOf(dim);
       }
     }
-    this.addresses = new Float64Array(this.buffers.length + 1);
+    this.addresses = new Float64Array(this.buffers.size + 1);
   }
 
   /** Fills `bytes`. */
   encode(sizeOf: (dim: Dim) => number, addressOf: (buffer: PlanBuffer) => number): void {
-    for (const [index, buffer] of this.buffers.entries()) this.addresses[index + 1] = addressOf(buffer);
+    for (const [buffer, { entry }] of this.buffers) this.addresses[entry] = addressOf(buffer);
     const sizes = this.dims.evaluate(sizeOf);
+    this.sizes = sizes;
     for (let word = 0; word < this.dimOfWord.length; word++) this.encodeWord(word, sizes);
     this.encodeHeaders(sizes);
   }
@@ -93,6 +98,14 @@ export class CommandList {
     const sizes = this.dims.evaluate(sizeOf);
     for (const word of this.symbolicWords) this.encodeWord(word, sizes);
     this.encodeHeaders(sizes);
+  }
+
+  /** Brings `bytes` up to date for one buffer's new address. */
+  move(buffer: PlanBuffer, address: number): void {
+    const uses = this.buffers.get(buffer);
+    if (!uses || !this.sizes) return;
+    this.addresses[uses.entry] = address;
+    for (const word of uses.words) this.encodeWord(word, this.sizes);
   }
 
   private encodeWord(word: number, sizes: Float64Array): void {

@@ -54,6 +54,8 @@ class LoadedSegment {
   /** The sizes, and the version of the program's addresses, of the commands in the block. */
   writtenSizes?: Sizes;
   writtenVersion = -1;
+  /** Whether `commands` has changed since it was written to the block. */
+  hasMovedBuffers = false;
   readonly directOutputs: ReadonlyMap<HostCall, DirectOutput>;
 
   constructor(
@@ -185,11 +187,13 @@ export class CpuProgram implements Program {
 
   private writeCommands(address: number): void {
     const { segment, sizes, version } = this;
-    if (segment.writtenVersion === version) segment.commands.resize(sizes.of);
-    else segment.commands.encode(sizes.of, this.addressOf);
+    if (segment.writtenVersion !== version) segment.commands.encode(sizes.of, this.addressOf);
+    else if (segment.writtenSizes !== sizes) segment.commands.resize(sizes.of);
+    else if (!segment.hasMovedBuffers) return;
     this.memory.heap.device.write(address, segment.commands.bytes);
     segment.writtenSizes = sizes;
     segment.writtenVersion = version;
+    segment.hasMovedBuffers = false;
   }
 
   /** Returns the index of the call that comes next, which after a jump need not be `end`. */
@@ -197,7 +201,7 @@ export class CpuProgram implements Program {
     const { segment, sizes } = this;
     const { heap, launcher } = this.memory;
     const { address } = segment.block as MemoryBlock;
-    if (segment.writtenSizes !== sizes || segment.writtenVersion !== this.version) this.writeCommands(address);
+    this.writeCommands(address);
     const commands = address + segment.commandOffsets[first];
     const next = first + launcher.run(this.code, commands, end - first, segment.commands.scratchBytes);
     if (next < first || next >= end) return next;
@@ -224,13 +228,22 @@ export class CpuProgram implements Program {
     for (const output of directOutputs.values()) {
       const { buffer } = output.download.view;
       if (output.array) {
+        if (this.elsewhere.has(buffer)) this.move(buffer, output.array.address);
+        else this.version++;
         this.elsewhere.set(buffer, output.array.address);
         if (output.clearing) commands.skipped.add(output.clearing);
-        this.version++;
       } else {
         if (output.clearing) commands.skipped.delete(output.clearing);
         if (this.elsewhere.delete(buffer)) this.version++;
       }
+    }
+  }
+
+  /** Rewrites only the words that point into a buffer. A new `version` would have all commands encoded again. */
+  private move(buffer: PlanBuffer, address: number): void {
+    for (const segment of this.segments) {
+      segment.commands.move(buffer, address);
+      segment.hasMovedBuffers = true;
     }
   }
 

@@ -38,6 +38,8 @@ const STRIP_ELEMENTS = 128 * 1024;
 const MAX_WEIGHTS = 8 * 1024;
 /** Neighbouring strips both compute the rows that their windows share. That may add at most this part to the work. */
 const MAX_OVERLAP = 1 / 4;
+/** A network's first convolution reads no more channels than this, so its sums are short whatever its window. */
+const MAX_COLOURS = 4;
 /** Each strip adds launches to the executable. */
 const MAX_STRIPS = 256;
 
@@ -49,13 +51,16 @@ const isDepthwise = ({ groups, weights }: ConvCall) => groups > 1 && weights.sha
 const spanOf = ({ weights, strides, dilations }: ConvCall, rows: number) =>
   (rows - 1) * strides[0] + (Number(weights.shape[ROW_AXIS]) - 1) * dilations[0] + 1;
 
-/** Whether a call is a depthwise or a small 1 by 1 convolution, of images that have a fixed size. */
+const isPointwise = ({ weights, strides, padsBefore }: ConvCall) =>
+  `${weights.shape.slice(2)} ${strides} ${padsBefore}` === "1,1 1,1 0,0";
+
+/** Whether a call is a convolution with short sums and few weights, of images that have a fixed size. */
 function isCheap(call: KernelCall | HostCall): call is ConvCall {
   if (call.kind !== "conv" || call.room || call.output.shape.length !== 4) return false;
   const { input, weights, output, padsBefore } = call;
   if (!D.isStatic([...input.shape.slice(1), ...output.shape.slice(1), ...padsBefore])) return false;
-  const isPointwise = `${weights.shape.slice(2)} ${call.strides} ${padsBefore}` === "1,1 1,1 0,0";
-  return D.knownAtMost(D.product(weights.shape), MAX_WEIGHTS) && (isDepthwise(call) || isPointwise);
+  const readsColours = call.groups === 1 && D.knownAtMost(input.shape[1], MAX_COLOURS);
+  return D.knownAtMost(D.product(weights.shape), MAX_WEIGHTS) && (isDepthwise(call) || isPointwise(call) || readsColours);
 }
 
 /** The rows that each convolution of a chain writes, at most, for `height` rows of the last. */
@@ -225,7 +230,7 @@ function launchesByStrip<L extends Launch>(chain: Chain, launchesOf: (conv: Conv
   });
   const generic = convs.map((conv, i) => {
     const { epilogue } = conv;
-    const keepsRows = !isDepthwise(conv) && rowsOf(conv.input) === rowsOf(conv.output);
+    const keepsRows = isPointwise(conv) && rowsOf(conv.input) === rowsOf(conv.output);
     const { firstOutput, outputs } = symbols;
     const inputs = keepsRows ? outputs : symbols.inputs;
     const ofOutput = (view: View) => D.sliceLayout(view, ROW_AXIS, firstOutput, outputs);
