@@ -134,7 +134,7 @@ export function chainFinder(
   plan: Plan,
   { hasOneThread, lanes }: Target,
 ): (calls: readonly Call[]) => readonly (Call | Chain | Phases)[] {
-  if (!hasOneThread || lanes <= 4) return (calls) => calls;
+  if (!hasOneThread) return (calls) => calls;
   const uses = new Map<Location, number>();
   for (const call of callsOf(plan)) {
     const { reads, writes } = accessesOf(call, kernelAccesses);
