@@ -72,6 +72,17 @@ function startWorker<Data, Message>(
   }
 }
 
+function sameWords(first: Uint8Array, second: Uint8Array): boolean {
+  const [a, b] = [first, second].map(({ buffer, byteOffset, length }) => new Int32Array(buffer, byteOffset, length / 4));
+  let differences = 0;
+  let at = 0;
+  for (; at + 3 < a.length; at += 4) {
+    differences |= (a[at] ^ b[at]) | (a[at + 1] ^ b[at + 1]) | (a[at + 2] ^ b[at + 2]) | (a[at + 3] ^ b[at + 3]);
+  }
+  for (; at < a.length; at++) differences |= a[at] ^ b[at];
+  return differences === 0;
+}
+
 export const host: Host = {
   readFile,
   openFile: async (url) => rangesOf(await readFile(url)),
@@ -96,6 +107,7 @@ export const host: Host = {
   },
   enableRelaxedSimd() {},
   unclearedMemory: (bytes) => new ArrayBuffer(bytes),
+  sameWords,
   heapLimit: () => Number.POSITIVE_INFINITY,
   cores: () => Math.min(navigator.hardwareConcurrency, MAX_CORES),
   canShareMemory: globalThis.crossOriginIsolated === true,

@@ -45,6 +45,8 @@ export interface Host {
   heapLimit(): number;
   /** New memory that may hold anything, for what will overwrite all of it. */
   unclearedMemory(bytes: number): ArrayBuffer;
+  /** Whether two arrays of one length hold the same bytes. Each starts and ends on a multiple of four bytes. */
+  sameWords(a: Uint8Array, b: Uint8Array): boolean;
   /** How many cores to keep busy, unless the user asks for a number of threads. */
   cores(): number;
   /** Whether workers can share memory with this thread. A page has to be cross-origin isolated for that. */

@@ -46,6 +46,7 @@ export const host: Host = {
     const { buffer } = Buffer.allocUnsafeSlow(bytes);
     return buffer.byteLength === bytes ? buffer : new ArrayBuffer(bytes);
   },
+  sameWords: (a, b) => Buffer.compare(a, b) === 0,
   cores,
   canShareMemory: true,
   canBlock: true,

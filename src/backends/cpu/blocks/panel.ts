@@ -5,6 +5,7 @@ import { CACHE_LINE, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
 import { Pointer } from "../loops/pointer.ts";
+import { prefetchesWindows, prefetchNextWindow } from "../loops/prefetch.ts";
 import { tileShape } from "../tiles/index.ts";
 
 /** How weights are quantised, as in `BlockMatmulSpec`, and the types in which their scales and zero points are stored. */
@@ -56,7 +57,9 @@ export class PanelReader {
   }
 
   prefetchWords(): void {
-    this.prefetch(this.words.address.add(STREAM_LEAD), 4 * this.columns);
+    const { k, words } = this;
+    if (prefetchesWindows(k.target)) prefetchNextWindow(k, words.address, 4 * this.columns);
+    else this.prefetch(words.address.add(STREAM_LEAD), 4 * this.columns);
   }
 
   prefetchScales(block: IrValue): void {

@@ -190,7 +190,8 @@ function block(statements: Block, routines: readonly Routine[]): string {
     if (statement.kind === "set") return assignment(`v${statement.slot}`, statement.value);
     if (statement.kind === "store") return store(statement);
     if (statement.kind === "fail") return "return 1;";
-    if (statement.kind === "prefetch") return `__builtin_prefetch((void *)${expression(statement.address)}, 0, 2);`;
+    if (statement.kind === "prefetch")
+      return `__builtin_prefetch((void *)${expression(statement.address)}, 0, ${statement.level === 1 ? 3 : 2});`;
     if (statement.kind === "call")
       return `routine${routines.indexOf(statement.callee)}(${statement.args.map(expression)});`;
     if (statement.kind === "builtin")

@@ -87,6 +87,9 @@ function emitProduct(
   const widened = staged.plus(stagedSize);
   const runs = tabulateDepth(k, depth, widened.plus(k.size(widenedSize)).address);
 
+  const bytesOfB = D.product([widthOf(storedTypeOf(b)), sizes.batch, depthSize, n]);
+  const isStreamed = k.let(k.size(m).lt(tile.rows).and(isOutOfCache(k, bytesOfB)));
+
   /** Lists what the next band of rows will touch of A and of the results, where those are large. */
   function listNeeds(piece: Piece, corners: readonly Pointer[], row: IrValue): PrefetchList {
     const needed = new PrefetchList(k, k.scratch.add(ROW_TABLE_BYTES));
@@ -124,6 +127,7 @@ function emitProduct(
         sums: own,
         sumsStride: maxWidth,
         widened,
+        isStreamed,
         needed:
           !usesPrefetchLists(k.target) || matrixDepth || D.knownAtMost(m, band)
             ? undefined

@@ -93,8 +93,8 @@ export class KernelBuilder {
     this.block.push({ kind: "builtin", name, args: args.map((arg) => lift(arg)), otherwise: this.nested(otherwise) });
   }
 
-  prefetch(address: IrValue): void {
-    this.block.push({ kind: "prefetch", address: lift(address) });
+  prefetch(address: IrValue, level: 1 | 2 = 2): void {
+    this.block.push({ kind: "prefetch", address: lift(address), level });
   }
 
   fail(): void {

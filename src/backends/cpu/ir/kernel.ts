@@ -11,8 +11,8 @@ export type Statement =
   | { readonly kind: "call"; readonly callee: Routine; readonly args: readonly IrValue[] }
   /** Calls a function that is written in C. If the target lacks it, or it declines the work, `otherwise` runs. */
   | { readonly kind: "builtin"; readonly name: Builtin; readonly args: readonly IrValue[]; readonly otherwise: Block }
-  /** A hint that an address will be read. It need not be a valid one. */
-  | { readonly kind: "prefetch"; readonly address: IrValue }
+  /** A hint that an address will be read. It need not be a valid one. `level` is that of the cache to bring it to. */
+  | { readonly kind: "prefetch"; readonly address: IrValue; readonly level: 1 | 2 }
   /** Ends the task, and reports that the kernel has failed. */
   | { readonly kind: "fail" };
 

@@ -47,6 +47,29 @@ export function prefetchInSteps(
   };
 }
 
+const PAGE = 4096;
+/** The pages of a window. */
+const PAGES = 16;
+
+/** Among several threads, the next window would mostly hold another thread's work. */
+export const prefetchesWindows = (target: Target): boolean => usesPrefetchLists(target) && target.hasOneThread === true;
+
+/**
+ * For a loop that reads through a long stretch of memory, `bytes` at a time, which is a power of two. While the loop is in
+ * one window, this prefetches the next, a line from each page in turn. The CPU's own prefetcher then runs ahead in all
+ * those pages at once, which brings memory faster than a single stream does.
+ */
+export function prefetchNextWindow(k: KernelBuilder, address: IrValue, bytes: number): void {
+  const window = PAGES * PAGE;
+  const round = PAGES * CACHE_LINE;
+  const lines = Math.ceil(bytes / CACHE_LINE);
+  const at = k.let(address);
+  const page = at.and(round - lines * CACHE_LINE).mul(PAGE / CACHE_LINE);
+  const inPage = at.and(window - round).shr(Math.log2(PAGES));
+  const first = k.let(at.and(-window).add(page).add(inPage));
+  for (let line = 0; line < lines; line++) k.prefetch(first.add(window + line * PAGE), 1);
+}
+
 /** Writes the addresses of the first `lines` cache lines of each of `runs` runs, which lie `stride` bytes apart. */
 const listLines = routine(["to", "first", "runs", "stride", "lines"], (k, { to, first, runs, stride, lines }) =>
   k.for(0, runs, 1, (run) => {

@@ -3,6 +3,7 @@
  * right: it is the cache's first entries. To continue a shorter tensor, the cache is cut back, and the longer tensors
  * keep a copy of the entries that go.
  */
+import { host } from "#host";
 import { present } from "../../../errors.ts";
 import { tensorFromBytes, tensorToBytes } from "../../../tensor/bytes.ts";
 import { DTYPES, type DType } from "../../../tensor/dtype.ts";
@@ -31,16 +32,6 @@ interface Branch {
 
 /** How many bytes of the device are compared at a time. They stay in the CPU's cache. */
 const COMPARED_BYTES = 2 ** 16;
-
-function sameWords(a: Int32Array, b: Int32Array): boolean {
-  let differences = 0;
-  let at = 0;
-  for (; at + 3 < a.length; at += 4) {
-    differences |= (a[at] ^ b[at]) | (a[at + 1] ^ b[at + 1]) | (a[at + 2] ^ b[at + 2]) | (a[at + 3] ^ b[at + 3]);
-  }
-  for (; at < a.length; at++) differences |= a[at] ^ b[at];
-  return differences === 0;
-}
 
 export class Cache {
   /** How many of its tensors may yet be read. */
@@ -100,13 +91,12 @@ export class Cache {
     const runBytes = entryBytes * shape[axis];
     if (bytes.byteOffset % 4 !== 0 || runBytes % 4 !== 0) return false;
     const held = new Uint8Array(Math.min(runBytes, COMPARED_BYTES));
-    const heldWords = new Int32Array(held.buffer);
     for (let run = 0; run < count; run++) {
       for (let at = 0; at < runBytes; at += held.length) {
-        const length = Math.min(held.length, runBytes - at);
-        this.heap.device.read(this.address + run * step + at, held.subarray(0, length));
-        const given = new Int32Array(bytes.buffer, bytes.byteOffset + run * runBytes + at, length / 4);
-        if (!sameWords(given, heldWords)) return false;
+        const part = held.subarray(0, runBytes - at);
+        this.heap.device.read(this.address + run * step + at, part);
+        const start = run * runBytes + at;
+        if (!host.sameWords(bytes.subarray(start, start + part.length), part)) return false;
       }
     }
     return true;

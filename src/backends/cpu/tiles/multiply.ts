@@ -8,7 +8,7 @@ import { routine } from "../ir/routine.ts";
 import { constant, type IrOperand, type IrValue, lift } from "../ir/value.ts";
 import { countOf, type LoopAxis, locate, splitLast } from "../loops/axes.ts";
 import { IndexTable, Pointer } from "../loops/pointer.ts";
-import { type PrefetchList, usesPrefetchLists } from "../loops/prefetch.ts";
+import { type PrefetchList, prefetchesWindows, prefetchNextWindow, usesPrefetchLists } from "../loops/prefetch.ts";
 import { TILES, type TileName, tileShape } from "./index.ts";
 
 /**
@@ -41,10 +41,14 @@ const OPERANDS = [
   "gap",
   "listed",
   "listEnd",
+  "isStreamed",
 ] as const;
 type TileOperands = Record<(typeof OPERANDS)[number] | "rowTiles", IrValue>;
 
 const floatsAt = (address: IrValue) => new Pointer("float32", address);
+
+const isStreamed = (k: KernelBuilder, given: TileOperands) =>
+  prefetchesWindows(k.target) ? given.isStreamed.ne(0) : lift(0, "bool");
 
 /** A tile that `widens` stores the vectors of B as it has converted them. */
 interface TileKind {
@@ -111,6 +115,18 @@ const tiles = routine(
 
       const rowsOfA = range(rows).map((i) => k.let(new IndexTable(starts).get(firstRow.add(i))));
 
+      function prefetchOwnPanels(): void {
+        const width = widthOf(elementOfB);
+        const lines = offsets.filter((offset) => (width * offset) % CACHE_LINE === 0);
+        k.if(
+          vectors * lanes === shape.columns ? isStreamed(k, given) : lift(0, "bool"),
+          () => prefetchNextWindow(k, b, width * shape.columns),
+          () => {
+            for (const offset of lines) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
+          },
+        );
+      }
+
       function stepByStep(runOffset: IrValue): void {
         const along = k.variable(runOffset);
         const end = k.let(panelAt(b).plus(run.mul(pitch)).address);
@@ -124,10 +140,7 @@ const tiles = routine(
             k.set(copy, floatsAt(copy).plus(pitch).address);
           }
           if (rows === shape.rows) prefetchForLater();
-          else {
-            for (const offset of offsets)
-              if ((widthOf(elementOfB) * offset) % CACHE_LINE === 0) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
-          }
+          else prefetchOwnPanels();
           k.set(along, floatsAt(along).plus(step).address);
           k.set(b, panelAt(b).plus(pitch).address);
         }, b.ne(end));
@@ -186,7 +199,8 @@ function cover(k: KernelBuilder, given: TileOperands, kind: TileKind, widths: re
   const done = k.variable(lift(0));
   for (const [i, vectors] of widths.entries()) {
     const isLast = i === widths.length - 1;
-    const taken = k.let(isLast ? vectorsLeft : vectorsLeft.div(vectors).mul(vectors));
+    const fitting = isLast ? vectorsLeft : vectorsLeft.div(vectors).mul(vectors);
+    const taken = k.let(vectors * lanes > columns ? isStreamed(k, given).select(lift(0), fitting) : fitting);
     k.if(taken.ne(0), () => {
       const skipped = k.let(done.mul(given.runs).mul(given.run));
       const b = new Pointer(TILES[tile].elementOfB, given.b).plus(skipped).address;
@@ -288,6 +302,8 @@ export interface RowProduct {
   readonly continues?: IrOperand;
   /** If B holds floats of two bytes, a tile of all its rows leaves their float32 form here, laid out as B is. */
   readonly widened?: Pointer;
+  /** Whether B comes from memory and serves no other rows. A tile of few rows then reads its panels one after another. */
+  readonly isStreamed?: IrValue;
   /** More memory to prefetch. */
   readonly needed?: PrefetchList;
   /** Memory to prefetch, of the size of B. The work is shared by `parts` tiles of rows, and the first of these is number `part`. */
@@ -297,7 +313,7 @@ export interface RowProduct {
 /** The operands that tell a tile what to prefetch. Its streams lie `gap` bytes apart, and advance by `pace` in each step. */
 function prefetchesOf(k: KernelBuilder, product: RowProduct, columns: number) {
   const { depth, count, needed, next, pitch = columns } = product;
-  const list = { listed: needed?.start ?? 0, listEnd: needed?.end ?? 0 };
+  const list = { listed: needed?.start ?? 0, listEnd: needed?.end ?? 0, isStreamed: product.isStreamed?.select(lift(1), 0) ?? 0 };
   if (!next) return { ...list, ahead: product.b.address, pace: 0, gap: 0 };
   const panels = lift(count)
     .add(columns - 1)
