@@ -73,7 +73,9 @@ function startWorker<Data, Message>(
 }
 
 function sameWords(first: Uint8Array, second: Uint8Array): boolean {
-  const [a, b] = [first, second].map(({ buffer, byteOffset, length }) => new Int32Array(buffer, byteOffset, length / 4));
+  const [a, b] = [first, second].map(
+    ({ buffer, byteOffset, length }) => new Int32Array(buffer, byteOffset, length / 4),
+  );
   let differences = 0;
   let at = 0;
   for (; at + 3 < a.length; at += 4) {

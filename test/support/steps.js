@@ -5,11 +5,11 @@ import { Session } from "../../src/runtime/session.ts";
 import { assertClose } from "./close.js";
 
 /**
- * A session on one thread whose plans are checked. `steps` gets the name of each kernel that has work in a run, and
+ * A session whose plans are checked. `steps` gets the name of each kernel that has work in a run, and
  * "interpret" for each node that runs without one.
  */
-export function watchedSession(model, engine = "wasm") {
-  const parts = compileParts(model, { engine, threads: 1 });
+export function watchedSession(model, engine = "wasm", threads = 1) {
+  const parts = compileParts(model, { engine, threads });
   const steps = [];
   parts.engine.watcher = {
     begin() {},

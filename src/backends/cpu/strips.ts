@@ -60,7 +60,9 @@ function isCheap(call: KernelCall | HostCall): call is ConvCall {
   const { input, weights, output, padsBefore } = call;
   if (!D.isStatic([...input.shape.slice(1), ...output.shape.slice(1), ...padsBefore])) return false;
   const readsColours = call.groups === 1 && D.knownAtMost(input.shape[1], MAX_COLOURS);
-  return D.knownAtMost(D.product(weights.shape), MAX_WEIGHTS) && (isDepthwise(call) || isPointwise(call) || readsColours);
+  return (
+    D.knownAtMost(D.product(weights.shape), MAX_WEIGHTS) && (isDepthwise(call) || isPointwise(call) || readsColours)
+  );
 }
 
 /** The rows that each convolution of a chain writes, at most, for `height` rows of the last. */
@@ -127,12 +129,12 @@ function phasesOf(convs: readonly ConvCall[]): Phases | undefined {
 type Call = KernelCall | HostCall;
 
 /**
- * Gives a function that puts a chain, or phases, in the place of its calls. Several threads have a cache each, and would wait for
- * each other at every strip. With four lanes, sums are slow enough for memory to keep up.
+ * Gives a function that puts a chain, or phases, in the place of its calls. Several threads have a cache each, and
+ * would wait for each other at every strip.
  */
 export function chainFinder(
   plan: Plan,
-  { hasOneThread, lanes }: Target,
+  { hasOneThread }: Target,
 ): (calls: readonly Call[]) => readonly (Call | Chain | Phases)[] {
   if (!hasOneThread) return (calls) => calls;
   const uses = new Map<Location, number>();

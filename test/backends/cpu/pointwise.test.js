@@ -62,6 +62,18 @@ test.each([undefined, ...(hasCompiler ? FLAVOURS : [])])("copy transposes square
   assertClose(bench.result(output), tensor.transpose([1, 0]), EXACT);
 });
 
+test.each([undefined, ...(hasCompiler ? FLAVOURS : [])])("copy interleaves a few planes (%j)", (native) => {
+  const bench = new Bench({ native, symbolic: "extents" });
+  const tensors = [2, 3, 4].map((planes) => seededTensor([2, planes, 5, planes === 3 ? 1701 : 7]));
+  const outputs = tensors.map((tensor) => {
+    const output = bench.output("float32", tensor.transpose([0, 2, 3, 1]).shape, { fixed: [3] });
+    copy(bench.schedule, permuteLayout(bench.input(tensor, { fixed: [1] }), [0, 2, 3, 1]), output);
+    return output;
+  });
+  for (const [i, result] of bench.results(outputs).entries())
+    assertClose(result, tensors[i].transpose([0, 2, 3, 1]), EXACT);
+});
+
 const SPECIAL = [0, 0.5, 1, 1.5, 2.5, 88.7, 88.8, 103, 65519, 65520, 2 ** 63, 1e-40, 3e38, Infinity, Number.NaN];
 const bothSigns = (values) => Tensor.from(values.flatMap((x) => [x, -x]));
 const FLOATS = bothSigns([...SPECIAL, ...range(1100).flatMap((i) => [i / 99, i / 10, 2 ** (i / 4.01 - 148)])]);

@@ -7,7 +7,7 @@ import { assertClose } from "../../support/close.js";
 import { hasCompiler } from "../../support/native.js";
 import { seededTensor, shapes, shapesBroadcastingTo } from "../../support/tensors.js";
 import { biasAndResidual } from "./epilogue.js";
-import { Bench, styles, tabulate } from "./harness.js";
+import { Bench, ROUNDINGS, styles, tabulate } from "./harness.js";
 
 function check(style, a, b, { constant = false, fused = false } = {}) {
   const bench = new Bench(style);
@@ -80,4 +80,9 @@ test("equal products share a kernel, and a constant is packed once", () => {
   expect(launches[1].kernel).toBe(launches[2].kernel);
   expect(written[0].role).toBe("constant");
   expect(written[2]).toBe(outputs[1].buffer);
+});
+
+test.each(ROUNDINGS.filter(({ native }) => native))("few rows stream a large B on one thread (%j)", (style) => {
+  const streaming = { ...style, target: { hasOneThread: true } };
+  check(streaming, seededTensor([2, 70]), seededTensor([70, 1450], { seed: 1 }), { constant: true });
 });

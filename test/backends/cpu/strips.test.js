@@ -1,6 +1,5 @@
 /** Chains of cheap convolutions on large images run a strip of rows at a time, and give the same results. */
 import { expect, test } from "vitest";
-import { nativeFlavour } from "../../../src/backends/cpu/native/flavours.ts";
 import { Fact } from "../../../src/graph/fact.ts";
 import { assertClose } from "../../support/close.js";
 import { buildModel } from "../../support/graphs.js";
@@ -26,11 +25,16 @@ function stridedLessMeans(g, x, pads) {
   return [filtered, wide].reduce((rest, image) => g.op("Sub", [rest, g.op("GlobalAveragePool", [image])]), filtered);
 }
 
-const HAS_WIDE_VECTORS = hasCompiler && nativeFlavour().target.lanes > 4;
 const SAME = { pads: [1, 1, 1, 1] };
 
-/** Each case has its graph, and whether that runs in strips. */
+const COLOURS = [3, 301, 111];
+const afterColours = (attributes) => (g, x) => filter(g, layer(g, x, [WIDE, 3, 3, 3], attributes), SAME);
+
+/** Each case has its graph, whether that runs in strips, and the shape of its image if that is not `IMAGE`. */
 const CASES = {
+  "a first convolution with a stride": [afterColours({ strides: [2, 2], ...SAME }), true, COLOURS],
+  "a first convolution that keeps the size": [afterColours(SAME), true, IMAGE.with(0, 3)],
+  "a first convolution with whole strips of padding": [afterColours({ pads: [90, 0, 90, 2] }), true, IMAGE.with(0, 3)],
   "a block with a residual": [(g, x) => g.op("Add", [project(g, filter(g, expand(g, x), SAME)), x]), true],
   "a stride, with uneven padding": [(g, x) => filter(g, expand(g, x), { strides: [2, 2], pads: [0, 1, 1, 0] }), true],
   "two windows, of which one is dilated": [
@@ -72,15 +76,21 @@ const CASES = {
   ],
 };
 
-test.skipIf(!hasCompiler).each(Object.keys(CASES))("%s", async (name) => {
-  const [graph, isCut] = CASES[name];
-  const model = buildModel({ x: Fact.tensor("float32", ["batch", ...IMAGE]) }, (g, { x }) => graph(g, x));
-  const feeds = { x: seededTensor([2, ...IMAGE]) };
-  const [whole, cut] = ["wasm", "native"].map((engine) => watchedSession(model, engine));
-  const [expected, actual] = [await whole.run(feeds), await cut.run(feeds)];
-  for (const output of cut.session.outputNames)
-    assertClose(actual[output], expected[output], { rtol: 1e-4, atol: 1e-4 });
-  const [few, many] = [whole, cut].map(({ steps }) => steps.filter((step) => step === "depthwise").length);
-  expect(many > few).toBe(isCut && HAS_WIDE_VECTORS);
-  for (const { session } of [whole, cut]) session.release();
+test.each(Object.keys(CASES))("%s", async (name) => {
+  const [graph, isCut, image = IMAGE] = CASES[name];
+  const model = buildModel({ x: Fact.tensor("float32", ["batch", ...image]) }, (g, { x }) => graph(g, x));
+  const feeds = { x: seededTensor([2, ...image]) };
+  const windowsOf = ({ steps }) => steps.filter((step) => step === "depthwise").length;
+  // Several threads never use strips.
+  const whole = watchedSession(model, "wasm", 2);
+  const expected = await whole.run(feeds);
+  whole.session.release();
+  for (const engine of hasCompiler ? ["wasm", "native"] : ["wasm"]) {
+    const cut = watchedSession(model, engine);
+    const actual = await cut.run(feeds);
+    for (const output of cut.session.outputNames)
+      assertClose(actual[output], expected[output], { rtol: 1e-4, atol: 1e-4 });
+    expect(windowsOf(cut) > windowsOf(whole)).toBe(isCut);
+    cut.session.release();
+  }
 });

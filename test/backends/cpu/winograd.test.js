@@ -14,8 +14,12 @@ const TRAINED = seededTensor([OUTPUTS, CHANNELS, 3, 3], { seed: 2 });
 function misses(style, image, weights, tolerance) {
   const bench = new Bench(style);
   const size = image.shape[2];
-  const output = bench.output("float32", [1, OUTPUTS, size, size]);
-  const views = { input: bench.input(image), weights: bench.input(weights, { constant: true }), output };
+  const output = bench.output("float32", [1, OUTPUTS, size, size], { fixed: [1] });
+  const views = {
+    input: bench.input(image, { fixed: [1] }),
+    weights: bench.input(weights, { constant: true }),
+    output,
+  };
   conv(bench.schedule, { ...views, groups: 1, strides: [1, 1], dilations: [1, 1], padsBefore: [1, 1] });
   expect(bench.schedule.launches.at(-1).kernel.name).toBe("winograd");
   const result = bench.result(output);
@@ -40,6 +44,10 @@ function misses(style, image, weights, tolerance) {
   });
   return wrong.slice(0, 3);
 }
+
+test.each([1, 4, 5])("an image of %i pixels a side, whose size is not fixed", (size) => {
+  expect(misses({ symbolic: "extents" }, seededTensor([1, CHANNELS, size, size]), TRAINED, 4e-6)).toEqual([]);
+});
 
 const changed = (tensor, change) => tabulate(tensor.shape, (index) => change(tensor.get(...index), index));
 

@@ -180,7 +180,7 @@ function emitWinograd(k: KernelBuilder, plan: PreparedWinograd): LaunchSize {
   const [firstColumn, count] = blockOf(k, outputs, width, columnBlock);
   const vectors = k.let(count.add(lanes - 1).and(-lanes));
   const images = Pointer.to(k, "read", input);
-  // An image whose size is not fixed may turn out to be tiny.
+  // An image whose size is not fixed may turn out to be one patch, which does not repay reading the transformed weights.
   const isWorthIt = lift(1).lt(k.size(D.product(places.slice(1))));
   const usesTransforms = k.let(Pointer.to(k, "read", plan.isTrained).load("i32").ne(0).and(isWorthIt));
   const origins = results.map((view, i) => Pointer.to(k, i === 0 ? "write" : "read", view));

@@ -47,7 +47,8 @@ type TileOperands = Record<(typeof OPERANDS)[number] | "rowTiles", IrValue>;
 
 const floatsAt = (address: IrValue) => new Pointer("float32", address);
 
-const isStreamed = (k: KernelBuilder, given: TileOperands) =>
+/** Whether a tile of few rows takes one panel at a time, and so reads B from start to end. */
+const readsInOrder = (k: KernelBuilder, given: TileOperands) =>
   prefetchesWindows(k.target) ? given.isStreamed.ne(0) : lift(0, "bool");
 
 /** A tile that `widens` stores the vectors of B as it has converted them. */
@@ -119,7 +120,7 @@ const tiles = routine(
         const width = widthOf(elementOfB);
         const lines = offsets.filter((offset) => (width * offset) % CACHE_LINE === 0);
         k.if(
-          vectors * lanes === shape.columns ? isStreamed(k, given) : lift(0, "bool"),
+          vectors * lanes === shape.columns ? readsInOrder(k, given) : lift(0, "bool"),
           () => prefetchNextWindow(k, b, width * shape.columns),
           () => {
             for (const offset of lines) k.prefetch(inB(offset).plus(STREAM_LEAD).address);
@@ -200,7 +201,7 @@ function cover(k: KernelBuilder, given: TileOperands, kind: TileKind, widths: re
   for (const [i, vectors] of widths.entries()) {
     const isLast = i === widths.length - 1;
     const fitting = isLast ? vectorsLeft : vectorsLeft.div(vectors).mul(vectors);
-    const taken = k.let(vectors * lanes > columns ? isStreamed(k, given).select(lift(0), fitting) : fitting);
+    const taken = k.let(vectors * lanes > columns ? readsInOrder(k, given).select(lift(0), fitting) : fitting);
     k.if(taken.ne(0), () => {
       const skipped = k.let(done.mul(given.runs).mul(given.run));
       const b = new Pointer(TILES[tile].elementOfB, given.b).plus(skipped).address;
@@ -302,7 +303,7 @@ export interface RowProduct {
   readonly continues?: IrOperand;
   /** If B holds floats of two bytes, a tile of all its rows leaves their float32 form here, laid out as B is. */
   readonly widened?: Pointer;
-  /** Whether B comes from memory and serves no other rows. A tile of few rows then reads its panels one after another. */
+  /** Whether B comes from memory and serves no other rows. */
   readonly isStreamed?: IrValue;
   /** More memory to prefetch. */
   readonly needed?: PrefetchList;
@@ -313,7 +314,11 @@ export interface RowProduct {
 /** The operands that tell a tile what to prefetch. Its streams lie `gap` bytes apart, and advance by `pace` in each step. */
 function prefetchesOf(k: KernelBuilder, product: RowProduct, columns: number) {
   const { depth, count, needed, next, pitch = columns } = product;
-  const list = { listed: needed?.start ?? 0, listEnd: needed?.end ?? 0, isStreamed: product.isStreamed?.select(lift(1), 0) ?? 0 };
+  const list = {
+    listed: needed?.start ?? 0,
+    listEnd: needed?.end ?? 0,
+    isStreamed: product.isStreamed?.select(lift(1), 0) ?? 0,
+  };
   if (!next) return { ...list, ahead: product.b.address, pace: 0, gap: 0 };
   const panels = lift(count)
     .add(columns - 1)
