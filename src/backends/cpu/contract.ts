@@ -1,7 +1,7 @@
 /** The types and constants that the CPU backend's generators, targets and loader share. */
 import { type Dim, equals, isDense, mul } from "../../dims/index.ts";
 import type { BufferRole, PlanBuffer, View } from "../../plan/buffers.ts";
-import type { Allowed } from "../../plan/selection-calls.ts";
+import type { DataCheck } from "../../plan/data-checks.ts";
 import { DTYPES, type DType, isFloat, isNarrow, storageClass } from "../../tensor/dtype.ts";
 import { isHalf } from "../../tensor/halves.ts";
 import type { Kernel } from "./ir/kernel.ts";
@@ -44,23 +44,6 @@ export type Argument =
       readonly byteOffset: Dim;
       readonly isHint?: boolean;
     };
-
-/** A check on integer data. The kernel fails unless each index lies in [-size, size), or each length in [0, size]. */
-export interface RangeCheck {
-  readonly kind: "index" | "length";
-  readonly values: View;
-  readonly size: Dim;
-}
-
-/** The kernel fails at a value that is not allowed, as a `check` call describes. */
-export interface ValueCheck {
-  readonly kind: Allowed;
-  readonly values: View;
-  readonly size: Dim;
-  readonly complaint: string;
-}
-
-export type DataCheck = RangeCheck | ValueCheck;
 
 /** One call of a kernel. Its tasks are independent, and may run in any order on any thread. */
 export interface Launch<KernelName = Kernel> {

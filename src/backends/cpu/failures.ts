@@ -3,12 +3,10 @@
  * value.
  */
 import type { Dim } from "../../dims/index.ts";
-import { InputError } from "../../errors.ts";
 import type { PlanBuffer, View } from "../../plan/buffers.ts";
-import { complaintOf } from "../../plan/guards.ts";
-import { indexOutOfRange } from "../../tensor/indices.ts";
+import { type DataCheck, refusalOf } from "../../plan/data-checks.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { type DataCheck, storedTypeOf, widthOf } from "./contract.ts";
+import { storedTypeOf, widthOf } from "./contract.ts";
 import type { LaunchCall } from "./executable.ts";
 import type { Heap } from "./memory/heap.ts";
 
@@ -39,22 +37,13 @@ const ALLOWS: Record<DataCheck["kind"], (value: number, size: number) => boolean
   finite: Number.isFinite,
 };
 
-function complaintAbout(check: DataCheck, memory: RunMemory): string | undefined {
-  const size = memory.sizeOf(check.size);
-  for (const value of contentsOf(check.values, memory).data as Iterable<number | bigint>) {
-    if (ALLOWS[check.kind](Number(value), size)) continue;
-    if ("complaint" in check) return complaintOf(check, `${value}`, `${size}`);
-    return check.kind === "index"
-      ? indexOutOfRange(value, size)
-      : `a sequence's length is ${value}, but must be from 0 to ${size}`;
-  }
-  return undefined;
-}
-
 /** The error for a launch that has just failed. */
-export function failureOf({ checks, nodes }: LaunchCall, memory: RunMemory): Error {
-  const node = nodes[0].described;
-  const complaint = checks?.map((check) => complaintAbout(check, memory)).find(Boolean);
-  if (!complaint) return new Error(`the kernel of ${node} failed, though its operands pass its checks`);
-  return new InputError(`${node}: ${complaint}`, { kind: "index" });
+export function failureOf({ checks = [], nodes: [node] }: LaunchCall, memory: RunMemory): Error {
+  for (const check of checks) {
+    const size = memory.sizeOf(check.size);
+    for (const value of contentsOf(check.values, memory).data as Iterable<number | bigint>) {
+      if (!ALLOWS[check.kind](Number(value), size)) return refusalOf(node, check, value, size);
+    }
+  }
+  return new Error(`the kernel of ${node.described} failed, though its operands pass its checks`);
 }

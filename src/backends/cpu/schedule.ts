@@ -1,9 +1,10 @@
 import * as D from "../../dims/index.ts";
 import { isKnownAtLoad, newView, type PlanBuffer, type View } from "../../plan/buffers.ts";
+import type { DataCheck } from "../../plan/data-checks.ts";
 import type { DType } from "../../tensor/dtype.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
-import { type DataCheck, type Launch, storageOf, type Target } from "./contract.ts";
+import { type Launch, storageOf, type Target } from "./contract.ts";
 import { KernelBuilder } from "./ir/builder.ts";
 
 export interface LaunchSize {

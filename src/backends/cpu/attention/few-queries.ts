@@ -10,11 +10,12 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { AttentionSpec } from "../../../plan/kernel-calls.ts";
+import { coalesce, countOf } from "../../../plan/loop-axes.ts";
 import { range } from "../../../tensor/shape.ts";
 import { CACHE_LINE, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { type IrValue, lift } from "../ir/value.ts";
-import { blockOf, coalesce, countOf, itemsPerTask, locate, unravel } from "../loops/axes.ts";
+import { blockOf, itemsPerTask, locate, unravel } from "../loops/axes.ts";
 import { computeFormula, emitFormula } from "../loops/formula.ts";
 import {
   acrossLanes,

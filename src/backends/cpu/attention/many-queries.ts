@@ -5,11 +5,12 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { AttentionSpec } from "../../../plan/kernel-calls.ts";
+import { coalesce, countOf, type LoopAxis } from "../../../plan/loop-axes.ts";
 import { range } from "../../../tensor/shape.ts";
 import { ALIGNMENT } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, type IrValue, lift } from "../ir/value.ts";
-import { advance, blockOf, coalesce, countOf, estimate, type LoopAxis, locate, unravel } from "../loops/axes.ts";
+import { advance, blockOf, estimate, locate, unravel } from "../loops/axes.ts";
 import { computeFormula, emitFormula } from "../loops/formula.ts";
 import {
   acrossLanes,

@@ -2,6 +2,7 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { BlockMatmulSpec } from "../../../plan/kernel-calls.ts";
+import { coalesce, countOf, splitLast } from "../../../plan/loop-axes.ts";
 import { range } from "../../../tensor/shape.ts";
 import { decodePanel, multiplyFloatRow } from "../blocks/floats.ts";
 import { multiplyRoundedRows, piecesOf, roundRow, unpackPanel } from "../blocks/integers.ts";
@@ -9,7 +10,7 @@ import type { BlockFormat, Panel } from "../blocks/panel.ts";
 import { CACHE_LINE, storedTypeOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
-import { advance, blockOf, coalesce, countOf, itemsPerTask, locate, splitLast, unravel } from "../loops/axes.ts";
+import { advance, blockOf, itemsPerTask, locate, unravel } from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { asVector, forEachVector, padded, read, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";

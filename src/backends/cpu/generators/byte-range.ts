@@ -2,10 +2,11 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { ByteRangeSpec } from "../../../plan/kernel-calls.ts";
+import { coalesce, countOf, splitLast } from "../../../plan/loop-axes.ts";
 import { range } from "../../../tensor/shape.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, type IrValue } from "../ir/value.ts";
-import { blockOf, coalesce, countOf, locate, splitLast, TASK_ELEMENTS, unravel } from "../loops/axes.ts";
+import { blockOf, locate, TASK_ELEMENTS, unravel } from "../loops/axes.ts";
 import { acrossLanes, asVector, forEachVector, padded, read } from "../loops/lanes.ts";
 import { floats, smallInteger } from "../loops/math.ts";
 import { Pointer } from "../loops/pointer.ts";

@@ -1,13 +1,14 @@
 /** Gather and scatter kernels. */
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
+import type { RangeCheck } from "../../../plan/data-checks.ts";
 import type { Indexed, Lookup } from "../../../plan/kernel-calls.ts";
+import { coalesce, splitLast } from "../../../plan/loop-axes.ts";
 import type { Formula } from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
-import type { RangeCheck } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { type IrValue, lift } from "../ir/value.ts";
-import { coalesce, forEachPosition, splitLast } from "../loops/axes.ts";
+import { forEachPosition } from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { forEachVector, type Stream, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";

@@ -1,10 +1,11 @@
 /** Counts the elements that are not 0, or lists their indices. One task does it all, as each index follows the last. */
 import * as D from "../../../dims/index.ts";
+import { coalesce } from "../../../plan/loop-axes.ts";
 import type { NonZeroSpec } from "../../../plan/selection-calls.ts";
 import { isFloat } from "../../../tensor/dtype.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { type IrValue, lift } from "../ir/value.ts";
-import { coalesce, forEachPosition } from "../loops/axes.ts";
+import { forEachPosition } from "../loops/axes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 

@@ -2,6 +2,7 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { PointwiseSpec } from "../../../plan/kernel-calls.ts";
+import { coalesce, countOf, type LoopAxis, splitLast } from "../../../plan/loop-axes.ts";
 import { type DType, isFloat, isNarrow } from "../../../tensor/dtype.ts";
 import { constant, type Formula, input, partsOf } from "../../../tensor/formula.ts";
 import { isHalf } from "../../../tensor/halves.ts";
@@ -24,9 +25,9 @@ type VisitRun = (streams: readonly Stream[], extent: D.Dim, count: IrValue) => v
 /** A part of some views: `rowCount` rows from `corner`, each of `count` elements. */
 interface RowBlock {
   readonly corner: readonly Pointer[];
-  readonly rows: Axes.LoopAxis;
+  readonly rows: LoopAxis;
   readonly rowCount: IrValue;
-  readonly inner: Axes.LoopAxis;
+  readonly inner: LoopAxis;
   readonly count: IrValue;
 }
 
@@ -37,11 +38,11 @@ const LANE_COST = 2;
  * A short innermost axis leaves most lanes idle. Returns a longer axis to run along, if that costs less, though it has
  * to gather and scatter. `work` is about how many instructions each vector takes besides.
  */
-function longerAxis({ lanes }: Target, axes: readonly Axes.LoopAxis[], work: number): Axes.LoopAxis | undefined {
+function longerAxis({ lanes }: Target, axes: readonly LoopAxis[], work: number): LoopAxis | undefined {
   const short = axes.at(-1);
   const long = axes.findLast(({ extent }) => Axes.estimate(extent) >= lanes);
   if (!short || !long || Axes.estimate(short.extent) > lanes / 4) return undefined;
-  const costAlong = ({ extent, strides }: Axes.LoopAxis) => {
+  const costAlong = ({ extent, strides }: LoopAxis) => {
     const used = Math.min(Axes.estimate(extent), lanes);
     const moves = strides.map((stride) => (stride === 0 || stride === 1 ? LANE_COST : LANE_COST * used));
     return moves.reduce((sum, cost) => sum + cost, work) / used;
@@ -54,23 +55,23 @@ function longerAxis({ lanes }: Target, axes: readonly Axes.LoopAxis[], work: num
  * `work` of a vector, they may follow a `longerAxis`. Returns the number of tasks.
  */
 function forEachBlock(k: KernelBuilder, views: readonly View[], body: (block: RowBlock) => void, work?: number): D.Dim {
-  const axes = Axes.coalesce(views, D.axisOrder(views[0]));
+  const axes = coalesce(views, D.axisOrder(views[0]));
   const long = work === undefined ? undefined : longerAxis(k.target, axes, work);
-  const [others, inner] = long ? [axes.filter((axis) => axis !== long), long] : Axes.splitLast(axes, views.length);
+  const [others, inner] = long ? [axes.filter((axis) => axis !== long), long] : splitLast(axes, views.length);
   const across = others.findLast(
     ({ extent, strides }) =>
       Axes.estimate(extent) >= STRIP &&
       strides.some((stride, i) => stride === 1 && inner.strides[i] !== 0 && inner.strides[i] !== 1),
   );
   const ordered = across ? [...others.filter((axis) => axis !== across), across] : others;
-  const [rest, rows] = Axes.splitLast(ordered, views.length);
-  const [outer, planes] = Axes.splitLast(rest, views.length);
+  const [rest, rows] = splitLast(ordered, views.length);
+  const [outer, planes] = splitLast(rest, views.length);
   const width = across ? STRIP : Axes.TASK_ELEMENTS / (long ? STRIP : 1);
   const height = Axes.itemsPerTask(Math.min(Axes.estimate(inner.extent), width));
   // A task takes several small blocks, or it would spend most of its time on computing addresses.
   const depth = Math.ceil(Axes.TASK_ELEMENTS / 4 / (Axes.estimate(rows.extent) * Axes.estimate(inner.extent)));
   const blocks = [D.ceilDiv(planes.extent, depth), D.ceilDiv(rows.extent, height), D.ceilDiv(inner.extent, width)];
-  const grid = [Axes.countOf(outer), ...blocks];
+  const grid = [countOf(outer), ...blocks];
 
   const [position, planeBlock, rowBlock, columnBlock] = Axes.unravel(k, k.task, grid);
   const [firstPlane, planeCount] = Axes.blockOf(k, planes.extent, depth, planeBlock);

@@ -2,12 +2,13 @@
 import * as D from "../../../dims/index.ts";
 import { isConstant, type View } from "../../../plan/buffers.ts";
 import type { Epilogue, MatmulSpec } from "../../../plan/kernel-calls.ts";
+import { coalesce, countOf, splitLast } from "../../../plan/loop-axes.ts";
 import { isHalf } from "../../../tensor/halves.ts";
 import { range } from "../../../tensor/shape.ts";
 import { storedTypeOf, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { type IrValue, lift } from "../ir/value.ts";
-import { advance, blockOf, coalesce, countOf, cursor, locate, splitLast, unravel } from "../loops/axes.ts";
+import { advance, blockOf, cursor, locate, unravel } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { Pointer } from "../loops/pointer.ts";

@@ -1,6 +1,7 @@
 /** Work that goes along a line an element at a time: running totals, reductions of integers, and searches. */
 import type { View } from "../../../plan/buffers.ts";
 import type { RankSpec, ScanSpec } from "../../../plan/kernel-calls.ts";
+import { coalesce } from "../../../plan/loop-axes.ts";
 import { integerRange, isFloat } from "../../../tensor/dtype.ts";
 import { isHalf } from "../../../tensor/halves.ts";
 import { storedTypeOf } from "../contract.ts";
@@ -22,7 +23,7 @@ function emitScan(k: KernelBuilder, { operation, input, axes, keeps, output }: S
   const identity = operation === "sum" ? 0 : operation === "prod" ? 1 : extreme(operation === "min" ? 1 : 0);
   return forEachScalarLine(k, input, [output], axes, (starts) => {
     const total = k.variable(constant(identity, type));
-    Axes.forEachPosition(k, starts, Axes.coalesce([input, output], axes), ([from, to]) => {
+    Axes.forEachPosition(k, starts, coalesce([input, output], axes), ([from, to]) => {
       if (keeps === "before") to.store(k, total);
       k.set(total, apply(OPERATIONS[operation], total, from.load(type)));
       if (keeps === "after") to.store(k, total);

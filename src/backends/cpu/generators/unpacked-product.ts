@@ -7,11 +7,12 @@
 import * as D from "../../../dims/index.ts";
 import { isConstant, type View } from "../../../plan/buffers.ts";
 import type { MatmulSpec } from "../../../plan/kernel-calls.ts";
+import type { LoopAxis } from "../../../plan/loop-axes.ts";
 import { forEachIndex, range, sizeOf } from "../../../tensor/shape.ts";
 import { CACHE_LINE, type Target } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
-import { advance, blockOf, estimate, type LoopAxis, unravel } from "../loops/axes.ts";
+import { advance, blockOf, estimate, unravel } from "../loops/axes.ts";
 import { emitFormula, NO_EPILOGUE } from "../loops/formula.ts";
 import { asVector, forEachVector, type Lanes, read, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";

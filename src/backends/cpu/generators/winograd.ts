@@ -6,10 +6,11 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { Epilogue } from "../../../plan/kernel-calls.ts";
+import type { LoopAxis } from "../../../plan/loop-axes.ts";
 import { CACHE_LINE, type Target } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { constant, type IrOperand, type IrValue, lift } from "../ir/value.ts";
-import { advance, blockOf, estimate, evenPart, type LoopAxis, unravel } from "../loops/axes.ts";
+import { advance, blockOf, estimate, evenPart, unravel } from "../loops/axes.ts";
 import { emitFormula } from "../loops/formula.ts";
 import { forEachVector, streamsAlong } from "../loops/lanes.ts";
 import { floats } from "../loops/math.ts";

@@ -1,12 +1,12 @@
 /** Reading and writing strided elements a vector at a time. */
 import * as D from "../../../dims/index.ts";
+import type { LoopAxis } from "../../../plan/loop-axes.ts";
 import { type DType, isFloat } from "../../../tensor/dtype.ts";
 import { isHalf } from "../../../tensor/halves.ts";
 import { range } from "../../../tensor/shape.ts";
 import { widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { constant, IrValue, lift, pack, shuffle } from "../ir/value.ts";
-import type { LoopAxis } from "./axes.ts";
 import { decodeHalves, encodeHalves } from "./halves.ts";
 import type { Pointer } from "./pointer.ts";
 

@@ -1,6 +1,7 @@
 /** Loops over lines: the sets of elements that differ only along some reduced axes. */
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
+import { coalesce, countOf, type LoopAxis, splitLast } from "../../../plan/loop-axes.ts";
 import { range } from "../../../tensor/shape.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { IrValue } from "../ir/value.ts";
@@ -48,8 +49,8 @@ const groupSize = (extent: D.Dim) => Math.max(256, 2 ** Math.ceil(Math.log2(Axes
 export function lineAt(
   k: KernelBuilder,
   pointers: readonly Pointer[],
-  reduced: readonly Axes.LoopAxis[],
-  sideBySide?: { axis: Axes.LoopAxis; lanes: Lanes },
+  reduced: readonly LoopAxis[],
+  sideBySide?: { axis: LoopAxis; lanes: Lanes },
 ): Line {
   /** Visits `count` entries of one reduced axis, or vectors of them. `descend` is given the next axis. */
   function visitAxis(
@@ -110,7 +111,7 @@ export function lineAt(
   }
 
   return {
-    length: k.size(Axes.countOf(reduced)).convert("f32").splat(),
+    length: k.size(countOf(reduced)).convert("f32").splat(),
     fold(monoid, term, isSlow = false) {
       const total = foldFrom(0, pointers, monoid, term, isSlow);
       return sideBySide ? total : acrossLanes(k, total, monoid.combine);
@@ -141,15 +142,15 @@ export function forEachLine(
   const order = D.axisOrder(input).filter((axis) => input.shape[axis] !== 1);
   const split = (isReduced: boolean) => {
     const chosen = order.filter((axis) => axes.includes(axis) === isReduced);
-    return Axes.splitLast(Axes.coalesce(views, chosen), views.length);
+    return splitLast(coalesce(views, chosen), views.length);
   };
   const [outer, inner] = split(false);
   const reduced = split(true).flat();
   const innermost = order.findLast((axis) => input.strides[axis] !== 0);
   const isSideBySide = innermost === undefined || !axes.includes(innermost);
   const unit = isSideBySide ? 4 * k.target.lanes : 1;
-  const lines = unit * Math.ceil(Axes.itemsPerTask(Axes.countOf(reduced)) / unit);
-  const grid = [Axes.countOf(outer), D.ceilDiv(inner.extent, lines)];
+  const lines = unit * Math.ceil(Axes.itemsPerTask(countOf(reduced)) / unit);
+  const grid = [countOf(outer), D.ceilDiv(inner.extent, lines)];
 
   const [position, block] = Axes.unravel(k, k.task, grid);
   const [start, count] = Axes.blockOf(k, inner.extent, lines, block);

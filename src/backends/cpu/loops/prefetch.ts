@@ -3,11 +3,12 @@
  * would stall it for as long as the misses themselves do.
  */
 import * as D from "../../../dims/index.ts";
+import type { LoopAxis } from "../../../plan/loop-axes.ts";
 import { CACHE_LINE, type Target, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { type IrValue, lift } from "../ir/value.ts";
-import { type LoopAxis, locate } from "./axes.ts";
+import { locate } from "./axes.ts";
 import { IndexTable, type Pointer } from "./pointer.ts";
 
 /** A tensor of fewer bytes than this is likely to be in the L2 cache already. */

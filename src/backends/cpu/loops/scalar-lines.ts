@@ -1,6 +1,7 @@
 /** Loops over the lines of a view, one line after another. */
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
+import { coalesce, countOf, splitLast } from "../../../plan/loop-axes.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import type { LaunchSize } from "../schedule.ts";
 import * as Axes from "./axes.ts";
@@ -19,9 +20,9 @@ export function forEachScalarLine(
 ): LaunchSize {
   const views = [input, ...outputs];
   const kept = D.axisOrder(input).filter((axis) => !axes.includes(axis));
-  const [outer, inner] = Axes.splitLast(Axes.coalesce(views, kept), views.length);
+  const [outer, inner] = splitLast(coalesce(views, kept), views.length);
   const lines = Axes.itemsPerTask(D.product(axes.map((axis) => input.shape[axis])));
-  const grid = [Axes.countOf(outer), D.ceilDiv(inner.extent, lines)];
+  const grid = [countOf(outer), D.ceilDiv(inner.extent, lines)];
   const [position, block] = Axes.unravel(k, k.task, grid);
   const [start, count] = Axes.blockOf(k, inner.extent, lines, block);
   const origins = views.map((view, i) => Pointer.to(k, i === 0 ? "read" : "write", view));

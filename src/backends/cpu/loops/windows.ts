@@ -2,6 +2,7 @@
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
 import type { ByteGrid, Sliding } from "../../../plan/kernel-calls.ts";
+import type { LoopAxis } from "../../../plan/loop-axes.ts";
 import { type DType, isFloat } from "../../../tensor/dtype.ts";
 import { range, sizeOf } from "../../../tensor/shape.ts";
 import { widthOf } from "../contract.ts";
@@ -9,7 +10,7 @@ import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { apply, type IrValue, lift, shuffle } from "../ir/value.ts";
 import type { LaunchSize } from "../schedule.ts";
-import { advance, blockOf, estimate, evenPart, itemsPerTask, type LoopAxis, unravel } from "./axes.ts";
+import { advance, blockOf, estimate, evenPart, itemsPerTask, unravel } from "./axes.ts";
 import { forEachVector, type Lanes, type Stream, streamsAlong } from "./lanes.ts";
 import { floats } from "./math.ts";
 import { IndexTable, Pointer } from "./pointer.ts";

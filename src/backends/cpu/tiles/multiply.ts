@@ -1,12 +1,13 @@
 /** The loops that run a tile along the rows of A and the panels of B. All products share this code. */
 import * as D from "../../../dims/index.ts";
+import { countOf, type LoopAxis, splitLast } from "../../../plan/loop-axes.ts";
 import { isHalf } from "../../../tensor/halves.ts";
 import { range } from "../../../tensor/shape.ts";
 import { CACHE_LINE, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { constant, type IrOperand, type IrValue, lift } from "../ir/value.ts";
-import { countOf, type LoopAxis, locate, splitLast } from "../loops/axes.ts";
+import { locate } from "../loops/axes.ts";
 import { IndexTable, Pointer } from "../loops/pointer.ts";
 import { type PrefetchList, prefetchesWindows, prefetchNextWindow, usesPrefetchLists } from "../loops/prefetch.ts";
 import { TILES, type TileName, tileShape } from "./index.ts";

@@ -1,12 +1,13 @@
 /** Packs bytes into the panels of B that an integer tile reads, and sums each column on the way. */
 import * as D from "../../../dims/index.ts";
 import type { View } from "../../../plan/buffers.ts";
+import { coalesce, countOf } from "../../../plan/loop-axes.ts";
 import type { DType } from "../../../tensor/dtype.ts";
 import { range } from "../../../tensor/shape.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { apply, constant, type IrValue } from "../ir/value.ts";
-import { coalesce, countOf, locate, unravel } from "../loops/axes.ts";
+import { locate, unravel } from "../loops/axes.ts";
 import { Pointer } from "../loops/pointer.ts";
 import type { LaunchSize, Schedule } from "../schedule.ts";
 import { INTEGER_TILES, type IntegerTileName, tileShape } from "./index.ts";
