@@ -19,7 +19,7 @@ const ROWS = [
   ["passes"],
   ["src/formats"],
   ["src/plan"],
-  ["src/lower", "src/backends/cpu"],
+  ["src/lower", "src/backends/cpu", "src/backends/webgpu"],
   ["src/runtime"],
   ["src/verify"],
   ["src/surgery"],

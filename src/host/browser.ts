@@ -119,6 +119,10 @@ export const host: Host = {
   channelToParent,
   yieldIfDue: () => undefined,
   withinTime: (_, task) => task(),
+  webGpu() {
+    if (navigator.gpu) return navigator.gpu;
+    throw new UnsupportedError("this browser has no WebGPU, or the page is not served over HTTPS: use the wasm engine");
+  },
   get compiler(): never {
     throw new UnsupportedError("a browser has no native engine: use the wasm engine");
   },

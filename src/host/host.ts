@@ -66,6 +66,8 @@ export interface Host {
   yieldIfDue(): Promise<void> | undefined;
   /** The result of a task, or undefined if it was stopped for taking too long. A browser cannot stop one. */
   withinTime<T>(milliseconds: number, task: () => T): T | undefined;
+  /** The entry point of WebGPU. Where there is none, an UnsupportedError says how to get one. */
+  webGpu(): GPU;
   readonly compiler: Compiler;
   readonly processes: Processes;
   readonly storage?: Storage;

@@ -11,6 +11,7 @@ import { GitCommit } from "./node-git.ts";
 import { identityOf, realPath, safeToNormalize } from "./node-paths.ts";
 import { processes } from "./node-processes.ts";
 import { storage } from "./node-storage.ts";
+import { webGpu } from "./node-webgpu.ts";
 import { writeFiles } from "./node-writing.ts";
 
 function pathOf(source: string | URL): string {
@@ -71,6 +72,7 @@ export const host: Host = {
       throw error;
     }
   },
+  webGpu,
   compiler,
   processes,
   storage,

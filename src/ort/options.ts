@@ -9,7 +9,7 @@ import type { EngineName } from "../runtime/options.ts";
 
 type OrtSessionOptions = InferenceSession.SessionOptions;
 
-const PROVIDERS = ["cpu", "auto", "wasm", "native"];
+const PROVIDERS = ["cpu", "auto", "wasm", "native", "webgpu"];
 
 /** The native engine needs the user's C compiler, so it does not count as bundled. */
 export const listSupportedBackends = (): { name: string; bundled: boolean }[] =>

@@ -4,6 +4,7 @@ import type { CheckedPremises } from "../analysis/premises.ts";
 import { CpuBackend } from "../backends/cpu/backend.ts";
 import { createNativeDevice } from "../backends/cpu/native/device.ts";
 import { createWasmDevice } from "../backends/cpu/wasm/device.ts";
+import { InputError } from "../errors.ts";
 import type { ModelSource } from "../formats/load.ts";
 import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
@@ -117,6 +118,7 @@ export function compileParts(source: Model, options: CompileOptions): Compiled {
   try {
     const { engine: asked, ...how } = settled(options);
     const engine = asked === "auto" ? "wasm" : asked;
+    if (engine === "webgpu") throw new InputError("the webgpu engine cannot compile without waiting: use compile");
     const parts =
       engine === "reference"
         ? onReference(source)

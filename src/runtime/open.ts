@@ -61,6 +61,11 @@ async function sourceOf(
 
 async function openOn(engine: EngineName, opening: Opening): Promise<OpenedModel> {
   if (engine === "auto" && canStore()) return AutoModel.open(opening);
+  if (engine === "webgpu") {
+    const { compileOnGpu } = await import("./on-gpu.ts");
+    const { ports, runnable } = await compileOnGpu(() => opening.source.load());
+    return { ...runnable, ports };
+  }
   if (engine !== "reference") return PinnedModel.open(opening, engine === "auto" ? "wasm" : engine);
   const [model, { compileParts }] = await Promise.all([opening.source.load(), import("./compile.ts")]);
   const { ports, runnable } = compileParts(model, { ...opening.options, engine });

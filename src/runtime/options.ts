@@ -2,11 +2,11 @@ import { host } from "#host";
 import { InputError, quote } from "../errors.ts";
 import type { OptionTable } from "../options.ts";
 
-export const ENGINES = ["wasm", "native", "auto", "reference"] as const;
+export const ENGINES = ["wasm", "native", "auto", "webgpu", "reference"] as const;
 
 export type EngineName = (typeof ENGINES)[number];
 
-/** The engines that generate kernels. `auto` is on one of them at any time. */
+/** The engines that generate kernels for the CPU. `auto` is on one of them at any time. */
 export type KernelEngine = "wasm" | "native";
 
 export interface CompileOptions {

@@ -65,7 +65,7 @@ export class Session {
   }
 
   /** The engine that it is on now. That of an `auto` session may change between runs. */
-  get engine(): "wasm" | "native" | "reference" {
+  get engine(): "wasm" | "native" | "webgpu" | "reference" {
     return this.runnable?.engine ?? this.lastEngine;
   }
 

@@ -96,7 +96,10 @@ async function open(model: Model, options: BenchmarkOptions): Promise<Partial<Co
   if (!options.profile && !options.plan) return { session: await sessionFor(model, [], options) };
   const { engine: asked = options.prepared === undefined ? "wasm" : "auto" } = options;
   const engine = asked === "auto" && host.storage && host.compiler.isAvailable() ? "native" : asked;
-  const parts = compileParts(model, { ...options, engine });
+  const parts =
+    engine === "webgpu"
+      ? await (await import("../runtime/on-gpu.ts")).compileOnGpu(async () => model)
+      : compileParts(model, { ...options, engine });
   return { ...parts, session: new Session(parts.ports, parts.runnable) };
 }
 

@@ -1,0 +1,36 @@
+/** The WebGPU backend's form of a plan: dispatches of WGSL kernels, between the plan's host calls. */
+import type { Dim } from "../../dims/index.ts";
+import type { Accesses } from "../../plan/accesses.ts";
+import type { PlanBuffer } from "../../plan/buffers.ts";
+import type { DataCheck } from "../../plan/data-checks.ts";
+import type { DeviceCall, Origin, Outline } from "../../plan/plan.ts";
+
+/** One call of a kernel. */
+export interface Dispatch extends DeviceCall, Accesses<PlanBuffer> {
+  readonly kind: "dispatch";
+  /** For the profile. */
+  readonly name: string;
+  /** A WGSL module. Dispatches with equal code share one pipeline. */
+  readonly code: string;
+  /** The buffers that it binds, in order. */
+  readonly bound: readonly PlanBuffer[];
+  /** Whether it binds the status too, and so can fail the run. */
+  readonly hasChecks: boolean;
+  readonly args: readonly Dim[];
+  /** It may be 0 at some sizes. */
+  readonly workgroups: Dim;
+  /** Arithmetic operations, for the profile. */
+  readonly flops: Dim;
+}
+
+export interface NodeCheck {
+  readonly node: Origin;
+  readonly check: DataCheck;
+}
+
+export interface Executable extends Outline<Dispatch> {
+  /** By the numbers that the kernels report. */
+  readonly checks: readonly NodeCheck[];
+}
+
+export const dispatchAccesses = (dispatch: Dispatch): Accesses<PlanBuffer> => dispatch;

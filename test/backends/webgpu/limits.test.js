@@ -1,0 +1,44 @@
+/** An adapter's limits, made small enough for small models to meet them. */
+import { describe, expect, test } from "vitest";
+import { Fact } from "../../../src/graph/fact.ts";
+import { range } from "../../../src/tensor/shape.ts";
+import { Tensor } from "../../../src/tensor/tensor.ts";
+import { gpu } from "../../support/gpu.js";
+import { buildModel } from "../../support/graphs.js";
+import { expectLikeReference, PLAIN } from "./harness.js";
+
+const ramp = (count, dtype = "float32", start = 0) =>
+  Tensor.from(
+    range(count).map((i) => (start + i) % 101),
+    [count],
+    dtype,
+  );
+
+describe.skipIf(!gpu)("limits", () => {
+  test.each(["float32", "float16", "uint8"])(
+    "%s tensors that are too large for a binding are cut into pages",
+    async (dtype) => {
+      const model = buildModel({ x: Fact.tensor(dtype, [301]) }, (g, { x }) => g.op("Add", [x, ramp(301, dtype, 7)]));
+      const limits = { ...PLAIN, maxBindings: 16, maxBindingBytes: 272 };
+      await expectLikeReference(model, [[ramp(301, dtype)]], { limits });
+    },
+  );
+
+  test("a tensor that outgrows a binding at run time is refused", async () => {
+    const model = buildModel({ x: ["n"] }, (g, { x }) => g.op("Neg", [x]));
+    const running = expectLikeReference(model, [[ramp(64)], [ramp(65)]], { limits: { maxBindingBytes: 256 } });
+    await expect(running).rejects.toThrow("a tensor of 260 bytes is over this GPU's limit of 256");
+  });
+
+  test("operands share a binding where there are too many", async () => {
+    const inputs = Object.fromEntries(range(6).map((i) => [`x${i}`, ["n"]]));
+    const model = buildModel(inputs, (g, x) => Object.values(x).reduce((a, b) => g.op("Sub", [b, a])));
+    const runs = [3, 70].map((count) => range(6).map((i) => ramp(count, "float32", i * i)));
+    expect(await expectLikeReference(model, runs, { limits: { maxBindings: 4 } })).toContain("bundle");
+  });
+
+  test("workgroups are folded into two axes where there are too many for one", async () => {
+    const model = buildModel({ x: ["n"] }, (g, { x }) => g.op("Neg", [x]));
+    await expectLikeReference(model, [[ramp(700)], [ramp(0)], [ramp(1)]], { limits: { maxWorkgroups: 4 } });
+  });
+});
