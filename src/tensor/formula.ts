@@ -77,6 +77,17 @@ export function select(condition: Formula, ifTrue: FormulaOperand, ifFalse: Form
 /** Floats round to nearest; integers truncate, then wrap. */
 export const cast = (x: Formula, dtype: DType): Formula => (x.dtype === dtype ? x : { op: "cast", args: [x], dtype });
 
+/** NaN for a part that is no constant. */
+export const constantOf = (formula: Formula): number =>
+  formula.op === "constant" ? Number(formula.value) : Number.NaN;
+
+/** Whether an integer is a constant other than 0, or has the form `x == 0 ? c : x` with such a constant. */
+export function isNeverZero(part: Formula): boolean {
+  if (part.op !== "select") return Math.abs(constantOf(part)) > 0;
+  const [test, substitute, x] = part.args;
+  return test.op === "eq" && test.args[0] === x && constantOf(test.args[1]) === 0 && isNeverZero(substitute);
+}
+
 const argumentsOf = (part: Formula): readonly Formula[] => ("args" in part ? part.args : []);
 
 /** Every part of a formula once, operands before their users. The formula itself comes last. */

@@ -5,8 +5,11 @@ import { casesIn, expectRecordedOutputs } from "../../support/fixtures.js";
 import { gpu } from "../../support/gpu.js";
 import { backendWith } from "./harness.js";
 
-test.skipIf(!gpu).each(casesIn("layout", "traps"))("%s gives its recorded outputs", async (_name, folder) => {
-  const model = await load(`${folder}/model.onnx`);
-  const { runnable } = await onBackend(model, backendWith);
-  await expectRecordedOutputs(folder, model, runnable.run).finally(runnable.release);
-});
+test.skipIf(!gpu).each(casesIn("layout", "traps", "exports"))(
+  "%s gives its recorded outputs",
+  async (_name, folder) => {
+    const model = await load(`${folder}/model.onnx`);
+    const { runnable } = await onBackend(model, backendWith);
+    await expectRecordedOutputs(folder, model, runnable.run).finally(runnable.release);
+  },
+);

@@ -3,7 +3,7 @@
 import type { Dim } from "../../../dims/index.ts";
 import type { Epilogue } from "../../../plan/kernel-calls.ts";
 import { DTYPES, type DType, integerRange, isFloat, isInteger } from "../../../tensor/dtype.ts";
-import { type Formula, input, partsOf } from "../../../tensor/formula.ts";
+import { constantOf, type Formula, input, isNeverZero, partsOf } from "../../../tensor/formula.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, constant, type IrOperation, IrValue } from "../ir/value.ts";
 import {
@@ -86,15 +86,6 @@ const DIVISIONS: readonly Formula["op"][] = ["div", "rem", "mod"];
 
 /** Beyond this, repeated multiplication loses more than a few ulps. */
 const MAX_EXPONENT = 8;
-
-const constantOf = (formula: Formula) => (formula.op === "constant" ? Number(formula.value) : Number.NaN);
-
-/** Whether an integer is a constant other than 0, or has the form `x == 0 ? c : x` with such a constant. */
-function isNeverZero(part: Formula): boolean {
-  if (part.op !== "select") return Math.abs(constantOf(part)) > 0;
-  const [test, substitute, x] = part.args;
-  return test.op === "eq" && test.args[0] === x && constantOf(test.args[1]) === 0 && isNeverZero(substitute);
-}
 
 function powerRule(exponent: number): PrimitiveEmitter | undefined {
   const size = Math.abs(exponent);

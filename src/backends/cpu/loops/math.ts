@@ -1,4 +1,14 @@
 /** float32 functions of vectors, good to a few ulps. An argument may be used often, so callers pass a computed one. */
+import {
+  ATANH_REMAINDER,
+  ERF,
+  EXP_REMAINDER,
+  EXP_TAIL,
+  LN2_HIGH,
+  LN2_LOW,
+  type Sigmoidal,
+  TANH,
+} from "../../../plan/approximations.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, constant, type IrValue } from "../ir/value.ts";
 
@@ -13,16 +23,9 @@ export const greaterMagnitude = (a: IrValue, b: IrValue): IrValue =>
   a.bitcast("vi32").max(b.bitcast("vi32")).bitcast("vf32");
 const EXPONENT_BITS = 0x7f800000;
 
-/** ln 2 in two parts. The first has few enough bits that its product with an exponent is exact. */
-const LN2_HIGH = 355 / 512;
-const LN2_LOW = Math.LN2 - LN2_HIGH;
-
 /** Coefficients go from the constant term up. */
 export const polynomial = (x: IrValue, coefficients: readonly number[]): IrValue =>
   coefficients.map(floats).reduceRight((sum, coefficient) => sum.fma(x, coefficient));
-
-/** (e^r - 1 - r) / r², fitted on |r| <= ln 2 / 2. */
-const EXP_REMAINDER = [0.5, 0.1666654, 0.04166635, 0.008366778, 0.0013941134];
 
 /** Below this x, e^x is 0. */
 export const UNDERFLOW = -104;
@@ -55,9 +58,6 @@ export function exp(k: KernelBuilder, x: IrValue): IrValue {
   const [rounded, r] = reduced(k, clamped, 0);
   return scaled(k, polynomial(r, [1, 1, ...EXP_REMAINDER]), rounded, x);
 }
-
-/** (e^a - 1 - a - a²/2) / a³, as Taylor's series. */
-const EXP_TAIL = [1 / 6, 1 / 24, 1 / 120, 1 / 720, 1 / 5040, 1 / 40320];
 
 /** e^(high + low), where `low` is far the smaller. Only the last addition rounds by as much as a tenth of an ulp. */
 function expOfSum(k: KernelBuilder, high: IrValue, low: IrValue): IrValue {
@@ -114,9 +114,6 @@ function decomposed(k: KernelBuilder, x: IrValue): [e: IrValue, m: IrValue] {
   const m = k.let(bits.sub(exponent.shl(MANTISSA_BITS)).bitcast("vf32"));
   return [k.let(exponent.convert("vf32").sub(isSubnormal.select(floats(MANTISSA_BITS), 0))), m];
 }
-
-/** (2 atanh s - 2s) / s³, in powers of s². */
-const ATANH_REMAINDER = [2 / 3, 2 / 5, 2 / 7, 2 / 9, 2 / 11];
 
 /** Returns `finite` where ln x is finite, and otherwise the infinity or NaN that ln x is. */
 function atLimitsOfLog(x: IrValue, finite: IrValue): IrValue {
@@ -189,28 +186,20 @@ export function log1p(k: KernelBuilder, x: IrValue): IrValue {
   return isOwnResult.select(x, log(k, u).mul(x.div(u.sub(1))));
 }
 
-/** x P(x²) / Q(x²), held to ±1. From `limit` on, ±1 is the nearest float to the function, and is given exactly. */
-const sigmoidal = (limit: number, p: readonly number[], q: readonly number[]) => (k: KernelBuilder, x: IrValue) => {
-  const square = k.let(x.mul(x));
-  const ratio = polynomial(square, p).mul(x).div(polynomial(square, q));
-  return floats(limit ** 2)
-    .le(square)
-    .select(x, ratio)
-    .max(-1)
-    .min(1);
-};
+const sigmoidal =
+  ({ limit, p, q }: Sigmoidal) =>
+  (k: KernelBuilder, x: IrValue) => {
+    const square = k.let(x.mul(x));
+    const ratio = polynomial(square, p).mul(x).div(polynomial(square, q));
+    return floats(limit ** 2)
+      .le(square)
+      .select(x, ratio)
+      .max(-1)
+      .min(1);
+  };
 
-export const erf = sigmoidal(
-  3.9192,
-  [1.1283791, 0.18966731, 0.05266815, 0.0037383677, 0.00028506276, 2.0664709e-6],
-  [1, 0.50142103, 0.11381916, 0.014914321, 0.0011573816, 3.8270024e-5],
-);
-
-export const tanh = sigmoidal(
-  9.0109,
-  [1, 0.13381028, 0.003495591, 2.0609124e-5, 1.3354715e-8],
-  [1, 0.46714345, 0.025876993, 0.00032856394, 7.7765816e-7],
-);
+export const erf = sigmoidal(ERF);
+export const tanh = sigmoidal(TANH);
 
 /** x^n for a whole number n >= 0, by squaring. */
 export function wholePower(k: KernelBuilder, x: IrValue, n: number): IrValue {

@@ -1,4 +1,5 @@
 /** Sine and cosine of any float32. The angle is first written as n π/2 + r, with |r| <= π/4. */
+import { COSINE, SINE, TURNS_PER_RADIAN } from "../../../plan/approximations.ts";
 import { range } from "../../../tensor/shape.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { apply, constant, type IrValue, pack } from "../ir/value.ts";
@@ -10,9 +11,6 @@ const SMALL_ANGLE = 6000;
 
 /** π/2 as a sum. Each part but the last has at most 12 bits, so that its product with a small n is exact. */
 const HALF_PI = [1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.563344151594519e-12];
-
-/** The bits of 1/2π in words of 64, from the word before the binary point. */
-const TURNS_PER_RADIAN = [0n, 0x28be60db9391054an, 0x7f09d5f47d4d3770n, 0x36d8a5664f10e410n];
 
 /** The fraction of x/2π in units of 2^-64. For x = m 2^e, only 64 bits of 1/2π matter, and whole turns wrap away. */
 function turnsOf(k: KernelBuilder, bits: IrValue): IrValue {
@@ -53,8 +51,8 @@ function sineBits(k: KernelBuilder, x: IrValue, quarters: number): IrValue {
   const [n, r] = reduced(k, k.let(apply("abs", x)));
   const quadrant = k.let(n.add(quarters));
   const square = k.let(r.mul(r));
-  const sine = polynomial(square, [1, -1 / 6, 1 / 120, -1 / 5040, 1 / 362880]).mul(r);
-  const cosine = polynomial(square, [1, -1 / 2, 1 / 24, -1 / 720, 1 / 40320]);
+  const sine = polynomial(square, SINE).mul(r);
+  const cosine = polynomial(square, COSINE);
   return apply("xor", quadrant.and(1).eq(0).select(sine, cosine).bitcast("vi32"), quadrant.and(2).shl(30));
 }
 

@@ -1,36 +1,161 @@
-/** Formulas as WGSL. */
-import { type Formula, partsOf } from "../../../tensor/formula.ts";
-import { literal, typeOf } from "../wgsl/types.ts";
+/** Formulas as WGSL. Each step of float arithmetic is `settled`, so it rounds as IEEE 754 says, whatever follows it. */
+import { present } from "../../../errors.ts";
+import { DTYPES, type DType, isInteger } from "../../../tensor/dtype.ts";
+import { constantOf, type Formula, isNeverZero, partsOf } from "../../../tensor/formula.ts";
+import { isHalf } from "../../../tensor/halves.ts";
+import { float, literal, typeOf, type WgslType } from "../wgsl/types.ts";
 
-const INFIX: Partial<Record<Formula["op"], string>> = {
-  add: "+",
-  sub: "-",
-  mul: "*",
-  div: "/",
-  eq: "==",
-  lt: "<",
-  le: "<=",
+type Rule = (a: string, b: string) => string;
+type Rules = Partial<Record<Formula["op"], Rule>>;
+type Operation = Extract<Formula, { args: unknown }>;
+
+const call =
+  (name: string): Rule =>
+  (...args) =>
+    `${name}(${args.join(", ")})`;
+
+const infix =
+  (operator: string): Rule =>
+  (a, b) =>
+    `(${a} ${operator} ${b})`;
+
+const rounding =
+  (name: string): Rule =>
+  (x) =>
+    `signed_as(magnitude(${name}(${x})), ${x})`;
+
+const BITWISE: Rules = { and: infix("&"), or: infix("|"), xor: infix("^"), not: (x) => `~${x}` };
+
+const WORDS: Rules = {
+  ...BITWISE,
+  add: infix("+"),
+  sub: infix("-"),
+  mul: infix("*"),
+  div: infix("/"),
+  rem: infix("%"),
+  eq: infix("=="),
+  lt: infix("<"),
+  le: infix("<="),
+  min: call("min"),
+  max: call("max"),
+  neg: (x) => `(0 - ${x})`,
+  abs: call("abs"),
 };
 
-function partCode(part: Formula, [a, b, c]: readonly string[]): string | undefined {
-  const type = typeOf(part.dtype);
-  if (part.op === "input") return `x${part.index}`;
-  if (part.op === "constant") return literal(part.value, part.dtype);
-  if (part.op === "select") return `select(${c}, ${b}, ${a})`;
-  const from = typeOf(part.args[0].dtype);
-  if (from === "vec2u" || type === "vec2u") return undefined;
-  if (part.op === "cast") return `${type}(${a})`;
-  if (from === "bool")
-    return part.op === "not" ? `!${a}` : `${a} ${{ and: "&", or: "|", eq: "==" }[part.op as string] ?? "!="} ${b}`;
-  if (INFIX[part.op]) return `${a} ${INFIX[part.op]} ${b}`;
-  if (part.op === "neg") return `-${a}`;
-  if (from === "f32" && (part.op === "min" || part.op === "max")) return `${part.op}imum(${a}, ${b})`;
-  const isBuiltin = ["abs", "floor", "ceil", "round", "sqrt", "exp", "log", "erf", "tanh", "sin", "cos", "min", "max"];
-  return isBuiltin.includes(part.op) ? `${part.op}(${[a, b].filter(Boolean).join(", ")})` : undefined;
+/** How each primitive is written, by the type of its operands. */
+const RULES: Record<WgslType, Rules> = {
+  f32: {
+    add: infix("+"),
+    sub: infix("-"),
+    mul: infix("*"),
+    div: call("divide"),
+    pow: call("power"),
+    eq: call("equal"),
+    lt: call("less"),
+    min: call("minimum"),
+    max: call("maximum"),
+    abs: call("magnitude"),
+    floor: rounding("floor"),
+    ceil: rounding("ceil"),
+    round: rounding("round"),
+    sqrt: call("root"),
+    exp: call("exponential"),
+    expm1: call("expm1"),
+    log: call("logarithm"),
+    log1p: call("log1p"),
+    erf: call("erf"),
+    tanh: call("hyperbolic_tangent"),
+    sin: call("sine"),
+    cos: call("cosine"),
+    neg: (x) => `signed_as(${x}, -1)`,
+    le: (a, b) => `(less(${a}, ${b}) | equal(${a}, ${b}))`,
+  },
+  i32: { ...WORDS, mod: call("mod32") },
+  u32: { ...WORDS, mod: infix("%") },
+  vec2u: {
+    ...BITWISE,
+    add: call("add64"),
+    sub: call("sub64"),
+    mul: call("mul64"),
+    abs: call("abs64"),
+    lt: call("less64"),
+    div: call("div64"),
+    rem: call("rem64"),
+    mod: call("mod64"),
+    neg: (x) => `negated_if(${x}, true)`,
+    eq: (a, b) => `all(${a} == ${b})`,
+    le: (a, b) => `!less64(${b}, ${a})`,
+    min: (a, b) => `select(${b}, ${a}, less64(${a}, ${b}))`,
+    max: (a, b) => `select(${a}, ${b}, less64(${a}, ${b}))`,
+  },
+  bool: { and: infix("&"), or: infix("|"), xor: infix("!="), eq: infix("=="), not: (x) => `!${x}` },
+};
+
+const isComputable = (dtype: DType) =>
+  dtype === "float32" || isHalf(dtype) || dtype === "bool" || (isInteger(dtype) && dtype !== "uint64");
+
+/** The powers that need no logarithm. */
+const POWERS = new Map<number, Rule>([
+  [-1, (x) => `divide(1, ${x})`],
+  [-0.5, (x) => `divide(1, half_power(${x}))`],
+  [0.5, (x) => `half_power(${x})`],
+  [1, (x) => x],
+  [2, (x) => `(${x} * ${x})`],
+  [3, (x) => `(${x} * ${x} * ${x})`],
+]);
+
+function powerRule(exponent: Formula): Rule | undefined {
+  if (exponent.op !== "constant") return typeOf(exponent.dtype) === "f32" ? RULES.f32.pow : undefined;
+  const value = constantOf(exponent);
+  return (
+    POWERS.get(value) ?? (Math.fround(value) === value ? (x) => `power(${x}, settled(${float(value)}))` : undefined)
+  );
+}
+
+function castRule(from: DType, to: DType): Rule | undefined {
+  const source = typeOf(from);
+  const type = typeOf(to);
+  if (type === "bool") return (x) => (source === "f32" ? `!is_zero(${x})` : `any(${x} != ${source}(0))`);
+  const wide = (x: string) => {
+    if (source === "f32") return `to_int64(${x})`;
+    return source === "vec2u" ? x : source === "i32" ? `widened(${x})` : `vec2u(u32(${x}), 0u)`;
+  };
+  if (type === "vec2u") return wide;
+  if (type !== "f32")
+    return (x) => `${type}(${source === "f32" ? `to_int32(${x})` : source === "vec2u" ? `${x}.x` : x})`;
+  // Going through float32 would round twice.
+  if (to === "bfloat16" && isInteger(from)) return undefined;
+  const single = (x: string) => (source === "vec2u" ? `from_int64(${x})` : `f32(${x})`);
+  return isHalf(to) ? (x) => `from_${to}(to_${to}(${single(x)}))` : single;
+}
+
+function ruleFor({ op, dtype, args: [first, second] }: Operation): Rule | undefined {
+  const type = typeOf(first.dtype);
+  if (op === "cast") return castRule(first.dtype, dtype);
+  if (op === "pow") return type === "f32" ? powerRule(present(second)) : undefined;
+  // Dividing by 0 must be reported, which a formula cannot do.
+  const isDivision = isInteger(dtype) && (op === "div" || op === "rem" || op === "mod");
+  return isDivision && !isNeverZero(present(second)) ? undefined : RULES[type][op];
 }
 
 export const supportsFormula = (formula: Formula): boolean =>
-  partsOf(formula).every((part) => part.dtype !== "float64" && partCode(part, []) !== undefined);
+  partsOf(formula).every(
+    (part) => isComputable(part.dtype) && (!("args" in part) || part.op === "select" || ruleFor(part) !== undefined),
+  );
+
+/** A result as its type holds it. */
+function finished(value: string, dtype: DType): string {
+  const { bits } = DTYPES[dtype];
+  if (typeOf(dtype) === "f32") return `settled(${value})`;
+  return isInteger(dtype) && bits < 32 ? `extractBits(${value}, 0u, ${bits}u)` : value;
+}
+
+function partCode(part: Formula, args: readonly string[]): string {
+  if (part.op === "input") return typeOf(part.dtype) === "f32" ? `settled(x${part.index})` : `x${part.index}`;
+  if (part.op === "constant") return finished(literal(part.value, part.dtype), part.dtype);
+  if (part.op === "select") return finished(`select(${args[2]}, ${args[1]}, ${args[0]})`, part.dtype);
+  return finished(present(ruleFor(part))(...(args as [string, string])), part.dtype);
+}
 
 /** A function for a formula, from its parameters on, and the input that each parameter stands for. */
 export function formulaCode(formula: Formula): { text: string; inputs: number[] } {
@@ -38,10 +163,10 @@ export function formulaCode(formula: Formula): { text: string; inputs: number[] 
   const names = new Map(parts.map((part, place) => [part, `v${place}`]));
   const inputs = new Map(parts.flatMap((part) => (part.op === "input" ? [[part.index, part.dtype] as const] : [])));
   const steps = parts.map((part) => {
-    const args = "args" in part ? part.args.map((arg) => names.get(arg) as string) : [];
+    const args = "args" in part ? part.args.map((arg) => present(names.get(arg))) : [];
     return `let ${names.get(part)} = ${partCode(part, args)};`;
   });
   const parameters = Array.from(inputs, ([index, dtype]) => `x${index}: ${typeOf(dtype)}`);
-  const text = `(${parameters.join(", ")}) -> ${typeOf(formula.dtype)} {\n  ${steps.join("\n  ")}\n  return ${names.get(formula)};\n}`;
-  return { text, inputs: [...inputs.keys()] };
+  const body = [...steps, `return ${names.get(formula)};`].join("\n  ");
+  return { text: `(${parameters.join(", ")}) -> ${typeOf(formula.dtype)} {\n  ${body}\n}`, inputs: [...inputs.keys()] };
 }

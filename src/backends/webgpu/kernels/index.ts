@@ -2,13 +2,41 @@
 import { present } from "../../../errors.ts";
 import type { KernelKind, KernelSpecs } from "../../../plan/kernel-calls.ts";
 import type { Schedule } from "../schedule.ts";
-import { copy, pointwise } from "./pointwise.ts";
+import { attention } from "./attention.ts";
+import { blockMatmul } from "./block-matmul.ts";
+import { conv, integerConv } from "./conv.ts";
+import { gather, scatter } from "./gather.ts";
+import { integerMatmul, matmul } from "./matmul.ts";
+import { blend, check, copy, pointwise, progression, random } from "./pointwise.ts";
+import { pool } from "./pool.ts";
+import { rank } from "./rank.ts";
+import { byteRange, normalise, reduce, softmax } from "./reduce.ts";
+import { scan } from "./scan.ts";
 
 type Generators = { readonly [Kind in KernelKind]?: (s: Schedule, spec: KernelSpecs[Kind]) => void };
 
 const GENERATORS: Generators = {
   pointwise,
   copy,
+  progression,
+  random,
+  matmul,
+  integerMatmul,
+  blockMatmul,
+  conv,
+  integerConv,
+  byteRange,
+  pool,
+  attention,
+  reduce,
+  softmax,
+  normalise,
+  scan,
+  rank,
+  gather,
+  scatter,
+  check,
+  blend,
 };
 
 export const hasKernel = (kind: KernelKind): boolean => kind in GENERATORS;

@@ -1,11 +1,22 @@
 /**
- * Floats by their bits. A WGSL compiler may assume that no value is NaN or infinite, and may round to 16 bits in either
- * direction, so neither is left to it.
+ * Floats by their bits. A WGSL compiler may assume that no value is NaN or infinite, regroup arithmetic, and round to 16
+ * bits in either direction, so none of that is left to it. It cannot see through `settled`, which changes no bit.
+ * `order_of` maps numbers to integers that compare as they do, but with -0 below 0.
  */
 export const FLOATS = /* wgsl */ `
 fn float_of_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
 fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7f800000u) != 0x7f800000u; }
+fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<i32>(x) ^ args[0].x); }
+fn magnitude(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) & 0x7fffffffu); }
+fn signed_as(x: f32, other: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ (bitcast<u32>(other) & 0x80000000u)); }
+fn is_zero(x: f32) -> bool { return (bitcast<u32>(x) << 1u) == 0u; }
+fn order_of(x: f32) -> i32 { let bits = bitcast<i32>(x); return bits ^ ((bits >> 31u) & 0x7fffffff); }
+fn of_order(order: i32) -> f32 { return bitcast<f32>(order ^ ((order >> 31u) & 0x7fffffff)); }
+fn equal(a: f32, b: f32) -> bool { return ((bitcast<u32>(a) == bitcast<u32>(b)) & !is_nan(a)) | (is_zero(a) & is_zero(b)); }
+fn less(a: f32, b: f32) -> bool { return (order_of(a) < order_of(b)) & !(is_nan(a) | is_nan(b) | equal(a, b)); }
+fn maximum(a: f32, b: f32) -> f32 { return select(b, a, is_nan(a) | (!is_nan(b) & (order_of(b) < order_of(a)))); }
+fn minimum(a: f32, b: f32) -> f32 { return select(b, a, is_nan(a) | (!is_nan(b) & (order_of(a) < order_of(b)))); }
 fn rounded_shift(bits: u32, count: u32) -> u32 {
   // To nearest, with ties to even.
   return (bits + (1u << (count - 1u)) - 1u + ((bits >> count) & 1u)) >> count;

@@ -1,13 +1,14 @@
 /** Puts a kernel's body and all that it needs together as a WGSL module. */
 import * as D from "../../../dims/index.ts";
 import type { PlanBuffer } from "../../../plan/buffers.ts";
-import { FORMULA_FUNCTIONS } from "../formulas/functions.ts";
+import { INTEGERS } from "../formulas/integers.ts";
+import { MATH } from "../formulas/math.ts";
 import { arraysOf, declareBuffer, declareBundled, needsHalves } from "./bindings.ts";
 import { FLOATS } from "./floats.ts";
 import { calledBy, libraryOf } from "./library.ts";
 import type { Shader } from "./shader.ts";
 
-const LIBRARY = libraryOf(FLOATS, ...FORMULA_FUNCTIONS);
+const LIBRARY = libraryOf(FLOATS, INTEGERS, MATH);
 
 /** The first invocation that fails leaves the number of its check, and the value. `submission.ts` reads them. */
 const failureCode = (binding: number) => /* wgsl */ `

@@ -29,8 +29,8 @@ export const hasVectors = ({ shape, strides, offset }: View, axis: number): bool
 
 export class Shader {
   readonly uses = new Map<PlanBuffer, BufferUse>();
-  /** The dims that a run passes in. */
-  readonly args: D.Dim[] = [];
+  /** The dims that a run passes in. The first is a 0 that the compiler cannot see, for `settled` in `floats.ts`. */
+  readonly args: D.Dim[] = [0];
   readonly declarations = new Set<string>();
   readonly checks: DataCheck[] = [];
   private readonly functions = new Map<string, string>();
