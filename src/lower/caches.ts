@@ -9,6 +9,7 @@ import { concatAxis } from "../ops/layout/joins.ts";
 import type { View } from "../plan/buffers.ts";
 import type { Capacity } from "../plan/caches.ts";
 import type { Transfer } from "../plan/plan.ts";
+import { DTYPES } from "../tensor/dtype.ts";
 import { isHalf } from "../tensor/halves.ts";
 import type { LoweringContext } from "./context.ts";
 
@@ -72,6 +73,8 @@ export function findCaches(context: LoweringContext): Map<OutletId, Cache> {
     const dtype = known(concat.outputs[0].fact.dtype);
     const shape = known(concat.outputs[0].fact.shape);
     const length = shape[axis];
+    const fillsWords = D.mod(D.mul(DTYPES[dtype].bits, ...shape.slice(axis + 1)), 32) === 0;
+    if (plan.capabilities.movesCachesByWords && !(fillsWords && model.fact(outlet).dtype === dtype)) continue;
     const capacity = capacities.get(D.keyOf(length)) ?? { symbol: D.fresh("data"), length };
     const whole = plan.allocate(dtype, shape.with(axis, capacity.symbol), { role: "cache" });
     if (whole.buffer.storage !== dtype) continue;

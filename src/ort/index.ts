@@ -2,6 +2,7 @@
 import * as common from "onnxruntime-common";
 import { offerAsBackend } from "./backend.ts";
 import { joinCommonJsBuild } from "./commonjs-build.ts";
+import { offerDevice } from "./gpu.ts";
 import { listSupportedBackends } from "./options.ts";
 import { InferenceSession } from "./session.ts";
 
@@ -13,6 +14,7 @@ const ort: Omit<typeof common, "InferenceSession"> & {
   listSupportedBackends: typeof listSupportedBackends;
 } = { ...common, InferenceSession, listSupportedBackends };
 
+offerDevice();
 offerAsBackend(common, ort);
 joinCommonJsBuild((build) => offerAsBackend(build, ort));
 

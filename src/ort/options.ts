@@ -16,18 +16,18 @@ export const listSupportedBackends = (): { name: string; bundled: boolean }[] =>
   PROVIDERS.map((name) => ({ name, bundled: name !== "native" }));
 
 /** The engines of the providers that tgc has, in order. "cpu" leaves the choice to whoever starts the program. */
-function enginesOf({ executionProviders }: OrtSessionOptions): Pick<OpenOptions, "engine" | "fallbacks"> {
+export function enginesOf({ executionProviders }: OrtSessionOptions): EngineName[] {
   const names = (executionProviders ?? []).map((provider) => (typeof provider === "string" ? provider : provider.name));
   const known = names.length === 0 ? ["cpu"] : names.filter((name) => PROVIDERS.includes(name));
   const engineOf = (name: string) => (name === "cpu" ? globalThis.process?.env?.TGC_ENGINE || "auto" : name);
-  const [engine, ...fallbacks] = new Set(known.map(engineOf) as EngineName[]);
-  if (engine) return { engine, fallbacks };
+  if (known.length > 0) return [...new Set(known.map(engineOf) as EngineName[])];
   const [asked, offered] = [names, PROVIDERS].map((list) => list.map(quote).join(" or "));
   throw new UnsupportedError(`tgc has no execution provider ${asked}: use ${offered}`);
 }
 
 export const compileOptionsOf = (options: OrtSessionOptions): OpenOptions => ({
-  ...enginesOf(options),
+  engine: enginesOf(options)[0],
+  fallbacks: enginesOf(options).slice(1),
   // 0 asks for the default.
   threads: options.intraOpNumThreads || env.wasm.numThreads || undefined,
   flushSubnormals: new Map(entriesOf(options.extra ?? {})).get("session.set_denormal_as_zero") === "1",
@@ -64,14 +64,17 @@ function refuse(option: string, instead: string): never {
 }
 
 /** Refuses the session options that ask for what tgc cannot do. */
-export function checkSessionOptions(options: OrtSessionOptions): void {
+export function checkSessionOptions(options: OrtSessionOptions, isInWorker: boolean): void {
   const { enableProfiling, preferredOutputLocation = "cpu", optimizedModelFilePath = "" } = options;
+  const mayBeOnGpu = enginesOf(options).includes("webgpu") && !isInWorker;
   if (enableProfiling) refuse("enableProfiling", "leave it out, and time the model with tgc bench --profile");
   const locations =
     typeof preferredOutputLocation === "string" ? [preferredOutputLocation] : Object.values(preferredOutputLocation);
-  const elsewhere = locations.find((location) => !location.startsWith("cpu"));
-  if (elsewhere)
-    refuse("preferredOutputLocation", `outputs are in the CPU's memory, so ask for "cpu", not ${quote(elsewhere)}`);
+  const elsewhere = locations.find((place) => !(place.startsWith("cpu") || (place === "gpu-buffer" && mayBeOnGpu)));
+  if (elsewhere) {
+    const offer = 'ask for "cpu", or for "gpu-buffer" with the provider "webgpu" and no worker';
+    refuse("preferredOutputLocation", `${offer}, and not for ${quote(elsewhere)}`);
+  }
   const extra = new Map(entriesOf(options.extra ?? {}));
   const writing = WRITING_KEYS.find((key) => (extra.get(key) || "0") !== "0");
   if (writing) refuse(`extra.${writing}`, "it does not write that file, so leave the option out");

@@ -9,7 +9,7 @@ import { INSPECT, LazyTensor } from "../tensor/lazy.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 
 /** float16 is given as its bits, and 4-bit integers two to a byte. */
-function ortDataOf(tensor: Tensor): OrtTensor.DataType {
+export function ortDataOf(tensor: Tensor): OrtTensor.DataType {
   if (!isNarrow(tensor.dtype)) return tensor.data as OrtTensor.DataType;
   const bytes = LazyTensor.sourceOf(tensor)?.bytes() ?? tensorToBytes(tensor);
   return tensor.dtype === "float16" ? new Uint16Array(bytes.buffer, bytes.byteOffset, tensor.size) : bytes;

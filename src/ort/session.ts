@@ -3,13 +3,15 @@ import { InputError, quote } from "../errors.ts";
 import { openSession } from "../runtime/open.ts";
 import type { Session, SessionRunOptions } from "../runtime/session.ts";
 import { choices } from "../suggest.ts";
+import { fetched, isResident } from "../tensor/resident.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { withEmptyFeedsSized } from "./empty-feeds.ts";
+import { GpuPort, isOnGpu, ortTensorOnGpu, residentOf } from "./gpu.ts";
 import { metadataOf } from "./metadata.ts";
-import { checkRunOptions, checkSessionOptions, compileOptionsOf, dataFolderOf, warnOf } from "./options.ts";
+import { checkRunOptions, checkSessionOptions, compileOptionsOf, dataFolderOf, enginesOf, warnOf } from "./options.ts";
 import { type CreateOptions, openProxied, wantsWorker } from "./proxy.ts";
 import { copyOf, loadable, readExternalData } from "./sources.ts";
-import { fromOrt, toOrt, writeInto } from "./tensors.ts";
+import { fromOrt, requireFit, toOrt, writeInto } from "./tensors.ts";
 
 type OrtRunOptions = Ort.RunOptions & SessionRunOptions;
 
@@ -36,7 +38,10 @@ export declare namespace InferenceSession {
 }
 
 export class InferenceSession implements Ort {
-  private constructor(private readonly session: Session) {}
+  private constructor(
+    private readonly session: Session,
+    private readonly gpu?: GpuPort,
+  ) {}
 
   static create(model: string | URL | Uint8Array | ArrayBufferLike, options?: CreateOptions): Promise<InferenceSession>;
   static create(
@@ -53,7 +58,7 @@ export class InferenceSession implements Ort {
   ): Promise<InferenceSession> {
     const [offset, given] = typeof second === "number" ? [second, fourth] : [0, second];
     const options = given ?? {};
-    checkSessionOptions(options);
+    checkSessionOptions(options, wantsWorker(options));
     const how = compileOptionsOf(options);
     const sizes = Object.entries(options.freeDimensionOverrides ?? {});
     const isPath = typeof model === "string" || model instanceof URL;
@@ -73,9 +78,10 @@ export class InferenceSession implements Ort {
     const graph = isAsInFile
       ? undefined
       : await (await import("./load.ts")).loadSource(source, { externalData, dataFolder, sizes, copy });
-    const session = await openSession(graph ?? source, { ...how, externalData });
+    const gpu = enginesOf(options).includes("webgpu") ? await GpuPort.open(options) : undefined;
+    const session = await openSession(graph ?? source, { ...how, externalData, gpu: gpu?.options });
     warnOf(session.notes, options);
-    return new InferenceSession(session);
+    return new InferenceSession(session, gpu);
   }
 
   /** The engine that it is on now. onnxruntime has no such property. */
@@ -110,7 +116,7 @@ export class InferenceSession implements Ort {
     options?: OrtRunOptions,
   ): Promise<Ort.ReturnType> {
     if (typeof feeds !== "object" || feeds === null) throw new InputError("feeds must be an object of tensors by name");
-    const wanted = fetches && this.fetched(fetches);
+    const wanted = fetches && this.wantedBy(fetches);
     const runOptions = options ?? (wanted ? undefined : (fetches as OrtRunOptions)) ?? {};
     checkRunOptions(runOptions);
     const cancellation = runOptions.signal && { signal: runOptions.signal };
@@ -118,7 +124,13 @@ export class InferenceSession implements Ort {
     // As in onnxruntime-node, other feeds are passed over: a tokenizer may give more than the model takes.
     for (const { name, fact } of this.session.inputs) {
       const feed = fieldOf(feeds, name);
-      if (feed !== undefined) values.set(name, fromOrt(name, feed, fact.shape?.length === 0));
+      if (feed === undefined) continue;
+      const isScalar = fact.shape?.length === 0;
+      values.set(name, isOnGpu(feed) ? residentOf(name, feed, isScalar, this.gpu) : fromOrt(name, feed, isScalar));
+    }
+    if (this.engine !== "webgpu" && [...values.values()].some(isResident)) {
+      const tensors = await fetched(Array.from(values.values(), (tensor) => tensor.copy()));
+      for (const [slot, name] of [...values.keys()].entries()) values.set(name, tensors[slot]);
     }
     const sized = withEmptyFeedsSized(this.session.inputs, values);
     const results = await this.session.run(values, cancellation).catch((error: unknown) => {
@@ -126,15 +138,16 @@ export class InferenceSession implements Ort {
       if (!(sized && error instanceof InputError)) throw error;
       return this.session.run(sized, cancellation);
     });
-    return Object.fromEntries(
-      this.outputNames
-        .filter((name) => wanted?.has(name) ?? true)
-        .map((name) => {
-          const result = toOrt(name, results[name]);
-          const target = wanted?.get(name);
-          return [name, target ? writeInto(name, target, result) : result];
-        }),
-    );
+    const entries: [string, OrtTensor][] = [];
+    for (const name of this.outputNames) {
+      const result = results[name];
+      const target = wanted?.get(name);
+      if (target) entries.push([name, await this.writeInto(name, target, result)]);
+      else if (wanted?.has(name) ?? true)
+        entries.push([name, isResident(result) ? ortTensorOnGpu(result) : toOrt(name, result)]);
+      else if (isResident(result)) result.elements.release();
+    }
+    return Object.fromEntries(entries);
   }
 
   async release(): Promise<void> {
@@ -145,8 +158,20 @@ export class InferenceSession implements Ort {
   startProfiling(): void {}
   endProfiling(): void {}
 
+  /** Copies a result into the tensor that the caller set aside for it. Either may be on the GPU. */
+  private async writeInto(name: string, target: OrtTensor, result: Tensor): Promise<OrtTensor> {
+    try {
+      if (!isOnGpu(target)) return writeInto(name, target, toOrt(name, (await fetched([result]))[0]));
+      requireFit(name, target, result.dtype, result.shape);
+      await GpuPort.required(this.gpu, `the fetch ${quote(name)}`).write(target.gpuBuffer, result);
+      return target;
+    } finally {
+      if (isResident(result)) result.elements.release();
+    }
+  }
+
   /** As in onnxruntime, an object that names no output holds run options, and asks for every output. */
-  private fetched(fetches: Ort.FetchesType | Ort.RunOptions): Map<string, OrtTensor | null> | undefined {
+  private wantedBy(fetches: Ort.FetchesType | Ort.RunOptions): Map<string, OrtTensor | null> | undefined {
     const names = this.outputNames;
     if (!Array.isArray(fetches)) {
       const named = Object.entries(fetches).filter(

@@ -4,7 +4,7 @@ import { InputError, quote, UnsupportedError } from "../errors.ts";
 import { tensorFromBytes, tensorToBytes } from "../tensor/bytes.ts";
 import { byteLengthOf, type DType, type Elements, isDType, isNarrow } from "../tensor/dtype.ts";
 import { fixedBytes, LazyTensor } from "../tensor/lazy.ts";
-import { sameShape, sizeOf } from "../tensor/shape.ts";
+import { type Shape, sameShape, sizeOf } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { describeValue, type Value } from "../tensor/value.ts";
 import { lazyOrtTensorOf, ortTensorOf, unreadTensorOf } from "./results.ts";
@@ -16,16 +16,17 @@ function dataOf(role: "feed" | "fetch", name: string, tensor: OrtTensor): OrtTen
   throw new InputError(`the ${role} ${quote(name)} has no data: make a tensor with new Tensor(type, data, dims)`);
 }
 
-/**
- * A feed is known by its fields, as it may come from another copy of onnxruntime-common. onnxruntime does not check the
- * shape of a scalar input, and programs rely on that: `new Tensor("int64", [16000n])` has one axis.
- */
+/** onnxruntime does not check the shape of a scalar input, and programs rely on that: `new Tensor("int64", [16000n])` has one axis. */
+export const shapeOfFeed = ({ dims }: OrtTensor, isScalar: boolean): Shape =>
+  isScalar && dims.every((size) => size === 1) ? [] : dims;
+
+/** A feed is known by its fields, as it may come from another copy of onnxruntime-common. */
 export function fromOrt(name: string, feed: OrtTensor, isScalar: boolean): Tensor {
   if (!isDType(feed?.type) || !Array.isArray(feed.dims)) {
     throw new InputError(`the feed ${quote(name)} is not a Tensor: make one with new Tensor(type, data, dims)`);
   }
   const { type } = feed;
-  const dims = isScalar && feed.dims.every((size) => size === 1) ? [] : feed.dims;
+  const dims = shapeOfFeed(feed, isScalar);
   const unread = unreadTensorOf(feed);
   if (unread?.dtype === type && sameShape(unread.shape, dims)) return unread;
   const data = dataOf("feed", name, feed);
@@ -61,10 +62,15 @@ export function toOrt(name: string, value: Value): OrtTensor {
   return lazyOrtTensorOf(new LazyTensor(value.dtype, value.shape, fixedBytes(tensorToBytes(value))));
 }
 
-/** Copies a result into the tensor that the caller set aside for it. */
-export function writeInto(name: string, target: OrtTensor, result: OrtTensor): OrtTensor {
-  const [given, needed] = [target, result].map(({ type, dims }) => `${type}[${dims.join(", ")}]`);
+/** Refuses a fetch that is not of the output's type and shape. */
+export function requireFit(name: string, target: OrtTensor, type: string, dims: Shape): void {
+  const [given, needed] = [target, { type, dims }].map((tensor) => `${tensor.type}[${tensor.dims.join(", ")}]`);
   if (given !== needed) throw new InputError(`the output ${quote(name)} is ${needed}, but its fetch is ${given}`);
+}
+
+/** Copies a result into a tensor on the host. */
+export function writeInto(name: string, target: OrtTensor, result: OrtTensor): OrtTensor {
+  requireFit(name, target, result.type, result.dims);
   const [to, from]: Elements[] = [dataOf("fetch", name, target), result.data];
   for (let i = 0; i < from.length; i++) to[i] = from[i];
   return target;

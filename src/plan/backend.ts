@@ -22,8 +22,10 @@ export interface Capabilities {
   imageOrder(rank: number, conv?: ConvShape): readonly number[];
   /** Whether the input of a convolution with constant weights should have room for its padding. */
   wantsMargins(conv: ConvShape): boolean;
-  /** Whether its programs keep caches between runs. Their plans may be speculative, so a run must fail without waiting. */
+  /** Whether its programs keep caches between runs. Their plans may be speculative. */
   readonly keepsCaches?: boolean;
+  /** Whether it moves a cache only as whole words of 4 bytes, and so cannot convert one either. */
+  readonly movesCachesByWords?: boolean;
   /** The contiguous elements that a kernel handles at once. */
   readonly lanes: number;
   /** Keeps products from rounding their inputs to 8 bits, even where a model allows that. */

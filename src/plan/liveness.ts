@@ -101,6 +101,20 @@ export function expiringValues(outline: Outline): Map<HostCall, ValueId[]> {
   return expiring;
 }
 
+/** For each host value whose elements are read: the position, among all calls, of the last that may. An output has no last. */
+export function lastReadsOf(outline: Outline): Map<ValueId, number> {
+  const positions = new Map<ValueId, number>();
+  for (const [position, call] of callsOf(outline).entries()) {
+    for (const read of isHostCall(call) ? hostAccesses(call).reads : [])
+      if (typeof read === "number") positions.set(read, position);
+  }
+  const operands = outline.segments.flatMap(({ binds }) =>
+    binds.flatMap((source) => ("element" in source ? source.value : [])),
+  );
+  for (const value of [...operands, ...outline.outputs]) positions.set(value, Number.POSITIVE_INFINITY);
+  return positions;
+}
+
 /** The constant buffers that have to be filled for `wanted`, each after those that it is made from. */
 export function fillingOrder(
   wanted: readonly PlanBuffer[],

@@ -8,7 +8,7 @@ import { MAX_VALUES } from "../graph/fact.ts";
 import { checkInterrupt } from "../interruption.ts";
 import type { Awaitable, Program, Watcher } from "../plan/backend.ts";
 import { capacityFor } from "../plan/caches.ts";
-import { expiringValues } from "../plan/liveness.ts";
+import { expiringValues, lastReadsOf } from "../plan/liveness.ts";
 import {
   callsOf,
   type DeviceCall,
@@ -24,6 +24,7 @@ import {
 } from "../plan/plan.ts";
 import { type InputValues, Sizes } from "../plan/sizes.ts";
 import { LazyTensor } from "../tensor/lazy.ts";
+import { fetched, isResident } from "../tensor/resident.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
@@ -94,6 +95,10 @@ export class Execution {
   private readonly needsNoCopy: readonly boolean[];
   /** The host values of the current run. */
   private values: (Value | undefined)[] = [];
+  /** For each host value, the position among all calls of the last that reads its elements. */
+  private readonly lastReads: ReadonlyMap<ValueId, number>;
+  /** The position of the first call that the current run may have to do after it has waited. */
+  private position = 0;
   private bound?: BoundSegment;
   private freshStarts?: number;
 
@@ -110,6 +115,7 @@ export class Execution {
       bindings: new BoundedCache(),
       scale: 1,
     }));
+    this.lastReads = lastReadsOf(outline);
     const hostCalls = callsOf(outline).filter(isHostCall);
     const downloads = new Set(hostCalls.flatMap((call) => (call.kind === "download" ? call.value : [])));
     this.needsNoCopy = outline.outputs.map((value) => outline.isBody || downloads.delete(value));
@@ -127,11 +133,16 @@ export class Execution {
     try {
       outputs = this.runFrom(0, 0);
       if (Array.isArray(outputs)) return outputs;
-      this.values = this.values.map((value) => value && copyValue(value));
+      this.values = this.values.map((value, id) => (value && this.isReadLater(id) ? copyValue(value) : value));
       return outputs.finally(this.forgetValues);
     } finally {
       if (!(outputs instanceof Promise)) this.forgetValues();
     }
+  }
+
+  /** Whether the run, which is waiting, has yet to read a value's elements. A cache that is copied leaves its device. */
+  private isReadLater(id: ValueId): boolean {
+    return (this.lastReads.get(id) ?? -1) >= this.position;
   }
 
   private readonly forgetValues = (): void => {
@@ -175,6 +186,13 @@ export class Execution {
   }
 
   private resumeAfter(pending: Promise<void>, segment: number, batch: number): Promise<Value[]> {
+    const {
+      batches,
+      segment: { room },
+    } = this.segments[segment];
+    const earlier = this.segments.slice(0, segment).reduce((sum, state) => sum + state.segment.calls.length, 0);
+    // A segment with room may run again from its start.
+    this.position = earlier + (room ? 0 : batches[batch - 1].first);
     return pending.then(() => this.runFrom(segment, batch));
   }
 
@@ -264,7 +282,9 @@ export class Execution {
 
   private runNode(batch: Batch, call: NodeCall): Awaitable<InputValues> {
     batch.runNode ??= present(this.context.runnerOf?.(call));
-    return batch.runNode(call.inputs.map((value) => (value === undefined ? undefined : this.values[value])));
+    const inputs = call.inputs.map((value) => (value === undefined ? undefined : this.values[value]));
+    if (!inputs.some(isResident)) return batch.runNode(inputs);
+    return fetched(inputs.map((value) => value && copyValue(value))).then(batch.runNode);
   }
 
   private knownTensor(call: KnownCall): Tensor {

@@ -2,6 +2,7 @@
 import { TgcError, UnsupportedError } from "../errors.ts";
 import type { Awaitable } from "../plan/backend.ts";
 import type { InputValues } from "../plan/sizes.ts";
+import { fetched, isResident } from "../tensor/resident.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { OnDemand } from "./on-demand.ts";
 import type { OpenedModel } from "./opening.ts";
@@ -68,7 +69,7 @@ class FallbackModel implements OpenedModel {
 
   private async fallBack(error: unknown, inputs: InputValues): Promise<Value[]> {
     if (!(error instanceof UnsupportedError)) throw error;
-    const outputs = await this.others.run(inputs);
+    const outputs = await this.others.run(inputs.some(isResident) ? await fetched(inputs) : inputs);
     if (this.first) this.onFallback(error);
     this.first?.release();
     this.first = undefined;

@@ -1,32 +1,100 @@
 /** The webgpu engine. Only a session that asks for it loads this module, and the backend with it. */
 import { GpuBackend } from "../backends/webgpu/backend.ts";
-import { sharedGpu } from "../backends/webgpu/gpu.ts";
+import { type Gpu, gpuFor } from "../backends/webgpu/gpu.ts";
+import { uploaded } from "../backends/webgpu/memory/gpu-elements.ts";
+import { storageOf } from "../backends/webgpu/target.ts";
+import { MAX_VALUES } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import { keepAll } from "../host/host.ts";
 import type { InputValues } from "../plan/sizes.ts";
+import { isFloat } from "../tensor/dtype.ts";
+import { fetched, isResident } from "../tensor/resident.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import { copyValue, type Value } from "../tensor/value.ts";
 import { type Compiled, onBackend } from "./compile.ts";
 import { dataFilesOf } from "./files.ts";
+import type { Runnable } from "./session.ts";
+
+export { gpuFor } from "../backends/webgpu/gpu.ts";
+export { tensorInBuffer, writeToBuffer } from "../backends/webgpu/memory/gpu-elements.ts";
+
+export interface GpuOptions {
+  /** Gives the device. By default it is the one that all sessions share. */
+  acquire?(): Promise<Gpu>;
+  /** Whether an output is given as a `ResidentTensor`. */
+  staysOnGpu?(output: string): boolean;
+}
+
+/** The host reads a few integers to choose a branch or a size, and converts a type that buffers hold in another. */
+const isNeededOnHost = (value: Value | undefined) =>
+  isResident(value) &&
+  ((!isFloat(value.dtype) && value.size <= MAX_VALUES) || storageOf(value.dtype, "input") !== value.dtype);
+
+/** Keeps the order of runs, holds the inputs that are on the GPU while they last, and puts each output where it belongs. */
+class GpuRunnable implements Runnable {
+  readonly engine = "webgpu";
+  /** Settles when all the runs so far are over. */
+  private running: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly gpu: Gpu,
+    private readonly inner: Runnable,
+    private readonly staysOnGpu: (output: number) => boolean,
+    private readonly releaseFiles: () => void,
+  ) {}
+
+  readonly run = (inputs: InputValues): Promise<Value[]> => {
+    const outputs = this.runHolding(inputs);
+    this.running = Promise.allSettled([this.running, outputs]).then(() => {});
+    return outputs;
+  };
+
+  /** The runs under way still finish. */
+  readonly release = (): void => {
+    void this.running.then(() => this.inner.release()).then(this.releaseFiles);
+  };
+
+  private async runHolding(inputs: InputValues): Promise<Value[]> {
+    const resident = inputs.filter(isResident);
+    for (const { elements } of resident) elements.retain();
+    try {
+      const outputs = await this.inner.run(inputs.some(isNeededOnHost) ? await withFetched(inputs) : inputs);
+      const seen = new Set<Value>(resident);
+      return await Promise.all(outputs.map((value, slot) => this.placed(value, slot, seen)));
+    } finally {
+      for (const { elements } of resident) elements.release();
+    }
+  }
+
+  /** An output that the host has made, or that is another's or an input's very tensor, gets a place of its own. */
+  private async placed(value: Value, slot: number, seen: Set<Value>): Promise<Value> {
+    const isOwn = isResident(value) && !seen.has(value);
+    seen.add(value);
+    if (isOwn) return value;
+    const [onHost] = await fetched([value]);
+    return this.staysOnGpu(slot) && onHost instanceof Tensor && onHost.dtype !== "string"
+      ? uploaded(this.gpu, onHost)
+      : onHost;
+  }
+}
+
+const withFetched = (inputs: InputValues) =>
+  Promise.all(
+    inputs.map(async (value) => (isNeededOnHost(value) ? (await fetched([value]))[0] : value && copyValue(value))),
+  );
 
 /** Without an adapter, the model is not even loaded. The result keeps its data files as they are now, until it is released. */
-export async function compileOnGpu(load: () => Promise<Model>): Promise<Compiled> {
-  const gpu = await sharedGpu();
+export async function compileOnGpu(load: () => Promise<Model>, options: GpuOptions = {}): Promise<Compiled> {
+  const gpu = await (options.acquire ?? gpuFor)();
   const model = await load();
+  const names = model.outputs.map(({ name }) => name);
+  const staysOnGpu = (slot: number) => options.staysOnGpu?.(names[slot]) ?? false;
   const releaseFiles = keepAll(dataFilesOf(model));
   try {
-    const parts = await onBackend(model, () => new GpuBackend(gpu));
-    /** Settles when all the runs so far are over. */
-    let running: Promise<unknown> = Promise.resolve();
-    const run = (inputs: InputValues) => {
-      const outputs = parts.runnable.run(inputs);
-      if (outputs instanceof Promise) running = outputs.then(ignore, ignore);
-      return outputs;
-    };
-    const release = () => void running.then(parts.runnable.release).then(releaseFiles);
-    return { ...parts, runnable: { engine: "webgpu", run, release } };
+    const parts = await onBackend(model, () => new GpuBackend(gpu, staysOnGpu));
+    return { ...parts, runnable: new GpuRunnable(gpu, parts.runnable, staysOnGpu, releaseFiles) };
   } catch (error) {
     releaseFiles();
     throw error;
   }
 }
-
-function ignore(): void {}

@@ -5,6 +5,7 @@ import { type Model, requireModel } from "../graph/model.ts";
 import { PLUGIN_OPERATORS } from "../ops/plugged.ts";
 import { AutoModel } from "./auto-model.ts";
 import { openFirst } from "./fallback-model.ts";
+import type { GpuOptions } from "./on-gpu.ts";
 import type { OpenedModel, Opening } from "./opening.ts";
 import { type CompileOptions, type EngineName, settled } from "./options.ts";
 import { PinnedModel } from "./pinned-model.ts";
@@ -23,6 +24,7 @@ export interface OpenOptions extends CompileOptions {
   readonly fallbacks?: readonly EngineName[];
   /** The contents of data files by their locations, which must not change. */
   readonly externalData?: ReadonlyMap<string, Uint8Array>;
+  readonly gpu?: GpuOptions;
 }
 
 /** A smaller graph compiles in about the time that it takes to name it and to read its entry. */
@@ -59,11 +61,11 @@ async function sourceOf(
   return sourceOfModel(await loadWith(given, { externalData, skims: true }), engines);
 }
 
-async function openOn(engine: EngineName, opening: Opening): Promise<OpenedModel> {
+async function openOn(engine: EngineName, opening: Opening, gpu?: GpuOptions): Promise<OpenedModel> {
   if (engine === "auto" && canStore()) return AutoModel.open(opening);
   if (engine === "webgpu") {
     const { compileOnGpu } = await import("./on-gpu.ts");
-    const { ports, runnable } = await compileOnGpu(() => opening.source.load());
+    const { ports, runnable } = await compileOnGpu(() => opening.source.load(), gpu);
     return { ...runnable, ports };
   }
   if (engine !== "reference") return PinnedModel.open(opening, engine === "auto" ? "wasm" : engine);
@@ -88,7 +90,11 @@ export async function openSession(given: SessionSource, openOptions: OpenOptions
     const named = [...(path && inFolder ? [path] : []), ...(host.storage?.preparedFolders() ?? [])];
     const mayBePrepared = source instanceof FileSource && engine !== "reference";
     const folder = mayBePrepared ? await PreparedFolder.find(named, source.home, notes) : undefined;
-    const model = await openFirst(engines, (name) => openOn(name, { source, options, folder, notes }), notes);
+    const model = await openFirst(
+      engines,
+      (name) => openOn(name, { source, options, folder, notes }, openOptions.gpu),
+      notes,
+    );
     const runnable: Runnable = {
       get engine() {
         return model.engine;

@@ -1,6 +1,6 @@
 /** Runs one graph, for whatever inputs it is given, by picking the program of the right variant. */
 import { InputError } from "../errors.ts";
-import { type Awaitable, andThen, type Program, withoutWaiting } from "../plan/backend.ts";
+import { type Awaitable, andThen, type Program } from "../plan/backend.ts";
 import { OutOfMemoryError } from "../plan/out-of-memory.ts";
 import { type InputValues, isSwitch } from "../plan/sizes.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -77,12 +77,22 @@ export class Runner {
 
   /** A speculative plan fails on values that it is not made for. The general plan then gives the result, or the real error. */
   private runOrRetry(execution: Execution, inputs: InputValues): Awaitable<Value[]> {
+    if (!execution.program.outline.isSpeculative) return execution.run(inputs);
     try {
-      return execution.run(inputs);
+      const outputs = execution.run(inputs);
+      if (Array.isArray(outputs)) return outputs;
+      const kept = copied(inputs);
+      return outputs.catch((error: unknown) => this.retry(error, kept));
     } catch (error) {
-      if (!(error instanceof InputError && execution.program.outline.isSpeculative)) throw error;
-      return this.executionOf(withoutWaiting(this.programs.programFor(inputs, false))).run(inputs);
+      return this.retry(error, inputs);
     }
+  }
+
+  private retry(error: unknown, inputs: InputValues): Awaitable<Value[]> {
+    if (!(error instanceof InputError)) throw error;
+    const program = this.programs.programFor(inputs, false);
+    const kept = program instanceof Promise ? copied(inputs) : inputs;
+    return andThen(program, (ready) => this.executionOf(ready).run(kept));
   }
 
   private executionOf(program: Program): Execution {

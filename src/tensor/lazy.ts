@@ -19,6 +19,8 @@ export interface ElementSource {
    * that axis, and the bytes of those entries alone. These bytes, and those of `bytes`, are new on each call.
    */
   entriesAfter?(earlier: ElementSource): { readonly axis: number; readonly bytes: Uint8Array } | undefined;
+  /** Whether `bytes` is new on each call, and there is no `release`. Several tensors may then wait on it. */
+  readonly isShareable?: boolean;
   /** Called once, when the tensor no longer needs its source. */
   release?(): void;
 }
@@ -55,6 +57,10 @@ export class LazyTensor extends Tensor {
     if (!(#source in tensor)) return;
     tensor.#source?.release?.();
     tensor.#source = undefined;
+  }
+
+  override copy(): Tensor {
+    return this.#source?.isShareable ? new LazyTensor(this.dtype, this.shape, this.#source) : super.copy();
   }
 
   [INSPECT](): Tensor {

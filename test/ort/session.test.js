@@ -19,7 +19,7 @@ const pair = () => open({ x: ["n"] }, (g, { x }) => [g.op("Neg", [x]), g.op("Rel
 test("a session comes from a path, a URL or bytes, which may then be reused", async () => {
   const bytes = readFileSync(DIGITS);
   const padded = new Uint8Array([1, 2, 3, ...bytes, 4]);
-  const options = { executionProviders: ["webgpu", { name: "cpu" }], logSeverityLevel: 3 };
+  const options = { executionProviders: ["cuda", { name: "cpu" }], logSeverityLevel: 3 };
   const sources = [
     [pathToFileURL(DIGITS)],
     [bytes, options],

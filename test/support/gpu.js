@@ -1,7 +1,7 @@
 /** The tests of the webgpu engine run on whatever adapter Dawn finds, and are skipped if there is none. */
-import { sharedGpu } from "../../src/backends/webgpu/gpu.ts";
+import { gpuFor } from "../../src/backends/webgpu/gpu.ts";
 
 /** `.ci/run` sets NEEDS_GPU, so that no test is skipped there unnoticed. */
-export const gpu = await sharedGpu().catch((error) => {
+export const gpu = await gpuFor().catch((error) => {
   if (process.env.NEEDS_GPU) throw error;
 });

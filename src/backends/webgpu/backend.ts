@@ -6,9 +6,11 @@ import { dispatchAccesses } from "./executable.ts";
 import { generate } from "./generate.ts";
 import type { Gpu } from "./gpu.ts";
 import { ConstantStore } from "./memory/constants.ts";
+import { BlockPool, type Store } from "./memory/stores.ts";
 import { Pipelines } from "./pipelines.ts";
 import { GpuProgram } from "./program.ts";
 import { Submission } from "./submission.ts";
+import { keptOutputsOf, Transfers } from "./transfers.ts";
 
 /** Runs plans on kernels that it generates as WGSL. */
 export class GpuBackend implements Backend {
@@ -16,16 +18,25 @@ export class GpuBackend implements Backend {
   readonly threads = 1;
   private readonly pipelines: Pipelines;
   private readonly constants: ConstantStore;
+  private readonly pool: BlockPool;
+  /** For each input of the model, the last cache that a run has left for a caller on the host. */
+  private readonly mirrored = new Map<number, Store>();
   private readonly programs: GpuProgram[] = [];
 
-  constructor(private readonly gpu: Gpu) {
+  /** `staysOnGpu` says, by its position, whether an output of the model is given as a `ResidentTensor`. */
+  constructor(
+    private readonly gpu: Gpu,
+    private readonly staysOnGpu: (output: number) => boolean = () => false,
+  ) {
+    this.pool = new BlockPool(gpu);
     this.pipelines = new Pipelines(gpu);
     this.constants = new ConstantStore(this.pipelines);
   }
 
   async compile(plan: Plan): Promise<GpuProgram> {
-    const { gpu, pipelines, constants } = this;
-    const executable = generate(plan, gpu.target);
+    const { gpu, pipelines, constants, pool } = this;
+    const kept = keptOutputsOf(plan, this.staysOnGpu);
+    const executable = generate(plan, gpu.target, kept);
     const lifetimes = lifetimesOf(executable, dispatchAccesses);
     const submission = new Submission(gpu, executable.checks);
     await pipelines.compile([...executable.constants.values()].flatMap(makersOf));
@@ -39,7 +50,8 @@ export class GpuBackend implements Backend {
       submission.destroy();
       throw failed.reason;
     }
-    const program = new GpuProgram(executable, lifetimes, pipelines, constants, submission);
+    const transfers = new Transfers(executable, kept, submission, pool, plan.isBody ? new Map() : this.mirrored);
+    const program = new GpuProgram(executable, lifetimes, { pipelines, constants, submission, transfers });
     this.programs.push(program);
     return program;
   }
@@ -47,5 +59,8 @@ export class GpuBackend implements Backend {
   release(): void {
     for (const program of this.programs.splice(0)) program.freeMemory();
     this.constants.release();
+    for (const store of this.mirrored.values()) store.release();
+    this.mirrored.clear();
+    this.pool.close();
   }
 }

@@ -11,5 +11,7 @@ export const GPU_CAPABILITIES: Capabilities = {
   storageOf,
   imageOrder: channelsLastOrder,
   wantsMargins: () => false,
+  keepsCaches: true,
+  movesCachesByWords: true,
   lanes: 4,
 };

@@ -1,14 +1,15 @@
 /** Turns a plan into an executable. It needs no device. */
 import { withoutDeadCalls } from "../../plan/liveness.ts";
-import { isHostCall, type KernelCall, type Plan } from "../../plan/plan.ts";
+import { isHostCall, type KernelCall, type Plan, type ValueId } from "../../plan/plan.ts";
 import { Weight } from "../../tensor/weight.ts";
 import { type Dispatch, dispatchAccesses, type Executable } from "./executable.ts";
 import { scheduleWork } from "./kernels/index.ts";
 import { type Generation, Schedule } from "./schedule.ts";
 import type { Target } from "./target.ts";
-import { withDownloadsTogether, withWholeUploads } from "./transfers.ts";
+import { withDownloadsTogether, withWholeTransfers } from "./transfer-order.ts";
 
-export function generate(plan: Plan, target: Target): Executable {
+/** `kept` has the outputs that are to stay on the GPU. */
+export function generate(plan: Plan, target: Target, kept: ReadonlySet<ValueId>): Executable {
   const generation: Generation = { target, constants: new Map(), checks: [] };
   const { constants, checks } = generation;
   function dispatchesOf(call: KernelCall): Dispatch[] {
@@ -20,7 +21,7 @@ export function generate(plan: Plan, target: Target): Executable {
     constants.set(buffer, source instanceof Weight ? source : source.flatMap(dispatchesOf));
   }
   const segments = plan.segments.map((segment) => {
-    const calls = withDownloadsTogether(withWholeUploads(segment.calls));
+    const calls = withDownloadsTogether(withWholeTransfers(segment.calls, kept));
     return { ...segment, calls: calls.flatMap((call) => [isHostCall(call) ? call : dispatchesOf(call)].flat()) };
   });
   return { ...withoutDeadCalls({ ...plan, segments }, dispatchAccesses, (buffer) => constants.get(buffer)), checks };

@@ -69,22 +69,50 @@ async function failureOf(...scopes: Promise<GPUError | null>[]): Promise<Error |
   return validation ? new Error(`WebGPU refused a call: ${validation.message}`) : undefined;
 }
 
-async function requestGpu(): Promise<Gpu> {
+/** How the first session picks its device. */
+export interface GpuChoice extends GPURequestAdapterOptions {
+  readonly adapter?: GPUAdapter;
+  readonly device?: GPUDevice;
+}
+
+async function requestGpu({ adapter: given, powerPreference, forceFallbackAdapter }: GpuChoice): Promise<Gpu> {
   const api = host.webGpu();
-  const adapter = await api.requestAdapter({ powerPreference: "high-performance" });
+  const preferences = {
+    powerPreference: powerPreference ?? "high-performance",
+    forceFallbackAdapter: forceFallbackAdapter ?? false,
+  };
+  const adapter = given ?? (await api.requestAdapter(preferences));
   if (!adapter) throw new UnsupportedError("WebGPU has no adapter on this system: use the wasm engine");
-  const device = await adapter.requestDevice({
-    requiredFeatures: FEATURES.filter((feature) => adapter.features.has(feature)),
-    requiredLimits: Object.fromEntries(LIMITS.map((name) => [name, adapter.limits[name]])),
+  const requiredFeatures = FEATURES.filter((feature) => adapter.features.has(feature));
+  const requiredLimits = Object.fromEntries(LIMITS.map((name) => [name, adapter.limits[name]]));
+  const device = await adapter.requestDevice({ requiredFeatures, requiredLimits }).catch((cause: Error) => {
+    throw new UnsupportedError(`WebGPU's adapter gives no device: ${cause.message}`, { cause });
   });
-  return new Gpu(device, api);
+  return gpuOf(device, api);
+}
+
+const known = new WeakMap<GPUDevice, Gpu>();
+
+export function gpuOf(device: GPUDevice, api: GPU | undefined = globalThis.navigator?.gpu): Gpu {
+  const gpu = known.get(device) ?? new Gpu(device, api);
+  known.set(device, gpu);
+  return gpu;
 }
 
 let shared: Promise<Gpu> | undefined;
 
-/** The device that all sessions share, so that one's outputs can be another's inputs. A lost one is replaced. */
-export function sharedGpu(): Promise<Gpu> {
-  const kept = shared?.then((gpu) => (gpu.loss ? requestGpu() : gpu), requestGpu);
-  shared = kept ?? requestGpu();
+/**
+ * The chosen device, or else the one that all sessions share, so that one's outputs can be another's inputs. That one is
+ * replaced if it has been lost.
+ */
+export async function gpuFor(choice: GpuChoice = {}): Promise<Gpu> {
+  if (choice.device) return gpuOf(choice.device);
+  // An adapter gives only one device.
+  const again = () => requestGpu({ ...choice, adapter: undefined });
+  shared =
+    shared?.then(
+      (gpu) => (gpu.loss ? again() : gpu),
+      () => requestGpu(choice),
+    ) ?? requestGpu(choice);
   return shared;
 }

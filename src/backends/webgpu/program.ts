@@ -5,17 +5,15 @@ import type { PlanBuffer } from "../../plan/buffers.ts";
 import type { Lifetimes } from "../../plan/liveness.ts";
 import type { HostCall, Transfer } from "../../plan/plan.ts";
 import { NO_SIZES, type Sizes } from "../../plan/sizes.ts";
-import { sizeOf } from "../../tensor/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { DispatchList } from "./dispatch-list.ts";
 import type { Dispatch, Executable } from "./executable.ts";
-import type { Block } from "./memory/block.ts";
+import type { Block, Region } from "./memory/block.ts";
 import type { ConstantStore } from "./memory/constants.ts";
 import { Slots } from "./memory/slots.ts";
-import { bytesAs, tensorOf } from "./memory/stored-bytes.ts";
 import type { Pipelines } from "./pipelines.ts";
 import type { Submission } from "./submission.ts";
-import { storedTypeOf, widthOf } from "./target.ts";
+import type { Transfers } from "./transfers.ts";
 
 interface LoadedSegment {
   readonly calls: readonly (Dispatch | HostCall)[];
@@ -25,33 +23,45 @@ interface LoadedSegment {
   sizes?: Sizes;
 }
 
+export interface ProgramParts {
+  readonly pipelines: Pipelines;
+  readonly constants: ConstantStore;
+  readonly submission: Submission;
+  readonly transfers: Transfers;
+}
+
 export class GpuProgram implements Program {
   private readonly segments: readonly LoadedSegment[];
   /** The slots of the segment in which each buffer is first touched. */
   private readonly homes = new Map<PlanBuffer, Slots>();
   /** The tensors of the last read-back that have not been asked for yet, by the index of the call. */
   private readonly downloaded = new Map<number, Tensor>();
+  private readonly constants: ConstantStore;
+  private readonly submission: Submission;
+  private readonly transfers: Transfers;
   private segment: LoadedSegment;
   private sizes = NO_SIZES;
 
   constructor(
     readonly outline: Executable,
     { events }: Lifetimes,
-    pipelines: Pipelines,
-    private readonly constants: ConstantStore,
-    private readonly submission: Submission,
+    { pipelines, constants, submission, transfers }: ProgramParts,
   ) {
+    this.constants = constants;
+    this.submission = submission;
+    this.transfers = transfers;
     this.segments = outline.segments.map(({ calls }, index) => {
       const uploaded = new Set(calls.flatMap((call) => (call.kind === "upload" ? call.view.buffer : [])));
-      const slots = new Slots(events[index], uploaded, submission.gpu.target);
-      for (const buffer of events[index]) this.homes.set(buffer, slots);
+      const own = events[index].filter(({ role }) => role !== "cache");
+      const slots = new Slots(own, uploaded, submission.gpu.target);
+      for (const buffer of own) this.homes.set(buffer, slots);
       return { calls, slots, dispatches: new DispatchList(calls, pipelines, submission) };
     });
     this.segment = this.segments[0];
   }
 
   bind(index: number, sizes: Sizes): void {
-    if (index === 0) this.submission.abandon();
+    if (index === 0) this.forgetRun();
     this.downloaded.clear();
     const segment = this.segments[index];
     this.segment = segment;
@@ -71,9 +81,9 @@ export class GpuProgram implements Program {
   }
 
   upload(call: number, tensor: Tensor): void {
-    const { view } = this.segment.calls[call] as Transfer;
-    const bytes = bytesAs(tensor, storedTypeOf(view));
-    this.submission.watch(({ queue }) => this.blockOf(view.buffer).write(queue, 0, bytes));
+    this.submission.watch(() =>
+      this.transfers.upload(this.segment.calls[call] as Transfer, tensor, this.sizes, this.blockOf),
+    );
   }
 
   download(call: number): Awaitable<Tensor> {
@@ -87,6 +97,8 @@ export class GpuProgram implements Program {
 
   /** Frees all but the constants. The next run allocates afresh. */
   freeMemory(): void {
+    this.forgetRun();
+    this.transfers.freeIdle();
     this.submission.destroy();
     for (const segment of this.segments) {
       segment.slots.forget();
@@ -96,30 +108,29 @@ export class GpuProgram implements Program {
   }
 
   private readonly blockOf = (buffer: PlanBuffer): Block =>
-    this.homes.get(buffer)?.blockOf(buffer) ?? this.constants.blockOf(buffer);
+    this.transfers.lentTo(buffer) ?? this.homes.get(buffer)?.blockOf(buffer) ?? this.constants.blockOf(buffer);
+
+  private forgetRun(): void {
+    this.submission.abandon();
+    this.transfers.endRun();
+  }
 
   /** Does the downloads that stand in a row from `first` on. */
   private async readBack(first: number): Promise<void> {
     const { calls } = this.segment;
-    const { of } = this.sizes;
     let end = first;
     while (calls[end]?.kind === "download") end++;
-    const views = calls.slice(first, end).map((call) => (call as Transfer).view);
-    const extracts = views.map((view) => ({
-      block: this.blockOf(view.buffer),
-      offset: of(view.offset) * widthOf(view),
-      bytes: sizeOf(view.shape.map(of)) * widthOf(view),
-    }));
-    for (const [i, bytes] of (await this.finish(extracts)).entries()) {
-      const view = views[i];
-      this.downloaded.set(first + i, tensorOf(bytes, storedTypeOf(view), view.dtype, view.shape.map(of)));
-    }
+    const downloads = this.submission.watch(() =>
+      calls.slice(first, end).map((call) => this.transfers.download(call as Transfer, this.sizes, this.blockOf)),
+    );
+    const results = await this.finish(downloads.map(({ region }) => region));
+    for (const [i, { tensorOf }] of downloads.entries()) this.downloaded.set(first + i, tensorOf(results[i]));
   }
 
   /** A buffer that the device had no memory for would fail every later run, so none is kept after such a failure. */
-  private async finish(extracts?: Parameters<Submission["finish"]>[1]): Promise<Uint8Array[]> {
+  private async finish(regions?: readonly Region[]): Promise<Uint8Array[]> {
     try {
-      return await this.submission.finish(this.sizes, extracts);
+      return await this.submission.finish(this.sizes, regions);
     } catch (error) {
       if (!(error instanceof InputError)) this.freeMemory();
       throw error;

@@ -5,15 +5,8 @@ import type { Sizes } from "../../plan/sizes.ts";
 import { tensorFromBytes } from "../../tensor/bytes.ts";
 import type { NodeCheck } from "./executable.ts";
 import { type Gpu, USAGE } from "./gpu.ts";
-import { type Block, inWords } from "./memory/block.ts";
+import { inWords, type Region, rangesOf } from "./memory/block.ts";
 import { storageOf } from "./target.ts";
-
-/** Some bytes of a block. */
-export interface Extract {
-  readonly block: Block;
-  readonly offset: number;
-  readonly bytes: number;
-}
 
 /** The size of `Status` in `wgsl/module.ts`. */
 const STATUS_BYTES = 16;
@@ -70,12 +63,12 @@ export class Submission {
   }
 
   /**
-   * Submits the commands, waits for them, and gives the bytes of each extract. It throws a `TgcError` if a kernel's check
+   * Submits the commands, waits for them, and gives the bytes of each region. It throws a `TgcError` if a kernel's check
    * has failed, if the device has been lost, or if it has had no memory for a call.
    */
-  async finish(sizes: Sizes, extracts: readonly Extract[] = []): Promise<Uint8Array[]> {
+  async finish(sizes: Sizes, regions: readonly Region[] = []): Promise<Uint8Array[]> {
     const { results, pieces, ends } = this.watch((device) => {
-      const copies = this.copyOut(extracts);
+      const copies = this.copyOut(regions);
       device.queue.submit([this.commands().finish()]);
       this.abandon();
       return copies;
@@ -112,14 +105,14 @@ export class Submission {
     for (const buffer of this.readBacks.splice(0)) buffer.destroy();
   }
 
-  /** Adds commands that copy the status and the extracts into the read-back buffers, and says where each piece will lie. */
-  private copyOut(extracts: readonly Extract[]) {
+  /** Adds commands that copy the status and the regions into the read-back buffers, and says where each piece will lie. */
+  private copyOut(regions: readonly Region[]) {
     const { device, target } = this.gpu;
     const ends = [STATUS_BYTES];
-    const results = extracts.map(({ bytes }) => new Uint8Array(bytes));
-    const pieces = extracts.flatMap(({ block, offset, bytes }, index) => {
+    const results = regions.map(({ rows, bytes }) => new Uint8Array(rows * bytes));
+    const pieces = regions.flatMap((region, index) => {
       let done = 0;
-      return Array.from(block.ranges(offset, bytes), (range) => {
+      return Array.from(rangesOf(region), (range) => {
         const skipped = range.offset % 4;
         const copied = inWords(skipped + range.bytes);
         if (ends[ends.length - 1] + copied > target.maxBindingBytes) ends.push(0);

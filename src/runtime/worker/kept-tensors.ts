@@ -8,31 +8,11 @@
 import { present } from "../../errors.ts";
 import { byteLengthOf } from "../../tensor/dtype.ts";
 import { type ElementSource, LazyTensor } from "../../tensor/lazy.ts";
+import { joined, type Piece } from "../../tensor/pieces.ts";
 import { sizeOf } from "../../tensor/shape.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Value } from "../../tensor/value.ts";
 import type { KeptOutput } from "./values.ts";
-
-/** The last entries of a tensor, in row-major order. */
-interface Piece {
-  readonly bytes: Uint8Array;
-  readonly earlier?: Piece;
-}
-
-/** `rows` is the number of positions along the axes before the one that grows. */
-function joined(last: Piece, rows: number, byteLength: number): Uint8Array {
-  const whole = new Uint8Array(byteLength);
-  const rowBytes = byteLength / rows;
-  let start = rowBytes;
-  for (let piece: Piece | undefined = last; piece; piece = piece.earlier) {
-    const width = piece.bytes.length / rows;
-    start -= width;
-    for (let row = 0; row < rows; row++) {
-      whole.set(piece.bytes.subarray(row * width, (row + 1) * width), row * rowBytes + start);
-    }
-  }
-  return whole;
-}
 
 export interface KeptTensor {
   /** This thread numbers feeds from -1 downwards, and the worker numbers outputs from 1 upwards. */

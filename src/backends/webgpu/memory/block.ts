@@ -19,6 +19,11 @@ export class Block {
     readonly bytes: number,
   ) {}
 
+  /** A buffer that the user has made. */
+  static of(buffer: GPUBuffer): Block {
+    return new Block([buffer], buffer.size);
+  }
+
   /** `pageCount` is what the kernels that bind it were generated for. */
   static allocate(device: GPUDevice, target: Target, needed: number, pageCount = 1): Block {
     const bytes = VECTOR_BYTES * Math.ceil(Math.max(needed, 1) / VECTOR_BYTES);
@@ -64,5 +69,44 @@ export class Block {
   /** What has been submitted still finishes. */
   destroy(): void {
     for (const page of this.pages) page.destroy();
+  }
+}
+
+/** Some rows of bytes in a block, which start `pitch` apart. */
+export interface Region {
+  readonly block: Block;
+  readonly offset: number;
+  readonly rows: number;
+  readonly bytes: number;
+  readonly pitch: number;
+}
+
+export const denseRegion = (block: Block, bytes: number, offset = 0): Region => ({
+  block,
+  offset,
+  rows: 1,
+  bytes,
+  pitch: bytes,
+});
+
+export function* rangesOf({ block, offset, rows, bytes, pitch }: Region): Generator<BufferRange> {
+  if (pitch === bytes) yield* block.ranges(offset, rows * bytes);
+  else for (let row = 0; row < rows; row++) yield* block.ranges(offset + row * pitch, bytes);
+}
+
+/** Copies a region to the start of a block, where its rows are to lie `pitch` apart. Rows with gaps must be whole words. */
+export function copyRegion(commands: GPUCommandEncoder, from: Region, to: Block, pitch = from.bytes): void {
+  const isDense = from.pitch === from.bytes && pitch === from.bytes;
+  const bytes = inWords(isDense ? from.rows * from.bytes : from.bytes);
+  for (let row = 0; row < (isDense ? 1 : from.rows); row++) {
+    let at = row * pitch;
+    for (const source of from.block.ranges(from.offset + row * from.pitch, bytes)) {
+      let offset = source.offset;
+      for (const target of to.ranges(at, source.bytes)) {
+        commands.copyBufferToBuffer(source.buffer, offset, target.buffer, target.offset, target.bytes);
+        offset += target.bytes;
+      }
+      at += source.bytes;
+    }
   }
 }

@@ -28,7 +28,7 @@ export class Slots {
 
   /**
    * In `events`, a buffer's first mention takes memory, and its second gives it back. The host writes the `uploaded` ones
-   * before any kernel of the submission runs, so they cannot follow another in a slot.
+   * before any kernel of the submission runs, and may rely on them in the next run, so each has a slot to itself.
    */
   constructor(
     private readonly events: readonly PlanBuffer[],
@@ -84,7 +84,7 @@ export class Slots {
     for (const buffer of this.events) {
       const own = slots.get(buffer);
       if (own) {
-        if (own.pages === 1) free.push(own);
+        if (own.pages === 1 && !this.uploaded.has(buffer)) free.push(own);
         continue;
       }
       const bytes = this.roomFor(buffer, sizes);

@@ -7,6 +7,7 @@ import { codebookProductOf } from "../../../ops/microsoft/codebooks.ts";
 import { zeroPointShapesOf } from "../../../ops/product/integer.ts";
 import { windowOf } from "../../../ops/window/geometry.ts";
 import type { View } from "../../../plan/buffers.ts";
+import { isByte } from "../../../tensor/dtype.ts";
 import * as F from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
 import { decline, type Lowering, type Lowerings, perChannel, rearranged, type Site } from "../../lowering.ts";
@@ -81,8 +82,8 @@ function unpackedZeros({ plan, input }: Site, { n, bits, blocks, zeroBytes }: Bl
 
 /** Packed columns of weights as [word, n] of int32. */
 function wordsOf(bytes: View, columnBytes: number, n: number): View {
-  const { offset } = bytes;
-  if (!D.isDense(bytes) || typeof offset !== "number" || offset % 4 !== 0)
+  const { offset, buffer } = bytes;
+  if (!isByte(buffer.storage) || !D.isDense(bytes) || typeof offset !== "number" || offset % 4 !== 0)
     decline("its weights do not lie in whole words");
   return { ...bytes, dtype: "int32", ...D.denseLayout([columnBytes / 4, n], [1, 0]), offset: offset / 4 };
 }
