@@ -1,7 +1,8 @@
 /** Runs values on the engines, and keeps the sessions that were used last. */
 import { InputError } from "../errors.ts";
 import { checkOptions } from "../options.ts";
-import { compileParts } from "../runtime/compile.ts";
+import { compileParts, portsFor } from "../runtime/compile.ts";
+import { OnDemand } from "../runtime/on-demand.ts";
 import { COMPILE_OPTIONS, type CompileOptions, settled } from "../runtime/options.ts";
 import { Session } from "../runtime/session.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -23,8 +24,12 @@ const cache = new Map<string, Prepared>();
 
 function prepare(values: readonly Expression[], options: CompileOptions): Prepared {
   const { model, sources } = assemble(values);
-  const { ports, runnable } = compileParts(model, options);
-  return { session: new Session(ports, runnable), sources };
+  if (options.engine !== "webgpu") {
+    const { ports, runnable } = compileParts(model, options);
+    return { session: new Session(ports, runnable), sources };
+  }
+  const open = async () => (await (await import("../runtime/on-gpu.ts")).compileOnGpu(async () => model)).runnable;
+  return { session: new Session(portsFor(model), new OnDemand(open)), sources };
 }
 
 function prepared(values: readonly Expression[], options: CompileOptions): Prepared {

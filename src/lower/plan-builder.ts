@@ -17,6 +17,9 @@ export interface AllocateOptions {
   readonly role?: BufferRole;
 }
 
+/** How the reason for declining starts, where the backend lacks a call. */
+export const NO_KERNEL = "the backend has no";
+
 export class PlanBuilder {
   /** The work that has been added since the last `takeCalls`. */
   private readonly pending: KernelWork[] = [];
@@ -42,8 +45,8 @@ export class PlanBuilder {
   }
 
   /** Declines the current node if the backend lacks this kind of call. */
-  require(kind: KernelKind): void {
-    if (!this.capabilities.supportsCall(kind)) decline(`the backend has no ${kind} kernel`);
+  require(kind: KernelKind, work?: KernelWork): void {
+    if (!this.capabilities.supportsCall(kind, work)) decline(`${NO_KERNEL} ${kind} kernel`);
   }
 
   /** Declines the current node if the backend cannot compute a formula. */
@@ -52,7 +55,7 @@ export class PlanBuilder {
   }
 
   add(work: KernelWork): void {
-    this.require(work.kind);
+    this.require(work.kind, work);
     this.pending.push(work);
   }
 

@@ -22,7 +22,7 @@ import {
 import type { Cache } from "./caches.ts";
 import { graphOfNode } from "./node-graph.ts";
 import type { Placement } from "./placement.ts";
-import type { PlanBuilder } from "./plan-builder.ts";
+import { NO_KERNEL, type PlanBuilder } from "./plan-builder.ts";
 import { revealedBy } from "./revealed-symbols.ts";
 import { isNumeric, type SymbolOrigin } from "./survey.ts";
 
@@ -240,6 +240,7 @@ export class ValueTracker {
       outputs,
       dependsOnSizesOnly,
       reason,
+      ...(reason?.startsWith(NO_KERNEL) && { lacksKernel: true }),
       bodies,
     });
   }

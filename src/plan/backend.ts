@@ -3,7 +3,7 @@ import type { DType } from "../tensor/dtype.ts";
 import type { Formula } from "../tensor/formula.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { BufferRole } from "./buffers.ts";
-import type { KernelKind } from "./kernel-calls.ts";
+import type { KernelKind, KernelWork } from "./kernel-calls.ts";
 import type { ConvShape } from "./margins.ts";
 import type { Origin, Outline, Plan } from "./plan.ts";
 import type { Sizes } from "./sizes.ts";
@@ -13,8 +13,11 @@ export type Awaitable<T> = T | Promise<T>;
 
 /** The questions that lowering asks. The answers need no device. */
 export interface Capabilities {
-  /** A node that needs a kind of call that the backend lacks is interpreted. `pointwise` and `copy` are required. */
-  supportsCall(kind: KernelKind): boolean;
+  /**
+   * A node that needs a call that the backend lacks is interpreted. `pointwise` and `copy` are required. `work` is absent
+   * for a call that takes an epilogue, as that is asked about before it is complete.
+   */
+  supportsCall(kind: KernelKind, work?: KernelWork): boolean;
   supportsFormula(formula: Formula): boolean;
   /** The type in which buffers of a role hold elements of this type. */
   storageOf(dtype: DType, role: BufferRole): DType;
@@ -38,6 +41,7 @@ export interface WatchedCall {
   /** The name of a kernel. */
   readonly name?: string;
   readonly nodes?: readonly Origin[];
+  readonly lacksKernel?: boolean;
 }
 
 /** Is told when each call begins and ends. The calls of a body lie within the call of its node. */

@@ -76,6 +76,8 @@ export interface NodeCall {
   readonly dependsOnSizesOnly: boolean;
   /** For `interpret`: why no kernel does the work. */
   readonly reason?: string;
+  /** The reason is only that this backend lacks a kernel, so another backend may do better than the interpreter. */
+  readonly lacksKernel?: boolean;
   /** For each of the node's bodies. It is absent where only a run can tell which variant of the body to lower. */
   readonly bodies: readonly (BodyPlan | undefined)[];
 }

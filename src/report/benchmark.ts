@@ -1,5 +1,5 @@
 import { printable } from "../errors.ts";
-import { type CallProfile, FALLBACK } from "../runtime/profile.ts";
+import { type CallProfile, FALLBACKS } from "../runtime/profile.ts";
 import type { Benchmark } from "../tasks/benchmark.ts";
 import { formatBytes, plural, type Style, type TableCell, table } from "./text.ts";
 
@@ -31,7 +31,7 @@ export function benchmarkData(measured: Measured): object {
     ...step,
     share: step.milliseconds / total,
     gflops: gflops(step),
-    fallback: step.name === FALLBACK,
+    fallback: FALLBACKS.includes(step.name),
   }));
   return { ...figures, profile: steps };
 }
@@ -39,7 +39,7 @@ export function benchmarkData(measured: Measured): object {
 function byName(steps: readonly CallProfile[]): Map<string, CallProfile[]> {
   const groups = new Map<string, CallProfile[]>();
   for (const step of steps) {
-    const name = step.name === FALLBACK ? `${FALLBACK}: ${printable(step.nodes[0].op)}` : step.name;
+    const name = FALLBACKS.includes(step.name) ? `${step.name}: ${printable(step.nodes[0].op)}` : step.name;
     groups.set(name, groups.get(name) ?? []);
     groups.get(name)?.push(step);
   }
@@ -54,7 +54,7 @@ function formatProfile(steps: readonly CallProfile[], style: Style): string[] {
       .toSorted(([a], [b]) => b.milliseconds - a.milliseconds)
       .slice(0, SLOWEST)
       .map(([step, detail]): TableCell[] => [
-        step.name.startsWith(FALLBACK) ? [step.name, style.yellow] : step.name,
+        FALLBACKS.some((name) => step.name.startsWith(name)) ? [step.name, style.yellow] : step.name,
         formatTime(step.milliseconds),
         `${((100 * step.milliseconds) / total).toFixed(1)}%`,
         gflops(step)?.toFixed(1) ?? "",

@@ -4,7 +4,6 @@ import type { CheckedPremises } from "../analysis/premises.ts";
 import { CpuBackend } from "../backends/cpu/backend.ts";
 import { createNativeDevice } from "../backends/cpu/native/device.ts";
 import { createWasmDevice } from "../backends/cpu/wasm/device.ts";
-import { InputError } from "../errors.ts";
 import type { ModelSource } from "../formats/load.ts";
 import { type Model, type Port, requireModel } from "../graph/model.ts";
 import { storedValue } from "../graph/op.ts";
@@ -15,6 +14,8 @@ import { requireSupport } from "../lower/support.ts";
 import { Variants } from "../lower/variants.ts";
 import { checkOptions } from "../options.ts";
 import { type Awaitable, type Backend, type Capabilities, withoutWaiting } from "../plan/backend.ts";
+import type { NodeCall } from "../plan/plan.ts";
+import type { NodeRunner } from "./execution.ts";
 import type { InputValues } from "../plan/sizes.ts";
 import { copyValue } from "../tensor/value.ts";
 import { Engine } from "./engine.ts";
@@ -88,7 +89,7 @@ export const createBackend = (engine: KernelEngine, { threads, flushSubnormals }
  * Compiles the plan for the declared inputs, if there is one and it is not `isLazy`. The backend is released with the
  * session, or on failure.
  */
-export function onBackend(source: Model, makeBackend: () => Backend, { isLazy = false } = {}): Awaitable<Compiled> {
+export function onBackend(source: Model, makeBackend: () => Backend, { isLazy = false, onCpu }: { isLazy?: boolean; onCpu?: (call: NodeCall) => NodeRunner } = {}): Awaitable<Compiled> {
   const { model, premises } = prepared(source);
   const backend = makeBackend();
   const fail = (error: unknown): never => {
@@ -96,7 +97,7 @@ export function onBackend(source: Model, makeBackend: () => Backend, { isLazy = 
     throw error;
   };
   try {
-    const engine = new Engine(backend);
+    const engine = new Engine(backend, onCpu);
     const variants = new Variants(model, backend.capabilities, premises);
     const runner = engine.runnerFor(variants);
     const runnable = { run: (inputs: InputValues) => runner.run(inputs), release: () => backend.release() };
@@ -118,7 +119,7 @@ export function compileParts(source: Model, options: CompileOptions): Compiled {
   try {
     const { engine: asked, ...how } = settled(options);
     const engine = asked === "auto" ? "wasm" : asked;
-    if (engine === "webgpu") throw new InputError("the webgpu engine cannot compile without waiting: use compile");
+    if (engine === "webgpu") throw new TypeError("the webgpu engine compiles through compileOnGpu");
     const parts =
       engine === "reference"
         ? onReference(source)

@@ -20,7 +20,8 @@ export class Engine implements ExecutionContext {
   /** The turn that each loop under way is on, which seeded random ops read. */
   private readonly turns: number[] = [];
 
-  constructor(readonly backend: Backend) {}
+  /** `onCpu` takes the nodes for which only this backend lacks a kernel. */
+  constructor(readonly backend: Backend, private readonly onCpu?: (call: NodeCall) => NodeRunner) {}
 
   /** Compiles a plan once. After a failure, the next call tries again. */
   compile(plan: Plan): Awaitable<Program> {
@@ -45,6 +46,7 @@ export class Engine implements ExecutionContext {
   }
 
   runnerOf(call: NodeCall): NodeRunner {
+    if (call.lacksKernel && this.onCpu) return this.onCpu(call);
     const { graph, bodies } = call;
     const node = nodeOf(call);
     const interpreter = new Interpreter(graph.functions, this.turns);

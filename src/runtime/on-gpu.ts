@@ -13,6 +13,8 @@ import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { type Compiled, onBackend } from "./compile.ts";
 import { dataFilesOf } from "./files.ts";
+import { type NodeCall, nodeOf } from "../plan/plan.ts";
+import { NodeKernels } from "./node-kernels.ts";
 import type { Runnable } from "./session.ts";
 
 export { gpuFor } from "../backends/webgpu/gpu.ts";
@@ -40,7 +42,7 @@ class GpuRunnable implements Runnable {
     private readonly gpu: Gpu,
     private readonly inner: Runnable,
     private readonly staysOnGpu: (output: number) => boolean,
-    private readonly releaseFiles: () => void,
+    private readonly releaseRest: () => void,
   ) {}
 
   readonly run = (inputs: InputValues): Promise<Value[]> => {
@@ -51,7 +53,7 @@ class GpuRunnable implements Runnable {
 
   /** The runs under way still finish. */
   readonly release = (): void => {
-    void this.running.then(() => this.inner.release()).then(this.releaseFiles);
+    void this.running.then(() => this.inner.release()).then(this.releaseRest);
   };
 
   private async runHolding(inputs: InputValues): Promise<Value[]> {
@@ -90,9 +92,15 @@ export async function compileOnGpu(load: () => Promise<Model>, options: GpuOptio
   const names = model.outputs.map(({ name }) => name);
   const staysOnGpu = (slot: number) => options.staysOnGpu?.(names[slot]) ?? false;
   const releaseFiles = keepAll(dataFilesOf(model));
+  const cpu = new NodeKernels();
+  const onCpu = (call: NodeCall) => (inputs: InputValues) => cpu.run(call.graph, nodeOf(call), inputs as (Tensor | undefined)[], []);
+  const releaseRest = () => {
+    cpu.release();
+    releaseFiles();
+  };
   try {
-    const parts = await onBackend(model, () => new GpuBackend(gpu, staysOnGpu));
-    return { ...parts, runnable: new GpuRunnable(gpu, parts.runnable, staysOnGpu, releaseFiles) };
+    const parts = await onBackend(model, () => new GpuBackend(gpu, staysOnGpu), { onCpu });
+    return { ...parts, runnable: new GpuRunnable(gpu, parts.runnable, staysOnGpu, releaseRest) };
   } catch (error) {
     releaseFiles();
     throw error;

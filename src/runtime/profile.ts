@@ -5,7 +5,7 @@ import type { WatchedCall, Watcher } from "../plan/backend.ts";
 import type { Origin } from "../plan/plan.ts";
 
 export interface CallProfile {
-  /** A kernel's name; `interpreter` for a node without a kernel; or `upload`, `download` or `known`. */
+  /** A kernel's name; `interpreter` for a node without a kernel; `cpu` for one without a kernel for the GPU; or `upload`, `download` or `known`. */
   readonly name: string;
   /** The nodes whose work it does. */
   readonly nodes: readonly Pick<Origin, "name" | "op">[];
@@ -14,7 +14,8 @@ export interface CallProfile {
   readonly flops: number;
 }
 
-export const FALLBACK = "interpreter";
+/** The names of the calls that do a node's work in place of the engine. */
+export const FALLBACKS = ["interpreter", "cpu"];
 
 const median = (values: readonly number[]) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
@@ -47,8 +48,8 @@ export class Profiler implements Watcher {
   /** The median of each call, in the order in which they ended. */
   calls(): CallProfile[] {
     const typical = (values: number[]) => median(Array.from({ length: this.runs }, (_, run) => values[run] ?? 0));
-    return [...this.records].map(([{ kind, name, nodes }, { times, flops }]) => ({
-      name: name ?? (nodes ? FALLBACK : kind),
+    return [...this.records].map(([{ kind, name, nodes, lacksKernel }, { times, flops }]) => ({
+      name: name ?? (lacksKernel ? "cpu" : nodes ? "interpreter" : kind),
       nodes: nodes?.map(({ name, op }) => ({ name, op })) ?? [],
       milliseconds: typical(times),
       flops: typical(flops),

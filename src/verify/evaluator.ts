@@ -17,7 +17,7 @@ import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
 import { sizeOnlyNodes } from "./dependence.ts";
 import type { InnerGraphsOf } from "./match.ts";
-import { NodeKernels } from "./node-kernels.ts";
+import { NodeKernels } from "../runtime/node-kernels.ts";
 import type { Noise } from "./noise.ts";
 
 /** One node's turn in a run. */

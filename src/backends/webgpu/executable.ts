@@ -5,6 +5,9 @@ import type { PlanBuffer } from "../../plan/buffers.ts";
 import type { DataCheck } from "../../plan/data-checks.ts";
 import type { DeviceCall, Origin, Outline } from "../../plan/plan.ts";
 
+import type { Sizes } from "../../plan/sizes.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+
 /** One call of a kernel. */
 export interface Dispatch extends DeviceCall, Accesses<PlanBuffer> {
   readonly kind: "dispatch";
@@ -28,7 +31,11 @@ export interface NodeCheck {
   readonly check: DataCheck;
 }
 
+/** For each buffer that the host fills, what it holds at a run's sizes. */
+export type Tables = Map<PlanBuffer, (sizes: Sizes) => Tensor>;
+
 export interface Executable extends Outline<Dispatch> {
+  readonly tables: Tables;
   /** By the numbers that the kernels report. */
   readonly checks: readonly NodeCheck[];
 }

@@ -10,8 +10,8 @@ import { withDownloadsTogether, withWholeTransfers } from "./transfer-order.ts";
 
 /** `kept` has the outputs that are to stay on the GPU. */
 export function generate(plan: Plan, target: Target, kept: ReadonlySet<ValueId>): Executable {
-  const generation: Generation = { target, constants: new Map(), checks: [] };
-  const { constants, checks } = generation;
+  const generation: Generation = { target, constants: new Map(), checks: [], tables: new Map() };
+  const { constants, checks, tables } = generation;
   function dispatchesOf(call: KernelCall): Dispatch[] {
     const schedule = new Schedule(generation, call.nodes);
     scheduleWork(schedule, call);
@@ -24,5 +24,5 @@ export function generate(plan: Plan, target: Target, kept: ReadonlySet<ValueId>)
     const calls = withDownloadsTogether(withWholeTransfers(segment.calls, kept));
     return { ...segment, calls: calls.flatMap((call) => [isHostCall(call) ? call : dispatchesOf(call)].flat()) };
   });
-  return { ...withoutDeadCalls({ ...plan, segments }, dispatchAccesses, (buffer) => constants.get(buffer)), checks };
+  return { ...withoutDeadCalls({ ...plan, segments }, dispatchAccesses, (buffer) => constants.get(buffer)), checks, tables };
 }

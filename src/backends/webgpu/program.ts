@@ -1,5 +1,5 @@
 /** An executable that is loaded on a device. Its kernels are only recorded, until a download needs their results. */
-import { InputError } from "../../errors.ts";
+import { InputError, present } from "../../errors.ts";
 import type { Awaitable, Program, Watcher } from "../../plan/backend.ts";
 import type { PlanBuffer } from "../../plan/buffers.ts";
 import type { Lifetimes } from "../../plan/liveness.ts";
@@ -11,6 +11,7 @@ import type { Dispatch, Executable } from "./executable.ts";
 import type { Block, Region } from "./memory/block.ts";
 import type { ConstantStore } from "./memory/constants.ts";
 import { Slots } from "./memory/slots.ts";
+import { bytesAs } from "./memory/stored-bytes.ts";
 import type { Pipelines } from "./pipelines.ts";
 import type { Submission } from "./submission.ts";
 import type { Transfers } from "./transfers.ts";
@@ -18,6 +19,7 @@ import type { Transfers } from "./transfers.ts";
 interface LoadedSegment {
   readonly calls: readonly (Dispatch | HostCall)[];
   readonly slots: Slots;
+  readonly tables: readonly PlanBuffer[];
   readonly dispatches: DispatchList;
   /** The sizes that its memory and its arguments are for. */
   sizes?: Sizes;
@@ -51,11 +53,12 @@ export class GpuProgram implements Program {
     this.submission = submission;
     this.transfers = transfers;
     this.segments = outline.segments.map(({ calls }, index) => {
-      const uploaded = new Set(calls.flatMap((call) => (call.kind === "upload" ? call.view.buffer : [])));
+      const uploaded = calls.flatMap((call) => (call.kind === "upload" ? call.view.buffer : []));
       const own = events[index].filter(({ role }) => role !== "cache");
-      const slots = new Slots(own, uploaded, submission.gpu.target);
+      const tables = [...new Set(own)].filter((buffer) => outline.tables.has(buffer));
+      const slots = new Slots(own, new Set([...uploaded, ...tables]), submission.gpu.target);
       for (const buffer of own) this.homes.set(buffer, slots);
-      return { calls, slots, dispatches: new DispatchList(calls, pipelines, submission) };
+      return { calls, slots, tables, dispatches: new DispatchList(calls, pipelines, submission) };
     });
     this.segment = this.segments[0];
   }
@@ -71,6 +74,10 @@ export class GpuProgram implements Program {
     this.submission.watch((device) => {
       if (!segment.slots.fits(sizes)) segment.slots.allocate(device, sizes);
       segment.dispatches.resize(sizes);
+      for (const buffer of segment.tables) {
+        const table = present(this.outline.tables.get(buffer))(sizes);
+        this.blockOf(buffer).write(device.queue, 0, bytesAs(table, buffer.storage));
+      }
     });
     segment.sizes = sizes;
   }

@@ -3,10 +3,11 @@ import * as D from "../../dims/index.ts";
 import { UnsupportedError } from "../../errors.ts";
 import { type BufferRole, isKnownAtLoad, newView, type PlanBuffer, type View } from "../../plan/buffers.ts";
 import type { Origin } from "../../plan/plan.ts";
+import type { Sizes } from "../../plan/sizes.ts";
 import type { DType } from "../../tensor/dtype.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { Weight } from "../../tensor/weight.ts";
-import type { Dispatch, NodeCheck } from "./executable.ts";
+import type { Weight } from "../../tensor/weight.ts";
+import type { Dispatch, NodeCheck, Tables } from "./executable.ts";
 import { pagesOf, storageOf, type Target } from "./target.ts";
 import { type Bundle, moduleOf } from "./wgsl/module.ts";
 import { Shader } from "./wgsl/shader.ts";
@@ -16,6 +17,7 @@ export interface Generation {
   readonly target: Target;
   readonly constants: Map<PlanBuffer, Weight | readonly Dispatch[]>;
   readonly checks: NodeCheck[];
+  readonly tables: Tables;
 }
 
 export interface KernelShape {
@@ -69,10 +71,9 @@ export class Schedule {
     return newView(dtype, shape, { role, storage: storageOf(dtype, role) });
   }
 
-  constant(tensor: Tensor): View {
-    const view = this.allocate(tensor.dtype, tensor.shape, "constant");
-    this.generation.constants.set(view.buffer, Weight.of(tensor));
-    return view;
+  /** Has the host fill the whole of a view's buffer, whenever the sizes change. */
+  tabulate({ buffer }: View, contents: (sizes: Sizes) => Tensor): void {
+    this.generation.tables.set(buffer, contents);
   }
 
   /**

@@ -12,20 +12,10 @@ import { multiplyTiles } from "../products/tiles.ts";
 import type { Schedule } from "../schedule.ts";
 import type { Shader } from "../wgsl/shader.ts";
 import { typeOf } from "../wgsl/types.ts";
-import { copy } from "./pointwise.ts";
+import { laidOut } from "./pointwise.ts";
 
 /** With fewer filters in a group, as in a depthwise convolution, most of a tile would be empty. */
 const MIN_FILTERS_FOR_TILES = 8;
-
-/** A copy of the weights with their axes in this order, unless they lie so already. */
-function laidOut(s: Schedule, weights: View, order: readonly number[]): View {
-  if (D.isDense(weights, order)) return weights;
-  return s.derived([weights], (filling, role) => {
-    const output = { ...filling.allocate(weights.dtype, weights.shape, role), ...D.denseLayout(weights.shape, order) };
-    copy(filling, { input: weights, output });
-    return output;
-  });
-}
 
 /** The zero points of the image and of the weights, for an index of the output. The image has one for all. */
 const zerosAt = (k: Shader, { inputZero, weightZero }: ZeroPoints, output: View, index: readonly string[]) => [

@@ -1,6 +1,6 @@
 /** The generator of each kind of call that has a kernel. */
 import { present } from "../../../errors.ts";
-import type { KernelKind, KernelSpecs } from "../../../plan/kernel-calls.ts";
+import type { KernelKind, KernelSpecs, KernelWork } from "../../../plan/kernel-calls.ts";
 import type { Schedule } from "../schedule.ts";
 import { attention } from "./attention.ts";
 import { blockMatmul } from "./block-matmul.ts";
@@ -11,6 +11,8 @@ import { blend, check, copy, pointwise, progression, random } from "./pointwise.
 import { pool } from "./pool.ts";
 import { rank } from "./rank.ts";
 import { byteRange, normalise, reduce, softmax } from "./reduce.ts";
+import { recurrence } from "./recurrence.ts";
+import { hasFixedSettings, samples } from "./samples.ts";
 import { scan } from "./scan.ts";
 
 type Generators = { readonly [Kind in KernelKind]?: (s: Schedule, spec: KernelSpecs[Kind]) => void };
@@ -36,10 +38,12 @@ const GENERATORS: Generators = {
   gather,
   scatter,
   check,
+  samples,
   blend,
+  recurrence,
 };
 
-export const hasKernel = (kind: KernelKind): boolean => kind in GENERATORS;
+export const hasKernel = (kind: KernelKind, work?: KernelWork): boolean => kind in GENERATORS && (work?.kind !== "samples" || hasFixedSettings(work));
 
 /** Adds the dispatches that do a call's work. */
 export function scheduleWork<Kind extends KernelKind>(s: Schedule, work: { kind: Kind } & KernelSpecs[Kind]): void {

@@ -18,13 +18,14 @@ const extremum = (name: string, identity: number): Monoid => ({
   combine: (a, b) => `${name}(${a}, ${b})`,
 });
 
-const MAX = extremum("maximum", Number.NEGATIVE_INFINITY);
+export const MAX = extremum("maximum", Number.NEGATIVE_INFINITY);
+export const MIN = extremum("minimum", Number.POSITIVE_INFINITY);
 
 const MONOIDS: Record<ReduceSpec["operation"], Monoid> = {
   sum: SUM,
   mean: SUM,
   max: MAX,
-  min: extremum("minimum", Number.POSITIVE_INFINITY),
+  min: MIN,
   prod: { type: "f32", identity: "1f", combine: (a, b) => `${a} * ${b}`, acrossSubgroup: "subgroupMul" },
 };
 

@@ -1,8 +1,4 @@
-/**
- * Runs costly nodes on the wasm engine, each as a graph of its own. The engine rewrites a graph with some of the
- * optimiser's rules, and so would hide their faults. A lone node gives those rules nothing to match.
- */
-
+/** Runs nodes on the wasm engine, each as a graph of its own. A lone node gives the engine's rewrites nothing to match. */
 import { AnalysableModel } from "../analysis/index.ts";
 import { CpuBackend } from "../backends/cpu/backend.ts";
 import { createWasmDevice } from "../backends/cpu/wasm/device.ts";
@@ -13,8 +9,8 @@ import { opName } from "../graph/op.ts";
 import { sameOp } from "../graph/same.ts";
 import { Variants } from "../lower/variants.ts";
 import { withoutWaiting } from "../plan/backend.ts";
-import { Engine } from "../runtime/engine.ts";
-import type { Runner } from "../runtime/runner.ts";
+import { Engine } from "./engine.ts";
+import type { Runner } from "./runner.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
