@@ -26,6 +26,8 @@ export default defineConfig({
       XDG_CACHE_HOME: fileURLToPath(new URL("node_modules/.cache", import.meta.url)),
       // A test must meet the compiler as it is now, and start no background build. Those of stored plans turn this on.
       TGC_PLAN_CACHE: "off",
+      // Mesa's software adapter then compiles a kernel in a fraction of the time.
+      GALLIVM_PERF: "nopt",
     },
     maxWorkers: "100%",
     projects: [

@@ -15,10 +15,10 @@ import { Variants } from "../lower/variants.ts";
 import { checkOptions } from "../options.ts";
 import { type Awaitable, type Backend, type Capabilities, withoutWaiting } from "../plan/backend.ts";
 import type { NodeCall } from "../plan/plan.ts";
-import type { NodeRunner } from "./execution.ts";
 import type { InputValues } from "../plan/sizes.ts";
 import { copyValue } from "../tensor/value.ts";
 import { Engine } from "./engine.ts";
+import type { NodeRunner } from "./execution.ts";
 import type { SessionPort } from "./feeds.ts";
 import { dataFilesOf } from "./files.ts";
 import { openSession } from "./open.ts";
@@ -89,7 +89,11 @@ export const createBackend = (engine: KernelEngine, { threads, flushSubnormals }
  * Compiles the plan for the declared inputs, if there is one and it is not `isLazy`. The backend is released with the
  * session, or on failure.
  */
-export function onBackend(source: Model, makeBackend: () => Backend, { isLazy = false, onCpu }: { isLazy?: boolean; onCpu?: (call: NodeCall) => NodeRunner } = {}): Awaitable<Compiled> {
+export function onBackend(
+  source: Model,
+  makeBackend: () => Backend,
+  { isLazy = false, onCpu }: { isLazy?: boolean; onCpu?: (call: NodeCall) => NodeRunner } = {},
+): Awaitable<Compiled> {
   const { model, premises } = prepared(source);
   const backend = makeBackend();
   const fail = (error: unknown): never => {

@@ -21,7 +21,10 @@ export class Engine implements ExecutionContext {
   private readonly turns: number[] = [];
 
   /** `onCpu` takes the nodes for which only this backend lacks a kernel. */
-  constructor(readonly backend: Backend, private readonly onCpu?: (call: NodeCall) => NodeRunner) {}
+  constructor(
+    readonly backend: Backend,
+    private readonly onCpu?: (call: NodeCall) => NodeRunner,
+  ) {}
 
   /** Compiles a plan once. After a failure, the next call tries again. */
   compile(plan: Plan): Awaitable<Program> {

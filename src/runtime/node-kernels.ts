@@ -9,11 +9,11 @@ import { opName } from "../graph/op.ts";
 import { sameOp } from "../graph/same.ts";
 import { Variants } from "../lower/variants.ts";
 import { withoutWaiting } from "../plan/backend.ts";
-import { Engine } from "./engine.ts";
-import type { Runner } from "./runner.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
+import { Engine } from "./engine.ts";
+import type { Runner } from "./runner.ts";
 
 type Tensors = readonly (Tensor | undefined)[];
 

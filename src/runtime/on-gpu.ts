@@ -6,6 +6,7 @@ import { storageOf } from "../backends/webgpu/target.ts";
 import { MAX_VALUES } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import { keepAll } from "../host/host.ts";
+import { type NodeCall, nodeOf } from "../plan/plan.ts";
 import type { InputValues } from "../plan/sizes.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { fetched, isResident } from "../tensor/resident.ts";
@@ -13,7 +14,6 @@ import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { type Compiled, onBackend } from "./compile.ts";
 import { dataFilesOf } from "./files.ts";
-import { type NodeCall, nodeOf } from "../plan/plan.ts";
 import { NodeKernels } from "./node-kernels.ts";
 import type { Runnable } from "./session.ts";
 
@@ -93,7 +93,8 @@ export async function compileOnGpu(load: () => Promise<Model>, options: GpuOptio
   const staysOnGpu = (slot: number) => options.staysOnGpu?.(names[slot]) ?? false;
   const releaseFiles = keepAll(dataFilesOf(model));
   const cpu = new NodeKernels();
-  const onCpu = (call: NodeCall) => (inputs: InputValues) => cpu.run(call.graph, nodeOf(call), inputs as (Tensor | undefined)[], []);
+  const onCpu = (call: NodeCall) => (inputs: InputValues) =>
+    cpu.run(call.graph, nodeOf(call), inputs as (Tensor | undefined)[], []);
   const releaseRest = () => {
     cpu.release();
     releaseFiles();

@@ -11,13 +11,13 @@ import { inferOutputs, isPrimitive } from "../ops/apply.ts";
 import { ifDetermined, OpContext } from "../ops/context.ts";
 import { definitionOf } from "../ops/registry.ts";
 import { isRandom } from "../ops/traits.ts";
+import { NodeKernels } from "../runtime/node-kernels.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { Value } from "../tensor/value.ts";
 import { Weight } from "../tensor/weight.ts";
 import { sizeOnlyNodes } from "./dependence.ts";
 import type { InnerGraphsOf } from "./match.ts";
-import { NodeKernels } from "../runtime/node-kernels.ts";
 import type { Noise } from "./noise.ts";
 
 /** One node's turn in a run. */

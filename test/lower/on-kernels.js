@@ -4,15 +4,18 @@ import { expect } from "vitest";
 import { TgcError } from "../../src/errors.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import { compile } from "../../src/runtime/compile.ts";
+import { compileOnGpu } from "../../src/runtime/on-gpu.ts";
 import { range } from "../../src/tensor/shape.ts";
 import { assertClose } from "../support/close.js";
+import { GPU_PERCENT } from "../support/gpu.js";
 import { buildModel } from "../support/graphs.js";
 import { NATIVE_PERCENT } from "../support/native.js";
-import { watchedSession } from "../support/steps.js";
+import { watchedSession, watching } from "../support/steps.js";
 
 export const settings = fc.record({
   engine: fc.oneof(
-    { arbitrary: fc.constant("wasm"), weight: 100 - NATIVE_PERCENT },
+    { arbitrary: fc.constant("wasm"), weight: Math.max(100 - NATIVE_PERCENT - GPU_PERCENT, 0) },
+    { arbitrary: fc.constant("webgpu"), weight: GPU_PERCENT },
     { arbitrary: fc.constant("native"), weight: NATIVE_PERCENT },
   ),
   symbolic: fc.boolean(),
@@ -58,7 +61,10 @@ export async function expectOnKernels(setting, type, inputs, parameters = {}, op
   }
   const { model, feeds } = built;
   const expected = await (await compile(model, { engine: "reference" })).run(feeds).catch((error) => error);
-  const { session, run, steps } = watchedSession(model, setting.engine);
+  const { session, run, steps } =
+    setting.engine === "webgpu"
+      ? watching(await compileOnGpu(async () => model))
+      : watchedSession(model, setting.engine);
   if (expected instanceof Error) await expect(run(feeds)).rejects.toBeInstanceOf(TgcError);
   else {
     const actual = await run(feeds);

@@ -5,3 +5,6 @@ import { gpuFor } from "../../src/backends/webgpu/gpu.ts";
 export const gpu = await gpuFor().catch((error) => {
   if (process.env.NEEDS_GPU) throw error;
 });
+
+/** The share of random cases that run on the webgpu engine. WEBGPU=90 gives it most of them. */
+export const GPU_PERCENT = gpu ? Number(process.env.WEBGPU ?? 2) : 0;

@@ -8,14 +8,13 @@ import { assertClose } from "./close.js";
  * A session whose plans are checked. `steps` gets the name of each kernel that has work in a run, and
  * "interpret" for each node that runs without one.
  */
-export function watchedSession(model, engine = "wasm", threads = 1) {
-  const parts = compileParts(model, { engine, threads });
+export function watching(parts) {
   const steps = [];
   parts.engine.watcher = {
     begin() {},
     end(call, flops) {
-      if (call.graph) steps.push("interpret");
-      else if (call.kind === "launch" && flops !== undefined) steps.push(call.name);
+      if (call.graph) steps.push(call.lacksKernel ? "cpu" : "interpret");
+      else if (call.name && flops !== undefined) steps.push(call.name);
     },
   };
   const session = new Session(parts.ports, parts.runnable);
@@ -26,6 +25,9 @@ export function watchedSession(model, engine = "wasm", threads = 1) {
   };
   return { session, run, steps };
 }
+
+export const watchedSession = (model, engine = "wasm", threads = 1) =>
+  watching(compileParts(model, { engine, threads }));
 
 /** Holds a model's outputs against the reference, and gives the steps of the run. */
 export async function stepsOfRun(model, feeds, tolerance = { atol: 1e-5 }) {

@@ -24,5 +24,9 @@ export function generate(plan: Plan, target: Target, kept: ReadonlySet<ValueId>)
     const calls = withDownloadsTogether(withWholeTransfers(segment.calls, kept));
     return { ...segment, calls: calls.flatMap((call) => [isHostCall(call) ? call : dispatchesOf(call)].flat()) };
   });
-  return { ...withoutDeadCalls({ ...plan, segments }, dispatchAccesses, (buffer) => constants.get(buffer)), checks, tables };
+  return {
+    ...withoutDeadCalls({ ...plan, segments }, dispatchAccesses, (buffer) => constants.get(buffer)),
+    checks,
+    tables,
+  };
 }

@@ -19,7 +19,7 @@ describe.skipIf(!gpu)("limits", () => {
     "%s tensors that are too large for a binding are cut into pages",
     async (dtype) => {
       const model = buildModel({ x: Fact.tensor(dtype, [301]) }, (g, { x }) => g.op("Add", [x, ramp(301, dtype, 7)]));
-      const limits = { ...PLAIN, maxBindingBytes: 4 * 68 * { float32: 4, float16: 2, uint8: 1 }[dtype]/2 };
+      const limits = { ...PLAIN, maxBindingBytes: 256 * { float32: 4, float16: 2, uint8: 1 }[dtype] };
       await expectLikeReference(model, [[ramp(301, dtype)]], { limits });
     },
   );

@@ -46,7 +46,8 @@ const WORDS: Rules = {
 const RULES: Record<WgslType, Rules> = {
   f32: {
     add: infix("+"),
-    sub: infix("-"),
+    // The compiler would take x - x for 0.
+    sub: (a, b) => `(${a} + settled(-${b}))`,
     mul: infix("*"),
     div: call("divide"),
     pow: call("power"),

@@ -10,8 +10,8 @@ import { integerMatmul, matmul } from "./matmul.ts";
 import { blend, check, copy, pointwise, progression, random } from "./pointwise.ts";
 import { pool } from "./pool.ts";
 import { rank } from "./rank.ts";
-import { byteRange, normalise, reduce, softmax } from "./reduce.ts";
 import { recurrence } from "./recurrence.ts";
+import { byteRange, normalise, reduce, softmax } from "./reduce.ts";
 import { hasFixedSettings, samples } from "./samples.ts";
 import { scan } from "./scan.ts";
 
@@ -43,7 +43,8 @@ const GENERATORS: Generators = {
   recurrence,
 };
 
-export const hasKernel = (kind: KernelKind, work?: KernelWork): boolean => kind in GENERATORS && (work?.kind !== "samples" || hasFixedSettings(work));
+export const hasKernel = (kind: KernelKind, work?: KernelWork): boolean =>
+  kind in GENERATORS && (work?.kind !== "samples" || hasFixedSettings(work));
 
 /** Adds the dispatches that do a call's work. */
 export function scheduleWork<Kind extends KernelKind>(s: Schedule, work: { kind: Kind } & KernelSpecs[Kind]): void {

@@ -1,7 +1,7 @@
 /** Kernels in which each element is worked out by itself. */
 import * as D from "../../../dims/index.ts";
-import type { BlendSpec, CopySpec, PointwiseSpec, ProgressionSpec, RandomSpec } from "../../../plan/kernel-calls.ts";
 import type { View } from "../../../plan/buffers.ts";
+import type { BlendSpec, CopySpec, PointwiseSpec, ProgressionSpec, RandomSpec } from "../../../plan/kernel-calls.ts";
 import type { CheckSpec } from "../../../plan/selection-calls.ts";
 import * as F from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";

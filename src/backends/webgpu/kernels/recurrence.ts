@@ -32,7 +32,10 @@ export function recurrence(s: Schedule, spec: RecurrenceSpec): void {
     const stepIndex = ["direction", "sequence", "step", "unit"];
     const givenLength = lengths ? k.load(lengths, ["sequence"]) : k.size(steps);
     /** Shares the units of the workgroup's sequences among its invocations, which then wait for each other. */
-    const forEachUnit = (units: number, body: string) => /* wgsl */ `for (var i = thread; i < ${k.size(together)} * ${units}; i += ${threads}) {
+    const forEachUnit = (
+      units: number,
+      body: string,
+    ) => /* wgsl */ `for (var i = thread; i < ${k.size(together)} * ${units}; i += ${threads}) {
     let sequence = ${first} + i / ${units};
     let unit = i % ${units};
     let count = clamp(${givenLength}, 0, ${k.size(steps)});
@@ -40,9 +43,13 @@ export function recurrence(s: Schedule, spec: RecurrenceSpec): void {
   }
   storageBarrier();`;
     const start = [
-      lengths ? `if (count != ${givenLength}) { ${k.fail({ kind: "length", values: lengths, size: steps }, givenLength)} }` : "",
+      lengths
+        ? `if (count != ${givenLength}) { ${k.fail({ kind: "length", values: lengths, size: steps }, givenLength)} }`
+        : "",
       `for (var step = count; step < ${k.size(steps)}; step++) { ${k.store(output, stepIndex, "0")} }`,
-      ...states.map(({ initial }, n) => hold(n, initial ? `select(0, ${k.load(initial, stateIndex)}, count > 0)` : "0")),
+      ...states.map(({ initial }, n) =>
+        hold(n, initial ? `select(0, ${k.load(initial, stateIndex)}, count > 0)` : "0"),
+      ),
     ];
     const setRanged = ({ state, formula }: NonNullable<RecurrenceSpec["ranged"]>) => {
       const team = { teams: 1, members: threads, areAdjacent: true };

@@ -7,7 +7,7 @@ export const FLOATS = /* wgsl */ `
 fn float_of_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
 fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7f800000u) != 0x7f800000u; }
-fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<i32>(x) ^ args[0].x); }
+fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<i32>(x) | args[0].x); }
 fn magnitude(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) & 0x7fffffffu); }
 fn signed_as(x: f32, other: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ (bitcast<u32>(other) & 0x80000000u)); }
 fn is_zero(x: f32) -> bool { return (bitcast<u32>(x) << 1u) == 0u; }
