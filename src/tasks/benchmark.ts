@@ -118,9 +118,9 @@ export async function benchmark(model: Model, options: BenchmarkOptions = {}): P
     }
   }
   if (runs && decode) throw new InputError("give either runs or decode: when decoding, each token is one run");
-  if (options.profile && engine === "reference") throw new InputError("a profile needs kernels: use wasm or native");
+  if (options.profile && engine === "reference") throw new InputError("a profile needs kernels: use another engine");
   if (options.plan && engine === "reference")
-    throw new InputError("the reference engine has no plan: use wasm or native");
+    throw new InputError("the reference engine has no plan: use another engine");
   const specs = specsOf(requireModel(model), options.input ?? []);
   const started = performance.now();
   const { session, engine: compiled, variants } = await open(model, options);
