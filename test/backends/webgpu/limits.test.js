@@ -37,6 +37,14 @@ describe.skipIf(!gpu)("limits", () => {
     expect(await expectLikeReference(model, runs, { limits: { maxBindings: 4 } })).toContain("bundle");
   });
 
+  test("a formula may have more inputs than a function may have parameters", async () => {
+    const model = buildModel({ x: [271, 3] }, (g, { x }) => {
+      const [first, ...rows] = g.ops("Split", [x], { num_outputs: 271 }, 271);
+      return range(18).reduce((sum, n) => g.op("Sum", [sum, ...rows.slice(15 * n, 15 * n + 15)]), first);
+    });
+    expect(await expectLikeReference(model, [[ramp(813).reshape([271, 3])]])).toEqual(["pointwise"]);
+  });
+
   test("workgroups are folded into two axes where there are too many for one", async () => {
     const model = buildModel({ x: ["n"] }, (g, { x }) => g.op("Neg", [x]));
     await expectLikeReference(model, [[ramp(700)], [ramp(0)], [ramp(1)]], { limits: { maxWorkgroups: 4 } });

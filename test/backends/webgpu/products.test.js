@@ -21,6 +21,7 @@ describe.skipIf(!gpu)("products", () => {
       [2, 2, 5, 40],
       [3, 11, 17, 33],
       [1, 65, 3, 2],
+      [1, 7, 401, 5],
       [2, 5, 0, 3],
       [2, 0, 4, 3],
     ];
@@ -29,7 +30,7 @@ describe.skipIf(!gpu)("products", () => {
       sizes.map(([b, m, k, n]) => seeded([b, 1, m, k], [2, k, n])),
       CLOSE,
     );
-    expect(names).toEqual(["matmul by rows", "matmul"]);
+    expect(names).toEqual(["matmul by rows", "matmul", "sum of matmul parts"]);
   });
 
   test.each([
@@ -42,6 +43,30 @@ describe.skipIf(!gpu)("products", () => {
     );
     const runs = [1, 4, 70].map((m) => [seededTensor([m, depth], { dtype })]);
     await expectLikeReference(model, runs, { ...CLOSE, limits, ...(dtype === "float16" && { rtol: 2 ** -10 }) });
+  });
+
+  test("constant weights are read by columns, also if they broadcast or are narrow", async () => {
+    const weights = seededTensor([2, 1, 12, 5], { dtype: "float16" });
+    const model = buildModel({ x: [2, "b", "m", 12] }, (g, { x }) =>
+      g.op("MatMul", [x, g.op("Cast", [weights], { to: 1 })]),
+    );
+    await expectLikeReference(model, [seeded([2, 1, 2, 12]), seeded([2, 3, 9, 12])], CLOSE);
+  });
+
+  test("long sums are cut into parts only in the runs that have few results", async () => {
+    const model = buildModel({ x: ["m", 260] }, (g, { x }) => g.op("Gemm", [x, ...seeded([260, 1], [1])]));
+    // A tile has 16 columns, so the last of these has too many results.
+    const runs = [seeded([2, 260]), seeded([70, 260]), seeded([2 ** 14 + 1, 260])];
+    expect(await expectLikeReference(model, runs, CLOSE)).toContain("sum of matmul parts");
+  });
+
+  test("the parts of a convolution of bytes keep their groups and zero points", async () => {
+    const operands = [seededBytes([16, 44, 3, 3], "int8"), Tensor.scalar(9, "uint8"), seededBytes([16], "int8", 5)];
+    const model = buildModel({ x: Fact.tensor("uint8", [1, 88, 3, 4]) }, (g, { x }) =>
+      g.op("ConvInteger", [x, ...operands], { group: 2, pads: [1, 1, 1, 1] }),
+    );
+    const names = await expectLikeReference(model, [[seededBytes([1, 88, 3, 4], "uint8")]]);
+    expect(names).toContain("sum of integer conv parts");
   });
 
   test("a product with many results takes large tiles, and a weight may lie in pages", async () => {
@@ -87,6 +112,19 @@ describe.skipIf(!gpu)("products", () => {
       [1, 9].map((m) => seeded([1, m, depth])),
       { ...CLOSE, limits },
     );
+  });
+
+  test("a team takes several of many columns, which need not come out even", async () => {
+    const operands = [seededBytes([1027, 3, 16], "uint8"), seededTensor([1027, 3], { low: 0.001, high: 0.01 })];
+    const model = buildModel(
+      { x: [2, 96] },
+      (g, { x }) => [
+        g.op("com.microsoft.MatMulNBits", [x, ...operands], { K: 96, N: 1027, bits: 4, block_size: 32 }),
+        g.op("MatMul", [x, seededTensor([96, 1025])]),
+      ],
+      MICROSOFT,
+    );
+    await expectLikeReference(model, [seeded([2, 96])], CLOSE);
   });
 
   test("4-bit weights that pick from a codebook", async () => {
@@ -144,6 +182,7 @@ describe.skipIf(!gpu)("products", () => {
     [6, 10, false],
     [8, 6, true],
     [132, 70, false],
+    [5, 257, false],
   ])(
     "attention with %i features and %i channels (guarded: %s), where a mask hides whole blocks and rows",
     async (features, channels, isGuarded) => {
@@ -174,4 +213,14 @@ describe.skipIf(!gpu)("products", () => {
       expect(names).toEqual(["scores by rows", "softmax", "attention by rows", "attention"]);
     },
   );
+
+  test("a score that is NaN, of either sign, or infinite spoils just its own row", async () => {
+    const model = buildModel({ q: [9, 4], k: [4, 70], v: [70, 3], bias: [9, 70] }, (g, { q, k, v, bias }) =>
+      g.op("MatMul", [g.op("Softmax", [g.op("Add", [g.op("MatMul", [q, k]), bias])]), v]),
+    );
+    const inputs = seeded([9, 4], [4, 70], [70, 3], [9, 70]);
+    const bits = new Uint32Array(inputs[3].data.buffer);
+    for (const [row, value] of [0x7fc00000, 0xffc00000, 0x7f800000].entries()) bits[70 * row + 33 * row] = value;
+    await expectLikeReference(model, [inputs], CLOSE);
+  });
 });

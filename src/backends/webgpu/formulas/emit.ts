@@ -32,7 +32,6 @@ const WORDS: Rules = {
   sub: infix("-"),
   mul: infix("*"),
   div: infix("/"),
-  rem: infix("%"),
   eq: infix("=="),
   lt: infix("<"),
   le: infix("<="),
@@ -71,8 +70,8 @@ const RULES: Record<WgslType, Rules> = {
     neg: (x) => `signed_as(${x}, -1)`,
     le: (a, b) => `(less(${a}, ${b}) | equal(${a}, ${b}))`,
   },
-  i32: { ...WORDS, mod: call("mod32") },
-  u32: { ...WORDS, mod: infix("%") },
+  i32: { ...WORDS, rem: call("rem32"), mod: call("mod32") },
+  u32: { ...WORDS, rem: infix("%"), mod: infix("%") },
   vec2u: {
     ...BITWISE,
     add: call("add64"),
@@ -151,23 +150,41 @@ function finished(value: string, dtype: DType): string {
   return isInteger(dtype) && bits < 32 ? `extractBits(${value}, 0u, ${bits}u)` : value;
 }
 
-function partCode(part: Formula, args: readonly string[]): string {
-  if (part.op === "input") return typeOf(part.dtype) === "f32" ? `settled(x${part.index})` : `x${part.index}`;
+function partCode(part: Formula, args: readonly string[], inputAt: (index: number, type: WgslType) => string): string {
+  if (part.op === "input") {
+    const value = inputAt(part.index, typeOf(part.dtype));
+    return typeOf(part.dtype) === "f32" ? `settled(${value})` : value;
+  }
   if (part.op === "constant") return finished(literal(part.value, part.dtype), part.dtype);
   if (part.op === "select") return finished(`select(${args[2]}, ${args[1]}, ${args[0]})`, part.dtype);
   return finished(present(ruleFor(part))(...(args as [string, string])), part.dtype);
 }
 
-/** A function for a formula, from its parameters on, and the input that each parameter stands for. */
-export function formulaCode(formula: Formula): { text: string; inputs: number[] } {
+/**
+ * A function for a formula, from its parameters on, and the arguments that give it these values for inputs. A formula may
+ * have more inputs than a function may have parameters, so there is one array for each type.
+ */
+export function formulaCode(formula: Formula, values: readonly string[]): { text: string; args: string[] } {
+  const inputs = new Map<WgslType, number[]>();
+  function inputAt(index: number, type: WgslType): string {
+    const known = inputs.get(type) ?? [];
+    if (!known.includes(index)) inputs.set(type, [...known, index]);
+    return `${type}s[${present(inputs.get(type)).indexOf(index)}]`;
+  }
   const parts = partsOf(formula);
   const names = new Map(parts.map((part, place) => [part, `v${place}`]));
-  const inputs = new Map(parts.flatMap((part) => (part.op === "input" ? [[part.index, part.dtype] as const] : [])));
   const steps = parts.map((part) => {
     const args = "args" in part ? part.args.map((arg) => present(names.get(arg))) : [];
-    return `let ${names.get(part)} = ${partCode(part, args)};`;
+    return `let ${names.get(part)} = ${partCode(part, args, inputAt)};`;
   });
-  const parameters = Array.from(inputs, ([index, dtype]) => `x${index}: ${typeOf(dtype)}`);
+  const arrayOf = (type: WgslType, { length }: readonly number[]) => `array<${type}, ${length}>`;
+  const parameters = Array.from(inputs, ([type, indices]) => `${type}s: ${arrayOf(type, indices)}`);
   const body = [...steps, `return ${names.get(formula)};`].join("\n  ");
-  return { text: `(${parameters.join(", ")}) -> ${typeOf(formula.dtype)} {\n  ${body}\n}`, inputs: [...inputs.keys()] };
+  return {
+    text: `(${parameters.join(", ")}) -> ${typeOf(formula.dtype)} {\n  ${body}\n}`,
+    args: Array.from(
+      inputs,
+      ([type, indices]) => `${arrayOf(type, indices)}(${indices.map((i) => values[i]).join(", ")})`,
+    ),
+  };
 }

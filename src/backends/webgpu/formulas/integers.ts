@@ -9,8 +9,7 @@ fn abs64(x: vec2u) -> vec2u { return negated_if(x, is_negative64(x)); }
 fn below64(a: vec2u, b: vec2u) -> bool { return select(a.y < b.y, a.x < b.x, a.y == b.y); }
 fn less64(a: vec2u, b: vec2u) -> bool { return below64(a ^ vec2u(0, 0x80000000), b ^ vec2u(0, 0x80000000)); }
 fn shl64(x: vec2u, count: u32) -> vec2u {
-  // WGSL takes a count modulo 32.
-  if (count >= 32u) { return vec2u(0u, select(x.x << count, 0u, count >= 64u)); }
+  if (count >= 32u) { return vec2u(0u, select(x.x << (count & 31u), 0u, count >= 64u)); }
   return vec2u(x.x << count, (x.y << count) | ((x.x >> 1u) >> (31u - count)));
 }
 fn mul64(a: vec2u, b: vec2u) -> vec2u {
@@ -38,12 +37,16 @@ fn mod64(a: vec2u, b: vec2u) -> vec2u {
   let rest = rem64(a, b);
   return select(rest, add64(rest, b), any(rest != vec2u(0)) & is_negative64(rest ^ b));
 }
-fn mod32(a: i32, b: i32) -> i32 { let rest = a % b; return select(rest, rest + b, (rest != 0) & ((rest ^ b) < 0)); }
+fn rem32(a: i32, b: i32) -> i32 {
+  // Firefox and Deno leave % to Vulkan, which does not define it for negative numbers.
+  return a - a / b * b;
+}
+fn mod32(a: i32, b: i32) -> i32 { let rest = rem32(a, b); return select(rest, rest + b, (rest != 0) & ((rest ^ b) < 0)); }
 fn to_int64(x: f32) -> vec2u {
   // It truncates and wraps. What is not finite is shifted out, and gives 0.
   let exponent = i32((bitcast<u32>(x) >> 23u) & 255u) - 150;
   let mantissa = (bitcast<u32>(x) & 0x7fffffu) | 0x800000u;
-  let size = select(shl64(vec2u(mantissa, 0u), u32(exponent)), vec2u(mantissa >> u32(min(-exponent, 31)), 0u), exponent < 0);
+  let size = select(shl64(vec2u(mantissa, 0u), u32(exponent)), vec2u(mantissa >> u32(clamp(-exponent, 0, 31)), 0u), exponent < 0);
   return negated_if(size, bitcast<i32>(x) < 0);
 }
 fn to_int32(x: f32) -> i32 {

@@ -12,7 +12,7 @@ import { multiplyTiles } from "../products/tiles.ts";
 import type { Schedule } from "../schedule.ts";
 import type { Shader } from "../wgsl/shader.ts";
 import { typeOf } from "../wgsl/types.ts";
-import { laidOut } from "./pointwise.ts";
+import { laidOut } from "./weights.ts";
 
 /** With fewer filters in a group, as in a depthwise convolution, most of a tile would be empty. */
 const MIN_FILTERS_FOR_TILES = 8;
@@ -35,15 +35,18 @@ function convolveDirectly(s: Schedule, spec: ConvSpec, zeros?: ZeroPoints): void
   forEachIndex(s, label, output, (k, index) => {
     const [image, filter, ...place] = index;
     const points = zeros && zerosAt(k, zeros, output, index);
+    const nothing = zeros ? "0i" : "0f";
     const term = (value: string, side: number) => (points ? `(i32(${value}) - ${points[side]})` : value);
     const visit = (places: readonly string[], tap: readonly string[]) => {
       const element = k.load(input, [image, `${filter} / ${filters / groups} * ${channels} + channel`, ...places]);
       return /* wgsl */ `let isInside = ${isInside(k, input, places)};
     for (var channel = 0; channel < ${channels}; channel++) {
-      sum += select(0, ${term(element, 0)}, isInside) * ${term(k.load(weights, [filter, "channel", ...tap]), 1)};
+      var element = ${nothing};
+      if (isInside) { element = ${term(element, 0)}; }
+      sum += element * ${term(k.load(weights, [filter, "channel", ...tap]), 1)};
     }`;
     };
-    return /* wgsl */ `var sum = ${zeros ? "0i" : "0f"};
+    return /* wgsl */ `var sum = ${nothing};
   ${forEachTap(k, { ...spec, window }, place, visit)}
   ${k.store(output, index, k.apply(epilogue, index, "sum"))}`;
   });

@@ -1,6 +1,6 @@
 /** Products of matrices, of floats and of bytes. */
 import * as D from "../../../dims/index.ts";
-import type { View } from "../../../plan/buffers.ts";
+import { isKnownAtLoad, type View } from "../../../plan/buffers.ts";
 import type { IntegerMatmulSpec, MatmulSpec, ZeroPoints } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
 import { regrouped } from "../loops/axes.ts";
@@ -8,7 +8,9 @@ import { multiply } from "../products/multiply.ts";
 import { FLOATS, type Operand, type Product } from "../products/product.ts";
 import { BYTES, fourAlong, returnQuad, withoutZeroPoints, zeroAt } from "../products/quads.ts";
 import type { Schedule } from "../schedule.ts";
-import type { Shader } from "../wgsl/shader.ts";
+import { pagesOf } from "../target.ts";
+import { isMultiple, type Shader } from "../wgsl/shader.ts";
+import { laidOut } from "./weights.ts";
 
 /** An operand with the result's axes, where it has a stride of 0 along the other's lines, and a last axis for the terms. */
 function operandOf(view: View, depth: D.Dim, stride: D.Dim, indexOf: (k: Shader) => string[]): Operand {
@@ -56,6 +58,19 @@ export function matrixProduct({ a, b, output, epilogue }: MatmulSpec, zeros?: Ze
   };
 }
 
-export const matmul = (s: Schedule, spec: MatmulSpec): void => multiply(s, matrixProduct(spec));
+/** Constant weights are transposed at load, so that one access reads a quad, and a team reads one stretch of memory. */
+function withColumnsContiguous<Spec extends MatmulSpec>(s: Schedule, spec: Spec): Spec {
+  const { b } = spec;
+  const last = b.shape.length - 1;
+  const distinct = { ...b, shape: b.shape.map((extent, axis) => (b.strides[axis] === 0 ? 1 : extent)) };
+  const gains = b.strides[last - 1] !== 1 && isMultiple(distinct.shape[last - 1], 4);
+  // Copying a weight that has several pages could take more bindings than there are.
+  if (!gains || !isKnownAtLoad(distinct) || pagesOf(b.buffer, s.target) > 1) return spec;
+  return { ...spec, b: D.broadcastLayout(laidOut(s, distinct, [...range(last - 1), last, last - 1]), b.shape) };
+}
 
-export const integerMatmul = (s: Schedule, spec: IntegerMatmulSpec): void => multiply(s, matrixProduct(spec, spec));
+export const matmul = (s: Schedule, spec: MatmulSpec): void =>
+  multiply(s, matrixProduct(withColumnsContiguous(s, spec)));
+
+export const integerMatmul = (s: Schedule, spec: IntegerMatmulSpec): void =>
+  multiply(s, matrixProduct(withColumnsContiguous(s, spec), spec));

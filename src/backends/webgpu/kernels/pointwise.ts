@@ -1,6 +1,5 @@
 /** Kernels in which each element is worked out by itself. */
 import * as D from "../../../dims/index.ts";
-import type { View } from "../../../plan/buffers.ts";
 import type { BlendSpec, CopySpec, PointwiseSpec, ProgressionSpec, RandomSpec } from "../../../plan/kernel-calls.ts";
 import type { CheckSpec } from "../../../plan/selection-calls.ts";
 import * as F from "../../../tensor/formula.ts";
@@ -21,16 +20,6 @@ export function copy(s: Schedule, { input, output }: CopySpec): void {
   forEachElement(s, { name: "copy" }, [output, input], (k, index, [to, from]) =>
     k.store(to, index, k.load(from, index)),
   );
-}
-
-/** A copy of the weights with their axes in this order, unless they lie so already. */
-export function laidOut(s: Schedule, weights: View, order: readonly number[]): View {
-  if (D.isDense(weights, order)) return weights;
-  return s.derived([weights], (filling, role) => {
-    const output = { ...filling.allocate(weights.dtype, weights.shape, role), ...D.denseLayout(weights.shape, order) };
-    copy(filling, { input: weights, output });
-    return output;
-  });
 }
 
 export function check(s: Schedule, { input, allowed, limit, complaint, output }: CheckSpec): void {

@@ -6,7 +6,7 @@ import * as F from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
 import { regrouped } from "../loops/axes.ts";
 import { forEachLine } from "../loops/lines.ts";
-import type { Monoid } from "../loops/teams.ts";
+import type { Monoid } from "../loops/monoids.ts";
 import type { Schedule } from "../schedule.ts";
 import type { Shader } from "../wgsl/shader.ts";
 import { typeOf } from "../wgsl/types.ts";

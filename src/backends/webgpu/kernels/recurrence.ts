@@ -3,10 +3,10 @@ import * as D from "../../../dims/index.ts";
 import type { RecurrenceSpec, RecurrenceStage } from "../../../plan/kernel-calls.ts";
 import { range } from "../../../tensor/shape.ts";
 import { powerOfTwo } from "../loops/axes.ts";
+import { MAX, MIN } from "../loops/monoids.ts";
 import { acrossTeam } from "../loops/teams.ts";
 import type { Schedule } from "../schedule.ts";
-import { laidOut } from "./pointwise.ts";
-import { MAX, MIN } from "./reduce.ts";
+import { laidOut } from "./weights.ts";
 
 export function recurrence(s: Schedule, spec: RecurrenceSpec): void {
   const { backwards, states, operands, ranged, lengths, output } = spec;

@@ -6,28 +6,11 @@ import * as F from "../../../tensor/formula.ts";
 import { range } from "../../../tensor/shape.ts";
 import { estimate } from "../loops/axes.ts";
 import { forEachLine } from "../loops/lines.ts";
-import { type Monoid, sumOf } from "../loops/teams.ts";
+import { MAX, MIN, type Monoid, PRODUCT, SUM } from "../loops/monoids.ts";
 import type { Schedule } from "../schedule.ts";
 import { float } from "../wgsl/types.ts";
 
-const SUM = sumOf("f32");
-
-const extremum = (name: string, identity: number): Monoid => ({
-  type: "f32",
-  identity: float(identity),
-  combine: (a, b) => `${name}(${a}, ${b})`,
-});
-
-export const MAX = extremum("maximum", Number.NEGATIVE_INFINITY);
-export const MIN = extremum("minimum", Number.POSITIVE_INFINITY);
-
-const MONOIDS: Record<ReduceSpec["operation"], Monoid> = {
-  sum: SUM,
-  mean: SUM,
-  max: MAX,
-  min: MIN,
-  prod: { type: "f32", identity: "1f", combine: (a, b) => `${a} * ${b}`, acrossSubgroup: "subgroupMul" },
-};
+const MONOIDS: Record<ReduceSpec["operation"], Monoid> = { sum: SUM, mean: SUM, max: MAX, min: MIN, prod: PRODUCT };
 
 /** One workgroup for a long line would leave the rest of the GPU idle. So where lines are few, each is first cut up. */
 const PARTS = 64;

@@ -21,8 +21,8 @@ export function regrouped(views: readonly View[], ...sets: readonly (readonly nu
 }
 
 /** A guess at a dim, by which to share out work. A bad guess costs speed, and never changes a result. */
-export const estimate = (dim: D.Dim): number =>
-  typeof dim === "number" ? dim : D.evaluate(dim, new Map(D.symbolsOf(dim).map(({ key }) => [key, 32]))) || 32;
+export const estimate = (dim: D.Dim, symbol = 32): number =>
+  typeof dim === "number" ? dim : D.evaluate(dim, new Map(D.symbolsOf(dim).map(({ key }) => [key, symbol]))) || symbol;
 
 /** The least power of two that is at least `count`, held to a range. */
 export const powerOfTwo = (count: number, least: number, most: number): number =>

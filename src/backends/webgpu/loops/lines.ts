@@ -4,7 +4,8 @@ import type { View } from "../../../plan/buffers.ts";
 import type { KernelShape, Schedule } from "../schedule.ts";
 import type { Index, Shader } from "../wgsl/shader.ts";
 import { estimate, powerOfTwo, regrouped } from "./axes.ts";
-import { acrossTeam, type Monoid, placeInTeam, type Teams } from "./teams.ts";
+import type { Monoid } from "./monoids.ts";
+import { acrossTeam, placeInTeam, type Teams } from "./teams.ts";
 
 /** What a kernel can do with its line. The methods give statements, in which `along` is the position in the line. */
 export interface Line {
@@ -34,6 +35,9 @@ const ELEMENTS_PER_MEMBER = 4;
 /** Neighbouring lines that are read side by side, where a line itself is not contiguous. */
 const LINES_SIDE_BY_SIDE = 16;
 
+/** The guess at a symbol in a line's length. Such a line is often a sequence, on which too small a team takes long. */
+const TYPICAL_LENGTH = 512;
+
 function teamsFor(lines: number, length: number, areAdjacent: boolean): Teams {
   const sideBySide = areAdjacent ? 1 : powerOfTwo(lines, 1, LINES_SIDE_BY_SIDE);
   const members = powerOfTwo(length / ELEMENTS_PER_MEMBER, 1, 256 / sideBySide);
@@ -53,7 +57,11 @@ export function forEachLine(s: Schedule, lines: Lines, write: (k: Shader, line: 
   const count = D.mul(D.product(extents[0]), parts);
   const length = D.product(extents[1]);
   const innermost = order.findLast((axis) => guide.shape[axis] !== 1);
-  const layout = teamsFor(estimate(count), estimate(length) / parts, innermost === undefined || isReduced(innermost));
+  const layout = teamsFor(
+    estimate(count),
+    estimate(length, TYPICAL_LENGTH) / parts,
+    innermost === undefined || isReduced(innermost),
+  );
   const { teams, members } = layout;
   s.dispatch({ ...lines, workgroupSize: teams * members, workgroups: D.ceilDiv(count, teams) }, (k) => {
     const outer = k.unravel("line", extents[0]);

@@ -1,22 +1,7 @@
 /** A team is some invocations of a workgroup that share one reduction. Each folds a part, and they then combine those. */
 import { range } from "../../../tensor/shape.ts";
 import type { Shader } from "../wgsl/shader.ts";
-
-/** A way to combine values in any order. */
-export interface Monoid {
-  readonly type: string;
-  readonly identity: string;
-  combine(a: string, b: string): string;
-  /** The built-in function that does it across a subgroup, if there is one. */
-  readonly acrossSubgroup?: string;
-}
-
-export const sumOf = (type: string): Monoid => ({
-  type,
-  identity: `${type}(0)`,
-  combine: (a, b) => `${a} + ${b}`,
-  acrossSubgroup: "subgroupAdd",
-});
+import type { Monoid } from "./monoids.ts";
 
 /** How a workgroup is divided. Both counts are powers of two. */
 export interface Teams {

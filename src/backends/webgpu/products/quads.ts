@@ -8,10 +8,12 @@ import { hasVectors, type Index, isMultiple, type Shader } from "../wgsl/shader.
 import { typeOf } from "../wgsl/types.ts";
 import type { Arithmetic } from "./product.ts";
 
-/** A vec4 of a view's elements along an axis, from an index that is a multiple of 4 there. Some may lie past the end. */
+/** A vec4 of a view's elements along an axis, from an index that is a multiple of 4 there. Past the end it has anything. */
 export function fourAlong(k: Shader, view: View, axis: number, index: Index): string {
   if (hasVectors(view, axis)) return k.load4(view, index);
-  const elements = range(4).map((lane) => k.load(view, index.with(axis, `${index[axis]} + ${lane}`)));
+  const extent = view.shape[axis];
+  const within = (place: string) => (isMultiple(extent, 4) ? place : `min(${place}, ${k.size(extent)} - 1)`);
+  const elements = range(4).map((lane) => k.load(view, index.with(axis, within(`${index[axis]} + ${lane}`))));
   return `vec4<${typeOf(view.dtype)}>(${elements.join(", ")})`;
 }
 

@@ -25,11 +25,16 @@ interface ArrayForm {
 /** Code that returns `array[at]`, or stores to it. */
 type Access = (element: string) => string;
 
-/** Two invocations may write neighbouring elements of one word. Each then changes only its own bits, atomically. */
-function formOf({ buffer, isWritten, hasVectors }: BufferUse, { hasHalves }: Target): ArrayForm {
+/**
+ * Two invocations may write neighbouring elements of one word. Each then changes only its own bits, atomically. An array of
+ * `f16` needs no atomics, but has no words to read.
+ */
+function formOf({ buffer, isRead, isWritten, hasVectors }: BufferUse, { hasHalves }: Target): ArrayForm {
   if (!isWritten) return hasVectors ? { type: "vec4u", bytes: 16 } : { type: "u32", bytes: 4 };
   if (DTYPES[buffer.storage].bits >= 32) return { type: "u32", bytes: 4 };
-  return hasHalves && buffer.storage === "float16" ? { type: "f16", bytes: 2 } : { type: "atomic<u32>", bytes: 4 };
+  return hasHalves && !isRead && buffer.storage === "float16"
+    ? { type: "f16", bytes: 2 }
+    : { type: "atomic<u32>", bytes: 4 };
 }
 
 export const needsHalves = (use: BufferUse, target: Target): boolean => formOf(use, target).type === "f16";
@@ -62,13 +67,8 @@ export function declareBuffer(use: BufferUse, first: number, target: Target): st
       const vector = `fn vector${id}(i: i32) -> vec4u { ${at("i", (element) => `return ${element};`)} }`;
       return [vector, word(at("i >> 2u", (element) => `return ${element}[i & 3];`))];
     }
-    if (type === "f16") {
-      return [
-        `fn half${id}(i: i32) -> f16 { ${at("i", (element) => `return ${element};`)} }`,
-        word(`return bitcast<u32>(vec2h(half${id}(2 * i), half${id}(2 * i + 1)));`),
-        put(at("i", (element) => `${element} = bitcast<vec2h>(bits).x;`)),
-      ];
-    }
+    // Firefox and Deno cannot bitcast a word to two halves.
+    if (type === "f16") return [put(at("i", (element) => `${element} = f16(unpack2x16float(bits).x);`))];
     if (type === "u32") {
       const store = isWritten ? [put(at("i", (element) => `${element} = bits;`))] : [];
       return [word(at("i", (element) => `return ${element};`)), ...store];

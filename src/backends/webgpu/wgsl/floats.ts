@@ -1,10 +1,10 @@
 /**
  * Floats by their bits. A WGSL compiler may assume that no value is NaN or infinite, regroup arithmetic, and round to 16
- * bits in either direction, so none of that is left to it. It cannot see through `settled`, which changes no bit.
- * `order_of` maps numbers to integers that compare as they do, but with -0 below 0.
+ * bits in either direction, so none of that is left to it. It cannot see through `settled`, which changes no bit, nor
+ * through `float_of_bits`. `order_of` maps numbers to integers that compare as they do, but with -0 below 0.
  */
 export const FLOATS = /* wgsl */ `
-fn float_of_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+fn float_of_bits(bits: u32) -> f32 { return bitcast<f32>(bitcast<i32>(bits) | args[0].x); }
 fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
 fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7f800000u) != 0x7f800000u; }
 fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<i32>(x) | args[0].x); }

@@ -34,6 +34,7 @@ export class Shader {
   readonly declarations = new Set<string>();
   readonly checks: DataCheck[] = [];
   private readonly functions = new Map<string, string>();
+  private readonly offsets = new Map<string, string>();
 
   /** The checks of a program are numbered, and `firstCheck` is the number for this kernel's first. */
   constructor(
@@ -87,7 +88,10 @@ export class Shader {
     return terms.join(" + ") || "0i";
   }
 
-  /** A view's element, in the type that `typeOf` gives. `at` is an index, or a position. */
+  /**
+   * A view's element, in the type that `typeOf` gives. `at` is an index, or a position. It must lie in the buffer even if
+   * the value is dropped, since WGSL lets an access out of bounds end the invocation.
+   */
   load(view: View, at: Index | string): string {
     const body = loadingCode(view, this.use(view.buffer, "isRead").id);
     return `${this.function("load", `(i: i32) -> ${typeOf(view.dtype)} { ${body} }`)}(${this.address(view, at)})`;
@@ -112,8 +116,8 @@ export class Shader {
 
   /** A formula of some values. */
   compute(formula: Formula, values: readonly string[]): string {
-    const { text, inputs } = formulaCode(formula);
-    return `${this.function("formula", text)}(${inputs.map((input) => values[input]).join(", ")})`;
+    const { text, args } = formulaCode(formula, values);
+    return `${this.function("formula", text)}(${args.join(", ")})`;
   }
 
   /** An epilogue of the result at an index. */
@@ -136,8 +140,6 @@ export class Shader {
     use[how] = true;
     return use;
   }
-
-  private readonly offsets = new Map<string, string>();
 
   /** An offset is an argument, so that the slices of a tensor share their kernels. */
   private address(view: View, at: Index | string): string {
