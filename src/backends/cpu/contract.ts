@@ -83,6 +83,9 @@ export interface Target {
 /** A multiple of every system's page size. */
 export const PAGE = 2 ** 16;
 
+/** No system's pages are smaller. */
+export const LEAST_PAGE = 2 ** 12;
+
 export const WORD_BYTES = 8;
 
 /**

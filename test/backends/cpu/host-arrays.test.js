@@ -1,5 +1,6 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { loadAddon } from "../../../src/backends/cpu/native/addon.ts";
+import { createNativeDevice } from "../../../src/backends/cpu/native/device.ts";
 import { NativeHostArrays } from "../../../src/backends/cpu/native/host-arrays.ts";
 import { hasCompiler } from "../../support/native.js";
 
@@ -25,7 +26,7 @@ const repeated = (count, change) => new Array(count).fill(change);
 test("many large results are reported for several runs at once, and the reports add up to nothing", () => {
   const { arrays, reports, run } = reporting();
   for (let count = 0; count < 4; count++) run(10, 11);
-  arrays.release();
+  arrays.dropCredit();
   expect(reports).toEqual([330, ...repeated(30, -11), 330, ...repeated(10, -11), -220]);
 });
 
@@ -44,7 +45,7 @@ test.each([
 ])("nothing is reported for %s", (_, count, size) => {
   const { arrays, reports, run } = reporting();
   run(count, size);
-  arrays.release();
+  arrays.dropCredit();
   expect(reports).toEqual([]);
 });
 
@@ -55,4 +56,22 @@ test.skipIf(!hasCompiler)("the addon gives ordinary buffers of zeros, and refuse
   expect(memory.byteLength).toBe(0);
   expect(Buffer.from(moved).equals(Buffer.alloc(33 * MIB))).toBe(true);
   expect(new NativeHostArrays(addon).allocate(2 ** 52, "zeros")).toBeUndefined();
+});
+
+test("no address is given out if the addon makes no buffer, as in a worker that is ending", () => {
+  const arrays = new NativeHostArrays({ locate: () => 0, zeros: () => undefined, report_memory() {} });
+  expect(arrays.allocate(33 * MIB + 128, "zeros")).toBeUndefined();
+});
+
+test.skipIf(!hasCompiler)("the devices of a thread share one credit, and leave none behind", () => {
+  // This drops what earlier tests in the process have left.
+  createNativeDevice().release();
+  const reports = vi.spyOn(loadAddon(), "report_memory");
+  onTestFinished(() => reports.mockRestore());
+  const credit = () => reports.mock.calls.reduce((sum, [change]) => sum + change / MIB, 0);
+  const devices = [1, 2, 3].map(() => createNativeDevice());
+  for (const device of devices) device.expectHostArrays(10, 110 * MIB);
+  const whileOpen = credit();
+  for (const device of devices) device.release();
+  expect([whileOpen, credit()]).toEqual([330, 0]);
 });

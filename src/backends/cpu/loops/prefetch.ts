@@ -4,7 +4,7 @@
  */
 import * as D from "../../../dims/index.ts";
 import type { LoopAxis } from "../../../plan/loop-axes.ts";
-import { CACHE_LINE, type Target, widthOf } from "../contract.ts";
+import { CACHE_LINE, LEAST_PAGE, type Target, widthOf } from "../contract.ts";
 import type { KernelBuilder } from "../ir/builder.ts";
 import { routine } from "../ir/routine.ts";
 import { type IrValue, lift } from "../ir/value.ts";
@@ -28,10 +28,13 @@ export interface Stretch {
   readonly count: D.Dim;
 }
 
-/** A stretch that would take more bytes than these in one step has gaps that nothing reads. */
+/** The most bytes that one step prefetches. A stretch that needs more has gaps that nothing reads, and is left alone. */
 const MAX_PACE = 8 * CACHE_LINE;
 
-/** Gives the code for one of `steps` steps, which together prefetch one of `parts` equal parts of a stretch, in order. */
+/**
+ * Spreads the prefetching of a stretch over `parts` loops of `steps` steps each, in the order of its addresses. Returns a
+ * function that emits one step's share, for loop number `part`.
+ */
 export function prefetchInSteps(
   k: KernelBuilder,
   { first, count }: Stretch,
@@ -48,9 +51,7 @@ export function prefetchInSteps(
   };
 }
 
-const PAGE = 4096;
-/** The pages of a window. */
-const PAGES = 16;
+const PAGES_PER_WINDOW = 16;
 
 /** Among several threads, the next window would mostly hold another thread's work. */
 export const prefetchesWindows = (target: Target): boolean => usesPrefetchLists(target) && target.hasOneThread === true;
@@ -61,14 +62,15 @@ export const prefetchesWindows = (target: Target): boolean => usesPrefetchLists(
  * those pages at once, which brings memory faster than a single stream does.
  */
 export function prefetchNextWindow(k: KernelBuilder, address: IrValue, bytes: number): void {
-  const window = PAGES * PAGE;
-  const round = PAGES * CACHE_LINE;
+  const window = PAGES_PER_WINDOW * LEAST_PAGE;
+  const round = PAGES_PER_WINDOW * CACHE_LINE;
   const lines = Math.ceil(bytes / CACHE_LINE);
   const at = k.let(address);
-  const page = at.and(round - lines * CACHE_LINE).mul(PAGE / CACHE_LINE);
-  const inPage = at.and(window - round).shr(Math.log2(PAGES));
+  // The loop's line n of its window stands for line ⌊n / 16⌋ of page n mod 16 in the next.
+  const page = at.and(round - lines * CACHE_LINE).mul(LEAST_PAGE / CACHE_LINE);
+  const inPage = at.and(window - round).shr(Math.log2(PAGES_PER_WINDOW));
   const first = k.let(at.and(-window).add(page).add(inPage));
-  for (let line = 0; line < lines; line++) k.prefetch(first.add(window + line * PAGE), 1);
+  for (let line = 0; line < lines; line++) k.prefetch(first.add(window + line * LEAST_PAGE), 1);
 }
 
 /** Writes the addresses of the first `lines` cache lines of each of `runs` runs, which lie `stride` bytes apart. */

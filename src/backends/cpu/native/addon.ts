@@ -24,8 +24,11 @@ export interface Addon {
   read_into_zeros(address: number, into: Uint8Array): void;
   /** The address of an array's first byte. With `populates`, the system finds memory for all its pages at once. */
   locate(populates: 0 | 1, array: Uint8Array): number;
-  /** `new kind(bytes)`, in pages that have never been used if that can be arranged. It throws what the constructor does. */
-  zeros(bytes: number, kind: ArrayBufferConstructor): ArrayBuffer;
+  /**
+   * `new kind(bytes)`, in pages that have never been used if that can be arranged. It throws what the constructor does,
+   * and gives nothing in a worker that has been told to end.
+   */
+  zeros(bytes: number, kind: ArrayBufferConstructor): ArrayBuffer | undefined;
   /** Changes the count of bytes outside its heap, by which V8 decides when to collect garbage. */
   report_memory(change: number): void;
   map(address: number, descriptor: number, offset: number, length: number): number;

@@ -28,6 +28,8 @@ export interface NativeOptions {
   readonly flushSubnormals?: boolean;
 }
 
+let sharedArrays: NativeHostArrays | undefined;
+
 /** Kernels in C, built by the user's compiler and cached. */
 export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnormals }: NativeOptions = {}): Device {
   const { compiler } = host;
@@ -38,7 +40,8 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
   let state = addon.open(threads, host.cores(), flushSubnormals ? 1 : 0);
   if (state === 0) throw new UnsupportedError("the system would not set aside memory for the native engine");
   const origin = state + STATE_BYTES;
-  const hostArrays = new NativeHostArrays(addon);
+  sharedArrays ??= new NativeHostArrays(addon);
+  const hostArrays = sharedArrays;
   // After `release`, any access would crash the process.
   const device = () => {
     if (state === 0) throw new Error("the native device has been released");
@@ -74,7 +77,7 @@ export function createNativeDevice({ threads: wanted = 1, flavour, flushSubnorma
     release() {
       if (state !== 0) addon.close(state);
       state = 0;
-      hostArrays.release();
+      hostArrays.dropCredit();
     },
   };
 }

@@ -8,13 +8,10 @@
  * garbage that waits.
  */
 import { host } from "#host";
-import { ALIGNMENT, type HostArray } from "../contract.ts";
+import { ALIGNMENT, type HostArray, LEAST_PAGE } from "../contract.ts";
 import type { Addon } from "./addon.ts";
 
-/** No system's pages are smaller. */
-const LEAST_PAGE = 2 ** 12;
-
-/** glibc maps new pages for a block of this size, unless a freed block is large enough. */
+/** From this size on, glibc takes a block from new pages, which are zeros already, unless a freed block is large enough. */
 const ALWAYS_MAPPED = 32 * 2 ** 20;
 
 /** Runs with fewer arrays or bytes than these get no credit: it would save little time, and let more garbage wait. */
@@ -25,6 +22,7 @@ const MANY_BYTES = 8 * 2 ** 20;
 const MAX_RUNS = 16;
 const MAX_CREDIT = 384 * 2 ** 20;
 
+/** V8 has one count for each thread, so all devices share one of these. Each would otherwise let more garbage wait. */
 export class NativeHostArrays {
   /** The bytes that have been reported to V8, and not yet allocated. */
   private credit = 0;
@@ -40,13 +38,14 @@ export class NativeHostArrays {
 
   /** As `Device.hostArray`. */
   allocate(bytes: number, contents: "zeros" | "any"): HostArray | undefined {
-    let memory: ArrayBuffer;
+    let memory: ArrayBuffer | undefined;
     try {
       memory = contents === "zeros" ? this.zeros(bytes) : host.unclearedMemory(bytes);
     } catch (error) {
       if (error instanceof RangeError) return undefined;
       throw error;
     }
+    if (!memory) return undefined;
     // V8 measures the rise from the lowest count, so the credit must not go down before the array is counted.
     this.setCredit(Math.max(this.credit - bytes, 0));
     // Most pages of an array of zeros may never be written, and then they take no memory.
@@ -56,11 +55,12 @@ export class NativeHostArrays {
     return restOfPage >= ALIGNMENT ? { memory, address } : undefined;
   }
 
-  release(): void {
+  /** Takes back the credit that is left. The next run that needs some reports it again. */
+  dropCredit(): void {
     this.setCredit(0);
   }
 
-  private zeros(bytes: number): ArrayBuffer {
+  private zeros(bytes: number): ArrayBuffer | undefined {
     return bytes < ALWAYS_MAPPED ? new ArrayBuffer(bytes) : this.addon.zeros(bytes, ArrayBuffer);
   }
 
