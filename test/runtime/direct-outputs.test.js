@@ -86,3 +86,19 @@ test.skipIf(!hasCompiler)("a run that fails leaves nothing behind in the next on
   await expect(session.run(bad)).rejects.toThrow(/index/);
   await expectRight(await session.run(feedsOf(ROWS, 2)), feedsOf(ROWS, 2));
 });
+
+test.skipIf(!hasCompiler)("new arrays and new sizes together move a result's parts, in each segment", async () => {
+  const stacking = buildModel({ x: ["n", WIDTH] }, (g, { x }) => {
+    const stacked = (rows) => g.op("Concat", [g.op("Relu", [rows]), g.op("Neg", [rows])], { axis: 0 });
+    const isWanted = g.op("Greater", [g.op("Gather", [x, Tensor.scalar(0, "int64")], { axis: 1 }), 0]);
+    return [stacked(x), stacked(g.op("Compress", [x, isWanted], { axis: 0 }))];
+  });
+  sessions.push(await compile(stacking, { engine: "native" }), await compile(stacking, { engine: "reference" }));
+  const [session, reference] = sessions;
+  const feeds = [ROWS, ROWS - 9, ROWS - 9, ROWS].map((rows, seed) => ({ x: seededTensor([rows, WIDTH], { seed }) }));
+  const results = [];
+  for (const own of feeds) results.push(await session.run(own));
+  for (const [run, own] of feeds.entries()) {
+    for (const [name, tensor] of Object.entries(await reference.run(own))) assertClose(results[run][name], tensor);
+  }
+});

@@ -19,7 +19,8 @@ import { withHintsAdvanced } from "./hints.ts";
 import type { Kernel } from "./ir/kernel.ts";
 import { flatten, launchesIn, type Step, stepAccesses } from "./repeats.ts";
 import { Schedule } from "./schedule.ts";
-import { chainFinder, launchesInStrips } from "./strips.ts";
+import { stripGrouper } from "./strips/groups.ts";
+import { launchesInStrips } from "./strips/launches.ts";
 
 type Generated = LaunchCall<Kernel>;
 
@@ -35,10 +36,10 @@ export class CodeGenerator {
 
   generate(plan: Plan): Executable<readonly Kernel[]> {
     this.generateConstants(plan);
-    const withChains = chainFinder(plan, this.schedule.target);
+    const grouped = stripGrouper(plan, this.schedule.target);
     const segments = plan.segments.map((segment) => ({
       ...segment,
-      calls: withChains(segment.calls).flatMap((call): (Step<Kernel> | HostCall)[] => {
+      calls: grouped(segment.calls).flatMap((call): (Step<Kernel> | HostCall)[] => {
         if (call.kind === "chain" || call.kind === "phases")
           return launchesInStrips(call, (conv) => this.launchesOf(conv));
         return isHostCall(call) ? [this.withSharedWeights(call)] : this.stepsOf(call);

@@ -82,7 +82,7 @@ export class CpuProgram implements Program {
   private readonly inArenas = new Map<PlanBuffer, number>();
   /** The addresses of caches, repeated inputs and direct outputs, whose memory outlives a run. */
   private readonly elsewhere = new Map<PlanBuffer, number>();
-  /** Changes whenever an address does. */
+  /** Changes whenever an address does, except when a direct output goes from one array to the next. */
   private version = 0;
   /** The heap's generation when its blocks were allocated. */
   private generation: number;
@@ -223,27 +223,23 @@ export class CpuProgram implements Program {
   }
 
   /** Gives each direct output a new array for this run, or else its place in the arena. */
-  private placeDirectOutputs({ directOutputs, commands }: LoadedSegment): void {
+  private placeDirectOutputs(segment: LoadedSegment): void {
+    const { directOutputs, commands } = segment;
     renewArrays(directOutputs, this.memory.heap.device, this.sizes, commands.bytes.length);
     for (const output of directOutputs.values()) {
       const { buffer } = output.download.view;
       if (output.array) {
-        if (this.elsewhere.has(buffer)) this.move(buffer, output.array.address);
-        else this.version++;
+        if (this.elsewhere.has(buffer)) {
+          // Only this segment uses the buffer. A new `version` would have every command of all segments encoded again.
+          commands.move(buffer, output.array.address);
+          segment.hasMovedBuffers = true;
+        } else this.version++;
         this.elsewhere.set(buffer, output.array.address);
         if (output.clearing) commands.skipped.add(output.clearing);
       } else {
         if (output.clearing) commands.skipped.delete(output.clearing);
         if (this.elsewhere.delete(buffer)) this.version++;
       }
-    }
-  }
-
-  /** Rewrites only the words that point into a buffer. A new `version` would have all commands encoded again. */
-  private move(buffer: PlanBuffer, address: number): void {
-    for (const segment of this.segments) {
-      segment.commands.move(buffer, address);
-      segment.hasMovedBuffers = true;
     }
   }
 

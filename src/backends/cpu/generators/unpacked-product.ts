@@ -123,11 +123,12 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
   const laneBlocks = D.ceilDiv(along.extent, width);
 
   /**
-   * The operands of the next block of the depth, or else of the next entry of a batch. The tasks that come in between
-   * share the prefetching of them.
+   * Where A and B lie for the next block of the depth, or else for the next entry of a batch. The `sharers` tasks that
+   * work on the present block or entry each prefetch a part of that, and this task is number `sharer` among them.
    */
   function nextOperands(): { stretches: Stretch[]; sharers: D.Dim; sharer: IrValue } | undefined {
     const rowAxis = axes.length - 2;
+    // The innermost axis on which the sharers all have the same place. It is -1 if there is none.
     const moving =
       parts !== 1 ? rowAxis - 1 : range(Math.min(laneAxis, rowAxis)).findLast((axis) => grid[axis + 1] !== 1);
     if (moving === undefined || !usesPrefetchLists(k.target)) return undefined;
@@ -261,7 +262,7 @@ export function unpackedProduct(s: Schedule, spec: MatmulSpec, { laneAxis, count
   }
   // The sum of the parts copies the result anyway, so lanes may follow either of its sides.
   const other = transposed(spec);
-  if (a.strides.at(-2) === 1 && costOfTerm(s.target, other) < costOfTerm(s.target, spec)) {
+  if (costOfTerm(s.target, other) < costOfTerm(s.target, spec)) {
     unpackedProduct(s, other, bestBlock(s.target, other, laneAxis));
     return;
   }
