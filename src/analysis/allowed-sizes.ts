@@ -30,7 +30,7 @@ export const symbolsIn = ({ left, right }: Condition): D.DimSymbol[] => [
 ];
 
 /** Whether a condition holds at these sizes, by symbol key. A side that cannot be evaluated makes it fail. */
-export function holdsAt({ relation, left, right }: Condition, sizes: ReadonlyMap<string, number>): boolean {
+export function holdsAt({ relation, left, right }: Condition, sizes: D.SymbolValues): boolean {
   const a = D.evaluate(left, sizes);
   const b = D.evaluate(right, sizes);
   if (relation === "atMost") return a <= b;

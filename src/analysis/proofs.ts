@@ -1,20 +1,14 @@
 /** Proves relations between sizes from what the nodes of a graph require of them. */
 import * as D from "../dims/index.ts";
-import { type Condition, conditionKey, type Fact, type Requirement } from "../graph/fact.ts";
+import { conditionKey, type Fact, type Requirement } from "../graph/fact.ts";
 import { ifDetermined } from "../ops/context.ts";
+import { holdsAt } from "./allowed-sizes.ts";
 
 /** A proof by cases tries each symbol at 0 and above 0, so the work doubles with each symbol. */
 const MAX_CASE_SYMBOLS = 5;
 
 /** The element counts, and the sizes, that are remembered. A model has few different ones, as it repeats its layers. */
 const MAX_REMEMBERED = 64;
-
-/** Whether a relation is true where each symbol has the size that `sizeOf` gives for its key. NaN makes it false. */
-function holdsAt({ relation, left, right }: Condition, sizeOf: (key: string) => number): boolean {
-  const sizes = new Map([left, right].flatMap(D.symbolsOf).map(({ key }) => [key, sizeOf(key)]));
-  const gap = D.evaluate(right, sizes) - D.evaluate(left, sizes);
-  return relation === "equal" ? gap === 0 : gap >= 0;
-}
 
 /** What has been learnt is true on every input on which the graph runs, even once its nodes are rewritten. */
 export class Proofs {
@@ -135,7 +129,7 @@ export class Proofs {
     for (const { key, kind } of [left, right].flatMap(D.symbolsOf)) {
       if (kind === "value" || this.positiveSymbols.has(key)) continue;
       // Trying some numbers is much quicker than a proof, and shows that most requirements allow a 0.
-      if ([0, 1].some((others) => holdsAt(requirement, (other) => (other === key ? 0 : others)))) continue;
+      if ([0, 1].some((others) => holdsAt(requirement, { get: (other) => (other === key ? 0 : others) }))) continue;
       const gap = ifDetermined(() => D.substitute(D.sub(right, left), (other) => (other.key === key ? 0 : undefined)));
       if (gap === undefined) continue;
       if (relation === "equal" ? D.knownDifferent(gap, 0) : D.knownAtMost(gap, -1)) this.positiveSymbols.add(key);

@@ -1,7 +1,7 @@
 import type { Atom, Dim } from "./expression.ts";
 import { floorQuotient, floorRemainder } from "./integers.ts";
 
-type SymbolValues = Pick<ReadonlyMap<string, number>, "get">;
+export type SymbolValues = Pick<ReadonlyMap<string, number>, "get">;
 
 /**
  * The value of `d`, given values by symbol key. It is NaN where a symbol is unbound, a divisor is 0, a broadcast is

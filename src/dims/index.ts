@@ -3,7 +3,7 @@ export { Assumptions } from "./assumptions.ts";
 export { bounds, knownAtMost, knownDifferent } from "./bounds.ts";
 export { broadcast, clamp, isEqual, isLess, max, min, select } from "./choice.ts";
 export { ceilDiv, floorDiv, mod, truncDiv } from "./division.ts";
-export { evaluate } from "./evaluate.ts";
+export { evaluate, type SymbolValues } from "./evaluate.ts";
 export type { Atom, Dim, DimOperation, DimSymbol, Dims, SymbolKind, Term } from "./expression.ts";
 export {
   asAtom,

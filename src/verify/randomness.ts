@@ -1,25 +1,20 @@
 /** Makes the random ops of two models draw the same numbers, and tells which outputs still cannot be repeated. */
+import { drawsNumbers } from "../analysis/randomness.ts";
 import { Fact } from "../graph/fact.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { type Attribute, bodiesOf, graphsOf, isOp } from "../graph/op.ts";
+import { type Attribute, bodiesOf, graphsOf } from "../graph/op.ts";
 import { signatureOf } from "../ops/registry.ts";
 import { isRandom } from "../ops/traits.ts";
 import type { ComparisonDepth } from "./compare.ts";
 import type { GraphTree, Matching } from "./match.ts";
 import type { EngineName } from "./subject.ts";
 
-function drawsNumbers(outline: GraphTree, node: Node): boolean {
-  if (!isOp(node.op, "Dropout")) return isRandom(node.op);
-  const training = node.inputs[2];
-  return training !== undefined && Fact.valuesOf(outline.graphOf(node).fact(training))?.[0] !== 0;
-}
-
 /** For each output, whether it depends on a random node that passes this test. */
 export function randomOutputs(outline: GraphTree, counts: (node: Node) => boolean = () => true): boolean[] {
   const { model } = outline;
   const holdsRandom = (node: Node): boolean =>
-    (drawsNumbers(outline, node) && counts(node)) ||
+    (drawsNumbers(outline.graphOf(node), node) && counts(node)) ||
     outline.bodiesOf(node).some((body) => body.order().some(holdsRandom));
   const random = new Set<number>();
   for (const node of model.order()) {
@@ -40,7 +35,8 @@ export function shareSeeds(matching: Matching, engine: EngineName | undefined): 
   const shared = new Set<Node>();
   for (const [index, node] of before.nodes.entries()) {
     const partner = matching.partnerOf(node);
-    if (!partner || !drawsNumbers(before, node) || engine === "onnxruntime") continue;
+    if (!partner || !drawsNumbers(before.graphOf(node), node) || engine === "onnxruntime") continue;
+    if (!takesSeed(node) || !takesSeed(partner)) continue;
     if (engine && isInCall(before, node)) continue;
     const seed = node.op.attributes.get("seed") ?? seedFor(node, index);
     for (const own of [node, partner].filter(({ op }) => !op.attributes.has("seed"))) {
@@ -61,7 +57,7 @@ export function shareSeeds(matching: Matching, engine: EngineName | undefined): 
  */
 export function seedByName(model: Model): () => void {
   const nodes = graphsOf(model).flatMap((graph) => graph.nodes);
-  const unseeded = nodes.filter(({ op }) => isRandom(op) && !op.attributes.has("seed"));
+  const unseeded = nodes.filter((node) => isRandom(node.op) && takesSeed(node) && !node.op.attributes.has("seed"));
   const ops = unseeded.map(({ op }) => op);
   for (const node of unseeded) {
     // A seed may be stored as a float32, which holds whole numbers up to 2^24.
@@ -72,6 +68,9 @@ export function seedByName(model: Model): () => void {
     for (const [index, node] of unseeded.entries()) node.op = ops[index];
   };
 }
+
+/** A Dropout has no seed before opset 12. */
+const takesSeed = ({ op }: Node): boolean => signatureOf(op)?.attributes.has("seed") === true;
 
 const seedFor = ({ op }: Node, value: number): Attribute => ({
   kind: signatureOf(op)?.attributes.get("seed")?.kind === "int" ? "int" : "float",

@@ -2,9 +2,10 @@ import { describe, expect, test } from "vitest";
 import { AnalysableModel as Model } from "../../src/analysis/index.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import { captureOp } from "../../src/graph/op.ts";
-import { verify } from "../../src/index.ts";
+import { compile, verify } from "../../src/index.ts";
 import { makeOp } from "../../src/ops/spell.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
+import { seedByName } from "../../src/verify/randomness.ts";
 import { buildModel } from "../support/graphs.js";
 import { seededTensor } from "../support/tensors.js";
 
@@ -62,6 +63,22 @@ test("random outputs are compared in type and shape", async () => {
   };
   expect(statuses(await compare(X, build, [[0], [0]]))).toEqual(["random", "random", "same", "same"]);
   expect(statuses(await compare(X, build, [[0], [1]]))[0]).toBe("different");
+});
+
+test.each([
+  [0, "random"],
+  [1, "same"],
+])("a Dropout of opset 6 whose is_test is %i counts as %s", async (is_test, status) => {
+  const dropping = () => buildModel(X, (g, { x }) => g.add(makeOp("Dropout", { is_test }, 6), [x], 1), { opset: 6 });
+  expect(statuses(await verify(dropping(), dropping()))).toEqual([status]);
+});
+
+test("a Dropout of an opset that has no seed is given none", async () => {
+  const model = buildModel(X, (g, { x }) => g.add(makeOp("Dropout", {}, 9), [x], 1), { opset: 9 });
+  seedByName(model);
+  const x = seededTensor([2, 8]);
+  const { y0 } = await (await compile(model, { engine: "reference" })).run({ x });
+  expect(y0.data).toEqual(x.data);
 });
 
 describe("made-up inputs reach", () => {

@@ -3,6 +3,7 @@
 import { calledFunction } from "../../analysis/functions.ts";
 import { locate } from "../../analysis/locate.ts";
 import { contextOf } from "../../analysis/node-context.ts";
+import { drawsNumbers } from "../../analysis/randomness.ts";
 import { InvalidModelError, UnsupportedError } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
 import type { Node } from "../../graph/node.ts";
@@ -18,7 +19,7 @@ import type { BatchedGraph } from "./graph.ts";
 import { onNewAxis } from "./lift.ts";
 import { alongOtherAxis, alongOwnAxis, operandsWithBatch } from "./paths.ts";
 import { nameOf } from "./place.ts";
-import { drawForEachRow, drawsInside, drawsNumbers } from "./random.ts";
+import { drawForEachRow, drawsInside } from "./random.ts";
 import { throughReshape } from "./reshapes.ts";
 import { throughRowIndices } from "./row-indices.ts";
 import { throughSequence } from "./sequences.ts";
@@ -74,7 +75,7 @@ function pass(graph: BatchedGraph, node: Node, costs: Costs): void {
   const isReached = node.sources().some((source) => graph.placements.has(source)) || drawsInside(functions, node);
   if (calledFunction(functions, node.op)) {
     if (isReached) throughCall(graph, node, followBatch);
-  } else if (drawsNumbers(graph, node)) drawForEachRow(graph, node);
+  } else if (drawsNumbers(graph.model, node)) drawForEachRow(graph, node);
   else if (!isReached) return;
   else if (node.unsupported !== undefined) refuse(`tgc cannot tell whether it mixes the rows: ${node.unsupported}`);
   else {

@@ -1,13 +1,11 @@
 /** Gives each row random numbers of its own. */
 import { calledFunction } from "../../analysis/functions.ts";
-import { contextOf } from "../../analysis/node-context.ts";
 import * as D from "../../dims/index.ts";
 import type { LocalFunction } from "../../graph/model.ts";
 import type { Node } from "../../graph/node.ts";
 import { bodiesOf, isOp } from "../../graph/op.ts";
 import { known } from "../../ops/context.ts";
 import type { Parameter } from "../../ops/definition.ts";
-import { isInferenceDropout } from "../../ops/random/sampling.ts";
 import { isRandom } from "../../ops/traits.ts";
 import { DTYPES } from "../../tensor/dtype.ts";
 import { Tensor } from "../../tensor/tensor.ts";
@@ -15,9 +13,6 @@ import { refuse } from "./batching.ts";
 import type { BatchedGraph } from "./graph.ts";
 import { place } from "./place.ts";
 import { type Placement, withRows } from "./placement.ts";
-
-export const drawsNumbers = (graph: BatchedGraph, node: Node): boolean =>
-  isRandom(node.op) && !(isOp(node.op, "Dropout") && isInferenceDropout(contextOf(graph.model, node)));
 
 /** Whether a random op stands, at any depth, in the bodies of a node or in the function that it calls. */
 export function drawsInside(functions: readonly LocalFunction[], node: Node): boolean {

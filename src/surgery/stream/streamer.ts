@@ -13,7 +13,7 @@ import { Tensor } from "../../tensor/tensor.ts";
 import { copyValue, type Value } from "../../tensor/value.ts";
 import { type Manifest, readManifest } from "./manifest.ts";
 import { nextName } from "./states.ts";
-import { holdsAt, sizeAt } from "./timeline.ts";
+import { allowsLength, sizeAt } from "./timeline.ts";
 
 /** How far ahead to look for a length that the model takes. */
 const MAX_ADVISED = 2 ** 16;
@@ -139,7 +139,7 @@ export class Streamer {
   }
 
   private requireLength(length: number): void {
-    const isTaken = (total: number) => this.manifest.conditions.every((condition) => holdsAt(condition, total));
+    const isTaken = (total: number) => this.manifest.conditions.every((condition) => allowsLength(condition, total));
     if (isTaken(length)) return;
     let more = 1;
     while (more < MAX_ADVISED && !isTaken(length + more)) more++;

@@ -2,6 +2,7 @@
  * Sizes as functions of the length of the whole signal. For long signals such a size is linear but for a part that
  * repeats, so one period tells all that there is to know of it.
  */
+import { holdsAt } from "../../analysis/allowed-sizes.ts";
 import * as D from "../../dims/index.ts";
 import { gcd, lcm } from "../../dims/integers.ts";
 import { UnsupportedError } from "../../errors.ts";
@@ -40,12 +41,8 @@ export function wholeFrames(top: number, bottom: number): number {
 /** NaN where the model does not run at that length. */
 export const sizeAt = (dim: D.Dim, length: number): number => D.evaluate(dim, { get: () => length });
 
-export function holdsAt({ relation, left, right }: Condition, length: number): boolean {
-  const a = sizeAt(left, length);
-  const b = sizeAt(right, length);
-  if (relation === "atMost") return a <= b;
-  return a === b || (relation === "broadcasts" && (a === 1 || b === 1));
-}
+export const allowsLength = (condition: Condition, length: number): boolean =>
+  holdsAt(condition, { get: () => length });
 
 /** How much a size grows over one of its periods. */
 function growthOver(dim: D.Dim, period: number): number {
@@ -164,7 +161,7 @@ export class Timeline {
     // A stream counts in integers, so it outlasts the floats in which the original may compute its sizes.
     if (isAssumed && relation === "atMost" && typeof right === "number" && right >= EXACT_SIZES) return;
     const period = lcm(periodOf(left), periodOf(right));
-    if (!range(period).some((rest) => holdsAt(requirement, this.long + rest))) {
+    if (!range(period).some((rest) => allowsLength(requirement, this.long + rest))) {
       refuse(`it does not take a signal of any length: ${complaint(D.format(left), D.format(right))}`);
     }
     this.require({ relation, left, right });
