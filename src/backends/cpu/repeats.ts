@@ -2,7 +2,7 @@
 import { type Accesses, repeatAccesses } from "../../plan/accesses.ts";
 import type { PlanBuffer, View } from "../../plan/buffers.ts";
 import type { DeviceCall } from "../../plan/plan.ts";
-import type { Repetition } from "../../plan/repeat.ts";
+import { invariantCalls, lastingBuffers, type Repetition } from "../../plan/repeat.ts";
 import { commandBytes } from "./commands.ts";
 import { type Argument, byteOffsetOf, WORD_BYTES } from "./contract.ts";
 import { type LaunchCall, launchAccesses } from "./executable.ts";
@@ -20,32 +20,6 @@ export const stepAccesses = (step: Step<unknown>): Accesses<PlanBuffer> =>
 
 export const launchesIn = <Kernel>(step: Step<Kernel>): LaunchCall<Kernel>[] =>
   step.kind === "launch" ? [step] : step.calls.flatMap(launchesIn);
-
-/** The steps that write the same values on every turn, such as those that pack a captured matrix for a product. */
-function invariantSteps<Kernel>({ turn, carried, calls }: LaunchRepeat<Kernel>): Set<Step<Kernel>> {
-  const accesses = calls.map(stepAccesses);
-  const lastWrite = new Map(accesses.flatMap(({ writes }, index) => writes.map((buffer) => [buffer, index] as const)));
-  const varying = new Set([turn, ...carried].map(({ buffer }) => buffer));
-  const varies = ({ reads, writes }: Accesses<PlanBuffer>) => [...reads, ...writes].some((part) => varying.has(part));
-  for (let count = 0; count < varying.size; ) {
-    count = varying.size;
-    for (const [index, step] of accesses.entries()) {
-      if (!varies(step)) continue;
-      // A buffer that is written again after this step would not hold, on the next turn, what the step has to read.
-      const overwritten = step.reads.filter((buffer) => (lastWrite.get(buffer) ?? -1) > index);
-      for (const buffer of [...step.writes, ...overwritten]) varying.add(buffer);
-    }
-  }
-  return new Set(calls.filter((_, index) => !varies(accesses[index])));
-}
-
-/** The buffers that the steps of a turn use, but do not write afresh. No other buffer may share their memory. */
-function lastingBuffers(steps: readonly Step<unknown>[], carried: readonly View[]): PlanBuffer[] {
-  const accesses = steps.map(stepAccesses);
-  const written = new Set(accesses.flatMap(({ writes }) => writes));
-  const read = accesses.flatMap(({ reads }) => reads).filter((buffer) => !written.has(buffer));
-  return [...new Set([...read, ...carried.map(({ buffer }) => buffer)])].filter(({ role }) => role !== "constant");
-}
 
 const wordsOf = (launches: readonly LaunchCall[]) =>
   launches.reduce((words, launch) => words + commandBytes(launch) / WORD_BYTES, 0);
@@ -85,11 +59,11 @@ export function flatten<Kernel>(
   numbered: (launch: LaunchCall<Kernel>) => LaunchCall,
 ): LaunchCall[] {
   if (step.kind === "launch") return [numbered(step)];
-  const invariant = invariantSteps(step);
+  const invariant = invariantCalls(step, stepAccesses);
   const repeated = step.calls.filter((inner) => !invariant.has(inner));
   const turn = repeated.flatMap((inner) => flatten(inner, numbered));
   const back = { commands: -turn.length, words: -wordsOf(turn) };
-  const next = jump(JUMPS.next, step, back, lastingBuffers(repeated, step.carried));
+  const next = jump(JUMPS.next, step, back, lastingBuffers(repeated.map(stepAccesses), step.carried));
   const inside = [...[...invariant].flatMap((inner) => flatten(inner, numbered)), ...turn, next];
   const carried = step.carried.map(({ buffer }) => buffer);
   // The length of a jump does not depend on its distance.

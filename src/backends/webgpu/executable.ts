@@ -24,6 +24,19 @@ export interface Dispatch extends DeviceCall, Accesses<PlanBuffer> {
   readonly workgroups: Dim;
   /** Arithmetic operations, for the profile. */
   readonly flops: Dim;
+  /** The loop that it enters. */
+  readonly loop?: RecordedLoop;
+}
+
+/** The body of a loop follows the dispatch that enters it, and the host records it once for each turn that may run. */
+export interface RecordedLoop {
+  readonly maxTurns: Dim;
+  /** The number of dispatches in the body. */
+  readonly length: number;
+  /** The first so many of them are needed only on the first turn. */
+  readonly invariants: number;
+  /** One word, which is 0 once the loop has ended. The body's kernels then return at once. */
+  readonly gate: PlanBuffer;
 }
 
 export interface NodeCheck {

@@ -1,5 +1,6 @@
 /** An executable that is loaded on a device. Its kernels are only recorded, until a download needs their results. */
 import { InputError, present } from "../../errors.ts";
+import { checkInterrupt } from "../../interruption.ts";
 import type { Awaitable, Program, Watcher } from "../../plan/backend.ts";
 import type { PlanBuffer } from "../../plan/buffers.ts";
 import type { Lifetimes } from "../../plan/liveness.ts";
@@ -8,11 +9,12 @@ import { NO_SIZES, type Sizes } from "../../plan/sizes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { DispatchList } from "./dispatch-list.ts";
 import type { Dispatch, Executable } from "./executable.ts";
-import type { Block, Region } from "./memory/block.ts";
+import { type Block, denseRegion, type Region } from "./memory/block.ts";
 import type { ConstantStore } from "./memory/constants.ts";
 import { Slots } from "./memory/slots.ts";
 import { bytesAs } from "./memory/stored-bytes.ts";
 import type { Pipelines } from "./pipelines.ts";
+import { DISPATCHES_PER_WAIT, type RecordingOrder, recordingOrder } from "./repeats.ts";
 import type { Submission } from "./submission.ts";
 import type { Transfers } from "./transfers.ts";
 
@@ -83,8 +85,9 @@ export class GpuProgram implements Program {
   }
 
   run(first: number, end: number, watcher?: Watcher): Awaitable<void> {
-    if (watcher) return this.runWatched(first, end, watcher);
-    this.submission.watch(() => this.segment.dispatches.record(first, end, this.blockOf));
+    // A watcher sees only the turns that run.
+    const order = recordingOrder(this.segment.calls, first, end, this.sizes, watcher ? 0 : DISPATCHES_PER_WAIT);
+    return watcher ? this.runWatched(order, watcher) : this.record(order);
   }
 
   upload(call: number, tensor: Tensor): void {
@@ -144,15 +147,42 @@ export class GpuProgram implements Program {
     }
   }
 
+  /** `isOpen` answers the question at which the order has stopped. */
+  private record(order: RecordingOrder, isOpen = true): Awaitable<void> {
+    const gate = this.submission.watch(() => {
+      for (let step = order.next(isOpen); !step.done; step = order.next(true)) {
+        if (typeof step.value !== "number") return step.value;
+        this.recordOne(step.value);
+      }
+    });
+    if (gate) return this.readGate(gate).then((answer) => this.record(order, answer));
+  }
+
+  private recordOne(index: number): void {
+    this.segment.dispatches.record(index, index + 1, this.blockOf);
+  }
+
+  private async readGate(gate: PlanBuffer): Promise<boolean> {
+    const [word] = await this.finish([denseRegion(this.blockOf(gate), 4)]);
+    checkInterrupt();
+    return word[0] !== 0;
+  }
+
   /** Each dispatch is a submission of its own, so its time includes a round trip to the device. */
-  private async runWatched(first: number, end: number, watcher: Watcher): Promise<void> {
+  private async runWatched(order: RecordingOrder, watcher: Watcher): Promise<void> {
     const { of } = this.sizes;
-    for (let index = first; index < end; index++) {
-      const dispatch = this.segment.calls[index] as Dispatch;
+    for (let step = order.next(true); !step.done; ) {
+      const { value } = step;
+      if (typeof value !== "number") {
+        step = order.next(await this.readGate(value));
+        continue;
+      }
+      const dispatch = this.segment.calls[value] as Dispatch;
       watcher.begin();
-      this.run(index, index + 1);
+      this.submission.watch(() => this.recordOne(value));
       await this.finish();
       watcher.end(dispatch, of(dispatch.workgroups) > 0 ? of(dispatch.flops) : undefined);
+      step = order.next(true);
     }
   }
 }

@@ -35,18 +35,21 @@ export class Schedule {
   readonly dispatches: Dispatch[] = [];
   readonly target: Target;
 
+  /** The kernels do nothing while `gate`, a bool, is false. */
   constructor(
     private readonly generation: Generation,
     private readonly nodes: readonly Origin[],
+    private readonly gate?: View,
   ) {
     this.target = generation.target;
   }
 
   /** Adds a kernel. Its body has two i32s: `group`, the number of its workgroup, and `thread`, its own within that. */
   dispatch({ name, workgroupSize, workgroups, flops = 0 }: KernelShape, write: (k: Shader) => string): void {
-    const { nodes, generation } = this;
+    const { nodes, generation, gate } = this;
     const k = new Shader(this.target, generation.checks.length);
-    const body = write(k);
+    // WGSL counts a read-only buffer as uniform, so barriers may follow this return.
+    const body = gate ? `if (!${k.load(gate, [])}) { return; }\n  ${write(k)}` : write(k);
     for (const check of k.checks) generation.checks.push({ node: nodes[0], check });
     const { code, bound } = moduleOf(k, { workgroupSize, workgroups, body }, this.bundleFor(k));
     const those = (how: "isRead" | "isWritten") => bound.filter((buffer) => k.uses.get(buffer)?.[how]);
@@ -103,16 +106,19 @@ export class Schedule {
       const limit = `${target.maxBindings} buffers of ${target.maxBindingBytes} bytes`;
       throw new UnsupportedError(`the operands of ${this.nodes[0].described} do not fit this GPU's ${limit}`);
     }
+    // The gate may be one of the parts, so they are copied even while it is false.
+    const copies = new Schedule(this.generation, this.nodes);
     const starts = new Map<PlanBuffer, D.Dim>();
     let start: D.Dim = 0;
     for (const part of parts) {
       const to = D.sliceLayout(whole, 0, start, wordsOf(part));
-      this.forEach({ name: "bundle" }, wordsOf(part), (copier) =>
+      copies.forEach({ name: "bundle" }, wordsOf(part), (copier) =>
         copier.store(to, "item", `word${copier.use(part, "isRead").id}(item)`),
       );
       starts.set(part, start);
       start = D.add(start, wordsOf(part));
     }
+    this.dispatches.push(...copies.dispatches);
     return { buffer: whole.buffer, starts };
   }
 }

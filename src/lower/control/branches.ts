@@ -33,7 +33,8 @@ export const lowerIf: ControlLowering = (site) => {
     const turn = plan.allocate("int64", []);
     const condition = index === 0 ? isTrue : isFalse;
     const carried = [...results, ...branch.filled];
-    plan.add({ kind: "repeat", turn, limit, condition, carried, calls: [...branch.calls, ...copies] });
+    const calls = [...branch.calls, ...copies];
+    plan.add({ kind: "repeat", turn, limit, condition, maxTurns: 1, mayBreak: false, carried, calls });
     values.flush([node]);
   }
   return results;

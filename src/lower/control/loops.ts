@@ -9,6 +9,7 @@ import { kernelAccesses } from "../../plan/accesses.ts";
 import type { View } from "../../plan/buffers.ts";
 import type { Indexed } from "../../plan/kernel-calls.ts";
 import type { KernelCall } from "../../plan/plan.ts";
+import type { RepeatSpec } from "../../plan/repeat.ts";
 import * as F from "../../tensor/formula.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { Weight } from "../../tensor/weight.ts";
@@ -45,9 +46,7 @@ function entryAt(turn: View, whole: View, { axis, backwards }: Walk): Indexed {
 
 /** What Loop and Scan have in common. The body gives the next states, and then a slice of each stacked output. */
 interface Turns {
-  readonly turn: View;
-  readonly limit: View;
-  readonly condition: View;
+  readonly header: Omit<RepeatSpec, "carried" | "calls">;
   readonly initial: readonly View[];
   readonly states: readonly View[];
   /** The calls that read the scanned inputs. */
@@ -69,7 +68,7 @@ function isAlwaysTrue(plan: PlanBuilder, { buffer }: View): boolean {
 }
 
 /** Adds the calls of a loop, and gives its stacked outputs. */
-function addLoop(site: ControlSite, { turn, limit, condition, initial, states, reads, ...rest }: Turns): View[] {
+function addLoop(site: ControlSite, { header, initial, states, reads, ...rest }: Turns): View[] {
   const { plan, values } = site.context;
   const body = updatedInPlace(rest.body, states);
   const slices = body.outputs.slice(states.length);
@@ -78,7 +77,7 @@ function addLoop(site: ControlSite, { turn, limit, condition, initial, states, r
   );
   const ending = callsFor(site, () => {
     for (const [slot, updates] of slices.entries()) {
-      plan.add({ kind: "scatter", updates, output: entryAt(turn, stacks[slot], rest.writes[slot]) });
+      plan.add({ kind: "scatter", updates, output: entryAt(header.turn, stacks[slot], rest.writes[slot]) });
     }
     assignStates(plan, states, body.outputs);
   });
@@ -86,7 +85,7 @@ function addLoop(site: ControlSite, { turn, limit, condition, initial, states, r
   const written = new Set(calls.flatMap((call) => kernelAccesses(call).writes));
   const carried = [...states, ...stacks, ...body.filled].filter(({ buffer }) => written.has(buffer));
   for (const [slot, state] of states.entries()) plan.copy(initial[slot], state);
-  plan.add({ kind: "repeat", turn, limit, condition, carried, calls });
+  plan.add({ kind: "repeat", ...header, carried, calls });
   values.flush([site.node]);
   return stacks;
 }
@@ -110,23 +109,21 @@ function scalarOf({ context: { plan, values } }: ControlSite, size: D.Dim): View
  * runs again with more room if the loop fills its stacked outputs.
  */
 function addUncountedLoop(site: ControlSite, turns: Omit<Turns, "capacity">, count: D.Dim): View[] {
-  const { model, plan, values } = site.context;
-  const op = contextOf(model, site.node);
+  const { plan, values } = site.context;
+  const { header } = turns;
   const elements = D.sum(turns.body.outputs.slice(turns.states.length).map(({ shape }) => D.product(shape)));
   const scale = D.fresh("data");
   const room = D.ceilDiv(D.mul(scale, FIRST_ROOM), D.max(elements, 1));
-  const [trips] = op.has(0) ? op.dims(0) : [];
-  const isBounded = trips !== undefined && values.areBound([trips]) && !D.knownAtMost(D.MAX_SIZE, trips);
   // With room for one turn more than it may run, a loop never fills its outputs.
-  const capacity = isBounded ? D.min(room, D.add(D.max(trips, 0), 1)) : room;
+  const capacity = header.maxTurns === undefined ? room : D.min(room, D.add(header.maxTurns, 1));
   let stacks: View[] = [];
   const used = values.withRoom(scale, () => {
     const limit = plan.allocate("int64", []);
-    const inputs = [turns.limit, scalarOf(site, capacity)];
+    const inputs = [header.limit, scalarOf(site, capacity)];
     plan.add({ kind: "pointwise", formula: F.min(F.input(0, "int64"), F.input(1, "int64")), inputs, output: limit });
     values.flush([site.node]);
-    stacks = addLoop(site, { ...turns, limit, capacity });
-    return { capacity, used: values.download(turns.turn) };
+    stacks = addLoop(site, { ...turns, header: { ...header, limit }, capacity });
+    return { capacity, used: values.download(header.turn) };
   });
   values.bind([{ symbol: count, value: used, element: 0 }]);
   return stacks.map((stack) => ({ ...stack, shape: stack.shape.with(0, count) }));
@@ -155,7 +152,13 @@ export const lowerLoop: ControlLowering = (site) => {
   const body = keepingShapes(site, { ...inlined, outputs: inlined.outputs.with(0, again) }, states);
   const slices = body.outputs.slice(states.length);
   const writes = slices.map(() => FORWARDS);
-  const turns = { turn, limit, condition: states[0], initial, states, reads: [], body, writes };
+  const [trips] = op.has(0) ? op.dims(0) : [];
+  const isBounded = trips !== undefined && values.areBound([trips]) && !D.knownAtMost(D.MAX_SIZE, trips);
+  const maxTurns = isBounded ? D.max(trips, 0) : undefined;
+  const header = { turn, limit, condition: states[0], maxTurns, mayBreak: again !== states[0] };
+  // It is too late to decline once the loop has started a segment.
+  plan.require("repeat", { kind: "repeat", ...header, carried: [], calls: body.calls });
+  const turns = { header, initial, states, reads: [], body, writes };
   const count = slices.length > 0 ? known(node.outputs[states.length - 1].fact.shape)[0] : 0;
   if (values.areBound([count])) return [...states.slice(1), ...addLoop(site, { ...turns, capacity: count })];
 
@@ -186,6 +189,6 @@ export const lowerScan: ControlLowering = (site) => {
   const writes = walks.writes.map((walk, slot) => fromFront(walk, body.outputs[stateCount + slot].shape.length + 1));
   const capacity = entries[0].lookups[0].extent;
   const limit = scalarOf(site, capacity);
-  const condition = alwaysTrue(plan);
-  return [...states, ...addLoop(site, { turn, limit, condition, initial, states, reads, body, writes, capacity })];
+  const header = { turn, limit, condition: alwaysTrue(plan), maxTurns: capacity, mayBreak: false };
+  return [...states, ...addLoop(site, { header, initial, states, reads, body, writes, capacity })];
 };
