@@ -7,6 +7,7 @@ import { range } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
 import { choose, loop, scan } from "../support/control.js";
+import { gpu } from "../support/gpu.js";
 import { buildModel } from "../support/graphs.js";
 import { watchedSession } from "../support/steps.js";
 import { seededTensor } from "../support/tensors.js";
@@ -80,6 +81,7 @@ test("random nests of bodies give the reference's results, mostly on the device"
     const reference = await compile(model, { engine: "reference" });
     const plain = await compile(model, { threads: 1 });
     const watched = watchedSession(model);
+    const sessions = gpu ? [plain, await compile(model, { engine: "webgpu" })] : [plain];
     for (const [n, index] of [
       [4, 3],
       [2, 0],
@@ -87,13 +89,13 @@ test("random nests of bodies give the reference's results, mostly on the device"
     ]) {
       const feeds = { a: seededTensor([n, 3]), b: seededTensor([n, 3], { seed: 2 }), index: int(index) };
       const expected = await reference.run(feeds);
-      for (const actual of [await plain.run(feeds), await watched.run(feeds)]) {
+      for (const session of [...sessions, watched]) {
+        const actual = await session.run(feeds);
         for (const name of reference.outputNames) assertClose(actual[name], expected[name], { rtol: 1e-3, atol: 1e-3 });
       }
     }
     onDevice.push(!watched.steps.includes("interpret"));
-    plain.release();
-    watched.session.release();
+    for (const session of [...sessions, watched.session]) session.release();
   });
   await fc.assert(property, { numRuns: 6, seed: 1, endOnFailure: true });
   expect(onDevice.filter(Boolean).length).toBeGreaterThan(onDevice.length / 2);
