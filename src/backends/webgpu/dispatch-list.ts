@@ -1,4 +1,5 @@
 /** Dispatches with their arguments and their bind groups, which are kept from one run to the next. */
+import { keyOf } from "../../dims/index.ts";
 import type { PlanBuffer } from "../../plan/buffers.ts";
 import type { HostCall } from "../../plan/plan.ts";
 import type { Sizes } from "../../plan/sizes.ts";
@@ -15,11 +16,18 @@ const ARGUMENT_ALIGNMENT = 256;
 
 const bytesOfArguments = ({ args }: Dispatch) => VECTOR_BYTES * Math.ceil(args.length / 4);
 
-interface Entry {
+/** The arguments of some dispatches. The layers of a model mostly have the same, and so new sizes cost little. */
+interface Arguments {
+  /** The first dispatch that has them. */
   readonly dispatch: Dispatch;
-  /** Where its arguments lie, in bytes. */
+  /** Where they lie, in bytes. */
   readonly offset: number;
   workgroups: number;
+}
+
+interface Entry {
+  readonly dispatch: Dispatch;
+  readonly args: Arguments;
   bindGroup?: GPUBindGroup;
   /** What the bind group was made of. */
   blocks: readonly Block[];
@@ -29,6 +37,7 @@ interface Entry {
 export class DispatchList {
   /** By the index of the call. A host call has none. */
   private readonly entries: (Entry | undefined)[];
+  private readonly distinctArguments = new Map<string, Arguments>();
   private readonly values: Int32Array<ArrayBuffer>;
   private uniforms?: GPUBuffer;
 
@@ -40,9 +49,14 @@ export class DispatchList {
     let end = 0;
     this.entries = calls.map((dispatch) => {
       if (dispatch.kind !== "dispatch") return undefined;
-      const offset = end;
-      end += ARGUMENT_ALIGNMENT * Math.ceil(bytesOfArguments(dispatch) / ARGUMENT_ALIGNMENT);
-      return { dispatch, offset, workgroups: 0, blocks: [] };
+      const key = JSON.stringify([dispatch.workgroups, ...dispatch.args].map(keyOf));
+      let args = this.distinctArguments.get(key);
+      if (!args) {
+        args = { dispatch, offset: end, workgroups: 0 };
+        this.distinctArguments.set(key, args);
+        end += ARGUMENT_ALIGNMENT * Math.ceil(bytesOfArguments(dispatch) / ARGUMENT_ALIGNMENT);
+      }
+      return { dispatch, args, blocks: [] };
     });
     this.values = new Int32Array(end / 4);
   }
@@ -51,12 +65,10 @@ export class DispatchList {
   resize({ of }: Sizes): void {
     const { values } = this;
     if (values.length === 0) return;
-    for (const entry of this.entries) {
-      if (!entry) continue;
-      const { args, workgroups } = entry.dispatch;
-      entry.workgroups = of(workgroups);
-      for (let i = 0; entry.workgroups > 0 && i < args.length; i++)
-        values[entry.offset / 4 + i] = requireInt32(of(args[i]));
+    for (const shared of this.distinctArguments.values()) {
+      const { args, workgroups } = shared.dispatch;
+      shared.workgroups = of(workgroups);
+      if (shared.workgroups > 0) values.set(args.map(of).map(requireInt32), shared.offset / 4);
     }
     const { device } = this.submission.gpu;
     this.uniforms ??= device.createBuffer({ size: values.byteLength, usage: USAGE.uniform | USAGE.copyTarget });
@@ -67,13 +79,13 @@ export class DispatchList {
   record(first: number, end: number, blockOf: (buffer: PlanBuffer) => Block): void {
     for (let index = first; index < end; index++) {
       const entry = this.entries[index] as Entry;
-      if (entry.workgroups <= 0) continue;
-      const { dispatch, blocks } = entry;
+      const { dispatch, args, blocks } = entry;
+      if (args.workgroups <= 0) continue;
       if (!entry.bindGroup || dispatch.bound.some((buffer, slot) => blockOf(buffer) !== blocks[slot])) {
         entry.blocks = dispatch.bound.map(blockOf);
         entry.bindGroup = this.bindGroupOf(entry);
       }
-      this.submission.dispatch(this.pipelines.of(dispatch).pipeline, entry.bindGroup, entry.workgroups);
+      this.submission.dispatch(this.pipelines.of(dispatch).pipeline, entry.bindGroup, args.workgroups);
     }
   }
 
@@ -84,7 +96,7 @@ export class DispatchList {
     for (const entry of this.entries) if (entry) entry.bindGroup = undefined;
   }
 
-  private bindGroupOf({ dispatch, offset, blocks }: Entry): GPUBindGroup {
+  private bindGroupOf({ dispatch, args: { offset }, blocks }: Entry): GPUBindGroup {
     const { submission } = this;
     const storage = [
       ...blocks.flatMap(({ pages }) => pages),
