@@ -8,7 +8,7 @@ import type { DType } from "../../tensor/dtype.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { Weight } from "../../tensor/weight.ts";
 import type { Dispatch, NodeCheck, Tables } from "./executable.ts";
-import { pagesOf, storageOf, type Target } from "./target.ts";
+import { pagesOf, storageOf, type Target, VECTOR_BYTES } from "./target.ts";
 import { type Bundle, moduleOf } from "./wgsl/module.ts";
 import { Shader } from "./wgsl/shader.ts";
 
@@ -91,34 +91,53 @@ export class Schedule {
     return view;
   }
 
-  /** If a kernel has more buffers than it may bind, this copies the smallest that it only reads into one. */
+  /** If a kernel has more buffers than it may bind, this copies some that it only reads into one. */
   private bundleFor(k: Shader): Bundle | undefined {
     const { target } = this;
     const uses = [...k.uses.values()];
     const needed = uses.reduce((sum, { buffer }) => sum + pagesOf(buffer, target), Number(k.checks.length > 0));
     if (needed <= target.maxBindings) return undefined;
-    const bytesOf = ({ bytes }: PlanBuffer) => (typeof bytes === "number" ? bytes : target.maxBindingBytes);
     const read = uses.flatMap(({ buffer, isWritten }) => (isWritten || pagesOf(buffer, target) > 1 ? [] : buffer));
-    const parts = read.sort((a, b) => bytesOf(a) - bytesOf(b)).slice(0, needed - target.maxBindings + 1);
-    const wordsOf = ({ bytes }: PlanBuffer) => D.ceilDiv(bytes, 4);
-    const whole = this.allocate("uint32", [D.sum(parts.map(wordsOf))]);
-    if (needed - parts.length + pagesOf(whole.buffer, target) > target.maxBindings) {
-      const limit = `${target.maxBindings} buffers of ${target.maxBindingBytes} bytes`;
-      throw new UnsupportedError(`the operands of ${this.nodes[0].described} do not fit this GPU's ${limit}`);
-    }
+    const parts = cheapestToCopy(read, needed - target.maxBindings + 1).map(asWords);
+    const starts = new Map<PlanBuffer, D.Dim>();
     // The gate may be one of the parts, so they are copied even while it is false.
     const copies = new Schedule(this.generation, this.nodes);
-    const starts = new Map<PlanBuffer, D.Dim>();
-    let start: D.Dim = 0;
-    for (const part of parts) {
-      const to = D.sliceLayout(whole, 0, start, wordsOf(part));
-      copies.forEach({ name: "bundle" }, wordsOf(part), (copier) =>
-        copier.store(to, "item", `word${copier.use(part, "isRead").id}(item)`),
-      );
-      starts.set(part, start);
-      start = D.add(start, wordsOf(part));
-    }
+    const whole = copies.derived(parts, (filling, role) => {
+      const words = filling.allocate("uint32", [D.sum(parts.map(({ shape }) => shape[0]))], role);
+      if (needed - parts.length + pagesOf(words.buffer, target) > target.maxBindings) {
+        const limit = `${target.maxBindings} buffers of ${target.maxBindingBytes} bytes`;
+        throw new UnsupportedError(`the operands of ${this.nodes[0].described} do not fit this GPU's ${limit}`);
+      }
+      let start: D.Dim = 0;
+      for (const { buffer, shape } of parts) {
+        const to = D.sliceLayout(words, 0, start, shape[0]);
+        filling.forEach({ name: "bundle" }, shape[0], (copier) =>
+          copier.store(to, "item", `word${copier.use(buffer, "isRead").id}(item)`),
+        );
+        starts.set(buffer, start);
+        start = D.add(start, shape[0]);
+      }
+      return words;
+    });
     this.dispatches.push(...copies.dispatches);
     return { buffer: whole.buffer, starts };
   }
 }
+
+/** Constants up to this size, such as biases, are cheap to keep twice, and a bundle of them is made only once. */
+const SMALL_CONSTANT_BYTES = 2 ** 16;
+
+function cheapestToCopy(buffers: readonly PlanBuffer[], count: number): PlanBuffer[] {
+  const costOf = ({ role, bytes }: PlanBuffer) => {
+    if (typeof bytes !== "number") return Number.MAX_VALUE;
+    return role === "constant" && bytes <= SMALL_CONSTANT_BYTES ? 0 : bytes;
+  };
+  return buffers.toSorted((a, b) => costOf(a) - costOf(b)).slice(0, count);
+}
+
+/** A buffer with its padding, which a kernel may read. */
+const asWords = (buffer: PlanBuffer): View => ({
+  buffer,
+  dtype: "uint32",
+  ...D.denseLayout([D.mul(VECTOR_BYTES / 4, D.ceilDiv(buffer.bytes, VECTOR_BYTES))]),
+});

@@ -37,6 +37,14 @@ describe.skipIf(!gpu)("limits", () => {
     expect(await expectLikeReference(model, runs, { limits: { maxBindings: 4 } })).toContain("bundle");
   });
 
+  test("small constants share a binding from the load on", async () => {
+    const model = buildModel({ x: [5], y: [1] }, (g, { x, y }) =>
+      range(4).reduce((sum, i) => g.op("Sub", [ramp(5, "float32", i * i), sum]), g.op("Mul", [x, y])),
+    );
+    const runs = [[ramp(5), ramp(1, "float32", 3)]];
+    expect(await expectLikeReference(model, runs, { limits: { maxBindings: 4 } })).toEqual(["pointwise"]);
+  });
+
   test("a formula may have more inputs than a function may have parameters", async () => {
     const model = buildModel({ x: [271, 3] }, (g, { x }) => {
       const [first, ...rows] = g.ops("Split", [x], { num_outputs: 271 }, 271);
