@@ -1,5 +1,6 @@
 /** The values of a graph's tensors on one set of inputs, as far as tgc can compute them. */
 import { host } from "#host";
+import { drawsNumbers } from "../../analysis/randomness.ts";
 import * as D from "../../dims/index.ts";
 import { PluginError } from "../../errors.ts";
 import { Fact } from "../../graph/fact.ts";
@@ -8,7 +9,6 @@ import type { Model } from "../../graph/model.ts";
 import type { Node, Outlet } from "../../graph/node.ts";
 import { captureSlot, isOp, isStructural, storedValue } from "../../graph/op.ts";
 import type { SlotValues } from "../../interpreter/interpreter.ts";
-import { isRandom } from "../../ops/traits.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Value } from "../../tensor/value.ts";
 import { type EvaluatedNode, Evaluator, type Workbench } from "../../verify/evaluator.ts";
@@ -48,8 +48,8 @@ class EntryWatcher extends Evaluator {
   }
 }
 
-const drewNumbers = ({ node: { op }, inputs: [, , isTraining] }: EvaluatedNode) =>
-  isOp(op, "Dropout") ? isTraining instanceof Tensor && Boolean(isTraining.get()) : isRandom(op);
+const drewNumbers = ({ graph, node, inputs: [, , isTraining] }: EvaluatedNode) =>
+  isOp(node.op, "Dropout") && isTraining instanceof Tensor ? Boolean(isTraining.get()) : drawsNumbers(graph, node);
 
 export class Recording {
   /** The nodes that can be cut away, each after what it reads. Weights go with their readers. */
