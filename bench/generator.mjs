@@ -1,5 +1,5 @@
 // Times text generation by transformers.js, unmodified, on onnxruntime-node and on tgc, in each precision of a model.
-//   node bench/generator.mjs --peers FOLDER [--engine wasm|native] [--threads N] [--tokens N] [--rounds N] MODEL_FOLDER
+//   node bench/generator.mjs --peers FOLDER [--engine wasm|native|webgpu] [--threads N] [--tokens N] [--rounds N] MODEL_FOLDER
 // FOLDER is where `npm install --ignore-scripts @huggingface/transformers` was run. MODEL_FOLDER has config.json and onnx/.
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
@@ -18,6 +18,7 @@ const { values: flags, positionals } = parseArgs({
     tokens: text("128"),
     rounds: text("3"),
     dtype: text(""),
+    device: text("cpu"),
   },
 });
 const folder = resolve(positionals[0]);
@@ -32,7 +33,8 @@ async function measure() {
   );
   Object.assign(env, { allowRemoteModels: false, localModelPath: dirname(folder) });
   const session_options = { intraOpNumThreads: Number(flags.threads) };
-  const model = await AutoModelForCausalLM.from_pretrained(basename(folder), { dtype: flags.dtype, session_options });
+  const { dtype, device } = flags;
+  const model = await AutoModelForCausalLM.from_pretrained(basename(folder), { dtype, device, session_options });
   const count = Number(flags.tokens);
   const one = () => new Tensor("int64", [1n], [1, 1]);
   const times = [];
@@ -49,7 +51,8 @@ async function measure() {
 
 function inChild(dtype, onTgc) {
   const register = onTgc ? ["--import", new URL("../dist/register.js", import.meta.url).href] : [];
-  const args = [...register, fileURLToPath(import.meta.url), ...process.argv.slice(2), "--dtype", dtype];
+  const own = ["--dtype", dtype, "--device", onTgc && flags.engine === "webgpu" ? "webgpu" : "cpu"];
+  const args = [...register, fileURLToPath(import.meta.url), ...process.argv.slice(2), ...own];
   const env = { ...process.env, TGC_ENGINE: flags.engine };
   return JSON.parse(execFileSync(process.execPath, args, { env, encoding: "utf8" }).trimEnd().split("\n").at(-1));
 }

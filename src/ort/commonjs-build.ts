@@ -1,6 +1,6 @@
 /**
  * onnxruntime-common has two builds, with classes of their own: `import` gets one and `require` the other. tgc uses the
- * first. This makes the second use the same `Tensor` and `env.wasm`.
+ * first. This makes the second use the same `Tensor`, `env.wasm` and `env.webgpu`.
  */
 import { env, Tensor } from "onnxruntime-common";
 import { whenRequired } from "../host/commonjs.ts";
@@ -24,7 +24,8 @@ export function joinCommonJsBuild(onJoined: (build: CommonCopy) => void): void {
     equate(build.Tensor);
     // The entry point's exports cannot be assigned, but they forward to those of this file.
     Object.assign(requireBeside("tensor.js") as object, { Tensor });
-    Object.assign(build.env, { wasm: Object.assign(env.wasm, build.env.wasm) });
+    for (const flags of ["wasm", "webgpu"] as const)
+      Object.assign(build.env, { [flags]: Object.assign(env[flags], build.env[flags]) });
     onJoined(build);
   });
 }

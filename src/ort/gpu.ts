@@ -4,36 +4,43 @@ import type { Gpu } from "../backends/webgpu/gpu.ts";
 import { InputError, present, quote } from "../errors.ts";
 import type * as Engine from "../runtime/on-gpu.ts";
 import type { ResidentTensor } from "../tensor/resident.ts";
-import { sizeOf } from "../tensor/shape.ts";
+import { sameShape, sizeOf } from "../tensor/shape.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { ortDataOf } from "./results.ts";
-import { shapeOfFeed } from "./tensors.ts";
+import { requireOrtType, shapeOfFeed } from "./tensors.ts";
 
 type Options = InferenceSession.SessionOptions;
 
 const loadEngine = () => import("../runtime/on-gpu.ts");
 
-/** The device that the user has set, and the one that was last chosen. */
+/** The device that the user has set, and the one that sessions share otherwise. */
 let given: GPUDevice | undefined;
-let chosen: Gpu | undefined;
+let shared: Gpu | undefined;
 
-async function chooseGpu(): Promise<Gpu> {
+async function sharedGpu(): Promise<Gpu> {
   const { adapter, powerPreference, forceFallbackAdapter } = env.webgpu;
-  chosen = await (await loadEngine()).gpuFor({ device: given, adapter, powerPreference, forceFallbackAdapter });
-  return chosen;
+  shared = await (await loadEngine()).gpuFor({ adapter, powerPreference, forceFallbackAdapter });
+  return shared;
+}
+
+function requireDevice(device: GPUDevice | undefined, what: string): GPUDevice | undefined {
+  if (device === undefined || typeof device?.createBuffer === "function") return device;
+  throw new InputError(`${what} must be a GPUDevice, and a session in a worker cannot be given one`);
 }
 
 /** `env.webgpu.device` is a promise until there is a device. From then on it is the device, as in onnxruntime-web. */
 export function offerDevice(): void {
-  if ("device" in env.webgpu) return;
+  const earlier = Object.getOwnPropertyDescriptor(env.webgpu, "device");
+  // Another copy of tgc, or onnxruntime-web, has defined it.
+  if (earlier && !earlier.writable) return;
+  given = earlier?.value;
   Object.defineProperty(env.webgpu, "device", {
     configurable: true,
-    get: () => given ?? (chosen && !chosen.loss ? chosen.device : chooseGpu().then(({ device }) => device)),
+    // Copying or printing `env` must not ask for a device.
+    enumerable: false,
+    get: () => given ?? (shared && !shared.loss ? shared.device : sharedGpu().then(({ device }) => device)),
     set(device: GPUDevice | undefined) {
-      if (device !== undefined && typeof device?.createBuffer !== "function") {
-        throw new InputError("env.webgpu.device must be a GPUDevice");
-      }
-      given = device;
+      given = requireDevice(device, "env.webgpu.device");
     },
   });
 }
@@ -48,10 +55,11 @@ export class GpuPort {
     { executionProviders = [], preferredOutputLocation: location }: Options,
   ) {
     const providers = executionProviders as readonly (string | { name: string; device?: GPUDevice })[];
-    const [device] = providers.flatMap((one) => (typeof one === "object" && one.name === "webgpu" && one.device) || []);
+    const [own] = providers.flatMap((one) => (typeof one === "object" && one.name === "webgpu" && one.device) || []);
+    const device = requireDevice(own, 'the device of the provider "webgpu"') ?? given;
     this.options = {
       acquire: async () => {
-        this.gpu = await (device ? engine.gpuFor({ device }) : chooseGpu());
+        this.gpu = await (device ? engine.gpuFor({ device }) : sharedGpu());
         return this.gpu;
       },
       staysOnGpu: (name) => (typeof location === "object" ? location[name] : location) === "gpu-buffer",
@@ -91,20 +99,20 @@ export function residentOf(name: string, feed: GpuResult, isScalar: boolean, por
   const shape = shapeOfFeed(feed, isScalar);
   if (sizeOf(shape) !== own.size)
     throw new InputError(`the dims of the feed ${quote(name)} do not fit its ${own.size} elements`);
-  // A library may give a tensor other dims, which the rows of a cache would not follow.
-  if (String(shape) === String(own.shape)) return own;
-  return GpuPort.required(port, `the feed ${quote(name)}`).tensorIn(feed, isScalar);
+  // A library may give a tensor other dims.
+  return sameShape(shape, own.shape) ? own : own.withShape([...shape]);
 }
 
 /** Sets the fields that the class's constructor would. The buffer is made only if the caller asks for it. */
-export function ortTensorOnGpu(tensor: ResidentTensor): OrtTensor {
+export function ortTensorOnGpu(name: string, tensor: ResidentTensor): OrtTensor {
+  requireOrtType(name, tensor);
   const { dtype: type, shape, size, elements } = tensor;
   const result = Object.assign(Object.create(OrtTensor.prototype), {
     dataLocation: "gpu-buffer",
     type,
     dims: [...shape],
     size,
-    downloader: async () => ortDataOf(await elements.read()),
+    downloader: async () => ortDataOf(await tensor.onHost()),
     disposer: () => elements.release(),
   });
   Object.defineProperty(result, "gpuBufferData", { get: () => elements.buffer(), set() {} });

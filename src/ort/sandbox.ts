@@ -24,12 +24,26 @@ function rethrow(error: Error): never {
   throw Object.assign(new Error(message, { cause }), error, { name, stack });
 }
 
-function copiedTensor({ type, data, dims }: common.Tensor): common.Tensor {
-  return new common.Tensor(type, Array.isArray(data) ? [...data] : inThisRealm(data).slice(), [...dims]);
+const copiedData = (data: common.Tensor.DataType) => (Array.isArray(data) ? [...data] : inThisRealm(data).slice());
+
+/** A tensor on the GPU cannot be copied, so it changes its class instead. */
+function adopted(tensor: common.Tensor): common.Tensor {
+  const { downloader } = tensor as unknown as { downloader(): Promise<common.Tensor.DataType> };
+  Object.assign(tensor, { dims: [...tensor.dims], downloader: () => downloader().then(copiedData, rethrow) });
+  return Object.setPrototypeOf(tensor, common.Tensor.prototype);
 }
+
+const broughtInside = (tensor: common.Tensor) =>
+  tensor.location === "gpu-buffer"
+    ? adopted(tensor)
+    : new common.Tensor(tensor.type, copiedData(tensor.data), [...tensor.dims]);
 
 /** The exports of `tgc/ort`. */
 export function insideSandbox(outside: Outside): object {
+  // The device that an earlier test file has set must not serve this one.
+  Object.assign(outside.env.webgpu, { device: undefined }, common.env.webgpu);
+  Object.assign(common.env, { webgpu: outside.env.webgpu });
+
   class InferenceSession extends outside.InferenceSession {
     static override async create(model: unknown, ...rest: unknown[]): Promise<common.InferenceSession> {
       // Test files have a sandbox each, and share what is outside.
@@ -47,7 +61,7 @@ export function insideSandbox(outside: Outside): object {
       // A tensor that the caller gave as a fetch is the sandbox's already.
       const entries = Object.entries(results).map(([name, tensor]) => [
         name,
-        tensor instanceof outside.Tensor ? copiedTensor(tensor) : tensor,
+        tensor instanceof outside.Tensor ? broughtInside(tensor) : tensor,
       ]);
       return Object.fromEntries(entries);
     }

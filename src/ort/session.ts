@@ -15,6 +15,15 @@ import { fromOrt, requireFit, toOrt, writeInto } from "./tensors.ts";
 
 type OrtRunOptions = Ort.RunOptions & SessionRunOptions;
 
+/** The outputs that a caller wants, each with the tensor to write it into, or null for a new one. */
+type Fetches = ReadonlyMap<string, OrtTensor | null>;
+
+/** Copies of the feeds on the host. Those that are there already are copied before the caller can change them. */
+async function onHost(feeds: ReadonlyMap<string, Tensor>): Promise<Map<string, Tensor>> {
+  const tensors = await fetched(Array.from(feeds.values(), (tensor) => tensor.copy()));
+  return new Map(Array.from(feeds.keys(), (name, slot) => [name, tensors[slot]]));
+}
+
 /** Inherited fields count, but not those that every object has. */
 const fieldOf = <T>(object: Readonly<Record<string, T>>, name: string): T | undefined =>
   Object.hasOwn(object, name) || !(name in Object.prototype) ? object[name] : undefined;
@@ -128,26 +137,16 @@ export class InferenceSession implements Ort {
       const isScalar = fact.shape?.length === 0;
       values.set(name, isOnGpu(feed) ? residentOf(name, feed, isScalar, this.gpu) : fromOrt(name, feed, isScalar));
     }
-    if (this.engine !== "webgpu" && [...values.values()].some(isResident)) {
-      const tensors = await fetched(Array.from(values.values(), (tensor) => tensor.copy()));
-      for (const [slot, name] of [...values.keys()].entries()) values.set(name, tensors[slot]);
+    const resident = [...values.values()].filter(isResident);
+    // The caller may dispose a feed as soon as this returns.
+    for (const { elements } of resident) elements.retain();
+    try {
+      const mustFetch = resident.length > 0 && !this.takesGpuFeeds();
+      const results = await this.runOn(mustFetch ? await onHost(values) : values, cancellation);
+      return await this.delivered(results, wanted);
+    } finally {
+      for (const { elements } of resident) elements.release();
     }
-    const sized = withEmptyFeedsSized(this.session.inputs, values);
-    const results = await this.session.run(values, cancellation).catch((error: unknown) => {
-      // Only after a refusal, as a model that can run on the shapes as given may read them.
-      if (!(sized && error instanceof InputError)) throw error;
-      return this.session.run(sized, cancellation);
-    });
-    const entries: [string, OrtTensor][] = [];
-    for (const name of this.outputNames) {
-      const result = results[name];
-      const target = wanted?.get(name);
-      if (target) entries.push([name, await this.writeInto(name, target, result)]);
-      else if (wanted?.has(name) ?? true)
-        entries.push([name, isResident(result) ? ortTensorOnGpu(result) : toOrt(name, result)]);
-      else if (isResident(result)) result.elements.release();
-    }
-    return Object.fromEntries(entries);
   }
 
   async release(): Promise<void> {
@@ -158,20 +157,54 @@ export class InferenceSession implements Ort {
   startProfiling(): void {}
   endProfiling(): void {}
 
-  /** Copies a result into the tensor that the caller set aside for it. Either may be on the GPU. */
-  private async writeInto(name: string, target: OrtTensor, result: Tensor): Promise<OrtTensor> {
+  /** The engine does not look for them inside an optional value. */
+  private takesGpuFeeds(): boolean {
+    return this.engine === "webgpu" && this.session.inputs.every(({ fact }) => fact.kind !== "optional");
+  }
+
+  private runOn(feeds: ReadonlyMap<string, Tensor>, options?: SessionRunOptions): Promise<Record<string, Tensor>> {
+    const sized = withEmptyFeedsSized(this.session.inputs, feeds);
+    return this.session.run(feeds, options).catch((error: unknown) => {
+      // Only after a refusal, as a model that can run on the shapes as given may read them.
+      if (!(sized && error instanceof InputError)) throw error;
+      return this.session.run(sized, options);
+    });
+  }
+
+  /** The wanted results, as onnxruntime's tensors. Those on the GPU that the caller does not get are freed. */
+  private async delivered(results: Record<string, Tensor>, wanted?: Fetches): Promise<Ort.ReturnType> {
+    const entries: [string, OrtTensor][] = [];
+    const isReturned = (name: string) => !wanted || wanted.get(name) === null;
+    let isComplete = false;
     try {
-      if (!isOnGpu(target)) return writeInto(name, target, toOrt(name, (await fetched([result]))[0]));
-      requireFit(name, target, result.dtype, result.shape);
-      await GpuPort.required(this.gpu, `the fetch ${quote(name)}`).write(target.gpuBuffer, result);
-      return target;
+      for (const name of this.outputNames) {
+        const result = results[name];
+        const target = wanted?.get(name);
+        if (target) entries.push([name, await this.writeInto(name, target, result)]);
+        else if (isReturned(name))
+          entries.push([name, isResident(result) ? ortTensorOnGpu(name, result) : toOrt(name, result)]);
+      }
+      isComplete = true;
+      return Object.fromEntries(entries);
     } finally {
-      if (isResident(result)) result.elements.release();
+      for (const name of this.outputNames) {
+        const result = results[name];
+        if (isResident(result) && !(isComplete && isReturned(name))) result.elements.release();
+      }
     }
   }
 
+  /** Copies a result into the tensor that the caller set aside for it. Either may be on the GPU. */
+  private async writeInto(name: string, target: OrtTensor, result: Tensor): Promise<OrtTensor> {
+    if (!isOnGpu(target))
+      return writeInto(name, target, toOrt(name, isResident(result) ? await result.onHost() : result));
+    requireFit(name, target, result.dtype, result.shape);
+    await GpuPort.required(this.gpu, `the fetch ${quote(name)}`).write(target.gpuBuffer, result);
+    return target;
+  }
+
   /** As in onnxruntime, an object that names no output holds run options, and asks for every output. */
-  private wantedBy(fetches: Ort.FetchesType | Ort.RunOptions): Map<string, OrtTensor | null> | undefined {
+  private wantedBy(fetches: Ort.FetchesType | Ort.RunOptions): Fetches | undefined {
     const names = this.outputNames;
     if (!Array.isArray(fetches)) {
       const named = Object.entries(fetches).filter(

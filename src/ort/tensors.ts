@@ -50,13 +50,17 @@ const MIN_LAZY_SIZE = 2 ** 10;
 /** Whether a tensor and its bytes share their memory, so that going from one to the other costs nothing. */
 const hasPlainBytes = (dtype: DType) => !isNarrow(dtype) && dtype !== "bool" && dtype !== "string";
 
+/** Refuses an output that is no tensor, or whose type onnxruntime lacks. */
+export function requireOrtType(name: string, value: Value): asserts value is Tensor {
+  if (value instanceof Tensor && ORT_TYPES.test(value.dtype)) return;
+  throw new UnsupportedError(
+    `the output ${quote(name)} is ${describeValue(value)}, which onnxruntime's Tensor cannot hold: fetch only the other outputs, or use compile from "tgc"`,
+  );
+}
+
 export function toOrt(name: string, value: Value): OrtTensor {
   if (!(value instanceof Tensor) && value.kind === "optional" && value.value) return toOrt(name, value.value);
-  if (!(value instanceof Tensor) || !ORT_TYPES.test(value.dtype)) {
-    throw new UnsupportedError(
-      `the output ${quote(name)} is ${describeValue(value)}, which onnxruntime's Tensor cannot hold: fetch only the other outputs, or use compile from "tgc"`,
-    );
-  }
+  requireOrtType(name, value);
   if (LazyTensor.sourceOf(value)) return lazyOrtTensorOf(value);
   if (value.size < MIN_LAZY_SIZE || !hasPlainBytes(value.dtype)) return ortTensorOf(value);
   return lazyOrtTensorOf(new LazyTensor(value.dtype, value.shape, fixedBytes(tensorToBytes(value))));

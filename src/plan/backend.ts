@@ -67,12 +67,16 @@ export interface Program {
   upload(call: number, tensor: Tensor): void;
   /** Gives a new tensor. */
   download(call: number): Awaitable<Tensor>;
+  /** Is told when a run is over, and with what error if it has failed. */
+  endRun?(error?: unknown): void;
 }
 
 export interface Backend {
   readonly capabilities: Capabilities;
   /** The threads of the host that it computes on. */
   readonly threads: number;
+  /** Whether it or its programs ever return a promise. */
+  readonly isAsynchronous?: boolean;
   compile(plan: Plan): Awaitable<Program>;
   /** Frees the memory and threads of all its programs. */
   release(): void;

@@ -7,7 +7,7 @@ import { type Variants, variantsOfBody } from "../lower/variants.ts";
 import { type Awaitable, andThen, type Backend, type Program, type Watcher } from "../plan/backend.ts";
 import { type BodyPlan, type NodeCall, nodeOf, type Plan } from "../plan/plan.ts";
 import { accepts, type InputValues } from "../plan/sizes.ts";
-import { pinned } from "../tensor/pinned.ts";
+import { pinned, unshared } from "../tensor/pinned.ts";
 import type { Value } from "../tensor/value.ts";
 import type { ExecutionContext, NodeRunner } from "./execution.ts";
 import { Runner } from "./runner.ts";
@@ -60,7 +60,13 @@ export class Engine implements ExecutionContext {
       if (body.contradiction !== undefined) return (inputs, captures) => interpreter.run(body, inputs, captures);
       return this.bodyRunner(body, bodies[bodiesOf(node.op).indexOf(body)], graph.functions);
     };
-    return (values) => {
+    // Later turns read the node's operands again, when the caller of the run may have changed its feeds.
+    const readsLate = this.backend.isAsynchronous && call.kind !== "branch";
+    const mayChange = [...node.inputs, ...node.captures].map((outlet) => outlet && !graph.fact(outlet).constant);
+    return (given) => {
+      const values = readsLate
+        ? given.map((value, slot) => (value && mayChange[slot] ? unshared(value) : value))
+        : given;
       const outer = values.slice(node.inputs.length) as Value[];
       // Pinned captures are uploaded once, and not on every turn.
       const captures = call.kind === "branch" ? outer : outer.map(pinned);

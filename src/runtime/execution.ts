@@ -129,14 +129,13 @@ export class Execution {
       const port = ports[slot];
       if (port) this.values[port.value] = inputs[slot];
     }
-    let outputs: Awaitable<Value[]> | undefined;
     try {
-      outputs = this.runFrom(0, 0);
-      if (Array.isArray(outputs)) return outputs;
+      const outputs = this.runFrom(0, 0);
+      if (Array.isArray(outputs)) return this.succeed(outputs);
       this.values = this.values.map((value, id) => (value && this.isReadLater(id) ? copyValue(value) : value));
-      return outputs.finally(this.forgetValues);
-    } finally {
-      if (!(outputs instanceof Promise)) this.forgetValues();
+      return outputs.then(this.succeed, this.fail);
+    } catch (error) {
+      return this.fail(error);
     }
   }
 
@@ -145,8 +144,16 @@ export class Execution {
     return (this.lastReads.get(id) ?? -1) >= this.position;
   }
 
-  private readonly forgetValues = (): void => {
+  private readonly succeed = (outputs: Value[]): Value[] => {
     this.values.fill(undefined);
+    this.program.endRun?.();
+    return outputs;
+  };
+
+  private readonly fail = (error: unknown): never => {
+    this.values.fill(undefined);
+    this.program.endRun?.(error);
+    throw error;
   };
 
   private runFrom(firstSegment: number, firstBatch: number): Awaitable<Value[]> {

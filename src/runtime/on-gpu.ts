@@ -9,7 +9,7 @@ import { keepAll } from "../host/host.ts";
 import { type NodeCall, nodeOf } from "../plan/plan.ts";
 import type { InputValues } from "../plan/sizes.ts";
 import { isFloat } from "../tensor/dtype.ts";
-import { fetched, isResident } from "../tensor/resident.ts";
+import { isResident, type ResidentTensor } from "../tensor/resident.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { copyValue, type Value } from "../tensor/value.ts";
 import { type Compiled, onBackend } from "./compile.ts";
@@ -28,11 +28,15 @@ export interface GpuOptions {
 }
 
 /** The host reads a few integers to choose a branch or a size, and converts a type that buffers hold in another. */
-const isNeededOnHost = (value: Value | undefined) =>
+const isNeededOnHost = (value: Value | undefined): value is ResidentTensor =>
   isResident(value) &&
   ((!isFloat(value.dtype) && value.size <= MAX_VALUES) || storageOf(value.dtype, "input") !== value.dtype);
 
-/** Keeps the order of runs, holds the inputs that are on the GPU while they last, and puts each output where it belongs. */
+/** The other inputs are copied, as the caller may change them in the meantime. */
+const withNeededOnHost = (inputs: InputValues) =>
+  Promise.all(inputs.map((value) => (isNeededOnHost(value) ? value.onHost() : value && copyValue(value))));
+
+/** Puts each input and output where it belongs. The caller holds the inputs that are on the GPU until the run is over. */
 class GpuRunnable implements Runnable {
   readonly engine = "webgpu";
   /** Settles when all the runs so far are over. */
@@ -46,7 +50,7 @@ class GpuRunnable implements Runnable {
   ) {}
 
   readonly run = (inputs: InputValues): Promise<Value[]> => {
-    const outputs = this.runHolding(inputs);
+    const outputs = this.runAndPlace(inputs);
     this.running = Promise.allSettled([this.running, outputs]).then(() => {});
     return outputs;
   };
@@ -56,34 +60,24 @@ class GpuRunnable implements Runnable {
     void this.running.then(() => this.inner.release()).then(this.releaseRest);
   };
 
-  private async runHolding(inputs: InputValues): Promise<Value[]> {
-    const resident = inputs.filter(isResident);
-    for (const { elements } of resident) elements.retain();
-    try {
-      const outputs = await this.inner.run(inputs.some(isNeededOnHost) ? await withFetched(inputs) : inputs);
-      const seen = new Set<Value>(resident);
-      return await Promise.all(outputs.map((value, slot) => this.placed(value, slot, seen)));
-    } finally {
-      for (const { elements } of resident) elements.release();
-    }
+  private async runAndPlace(inputs: InputValues): Promise<Value[]> {
+    const outputs = await this.inner.run(inputs.some(isNeededOnHost) ? await withNeededOnHost(inputs) : inputs);
+    const seen = new Set(inputs);
+    const placed = outputs.map((value, slot) => {
+      const isOwn = isResident(value) && !seen.has(value);
+      seen.add(value);
+      return isOwn ? value : this.copyFor(slot, value);
+    });
+    return Promise.all(placed);
   }
 
-  /** An output that the host has made, or that is another's or an input's very tensor, gets a place of its own. */
-  private async placed(value: Value, slot: number, seen: Set<Value>): Promise<Value> {
-    const isOwn = isResident(value) && !seen.has(value);
-    seen.add(value);
-    if (isOwn) return value;
-    const [onHost] = await fetched([value]);
-    return this.staysOnGpu(slot) && onHost instanceof Tensor && onHost.dtype !== "string"
-      ? uploaded(this.gpu, onHost)
-      : onHost;
+  /** Places an output that the host has made, or that is the very tensor of an input or of another output. */
+  private async copyFor(slot: number, value: Value): Promise<Value> {
+    const onHost = isResident(value) ? await value.onHost() : value;
+    const goesToGpu = this.staysOnGpu(slot) && onHost instanceof Tensor && onHost.dtype !== "string";
+    return goesToGpu ? uploaded(this.gpu, onHost) : onHost;
   }
 }
-
-const withFetched = (inputs: InputValues) =>
-  Promise.all(
-    inputs.map(async (value) => (isNeededOnHost(value) ? (await fetched([value]))[0] : value && copyValue(value))),
-  );
 
 /** Without an adapter, the model is not even loaded. The result keeps its data files as they are now, until it is released. */
 export async function compileOnGpu(load: () => Promise<Model>, options: GpuOptions = {}): Promise<Compiled> {

@@ -39,8 +39,8 @@ const isFile = (given: SessionSource): given is string | URL | Uint8Array =>
 async function sourceOfModel(model: Model, engines: readonly EngineName[]): Promise<Source> {
   const source = new ModelSource(model);
   // `auto` has no other way to native code than the cache.
-  const isWorthIt =
-    engines.includes("auto") || (engines[0] !== "reference" && model.nodes.length >= MIN_NODES_TO_STORE);
+  const isStored = engines[0] === "wasm" || engines[0] === "native";
+  const isWorthIt = engines.includes("auto") || (isStored && model.nodes.length >= MIN_NODES_TO_STORE);
   if (isWorthIt && canStore() && host.storage?.cachesPlans()) await source.identify();
   return source;
 }

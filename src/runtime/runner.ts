@@ -29,6 +29,8 @@ export class Runner {
   private readonly executions = new WeakMap<Program, Execution>();
   /** Settles when the last run that has been asked for is over. It is absent while none is under way. */
   private queue?: Promise<unknown>;
+  /** The outputs of the last run that a speculative plan could not do. */
+  private generalOutputs?: WeakSet<Value>;
 
   constructor(
     private readonly programs: Programs,
@@ -78,6 +80,8 @@ export class Runner {
   /** A speculative plan fails on values that it is not made for. The general plan then gives the result, or the real error. */
   private runOrRetry(execution: Execution, inputs: InputValues): Awaitable<Value[]> {
     if (!execution.program.outline.isSpeculative) return execution.run(inputs);
+    // A padded sequence stays padded, and a GPU tells of the failure only after it has done the whole run.
+    if (this.generalOutputs && inputs.some(this.isGeneralOutput)) return this.runGeneral(inputs);
     try {
       const outputs = execution.run(inputs);
       if (Array.isArray(outputs)) return outputs;
@@ -90,10 +94,20 @@ export class Runner {
 
   private retry(error: unknown, inputs: InputValues): Awaitable<Value[]> {
     if (!(error instanceof InputError)) throw error;
+    return this.runGeneral(inputs);
+  }
+
+  private runGeneral(inputs: InputValues): Awaitable<Value[]> {
     const program = this.programs.programFor(inputs, false);
     const kept = program instanceof Promise ? copied(inputs) : inputs;
-    return andThen(program, (ready) => this.executionOf(ready).run(kept));
+    const outputs = andThen(program, (ready) => this.executionOf(ready).run(kept));
+    return andThen(outputs, (values) => {
+      this.generalOutputs = new WeakSet(values);
+      return values;
+    });
   }
+
+  private readonly isGeneralOutput = (value: Value | undefined) => value && this.generalOutputs?.has(value);
 
   private executionOf(program: Program): Execution {
     const execution = this.executions.get(program) ?? new Execution(program, this.host);

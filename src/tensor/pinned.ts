@@ -4,7 +4,7 @@
  */
 import { LazyTensor } from "./lazy.ts";
 import { Tensor } from "./tensor.ts";
-import type { Value } from "./value.ts";
+import { copyValue, type Value } from "./value.ts";
 
 class PinnedTensor extends Tensor {
   /** A backend remembers this, and so does not keep the elements alive. */
@@ -23,3 +23,6 @@ export function pinned(value: Value): Value {
   if (!(value instanceof Tensor) || identityOf(value)) return value;
   return new PinnedTensor(value.dtype, value.shape, value.storage, value.strides, value.offset);
 }
+
+/** A value that the caller of the run cannot change. */
+export const unshared = (value: Value): Value => (value instanceof PinnedTensor ? value : copyValue(value));

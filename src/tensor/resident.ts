@@ -1,16 +1,21 @@
 /** Tensors whose elements stay on a GPU. They cannot be read without waiting, so most code must never meet one. */
 import { InputError } from "../errors.ts";
+import { tensorFromBytes } from "./bytes.ts";
 import type { DType } from "./dtype.ts";
+import { isHalf } from "./halves.ts";
+import { fixedBytes, LazyTensor } from "./lazy.ts";
 import type { Shape } from "./shape.ts";
 import { Tensor } from "./tensor.ts";
 import type { Value } from "./value.ts";
 
-/** They never change, and their memory is freed when the last holder has released them. They start with one holder. */
+/** Their memory is freed when the last holder has released them. They start with one holder. */
 export interface DeviceElements {
-  /** A new copy on the host. */
-  read(): Promise<Tensor>;
-  /** A buffer that starts with the elements, as ONNX's raw bytes. */
+  /** A new copy on the host, as ONNX's raw bytes. */
+  read(): Promise<Uint8Array>;
+  /** A buffer that starts with those bytes. */
   buffer(): GPUBuffer;
+  /** Moves them, if need be, to where they lie without gaps, and so serve for any shape. */
+  makeDense(): void;
   retain(): void;
   release(): void;
 }
@@ -30,9 +35,22 @@ export class ResidentTensor extends Tensor {
     });
   }
 
-  /** Nobody can change it, so it serves as its own copy. */
+  /** It must not be changed while a run lasts, so it serves as its own copy. */
   override copy(): this {
     return this;
+  }
+
+  /** The same elements, with no hold of its own on them. */
+  withShape(shape: Shape): ResidentTensor {
+    this.elements.makeDense();
+    return new ResidentTensor(this.dtype, shape, this.elements);
+  }
+
+  /** A new copy on the host. 16-bit floats are decoded only if they are read. */
+  async onHost(): Promise<Tensor> {
+    const { dtype, shape } = this;
+    const bytes = await this.elements.read();
+    return isHalf(dtype) ? new LazyTensor(dtype, shape, fixedBytes(bytes)) : tensorFromBytes(dtype, shape, bytes);
   }
 }
 
@@ -40,4 +58,4 @@ export const isResident = (value: Value | undefined): value is ResidentTensor =>
 
 /** The same values, with a copy on the host in place of each that is on a GPU. */
 export const fetched = <Given extends Value | undefined>(values: readonly Given[]): Promise<(Given | Tensor)[]> =>
-  Promise.all(values.map((value) => (isResident(value) ? value.elements.read() : value)));
+  Promise.all(values.map((value) => (isResident(value) ? value.onHost() : value)));

@@ -4,10 +4,12 @@ import { createRequire, isBuiltin } from "node:module";
 import { join } from "node:path";
 import vm from "node:vm";
 import { expect, test } from "vitest";
-import { DIGITS, ROOT } from "../bin/process.js";
+import { DIGITS, ROOT, saved } from "../bin/process.js";
+import { gpu } from "../support/gpu.js";
+import { buildModel } from "../support/graphs.js";
 
 /** Runs an async function, which names nothing outside itself, in a new sandbox. It is given `require` and a model. */
-function inSandbox(program) {
+function inSandbox(program, model = DIGITS) {
   const context = vm.createContext({ URL });
   const modules = new Map();
   const requireFrom = (parent) => (id) => {
@@ -23,7 +25,7 @@ function inSandbox(program) {
     }
     return modules.get(filename).exports;
   };
-  return vm.runInContext(`(${program})`, context)(requireFrom(join(ROOT, "app.cjs")), DIGITS);
+  return vm.runInContext(`(${program})`, context)(requireFrom(join(ROOT, "app.cjs")), model);
 }
 
 test("results, names and errors have the sandbox's classes", async () => {
@@ -61,4 +63,25 @@ test("results, names and errors have the sandbox's classes", async () => {
   expect(seen.values).toEqual(Array(3).fill(probabilities.data.join()));
   expect(seen.messages).toEqual([expect.stringMatching(/^InputError: .*"image"/), expect.stringMatching(/absent/)]);
   expect(Object.keys(seen.checks).filter((name) => !seen.checks[name])).toEqual([]);
+});
+
+test.skipIf(!gpu)("results may stay on the GPU, whose device is in env.webgpu", async () => {
+  const negating = await saved(buildModel({ x: [2] }, (g, { x }) => g.op("Neg", [x])));
+  const seen = await inSandbox(async (require, model) => {
+    const { InferenceSession, Tensor, env } = require("tgc/ort");
+    const options = { executionProviders: ["webgpu"], preferredOutputLocation: "gpu-buffer" };
+    const session = await InferenceSession.create(model, options);
+    const { y0: first } = await session.run({ x: new Tensor("float32", [1, 2], [2]) });
+    const { y0: second } = await session.run({ x: first });
+    const location = second.location;
+    const data = await second.getData(true);
+    await session.release();
+    return {
+      location,
+      values: data.join(),
+      hasDevice: typeof env.webgpu.device.createBuffer === "function",
+      hasClasses: second instanceof Tensor && second.dims instanceof Object && data instanceof Float32Array,
+    };
+  }, negating);
+  expect({ ...seen }).toEqual({ location: "gpu-buffer", values: "1,2", hasDevice: true, hasClasses: true });
 });

@@ -5,6 +5,7 @@ import { toOnnx } from "../../src/formats/save.ts";
 import { Fact } from "../../src/graph/fact.ts";
 import { env, InferenceSession, Tensor } from "../../src/ort/index.ts";
 import { range } from "../../src/tensor/shape.ts";
+import { DIGITS, node, ROOT } from "../bin/process.js";
 import { gpu } from "../support/gpu.js";
 import { buildModel } from "../support/graphs.js";
 
@@ -128,6 +129,8 @@ describe.skipIf(!gpu)("webgpu", () => {
     expect([...(await session.run({ x: target })).y0.data]).toEqual([1, 2, 3]);
     await expect(session.run({ x: inBuffer(bufferOf([1, 2])) })).rejects.toThrow("has 8 bytes, but needs 12");
     await expect(session.run({ x: inBuffer(bufferOf([1, 2, 3], COPY_DST)) })).rejects.toThrow("COPY_SRC");
+    const mapped = gpu.device.createBuffer({ size: 12, usage: COPY_SRC, mappedAtCreation: true });
+    await expect(session.run({ x: inBuffer(mapped) })).rejects.toThrow("is mapped");
   });
 
   test("a result on the GPU can be changed through its buffer, and fed to a session on the CPU", async () => {
@@ -140,6 +143,78 @@ describe.skipIf(!gpu)("webgpu", () => {
     const running = session.run({ x: y0 });
     y0.dispose();
     expect(await valuesOf((await running).y0)).toEqual([1, -9, 3]);
+  });
+
+  test("a feed may be disposed at once, even if it has other dims, or its run needs a second attempt", async () => {
+    const options = { preferredOutputLocation: "gpu-buffer" };
+    const source = await open(negating(), options);
+    const reshaped = async () => {
+      const { y0 } = await source.run({ x: floats(headsOf(1, 0).flat(), [8]) });
+      return Object.assign(y0, { dims: [1, 2, 1, 4] });
+    };
+    const model = buildModel({ past: ["batch", 2, "held", 4], x: ["batch", 2, "count", 4] }, (g, { past, x }) =>
+      g.op("Concat", [past, g.op("Neg", [x])], { axis: 2 }),
+    );
+    for (const provider of ["webgpu", "wasm"]) {
+      const session = await open(model, { executionProviders: [provider] });
+      const x = await reshaped();
+      const running = session.run({ past: floats([], [0, 2, 0, 4]), x });
+      x.dispose();
+      // These would take its memory, if that were free.
+      await Promise.all([1, 2].map((value) => source.run({ x: floats(new Array(8).fill(value), [8]) })));
+      expect(await valuesOf((await running).y0)).toEqual(headsOf(1, 0).flat());
+    }
+  });
+
+  test("an optional input may be on the GPU", async () => {
+    const { y0: x } = await (await open(negating(), { preferredOutputLocation: "gpu-buffer" })).run({
+      x: floats([2], [1]),
+    });
+    const optional = { kind: "optional", element: Fact.tensor("float32", [1]) };
+    const model = buildModel({ x: optional }, (g, { x }) => g.op("OptionalGetElement", [x]));
+    const { y0 } = await (await open(model)).run({ x });
+    expect([y0.location, ...y0.data]).toEqual(["cpu", -2]);
+  });
+
+  test("all memory is freed with the session and its results, also that of runs that fail", async () => {
+    const made = spyOn(gpu.device, "createBuffer");
+    const session = await open(appending(), { preferredOutputLocation: "gpu-buffer" });
+    const feeds = { past: tensorOf(headsOf(1, 0)), x: tensorOf(headsOf(1, 1)), pick: index(0) };
+    const { y0: past } = await session.run(feeds, ["y0"]);
+    const destroyed = spyOn(made.mock.results[0].value, "destroy");
+    const before = made.mock.results.length;
+    await expect(session.run({ ...feeds, past, pick: index(2) })).rejects.toThrow("out of range");
+    await expect(session.run({ ...feeds, past }, { y0: floats([0], [1]), y1: null })).rejects.toThrow("its fetch is");
+    const running = session.run({ ...feeds, past });
+    past.dispose();
+    await session.release();
+    for (const tensor of Object.values(await running)) tensor.dispose();
+    // The buffer through which a tensor is read outside a run belongs to the device.
+    const left = made.mock.results.filter(({ value }) => value.size > 16 && value.usage & STORAGE);
+    expect(made.mock.results.length).toBeGreaterThan(before);
+    await vi.waitFor(() => expect(left.filter(({ value }) => !destroyed.mock.contexts.includes(value))).toEqual([]));
+  });
+
+  test("a device that is set before tgc is loaded serves it, through either build of onnxruntime-common", () => {
+    const program = `
+      const require = (await import("node:module")).createRequire(import.meta.url);
+      const api = (await import("webgpu")).create([]);
+      const [first, second] = await Promise.all([1, 2].map(async () => (await api.requestAdapter()).requestDevice()));
+      (await import("onnxruntime-common")).env.webgpu.device = first;
+      const { InferenceSession, env } = await import("tgc/ort");
+      const { queue } = first;
+      let submissions = 0;
+      const { submit } = Object.getPrototypeOf(queue);
+      Object.getPrototypeOf(queue).submit = function (commands) {
+        submissions += this.label === "first";
+        return submit.call(this, commands);
+      };
+      queue.label = "first";
+      await InferenceSession.create(${JSON.stringify(DIGITS)}, { executionProviders: ["webgpu"] });
+      require("onnxruntime-common").env.webgpu.device = second;
+      console.log(submissions > 0, env.webgpu.device === second, Boolean(api));`;
+    const { stdout, stderr, status } = node(["--input-type=module", "-e", program], { cwd: ROOT, timeout: 60_000 });
+    expect({ stdout, status }, stderr).toEqual({ stdout: "true true true\n", status: 0 });
   });
 
   test("outputs that the host makes or reads, and inputs that it reads, may be on the GPU too", async () => {

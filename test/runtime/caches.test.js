@@ -15,6 +15,7 @@ import { compile, compileParts } from "../../src/runtime/compile.ts";
 import { range, sizeOf } from "../../src/tensor/shape.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
+import { gpu } from "../support/gpu.js";
 import { buildModel } from "../support/graphs.js";
 import { ENGINES } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
@@ -236,6 +237,19 @@ describe("GroupQueryAttention", () => {
       for (const name in results) assertClose(actual[step][name], results[name], { atol: 1e-5 });
     }
   });
+
+  test.skipIf(!gpu).each([0, 1])(
+    "on the GPU, each token is one submission with %d tokens of padding",
+    async (padding) => {
+      const submit = vi.spyOn(Object.getPrototypeOf(gpu.device.queue), "submit");
+      const counts = [];
+      const actual = await generate("webgpu", padding, () => counts.push(submit.mock.calls.length));
+      expect(counts.slice(1).map((count, step) => count - counts[step])).toEqual([1, 1, 1]);
+      for (const [step, results] of (await generate("reference", padding)).entries()) {
+        for (const name in results) assertClose(actual[step][name], results[name], { atol: 1e-5 });
+      }
+    },
+  );
 
   test("works out the positions once for all its layers", () => {
     const { variants } = compileParts(layers(3), { threads: 1 });

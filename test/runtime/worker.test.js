@@ -6,11 +6,12 @@ import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { Worker } from "node:worker_threads";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { compile, Fact, InputError, load, save, Tensor, toOnnx, UnsupportedError } from "../../src/index.ts";
 import { env, InferenceSession, Tensor as OrtTensor } from "../../src/ort/index.ts";
 import { DIGITS, node, ROOT, saved, scratch } from "../bin/process.js";
 import { loop } from "../support/control.js";
+import { gpu } from "../support/gpu.js";
 import { buildModel } from "../support/graphs.js";
 import { ENGINES } from "../support/native.js";
 import { seededTensor } from "../support/tensors.js";
@@ -178,6 +179,19 @@ test.each([
   for (const error of await Promise.all(runs)) expect(error.message).toMatch(message);
   await exit;
   await expect(session.run(counts(1))).rejects.toThrow(message);
+});
+
+test.skipIf(!gpu)("a worker on the GPU is ended only after it has given up its run, as Dawn would abort", async () => {
+  const seen = watched();
+  const session = await open(counting(), { worker: seen.start, engine: "webgpu" });
+  const run = failureOf(session.run(counts(FOREVER)));
+  const exit = once(seen.worker, "exit");
+  const terminate = vi.spyOn(seen.worker, "terminate");
+  session.release();
+  expect(terminate).not.toHaveBeenCalled();
+  expect((await run).message).toMatch(/has been released/);
+  await exit;
+  expect(seen.replies.at(-1).kind).toBe("failed");
 });
 
 test("a worker that cannot start is an error that says what to do", async () => {

@@ -16,10 +16,11 @@ import { keptOutputsOf, Transfers } from "./transfers.ts";
 export class GpuBackend implements Backend {
   readonly capabilities = GPU_CAPABILITIES;
   readonly threads = 1;
+  readonly isAsynchronous = true;
   private readonly pipelines: Pipelines;
   private readonly constants: ConstantStore;
   private readonly pool: BlockPool;
-  /** For each input of the model, the last cache that a run has left for a caller on the host. */
+  /** See `Caches`. The variants of the model share it, and each body has its own. */
   private readonly mirrored = new Map<number, Store>();
   private readonly programs: GpuProgram[] = [];
 
@@ -59,8 +60,6 @@ export class GpuBackend implements Backend {
   release(): void {
     for (const program of this.programs.splice(0)) program.freeMemory();
     this.constants.release();
-    for (const store of this.mirrored.values()) store.release();
-    this.mirrored.clear();
     this.pool.close();
   }
 }

@@ -9,7 +9,7 @@ import { NO_SIZES, type Sizes } from "../../plan/sizes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { DispatchList } from "./dispatch-list.ts";
 import type { Dispatch, Executable } from "./executable.ts";
-import { type Block, denseRegion, type Region } from "./memory/block.ts";
+import { type Block, denseRegion } from "./memory/block.ts";
 import type { ConstantStore } from "./memory/constants.ts";
 import { Slots } from "./memory/slots.ts";
 import { bytesAs } from "./memory/stored-bytes.ts";
@@ -105,6 +105,12 @@ export class GpuProgram implements Program {
     return this.downloaded.has(call) ? take() : this.readBack(call).then(take);
   }
 
+  /** A buffer that the device had no memory for would fail every later run, so only a bad input leaves the buffers. */
+  endRun(error?: unknown): void {
+    if (error === undefined || error instanceof InputError) this.forgetRun();
+    else this.freeMemory();
+  }
+
   /** Frees all but the constants. The next run allocates afresh. */
   freeMemory(): void {
     this.forgetRun();
@@ -133,18 +139,11 @@ export class GpuProgram implements Program {
     const downloads = this.submission.watch(() =>
       calls.slice(first, end).map((call) => this.transfers.download(call as Transfer, this.sizes, this.blockOf)),
     );
-    const results = await this.finish(downloads.map(({ region }) => region));
+    const results = await this.submission.finish(
+      this.sizes,
+      downloads.map(({ region }) => region),
+    );
     for (const [i, { tensorOf }] of downloads.entries()) this.downloaded.set(first + i, tensorOf(results[i]));
-  }
-
-  /** A buffer that the device had no memory for would fail every later run, so none is kept after such a failure. */
-  private async finish(regions?: readonly Region[]): Promise<Uint8Array[]> {
-    try {
-      return await this.submission.finish(this.sizes, regions);
-    } catch (error) {
-      if (!(error instanceof InputError)) this.freeMemory();
-      throw error;
-    }
   }
 
   /** `isOpen` answers the question at which the order has stopped. */
@@ -163,7 +162,7 @@ export class GpuProgram implements Program {
   }
 
   private async readGate(gate: PlanBuffer): Promise<boolean> {
-    const [word] = await this.finish([denseRegion(this.blockOf(gate), 4)]);
+    const [word] = await this.submission.finish(this.sizes, [denseRegion(this.blockOf(gate), 4)]);
     checkInterrupt();
     return word[0] !== 0;
   }
@@ -180,7 +179,7 @@ export class GpuProgram implements Program {
       const dispatch = this.segment.calls[value] as Dispatch;
       watcher.begin();
       this.submission.watch(() => this.recordOne(value));
-      await this.finish();
+      await this.submission.finish(this.sizes);
       watcher.end(dispatch, of(dispatch.workgroups) > 0 ? of(dispatch.flops) : undefined);
       step = order.next(true);
     }

@@ -63,10 +63,10 @@ export class Submission {
   }
 
   /**
-   * Submits the commands, waits for them, and gives the bytes of each region. It throws a `TgcError` if a kernel's check
-   * has failed, if the device has been lost, or if it has had no memory for a call.
+   * Submits the commands, waits for them, and gives the bytes of each region, or none for an absent one. It throws a
+   * `TgcError` if a kernel's check has failed, if the device has been lost, or if it has had no memory for a call.
    */
-  async finish(sizes: Sizes, regions: readonly Region[] = []): Promise<Uint8Array[]> {
+  async finish(sizes: Sizes, regions: readonly (Region | undefined)[] = []): Promise<Uint8Array[]> {
     const { results, pieces, ends } = this.watch((device) => {
       const copies = this.copyOut(regions);
       device.queue.submit([this.commands().finish()]);
@@ -106,13 +106,13 @@ export class Submission {
   }
 
   /** Adds commands that copy the status and the regions into the read-back buffers, and says where each piece will lie. */
-  private copyOut(regions: readonly Region[]) {
+  private copyOut(regions: readonly (Region | undefined)[]) {
     const { device, target } = this.gpu;
     const ends = [STATUS_BYTES];
-    const results = regions.map(({ rows, bytes }) => new Uint8Array(rows * bytes));
+    const results = regions.map((region) => new Uint8Array(region ? region.rows * region.bytes : 0));
     const pieces = regions.flatMap((region, index) => {
       let done = 0;
-      return Array.from(rangesOf(region), (range) => {
+      return Array.from(region ? rangesOf(region) : [], (range) => {
         const skipped = range.offset % 4;
         const copied = inWords(skipped + range.bytes);
         if (ends[ends.length - 1] + copied > target.maxBindingBytes) ends.push(0);
@@ -127,7 +127,8 @@ export class Submission {
       const old = this.readBacks[i];
       if (old && old.size >= end) continue;
       old?.destroy();
-      const size = old ? Math.min(inWords(1.25 * end), target.maxBindingBytes) : end;
+      // One that has grown will probably grow again.
+      const size = Math.max(end, old ? Math.min(inWords(1.25 * end), target.maxBindingBytes) : 0);
       this.readBacks[i] = device.createBuffer({ size, usage: USAGE.mapRead | USAGE.copyTarget });
     }
     const commands = this.commands();

@@ -25,6 +25,7 @@ export class Connection {
   private ending?: Error;
   private waiter?: Waiter;
   private hasStarted = false;
+  private endsOnReply = false;
 
   private constructor(private readonly channel: WorkerChannel) {
     channel.onMessage((message) => this.receive(message as Reply | ProgressReport));
@@ -66,9 +67,15 @@ export class Connection {
   end(reason: Error = new InputError("the session has been released")): void {
     if (this.ending) return;
     this.ending = reason;
-    this.channel.terminate();
+    if (!this.endsOnReply) this.channel.terminate();
     this.waiter?.reject(reason);
     this.waiter = undefined;
+  }
+
+  /** The same, but the worker itself ends only once it has answered the request under way. */
+  endWhenIdle(): void {
+    if (this.waiter) this.endsOnReply = true;
+    this.end();
   }
 
   private nextReply(): Promise<Reply> {
@@ -82,7 +89,8 @@ export class Connection {
       progress(message.activity, message.fraction);
       return;
     }
-    if (message.kind === "failed") this.waiter?.reject(unpackError(message.error));
+    if (this.endsOnReply) this.channel.terminate();
+    else if (message.kind === "failed") this.waiter?.reject(unpackError(message.error));
     else this.waiter?.resolve(message);
     this.waiter = undefined;
   }

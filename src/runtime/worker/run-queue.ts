@@ -60,7 +60,13 @@ export class RunQueue implements Runnable {
 
   release(): void {
     this.setInterruptFlag(1);
-    this.connection.end();
+    if (this.mustStopItself()) this.connection.endWhenIdle();
+    else this.connection.end();
+  }
+
+  /** Dawn aborts the whole process if its thread is ended in the middle of a call, so a run on it is interrupted first. */
+  private mustStopItself(): boolean {
+    return this.engine === "webgpu" && this.interruptFlag !== undefined;
   }
 
   private sendNext(): void {
@@ -69,8 +75,9 @@ export class RunQueue implements Runnable {
     this.current = run;
     this.setInterruptFlag(0);
     const { inputs, forgotten, signal, transfer } = run;
+    const interruptFlag = signal || this.mustStopItself() ? this.interruptFlag : undefined;
     this.connection
-      .ask({ kind: "run", inputs, forgotten, interruptFlag: signal && this.interruptFlag }, transfer)
+      .ask({ kind: "run", inputs, forgotten, interruptFlag }, transfer)
       .then((reply) => this.outputsOf(run, reply as Reply & { kind: "ran" }))
       .finally(() => {
         this.current = undefined;

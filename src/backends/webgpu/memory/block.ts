@@ -5,6 +5,9 @@ import { pageBytesOf, type Target, VECTOR_BYTES } from "../target.ts";
 /** WebGPU copies whole words. */
 export const inWords = (bytes: number): number => 4 * Math.ceil(bytes / 4);
 
+/** The bytes of a block that kernels can read to the end of its last vector. None is empty. */
+export const inVectors = (bytes: number): number => VECTOR_BYTES * Math.ceil(Math.max(bytes, 1) / VECTOR_BYTES);
+
 /** A stretch of one GPUBuffer. */
 export interface BufferRange {
   readonly buffer: GPUBuffer;
@@ -26,7 +29,7 @@ export class Block {
 
   /** `pageCount` is what the kernels that bind it were generated for. */
   static allocate(device: GPUDevice, target: Target, needed: number, pageCount = 1): Block {
-    const bytes = VECTOR_BYTES * Math.ceil(Math.max(needed, 1) / VECTOR_BYTES);
+    const bytes = inVectors(needed);
     if (pageCount === 1 && bytes > target.maxBindingBytes) {
       throw new UnsupportedError(
         `a tensor of ${needed} bytes is over this GPU's limit of ${target.maxBindingBytes}: use smaller inputs, or fix their sizes`,

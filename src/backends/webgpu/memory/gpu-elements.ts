@@ -1,28 +1,20 @@
 /** The elements of a tensor that stays on the GPU. */
-import { InputError } from "../../../errors.ts";
+import { InputError, present } from "../../../errors.ts";
 import { NO_SIZES } from "../../../plan/sizes.ts";
-import { tensorFromBytes } from "../../../tensor/bytes.ts";
 import { byteLengthOf, type DType } from "../../../tensor/dtype.ts";
-import { isHalf } from "../../../tensor/halves.ts";
 import { type DeviceElements, isResident, ResidentTensor } from "../../../tensor/resident.ts";
 import { type Shape, sizeOf } from "../../../tensor/shape.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import { type Gpu, USAGE } from "../gpu.ts";
 import { Submission } from "../submission.ts";
 import { Block, copyRegion, inWords, type Region } from "./block.ts";
-import { bytesAs, tensorOf } from "./stored-bytes.ts";
-import { SharedBlock, Store } from "./stores.ts";
+import { bytesAs } from "./stored-bytes.ts";
+import { rowsOf, SharedBlock, Store } from "./stores.ts";
 
-/** A tensor's rows in a store. */
-export function regionOf({ memory, axis, pitch }: Store, dtype: DType, shape: Shape): Region {
-  const bytes = byteLengthOf(dtype, sizeOf(shape.slice(axis)));
-  return {
-    block: memory.block,
-    offset: 0,
-    rows: sizeOf(shape.slice(0, axis)),
-    bytes,
-    pitch: axis === 0 ? bytes : pitch,
-  };
+/** What to read back for a download, unless it stays on the GPU, and how to make its tensor afterwards. */
+export interface Download {
+  readonly region?: Region;
+  tensorOf(bytes: Uint8Array): Tensor;
 }
 
 /** A submission that has read back no more than this is kept, with its memory, for the next read. */
@@ -36,7 +28,7 @@ async function submit(gpu: Gpu, region?: Region, work?: (submission: Submission)
   spareSubmissions.delete(gpu);
   try {
     submission.watch(() => work?.(submission));
-    const [bytes = new Uint8Array(0)] = await submission.finish(NO_SIZES, region ? [region] : []);
+    const [bytes] = await submission.finish(NO_SIZES, [region]);
     if (bytes.length <= MAX_KEPT_BYTES && !spareSubmissions.has(gpu)) spareSubmissions.set(gpu, submission);
     return bytes;
   } finally {
@@ -57,27 +49,31 @@ export class GpuElements implements DeviceElements {
 
   get region(): Region {
     if (this.holders === 0) throw new InputError("a tensor on the GPU is used after it has been disposed");
-    return regionOf(this.store, this.dtype, this.shape);
+    const { memory, axis, pitch, isCache } = this.store;
+    const { rows, bytes } = rowsOf(this.dtype, this.shape, axis);
+    return { block: memory.block, offset: 0, rows, bytes, pitch: isCache ? pitch : bytes };
   }
 
-  async read(): Promise<Tensor> {
-    const { gpu, dtype, shape } = this;
-    const bytes = await submit(gpu, this.region);
-    return isHalf(dtype) ? tensorOf(bytes, dtype, dtype, shape) : tensorFromBytes(dtype, shape, bytes);
+  async read(): Promise<Uint8Array> {
+    return submit(this.gpu, this.region);
   }
 
-  /** A cache's tensor first moves to a buffer of its own, as the caller may write to that, and expects no gaps. */
+  /** The caller expects no gaps in it, and may write to it. */
   buffer(): GPUBuffer {
+    this.makeDense();
+    return this.region.block.pages[0];
+  }
+
+  makeDense(): void {
     const { region, store } = this;
-    if (!store.isCache) return region.block.pages[0];
+    if (!store.isCache) return;
     const { device, target } = this.gpu;
     const block = Block.allocate(device, target, region.rows * region.bytes);
     const commands = device.createCommandEncoder();
     copyRegion(commands, region, block);
     device.queue.submit([commands.finish()]);
-    this.store = Store.dense(new SharedBlock(block, () => block.destroy()));
+    this.store = Store.dense(new SharedBlock(block));
     store.release();
-    return block.pages[0];
   }
 
   retain(): void {
@@ -92,11 +88,18 @@ export class GpuElements implements DeviceElements {
 export const residentIn = (gpu: Gpu, store: Store, dtype: DType, shape: Shape): ResidentTensor =>
   new ResidentTensor(dtype, shape, new GpuElements(gpu, dtype, shape, store));
 
+/** The elements of a session's input. */
+export function elementsOn({ device }: Gpu, { elements }: ResidentTensor): GpuElements {
+  if (elements instanceof GpuElements && elements.gpu.device === device) return elements;
+  throw new InputError("an input lies on another GPU device than the session's: read it with getData first");
+}
+
 /** Refuses a buffer of the user's that cannot hold a tensor, or cannot be copied in this direction. */
 function requireUsable(buffer: GPUBuffer, dtype: DType, shape: Shape, usage: "copySource" | "copyTarget"): void {
   const needed = inWords(byteLengthOf(dtype, sizeOf(shape)));
   const what = `the GPUBuffer of a tensor of ${dtype}[${shape.join(", ")}]`;
   if (!(buffer.size >= needed)) throw new InputError(`${what} has ${buffer.size} bytes, but needs ${needed}`);
+  if (buffer.mapState !== "unmapped") throw new InputError(`${what} is mapped: call unmap first`);
   if (buffer.usage & USAGE[usage]) return;
   throw new InputError(`${what} needs the usage GPUBufferUsage.${usage === "copySource" ? "COPY_SRC" : "COPY_DST"}`);
 }
@@ -112,7 +115,7 @@ export async function writeToBuffer(gpu: Gpu, buffer: GPUBuffer, tensor: Tensor)
   requireUsable(buffer, tensor.dtype, tensor.shape, "copyTarget");
   const block = Block.of(buffer);
   await submit(gpu, undefined, (submission) => {
-    if (isResident(tensor)) copyRegion(submission.commands(), (tensor.elements as GpuElements).region, block);
+    if (isResident(tensor)) copyRegion(submission.commands(), elementsOn(gpu, tensor).region, block);
     else block.write(gpu.device.queue, 0, bytesAs(tensor, tensor.dtype));
   });
 }
@@ -125,10 +128,5 @@ export async function uploaded(gpu: Gpu, tensor: Tensor): Promise<ResidentTensor
     block = Block.allocate(gpu.device, gpu.target, bytes.length);
     block.write(gpu.device.queue, 0, bytes);
   });
-  return residentIn(
-    gpu,
-    Store.dense(new SharedBlock(block as Block, (own) => own.destroy())),
-    tensor.dtype,
-    tensor.shape,
-  );
+  return residentIn(gpu, Store.dense(new SharedBlock(present(block))), tensor.dtype, tensor.shape);
 }

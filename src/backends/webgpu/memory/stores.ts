@@ -1,7 +1,9 @@
 /** Memory for what outlives a run: caches, and outputs that stay on the GPU. */
 import { capacityFor } from "../../../plan/caches.ts";
+import { byteLengthOf, type DType } from "../../../tensor/dtype.ts";
+import { type Shape, sizeOf } from "../../../tensor/shape.ts";
 import type { Gpu } from "../gpu.ts";
-import { Block } from "./block.ts";
+import { Block, inVectors } from "./block.ts";
 
 /** Blocks that wait to be used again take at most this. The oldest make way. */
 const MAX_IDLE_BYTES = 2 ** 28;
@@ -12,7 +14,7 @@ export class SharedBlock {
 
   constructor(
     readonly block: Block,
-    private readonly free: (block: Block) => void,
+    private readonly free = (own: Block) => own.destroy(),
   ) {}
 
   retain(): this {
@@ -22,6 +24,21 @@ export class SharedBlock {
 
   release(): void {
     if (--this.holders === 0) this.free(this.block);
+  }
+}
+
+/** What a run's commands refer to, and so must not be used again before the run is over. */
+export class Holds {
+  private readonly held: (SharedBlock | Store)[] = [];
+
+  /** Takes over one hold. */
+  add<Held extends SharedBlock | Store>(held: Held): Held {
+    this.held.push(held);
+    return held;
+  }
+
+  release(): void {
+    for (const held of this.held.splice(0)) held.release();
   }
 }
 
@@ -36,8 +53,9 @@ export class BlockPool {
   /** It may hold anything. */
   take(needed: number): SharedBlock {
     const { device, target } = this.gpu;
+    // Sizes are rounded up, so that a block can serve outputs that vary a little.
     const bytes = Math.max(needed, Math.min(capacityFor(needed), target.maxBindingBytes));
-    const place = this.idle.findLastIndex((block) => block.bytes >= bytes && block.bytes < bytes + 16);
+    const place = this.idle.findLastIndex((block) => block.bytes === inVectors(bytes));
     const block = place < 0 ? Block.allocate(device, target, bytes) : this.idle.splice(place, 1)[0];
     if (place >= 0) this.idleBytes -= block.bytes;
     return new SharedBlock(block, this.give);
@@ -69,9 +87,15 @@ export class BlockPool {
   }
 }
 
+/** A tensor has a row for each position along the axes before `axis`. This gives their number, and the bytes of each. */
+export const rowsOf = (dtype: DType, shape: Shape, axis: number): { rows: number; bytes: number } => ({
+  rows: sizeOf(shape.slice(0, axis)),
+  bytes: byteLengthOf(dtype, sizeOf(shape.slice(axis))),
+});
+
 /**
- * Where the elements of some tensors lie: in a row for each position along the axes before `axis`. A cache has room to
- * spare after each row. A run only appends, so each of a cache's tensors is the first entries of its rows.
+ * Where the rows of some tensors lie. A cache has room to spare after each row. A run only appends, so each of a cache's
+ * tensors is the first entries of its rows.
  */
 export class Store {
   /** The entries along `axis` that have been written. It is absent where no run may append, or one is doing so. */
