@@ -16,6 +16,7 @@ import type { Target } from "./contract.ts";
 import { type Executable, type LaunchCall, launchAccesses, packingOrder } from "./executable.ts";
 import { scheduleWork } from "./generators/index.ts";
 import { withHintsAdvanced } from "./hints.ts";
+import { withReadersInterleaved } from "./interleave.ts";
 import type { Kernel } from "./ir/kernel.ts";
 import { flatten, launchesIn, type Step, stepAccesses } from "./repeats.ts";
 import { Schedule } from "./schedule.ts";
@@ -37,14 +38,14 @@ export class CodeGenerator {
   generate(plan: Plan): Executable<readonly Kernel[]> {
     this.generateConstants(plan);
     const grouped = stripGrouper(plan, this.schedule.target);
-    const segments = plan.segments.map((segment) => ({
-      ...segment,
-      calls: grouped(segment.calls).flatMap((call): (Step<Kernel> | HostCall)[] => {
+    const segments = plan.segments.map((segment) => {
+      const steps = grouped(segment.calls).map((call): (Step<Kernel> | HostCall)[] => {
         if (call.kind === "chain" || call.kind === "phases")
           return launchesInStrips(call, (conv) => this.launchesOf(conv));
         return isHostCall(call) ? [this.withSharedWeights(call)] : this.stepsOf(call);
-      }),
-    }));
+      });
+      return { ...segment, calls: withReadersInterleaved(steps, this.schedule.target) };
+    });
     const sourceOf = (constant: PlanBuffer) => this.schedule.weightIn(constant) ?? this.makers.get(constant);
     const live = withoutDeadCalls<Step<Kernel>>({ ...plan, segments }, stepAccesses, sourceOf);
     const hinted = live.segments.map((segment) => ({ ...segment, calls: withHintsAdvanced(segment.calls) }));

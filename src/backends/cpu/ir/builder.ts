@@ -6,7 +6,6 @@ import { checkCell, type IrOperand, IrValue, isVector, lift, type MemoryType, mi
 
 /** Writes one kernel, statement by statement, and collects the arguments that it needs. */
 export class KernelBuilder {
-  readonly task = new IrValue("index", { op: "task" });
   readonly scratch = new IrValue("index", { op: "scratch" });
   readonly args: Argument[] = [];
   private readonly locals: IrValue["type"][] = [];
@@ -15,8 +14,15 @@ export class KernelBuilder {
   private readonly prologue: Statement[] = [];
   private readonly callees = new Set<Routine>();
   private block: Statement[] = [];
+  private taskNumber?: IrValue;
 
   constructor(readonly target: Target) {}
+
+  /** The number of the task. Only the prologue reads it from the device, which `withFirstTask` relies on. */
+  get task(): IrValue {
+    this.taskNumber ??= this.declare(new IrValue("index", { op: "task" }), this.prologue);
+    return this.taskNumber;
+  }
 
   /** A dim as an index. A number becomes a constant, and a symbolic dim becomes an argument of the kernel. */
   size(dim: D.Dim): IrValue {
@@ -123,4 +129,15 @@ export class KernelBuilder {
     this.block = outer;
     return inner;
   }
+}
+
+/** The same kernel with one more argument, in `slot`, which is added to the number of each task. */
+export function withFirstTask(kernel: Kernel, slot: number): Kernel {
+  const first = new IrValue("index", { op: "argument", slot });
+  const body = kernel.body.map((statement) =>
+    statement.kind === "set" && statement.value.term.op === "task"
+      ? { ...statement, value: statement.value.add(first) }
+      : statement,
+  );
+  return { ...kernel, body };
 }
