@@ -1,6 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { matmul } from "../../../src/backends/cpu/generators/product.ts";
+import * as D from "../../../src/dims/index.ts";
+import * as F from "../../../src/tensor/formula.ts";
 import { range } from "../../../src/tensor/shape.ts";
 import { Tensor } from "../../../src/tensor/tensor.ts";
 import { assertClose } from "../../support/close.js";
@@ -85,4 +87,32 @@ test("equal products share a kernel, and a constant is packed once", () => {
 test.each(ROUNDINGS.filter(({ native }) => native))("few rows stream a large B on one thread (%j)", (style) => {
   const streaming = { ...style, target: { hasOneThread: true } };
   check(streaming, seededTensor([2, 70]), seededTensor([70, 1450], { seed: 1 }), { constant: true });
+});
+
+test.each(ROUNDINGS)("sums go straight to an output of whole panels (%j)", (style) => {
+  const [a, b] = [seededTensor([2, 15, 7]), seededTensor([2, 7, 128], { seed: 2 })];
+  for (const layout of ["dense", "channels-last"]) check({ ...style, layout }, a, b);
+});
+
+test.each(ROUNDINGS)("Aᵀ × B of few columns and any number of rows needs no packing (%j)", (style) => {
+  for (const [m, fused] of [
+    [1, false],
+    [29, false],
+    [29, true],
+  ]) {
+    const bench = new Bench({ ...style, symbolic: "extents" });
+    const n = 2 * bench.schedule.target.lanes;
+    const [columns, b] = [seededTensor([3, 300, m]), seededTensor([3, 300, n], { seed: 2 })];
+    const shape = [3, m, n];
+    const output = bench.output("float32", shape, { fixed: [2] });
+    const addend = seededTensor(shape, { seed: 3 });
+    const formula = F.add(F.input(0, "float32"), F.input(1, "float32"));
+    const epilogue = fused ? { formula, inputs: [bench.input(addend, { fixed: [2] })] } : undefined;
+    const a = D.permuteLayout(bench.input(columns), [0, 2, 1]);
+    matmul(bench.schedule, { a, b: bench.input(b, { fixed: [2] }), output, epilogue });
+    expect(bench.schedule.launches).toHaveLength(1);
+    const dot = ([h, i, j]) =>
+      range(300).reduce((sum, t) => sum + columns.get(h, t, i) * b.get(h, t, j), fused ? addend.get(h, i, j) : 0);
+    assertClose(bench.result(output), tabulate(shape, dot), { atol: 3e-4 });
+  }
 });

@@ -91,6 +91,18 @@ function emitProduct(
   const bytesOfB = D.product([widthOf(storedTypeOf(b)), sizes.batch, depthSize, n]);
   const isStreamed = k.let(k.size(m).lt(tile.rows).and(isOutOfCache(k, bytesOfB)));
 
+  // Tiles store whole panels of sums. Where those are the results, they go straight to the output.
+  const [outerRows, resultRows] = splitLast(rowsOfResults, results.length);
+  const storesSums =
+    epilogue.formula.op === "input" &&
+    epilogue.inputs.length === 0 &&
+    TILES[tileName].sums === "vf32" &&
+    storedTypeOf(output) === "float32" &&
+    outerRows.length === 0 &&
+    columns.strides[0] === 1 &&
+    D.mod(n, tile.columns) === 0 &&
+    !slab;
+
   /** Lists what the next band of rows will touch of A and of the results, where those are large. */
   function listNeeds(piece: Piece, corners: readonly Pointer[], row: IrValue): PrefetchList {
     const needed = new PrefetchList(k, k.scratch.add(ROW_TABLE_BYTES));
@@ -117,7 +129,8 @@ function emitProduct(
     const parts = k.let(sharers.add(tile.rows - 1).div(tile.rows));
     k.for(firstRow, endRow, band, (row) => {
       const rows = k.let(endRow.sub(row).min(band));
-      const own = slab ? sums.plus(row.sub(firstRow).mul(maxWidth).add(piece.column)).pin(k) : sums;
+      const waiting = slab ? sums.plus(row.sub(firstRow).mul(maxWidth).add(piece.column)).pin(k) : sums;
+      const own = storesSums ? advance(k, corners, resultRows, row)[0] : waiting;
       const nextOfA = cursor(k, [matrixA.plus(piece.along)], rowsOfA, row);
       const work: RowProduct = {
         ...piece,
@@ -126,7 +139,7 @@ function emitProduct(
         rows,
         rowOfA: () => nextOfA()[0],
         sums: own,
-        sumsStride: maxWidth,
+        sumsStride: storesSums ? k.size(resultRows.strides[0]) : maxWidth,
         widened,
         isStreamed,
         needed:
@@ -141,6 +154,7 @@ function emitProduct(
         () => multiplyRows(k, { ...work, b: widened }),
         () => (matrixDepth ? multiplyMatrices(k, work, matrixDepth, staged.address) : multiplyRows(k, work)),
       );
+      if (storesSums) return;
       const nextResults = cursor(k, corners, rowsOfResults, row);
       k.for(0, piece.isLast.select(rows, 0), 1, (i) => {
         const streams = streamsAlong(k, nextResults(), columns);

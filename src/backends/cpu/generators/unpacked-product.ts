@@ -50,7 +50,7 @@ function operandStrides({ a, b }: MatmulSpec): [D.Dim[], D.Dim[]] {
   return [a.strides.with(-1, 0), b.strides.with(-2, 0)];
 }
 
-/** The block that loads least for each sum, of those that divide the result evenly. */
+/** The block that loads least for each sum, of those that divide the result evenly. Any height suits symbolic rows. */
 function bestBlock({ lanes, accumulators }: Target, spec: MatmulSpec, laneAxis: number) {
   const { shape } = spec.output;
   const strides = operandStrides(spec);
@@ -61,6 +61,7 @@ function bestBlock({ lanes, accumulators }: Target, spec: MatmulSpec, laneAxis: 
     const extent = shape[axis];
     const entries = typeof extent !== "number" ? 1 : axis === laneAxis ? Math.ceil(extent / lanes) : extent;
     const most = axis === laneAxis ? accumulators / 4 : accumulators / 2;
+    if (axis === shape.length - 2 && typeof extent !== "number") return range(most + 1).slice(1);
     return range(most + 1).filter((count) => entries % count === 0);
   });
   let best = { laneAxis, counts: shape.map(() => 1), loadsPerSum: 2 };
@@ -81,7 +82,13 @@ export function unpackedBlock(target: Target, spec: MatmulSpec): RegisterBlock |
   const { a, b, output } = spec;
   const { shape } = output;
   const [m, n] = shape.slice(-2);
-  if (isConstant(b) || typeof m !== "number" || typeof n !== "number" || shape.includes(0)) return undefined;
+  if (isConstant(b) || typeof n !== "number" || shape.includes(0)) return undefined;
+  const sumsOverRows = a.strides.at(-2) === 1 && b.strides.at(-1) === 1;
+  if (typeof m !== "number") {
+    // If one block spans all columns, A is read only once. The last block may read a few elements past A's end.
+    const block = sumsOverRows ? bestBlock(target, spec, shape.length - 1) : undefined;
+    return block && n <= block.counts[block.laneAxis] * target.lanes ? block : undefined;
+  }
   const batch = range(shape.length - 2).filter((axis) => shape[axis] !== 1 && b.strides[axis] !== 0);
   const contiguous = batch.find((axis) => b.strides[axis] === 1 && a.strides[axis] === 1);
   const fillsLanes = contiguous !== undefined && estimate(shape[contiguous]) >= target.lanes;
@@ -91,7 +98,7 @@ export function unpackedBlock(target: Target, spec: MatmulSpec): RegisterBlock |
   }
   const depth = a.shape[shape.length - 1];
   const isSmall = Math.min(m, n) <= MAX_NARROW_SIDE || D.knownAtMost(depth, DEPTH_BLOCK);
-  if (a.strides.at(-2) !== 1 || b.strides.at(-1) !== 1 || !isSmall) return undefined;
+  if (!sumsOverRows || !isSmall) return undefined;
   const block = bestBlock(target, spec, shape.length - 1);
   return block.loadsPerSum <= MAX_LOADS_PER_SUM || n <= target.lanes ? block : undefined;
 }
@@ -105,7 +112,7 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
   const axes = output.shape.map((extent, axis): LoopAxis => ({ extent, strides: strides.map((own) => own[axis]) }));
   const depth = a.shape[axes.length - 1];
   const parts = partStride === undefined ? 1 : D.ceilDiv(depth, DEPTH_BLOCK);
-  const grid = [parts, ...axes.map(({ extent }, axis) => (axis === laneAxis ? 1 : D.floorDiv(extent, counts[axis])))];
+  const grid = [parts, ...axes.map(({ extent }, axis) => (axis === laneAxis ? 1 : D.ceilDiv(extent, counts[axis])))];
 
   const [part, ...place] = unravel(k, k.task, grid);
   const [firstTerm, terms] = parts === 1 ? [k.size(0), k.size(depth)] : blockOf(k, depth, DEPTH_BLOCK, part);
@@ -121,13 +128,14 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
     D.sum(index.map((i, axis) => D.mul(i, strides[view][axis])));
   const sums = new Pointer("float32", k.scratch);
   const laneBlocks = D.ceilDiv(along.extent, width);
+  const rowAxis = axes.length - 2;
+  const [, height] = blockOf(k, axes[rowAxis].extent, counts[rowAxis], place[rowAxis]);
 
   /**
    * Where A and B lie for the next block of the depth, or else for the next entry of a batch. The `sharers` tasks that
    * work on the present block or entry each prefetch a part of that, and this task is number `sharer` among them.
    */
   function nextOperands(): { stretches: Stretch[]; sharers: D.Dim; sharer: IrValue } | undefined {
-    const rowAxis = axes.length - 2;
     // The innermost axis on which the sharers all have the same place. It is -1 if there is none.
     const moving =
       parts !== 1 ? rowAxis - 1 : range(Math.min(laneAxis, rowAxis)).findLast((axis) => grid[axis + 1] !== 1);
@@ -206,8 +214,10 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
     });
     if (storesSums) {
       for (const [row, index] of rows.entries()) {
-        const target = placeOfRow(index);
-        for (const [vector, total] of totals[row].entries()) target.plus(vector * lanes).store(k, total);
+        k.if(k.size(index[rowAxis]).lt(height), () => {
+          const target = placeOfRow(index);
+          for (const [vector, total] of totals[row].entries()) target.plus(vector * lanes).store(k, total);
+        });
       }
       return;
     }
@@ -220,8 +230,10 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
         along,
       );
       const own = sums.plus(row.mul(width)).pin(k);
-      forEachVector(k, along.extent, count, (vector) =>
-        emitFormula(k, epilogue.formula, streams.slice(2), vector, own.plus(vector.start).load("vf32")),
+      k.if(index[rowAxis].lt(height), () =>
+        forEachVector(k, along.extent, count, (vector) =>
+          emitFormula(k, epilogue.formula, streams.slice(2), vector, own.plus(vector.start).load("vf32")),
+        ),
       );
     });
   });
@@ -256,7 +268,8 @@ export function unpackedProduct(s: Schedule, spec: MatmulSpec, { laneAxis, count
   const { shape } = output;
   const depth = a.shape[shape.length - 1];
   const product = { a, b, laneAxis, counts };
-  if (laneAxis !== shape.length - 1 || D.knownAtMost(depth, DEPTH_BLOCK)) {
+  // A symbolic number of rows is likely to make enough tasks.
+  if (laneAxis !== shape.length - 1 || D.knownAtMost(depth, DEPTH_BLOCK) || typeof shape.at(-2) !== "number") {
     s.launch("matmul", emitUnpacked, { ...product, output, epilogue });
     return;
   }

@@ -49,7 +49,7 @@ export function packMatrices(s: Schedule, b: View, batchRank: number, pitch: num
     if (rest !== 0) {
       const lastPanel = panels(wholeSize, partial, pitch);
       const realColumns = (view: View) => D.sliceLayout(view, last + 1, 0, rest);
-      fillWithZeros(s, lastPanel);
+      if (rest !== pitch) fillWithZeros(s, lastPanel);
       copy(s, realColumns(D.sliceLayout(source, batchRank, whole, partial)), realColumns(lastPanel));
     }
     return { ...memory, ...matrices };
