@@ -1,19 +1,20 @@
 /** The builder that an op's gradient writes to. */
 
 import { restate } from "../../passes/upgrade/restate.ts";
-import type { Analysis } from "../analysis/analysis.ts";
+import { type Analysis, applicationOf } from "../analysis/analysis.ts";
 import { Builder } from "../analysis/builder.ts";
 import * as D from "../dims/index.ts";
 import { present } from "../errors.ts";
 import type { OutletId } from "../graph/ids.ts";
 import type { Model } from "../graph/model.ts";
 import type { Node } from "../graph/node.ts";
-import { isStructural, type Op } from "../graph/op.ts";
-import { known } from "../ops/context.ts";
-import type { Backward } from "../ops/definition.ts";
+import { isOp, isStructural, type Op } from "../graph/op.ts";
+import { known, OpContext } from "../ops/context.ts";
+import type { Backward, WithGradient } from "../ops/definition.ts";
+import { permOf } from "../ops/layout/views.ts";
 import { createOp } from "../ops/registry.ts";
 import { writeSizes } from "../ops/write-sizes.ts";
-import { range } from "../tensor/shape.ts";
+import { range, sameShape } from "../tensor/shape.ts";
 import { Tensor } from "../tensor/tensor.ts";
 
 type TensorAxis = readonly [tensor: OutletId, axis: number];
@@ -26,6 +27,8 @@ export class BackwardBuilder extends Builder implements Backward {
   private readonly added: Node[] = [];
   /** For each dim, the first tensor that has it. */
   private readonly axesByDim = new Map<string, TensorAxis>();
+  /** By gradient, what `shareInnerProducts` has been told. */
+  private readonly sharedProducts = new Map<OutletId, { readonly x: OutletId; readonly from: WithGradient }>();
 
   constructor(model: Model, analysis: Analysis) {
     const prefix = `grad${model.nextId}`;
@@ -111,6 +114,22 @@ export class BackwardBuilder extends Builder implements Backward {
     if (from && to && D.sameDims(from, to)) return x;
     const expanded = this.op("Expand", [x, this.op("Shape", [like])]);
     return to ? this.reshape(expanded, to) : expanded;
+  }
+
+  isTransposed(x: OutletId): boolean {
+    const node = this.node(x.node);
+    const applied = isOp(node.op, "Transpose") && applicationOf(node, (outlet) => this.fact(outlet));
+    return applied ? permOf(new OpContext(applied)).at(-1) !== this.shape(x).length - 1 : false;
+  }
+
+  innerProducts(x: OutletId, dx: OutletId, axes: readonly number[]): OutletId {
+    const shared = this.sharedProducts.get(dx);
+    const isShared = shared?.x === x && sameShape(axes, [this.shape(x).length - 1]);
+    return this.op("ReduceSum", [this.op("Mul", isShared ? shared.from : [dx, x]), axes]);
+  }
+
+  shareInnerProducts([x, dx]: WithGradient, from: WithGradient): void {
+    this.sharedProducts.set(dx, { x, from });
   }
 
   again(inputs: readonly (OutletId | undefined)[]): OutletId {

@@ -1,6 +1,6 @@
 /**
  * Has a call compute its own terms, so that they are never stored: those of a reduction or an average pool, and a
- * formula's operand that is only scaled. The terms keep their bits. The call that stored them is dropped later, if
+ * formula's operand that is only scaled, or that is a function of another of its operands. The terms keep their bits. The call that stored them is dropped later, if
  * nothing else reads its result.
  */
 import * as D from "../dims/index.ts";
@@ -16,6 +16,9 @@ type CallOf<Kind> = Extract<KernelCall, { kind: Kind }>;
 
 /** A reduction's kernel repeats the code of its terms several times, so it takes only short formulas. */
 const MAX_PARTS = 8;
+
+/** The most reads of a value that may each compute it again, unless it is a mere scaling. */
+const MAX_REPEATS = 2;
 
 /** `op(rest, constant)` as its two operands. Any other formula is its own rest, with the op's `identity`. */
 function withoutConstant(formula: Formula, op: "mul" | "sub", identity: number): [rest: Formula, constant: number] {
@@ -51,34 +54,57 @@ function isScaling({ formula, inputs, output }: CallOf<"pointwise">): boolean {
 const formulaOf = (call: Call): Pointwise | undefined =>
   call.kind === "pointwise" ? call : call.kind === "matmul" || call.kind === "conv" ? call.epilogue : undefined;
 
-/** How often each location is read, and how many of those reads are by formulas. */
-type Readers = Record<"all" | "formulas", Map<Location, number>>;
+const isSameView = (a: View, b: View) => a.buffer === b.buffer && a.dtype === b.dtype && D.sameLayout(a, b);
+
+/** The calls that read each location, once for each of their reads. */
+type Readers = ReadonlyMap<Location, readonly Call[]>;
+
+/**
+ * Whether the readers of a call's result had better compute it again than have it stored, which takes a pass over memory.
+ * That holds for a scaling, such as the x/√2 that a GELU shares with its gradient. It also holds for a short function of
+ * an operand that they all load anyway, such as the erf of that GELU.
+ */
+function isWorthRepeating(maker: CallOf<"pointwise">, readers: Readers): boolean {
+  const { formula, inputs, output } = maker;
+  const reads = readers.get(output.buffer) ?? [];
+  const operandsOfEach = [...new Set(reads)].map((reader) => formulaOf(reader)?.inputs ?? []);
+  const readsByFormulas = operandsOfEach.flat().filter(({ buffer }) => buffer === output.buffer);
+  if (readsByFormulas.length !== reads.length) return false;
+  if (isScaling(maker)) return true;
+  if (inputs.length !== 1 || reads.length > MAX_REPEATS || partsOf(formula).length > MAX_PARTS) return false;
+  return operandsOfEach.every((operands) => operands.some((view) => isSameView(view, inputs[0])));
+}
 
 function inlineInSegment(calls: readonly Call[], readers: Readers): Call[] {
   const lastWriters = new Map<Location, number>();
+  const results: Call[] = [];
+  const repeated = new Set<Call>();
 
   /** The call that wrote just this view, if it would still give the same values. */
   function makerOf(view: View): CallOf<"pointwise"> | undefined {
     const place = lastWriters.get(view.buffer) ?? -1;
-    const maker: Call | undefined = calls[place];
+    const maker: Call | undefined = results[place];
     if (maker?.kind !== "pointwise" || !D.sameLayout(maker.output, view)) return undefined;
     const holdsFloat32 = [view.dtype, maker.formula.dtype, view.buffer.storage].every((dtype) => dtype === "float32");
     const areUnchanged = maker.inputs.every(({ buffer }) => (lastWriters.get(buffer) ?? -1) < place);
     return holdsFloat32 && areUnchanged ? maker : undefined;
   }
 
-  /** Scaling again in each reader costs less than a pass over memory, as for the x/√2 that a GELU's gradient shares. */
-  function withScalings(call: CallOf<"pointwise" | "matmul" | "conv">): Call {
+  function withOperandsComputed(call: CallOf<"pointwise" | "matmul" | "conv">): Call {
     const own = formulaOf(call);
     const makers = own?.inputs.map((view) => {
-      const maker = readers.all.get(view.buffer) === readers.formulas.get(view.buffer) ? makerOf(view) : undefined;
-      return maker && isScaling(maker) && maker.inputs[0].buffer !== call.output.buffer ? maker : undefined;
+      const maker = makerOf(view);
+      return maker && repeated.has(maker) && maker.inputs[0].buffer !== call.output.buffer ? maker : undefined;
     });
     if (!own || !makers?.some(Boolean)) return call;
-    const inputs = own.inputs.map((view, index) => makers[index]?.inputs[0] ?? view);
+    const sources = own.inputs.map((view, index) => makers[index]?.inputs[0] ?? view);
+    const inputs = sources.filter((view, index) => sources.findIndex((other) => isSameView(view, other)) === index);
     const formula = withInputs(own.formula, (index, dtype) => {
-      const scaling = makers[index]?.formula;
-      return scaling ? withInputs(scaling, (_, stored) => input(index, stored)) : input(index, dtype);
+      // The input after the views is the result that an epilogue is applied to.
+      if (index === sources.length) return input(inputs.length, dtype);
+      const place = inputs.findIndex((view) => isSameView(view, sources[index]));
+      const term = makers[index]?.formula;
+      return term ? withInputs(term, (_, stored) => input(place, stored)) : input(place, dtype);
     });
     const nodes = [...new Set([...call.nodes, ...makers.flatMap((maker) => maker?.nodes ?? [])])];
     return call.kind === "pointwise"
@@ -87,7 +113,7 @@ function inlineInSegment(calls: readonly Call[], readers: Readers): Call[] {
   }
 
   function inlined(call: Call): Call {
-    if (call.kind === "pointwise" || call.kind === "matmul" || call.kind === "conv") return withScalings(call);
+    if (call.kind === "pointwise" || call.kind === "matmul" || call.kind === "conv") return withOperandsComputed(call);
     if ((call.kind !== "reduce" && call.kind !== "pool") || !("buffer" in call.input)) return call;
     const maker = makerOf(call.input);
     if (!maker) return call;
@@ -97,27 +123,31 @@ function inlineInSegment(calls: readonly Call[], readers: Readers): Call[] {
     if (call.kind === "pool")
       return grid && call.operation === "average" ? { ...call, input: inputs[0], grid, nodes } : call;
     // Bytes are quicker to read than floats, even if those are stored for another reader.
-    const saves = grid !== undefined || readers.all.get(call.input.buffer) === 1;
+    const saves = grid !== undefined || readers.get(call.input.buffer)?.length === 1;
     return saves && suitsReduction(maker) ? { ...call, input: { formula, inputs }, nodes } : call;
   }
 
-  return calls.map((call, place) => {
+  for (const [place, call] of calls.entries()) {
     const result = inlined(call);
+    results.push(result);
+    if (result.kind === "pointwise" && isWorthRepeating(result, readers)) repeated.add(result);
     for (const written of accessesOf(call, kernelAccesses).writes) lastWriters.set(written, place);
-    return result;
-  });
+  }
+  return results;
 }
 
 export function withTermsInlined(segments: readonly Segment<KernelCall>[]): readonly Segment<KernelCall>[] {
   const calls = segments.flatMap((segment) => segment.calls);
   const hasTerms = (call: Call) =>
-    call.kind === "reduce" || call.kind === "pool" || (call.kind === "pointwise" && isScaling(call));
+    call.kind === "reduce" || call.kind === "pool" || (call.kind === "pointwise" && call.inputs.length === 1);
   if (!calls.some(hasTerms)) return segments;
-  const readers: Readers = { all: new Map(), formulas: new Map() };
-  const count = (counts: Map<Location, number>, read: Location) => counts.set(read, (counts.get(read) ?? 0) + 1);
+  const readers = new Map<Location, Call[]>();
   for (const call of calls) {
-    for (const read of accessesOf(call, kernelAccesses).reads) count(readers.all, read);
-    for (const { buffer } of formulaOf(call)?.inputs ?? []) count(readers.formulas, buffer);
+    for (const read of accessesOf(call, kernelAccesses).reads) {
+      const own = readers.get(read) ?? [];
+      own.push(call);
+      readers.set(read, own);
+    }
   }
   return segments.map((segment) => ({ ...segment, calls: inlineInSegment(segment.calls, readers) }));
 }

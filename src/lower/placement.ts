@@ -9,6 +9,7 @@ import { ifDetermined, known } from "../ops/context.ts";
 import { concatAxis } from "../ops/layout/joins.ts";
 import { padsOf } from "../ops/layout/pad.ts";
 import { permOf } from "../ops/layout/views.ts";
+import { definitionOf } from "../ops/registry.ts";
 import type { PlanBuffer, View } from "../plan/buffers.ts";
 import { range, sameShape, sizeOf } from "../tensor/shape.ts";
 import { readersOf } from "./fuse/groups.ts";
@@ -115,7 +116,12 @@ export class Placement {
       (reader && this.withinPadding(outlet, order, reader));
     if (within) return within;
     // A Transpose that keeps the innermost axis costs nothing if its output, and not its input, is the row-major one.
-    const perm = reader && isOp(reader.op, "Transpose") ? permOf(contextOf(model, reader)) : undefined;
+    // Elementwise readers take any order.
+    const [choosy, ...others] = readers
+      .map(({ node }) => model.node(node))
+      .filter(({ op }) => !definitionOf(op)?.formula);
+    const isTurned = choosy && others.length === 0 && isOp(choosy.op, "Transpose");
+    const perm = isTurned ? permOf(contextOf(model, choosy)) : undefined;
     // Likewise, an output of the model is downloaded without a copy if it is row-major.
     const wanted = model.isOutput(outlet) ? range(shape.length) : perm;
     const suits = wanted && wanted.at(-1) === (order?.at(-1) ?? shape.length - 1);

@@ -170,6 +170,9 @@ export interface Flow {
 /** For each input, a function that builds its gradient. Only those on the path are called. */
 export type Gradients = readonly ((() => OutletId) | undefined)[];
 
+/** A value, and its gradient or one term of that. */
+export type WithGradient = readonly [x: OutletId, dx: OutletId];
+
 /** Builds the backward pass, in opset 18 or later. */
 export interface Backward extends Composer {
   shape(x: OutletId): readonly Dim[];
@@ -180,6 +183,12 @@ export interface Backward extends Composer {
   filled(like: OutletId, value: number): OutletId;
   /** Undoes the broadcast of a tensor of this shape, by summing. */
   sumTo(dy: OutletId, shape: readonly Dim[]): OutletId;
+  /** Whether `x` is the result of a Transpose that moves the last axis. */
+  isTransposed(x: OutletId): boolean;
+  /** Σ x·dx along some axes, which are kept. */
+  innerProducts(x: OutletId, dx: OutletId, axes: readonly number[]): OutletId;
+  /** Has `innerProducts` along the last axis of one pair computed from another, which gives the same with less work. */
+  shareInnerProducts(of: WithGradient, from: WithGradient): void;
   /** The op being differentiated, on other inputs. */
   again(inputs: readonly (OutletId | undefined)[]): OutletId;
 }

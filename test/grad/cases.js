@@ -85,6 +85,29 @@ const windows = [
     { strides: [4] },
     { opset: 11 },
   ],
+  [
+    "Conv",
+    [
+      ["n", 3, "h", 9],
+      [2, 3, 3, 2],
+    ],
+    { strides: [2, 2], dilations: [1, 2], pads: [1, 1, 0, 0] },
+  ],
+  [
+    "Conv",
+    [
+      ["n", 2, 7],
+      [2, 2, 3],
+    ],
+  ],
+  [
+    "ConvTranspose",
+    [
+      ["n", 2, "c", 4],
+      [2, 3, 2, 3],
+    ],
+    { strides: [2, 1] },
+  ],
   ["Conv", [IMAGE, [3, 2, 1, 1]]],
   ["Conv", [IMAGE, [2, 1, 3, 2]], { group: 2, strides: [2, 1], dilations: [1, 2], pads: [1, 0, 1, 1] }],
   ["ConvTranspose", [IMAGE, [2, 3, 2, 2], [3]], { strides: [2, 2] }],

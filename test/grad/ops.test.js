@@ -98,6 +98,32 @@ test.each(CASES.map((spec) => [spec[0], JSON.stringify(spec[2] ?? {}), spec]))("
   }
 });
 
+const turned = (g, x) => g.op("Transpose", [x], { perm: [0, 2, 1] });
+const attend = (g, weights, v) => g.op("MatMul", [weights, v]);
+const weightsOf = (g, { q, k }, axis = -1) => g.op("Softmax", [g.op("MatMul", [q, turned(g, k)])], { axis });
+
+test.each([
+  ["attention", (g, x) => attend(g, weightsOf(g, x), x.v)],
+  ["attention whose values broadcast its weights", (g, x) => attend(g, weightsOf(g, x), g.op("Unsqueeze", [x.v, [1]]))],
+  ["a Softmax along the other axis", (g, x) => attend(g, weightsOf(g, x, 1), x.v)],
+  [
+    "weights that are read twice",
+    (g, x) => {
+      const weights = weightsOf(g, x);
+      return g.op("Add", [attend(g, weights, x.v), g.op("ReduceMax", [weights])]);
+    },
+  ],
+  [
+    "a transposed matrix that a batch shares",
+    (g, { q, k }) => g.op("MatMul", [q, g.op("Transpose", [g.op("ReduceSum", [k, [0]], { keepdims: 0 })])]),
+  ],
+])("the gradients of several ops together: %s", (_, build) => {
+  const shapes = { q: ["n", "c", 3], k: ["n", "h", 3], v: ["n", "h", 2] };
+  const facts = Object.entries(shapes).map(([name, shape]) => [name, Fact.tensor("float64", shape)]);
+  const feeds = Object.values(shapes).map((shape, seed) => seededTensor(sized(shape), { seed, dtype: "float64" }));
+  check(buildModel(Object.fromEntries(facts), build), feeds, 1, 1, 0);
+});
+
 test("every op that has a gradient of its own has a case", () => {
   const takesFloats = (slots) => slots.some(({ types }) => types.has("float32"));
   const differentiable = [...DEFINITIONS.values()].filter((definition) => {

@@ -118,3 +118,55 @@ test.each([
   for (const name of Object.keys(expected)) assertClose(actual[name], expected[name], { rtol: 1e-4, atol: 1e-4 });
   expect(steps.filter((step) => step === "pointwise")).toHaveLength(passes);
 });
+
+/** Holds the outputs of a model on kernels against the reference's, and gives the steps of the run. */
+async function stepsOn(engine, model, feeds) {
+  const { session, run, steps } = watchedSession(model, engine);
+  const actual = await run(feeds);
+  session.release();
+  const expected = await (await compile(model, { engine: "reference" })).run(feeds);
+  for (const name of Object.keys(expected)) assertClose(actual[name], expected[name], { rtol: 1e-4, atol: 1e-4 });
+  return steps;
+}
+
+test.each([
+  ["load its operand too", (x) => x, 1],
+  ["do not all load its operand", () => 2, 2],
+])("a function whose readers %s is stored only if it must be", async (_, other, passes) => {
+  const model = buildModel({ x: ["n", 37], w: [37, 37] }, (g, { x, w }) => {
+    const gate = g.op("Add", [g.op("Erf", [g.op("Div", [x, 3])]), 1]);
+    const product = g.op("MatMul", [g.op("Mul", [x, gate]), w]);
+    return g.op("Sub", [g.op("Mul", [product, gate]), other(x)]);
+  });
+  const steps = await stepsOn("wasm", model, { x: seededTensor([9, 37]), w: seededTensor([37, 37], { seed: 2 }) });
+  expect(steps.filter((step) => step === "pointwise")).toHaveLength(passes);
+});
+
+test.each(KERNEL_ENGINES)("on %s, attention of any length gets the reference's gradients", async (engine) => {
+  const heads = ["n", "length", 2, 32];
+  const forward = buildModel({ q: heads, k: heads, v: heads }, (g, { q, k, v }) => {
+    const turned = (x, perm = [0, 2, 1, 3]) => g.op("Transpose", [x], { perm });
+    const scores = g.op("Mul", [g.op("MatMul", [turned(q), turned(k, [0, 2, 3, 1])]), 0.25]);
+    return turned(g.op("MatMul", [g.op("Softmax", [scores]), turned(v)]));
+  });
+  const { model } = grad(forward, { wrt: ["q", "k", "v"] });
+  const feeds = Object.fromEntries(
+    model.inputs.map(({ name }, seed) => [name, seededTensor([2, 29, 2, 32], { seed })]),
+  );
+  // The gradient of the scores is the epilogue of a product.
+  expect(await stepsOn(engine, model, feeds)).not.toContain("pointwise");
+});
+
+test.each(KERNEL_ENGINES)("on %s, a first layer's weights get the reference's gradient", async (engine) => {
+  const forward = buildModel({ x: [2, 3, 7, 70], w: [16, 3, 3, 3] }, (g, { x, w }) =>
+    g.op("Relu", [g.op("Conv", [x, w], { strides: [2, 2], pads: [1, 1, 1, 1] })]),
+  );
+  const { model } = grad(forward, { wrt: ["w"] });
+  const shapes = [
+    [2, 3, 7, 70],
+    [16, 3, 3, 3],
+    [2, 16, 4, 35],
+  ];
+  const feeds = Object.fromEntries(model.inputs.map(({ name }, seed) => [name, seededTensor(shapes[seed], { seed })]));
+  expect(await stepsOn(engine, model, feeds)).not.toContain("interpret");
+});

@@ -93,7 +93,7 @@ function evaluateGemm(op: EvalContext): Tensor {
 }
 
 /** dA = dY × Bᵀ and dB = Aᵀ × dY, summed over the batch axes that each was broadcast along. */
-function matMulGradient(op: OpContext, g: Backward, { inputs, dy }: Flow): Gradients {
+function matMulGradient(op: OpContext, g: Backward, { inputs, outputs, dy }: Flow): Gradients {
   const { batch, m, k, n } = productOf(op);
   const a = op.rank(0) > 1 ? inputs[0] : g.op("Unsqueeze", [inputs[0], [0]]);
   const b = op.rank(1) > 1 ? inputs[1] : g.op("Unsqueeze", [inputs[1], [1]]);
@@ -104,10 +104,24 @@ function matMulGradient(op: OpContext, g: Backward, { inputs, dy }: Flow): Gradi
   };
   // One matrix for the whole batch gets its sum from one long product.
   const rows = (x: OutletId, width: D.Dim) => (op.rank(1) > 2 ? x : g.reshape(x, [D.product([...batch, m]), width]));
-  return [
-    () => g.sumTo(g.op("MatMul", [d, flipped(b)]), g.shape(a)),
-    () => g.sumTo(g.op("MatMul", [flipped(rows(a, k)), rows(d, n)]), g.shape(b)),
-  ];
+  const ofA = () => {
+    const da = g.op("MatMul", [d, flipped(b)]);
+    // Along a row, Σ A·dA = Σ Y·dY. In attention the latter is far shorter, and dA then need not be stored. Floats of two
+    // bytes would round the two sides too differently.
+    const isShorter = typeof n === "number" && !D.knownAtMost(k, n) && op.rank(1) > 1;
+    const isPrecise = op.dtype(0) === "float32" || op.dtype(0) === "float64";
+    if (isShorter && isPrecise) g.shareInnerProducts([a, da], [outputs[0], dy]);
+    return g.sumTo(da, g.shape(a));
+  };
+  const ofB = () => {
+    const [left, right] = [rows(a, k), rows(d, n)];
+    // Where B is a Transpose, the gradient is turned back next. Its own Transpose then cancels that one.
+    const db = g.isTransposed(b)
+      ? flipped(g.op("MatMul", [flipped(right), left]))
+      : g.op("MatMul", [flipped(left), right]);
+    return g.sumTo(db, g.shape(b));
+  };
+  return [ofA, ofB];
 }
 
 function gemmGradient(op: OpContext, g: Backward, { inputs: [a, b], dy }: Flow): Gradients {

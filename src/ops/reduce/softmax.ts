@@ -67,7 +67,7 @@ export const softmaxes: Definition[] = [
     sensitivity: "smooth",
     arithmetic: "approximate",
     gradient: (op, g, { outputs: [y], dy }) => [
-      () => g.op("Mul", [y, g.op("Sub", [dy, g.op("ReduceSum", [g.op("Mul", [dy, y]), softmaxAxes(op)])])]),
+      () => g.op("Mul", [y, g.op("Sub", [dy, g.innerProducts(y, dy, softmaxAxes(op))])]),
     ],
   },
   {

@@ -88,12 +88,35 @@ function correlatedByChannel(g: Backward, values: OutletId, image: OutletId, win
   return g.op("ReduceSum", [g.op("MatMul", [rows, taps]), range(rank)], { keepdims: 0 });
 }
 
+/**
+ * As `correlatedByChannel`, for one group. It suits a network's first layer, whose taps would be slow to copy, as they
+ * lie in runs of a few colours. The sums of the lines take less memory than that copy if there are few filters.
+ */
+function correlatedByLine(g: Backward, values: OutletId, image: OutletId, window: Window): OutletId {
+  const rank = window.kernel.length;
+  const outer = range(rank - 1);
+  // [batch, ...lines, channel, ...outer taps] is the batch of both operands.
+  const taps = g.op("Transpose", [unfolded(g, image, window)], {
+    perm: [0, ...outer.map((i) => 2 + rank + i), ...range(rank + 1).map((i) => 1 + i), 1 + 2 * rank],
+  });
+  const byLine = g.op("Transpose", [values], { perm: [0, ...spatialAxes(window), 1] });
+  const columns = g.op("Unsqueeze", [byLine, range(rank).map((i) => rank + i)]);
+  const sums = g.op("ReduceSum", [g.op("MatMul", [taps, columns]), range(rank)], { keepdims: 0 });
+  return g.op("Transpose", [sums], { perm: [rank + 1, ...range(rank + 1)] });
+}
+
+/** An image with no more channels than these holds colours, and not features. */
+const MAX_COLOURS = 4;
+
 /** For each group, the product of the windows' values and their taps, over all samples and windows. */
 function correlated(g: Backward, values: OutletId, image: OutletId, group: number, window: Window): OutletId {
   const [batch, filters] = g.shape(values);
   const channels = g.shape(image)[1];
   const isDepthwise = filters === group && channels === group;
   if (isDepthwise) return correlatedByChannel(g, values, image, window);
+  const readsColours = group === 1 && D.knownAtMost(channels, MAX_COLOURS) && sizeOf(window.kernel) > 1;
+  const hasLongLines = D.knownAtMost(D.mul(2, filters), window.output[window.output.length - 1]);
+  if (readsColours && hasLongLines) return correlatedByLine(g, values, image, window);
   const windows = D.product(window.output);
   const byGroup = (x: OutletId, rows: D.Dim) => {
     const perGroup = D.floorDiv(rows, group);
