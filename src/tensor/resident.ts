@@ -14,8 +14,6 @@ export interface DeviceElements {
   read(): Promise<Uint8Array>;
   /** A buffer that starts with those bytes. */
   buffer(): GPUBuffer;
-  /** Moves them, if need be, to where they lie without gaps, and so serve for any shape. */
-  makeDense(): void;
   retain(): void;
   release(): void;
 }
@@ -42,7 +40,6 @@ export class ResidentTensor extends Tensor {
 
   /** The same elements, with no hold of its own on them. */
   withShape(shape: Shape): ResidentTensor {
-    this.elements.makeDense();
     return new ResidentTensor(this.dtype, shape, this.elements);
   }
 

@@ -255,16 +255,42 @@ describe.skipIf(!gpu)("webgpu", () => {
     expect(listed.engine).toBe("wasm");
   });
 
-  test("a lack of memory fails the run, and the next one is right", async () => {
-    const session = await open(negating());
+  function failNextAllocation() {
     const { device } = gpu;
     const { createBuffer, popErrorScope } = Object.getPrototypeOf(device);
     // A buffer without a usage is invalid, as is one that the device has had no memory for.
-    spyOn(device, "createBuffer").mockImplementationOnce((given) => createBuffer.call(device, { ...given, usage: 0 }));
-    spyOn(device, "popErrorScope").mockImplementationOnce(() =>
-      popErrorScope.call(device).then(() => ({ message: "full" })),
-    );
+    spyOn(device, "createBuffer").mockImplementationOnce((given) => {
+      spyOn(device, "popErrorScope").mockImplementationOnce(() =>
+        popErrorScope.call(device).then(() => ({ message: "full" })),
+      );
+      return createBuffer.call(device, { ...given, usage: 0 });
+    });
+  }
+
+  test("a lack of memory fails the run, and the next one is right", async () => {
+    const session = await open(negating());
+    failNextAllocation();
     await expect(session.run({ x: floats([1, 2], [2]) })).rejects.toThrow("the GPU has run out of memory: full");
     expect([...(await session.run({ x: floats([1, 2], [2]) })).y0.data]).toEqual([-1, -2]);
+  });
+
+  test.each([
+    ["along another axis", [1, 2, 3, 4], 1],
+    ["with other dims", [1, 3, 2, 4], 2],
+  ])("a cache may be continued %s, and survives a lack of memory in that", async (_, dims, axis) => {
+    const options = { preferredOutputLocation: "gpu-buffer" };
+    const feeds = { past: tensorOf(headsOf(1, 0)), x: tensorOf(headsOf(2, 1)), pick: index(0) };
+    const past = Object.assign((await (await open(appending(), options)).run(feeds)).y0, { dims });
+    const values = appended(headsOf(1, 0), headsOf(2, 1)).flat();
+    const model = buildModel({ past: dims.with(axis, "held"), x: dims.with(axis, 1) }, (g, { past, x }) =>
+      g.op("Concat", [past, x], { axis }),
+    );
+    const session = await open(model, options);
+    const x = floats(range(12), dims.with(axis, 1));
+    const { y0: expected } = await session.run({ past: floats(values, dims), x });
+    failNextAllocation();
+    await expect(session.run({ past, x })).rejects.toThrow("out of memory");
+    expect(await valuesOf((await session.run({ past, x })).y0)).toEqual(await valuesOf(expected));
+    expect(await valuesOf(past)).toEqual(values);
   });
 });

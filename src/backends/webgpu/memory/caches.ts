@@ -7,7 +7,7 @@ import type { PlanBuffer } from "../../../plan/buffers.ts";
 import type { Transfer } from "../../../plan/plan.ts";
 import { LazyTensor } from "../../../tensor/lazy.ts";
 import { isResident } from "../../../tensor/resident.ts";
-import type { Shape } from "../../../tensor/shape.ts";
+import { type Shape, sameShape } from "../../../tensor/shape.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import type { Submission } from "../submission.ts";
 import { type Block, copyRegion } from "./block.ts";
@@ -99,10 +99,13 @@ export class Caches {
       const store = Mirror.of(past, axis)?.store;
       return this.mirrored.get(input) === store ? store : undefined;
     }
-    const elements = elementsOn(this.submission.gpu, past);
-    // The gaps of a cache along another axis do not lie between these rows.
-    if (elements.store.axis !== axis) elements.makeDense();
-    return elements.store;
+    const { store, shape, region } = elementsOn(this.submission.gpu, past);
+    if (!store.isCache || (store.axis === axis && sameShape(shape, past.shape))) return store;
+    // The store's gaps do not lie between the rows of this cache, so a copy without gaps stands in for it.
+    const dense = this.holds.add(Store.dense(this.pool.take(region.rows * region.bytes)));
+    this.holds.add(store.memory.retain());
+    copyRegion(this.submission.commands(), region, dense.memory.block);
+    return dense;
   }
 
   /** Copies a tensor, from its store or else from the host, into rows that start `pitch` apart. */

@@ -43,7 +43,7 @@ export class GpuElements implements DeviceElements {
   constructor(
     readonly gpu: Gpu,
     private readonly dtype: DType,
-    private readonly shape: Shape,
+    readonly shape: Shape,
     public store: Store,
   ) {}
 
@@ -58,15 +58,10 @@ export class GpuElements implements DeviceElements {
     return submit(this.gpu, this.region);
   }
 
-  /** The caller expects no gaps in it, and may write to it. */
+  /** A cache's tensor first moves to a buffer of its own, as the caller may write to that, and expects no gaps. */
   buffer(): GPUBuffer {
-    this.makeDense();
-    return this.region.block.pages[0];
-  }
-
-  makeDense(): void {
     const { region, store } = this;
-    if (!store.isCache) return;
+    if (!store.isCache) return region.block.pages[0];
     const { device, target } = this.gpu;
     const block = Block.allocate(device, target, region.rows * region.bytes);
     const commands = device.createCommandEncoder();
@@ -74,6 +69,7 @@ export class GpuElements implements DeviceElements {
     device.queue.submit([commands.finish()]);
     this.store = Store.dense(new SharedBlock(block));
     store.release();
+    return block.pages[0];
   }
 
   retain(): void {
