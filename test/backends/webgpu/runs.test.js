@@ -24,7 +24,7 @@ afterEach(() => vi.restoreAllMocks());
 describe.skipIf(!gpu)("runs", () => {
   test("a caller may change the inputs of a loop whose turns are still to come", async () => {
     // Det has no kernel, so the host counts the turns.
-    const model = buildModel({ rows: [3, 1, 1], shift: [1, 1] }, (g, { rows, shift }) =>
+    const model = buildModel({ rows: ["n", 1, 1], shift: [1, 1] }, (g, { rows, shift }) =>
       scan(g, { scanned: [rows], captures: [shift] }, (inner, [row], [outer]) => [
         inner.op("Det", [inner.op("Sub", [row, outer])]),
       ]),
