@@ -1,7 +1,9 @@
 /** The forms that gradients are made of, on kernels. */
 import { expect, test } from "vitest";
+import { analyseForRunning, rewriteForRunning } from "../../passes/runtime/pipeline.ts";
 import { grad } from "../../src/grad/grad.ts";
 import { Fact } from "../../src/graph/fact.ts";
+import { runningOrder } from "../../src/lower/running-order.ts";
 import { compile } from "../../src/runtime/compile.ts";
 import { Tensor } from "../../src/tensor/tensor.ts";
 import { assertClose } from "../support/close.js";
@@ -169,4 +171,20 @@ test.each(KERNEL_ENGINES)("on %s, a first layer's weights get the reference's gr
   ];
   const feeds = Object.fromEntries(model.inputs.map(({ name }, seed) => [name, seededTensor(shapes[seed], { seed })]));
   expect(await stepsOn(engine, model, feeds)).not.toContain("interpret");
+});
+
+test("a weight's gradient runs as soon as it can, also where it shares a Reshape with another's", () => {
+  const square = [4, 4];
+  const forward = buildModel({ x: ["n", "length", 4], first: square, left: square, right: square }, (g, inputs) => {
+    const hidden = g.op("Tanh", [g.op("MatMul", [inputs.x, inputs.first])]);
+    return g.op("Mul", [g.op("MatMul", [hidden, inputs.left]), g.op("MatMul", [hidden, inputs.right])]);
+  });
+  const { model } = grad(forward, { wrt: ["first", "left", "right"] });
+  rewriteForRunning(model, analyseForRunning(model));
+  const order = runningOrder(model).map(({ id }) => id);
+  const [first, left, right] = model.outputs.slice(-3).map(({ outlet }) => order.indexOf(outlet.node));
+  expect(Math.max(left, right)).toBeLessThan(first);
+  for (const [place, id] of order.entries()) {
+    for (const source of model.node(id).sources()) expect(order.indexOf(source.node)).toBeLessThan(place);
+  }
 });
