@@ -62,6 +62,7 @@ export class Schedule {
    */
   private readonly weightBuffers = new WeakMap<Weight, PlanBuffer>();
   private isAtLoad = false;
+  private isOn: D.Dim = 1;
 
   constructor(readonly target: Target) {}
 
@@ -101,6 +102,17 @@ export class Schedule {
     }
   }
 
+  /** Runs `work` so that its launches are skipped at sizes where `isOn`, which is 0 or 1, is 0. */
+  when(isOn: D.Dim, work: () => void): void {
+    const wasOn = this.isOn;
+    this.isOn = D.mul(wasOn, isOn);
+    try {
+      work();
+    } finally {
+      this.isOn = wasOn;
+    }
+  }
+
   allocate(
     dtype: DType,
     shape: readonly D.Dim[],
@@ -120,9 +132,8 @@ export class Schedule {
       this.shared({ ...user, buffer: buffers[first.buffers.indexOf(user.buffer)] });
     const args = first.launch.args.map((arg) => (arg.kind === "size" ? arg : own(arg)));
     const checks = first.launch.checks?.map((check) => ({ ...check, values: own(check.values) }));
-    const tasks = D.mul(first.launch.tasks, isOn);
-    if (tasks !== 0)
-      this.launches.push({ ...first.launch, args, tasks, flops: D.mul(first.launch.flops, isOn), checks });
+    const [tasks, flops] = [first.launch.tasks, first.launch.flops].map((count) => D.mul(count, isOn, this.isOn));
+    if (tasks !== 0) this.launches.push({ ...first.launch, args, tasks, flops, checks });
   }
 
   /**

@@ -116,3 +116,21 @@ test.each(ROUNDINGS)("Aᵀ × B of few columns and any number of rows needs no p
     assertClose(bench.result(output), tabulate(shape, dot), { atol: 3e-4 });
   }
 });
+
+test.each(ROUNDINGS.filter(({ native }) => native))("a wide Aᵀ × B is packed only where it is deep (%j)", (style) => {
+  const [m, n] = [264, 320];
+  for (const depth of [256, 257]) {
+    const bench = new Bench({ ...style, symbolic: "extents" });
+    const [x, y] = [m, n].map((side, seed) => seededTensor([depth, side], { seed }));
+    const [columns, b] = [x, y].map((tensor) => bench.input(tensor, { fixed: [1] }));
+    const output = bench.output("float32", [m, n], { fixed: [0, 1] });
+    matmul(bench.schedule, { a: D.permuteLayout(columns, [1, 0]), b, output });
+    const sizes = new Map([[D.asSymbol(b.shape[0]).key, depth]]);
+    const running = bench.schedule.launches.filter(({ tasks }) => D.evaluate(tasks, sizes) > 0);
+    expect(running.some(({ kernel }) => kernel.name === "copy")).toBe(depth > 256 || bench.schedule.target.lanes < 16);
+    const [left, right] = [x.data, y.data];
+    const terms = range(depth);
+    const dot = ([i, j]) => terms.reduce((sum, t) => sum + left[t * m + i] * right[t * n + j], 0);
+    assertClose(bench.result(output), tabulate([m, n], dot), { atol: 1e-6 * depth });
+  }
+});

@@ -20,7 +20,7 @@ import { depthForMatrices, multiplyMatrices, stagingBytes } from "../tiles/matri
 import { multiplyRows, ROW_TABLE_BYTES, type RowProduct, tabulateDepth } from "../tiles/multiply.ts";
 import { copy, widened } from "./pointwise.ts";
 import { blocksOf, forEachPiece, matrixBlocksOf, type Piece, SLAB_DEPTH } from "./product-blocks.ts";
-import { unpackedBlock, unpackedProduct } from "./unpacked-product.ts";
+import { unpackedBlock, unpackedIfShallow, unpackedProduct } from "./unpacked-product.ts";
 
 /** output[...batch, ...rows, n] = epilogue(Σ a[...batch, ...rows, ...depth] * b[...batch, ...depth, n]) */
 export interface ProductViews {
@@ -232,13 +232,18 @@ function withUsableRows(s: Schedule, a: View, columns: D.Dim): View {
 export function matmul(s: Schedule, spec: MatmulSpec): void {
   const { a, b, output, epilogue = NO_EPILOGUE } = spec;
   const block = unpackedBlock(s.target, spec);
-  if (block) unpackedProduct(s, spec, block);
-  else
+  if (block) {
+    unpackedProduct(s, spec, block);
+    return;
+  }
+  const isDone = unpackedIfShallow(s, spec);
+  s.when(D.sub(1, isDone), () =>
     product(s, "matmul", {
       a: withUsableRows(s, a, b.shape[b.shape.length - 1]),
       b,
       output,
       epilogue,
       batchRank: a.shape.length - 2,
-    });
+    }),
+  );
 }

@@ -5,7 +5,7 @@
  * - A batch of tiny matrices, as for the channels of a depthwise convolution. Lanes follow an axis of the batch.
  */
 import * as D from "../../../dims/index.ts";
-import { isConstant, type View } from "../../../plan/buffers.ts";
+import { isConstant, isKnownAtLoad, type View } from "../../../plan/buffers.ts";
 import type { MatmulSpec } from "../../../plan/kernel-calls.ts";
 import type { LoopAxis } from "../../../plan/loop-axes.ts";
 import { forEachIndex, range, sizeOf } from "../../../tensor/shape.ts";
@@ -34,6 +34,19 @@ const MAX_TINY_RESULT = 8;
 /** A register block that loads more vectors than this for each multiplication is slower than the packed product. */
 const MAX_LOADS_PER_SUM = 0.75;
 
+/** The same where both sides of the result are wide, so that packing costs least. Only AVX-512 has such blocks. */
+const MAX_WIDE_LOADS_PER_SUM = 0.5;
+
+/** Each task reads all of B, which stays in the L2 cache if it has no more elements than these. */
+const CACHED_ELEMENTS = 192 * 1024;
+
+/**
+ * The CPU does not prefetch rows that lie this many elements apart, and few of them fit the L1 cache together. They are
+ * prefetched `ROWS_AHEAD` steps before their use.
+ */
+const FAR_STEP = 128;
+const ROWS_AHEAD = 6;
+
 /** The sums that stay in registers: `counts[axis]` entries along each axis, and whole vectors along that of the lanes. */
 interface RegisterBlock {
   readonly laneAxis: number;
@@ -49,6 +62,9 @@ interface UnpackedProduct extends Required<MatmulSpec>, RegisterBlock {
 function operandStrides({ a, b }: MatmulSpec): [D.Dim[], D.Dim[]] {
   return [a.strides.with(-1, 0), b.strides.with(-2, 0)];
 }
+
+/** Whether the product is Aᵀ × B for some A and B whose rows are contiguous. */
+const sumsOverRows = ({ a, b }: MatmulSpec) => a.strides.at(-2) === 1 && b.strides.at(-1) === 1;
 
 /** The block that loads least for each sum, of those that divide the result evenly. Any height suits symbolic rows. */
 function bestBlock({ lanes, accumulators }: Target, spec: MatmulSpec, laneAxis: number) {
@@ -83,10 +99,9 @@ export function unpackedBlock(target: Target, spec: MatmulSpec): RegisterBlock |
   const { shape } = output;
   const [m, n] = shape.slice(-2);
   if (isConstant(b) || typeof n !== "number" || shape.includes(0)) return undefined;
-  const sumsOverRows = a.strides.at(-2) === 1 && b.strides.at(-1) === 1;
   if (typeof m !== "number") {
     // If one block spans all columns, A is read only once. The last block may read a few elements past A's end.
-    const block = sumsOverRows ? bestBlock(target, spec, shape.length - 1) : undefined;
+    const block = sumsOverRows(spec) ? bestBlock(target, spec, shape.length - 1) : undefined;
     return block && n <= block.counts[block.laneAxis] * target.lanes ? block : undefined;
   }
   const batch = range(shape.length - 2).filter((axis) => shape[axis] !== 1 && b.strides[axis] !== 0);
@@ -98,7 +113,7 @@ export function unpackedBlock(target: Target, spec: MatmulSpec): RegisterBlock |
   }
   const depth = a.shape[shape.length - 1];
   const isSmall = Math.min(m, n) <= MAX_NARROW_SIDE || D.knownAtMost(depth, DEPTH_BLOCK);
-  if (!sumsOverRows || !isSmall) return undefined;
+  if (!sumsOverRows(spec) || !isSmall) return undefined;
   const block = bestBlock(target, spec, shape.length - 1);
   return block.loadsPerSum <= MAX_LOADS_PER_SUM || n <= target.lanes ? block : undefined;
 }
@@ -159,6 +174,15 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
     return { stretches, sharers, sharer: unravel(k, k.task, [D.product(grid.slice(0, moving + 2)), sharers])[1] };
   }
 
+  /** For A and B, the offsets of the cache lines to prefetch in each step. */
+  const linesAhead = alongDepth.strides.map((step, view) => {
+    if (!usesPrefetchLists(k.target) || laneAxis !== rowAxis + 1 || D.knownAtMost(step, FAR_STEP - 1)) return [];
+    const perLine = CACHE_LINE / 4;
+    const offsets =
+      view === 0 ? [counts[rowAxis] - 1] : range(Math.ceil(width / perLine)).map((line) => line * perLine);
+    return offsets.map((offset) => ({ rows: D.mul(step, ROWS_AHEAD), offset }));
+  });
+
   const next = nextOperands();
   const storesSums =
     epilogue.formula.op === "input" &&
@@ -193,6 +217,9 @@ function emitUnpacked(k: KernelBuilder, spec: UnpackedProduct): LaunchSize {
     );
     k.for(0, terms, 1, () => {
       for (const prefetch of prefetches ?? []) prefetch();
+      for (const [view, lines] of linesAhead.entries()) {
+        for (const { rows, offset } of lines) k.prefetch(pointers[view].plus(k.size(rows)).plus(offset).address, 1);
+      }
       const operands = streamsAlong(k, pointers, along);
       const loaded = new Map<string, IrValue>();
       const factor = (view: number, index: readonly number[], vector: number) => {
@@ -286,4 +313,23 @@ export function unpackedProduct(s: Schedule, spec: MatmulSpec, { laneAxis, count
   const total = s.allocate("float32", [1, ...shape]);
   reduce(s, { operation: "sum", input: parts, axes: [0], output: total });
   pointwise(s, { formula: epilogue.formula, inputs: [...epilogue.inputs, withoutParts(total)], output });
+}
+
+/**
+ * For a wide Aᵀ × B whose depth is symbolic, adds a launch that runs it at the depths where packing would not pay. Returns
+ * a dim that is 1 at those, and otherwise 0.
+ */
+export function unpackedIfShallow(s: Schedule, spec: MatmulSpec): D.Dim {
+  const { a, b, output, epilogue = NO_EPILOGUE } = spec;
+  const last = output.shape.length - 1;
+  const [m, n] = output.shape.slice(-2);
+  const depth = a.shape[last];
+  const areRunTime = typeof depth !== "number" && !isKnownAtLoad(a) && !isKnownAtLoad(b);
+  const isFixed = typeof m === "number" && typeof n === "number" && !output.shape.includes(0);
+  if (!areRunTime || !isFixed || !sumsOverRows(spec) || !usesPrefetchLists(s.target)) return 0;
+  const { loadsPerSum, ...block } = bestBlock(s.target, spec, last);
+  if (loadsPerSum > MAX_WIDE_LOADS_PER_SUM) return 0;
+  const isShallow = D.isLess(depth, Math.min(DEPTH_BLOCK, Math.floor(CACHED_ELEMENTS / n)) + 1);
+  s.launch("matmul", emitUnpacked, { a, b, output, epilogue, ...block }, isShallow);
+  return isShallow;
 }
