@@ -5,11 +5,11 @@ import { parseCount } from "./specs.ts";
 
 export const inputOption = (description: string) => new Option("--input <[name=]path...>", description);
 
-export const engineOption = () =>
-  new Option("--engine <name>", "what runs the model (default: wasm, or auto for a prepared folder)").choices(ENGINES);
+export const engineOption = (byDefault = "wasm, or auto for a prepared folder") =>
+  new Option("--engine <name>", `what runs the model (default: ${byDefault})`).choices(ENGINES);
 
 export const threadsOption = () =>
-  new Option("--threads <count>", "how many threads to use (default: one for each core, up to 16)").argParser(
+  new Option("--threads <count>", "how many CPU threads to use (default: one for each core, up to 16)").argParser(
     parseCount,
   );
 

@@ -16,7 +16,7 @@ export const command = modelCommand("bench", "time a model; inputs that are not 
   .addOption(subnormalsOption())
   .option("--runs <count>", "how many runs to time (default: as many as take two seconds)", parseCount)
   .option("--decode <tokens>", "time this many tokens in a row, each fed the cache that the last one gave", parseCount)
-  .option("--profile", "time each kernel, and mark what falls back to the interpreter")
+  .option("--profile", "time each kernel, and mark what falls back to the interpreter, or from a GPU to the CPU")
   .option("--plan", "print each call with its nodes, layouts and buffers, and why any node is interpreted")
   .action(async (path: string, options: OpenModelOptions & BenchmarkOptions) => {
     const { input, engine, threads, flushSubnormals, runs, decode, profile, plan } = options;

@@ -60,12 +60,16 @@ function batchAxesOf(model: Model, texts: readonly string[] = []): BatchAxes {
   return Object.fromEntries(texts.flatMap((text) => parsePairs(text, syntax)).map(axisOf));
 }
 
-export const command = modelCommand("convert", "write a model in another format or opset, or with other names", [
-  "model.onnx -o model.json",
-  "model.onnx --outputs features -o backbone.onnx",
-  "model.onnx --dynamic-batch batch -o batched.onnx",
-  "model.onnx --opset 13 --rename input.1=image --weights embedded -o old.onnx",
-])
+export const command = modelCommand(
+  "convert",
+  "write a model in another format or opset, with other names, or with a dynamic batch",
+  [
+    "model.onnx -o model.json",
+    "model.onnx --outputs features -o backbone.onnx",
+    "model.onnx --dynamic-batch batch -o batched.onnx",
+    "model.onnx --opset 13 --rename input.1=image --weights embedded -o old.onnx",
+  ],
+)
   .requiredOption("-o, --output <file>", "an .onnx or .json file")
   .option("--dynamic-batch <name>", "repair a model whose batch is baked in, and give the batch this name")
   .option("--batch-axis <input=axis>", "with --dynamic-batch: an input's batch axis, or none; may be repeated", collect)

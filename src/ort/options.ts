@@ -11,9 +11,11 @@ type OrtSessionOptions = InferenceSession.SessionOptions;
 
 const PROVIDERS = ["cpu", "auto", "wasm", "native", "webgpu"];
 
-/** The native engine needs the user's C compiler, so it does not count as bundled. */
+/** A provider is not bundled if the user must install something for it: a C compiler, or in Node the `webgpu` package. */
+const isBundled = (name: string) => (name === "webgpu" ? globalThis.navigator?.gpu !== undefined : name !== "native");
+
 export const listSupportedBackends = (): { name: string; bundled: boolean }[] =>
-  PROVIDERS.map((name) => ({ name, bundled: name !== "native" }));
+  PROVIDERS.map((name) => ({ name, bundled: isBundled(name) }));
 
 /** The engines of the providers that tgc has, in order. "cpu" leaves the choice to whoever starts the program. */
 export function enginesOf({ executionProviders }: OrtSessionOptions): EngineName[] {

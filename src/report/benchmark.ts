@@ -81,7 +81,7 @@ export function formatBenchmark(measured: Measured, style: Style): string {
   const { engine, threads, inputs, load, firstResult, median, p95, runs, peakMemoryBytes, profile, plan } =
     figuresOf(measured);
   const figures = table([
-    ["engine", `${engine}, ${plural(threads, "thread")}`],
+    ["engine", engine === "webgpu" ? engine : `${engine}, ${plural(threads, "thread")}`],
     ["inputs", printable([...inputs].map(([name, type]) => `${name} ${type}`).join(", ")) || "none"],
     ["load", formatTime(load)],
     ["first result", formatTime(firstResult)],

@@ -12,11 +12,12 @@ export type KernelEngine = "wasm" | "native";
 export interface CompileOptions {
   /** `wasm` by default. */
   readonly engine?: EngineName;
-  /** By default, as many as the machine offers. The results are the same for any number. */
+  /** For `wasm` and `native`. By default, one for each core, up to 16. The results are the same for any number. */
   readonly threads?: number;
   /**
    * Lets kernels take subnormal floats for 0, as CPUs are many times slower on those. `native` does so in all its
-   * arithmetic, `wasm` only for weights, and `reference` not at all. It is off by default.
+   * arithmetic, `wasm` only for weights, and `reference` not at all. It is off by default. A GPU may take them for 0
+   * either way.
    */
   readonly flushSubnormals?: boolean;
 }

@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { formatBenchmark } from "../../src/report/benchmark.ts";
 import { buildModel } from "../support/graphs.js";
 import { seededTensor } from "../support/tensors.js";
 import { DIGITS, fixture, refusal, saved, tgc, tgcJson } from "./process.js";
@@ -15,6 +16,13 @@ test("bench gives its figures in order", () => {
   expect(figures.load).toBeLessThan(figures.firstResult);
   expect(figures.median).toBeLessThanOrEqual(figures.p95);
   expect(figures.peakMemoryBytes).toBeGreaterThan(2 ** 24);
+});
+
+test("the report counts threads only for an engine of the CPU", () => {
+  const times = { reading: 1, compile: 1, firstRun: 1, median: 1, p95: 1 };
+  const measured = { ...times, threads: 1, inputs: new Map(), runs: 1, peakMemoryBytes: 1 };
+  expect(formatBenchmark({ ...measured, engine: "wasm" })).toMatch(/^engine +wasm, 1 thread$/m);
+  expect(formatBenchmark({ ...measured, engine: "webgpu" })).toMatch(/^engine +webgpu$/m);
 });
 
 test("the profile names each kernel's nodes, and marks what falls back", async () => {

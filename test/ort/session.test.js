@@ -125,7 +125,15 @@ test("all of onnxruntime-common is there, by name and on the default export", ()
   const { default: _, ...exported } = named;
   expect(exported).toEqual({ ...common, InferenceSession, listSupportedBackends: expect.any(Function) });
   expect(ort).toEqual(exported);
+});
+
+test("a provider counts as bundled only if it needs nothing installed", () => {
+  const unbundled = () => ort.listSupportedBackends().flatMap(({ name, bundled }) => (bundled ? [] : [name]));
   expect(ort.listSupportedBackends()).toContainEqual({ name: "cpu", bundled: true });
+  expect(unbundled()).toEqual(["native", "webgpu"]);
+  vi.stubGlobal("navigator", { gpu: {} });
+  onTestFinished(() => vi.unstubAllGlobals());
+  expect(unbundled()).toEqual(["native"]);
 });
 
 test("a model and its data come over http", async () => {
