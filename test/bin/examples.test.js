@@ -76,7 +76,8 @@ test("the first guide leads from an export to a server that reads a digit", asyn
   const page = "docs/guides/getting-started.md";
   const cwd = scratch();
   const run = project(cwd);
-  writeFileSync(join(cwd, "tgc.config.json"), blocks(page, "json")[0]);
+  mkdirSync(join(cwd, "models"));
+  writeFileSync(join(cwd, "models/tgc.config.json"), blocks(page, "json")[0]);
   writeFileSync(join(cwd, "server.mjs"), blocks(page, "js")[0]);
   const [analysis] = commandsOf(page).map((line) => run(BIN, ...line.split(" ")));
   for (const part of blocks(page, "text")[0].split("\n\n")) expect(analysis).toContain(part);
