@@ -1,6 +1,6 @@
 /** Installs the package from its tarball and from the last commit's git URL, in new projects, and uses all of it. */
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -10,6 +10,7 @@ const root = fileURLToPath(new URL("..", import.meta.url));
 const scratch = mkdtempSync(join(tmpdir(), "tgc-package-"));
 
 const MAX_BYTES = 15e6;
+const TSC = join(root, "node_modules/.bin/tsc");
 
 const run = (cwd, program, ...args) => execFileSync(program, args, { cwd, encoding: "utf8" }).trim();
 const NPM_FLAGS = ["--prefer-offline", "--no-audit", "--loglevel=error", "--allow-git=all"];
@@ -20,6 +21,15 @@ const bytesIn = (folder) =>
   readdirSync(folder, { recursive: true, withFileTypes: true })
     .filter((entry) => entry.isFile())
     .reduce((sum, { parentPath, name }) => sum + statSync(join(parentPath, name)).size, 0);
+
+/** A project for Node may have no types of the DOM or of WebGPU. Only onnxruntime-common's declarations may need those. */
+function checkTypesWithoutDom(cwd) {
+  const forNode = ["--lib", "es2023", "--types", "node", "--typeRoots", join(root, "node_modules/@types")];
+  const args = ["--noEmit", "--strict", "--module", "nodenext", ...forNode, "all.mts"];
+  const lines = spawnSync(TSC, args, { cwd, encoding: "utf8" }).stdout.split("\n");
+  const errors = lines.filter((line) => line.includes("error TS") && !line.includes("onnxruntime-common/"));
+  assert.deepEqual(errors, []);
+}
 
 function checkInstall(name, spec) {
   const cwd = join(scratch, name);
@@ -46,7 +56,8 @@ function checkInstall(name, spec) {
   const entries = Object.keys(exports).filter((path) => !path.endsWith(".json"));
   writeFileSync(join(cwd, "all.mts"), entries.map((path) => `import "tgc${path.slice(1)}";`).join("\n"));
   const sources = ["all.mts", "import.mts", "require.cts"];
-  run(cwd, join(root, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", ...sources);
+  run(cwd, TSC, "--strict", "--module", "nodenext", ...sources);
+  checkTypesWithoutDom(cwd);
   // Only a worker may import tgc/worker, which then waits for messages.
   const importAll = JSON.stringify('import("./all.mjs").then(() => process.exit())');
   run(cwd, "node", "--eval", `new worker_threads.Worker(${importAll}, { eval: true, execArgv: [] })`);

@@ -66,7 +66,10 @@ export interface Host {
   yieldIfDue(): Promise<void> | undefined;
   /** The result of a task, or undefined if it was stopped for taking too long. A browser cannot stop one. */
   withinTime<T>(milliseconds: number, task: () => T): T | undefined;
-  /** The entry point of WebGPU. Where there is none, an UnsupportedError says how to get one. */
+  /**
+   * The entry point of WebGPU. Where there is none, an UnsupportedError says how to get one.
+   * @internal The published declarations leave it out, since a user's TypeScript may lack WebGPU's types.
+   */
   webGpu(): GPU;
   readonly compiler: Compiler;
   readonly processes: Processes;

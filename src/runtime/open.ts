@@ -24,6 +24,7 @@ export interface OpenOptions extends CompileOptions {
   readonly fallbacks?: readonly EngineName[];
   /** The contents of data files by their locations, which must not change. */
   readonly externalData?: ReadonlyMap<string, Uint8Array>;
+  /** @internal The published declarations leave it out, since a user's TypeScript may lack WebGPU's types. */
   readonly gpu?: GpuOptions;
 }
 
