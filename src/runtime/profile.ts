@@ -30,15 +30,17 @@ export class Profiler implements Watcher {
     this.open.push({ start: performance.now(), inner: 0 });
   }
 
-  end(call: WatchedCall, work = 0): void {
+  /** A kernel that had nothing to do at these sizes is left out. */
+  end(call: WatchedCall, work: number | undefined): void {
     const { start, inner } = present(this.open.pop());
     const elapsed = performance.now() - start;
+    const outer = this.open.at(-1);
+    if (outer) outer.inner += elapsed;
+    if (work === undefined) return;
     const { times, flops } = this.records.get(call) ?? { times: [], flops: [] };
     times[this.runs] = (times[this.runs] ?? 0) + elapsed - inner;
     flops[this.runs] = (flops[this.runs] ?? 0) + work;
     this.records.set(call, { times, flops });
-    const outer = this.open.at(-1);
-    if (outer) outer.inner += elapsed;
   }
 
   endRun(): void {
