@@ -47,6 +47,11 @@ export class Profiler implements Watcher {
     this.runs++;
   }
 
+  /** The calls that `calls` describes, in the same order. */
+  get watched(): WatchedCall[] {
+    return [...this.records.keys()];
+  }
+
   /** The median of each call, in the order in which they ended. */
   calls(): CallProfile[] {
     const typical = (values: number[]) => median(Array.from({ length: this.runs }, (_, run) => values[run] ?? 0));

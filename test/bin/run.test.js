@@ -64,7 +64,7 @@ test("--random finds a tie between sizes that only a run shows", async () => {
 
 test.each([
   [[], /"image".*--input.*--random/],
-  [["--random", "--engine", "gpu"], /wasm, native, auto, reference/],
+  [["--random", "--engine", "gpu"], /wasm, native, auto, webgpu, reference/],
   [["--random", "--seed", "x"], /whole number/],
   [["--seed", "1"], /--random/],
   [["--random", "--expect", "a.npz", "--expect", "b.npz"], /only once/],

@@ -30,16 +30,6 @@ const MAX_ACTIVATION_BYTES = 2 ** 32;
 
 const computes = ({ op }: Node) => !isStructural(op) && !isOp(op, "Constant");
 
-/** A profiler that also keeps the calls, in the order of its results. */
-class CallProfiler extends Profiler {
-  readonly seen = new Set<WatchedCall>();
-
-  override end(call: WatchedCall, work?: number): void {
-    super.end(call, work);
-    this.seen.add(call);
-  }
-}
-
 /** The calls that do work, without those that only hold others or move values. */
 function workIn(call: KernelCall | HostCall): WatchedCall[] {
   if (call.kind === "repeat") return call.calls.flatMap(workIn);
@@ -90,11 +80,11 @@ export class Kernels {
     try {
       await repeat();
       const milliseconds = await repeat();
-      const profiler = new CallProfiler();
+      const profiler = new Profiler();
       present(engine).watcher = profiler;
       await repeat(() => profiler.endRun());
       const profiles = profiler.calls();
-      const kernels = [...profiler.seen].map(({ kind, name, nodes }, at) => ({
+      const kernels = profiler.watched.map(({ kind, name, nodes }, at) => ({
         kind: name ?? kind,
         nodes: this.idsOf(nodes),
         milliseconds: profiles[at].milliseconds,
