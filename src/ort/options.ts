@@ -27,13 +27,16 @@ export function enginesOf({ executionProviders }: OrtSessionOptions): EngineName
   throw new UnsupportedError(`tgc has no execution provider ${asked}: use ${offered}`);
 }
 
-export const compileOptionsOf = (options: OrtSessionOptions): OpenOptions => ({
-  engine: enginesOf(options)[0],
-  fallbacks: enginesOf(options).slice(1),
-  // 0 asks for the default.
-  threads: options.intraOpNumThreads || env.wasm.numThreads || undefined,
-  flushSubnormals: new Map(entriesOf(options.extra ?? {})).get("session.set_denormal_as_zero") === "1",
-});
+export function compileOptionsOf(options: OrtSessionOptions): OpenOptions {
+  const [engine, ...fallbacks] = enginesOf(options);
+  return {
+    engine,
+    fallbacks,
+    // 0 asks for the default.
+    threads: options.intraOpNumThreads || env.wasm.numThreads || undefined,
+    flushSubnormals: new Map(entriesOf(options.extra ?? {})).get("session.set_denormal_as_zero") === "1",
+  };
+}
 
 /** The entries of `extra`, by the dotted keys that onnxruntime makes of its nested objects. */
 function entriesOf(extra: object, prefix = ""): [key: string, value: string][] {

@@ -31,8 +31,14 @@ function tableAt(spec: SamplesSpec, { of }: Sizes): AxisTable {
 }
 
 export function samples(s: Schedule, spec: SamplesSpec): void {
+  /** One table serves all three buffers, which are filled for the same sizes. */
+  let last: { sizes: Sizes; table: AxisTable } | undefined;
+  function tableFor(sizes: Sizes): AxisTable {
+    if (last?.sizes !== sizes) last = { sizes, table: tableAt(spec, sizes) };
+    return last.table;
+  }
   for (const part of ["indices", "weights", "outside"] as const) {
     const view = spec[part];
-    if (view) s.tabulate(view, (sizes) => Tensor.from(tableAt(spec, sizes)[part], undefined, view.dtype));
+    if (view) s.tabulate(view, (sizes) => Tensor.from(tableFor(sizes)[part], undefined, view.dtype));
   }
 }
